@@ -1,0 +1,1 @@
+"""Where flows run: the deployments, and the local Prefect server."""

@@ -1,0 +1,48 @@
+from typing import Any
+
+from prefect import State, flow
+
+from shiftbook.flows.drill import drill_zone
+from shiftbook.flows.onboard import onboard_cluster
+from shiftbook.flows.parameters import Cluster, DryRun, Duration, Keep, Reason, Region, Yes, Zone
+from shiftbook.flows.rebalance import rebalance_zones
+from shiftbook.plans.drill import drill_duration, plan_drill
+from shiftbook.tasks.approvals import show
+from shiftbook.tasks.changes import make_no_change, undo
+from shiftbook.tasks.checks import look_again, preflight
+from shiftbook.tasks.conduct import conduct
+from shiftbook.tasks.run import Run
+
+
+@flow(persist_result=False)
+def lifecycle(
+    *,
+    zone: Zone = None,
+    duration: Duration = None,
+    keep: Keep = False,
+    cluster: Cluster = None,
+    region: Region = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    reason: Reason = None,
+) -> State[Any]:
+    """Onboard, drill, rebalance and offboard, in one run."""
+
+    def runbook(run: Run) -> None:
+        seconds = drill_duration(duration, run.settings)
+        snapshot = preflight(run)
+        preview = plan_drill(snapshot, run.settings, run.id, zone, seconds, once_onboarded=True)
+        if preview.blockers:
+            show(run, preview)  # which refuses: do not onboard for a drill that cannot start
+
+        onboarding = onboard_cluster(run, snapshot, temporary=not keep)
+        if run.dry_run:
+            show(run, preview)
+            make_no_change(run, preview)
+            return
+        drill_zone(run, look_again(run), preview.zone.name, seconds)
+        rebalance_zones(run, look_again(run))
+        if not keep:
+            undo(run, onboarding, "Undo the onboarding")
+
+    return conduct(runbook, cluster=cluster, region=region, dry_run=dry_run, yes=yes, reason=reason)

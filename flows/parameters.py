@@ -1,0 +1,14 @@
+"""Parameters that the flows share. The descriptions appear on Prefect's run form."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+Cluster = Annotated[str | None, Field(description="The EKS cluster. Default: from the settings.")]
+Region = Annotated[str | None, Field(description="Its Region. Default: from the settings.")]
+Zone = Annotated[str | None, Field(description="The zone to leave, by name or id.")]
+Duration = Annotated[str | None, Field(description="How long the shift lasts, like 90s or 30m.")]
+DryRun = Annotated[bool, Field(description="Show the plan, and change nothing.")]
+Yes = Annotated[bool, Field(description="Approve every question in advance.")]
+Reason = Annotated[str | None, Field(description="Why. It is recorded with approvals given in advance.")]
+Keep = Annotated[bool, Field(description="Stay onboarded at the end.")]

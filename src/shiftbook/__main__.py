@@ -1,0 +1,3 @@
+from shiftbook.cli import main
+
+main()

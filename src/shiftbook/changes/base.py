@@ -1,0 +1,80 @@
+"""What a change is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from msgspec import Struct
+
+from shiftbook.errors import Conflict, NotFound
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+
+class Change(Struct, tag_field="kind"):
+    """One step, as data. Applying and undoing are idempotent. Tags and fields are a stored format."""
+
+    reversible: ClassVar[bool] = True
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def describe_undo(self) -> str:
+        raise NotImplementedError
+
+    def holds(self, clients: Clients) -> bool:
+        raise NotImplementedError
+
+    def apply(self, clients: Clients) -> None:
+        raise NotImplementedError
+
+    def verify(self, clients: Clients) -> None:
+        """Wait until the change has taken effect."""
+
+    def undo(self, clients: Clients) -> None:
+        raise NotImplementedError
+
+
+class ValueChange(Change):
+    """Moves one value from `before` to `after`, and back only if nobody has changed it since."""
+
+    before: Any
+    after: Any
+
+    def read(self, clients: Clients) -> object:
+        raise NotImplementedError
+
+    def write(self, clients: Clients, value: Any) -> None:
+        raise NotImplementedError
+
+    def settle(self, clients: Clients, value: Any) -> None:
+        """Wait until the world shows `value`."""
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        """Raise Refused if something still depends on the change."""
+
+    def holds(self, clients: Clients) -> bool:
+        return bool(self.read(clients) == self.after)
+
+    def apply(self, clients: Clients) -> None:
+        if (found := self.read(clients)) == self.after:
+            return
+        if found != self.before:
+            raise Conflict(f"{self.describe()}: someone has changed it since the plan was made, to {found}.")
+        self.write(clients, self.after)
+
+    def verify(self, clients: Clients) -> None:
+        self.settle(clients, self.after)
+
+    def undo(self, clients: Clients) -> None:
+        try:
+            found = self.read(clients)
+        except NotFound:
+            return  # the target is gone, and the change with it
+        if found == self.after:
+            self.check_undo_is_safe(clients)
+            self.write(clients, self.before)
+        elif found != self.before:
+            raise Conflict(f"Someone has changed it since, to {found}.")
+        self.settle(clients, self.before)

@@ -1,0 +1,114 @@
+"""Makes and undoes changes under the lock, writing the journal first. It needs no Prefect."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from shiftbook.changes.journal import AnyChange, Entry, Journal
+from shiftbook.changes.lock import Lock
+from shiftbook.changes.shift import DrillShift
+from shiftbook.errors import ApiError, Conflict, Displaced, Refused, ShiftbookError
+from shiftbook.waiting import retrying
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, clients: Clients, lock: Lock, journal: Journal) -> None:
+        self.clients, self.lock, self.journal = clients, lock, journal
+        self.finished = False
+
+    @property
+    def shifts(self) -> list[DrillShift]:
+        """Those not yet undone, newest first: the cluster's, then its load balancers'."""
+        return [entry.change for entry in self.journal.to_undo if isinstance(entry.change, DrillShift)]
+
+    def make(self, change: AnyChange) -> bool:
+        """Safe to call again after an error. False if someone else had made the change already."""
+        entry = next((entry for entry in self.journal.entries if entry.change == change), None)
+        if entry is None:
+            if change.holds(self.clients):
+                return False  # so it is not ours to undo
+            self.journal.entries.append(entry := Entry(change))
+        if entry.state == "begun":
+            self._save()
+            log.info("%s.", change.describe())
+            change.apply(self.clients)
+            change.verify(self.clients)
+            entry.state = "made"
+            self._save()
+        return True
+
+    def keep(self) -> None:
+        self.journal.state = "kept"
+        try:
+            if self.journal.to_undo:
+                self._save()
+        except BaseException:
+            self.journal.state = "running"
+            raise
+        self.finished = True
+
+    def reopen(self) -> None:
+        """From here on, `recover` finishes the undo if this run dies."""
+        self.journal.state = "running"
+        self._save()
+
+    def cancel_shifts(self) -> None:
+        """The first thing to do on any error. It calls only ARC."""
+        for shift in self.shifts:
+            try:
+                self._retrying(partial(shift.cancel, self.clients))
+            except ShiftbookError as error:
+                log.error("The shift of %s lapses within %s minutes. %s", shift.name, shift.minutes, error)
+
+    def undo(self, entries: Iterable[Entry]) -> None:
+        """One that fails does not stop the rest; its entry says what happened."""
+        for entry in entries:
+            self._even_if_unreachable(self.lock.confirm)
+            try:
+                if not isinstance(entry.change, DrillShift):  # a shift logs its own cancel
+                    log.info("%s.", entry.change.describe_undo())
+                self._retrying(partial(entry.change.undo, self.clients))
+                entry.state, entry.note = "undone", ""
+            except Displaced:
+                raise
+            except Exception as error:
+                is_conflict, is_unsafe = isinstance(error, Conflict), isinstance(error, Refused)
+                entry.state = "conflict" if is_conflict else "unsafe" if is_unsafe else "failed"
+                entry.note = str(error) if isinstance(error, ShiftbookError) else repr(error)
+                log.error("Not put back: %s", entry)
+            self._even_if_unreachable(self._save)
+
+    def roll_back(self, abandon: bool = False) -> None:
+        """Undo all that is outstanding, and close the journal if nothing is left."""
+        self.cancel_shifts()
+        self.undo(self.journal.to_undo)
+        self.finished = True
+        for entry in self.journal.to_undo:
+            if abandon and entry.state in ("conflict", "unsafe"):
+                entry.state = "abandoned"
+        if self.journal.to_undo:
+            self._even_if_unreachable(self._save)
+        else:
+            self._even_if_unreachable(partial(self._retrying, partial(self.journal.close, self.clients)))
+
+    def _save(self) -> None:
+        self.lock.confirm()
+        self.journal.save(self.clients)
+
+    def _retrying(self, work: Callable[[], None]) -> None:
+        retrying(work, self.clients.timing.retry)
+
+    def _even_if_unreachable(self, bookkeeping: Callable[[], None]) -> None:
+        # A journal that is behind is harmless, since `recover` can repeat any undo.
+        try:
+            bookkeeping()
+        except ApiError as error:
+            log.warning("The journal may be out of date. %s", error)

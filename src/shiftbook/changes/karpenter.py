@@ -1,0 +1,80 @@
+"""Karpenter's permission to read ARC, and the setting that makes it do so."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from shiftbook.changes.base import ValueChange
+from shiftbook.changes.registration import refuse_during_shift, refuse_while_karpenter_needs_it
+from shiftbook.errors import Conflict
+from shiftbook.model.karpenter import SETTING
+from shiftbook.model.kube import Deployment, Ref
+from shiftbook.text import listing
+from shiftbook.waiting import wait_until
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+
+class GrantKarpenter(ValueChange, tag="grant-karpenter", kw_only=True):
+    role: str
+    policy: str
+    before: None = None
+    after: dict[str, Any]
+
+    def describe(self) -> str:
+        actions = listing(statement["Action"] for statement in self.after["Statement"])
+        return f"Allow {self.role} to call {actions}, by the inline policy {self.policy}"
+
+    def describe_undo(self) -> str:
+        return f"Delete the inline policy {self.policy} from {self.role}"
+
+    def read(self, clients: Clients) -> dict[str, Any] | None:
+        return clients.iam.policy(self.role, self.policy)
+
+    def write(self, clients: Clients, value: dict[str, Any] | None) -> None:
+        clients.iam.set_policy(self.role, self.policy, value)
+
+    def verify(self, clients: Clients) -> None:
+        def obstacle() -> str | None:
+            missing = clients.iam.missing_actions(self.role, clients.cluster.arn)
+            return f"{listing(missing)} is still denied; a boundary or an SCP may forbid it" if missing else None
+
+        wait_until("IAM to allow it", obstacle, clients.timing.rollout_timeout, clients.timing.poll)
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        refuse_while_karpenter_needs_it(clients)
+
+
+class EnableKarpenter(ValueChange, tag="enable-karpenter", kw_only=True):
+    deployment: Ref
+    container: str
+    before: str | None
+    after: str = "true"
+
+    def describe(self) -> str:
+        return f"Set {SETTING}=true on {self.deployment}, which restarts its pods"
+
+    def describe_undo(self) -> str:
+        action = f"Remove {SETTING} from" if self.before is None else f"Set {SETTING}={self.before} on"
+        return f"{action} {self.deployment}, which restarts its pods"
+
+    def read(self, clients: Clients) -> str | None:
+        return clients.karpenter.variable(self.deployment)
+
+    def write(self, clients: Clients, value: str | None) -> None:
+        clients.karpenter.set_variable(self.deployment, self.container, value)
+
+    def settle(self, clients: Clients, value: str | None) -> None:
+        timing = clients.timing
+        wait_until("Karpenter's rollout", lambda: self._unsettled(clients), timing.rollout_timeout, timing.poll)
+        if self.read(clients) != value:
+            raise Conflict(f"Something reverted {SETTING} on {self.deployment}. Set it where that is deployed from.")
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        # A restart during a shift can leave a pod Pending. One that is broken already has nothing to lose.
+        if not self._unsettled(clients):
+            refuse_during_shift(clients, clients.cluster.arn)
+
+    def _unsettled(self, clients: Clients) -> str | None:
+        return clients.kube.get(Deployment, self.deployment.namespace, self.deployment.name).unsettled

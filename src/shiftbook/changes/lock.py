@@ -1,0 +1,128 @@
+"""One writer per cluster, through a Lease. It assumes that the runners' clocks are in step."""
+
+from __future__ import annotations
+
+import logging
+import math
+import socket
+import threading
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from shiftbook.changes.records import LABELS, NAMESPACE, ensure_namespace
+from shiftbook.errors import ApiError, Displaced, Refused, Transient
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+    from shiftbook.clients.kube import Kube
+
+log = logging.getLogger(__name__)
+
+_LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+_LEASE = f"{_LEASES}/lock"
+_OWNER = "shiftbook/owner"
+
+
+class Holder(Struct):
+    run: str
+    owner: str
+    expires: datetime
+
+    def __str__(self) -> str:
+        return f"run {self.run} ({self.owner})"
+
+
+def lock_holder(kube: Kube) -> Holder | None:
+    """None if the lock is free, or has lapsed."""
+    return _live_holder(kube.find(_LEASE))
+
+
+def _live_holder(lease: dict[str, Any] | None) -> Holder | None:
+    spec = lease.get("spec", {}) if lease else {}
+    if not lease or not spec.get("holderIdentity") or not spec.get("renewTime"):
+        return None
+    expires = datetime.fromisoformat(spec["renewTime"]) + timedelta(seconds=spec.get("leaseDurationSeconds", 0))
+    owner = lease["metadata"].get("annotations", {}).get(_OWNER, "unknown")
+    return Holder(spec["holderIdentity"], owner, expires) if expires > datetime.now(UTC) else None
+
+
+class Lock:
+    """Renews itself from when it is acquired. `lost` is set once someone else has taken it."""
+
+    def __init__(self, clients: Clients, run: str) -> None:
+        self.run, self.owner = run, f"{clients.caller} on {socket.gethostname()}"
+        self.held = False
+        self.lost: Displaced | None = None
+        self._kube, self._seconds = clients.kube, math.ceil(clients.timing.lease)
+        self._writing = threading.Lock()
+        self._released = threading.Event()
+
+    def acquire(self) -> None:
+        if self.held:
+            return self.confirm()
+        ensure_namespace(self._kube)
+        lease = self._kube.find(_LEASE)
+        if (holder := _live_holder(lease)) and holder.run != self.run:
+            raise Refused(f"The cluster is locked by {holder}. A dead run's lock lapses by itself.")
+        try:
+            self._write(lease)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            raise Transient("Another run reached for the lock at the same moment.") from error
+        self.held = True
+        threading.Thread(target=self._keep_renewing, name="lock", daemon=True).start()
+        return None
+
+    def confirm(self) -> None:
+        """Renew the lock now, or raise Displaced."""
+        with self._writing:
+            if not self.held or self._released.is_set():
+                raise Displaced("This run does not hold the lock.")
+            if not self.lost and (lease := self._still_ours()):
+                self._write(lease)
+            if self.lost:
+                raise self.lost
+
+    def release(self) -> None:
+        with self._writing:
+            self._released.set()
+            if not self.held or self.lost:
+                return
+            try:
+                if lease := self._still_ours():
+                    self._kube.send("PUT", _LEASE, lease | {"spec": {}})
+            except ApiError as error:
+                log.warning("The lock was not released, and lapses in %ss. %s", self._seconds, error)
+
+    def _still_ours(self) -> dict[str, Any] | None:
+        lease = self._kube.find(_LEASE)
+        if lease and lease.get("spec", {}).get("holderIdentity") == self.run:
+            return lease
+        taker = _live_holder(lease) or "another run"
+        self.lost = Displaced(f"The lock was taken by {taker}. This run touched nothing more.")
+        return None
+
+    def _write(self, lease: dict[str, Any] | None) -> None:
+        # The resource version makes this a compare-and-swap.
+        version = {"resourceVersion": lease["metadata"]["resourceVersion"]} if lease else {}
+        body = {
+            "metadata": {"name": "lock", "labels": LABELS, "annotations": {_OWNER: self.owner}, **version},
+            "spec": {
+                "holderIdentity": self.run,
+                "leaseDurationSeconds": self._seconds,
+                "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            },
+        }
+        self._kube.send(*(("PUT", _LEASE) if lease else ("POST", _LEASES)), body)
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(self._seconds / 4):
+            try:
+                self.confirm()
+            except Displaced:
+                return
+            except ApiError as error:
+                log.warning("The lock was not renewed. %s", error)

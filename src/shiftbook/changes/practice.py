@@ -1,0 +1,106 @@
+"""Alarms, ARC's practice run configuration, and autoshift."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shiftbook.changes.base import ValueChange
+from shiftbook.changes.registration import refuse_during_shift
+from shiftbook.errors import Refused
+from shiftbook.model.aws import AlarmDefinition, Practice
+from shiftbook.text import listing
+from shiftbook.waiting import wait_until
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+
+class PutAlarm(ValueChange, tag="put-alarm", kw_only=True):
+    name: str
+    arn: str
+    before: AlarmDefinition | None
+    after: AlarmDefinition
+
+    def describe(self) -> str:
+        alarm = self.after
+        rule = f"{alarm.statistic} of {alarm.namespace} {alarm.metric} {alarm.comparison} {alarm.threshold:g}"
+        return f"{'Update' if self.before else 'Create'} alarm {self.name}: {rule}"
+
+    def describe_undo(self) -> str:
+        return f"{'Restore' if self.before else 'Delete'} alarm {self.name}"
+
+    def read(self, clients: Clients) -> AlarmDefinition | None:
+        return clients.alarms.definition(self.name)
+
+    def write(self, clients: Clients, value: AlarmDefinition | None) -> None:
+        if value is None:
+            clients.alarms.delete(self.name)
+        else:
+            clients.alarms.put(self.name, value)
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        practice = _practice(clients)
+        if not self.before and practice and self.arn in practice.outcome_alarms + practice.blocking_alarms:
+            raise Refused("The practice configuration still uses it.")
+
+
+class _ArcSetting(ValueChange):
+    def settle(self, clients: Clients, value: object) -> None:
+        wait_until(
+            "ARC to show the change",
+            lambda: None if self.read(clients) == value else "it does not yet",
+            clients.timing.aws_timeout,
+            clients.timing.poll,
+        )
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        refuse_during_shift(clients, clients.cluster.arn)  # it would end an autoshift or a practice run
+
+
+class ConfigurePractice(_ArcSetting, tag="configure-practice", kw_only=True):
+    before: Practice | None
+    after: Practice
+
+    def describe(self) -> str:
+        after = self.after
+        parts = {
+            "outcome alarms": [arn.partition(":alarm:")[2] for arn in after.outcome_alarms],
+            "blocking alarms": [arn.partition(":alarm:")[2] for arn in after.blocking_alarms],
+            "only during": after.allowed_windows,
+            "never during": after.blocked_windows,
+            "never on": after.blocked_dates,
+        }
+        details = "; ".join(f"{label} {listing(values, most=15)}" for label, values in parts.items() if values)
+        return f"{'Replace' if self.before else 'Create'} the practice configuration: {details}"
+
+    def describe_undo(self) -> str:
+        return f"{'Restore the earlier' if self.before else 'Delete the'} practice configuration"
+
+    def read(self, clients: Clients) -> Practice | None:
+        return _practice(clients)
+
+    def write(self, clients: Clients, value: Practice | None) -> None:
+        clients.arc.set_practice(clients.cluster.arn, value, exists=self.before is not None)
+
+
+class EnableAutoshift(_ArcSetting, tag="enable-autoshift", kw_only=True):
+    before: bool = False
+    after: bool = True
+
+    def describe(self) -> str:
+        return "Enable zonal autoshift"
+
+    def describe_undo(self) -> str:
+        return "Disable zonal autoshift"
+
+    def read(self, clients: Clients) -> bool:
+        resource = clients.arc.resource(clients.cluster.arn)
+        return bool(resource and resource.autoshift)
+
+    def write(self, clients: Clients, value: bool) -> None:
+        clients.arc.set_autoshift(clients.cluster.arn, value)
+
+
+def _practice(clients: Clients) -> Practice | None:
+    resource = clients.arc.resource(clients.cluster.arn)
+    return resource.practice if resource else None

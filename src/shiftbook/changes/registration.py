@@ -1,0 +1,102 @@
+"""Registering the cluster and its load balancers with ARC."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shiftbook.changes.base import ValueChange
+from shiftbook.errors import Refused
+from shiftbook.waiting import wait_until
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+
+def refuse_during_shift(clients: Clients, arn: str) -> None:
+    if shifts := clients.arc.active_shifts(arn):
+        raise Refused(f"Not during {shifts[0]}.")
+
+
+def refuse_while_karpenter_needs_it(clients: Clients) -> None:
+    if clients.karpenter.may_be_on():
+        raise Refused("Karpenter's zonal shift setting is on, so it would crash at its next start.")
+
+
+def _wait_for_arc(clients: Clients, arn: str, known: bool) -> None:
+    wait_until(
+        f"ARC to {'know' if known else 'forget'} {arn}",
+        lambda: None if (clients.arc.resource(arn) is not None) == known else "it has not yet",
+        clients.timing.aws_timeout,
+        clients.timing.poll,
+    )
+
+
+def _refuse_while_arc_uses_it(clients: Clients, arn: str) -> None:
+    refuse_during_shift(clients, arn)
+    resource = clients.arc.resource(arn)
+    if resource and resource.practice:
+        raise Refused("It still has a practice configuration.")
+
+
+class RegisterCluster(ValueChange, tag="register-cluster", kw_only=True):
+    name: str
+    before: bool = False
+    after: bool = True
+
+    def describe(self) -> str:
+        return f"Register cluster {self.name} with ARC"
+
+    def describe_undo(self) -> str:
+        return f"Unregister cluster {self.name} from ARC"
+
+    def read(self, clients: Clients) -> bool:
+        return clients.eks.describe().registered
+
+    def write(self, clients: Clients, value: bool) -> None:
+        self._wait_for_update(clients, clients.eks.start_registration(value))
+
+    def settle(self, clients: Clients, value: bool) -> None:
+        _wait_for_arc(clients, clients.cluster.arn, known=value)
+
+    def undo(self, clients: Clients) -> None:
+        # A run that died may have left an update that is yet to land.
+        for update in clients.eks.registrations_in_progress():
+            self._wait_for_update(clients, update)
+        super().undo(clients)
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        refuse_while_karpenter_needs_it(clients)
+        _refuse_while_arc_uses_it(clients, clients.cluster.arn)
+
+    def _wait_for_update(self, clients: Clients, update: str) -> None:
+        wait_until(
+            f"EKS update {update}",
+            lambda: None if clients.eks.update_finished(update) else "it is in progress",
+            clients.timing.aws_timeout,
+            clients.timing.poll,
+        )
+
+
+class RegisterLoadBalancer(ValueChange, tag="register-load-balancer", kw_only=True):
+    name: str
+    arn: str
+    before: bool = False
+    after: bool = True
+
+    def describe(self) -> str:
+        return f"Register load balancer {self.name} with ARC"
+
+    def describe_undo(self) -> str:
+        return f"Unregister load balancer {self.name} from ARC"
+
+    def read(self, clients: Clients) -> bool:
+        return clients.balancers.is_registered(self.arn)
+
+    def write(self, clients: Clients, value: bool) -> None:
+        clients.balancers.set_registered(self.arn, value)
+
+    def settle(self, clients: Clients, value: bool) -> None:
+        _wait_for_arc(clients, self.arn, known=value)
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        _refuse_while_arc_uses_it(clients, self.arn)

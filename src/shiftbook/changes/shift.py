@@ -1,0 +1,145 @@
+"""A drill's shift: short, renewed while the run lives, and recognised by its comment."""
+
+from __future__ import annotations
+
+import logging
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from shiftbook.changes.base import Change
+from shiftbook.changes.records import note_shift_ended
+from shiftbook.errors import ApiError, Displaced, Refused
+from shiftbook.model.aws import Shift, Zone
+from shiftbook.model.kube import EndpointSlice, Node, Pod, Service
+from shiftbook.model.snapshot import services_avoiding
+from shiftbook.text import listing, plural
+from shiftbook.waiting import wait_until
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+log = logging.getLogger(__name__)
+
+_COMMENT = "shiftbook drill "
+
+
+def drill_that_started(shift: Shift) -> str | None:
+    return shift.comment.removeprefix(_COMMENT) if shift.comment.startswith(_COMMENT) else None
+
+
+class DrillShift(Change):
+    name: str
+    arn: str
+    zone: Zone
+    run: str
+    minutes: int
+
+    def describe_undo(self) -> str:
+        return f"Cancel the shift of {self.name} away from {self.zone}"
+
+    def holds(self, clients: Clients) -> bool:
+        return self._ours(clients.arc.active_shifts(self.arn)) is not None
+
+    def apply(self, clients: Clients) -> None:
+        shifts = clients.arc.active_shifts(self.arn)
+        if self._ours(shifts):
+            return
+        if shifts:  # ARC would let ours override it, and so send traffic back into a failing zone
+            raise Refused(f"{self.name} now has {shifts[0]}.")
+        try:
+            clients.arc.start(self.arn, self.zone.id, self.minutes, _COMMENT + self.run)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            # The call has no client token. If a reply was lost, the conflict is with our own shift.
+            wait_until(
+                "ARC to show the shift that it says exists",
+                lambda: None if clients.arc.active_shifts(self.arn) else "it lists none",
+                self.minutes * 60,
+                clients.timing.poll,
+            )
+            if not self.holds(clients):
+                raise
+
+    def keep_alive(self, clients: Clients) -> None:
+        """Renew the shift when a third of it has run, unless it is no longer this drill's to renew."""
+        shifts = clients.arc.active_shifts(self.arn)
+        ours = self._ours(shifts)
+        others = [shift for shift in shifts if shift is not ours]
+        if not ours and any(s.zone_id == self.zone.id and s.kind == "ZONAL_SHIFT" for s in others):
+            raise Displaced(f"The drill's shift was taken over by {others[0]}. The drill touched nothing more.")
+        if others:
+            raise Refused(f"The drill stood down for {others[0]}.")
+        if not ours:
+            raise Refused(f"The shift of {self.name} ended early: it lapsed, or someone cancelled it.")
+        if ours.expires and ours.expires - datetime.now(UTC) < timedelta(minutes=self.minutes * 2 / 3):
+            clients.arc.renew(ours, self.minutes)
+
+    def cancel(self, clients: Clients) -> None:
+        """Needs only ARC."""
+        if ours := self._ours(clients.arc.active_shifts(self.arn)):
+            clients.arc.cancel(ours)
+            log.info("Cancelled the shift of %s away from %s.", self.name, self.zone)
+
+    def undo(self, clients: Clients) -> None:
+        self.cancel(clients)
+        wait_until(
+            "ARC to show the shift as ended",
+            lambda: "it is still listed" if self.holds(clients) else None,
+            clients.timing.aws_timeout,
+            clients.timing.poll,
+        )
+
+    def _ours(self, shifts: list[Shift]) -> Shift | None:
+        ours = (s for s in shifts if drill_that_started(s) == self.run and s.zone_id == self.zone.id)
+        return next(ours, None)
+
+
+class ShiftLoadBalancer(DrillShift, tag="shift-load-balancer"):
+    def describe(self) -> str:
+        return f"Shift load balancer {self.name} away from {self.zone}"
+
+
+class ShiftCluster(DrillShift, tag="shift-cluster"):
+    cordoned: list[str] = []  # by someone else, beforehand; the end of a shift uncordons them too
+
+    def describe(self) -> str:
+        return f"Shift cluster {self.name} away from {self.zone}"
+
+    def describe_undo(self) -> str:
+        again = f", then cordon {listing(self.cordoned)} again" if self.cordoned else ""
+        return super().describe_undo() + again
+
+    def undo(self, clients: Clients) -> None:
+        self.cancel(clients)
+        note_shift_ended(clients.kube)
+        super().undo(clients)
+        wait_until(
+            f"{self.zone.name} to return",
+            lambda: self._still_away(clients),
+            clients.timing.zone_timeout,
+            clients.timing.poll,
+        )
+        if not self.cordoned:
+            return
+        if other := self._someone_elses(clients):
+            raise Refused(f"The cordons cannot be restored during {other}.")
+        for node in clients.kube.all(Node):
+            if node.name in self.cordoned and not node.spec.unschedulable:
+                clients.kube.patch(Node, "", node.name, {"spec": {"unschedulable": True}})
+
+    def _someone_elses(self, clients: Clients) -> Shift | None:
+        return next((s for s in clients.arc.active_shifts(self.arn) if s.zone_id == self.zone.id), None)
+
+    def _still_away(self, clients: Clients) -> str | None:
+        """Judged from the cluster, which can lag ARC by many minutes."""
+        if self._someone_elses(clients):
+            return None  # the zone is theirs to bring back
+        kube = clients.kube
+        nodes = {node.name: node for node in kube.all(Node) if node.zone == self.zone.name}
+        away = [n for n in nodes.values() if n.impaired or (n.cordoned and n.name not in self.cordoned)]
+        if away:
+            return f"{plural(len(away), 'node')} still cordoned"
+        pods = [pod for pod in kube.all(Pod) if pod.spec.node_name in nodes]
+        avoiding = services_avoiding(self.zone.name, pods, kube.all(Service), kube.all(EndpointSlice))
+        return f"no endpoints there yet for {listing(map(str, avoiding))}" if avoiding else None

@@ -1,0 +1,98 @@
+"""Scaling workloads, and removing pods."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, ClassVar
+
+from shiftbook.changes.base import Change, ValueChange
+from shiftbook.errors import NotFound
+from shiftbook.model.kube import WORKLOAD_KINDS, HorizontalPodAutoscaler, Pod, Ref
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+log = logging.getLogger(__name__)
+
+
+class Scale(ValueChange, tag="scale", kw_only=True):
+    workload: Ref
+    before: int
+    after: int
+
+    def describe(self) -> str:
+        return f"Scale {self.workload} from {self.before} to {self.after}"
+
+    def describe_undo(self) -> str:
+        return f"Scale {self.workload} back to {self.before}"
+
+    def read(self, clients: Clients) -> int:
+        kind, namespace, name = self.workload
+        return clients.kube.get(WORKLOAD_KINDS[kind], namespace, name).spec.replicas
+
+    def write(self, clients: Clients, value: int) -> None:
+        kind, namespace, name = self.workload
+        clients.kube.patch(WORKLOAD_KINDS[kind], namespace, name, {"spec": {"replicas": value}}, part="scale")
+
+    def undo(self, clients: Clients) -> None:
+        autoscalers = clients.kube.all(HorizontalPodAutoscaler, self.workload.namespace)
+        if any(autoscaler.target == self.workload for autoscaler in autoscalers):
+            log.warning("%s has an HPA now, so its replicas are left to that.", self.workload)
+        else:
+            super().undo(clients)
+
+
+class RaiseAutoscalerFloor(ValueChange, tag="raise-autoscaler-floor", kw_only=True):
+    autoscaler: Ref
+    before: int
+    after: int
+
+    def describe(self) -> str:
+        return f"Raise minReplicas of HPA {self.autoscaler} from {self.before} to {self.after}"
+
+    def describe_undo(self) -> str:
+        return f"Lower minReplicas of HPA {self.autoscaler} back to {self.before}"
+
+    def read(self, clients: Clients) -> int:
+        _, namespace, name = self.autoscaler
+        return clients.kube.get(HorizontalPodAutoscaler, namespace, name).spec.min_replicas
+
+    def write(self, clients: Clients, value: int) -> None:
+        _, namespace, name = self.autoscaler
+        clients.kube.patch(HorizontalPodAutoscaler, namespace, name, {"spec": {"minReplicas": value}})
+
+
+class _RemovePod(Change):
+    """Names the pod by its uid, so that a retry never removes the replacement."""
+
+    reversible: ClassVar[bool] = False
+
+    pod: Ref
+    uid: str
+
+    def holds(self, clients: Clients) -> bool:
+        try:
+            found = clients.kube.get(Pod, self.pod.namespace, self.pod.name)
+        except NotFound:
+            return True
+        return found.metadata.uid != self.uid or not found.active
+
+
+class DeletePod(_RemovePod, tag="delete-pod"):
+    def describe(self) -> str:
+        return f"Delete pod {self.pod}, whatever its PDB allows"
+
+    def apply(self, clients: Clients) -> None:
+        if not self.holds(clients):
+            clients.kube.delete_pod(self.pod, self.uid)
+
+
+class EvictPod(_RemovePod, tag="evict-pod"):
+    zone: str
+
+    def describe(self) -> str:
+        return f"Evict pod {self.pod} from {self.zone}"
+
+    def apply(self, clients: Clients) -> None:
+        if not self.holds(clients):
+            clients.kube.evict_pod(self.pod, self.uid)

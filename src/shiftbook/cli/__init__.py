@@ -1,0 +1,62 @@
+"""Arguments in, exit code out. Prefect, boto3 and kubernetes are imported only by commands that use them."""
+
+import logging
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from shiftbook.cli import answer, cluster, recover, runbooks, sandbox, servers
+from shiftbook.cli.console import ProgressHandler, complain
+from shiftbook.errors import Exit, ShiftbookError
+
+_COMMANDS: dict[str, list[Callable[..., object]]] = {
+    "Try it": [sandbox.demo],
+    "Runbooks": [runbooks.lifecycle, runbooks.onboard, runbooks.drill, runbooks.rebalance, runbooks.offboard],
+    "Around a run": [cluster.init, cluster.status, recover.recover, answer.approve, answer.reject],
+    "Prefect": [servers.ui, servers.serve],
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="shiftbook",
+        help="Lose an Availability Zone calmly: ARC zonal shift runbooks for EKS and Karpenter.",
+        version=lambda: version("shiftbook"),
+        default_parameter=Parameter(negative=(), show_default=False),
+        result_action="return_value",
+    )
+    groups = {title: Group(title, sort_key=index) for index, title in enumerate([*_COMMANDS, "Other"])}
+    for title, commands in _COMMANDS.items():
+        for index, command in enumerate(commands):
+            app.command(command, group=groups[title], sort_key=index)
+    local = App(name="sandbox", help="A local cluster and AWS stand-in, in the background.", group=groups["Try it"])
+    local.command(sandbox.up, sort_key=0)
+    local.command(sandbox.down, sort_key=1)
+    app.command(local)
+    app["--help"].group = app["--version"].group = groups["Other"]
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    logger, progress = logging.getLogger("shiftbook"), ProgressHandler()
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(progress)
+    try:
+        return int(build_app()(arguments, exit_on_error=False) or Exit.FINE)
+    except CycloptsError:
+        return Exit.BAD_INPUT
+    except ShiftbookError as error:
+        complain(str(error))
+        return error.exit_code
+    except KeyboardInterrupt:
+        complain("Interrupted.")
+        return Exit.REFUSED
+    finally:
+        logger.removeHandler(progress)
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,55 @@
+"""Answering a paused run from another terminal."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from shiftbook.cli.console import console, tell
+from shiftbook.cli.options import FROM_SETTINGS, Reason, Target
+from shiftbook.cli.servers import prefect_server
+from shiftbook.errors import BadInput, Refused
+
+RunName = Annotated[str | None, Parameter(help="Its name, or either end of its id. Default: the only one waiting.")]
+Look = Annotated[bool, Parameter(help="Show the question, and do not answer.")]
+
+
+def approve(
+    run: RunName = None, /, *, reason: Reason = None, dry_run: Look = False, target: Target = FROM_SETTINGS
+) -> None:
+    """Say yes to a run that is waiting."""
+    _answer(run, True, reason or "", dry_run, target)
+
+
+def reject(
+    run: RunName = None, /, *, reason: Reason = None, dry_run: Look = False, target: Target = FROM_SETTINGS
+) -> None:
+    """Say no to a run that is waiting."""
+    _answer(run, False, reason or "", dry_run, target)
+
+
+def _answer(run: str | None, approved: bool, reason: str, dry_run: bool, target: Target) -> None:
+    from rich.markdown import Markdown
+
+    from shiftbook.clients.aws import Aws
+
+    settings = target.settings()
+    with prefect_server(start=False):
+        from shiftbook.tasks.answers import open_questions, send_answer
+
+        waiting = [
+            question
+            for question in open_questions()
+            if not run or run == question.name or str(question.run).startswith(run) or str(question.run).endswith(run)
+        ]
+        if not waiting:
+            raise Refused(f"No run{f' named {run!r}' if run else ''} is waiting for an answer.")
+        if len(waiting) > 1:
+            names = ", ".join(f"{question.name} ({question.run})" for question in waiting)
+            raise BadInput(f"Several runs are waiting. Name one: {names}.")
+
+        question = waiting[0]
+        console().print(Markdown(question.markdown))
+        if not dry_run:
+            caller = Aws(settings.region, settings.timing.request_timeout).caller()
+            send_answer(question.run, approved, caller, reason, f"with shiftbook {'approve' if approved else 'reject'}")
+            tell(f"{'Approved' if approved else 'Rejected'} {question.name} as {caller}.")

@@ -1,0 +1,154 @@
+"""The commands that run a flow."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from shiftbook.cli import console
+from shiftbook.cli.options import FROM_SETTINGS, DryRun, Format, Reason, Target, Yes
+from shiftbook.cli.servers import prefect_server
+from shiftbook.errors import Exit, Refused
+
+if TYPE_CHECKING:
+    from shiftbook.report.document import Document
+    from shiftbook.report.result import Result
+
+log = logging.getLogger(__name__)
+
+Zone = Annotated[str | None, Parameter(help="The zone to leave, by name or id. Default: the least recently shifted.")]
+Duration = Annotated[str | None, Parameter(help="How long the shift lasts, like 90s or 30m. Default: 10m.")]
+
+
+def lifecycle(
+    *,
+    zone: Zone = None,
+    duration: Duration = None,
+    keep: Annotated[bool, Parameter(help="Stay onboarded at the end.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    reason: Reason = None,
+    format: Format = "text",
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Onboard, drill, rebalance and offboard, in one run."""
+    return run_flow(
+        "lifecycle", target, format, zone=zone, duration=duration, keep=keep, dry_run=dry_run, yes=yes, reason=reason
+    )
+
+
+def onboard(
+    *,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    reason: Reason = None,
+    format: Format = "text",
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Register with ARC, make Karpenter follow shifts, and set up practice runs."""
+    return run_flow("onboard", target, format, dry_run=dry_run, yes=yes, reason=reason)
+
+
+def drill(
+    *,
+    zone: Zone = None,
+    duration: Duration = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    reason: Reason = None,
+    format: Format = "text",
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Shift away from one zone, watch what happens, and put everything back."""
+    return run_flow("drill", target, format, zone=zone, duration=duration, dry_run=dry_run, yes=yes, reason=reason)
+
+
+def rebalance(
+    *,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    reason: Reason = None,
+    format: Format = "text",
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Evict pods, within their PDBs, until Deployments are spread again."""
+    return run_flow("rebalance", target, format, dry_run=dry_run, yes=yes, reason=reason)
+
+
+def offboard(
+    *,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    reason: Reason = None,
+    format: Format = "text",
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Undo what onboard did, and only that."""
+    return run_flow("offboard", target, format, dry_run=dry_run, yes=yes, reason=reason)
+
+
+def run_flow(name: str, target: Target, format: str, local: bool = False, **parameters: str | bool | None) -> Exit:
+    from shiftbook.clients.connection import cluster_name
+    from shiftbook.plans.drill import drill_duration
+
+    # The flow checks these too, but a typo should not have to wait for Prefect to start.
+    settings = target.settings()
+    if "duration" in parameters:
+        drill_duration(parameters["duration"], settings)  # type: ignore[arg-type]
+    cluster_name(settings)
+
+    here = _Terminal(as_json=format == "json")
+    with prefect_server(local):
+        from shiftbook.tasks.run import terminal
+        from shiftbook.tasks.server import flush
+
+        flow = getattr(importlib.import_module(f"shiftbook.flows.{name}"), name)
+        token = terminal.set(here)
+        try:
+            state = flow(cluster=target.cluster, region=target.region, **parameters, return_state=True)
+            if here.result is None:
+                raise Refused(f"The flow did not run: {state.message}")
+            flush(here.result.run, here.tasks)
+        except Refused:
+            raise
+        except Exception as error:
+            if here.result is None:
+                raise Refused(f"Prefect could not start the flow: {error!r}") from error
+            log.warning("Prefect may not have the whole record of this run: %r", error)
+        finally:
+            terminal.reset(token)
+    return here.result.exit_code
+
+
+class _Terminal:
+    def __init__(self, as_json: bool) -> None:
+        self.result: Result | None = None
+        self.tasks = 0
+        self._as_json = as_json
+        self._prompt = console.Prompt()
+
+    def started(self, result: Result) -> None:
+        self._run = result.run
+        log.info("Follow this run at %s", result.url)
+
+    def show(self, document: Document) -> None:
+        console.show(document)
+
+    def ask(self, question: str) -> None:
+        self._prompt.ask(
+            question, f". Or resume the run in the Prefect UI, or run: shiftbook approve {self._run[-12:]}"
+        )
+
+    def answer(self) -> tuple[bool, str] | None:
+        return self._prompt.answer()
+
+    def finished(self, result: Result, tasks: int) -> None:
+        from shiftbook.report.result import describe_result
+
+        self.result, self.tasks = result, tasks
+        console.report(result, describe_result(result, brief=True), self._as_json)
+        if self._as_json:
+            console.tell(" ".join([result.headline, *result.problems]))

@@ -1,0 +1,66 @@
+"""Finding or starting a Prefect server, and the commands that keep one running."""
+
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from shiftbook.cli.console import tell
+from shiftbook.cli.options import FROM_SETTINGS, Target
+from shiftbook.deployments.local import NO_TELEMETRY, LocalServer
+from shiftbook.errors import Refused
+from shiftbook.interrupts import Interrupted, interruptible_once
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def prefect_server(local: bool = False, start: bool = True) -> Iterator[None]:
+    """The configured server or, if there is none, the local one."""
+    os.environ.update(NO_TELEMETRY)
+    from shiftbook.settings import home
+    from shiftbook.tasks import server
+
+    # Prefect's own lines, tracebacks among them, still reach the UI.
+    logging.getLogger().handlers = [logging.NullHandler()]
+    with ExitStack() as stack:
+        ours, api = LocalServer(home()), server.configured_api()
+        if local or not api or (ours.running and api == ours.api):
+            if not ours.running:
+                if not start:
+                    raise Refused("No run is waiting: no Prefect server is configured, or running locally.")
+                log.info("Starting a local Prefect server. Its database is in %s.", ours.folder)
+            stack.enter_context(ours.in_use())
+            api = ours.wait()
+        with server.using(api):
+            yield
+
+
+def ui(*, local: Annotated[bool, Parameter(help="The local server, even if another is configured.")] = False) -> None:
+    """Serve the Prefect UI, with every past run, until Ctrl-C."""
+    from shiftbook.settings import home
+
+    with suppress(Interrupted), interruptible_once(), prefect_server(local):
+        from shiftbook.tasks.server import ui_address
+
+        print(f"{ui_address()}/runs", flush=True)
+        ours = LocalServer(home())
+        if ours.running and ours.api.startswith(ui_address()):
+            tell("Press Ctrl-C to stop.")
+            signal.pause()
+
+
+def serve(*, target: Target = FROM_SETTINGS) -> None:
+    """Register the flows and run them when Prefect asks, with no work pool."""
+    target.settings()
+    with prefect_server():
+        from shiftbook.deployments.specs import FLOWS, serve_all
+        from shiftbook.tasks.server import ui_address
+
+        log.info("Serving %s. Start them at %s/deployments. Press Ctrl-C to stop.", ", ".join(FLOWS), ui_address())
+        flags = {"cluster": target.cluster, "region": target.region}
+        serve_all({name: value for name, value in flags.items() if value})

@@ -1,0 +1,106 @@
+"""CloudWatch alarms, and whether the metrics behind them have any data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shiftbook.clients.aws import Aws
+from shiftbook.model.aws import Alarm, AlarmDefinition, Cluster
+from shiftbook.settings import AlarmSettings
+
+_OPERATORS = {
+    ">": "GreaterThanThreshold",
+    ">=": "GreaterThanOrEqualToThreshold",
+    "<": "LessThanThreshold",
+    "<=": "LessThanOrEqualToThreshold",
+}
+
+
+class Alarms:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    def read(self, wanted: AlarmSettings, cluster: Cluster) -> Alarm:
+        found = self._describe(wanted.name)
+        if wanted.namespace and wanted.metric:
+            has_data = self._has_data(wanted.namespace, wanted.metric, wanted.dimensions)
+        else:
+            has_data = found is not None and self._alarm_has_data(found, seen=set())
+        partition = cluster.arn.split(":")[1]
+        return Alarm(
+            name=wanted.name,
+            arn=f"arn:{partition}:cloudwatch:{cluster.region}:{cluster.account}:alarm:{wanted.name}",
+            exists=found is not None,
+            has_data=has_data,
+            definition=_definition(found) if found and "MetricName" in found else None,
+        )
+
+    def definition(self, name: str) -> AlarmDefinition | None:
+        found = self._describe(name)
+        return _definition(found) if found else None
+
+    def put(self, name: str, alarm: AlarmDefinition) -> None:
+        self._aws.cloudwatch.put_metric_alarm(
+            AlarmName=name,
+            AlarmDescription=alarm.description,
+            Namespace=alarm.namespace,
+            MetricName=alarm.metric,
+            Dimensions=[{"Name": key, "Value": value} for key, value in alarm.dimensions.items()],
+            Statistic=alarm.statistic,  # type: ignore[arg-type]
+            ComparisonOperator=_OPERATORS[alarm.comparison],  # type: ignore[arg-type]
+            Threshold=alarm.threshold,
+            Period=alarm.period,
+            EvaluationPeriods=alarm.periods,
+            TreatMissingData=alarm.missing_data,
+        )
+
+    def delete(self, name: str) -> None:
+        self._aws.cloudwatch.delete_alarms(AlarmNames=[name])
+
+    def _describe(self, name: str) -> Mapping[str, Any] | None:
+        found = self._aws.cloudwatch.describe_alarms(AlarmNames=[name], AlarmTypes=["MetricAlarm", "CompositeAlarm"])
+        alarms: list[Mapping[str, Any]] = [*found.get("MetricAlarms", []), *found.get("CompositeAlarms", [])]
+        return alarms[0] if alarms else None
+
+    def _alarm_has_data(self, alarm: Mapping[str, Any], seen: set[str]) -> bool:
+        seen.add(alarm["AlarmName"])  # composite alarms can form a cycle
+        if "AlarmRule" in alarm:
+            found = self._aws.cloudwatch.describe_alarms(ChildrenOfAlarmName=alarm["AlarmName"])
+            named: list[Mapping[str, Any]] = [*found["MetricAlarms"], *found.get("CompositeAlarms", [])]
+            children = (self._describe(c["AlarmName"]) for c in named if c["AlarmName"] not in seen)
+            return any(child and self._alarm_has_data(child, seen) for child in children)
+        metrics = [query["MetricStat"]["Metric"] for query in alarm.get("Metrics", []) if "MetricStat" in query]
+        metrics += [alarm] if "MetricName" in alarm else []
+        if not metrics:  # a query that names no metric: only its state can tell
+            return bool(alarm["StateValue"] != "INSUFFICIENT_DATA")
+        return any(self._has_data(m["Namespace"], m["MetricName"], _dimensions(m)) for m in metrics)
+
+    def _has_data(self, namespace: str, metric: str, dimensions: dict[str, str]) -> bool:
+        # ListMetrics covers two weeks, so a metric that is sent only on errors still counts.
+        pages = self._aws.cloudwatch.get_paginator("list_metrics").paginate(
+            Namespace=namespace,
+            MetricName=metric,
+            Dimensions=[{"Name": key, "Value": value} for key, value in dimensions.items()],
+        )
+        return any(_dimensions(found) == dimensions for page in pages for found in page["Metrics"])
+
+
+def _dimensions(metric: Mapping[str, Any]) -> dict[str, str]:
+    return {dimension["Name"]: dimension["Value"] for dimension in metric.get("Dimensions", [])}
+
+
+def _definition(alarm: Mapping[str, Any]) -> AlarmDefinition:
+    operator = alarm.get("ComparisonOperator", "")
+    actions = [action for key in ("Alarm", "OK", "InsufficientData") for action in alarm.get(f"{key}Actions", [])]
+    return AlarmDefinition(
+        # Shiftbook adds no actions, so an alarm that has some is no longer its to replace or delete.
+        description=alarm.get("AlarmDescription", "") + (f" It notifies {actions}." if actions else ""),
+        namespace=alarm.get("Namespace", ""),
+        metric=alarm.get("MetricName", ""),
+        dimensions=_dimensions(alarm),
+        statistic=alarm.get("Statistic", ""),
+        comparison=next((sign for sign, name in _OPERATORS.items() if name == operator), operator),
+        threshold=alarm.get("Threshold", 0.0),
+        period=alarm.get("Period", 0),
+        periods=alarm.get("EvaluationPeriods", 0),
+        missing_data=alarm.get("TreatMissingData", "missing"),
+    )

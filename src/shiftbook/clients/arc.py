@@ -1,0 +1,133 @@
+"""ARC zonal shift."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from shiftbook.clients.aws import Aws
+from shiftbook.errors import ApiError, Denied, NotFound
+from shiftbook.model.aws import ManagedResource, Practice, Shift
+
+
+class Arc:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+        # ARC can take minutes to list a new shift, and one that we started must be cancellable at once.
+        self._not_listed_yet: dict[str, Shift] = {}
+
+    def resource(self, arn: str) -> ManagedResource | None:
+        """None if ARC does not know the resource."""
+        try:
+            found = self._aws.arc.get_managed_resource(resourceIdentifier=arn)
+        except NotFound:
+            return None
+        except Denied as error:
+            # ARC answers 403 for an unregistered resource too. IAM's own refusals say "not authorized".
+            if error.reason != "AccessDeniedException" or "not authorized" in str(error):
+                raise
+            return None
+        shifts = [_shift(item, arn) for item in found.get("zonalShifts", [])]
+        listed = {shift.zone_id for shift in shifts if shift.is_autoshift}
+        shifts += [
+            _shift({**item, "shiftType": "ZONAL_AUTOSHIFT"}, arn)
+            for item in found.get("autoshifts", [])
+            if item["awayFrom"] not in listed
+        ]
+        practice = found.get("practiceRunConfiguration")
+        return ManagedResource(
+            shifts=shifts,
+            practice=_practice(practice) if practice else None,
+            autoshift=found.get("zonalAutoshiftStatus") == "ENABLED",
+        )
+
+    def active_shifts(self, arn: str) -> list[Shift]:
+        resource = self.resource(arn)
+        shifts = resource.shifts if resource else []
+        for shift in shifts:
+            self._not_listed_yet.pop(shift.id, None)
+        now = datetime.now(UTC)
+        unlisted = self._not_listed_yet.values()
+        return shifts + [s for s in unlisted if s.resource == arn and s.expires and s.expires > now]
+
+    def all_active_shifts(self) -> list[Shift]:
+        pages = self._aws.arc.get_paginator("list_zonal_shifts").paginate(status="ACTIVE")
+        return [_shift(item, item["resourceIdentifier"]) for page in pages for item in page.get("items", [])]
+
+    def past_shifts(self, arn: str) -> list[Shift]:
+        paginator = self._aws.arc.get_paginator("list_zonal_shifts")
+        return [
+            _shift(item, arn)
+            for page in (
+                *paginator.paginate(resourceIdentifier=arn, status="CANCELED"),
+                *paginator.paginate(resourceIdentifier=arn, status="EXPIRED"),
+            )
+            for item in page.get("items", [])
+        ]
+
+    def region_autoshifts(self) -> list[str]:
+        pages = self._aws.arc.get_paginator("list_autoshifts").paginate(status="ACTIVE")
+        return [item["awayFrom"] for page in pages for item in page.get("items", [])]
+
+    def start(self, arn: str, zone_id: str, minutes: int, comment: str) -> None:
+        started = self._aws.arc.start_zonal_shift(
+            resourceIdentifier=arn, awayFrom=zone_id, expiresIn=f"{minutes}m", comment=comment
+        )
+        self._not_listed_yet[started["zonalShiftId"]] = _shift(started, arn)
+
+    def renew(self, shift: Shift, minutes: int) -> None:
+        renewed = self._aws.arc.update_zonal_shift(zonalShiftId=shift.id, expiresIn=f"{minutes}m")
+        if shift.id in self._not_listed_yet:
+            self._not_listed_yet[shift.id] = _shift(renewed, shift.resource)
+
+    def cancel(self, shift: Shift) -> None:
+        try:
+            self._aws.arc.cancel_zonal_shift(zonalShiftId=shift.id)
+        except ApiError as error:
+            if error.status != 409:  # it has ended already
+                raise
+        self._not_listed_yet.pop(shift.id, None)
+
+    def set_practice(self, arn: str, practice: Practice | None, exists: bool) -> None:
+        if practice is None:
+            self._aws.arc.delete_practice_run_configuration(resourceIdentifier=arn)
+            return
+        fields: dict[str, Any] = {
+            "outcomeAlarms": [{"type": "CLOUDWATCH", "alarmIdentifier": a} for a in practice.outcome_alarms],
+            "blockingAlarms": [{"type": "CLOUDWATCH", "alarmIdentifier": a} for a in practice.blocking_alarms],
+            "allowedWindows": practice.allowed_windows,
+            "blockedWindows": practice.blocked_windows,
+            "blockedDates": practice.blocked_dates,
+        }
+        if exists:  # an omitted list would stay, so empty ones are sent too
+            self._aws.arc.update_practice_run_configuration(resourceIdentifier=arn, **fields)
+        else:
+            given = {name: value for name, value in fields.items() if value}
+            self._aws.arc.create_practice_run_configuration(resourceIdentifier=arn, **given)
+
+    def set_autoshift(self, arn: str, enabled: bool) -> None:
+        self._aws.arc.update_zonal_autoshift_configuration(
+            resourceIdentifier=arn, zonalAutoshiftStatus="ENABLED" if enabled else "DISABLED"
+        )
+
+
+def _shift(item: Mapping[str, Any], arn: str) -> Shift:
+    return Shift(
+        id=item.get("zonalShiftId", ""),
+        resource=arn,
+        zone_id=item["awayFrom"],
+        kind=item.get("shiftType", "ZONAL_SHIFT"),
+        comment=item.get("comment", ""),
+        started=item["startTime"].astimezone(UTC),
+        expires=item["expiryTime"].astimezone(UTC) if "expiryTime" in item else None,
+        status=item.get("status", "ACTIVE"),
+    )
+
+
+def _practice(found: Mapping[str, Any]) -> Practice:
+    return Practice(
+        outcome_alarms=sorted(alarm["alarmIdentifier"] for alarm in found["outcomeAlarms"]),
+        blocking_alarms=sorted(alarm["alarmIdentifier"] for alarm in found.get("blockingAlarms", [])),
+        allowed_windows=sorted(window.title() for window in found.get("allowedWindows", [])),
+        blocked_windows=sorted(window.title() for window in found.get("blockedWindows", [])),
+        blocked_dates=sorted(found.get("blockedDates", [])),
+    )

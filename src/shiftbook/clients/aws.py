@@ -1,0 +1,150 @@
+"""One boto3 session, whose clients raise Shiftbook's errors."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import threading
+from typing import TYPE_CHECKING, Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+from shiftbook.errors import ApiError, BadInput, Denied, NotFound, Transient
+
+if TYPE_CHECKING:
+    from mypy_boto3_arc_zonal_shift import ARCZonalShiftClient
+    from mypy_boto3_cloudwatch import CloudWatchClient
+    from mypy_boto3_ec2 import EC2Client
+    from mypy_boto3_eks import EKSClient
+    from mypy_boto3_elbv2 import ElasticLoadBalancingv2Client
+    from mypy_boto3_iam import IAMClient
+    from mypy_boto3_sts import STSClient
+
+_CAN_PASS = {
+    "ConcurrentModification",
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "RequestExpired",
+    "RequestLimitExceeded",
+    "ResourceInUseException",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+}
+_NOT_FOUND = {"LoadBalancerNotFound", "NoSuchEntity", "ResourceNotFound", "ResourceNotFoundException"}
+
+
+class Aws:
+    def __init__(self, region: str | None, timeout: float) -> None:
+        try:
+            self._session = boto3.Session(region_name=region)
+        except exceptions.BotoCoreError as error:
+            raise BadInput(f"{error}.") from error
+        if not self._session.region_name:
+            raise BadInput("No Region. Set `region` in the settings, or pass --region.")
+        self.region = self._session.region_name
+        # botocore gets one quick retry. Backing off is the caller's job, so that a run shows it.
+        self._config = Config(
+            connect_timeout=timeout, read_timeout=timeout, retries={"mode": "standard", "total_max_attempts": 2}
+        )
+        self._clients: dict[str, Any] = {}
+        self._creating = threading.Lock()
+
+    @property
+    def arc(self) -> ARCZonalShiftClient:
+        return self._client("arc-zonal-shift")  # type: ignore[no-any-return]
+
+    @property
+    def cloudwatch(self) -> CloudWatchClient:
+        return self._client("cloudwatch")  # type: ignore[no-any-return]
+
+    @property
+    def ec2(self) -> EC2Client:
+        return self._client("ec2")  # type: ignore[no-any-return]
+
+    @property
+    def eks(self) -> EKSClient:
+        return self._client("eks")  # type: ignore[no-any-return]
+
+    @property
+    def elb(self) -> ElasticLoadBalancingv2Client:
+        return self._client("elbv2")  # type: ignore[no-any-return]
+
+    @property
+    def iam(self) -> IAMClient:
+        return self._client("iam")  # type: ignore[no-any-return]
+
+    @property
+    def sts(self) -> STSClient:
+        return self._client("sts")  # type: ignore[no-any-return]
+
+    def caller(self) -> str:
+        return self.sts.get_caller_identity()["Arn"]
+
+    def cluster_names(self) -> list[str]:
+        return [name for page in self.eks.get_paginator("list_clusters").paginate() for name in page["clusters"]]
+
+    def zone_ids(self) -> dict[str, str]:
+        zones = self.ec2.describe_availability_zones()["AvailabilityZones"]
+        return {zone["ZoneName"]: zone["ZoneId"] for zone in zones}
+
+    def eks_token(self, cluster: str) -> str:
+        """A bearer token for the cluster. Signing is local."""
+
+        def name_the_cluster(request: Any, **_: object) -> None:
+            request.headers["x-k8s-aws-id"] = cluster
+
+        signer = self._client("sts", purpose=cluster)
+        signer.meta.events.register("before-sign.sts", name_the_cluster, unique_id="cluster")
+        try:
+            url = signer.generate_presigned_url("get_caller_identity", ExpiresIn=60, HttpMethod="GET")
+        except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+            raise _translate(error, "signing a token") from error
+        return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")
+
+    def _client(self, service: str, purpose: str = "") -> Any:
+        with self._creating:  # a session is not thread-safe; its clients are
+            if (key := f"{service} {purpose}") not in self._clients:
+                self._clients[key] = self._create(service)
+            return self._clients[key]
+
+    def _create(self, service: str) -> Any:
+        try:
+            client = self._session.client(service, config=self._config)  # type: ignore[call-overload]
+        except exceptions.BotoCoreError as error:
+            raise _translate(error, service) from error
+        except ValueError as error:
+            raise BadInput(f"Bad AWS configuration: {error}.") from error
+        call = client._make_api_call
+
+        # Every operation and paginator goes through this one method.
+        @functools.wraps(call)
+        def translated(operation: str, arguments: dict[str, Any]) -> Any:
+            try:
+                return call(operation, arguments)
+            except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+                raise _translate(error, f"{service} {operation}") from error
+
+        client._make_api_call = translated
+        return client
+
+
+def _translate(error: Exception, call: str) -> ApiError:
+    if isinstance(error, exceptions.NoCredentialsError):
+        return Denied("No AWS credentials. Log in, or set AWS_PROFILE.")
+    if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
+        return Transient(f"Cannot reach AWS for {call}. {str(error).rstrip('.')}.")
+    if not isinstance(error, exceptions.ClientError):
+        return ApiError(f"Cannot call AWS for {call}. {str(error).rstrip('.')}.")
+    code = error.response.get("Error", {}).get("Code", "")
+    said = error.response.get("Error", {}).get("Message", "").rstrip(".")
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    reason = str(error.response.get("reason") or code)
+    message = f"AWS refused {call} ({code})" + (f": {said}." if said else ".")
+    if code in _CAN_PASS or status == 429 or status >= 500:
+        return Transient(message, status, reason)
+    if code in _NOT_FOUND:
+        return NotFound(message, status, reason)
+    return (Denied if status in (401, 403) else ApiError)(message, status, reason)

@@ -1,0 +1,202 @@
+"""Kubernetes over raw JSON. The client library's model classes decode some 250 times slower."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+from kubernetes.config import ConfigException, load_kube_config
+from yaml import YAMLError
+
+from shiftbook.errors import ApiError, BadInput, Denied, NotFound, Transient
+from shiftbook.model.kube import Pod, Ref, Resource
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Resource)
+Json = dict[str, Any]
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+APPLY = "application/apply-patch+yaml"
+_PAGE = 500
+_LIST_RESTARTS = 3
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class _Page(msgspec.Struct, Generic[T]):
+    metadata: _ListMeta
+    items: list[T] | None = None
+
+
+def path_to(kind: type[Resource], namespace: str = "", name: str = "") -> str:
+    scope = ["namespaces", namespace] if namespace else []
+    parts = [*scope, kind.plural, *([name] if name else [])]
+    return f"/{kind.api}/" + "/".join(quote(part, safe="") for part in parts)
+
+
+class Kube:
+    def __init__(self, config: Configuration, timeout: float, log_in_again: Callable[[], None]) -> None:
+        config.retries = False
+        config.connection_pool_maxsize = 16
+        self.host: str = config.host.rstrip("/")
+        self._config = config
+        self._timeout = timeout
+        self._log_in_again = log_in_again
+        self._pool = RESTClientObject(config).pool_manager
+
+    @classmethod
+    def with_token(cls, host: str, certificate: str, token: Callable[[], str], timeout: float) -> "Kube":
+        """`token` is called for every request, so a long drill never holds an expired one."""
+        config = Configuration(host=host, ca_cert_data=certificate, api_key={"BearerToken": ""})
+        config.refresh_api_key_hook = lambda c: c.api_key.update(BearerToken=f"Bearer {token()}")  # type: ignore[assignment]
+        return cls(config, timeout, log_in_again=lambda: None)
+
+    @classmethod
+    def from_kubeconfig(cls, context: str | None, timeout: float, file: str | None = None) -> "Kube":
+        config = Configuration()
+
+        def load() -> None:
+            try:
+                load_kube_config(file, context, client_configuration=config, persist_config=False)
+            except (ConfigException, YAMLError) as error:
+                name = f"the kubeconfig context {context!r}" if context else "a kubeconfig"
+                raise BadInput(f"Cannot load {name}: {error}") from error
+
+        load()
+        return cls(config, timeout, log_in_again=load)
+
+    def get(self, kind: type[R], namespace: str, name: str) -> R:
+        return msgspec.json.decode(self._call("GET", path_to(kind, namespace, name)), type=kind)
+
+    def find(self, path: str) -> Json | None:
+        try:
+            return self.send("GET", path)
+        except NotFound:
+            return None
+
+    def send(
+        self, method: str, path: str, body: object = None, as_type: str = "application/json", **query: str
+    ) -> Json:
+        return msgspec.json.decode(self._call(method, path, body, as_type, **query), type=Json)
+
+    def patch(self, kind: type[Resource], namespace: str, name: str, patch: Json, part: str = "") -> None:
+        self.send("PATCH", f"{path_to(kind, namespace, name)}/{part}".rstrip("/"), patch, MERGE)
+
+    def delete_pod(self, pod: Ref, uid: str) -> None:
+        with suppress(NotFound):
+            self.send("DELETE", path_to(Pod, pod.namespace, pod.name), {"preconditions": {"uid": uid}})
+
+    def evict_pod(self, pod: Ref, uid: str) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        with suppress(NotFound):
+            self.send("POST", path_to(Pod, pod.namespace, pod.name) + "/eviction", eviction)
+
+    def all(self, kind: type[R], namespace: str = "", **query: str) -> list[R]:
+        return self.listing(path_to(kind, namespace), kind, **query)[0]
+
+    def listing(self, path: str, kind: type[T], **query: str) -> tuple[list[T], str]:
+        """Every page of a list, and its resource version. Never a part of one."""
+        items: list[T] = []
+        next_page, restarts = "", 0
+        while True:
+            try:
+                raw = self._call("GET", path, limit=str(_PAGE), **query, **{"continue": next_page})
+            except ApiError as error:
+                if error.status != HTTPStatus.GONE or restarts == _LIST_RESTARTS:
+                    raise
+                items, next_page, restarts = [], "", restarts + 1
+                continue
+            page = msgspec.json.decode(raw, type=_Page[kind])  # type: ignore[valid-type]
+            items += page.items or ()
+            if not (next_page := page.metadata.next_page):
+                return items, page.metadata.resource_version
+
+    def watch(self, path: str, version: str, seconds: int) -> Iterator[bytes]:
+        """The lines of one watch request, which the server ends after `seconds`."""
+        query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
+        with self._translated():
+            response = self._open("GET", path, query | {"timeoutSeconds": str(seconds)}, idle=seconds)
+            try:
+                rest = b""
+                for chunk in response.stream(None):
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    yield from lines
+            finally:
+                response.close()
+
+    def _call(self, method: str, path: str, body: object = None, as_type: str = "", **query: str) -> bytes:
+        with self._translated():
+            payload = None if body is None else msgspec.json.encode(body)
+            return self._open(method, path, query, payload, as_type).data
+
+    def _open(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        body: bytes | None = None,
+        as_type: str = "",
+        idle: float = 0,
+    ) -> urllib3.BaseHTTPResponse:
+        url = f"{self.host}{path}?{urlencode({key: value for key, value in query.items() if value})}"
+        for last_try in (False, True):
+            headers = {"Accept": "application/json", "User-Agent": "shiftbook"}
+            if body is not None:
+                headers["Content-Type"] = as_type
+            if token := self._config.get_api_key_with_prefix("BearerToken"):
+                headers["Authorization"] = token
+            timeout = urllib3.Timeout(connect=self._timeout, read=self._timeout + idle)
+            response = self._pool.request(
+                method, url, body=body, headers=headers, timeout=timeout, preload_content=False
+            )
+            if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                return response
+            error = _error(response.status, response.data, f"{method} {path}")
+            if response.status != HTTPStatus.UNAUTHORIZED or last_try:
+                break
+            self._log_in_again()
+        raise error
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except urllib3.exceptions.HTTPError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise ApiError(f"The certificate of {self.host} is not the cluster's.") from error
+            cause = error.__cause__ if isinstance(error.__cause__, OSError) else None
+            why = (cause and cause.strerror) or "no answer"
+            raise Transient(f"Cannot reach the Kubernetes API at {self.host}: {why}.") from error
+
+
+def _error(status: int, body: bytes, request: str) -> ApiError:
+    try:
+        answer = msgspec.json.decode(body, type=Json)
+    except msgspec.DecodeError:
+        answer = {}
+    reason = str(answer.get("reason", ""))
+    said = str(answer.get("message", "")).rstrip(".") or f"HTTP {status}"
+    message = f"Kubernetes refused {request}: {said}."
+    if status == HTTPStatus.UNAUTHORIZED:
+        return Denied("Kubernetes does not accept these credentials. Do they have an access entry?", status)
+    if status == HTTPStatus.FORBIDDEN:
+        return Denied(message, status, reason)
+    if status == HTTPStatus.NOT_FOUND:
+        return NotFound(message, status, reason)
+    if status == HTTPStatus.TOO_MANY_REQUESTS or status >= 500 or reason == "Conflict":
+        return Transient(message, status, reason)
+    return ApiError(message, status, reason)

@@ -1,0 +1,25 @@
+"""Durations as people type and read them: 90s, 30m, 2h, 1h30m."""
+
+import re
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s|m|h) ?")
+_LONGEST = 72 * 3600  # ARC's limit for a shift; nothing here needs more
+
+
+def parse_duration(text: object) -> float:
+    spelled = str(text).strip().lower()
+    if not spelled or _PART.sub("", spelled):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 30m or 2h")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelled))
+    if not 0 < seconds <= _LONGEST:
+        raise ValueError(f"{text!r} must be more than zero and at most 72h")
+    return float(seconds)
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{round(seconds, 1):g}s"
+    minutes, secs = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (secs, "s")) if n)

@@ -1,0 +1,64 @@
+"""Expected failures. Each has a message for a person and an exit code."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    FINE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    REFUSED = 3
+    NOT_PUT_BACK = 4
+
+
+class ShiftbookError(Exception):
+    exit_code = Exit.REFUSED
+
+
+class BadInput(ShiftbookError):
+    exit_code = Exit.BAD_INPUT
+
+
+class Refused(ShiftbookError):
+    """A safety rule or a person said no."""
+
+
+class Aborted(ShiftbookError):
+    """A drill harmed a protected workload, and was ended early."""
+
+    exit_code = Exit.FAILED
+
+
+class Displaced(ShiftbookError):
+    """Someone took over this run's lock or shift, so it must touch nothing more."""
+
+    exit_code = Exit.NOT_PUT_BACK
+
+
+class Conflict(ShiftbookError):
+    """A target holds a value that this run neither found nor wrote."""
+
+
+class TimedOut(ShiftbookError):
+    pass
+
+
+class ApiError(ShiftbookError):
+    """AWS or Kubernetes said no. `reason` is the service's own word for why."""
+
+    def __init__(self, message: str, status: int = 0, reason: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+
+
+class Transient(ApiError):
+    """The only kind of error that is retried."""
+
+
+class Denied(ApiError):
+    pass
+
+
+class NotFound(ApiError):
+    pass

@@ -1,0 +1,42 @@
+"""The first signal stops the work. Later ones must not stop the clean-up."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+log = logging.getLogger(__name__)
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Interrupted(KeyboardInterrupt):
+    pass
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self.ignored = False
+
+    def handle(self, number: int, _: FrameType | None) -> None:
+        if self.ignored:
+            log.warning("Still putting things back. If you must kill this, run `shiftbook recover` afterwards.")
+            return
+        self.ignored = True
+        raise Interrupted(signal.Signals(number).name)
+
+
+@contextmanager
+def interruptible_once() -> Iterator[Interrupts]:
+    interrupts = Interrupts()
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    # A signal that was being ignored, as SIGHUP is under nohup, stays so.
+    numbers = [n for n in _SIGNALS if on_main_thread and signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, interrupts.handle) for number in numbers}
+    try:
+        yield interrupts
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

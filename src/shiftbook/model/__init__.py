@@ -1,0 +1,1 @@
+"""The snapshot's types. Pure: no I/O."""

@@ -1,0 +1,111 @@
+"""One read-only picture of a cluster and its AWS surroundings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from shiftbook.model.aws import Alarm, Cluster, LoadBalancer, ManagedResource, Shift, Zone
+from shiftbook.model.karpenter import Karpenter
+from shiftbook.model.kube import (
+    EndpointSlice,
+    HorizontalPodAutoscaler,
+    Node,
+    Pod,
+    PodDisruptionBudget,
+    Ref,
+    Service,
+    Workload,
+)
+from shiftbook.model.labels import has_all
+
+
+class Snapshot(Struct):
+    cluster: Cluster
+    zones: list[Zone]  # those that hold a node
+    nodes: list[Node]
+    pods: list[Pod]
+    workloads: list[Workload]
+    autoscalers: list[HorizontalPodAutoscaler] = []
+    budgets: list[PodDisruptionBudget] = []
+    karpenter: Karpenter | None = None
+    arc: ManagedResource | None = None
+    past_shifts: list[Shift] = []
+    region_autoshifts: list[str] = []  # zone ids
+    load_balancers: list[LoadBalancer] = []  # those that the settings opt in
+    alarms: list[Alarm] = []  # those that the settings name
+
+    @property
+    def shifts(self) -> list[Shift]:
+        on_cluster = self.arc.shifts if self.arc else []
+        return on_cluster + [shift for balancer in self.load_balancers for shift in balancer.shifts]
+
+    @property
+    def zone_of_node(self) -> dict[str, str]:
+        return {node.name: node.zone for node in self.nodes}
+
+
+class Placement(Struct):
+    """Where a workload's pods are. Pending pods are those with no node."""
+
+    desired: int
+    ready: dict[str, int]  # by zone
+    pending: int
+    why_pending: str = ""
+
+    @property
+    def total(self) -> int:
+        return sum(self.ready.values())
+
+    def outside(self, zone: str) -> int:
+        return self.total - self.ready.get(zone, 0)
+
+
+def pods_by_workload(pods: Iterable[Pod]) -> dict[Ref, list[Pod]]:
+    owned: dict[Ref, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        if pod.active and (workload := pod.workload):
+            owned[workload].append(pod)
+    return owned
+
+
+def placements(
+    workloads: Iterable[Workload], pods: Iterable[Pod], zone_of_node: Mapping[str, str]
+) -> dict[Ref, Placement]:
+    owned = pods_by_workload(pods)
+    return {w.ref: _placement(w.spec.replicas, owned[w.ref], zone_of_node) for w in workloads}
+
+
+def _placement(desired: int, pods: list[Pod], zone_of_node: Mapping[str, str]) -> Placement:
+    ready = Counter(zone_of_node.get(pod.spec.node_name, "") for pod in pods if pod.ready)
+    pending = [pod for pod in pods if not pod.spec.node_name]
+    reasons = (c.message for pod in pending for c in pod.status.conditions if c.type == "PodScheduled")
+    # The first sentence of the scheduler's message counts the nodes by reason; the rest is on preemption.
+    why = next(reasons, "").split(". ")[0]
+    return Placement(desired=desired, ready=dict(sorted(ready.items())), pending=len(pending), why_pending=why)
+
+
+def endpoints_by_zone(slices: Iterable[EndpointSlice]) -> dict[Ref, Counter[str]]:
+    endpoints: dict[Ref, Counter[str]] = defaultdict(Counter)
+    for one in slices:
+        endpoints[one.service].update(one.ready_zones)
+    return endpoints
+
+
+def services_avoiding(
+    zone: str, pods_there: Iterable[Pod], services: Iterable[Service], slices: Iterable[EndpointSlice]
+) -> list[Ref]:
+    """The Services that have a Ready pod in the zone, yet no endpoint in it."""
+    endpoints = endpoints_by_zone(slices)
+    ready: dict[str, list[Pod]] = defaultdict(list)
+    for pod in pods_there:
+        if pod.ready:
+            ready[pod.namespace].append(pod)
+    return [
+        service.ref
+        for service in services
+        if service.spec.selector
+        and endpoints[service.ref].total()
+        and not endpoints[service.ref][zone]
+        and any(has_all(pod.metadata.labels, service.spec.selector) for pod in ready[service.namespace])
+    ]

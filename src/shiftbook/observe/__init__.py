@@ -1,0 +1,1 @@
+"""Watches write a timeline; measurements are pure functions of it."""

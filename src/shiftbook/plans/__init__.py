@@ -1,0 +1,1 @@
+"""Snapshot and settings in, changes out. Pure."""

@@ -1,0 +1,83 @@
+"""Whether, and how, to turn on Karpenter's zonal shift setting."""
+
+import json
+
+from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
+from shiftbook.model.karpenter import FLAG, NEEDED_ACTIONS, SETTING, Karpenter, policy_for
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.plans.plan import Step
+from shiftbook.settings import Settings
+from shiftbook.text import listing
+
+NAME = "Enable Karpenter's setting"
+_TO_COMMIT = f"""\
+# In the chart's values:
+settings:
+  enableZonalShift: true
+# Or, in a plain manifest, on the controller container:
+env:
+  - {{name: {SETTING}, value: "true"}}"""
+
+
+def plan_karpenter(snapshot: Snapshot, settings: Settings) -> Step:
+    karpenter = snapshot.karpenter
+    if snapshot.cluster.auto_mode:
+        return Step(name=NAME, skipped="The cluster uses EKS Auto Mode, which follows a shift by itself.")
+    if karpenter is None:
+        return Step(name=NAME, skipped="No Karpenter was found in any namespace.")
+    if not settings.karpenter.enable:
+        return Step(name=NAME, skipped="karpenter.enable is false.")
+    if karpenter.setting == "on" and not karpenter.missing_actions:
+        return Step(name=NAME, skipped=f"It is already on in {karpenter.deployment}.")
+    if karpenter.older_than(1, 13):
+        why = "has no such setting" if karpenter.older_than(1, 12) else "can still launch in a shifted zone"
+        return Step(name=NAME, left_to_you=f"Karpenter {karpenter.version} {why}. Upgrade to 1.14.1 or later.")
+
+    grant: list[AnyChange] = []
+    if karpenter.role is None or karpenter.missing_actions is None:
+        return _unchecked_role(karpenter, snapshot.cluster.arn)
+    if karpenter.missing_actions:
+        policy = policy_for(karpenter.missing_actions, snapshot.cluster.arn)
+        if not settings.karpenter.add_permission:
+            return Step(
+                name=NAME,
+                blocked=f"{karpenter.role} may not call {listing(karpenter.missing_actions)}, so Karpenter "
+                "would crash. Add the statement shown, or set karpenter.add_permission = true.",
+                snippet=json.dumps(policy, indent=2),
+            )
+        name = f"shiftbook-zonal-shift-{snapshot.cluster.name}"
+        grant = [GrantKarpenter(role=karpenter.role, policy=name, after=policy)]
+    if karpenter.setting == "on":
+        return Step(name=NAME, changes=grant)
+    return _turn_on(karpenter, grant, during_shift=bool(snapshot.shifts))
+
+
+def _unchecked_role(karpenter: Karpenter, cluster_arn: str) -> Step:
+    problem = karpenter.role_problem or "Neither IRSA nor Pod Identity names one; set karpenter.role_arn."
+    return Step(
+        name=NAME,
+        blocked=f"Karpenter's IAM role could not be checked, and a wrong one would crash it. {problem} "
+        "To onboard without this step, set karpenter.enable = false.",
+        snippet=json.dumps(policy_for(list(NEEDED_ACTIONS), cluster_arn), indent=2),
+    )
+
+
+def _turn_on(karpenter: Karpenter, grant: list[AnyChange], during_shift: bool) -> Step:
+    manager = karpenter.manager
+    if manager and manager.reverts:
+        why = f"{manager} would revert a patch, so the setting stays off. After this run, commit the value shown."
+        return Step(name=NAME, changes=grant, left_to_you=why, snippet=_TO_COMMIT)
+    if not karpenter.patchable:
+        why = f"It is set by --{FLAG} or by a reference in {karpenter.deployment}. After this run, change it there."
+        return Step(name=NAME, changes=grant, left_to_you=why)
+    if during_shift:
+        return Step(name=NAME, blocked="Restarting Karpenter during a shift can leave its pods Pending.")
+    if karpenter.unsettled:
+        return Step(name=NAME, blocked=f"Karpenter is not healthy enough to restart: {karpenter.unsettled}.")
+
+    notes = [f"{manager} owns it. Commit the value shown, or its next deploy may turn it off."] if manager else []
+    if karpenter.version is None:
+        notes.append("Its version could not be read. It needs to be 1.13 or later.")
+    enable = EnableKarpenter(deployment=karpenter.deployment, container=karpenter.container, before=karpenter.variable)
+    return Step(name=NAME, changes=[*grant, enable], notes=notes, snippet=_TO_COMMIT if manager else "")

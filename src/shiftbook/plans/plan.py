@@ -1,0 +1,57 @@
+"""A plan: what will be shown, approved and done."""
+
+from msgspec import Struct
+
+from shiftbook.changes.journal import AnyChange, Journals
+from shiftbook.model.snapshot import Snapshot
+
+
+class Step(Struct, kw_only=True):
+    """Has changes to make, or says why it has none."""
+
+    name: str
+    changes: list[AnyChange] = []
+    skipped: str = ""  # there is nothing to do
+    left_to_you: str = ""  # there is, but not by Shiftbook
+    blocked: str = ""  # the run must not start
+    notes: list[str] = []
+    snippet: str = ""  # to paste elsewhere
+
+    def __post_init__(self) -> None:
+        if not (self.changes or self.skipped or self.left_to_you or self.blocked):
+            raise ValueError(f"Step {self.name!r} does nothing, and does not say why")
+
+
+class Plan(Struct, kw_only=True):
+    key: str  # names its approval and its artifact
+    title: str
+    steps: list[Step]
+    notes: list[str] = []
+    no_go: list[str] = []
+    undoing: bool = False
+
+    @property
+    def changes(self) -> list[AnyChange]:
+        return [change for step in self.steps for change in step.changes]
+
+    @property
+    def blockers(self) -> list[str]:
+        return self.no_go + [step.blocked for step in self.steps if step.blocked]
+
+
+def active_shifts(snapshot: Snapshot) -> list[str]:
+    """Why nothing should be disturbed now, as far as shifts go."""
+    reasons = [f"{shift.resource.split(':', 5)[-1]} has {shift}." for shift in snapshot.shifts]
+    impaired = sorted({node.zone for node in snapshot.nodes if node.impaired})
+    if impaired and not reasons:
+        reasons.append(f"ARC shows no shift, but EKS has not yet restored {', '.join(impaired)}.")
+    return reasons
+
+
+def unfinished_runs(journals: Journals, this_run: str) -> list[str]:
+    advice = {"running": "is under way, or died. If it died, run `shiftbook recover`", "held": "is holding the cluster"}
+    return journals.unreadable + [
+        f"The {journal.flow} run {journal.run} {advice[journal.state]}."
+        for journal in journals.readable
+        if journal.state in advice and journal.run != this_run
+    ]

@@ -1,0 +1,37 @@
+"""A document is a list of blocks of plain text. Only a renderer adds markup, so text stays text."""
+
+import re
+from typing import NamedTuple
+
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str = ""  # a terminal style; other renderers may ignore it
+
+
+class Heading(NamedTuple):
+    text: str
+    style: str = "bold"
+
+
+class Table(NamedTuple):
+    headers: list[str]
+    rows: list[list[str | Styled]]
+
+
+class Code(NamedTuple):
+    text: str
+
+
+Document = list[Heading | Styled | Table | Code]
+
+
+def printable(text: str) -> str:
+    """Without the control characters that could redraw a terminal."""
+    return _UNPRINTABLE.sub(" ", text)
+
+
+def styled(cell: str | Styled) -> Styled:
+    return cell if isinstance(cell, Styled) else Styled(cell)

@@ -1,0 +1,84 @@
+"""What the sandbox's AWS account holds at the start, and looks into moto for the other stand-ins."""
+
+import json
+from fnmatch import fnmatchcase
+from typing import Any
+
+from moto.backends import get_backend
+
+from shiftbook.clients.aws import Aws
+from shiftbook.sandbox import ACCOUNT, CLUSTER, CLUSTER_ARN, KARPENTER_ROLE, REGION
+
+
+class Account:
+    def __init__(self, zones: int) -> None:
+        self._aws = aws = Aws(REGION, timeout=120)
+        self.zone_ids = dict(sorted(aws.zone_ids().items())[:zones])
+        vpc = aws.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+        self._subnets = [
+            aws.ec2.create_subnet(VpcId=vpc, AvailabilityZone=zone, CidrBlock=f"10.0.{index * 32}.0/19")["Subnet"][
+                "SubnetId"
+            ]
+            for index, zone in enumerate(self.zone_ids)
+        ]
+        aws.eks.create_cluster(
+            name=CLUSTER,
+            version="1.34",
+            roleArn=self._role("sandbox-cluster", "eks.amazonaws.com"),
+            resourcesVpcConfig={"subnetIds": self._subnets},
+        )
+        # As on a cluster set up before zonal shift: it may describe the cluster, but not ask ARC.
+        self._role(KARPENTER_ROLE, "pods.eks.amazonaws.com")
+        allow = {"Effect": "Allow", "Action": "eks:DescribeCluster", "Resource": CLUSTER_ARN}
+        aws.iam.put_role_policy(RoleName=KARPENTER_ROLE, PolicyName="controller", PolicyDocument=_policy(allow))
+        aws.cloudwatch.put_metric_data(Namespace="Shop", MetricData=[{"MetricName": "ErrorRate", "Value": 0}])
+
+    def create_load_balancer(self, name: str) -> str:
+        """As the AWS Load Balancer Controller would. Returns its host name."""
+        created = self._aws.elb.create_load_balancer(
+            Name=name, Type="network", Subnets=self._subnets, Tags=[{"Key": "elbv2.k8s.aws/cluster", "Value": CLUSTER}]
+        )
+        return created["LoadBalancers"][0]["DNSName"]
+
+    def _role(self, name: str, service: str) -> str:
+        trust = {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"Service": service}}
+        return self._aws.iam.create_role(RoleName=name, AssumeRolePolicyDocument=_policy(trust))["Role"]["Arn"]
+
+
+def _policy(statement: dict[str, Any]) -> str:
+    return json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+
+
+def registered_load_balancers() -> list[str]:
+    balancers = get_backend("elbv2")[ACCOUNT][REGION].load_balancers
+    return [arn for arn, found in balancers.items() if found.attrs.get("zonal_shift.config.enabled") == "true"]
+
+
+def alarm_state(arn: str) -> str | None:
+    alarms = get_backend("cloudwatch")[ACCOUNT][REGION].alarms.values()
+    return next((alarm.state_value for alarm in alarms if alarm.alarm_arn == arn), None)
+
+
+def decide(role_arn: str, action: str, resource: str, context: dict[str, str]) -> str | None:
+    """IAM's decision from a role's own policies, or None if there is no such role. Of conditions, only strings'."""
+    roles = get_backend("iam")[ACCOUNT]["aws"].roles.values()
+    if not (role := next((role for role in roles if role.arn == role_arn), None)):
+        return None
+    attached = (next(v for v in policy.versions if v.is_default).document for policy in role.managed_policies.values())
+    effects = {
+        statement["Effect"]
+        for document in (*role.policies.values(), *attached)
+        for statement in _many(json.loads(document)["Statement"])
+        if any(fnmatchcase(action.lower(), pattern.lower()) for pattern in _many(statement.get("Action", [])))
+        and any(fnmatchcase(resource, pattern) for pattern in _many(statement.get("Resource", [])))
+        and all(
+            any(fnmatchcase(context.get(key, ""), pattern) for pattern in _many(patterns)) != ("Not" in operator)
+            for operator, tests in statement.get("Condition", {}).items()
+            for key, patterns in tests.items()
+        )
+    }
+    return "explicitDeny" if "Deny" in effects else "allowed" if effects else "implicitDeny"
+
+
+def _many(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

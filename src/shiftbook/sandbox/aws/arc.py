@@ -1,0 +1,258 @@
+"""ARC zonal shift, with the awkward answers that the real service is reported to give."""
+
+import time
+import uuid
+
+from shiftbook.sandbox import CLUSTER_ARN
+from shiftbook.sandbox.aws import account
+from shiftbook.sandbox.aws.eks import Eks
+from shiftbook.sandbox.aws.protocol import AwsError, Json
+from shiftbook.sandbox.switches import Switches
+
+_PRECEDENCE = ["PRACTICE_RUN", "FIS_EXPERIMENT", "ZONAL_AUTOSHIFT", "ZONAL_SHIFT"]
+_PRACTICE_LISTS = ("outcomeAlarms", "blockingAlarms", "allowedWindows", "blockedWindows", "blockedDates")
+_LONGEST = 72 * 3600
+
+
+def _conflict(reason: str, message: str, **fields: str) -> AwsError:
+    return AwsError(409, "ConflictException", message, reason=reason, **fields)
+
+
+def _invalid(reason: str, message: str) -> AwsError:
+    return AwsError(400, "ValidationException", message, reason=reason)
+
+
+class Arc:
+    """Its public methods with AWS's names answer those calls."""
+
+    def __init__(self, switches: Switches, eks: Eks, zone_ids: list[str]) -> None:
+        self.switches, self._eks, self._zone_ids = switches, eks, zone_ids
+        self.reset()
+
+    def reset(self) -> None:
+        self._shifts: dict[str, Json] = {}
+        self._practice: dict[str, Json] = {}
+        self._autoshift_enabled: set[str] = set()
+        self._region_autoshifts: list[Json] = []
+        self._observer = "DISABLED"
+
+    def age(self, seconds: float) -> None:
+        """Sets the clock forward, by moving every shift into the past."""
+        for shift in self._shifts.values():
+            shift["startTime"] -= seconds
+            shift["expiryTime"] -= seconds
+
+    def impair(self, zone_id: str | None) -> None:
+        """AWS starts an autoshift in the Region or, with no zone, ends it."""
+        for autoshift in self._region_autoshifts:
+            autoshift["status"] = "COMPLETED"
+        for arn in self._autoshift_enabled:
+            self._end(arn, "ZONAL_AUTOSHIFT")
+            if zone_id:
+                self._start(arn, zone_id, "ZONAL_AUTOSHIFT", _LONGEST, "")
+        if zone_id:
+            self._region_autoshifts.append({"awayFrom": zone_id, "startTime": time.time(), "status": "ACTIVE"})
+
+    def knows(self, arn: str) -> bool:
+        if arn == CLUSTER_ARN:
+            return self._eks.registered(as_of_seconds_ago=self.switches.registration_delay)
+        return arn in account.registered_load_balancers()
+
+    def applied(self, arn: str) -> Json | None:
+        return max(self._active(arn), key=lambda shift: _PRECEDENCE.index(shift["shiftType"]), default=None)
+
+    def StartZonalShift(self, request: Json) -> Json:
+        arn, seconds = self._managed(request), _seconds(request["expiresIn"])
+        return self._start(arn, request["awayFrom"], "ZONAL_SHIFT", seconds, request["comment"])
+
+    def UpdateZonalShift(self, request: Json) -> Json:
+        shift = self._still_active(request)
+        if shift["shiftType"] == "ZONAL_AUTOSHIFT":
+            raise _invalid("AutoshiftUpdateNotAllowed", "An autoshift cannot be updated.")
+        if "expiresIn" in request:
+            shift["expiryTime"] = time.time() + _seconds(request["expiresIn"])
+        shift["comment"] = request.get("comment", shift["comment"])
+        return shift
+
+    def CancelZonalShift(self, request: Json) -> Json:
+        shift = self._still_active(request)
+        self._end(shift["resourceIdentifier"], shift["shiftType"])
+        return shift
+
+    def ListZonalShifts(self, request: Json) -> Json:
+        wanted = {"status": "ACTIVE"} | {k: request[k] for k in ("status", "resourceIdentifier") if k in request}
+        return _page([shift for shift in self._listed() if wanted.items() <= shift.items()], request)
+
+    def GetManagedResource(self, request: Json) -> Json:
+        arn = self._managed(request)
+        applied = self.applied(arn)
+        shifts = [
+            shift | {"appliedStatus": "APPLIED" if shift is applied else "NOT_APPLIED"}
+            for shift in self._listed()
+            if shift["resourceIdentifier"] == arn and shift["status"] == "ACTIVE"
+        ]
+        return {
+            **self._configuration(arn),
+            "appliedWeights": {zone: float(not applied or zone != applied["awayFrom"]) for zone in self._zone_ids},
+            "zonalShifts": shifts,
+            "autoshifts": [shift for shift in shifts if shift["shiftType"] == "ZONAL_AUTOSHIFT"],
+        }
+
+    def ListManagedResources(self, request: Json) -> Json:
+        return _page(
+            [
+                self.GetManagedResource({"resourceIdentifier": arn})
+                | {"availabilityZones": self._zone_ids, "practiceRunStatus": _status(arn in self._practice)}
+                for arn in (CLUSTER_ARN, *account.registered_load_balancers())
+                if self.knows(arn)
+            ],
+            request,
+        )
+
+    def ListAutoshifts(self, request: Json) -> Json:
+        return _page([a for a in self._region_autoshifts if a["status"] == request.get("status", "ACTIVE")], request)
+
+    def StartPracticeRun(self, request: Json) -> Json:
+        if not self.knows(request["resourceIdentifier"]):
+            raise AwsError(404, "ResourceNotFoundException", "The managed resource was not found.")
+        arn = self._configured(request)
+        if "ALARM" in self._alarm_states(self._practice[arn], "blockingAlarms"):
+            raise _conflict("PracticeBlockingAlarmsRed", "Cannot start practice run when blocking alarms are red")
+        if self._alarm_states(self._practice[arn], "outcomeAlarms") != {"OK"}:
+            raise _conflict("PracticeOutcomeAlarmsRed", "Cannot start practice run when outcome alarms are red")
+        return self._start(arn, request["awayFrom"], "PRACTICE_RUN", 1800, request["comment"])
+
+    def CancelPracticeRun(self, request: Json) -> Json:
+        if self._still_active(request)["shiftType"] != "PRACTICE_RUN":
+            raise _invalid("UnsupportedPracticeCancelShiftType", "This zonal shift is not a practice run.")
+        return self.CancelZonalShift(request)
+
+    def CreatePracticeRunConfiguration(self, request: Json) -> Json:
+        if (arn := self._managed(request)) in self._practice:
+            raise _conflict("PracticeConfigurationAlreadyExists", "A practice run configuration already exists.")
+        return self._configure(arn, request)
+
+    def UpdatePracticeRunConfiguration(self, request: Json) -> Json:
+        arn = self._configured(request)
+        return self._configure(arn, self._practice[arn] | request)
+
+    def DeletePracticeRunConfiguration(self, request: Json) -> Json:
+        if (arn := self._configured(request)) in self._autoshift_enabled:
+            raise _conflict(
+                "AutoShiftEnabled", "Zonal autoshift is ENABLED. Cannot delete a practice run configuration."
+            )
+        del self._practice[arn]
+        self._end(arn, "PRACTICE_RUN")
+        return self._configuration(arn)
+
+    def UpdateZonalAutoshiftConfiguration(self, request: Json) -> Json:
+        if request["zonalAutoshiftStatus"] == "ENABLED":
+            self._autoshift_enabled.add(self._configured(request))
+        else:
+            self._autoshift_enabled.discard(arn := self._managed(request))
+            self._end(arn, "ZONAL_AUTOSHIFT")
+        return request
+
+    def GetAutoshiftObserverNotificationStatus(self, request: Json) -> Json:
+        return {"status": self._observer}
+
+    def UpdateAutoshiftObserverNotificationStatus(self, request: Json) -> Json:
+        self._observer = request["status"]
+        return request
+
+    def _start(self, arn: str, zone_id: str, kind: str, seconds: float, comment: str) -> Json:
+        if zone_id not in self._zone_ids:
+            raise _invalid("InvalidAz", f"{zone_id} is not the id of one of the resource's Availability Zones.")
+        for other in self._active(arn):
+            if kind != "ZONAL_AUTOSHIFT" and _PRECEDENCE.index(other["shiftType"]) >= _PRECEDENCE.index(kind):
+                message = "There's already an active zonal shift for that resource."
+                raise _conflict("ZonalShiftAlreadyExists", message, zonalShiftId=other["zonalShiftId"])
+        self._end(arn, "PRACTICE_RUN")
+        now, shift_id = time.time(), str(uuid.uuid4())
+        self._shifts[shift_id] = {
+            "zonalShiftId": shift_id,
+            "resourceIdentifier": arn,
+            "awayFrom": zone_id,
+            "shiftType": kind,
+            "comment": comment,
+            "status": "ACTIVE",
+            "startTime": now,
+            "expiryTime": now + seconds,
+        } | ({"practiceRunOutcome": "PENDING"} if kind == "PRACTICE_RUN" else {})
+        return self._shifts[shift_id]
+
+    def _end(self, arn: str, kind: str) -> None:
+        for shift in self._active(arn):
+            if shift["shiftType"] == kind:
+                shift |= {"status": "CANCELED"} | (
+                    {"practiceRunOutcome": "INTERRUPTED"} if kind == "PRACTICE_RUN" else {}
+                )
+
+    def _all(self) -> list[Json]:
+        shifts = list(self._shifts.values())
+        for shift in shifts:
+            if shift["status"] == "ACTIVE" and shift["expiryTime"] <= time.time():
+                shift |= {"status": "EXPIRED"} | (
+                    {"practiceRunOutcome": "SUCCEEDED"} if "practiceRunOutcome" in shift else {}
+                )
+        return shifts
+
+    def _listed(self) -> list[Json]:
+        return [shift for shift in self._all() if shift["startTime"] <= time.time() - self.switches.listing_delay]
+
+    def _active(self, arn: str) -> list[Json]:
+        return [shift for shift in self._all() if shift["resourceIdentifier"] == arn and shift["status"] == "ACTIVE"]
+
+    def _still_active(self, request: Json) -> Json:
+        shift = next((shift for shift in self._all() if shift["zonalShiftId"] == request["zonalShiftId"]), None)
+        if shift is None:
+            raise AwsError(403, "AccessDeniedException", "")
+        if shift["status"] != "ACTIVE":
+            raise _conflict(
+                "ZonalShiftStatusNotActive", "You can't update this zonal shift because it's no longer active"
+            )
+        return shift
+
+    def _managed(self, request: Json) -> str:
+        if not self.knows(arn := str(request["resourceIdentifier"])):
+            raise AwsError(403, "AccessDeniedException", "Requested resource is not available.")
+        return arn
+
+    def _configured(self, request: Json) -> str:
+        if (arn := self._managed(request)) not in self._practice:
+            raise _conflict("PracticeConfigurationDoesNotExist", "Resource does not have a practice run configuration.")
+        return arn
+
+    def _configure(self, arn: str, request: Json) -> Json:
+        practice = {name: request[name] for name in _PRACTICE_LISTS if request.get(name)}
+        if "allowedWindows" in practice and "blockedWindows" in practice:
+            raise _invalid("InvalidPracticeWindows", "Allowed and blocked windows cannot be combined.")
+        if None in self._alarm_states(practice, "outcomeAlarms") | self._alarm_states(practice, "blockingAlarms"):
+            raise _invalid("InvalidAlarmCondition", "An alarm does not exist.")
+        self._practice[arn] = practice
+        return self._configuration(arn)
+
+    def _configuration(self, arn: str) -> Json:
+        practice = {"practiceRunConfiguration": self._practice[arn]} if arn in self._practice else {}
+        autoshift = _status(arn in self._autoshift_enabled)
+        return {"arn": arn, "name": arn.partition("/")[2], "zonalAutoshiftStatus": autoshift, **practice}
+
+    def _alarm_states(self, practice: Json, role: str) -> set[str | None]:
+        return {account.alarm_state(alarm["alarmIdentifier"]) for alarm in practice.get(role, [])}
+
+
+def _status(enabled: bool) -> str:
+    return "ENABLED" if enabled else "DISABLED"
+
+
+def _seconds(expires_in: str) -> int:
+    seconds = int(expires_in[:-1]) * (60 if expires_in.endswith("m") else 3600)
+    if seconds > _LONGEST:
+        raise _invalid("InvalidExpiresIn", "A zonal shift lasts at most 72 hours.")
+    return seconds
+
+
+def _page(items: list[Json], request: Json) -> Json:
+    start = int(request.get("nextToken", 0))
+    end = start + int(request.get("maxResults", 100))
+    return {"items": items[start:end]} | ({"nextToken": str(end)} if end < len(items) else {})

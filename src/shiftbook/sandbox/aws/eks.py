@@ -1,0 +1,95 @@
+"""The EKS calls that moto lacks: asynchronous registration with ARC, and Pod Identity."""
+
+import base64
+import time
+import uuid
+
+from shiftbook.sandbox import CLUSTER
+from shiftbook.sandbox.aws.protocol import AwsError, Json
+from shiftbook.sandbox.switches import Switches
+
+
+class Eks:
+    """Its public methods with AWS's names answer those calls."""
+
+    def __init__(self, switches: Switches) -> None:
+        self.switches = switches
+        self.endpoint = self.certificate = ""
+        self.reset()
+
+    def reset(self) -> None:
+        self._updates: dict[str, Json] = {}
+        self._associations: dict[str, Json] = {}
+
+    def registered(self, as_of_seconds_ago: float = 0) -> bool:
+        moment = time.time() - as_of_seconds_ago
+        landed = [u for u in self._updates.values() if "enabled" in u and u["ends"] <= moment and not u["fails"]]
+        return bool(landed and landed[-1]["enabled"])
+
+    def pod_identity_role(self, namespace: str, account: str) -> str | None:
+        found = self.ListPodIdentityAssociations({"namespace": namespace, "serviceAccount": account})["associations"]
+        return found[0]["roleArn"] if found else None
+
+    def amend(self, cluster: Json) -> Json:
+        """Corrects moto's DescribeCluster."""
+        if cluster["name"] != CLUSTER:
+            return cluster
+        cluster |= {
+            "status": "UPDATING" if self._in_progress() else "ACTIVE",
+            "endpoint": self.endpoint,
+            "certificateAuthority": {"data": base64.b64encode(self.certificate.encode()).decode()},
+        }
+        if any("enabled" in update for update in self._updates.values()):  # absent until first set
+            cluster["zonalShiftConfig"] = {"enabled": self.registered()}
+        if self.switches.auto_mode:
+            cluster["computeConfig"] = {"enabled": True}
+        return cluster
+
+    def UpdateClusterConfig(self, request: Json) -> Json:
+        token = request.get("clientRequestToken", str(uuid.uuid4()))
+        if repeat := next((update for update in self._updates.values() if update["token"] == token), None):
+            return {"update": self._view(repeat)}
+        kind = "ZonalShiftConfigUpdate" if "zonalShiftConfig" in request else "ConfigUpdate"
+        if other := self._in_progress():
+            message = f"Cannot {kind} because cluster {CLUSTER} currently has update {other['id']} in progress"
+            raise AwsError(409, "ResourceInUseException", message)
+        wanted = request.get("zonalShiftConfig", {})
+        if wanted.get("enabled") == self.registered():
+            raise AwsError(400, "InvalidParameterException", "No changes needed for the ZonalShiftConfig provided.")
+        now = time.time()
+        update = {"id": str(uuid.uuid4()), "type": kind, "token": token, "createdAt": now, **wanted}
+        self._updates[update["id"]] = update | {
+            "ends": now + self.switches.update_delay,
+            "fails": self.switches.update_fails,
+        }
+        return {"update": self._view(self._updates[update["id"]])}
+
+    def DescribeUpdate(self, request: Json) -> Json:
+        if request["updateId"] not in self._updates:
+            raise AwsError(404, "ResourceNotFoundException", f"No update found for ID: {request['updateId']}")
+        return {"update": self._view(self._updates[request["updateId"]])}
+
+    def ListUpdates(self, request: Json) -> Json:
+        return {"updateIds": list(self._updates)}
+
+    def CreatePodIdentityAssociation(self, request: Json) -> Json:
+        association = request | {"associationId": f"a-{uuid.uuid4().hex[:17]}"}
+        self._associations[association["associationId"]] = association
+        return {"association": association}
+
+    def DescribePodIdentityAssociation(self, request: Json) -> Json:
+        if request["associationId"] not in self._associations:
+            raise AwsError(404, "ResourceNotFoundException", "Association not found.")
+        return {"association": self._associations[request["associationId"]]}
+
+    def ListPodIdentityAssociations(self, request: Json) -> Json:
+        keys = request.keys() & {"namespace", "serviceAccount"}
+        return {"associations": [a for a in self._associations.values() if all(a[key] == request[key] for key in keys)]}
+
+    def _in_progress(self) -> Json | None:
+        return next((update for update in self._updates.values() if update["ends"] > time.time()), None)
+
+    def _view(self, update: Json) -> Json:
+        status = "InProgress" if update["ends"] > time.time() else "Failed" if update["fails"] else "Successful"
+        errors = [{"errorCode": "Unknown", "errorMessage": "The update failed."}] if status == "Failed" else []
+        return {key: update[key] for key in ("id", "type", "createdAt")} | {"status": status, "errors": errors}

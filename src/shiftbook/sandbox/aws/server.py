@@ -1,0 +1,139 @@
+"""One HTTP server for all of AWS. It answers what moto cannot, logs each call, and injects faults."""
+
+import io
+import logging
+import re
+import threading
+import time
+from xml.sax.saxutils import escape
+
+import msgspec
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
+from werkzeug.test import run_wsgi_app
+
+from shiftbook.loopback import HOST
+from shiftbook.sandbox import CLUSTER
+from shiftbook.sandbox.aws import account, tokens
+from shiftbook.sandbox.aws.arc import Arc
+from shiftbook.sandbox.aws.eks import Eks
+from shiftbook.sandbox.aws.protocol import AwsError, Call, Json, Routes, json_response
+from shiftbook.sandbox.switches import Switches
+
+_FAULTS = {
+    "throttled": (429, "ThrottlingException", "Rate exceeded"),
+    "unavailable": (503, "ServiceUnavailableException", "The service is unavailable"),
+    "expired-token": (403, "ExpiredTokenException", "The security token included in the request is expired"),
+    "denied": (403, "AccessDeniedException", "User is not authorized to perform: {call}"),
+    "lost-reply": (500, "InternalServerException", "Internal error"),
+}
+
+
+class AwsServer:
+    def __init__(self) -> None:
+        self.switches = Switches()
+        self.zone_ids: list[str] = []
+        self.eks = Eks(self.switches)
+        self.arc = Arc(self.switches, self.eks, self.zone_ids)
+        self.state = threading.RLock()
+        self._calls: list[Json] = []
+        self._routes = {service: Routes(service) for service in ("arc-zonal-shift", "eks")}
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        logging.getLogger("werkzeug").setLevel(logging.WARNING)
+        server = make_server(HOST, 0, Request.application(self._handle), threaded=True)
+        self.url = f"http://{HOST}:{server.port}"
+        threading.Thread(target=server.serve_forever, name="aws", daemon=True).start()
+
+    def _handle(self, request: Request) -> Response:
+        if request.path.startswith("/_sandbox/"):
+            with self.state:
+                return self._control(
+                    request.path.removeprefix("/_sandbox/"), request.get_json(force=True, silent=True) or {}
+                )
+
+        request.get_data()  # keeps the body, for moto to read again
+        scope = re.search(r"Credential=[^/]*/\d+/[^/]*/([^/]+)/", request.headers.get("Authorization", ""))
+        service = scope[1] if scope else ""
+        call = self._routes[service].match(request) if service in self._routes else None
+        in_json = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
+        operation = call.operation.name if call else in_json or request.values.get("Action", request.path)
+        name = f"{service}:{operation}"
+        with self.state:
+            self._calls.append({"call": name, "at": time.time(), "arguments": call.arguments if call else {}})
+            if fault := next((f for f in self.switches.faults if f.call == name and f.times), None):
+                fault.times -= 1
+        try:
+            if not fault or fault.error == "lost-reply":
+                response = self._answer(request, name, call)
+            if fault:
+                status, code, message = _FAULTS[fault.error]
+                raise AwsError(status, code, message.format(call=name))
+        except AwsError as error:
+            return error.as_json() if call or in_json else error.as_xml(service)
+        return response
+
+    def _answer(self, request: Request, name: str, call: Call | None) -> Response:
+        if name == "iam:SimulatePrincipalPolicy":
+            return _simulate(request.values.to_dict())
+        if call and (ours := getattr(self.eks if name.startswith("eks:") else self.arc, call.operation.name, None)):
+            call.check()
+            cluster = call.arguments.get("name") or call.arguments.get("clusterName", CLUSTER)
+            if cluster != CLUSTER:
+                raise AwsError(404, "ResourceNotFoundException", f"No cluster found for name: {cluster}.")
+            with self.state:
+                return json_response(ours(call.arguments), call.success)
+
+        body, status, headers = run_wsgi_app(
+            self._moto, request.environ | {"wsgi.input": io.BytesIO(request.get_data())}, buffered=True
+        )
+        response = Response(body, status, headers)
+        if name == "eks:DescribeCluster" and response.status_code == 200:
+            with self.state:
+                return json_response({"cluster": self.eks.amend(msgspec.json.decode(response.data)["cluster"])})
+        return response
+
+    def _control(self, action: str, body: Json) -> Response:
+        match action:
+            case "token-review":
+                return json_response(tokens.review(body, self.switches.token_lifetime))
+            case "calls":
+                return json_response(self._calls)
+            case "age":
+                self.arc.age(body["seconds"])
+            case "autoshift":
+                self.arc.impair(body["zone_id"])
+            case "switches":
+                self._switch(msgspec.to_builtins(self.switches) | body)
+            case "reset":
+                self._switch({})
+                self.arc.reset()
+                self.eks.reset()
+                self._calls.clear()
+            case _:
+                return json_response({"message": f"No such control: {action}"}, 404)
+        return json_response({})
+
+    def _switch(self, values: Json) -> None:
+        for name, value in msgspec.structs.asdict(msgspec.convert(values, Switches)).items():
+            setattr(self.switches, name, value)
+
+
+def _simulate(form: dict[str, str]) -> Response:
+    context = {
+        name: form[key.replace("ContextKeyName", "ContextKeyValues.member.1")]
+        for key, name in form.items()
+        if key.endswith("ContextKeyName")
+    }
+    results = ""
+    for action in (value for key, value in form.items() if key.startswith("ActionNames.")):
+        decision = account.decide(form["PolicySourceArn"], action, form.get("ResourceArns.member.1", "*"), context)
+        if decision is None:
+            raise AwsError(404, "NoSuchEntity", "The role cannot be found.")
+        results += _xml("member", _xml("EvalActionName", escape(action)) + _xml("EvalDecision", decision))
+    result = _xml("SimulatePrincipalPolicyResult", _xml("EvaluationResults", results))
+    return Response(_xml("SimulatePrincipalPolicyResponse", result), mimetype="text/xml")
+
+
+def _xml(tag: str, content: str) -> str:
+    return f"<{tag}>{content}</{tag}>"

@@ -1,0 +1,94 @@
+"""What EKS does about a shift: it cordons the zone, and takes its endpoints out of EndpointSlices."""
+
+import time
+from collections import defaultdict
+
+from shiftbook.clients.kube import Json
+from shiftbook.sandbox import CLUSTER_ARN
+from shiftbook.sandbox.cluster.world import IMPAIRED, ZONE, World, is_ready, labels
+
+_UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
+_MANAGED_BY = {"endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"}
+_SERVICE = "kubernetes.io/service-name"
+
+
+class Cordons:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._wanted: str | None = None
+        self._since = 0.0
+
+    def __call__(self) -> None:
+        world = self._world
+        with world.aws.state:
+            shift = world.aws.arc.applied(CLUSTER_ARN)
+        wanted = next((name for name, id in world.account.zone_ids.items() if shift and id == shift["awayFrom"]), None)
+        if wanted != self._wanted:
+            self._wanted, self._since = wanted, time.time()
+        if time.time() - self._since >= (world.switches.cordon_delay if wanted else world.switches.uncordon_delay):
+            world.shifted_zone = wanted
+        for node in world.all("nodes"):
+            self._mark(node)
+
+    def _mark(self, node: Json) -> None:
+        taints, zone = node["spec"].get("taints", []), labels(node).get(ZONE, "")
+        shifted = zone == self._world.shifted_zone
+        # The end of a shift uncordons every node that it marked, even one that a person had cordoned.
+        was_shifted = any(taint["key"] == IMPAIRED for taint in taints)
+        cordoned = shifted or (node["spec"].get("unschedulable", False) and not was_shifted)
+        wanted = [taint for taint in taints if taint["key"] not in (IMPAIRED, _UNSCHEDULABLE)]
+        wanted += [{"key": IMPAIRED, "value": zone, "effect": "NoSchedule"}] if shifted else []
+        # The node lifecycle controller, which would add this one, is off.
+        wanted += [{"key": _UNSCHEDULABLE, "effect": "NoSchedule"}] if cordoned else []
+        if (wanted, cordoned) != (taints, node["spec"].get("unschedulable", False)):
+            self._world.patch("nodes", node, {"spec": {"taints": wanted, "unschedulable": cordoned}})
+
+
+class EndpointSlices:
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    def __call__(self) -> None:
+        world = self._world
+        zones = world.zone_of_node()
+        pods = defaultdict(list)
+        for pod in sorted(world.all("pods"), key=lambda pod: pod["metadata"]["name"]):
+            if pod["status"].get("podIP"):
+                pods[pod["metadata"]["namespace"]].append(pod)
+        slices = {(s["metadata"]["namespace"], s["metadata"]["name"]): s for s in world.all("endpointslices")}
+        for service in world.all("services"):
+            if selector := service["spec"].get("selector"):
+                namespace = service["metadata"]["namespace"]
+                chosen = [pod for pod in pods[namespace] if selector.items() <= labels(pod).items()]
+                name = f"{service['metadata']['name']}-{service['metadata']['uid'][:5]}"
+                self._write(service, name, [_endpoint(pod, zones) for pod in chosen], slices.get((namespace, name)))
+
+    def _write(self, service: Json, name: str, endpoints: list[Json], found: Json | None) -> None:
+        zone, about = self._world.shifted_zone, service["metadata"]
+        elsewhere = [endpoint for endpoint in endpoints if endpoint["zone"] != zone]
+        if any(endpoint["conditions"]["ready"] for endpoint in elsewhere):  # otherwise, the fail-safe
+            endpoints = elsewhere
+        if found is None:
+            owner = {"apiVersion": "v1", "kind": "Service", "name": about["name"], "uid": about["uid"]}
+            metadata = {
+                "name": name,
+                "namespace": about["namespace"],
+                "labels": _MANAGED_BY | {_SERVICE: about["name"]},
+            }
+            body = {"metadata": metadata | {"ownerReferences": [owner]}, "addressType": "IPv4", "endpoints": endpoints}
+            self._world.create("endpointslices", body)
+        elif (found.get("endpoints") or [], labels(found).get(IMPAIRED)) != (endpoints, zone):
+            self._world.patch(
+                "endpointslices", found, {"metadata": {"labels": {IMPAIRED: zone}}, "endpoints": endpoints}
+            )
+
+
+def _endpoint(pod: Json, zones: dict[str, str]) -> Json:
+    node = pod["spec"]["nodeName"]
+    return {
+        "addresses": [pod["status"]["podIP"]],
+        "conditions": {"ready": is_ready(pod)},
+        "nodeName": node,
+        "zone": zones.get(node, ""),
+        "targetRef": {"kind": "Pod", "namespace": pod["metadata"]["namespace"], "name": pod["metadata"]["name"]},
+    }

@@ -1,0 +1,166 @@
+"""Karpenter: launches a node for a pod that the scheduler could not place, and removes it once empty."""
+
+import time
+from collections import Counter
+from decimal import Decimal
+
+from kubernetes.utils.quantity import parse_quantity
+
+from shiftbook.clients.kube import Json
+from shiftbook.sandbox import CLUSTER_ARN
+from shiftbook.sandbox.cluster.controller import follows_shifts, is_controller
+from shiftbook.sandbox.cluster.nodes import CPU, MEMORY, new_node, node_labels
+from shiftbook.sandbox.cluster.world import ZONE, World, condition, is_live, is_ready, labels, meets
+
+# In seconds, far shorter than the real ones.
+_POLL, _BETWEEN_LAUNCHES, _CONSOLIDATE_AFTER = 0.5, 1.5, 3.0
+_POOL = "karpenter.sh/nodepool"
+
+
+class Karpenter:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._blocked: dict[str, float] = {}  # zone id, and when its shift expires
+        self._polled = self._launched_at = 0.0
+        self._tried: set[str] = set()
+        self._last_busy: dict[str, float] = {}  # of the nodes launched here
+
+    def __call__(self) -> None:
+        controllers = [pod for pod in self._world.all("pods") if is_controller(pod) and is_ready(pod)]
+        if not controllers:
+            return
+        if not all(map(follows_shifts, controllers)) or self._world.switches.karpenter_ignores_shifts:
+            self._blocked = {}
+        elif time.time() - self._polled >= _POLL:
+            self._poll_arc()
+        if time.time() - self._launched_at >= _BETWEEN_LAUNCHES:
+            self._launch_one()
+        self._remove_empty()
+
+    def _poll_arc(self) -> None:
+        with self._world.aws.state:
+            shift = self._world.aws.arc.applied(CLUSTER_ARN)
+        # Like the real one, it forgets a zone only when a poll finds no shift at all.
+        self._blocked = self._blocked | {shift["awayFrom"]: shift["expiryTime"]} if shift else {}
+        self._polled = time.time()
+
+    def _is_blocked(self, zone: str) -> bool:
+        return self._blocked.get(self._world.account.zone_ids.get(zone, ""), 0) > time.time()
+
+    def _launch_one(self) -> None:
+        for pod in self._world.all("pods"):
+            unschedulable = condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+            if (
+                unschedulable
+                and is_live(pod)
+                and pod["metadata"]["uid"] not in self._tried
+                and (node := self._node_for(pod))
+            ):
+                self._tried.add(pod["metadata"]["uid"])
+                self._launched_at = self._last_busy[node["metadata"]["name"]] = time.time()
+                self._world.create("nodes", node)
+                return
+
+    def _node_for(self, pod: Json) -> Json | None:
+        spec, nodes = pod["spec"], self._world.all("nodes")
+        if _requested(spec, "cpu") > CPU or _requested(spec, "memory") > MEMORY or _is_daemon(pod):
+            return None
+        for pool in self._world.all("nodepools"):
+            name, template = pool["metadata"]["name"], pool["spec"]["template"]
+            taints = template["spec"].get("taints", [])
+            size = 4 * (1 + sum(labels(node).get(_POOL) == name for node in nodes))
+            if size > parse_quantity(pool["spec"].get("limits", {}).get("cpu", size)) or not _tolerates(spec, taints):
+                continue
+            own = template.get("metadata", {}).get("labels", {}) | {
+                _POOL: name,
+                "karpenter.sh/capacity-type": "on-demand",
+            }
+            offers = [node_labels(*zone) | own for zone in self._world.account.zone_ids.items()]
+            offers = [offer for offer in offers if _pool_allows(template, offer) and _pod_allows(spec, offer)]
+            counts, max_skew = self._spread(pod)
+            # A shifted zone has no offerings, but still counts for spread.
+            least = min((counts[offer[ZONE]] for offer in offers), default=0)
+            usable = [
+                offer
+                for offer in offers
+                if not self._is_blocked(offer[ZONE])
+                and counts[offer[ZONE]] + 1 - least <= max_skew
+                and self._volumes_allow(pod, offer)
+            ]
+            if usable:
+                return new_node(min(usable, key=lambda offer: counts[offer[ZONE]]), taints)
+        return None
+
+    def _spread(self, pod: Json) -> tuple[Counter[str], float]:
+        """The pod's peers by zone, and the skew that it cannot exceed."""
+        spreads = [s for s in pod["spec"].get("topologySpreadConstraints", []) if s["topologyKey"] == ZONE]
+        if not spreads:
+            return Counter(), float("inf")
+        spread = min(spreads, key=lambda s: s["whenUnsatisfiable"] != "DoNotSchedule")
+        selector, zones = spread.get("labelSelector", {}), self._world.zone_of_node()
+        peers = Counter(
+            zones.get(peer["spec"].get("nodeName"), "")
+            for peer in self._world.all("pods")
+            if is_live(peer)
+            and peer["metadata"]["namespace"] == pod["metadata"]["namespace"]
+            and selector.get("matchLabels", {}).items() <= labels(peer).items()
+            and meets(selector.get("matchExpressions", []), labels(peer))
+        )
+        return peers, spread["maxSkew"] if spread["whenUnsatisfiable"] == "DoNotSchedule" else float("inf")
+
+    def _volumes_allow(self, pod: Json, offer: dict[str, str]) -> bool:
+        world, namespace = self._world, pod["metadata"]["namespace"]
+        for volume in pod["spec"].get("volumes", []):
+            if source := volume.get("persistentVolumeClaim"):
+                if not (claim := world.named("persistentvolumeclaims", source["claimName"], namespace)):
+                    return False
+                bound = world.named("persistentvolumes", claim["spec"].get("volumeName", ""))
+                if not bound and not world.named("storageclasses", claim["spec"].get("storageClassName", "")):
+                    return False
+                if bound and not _any_term(bound["spec"].get("nodeAffinity", {}).get("required"), offer):
+                    return False
+        return True
+
+    def _remove_empty(self) -> None:
+        busy = {pod["spec"].get("nodeName") for pod in self._world.all("pods") if is_live(pod) and not _is_daemon(pod)}
+        for node in self._world.all("nodes"):
+            if (name := node["metadata"]["name"]) not in self._last_busy:
+                continue
+            if name in busy:
+                self._last_busy[name] = time.time()
+            elif time.time() - self._last_busy[name] > _CONSOLIDATE_AFTER and not self._is_blocked(labels(node)[ZONE]):
+                self._world.delete("nodes", node)
+
+
+def _is_daemon(pod: Json) -> bool:
+    return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))
+
+
+def _requested(spec: Json, resource: str) -> Decimal:
+    amounts = (c.get("resources", {}).get("requests", {}).get(resource, 0) for c in spec["containers"])
+    return sum(map(parse_quantity, amounts), Decimal(0))
+
+
+def _tolerates(spec: Json, taints: list[Json]) -> bool:
+    return all(
+        any(
+            t.get("key", taint["key"]) == taint["key"]
+            and (t.get("operator") == "Exists" or t.get("value") == taint.get("value"))
+            for t in spec.get("tolerations", [])
+        )
+        for taint in taints
+    )
+
+
+def _pool_allows(template: Json, offer: dict[str, str]) -> bool:
+    # There is one instance type, so requirements on anything that it has no label for are taken as met.
+    return meets([r for r in template["spec"].get("requirements", []) if r["key"] in offer], offer)
+
+
+def _pod_allows(spec: Json, offer: dict[str, str]) -> bool:
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    return bool(spec.get("nodeSelector", {}).items() <= offer.items()) and _any_term(required, offer)
+
+
+def _any_term(selector: Json | None, offer: dict[str, str]) -> bool:
+    return not selector or any(meets(term.get("matchExpressions", []), offer) for term in selector["nodeSelectorTerms"])

@@ -1,0 +1,83 @@
+"""Made-up nodes, and the kubelet's two duties: starting pods and finishing their deletion."""
+
+import itertools
+from datetime import UTC, datetime
+
+from shiftbook.clients.kube import Json
+from shiftbook.sandbox import REGION
+from shiftbook.sandbox.cluster.controller import would_crash
+from shiftbook.sandbox.cluster.world import ZONE, World
+
+CPU, MEMORY = 3.92, 14 * 2**30  # allocatable on each node
+_numbers = itertools.count(10)
+
+
+def node_labels(zone: str, zone_id: str) -> dict[str, str]:
+    return {
+        "kubernetes.io/arch": "amd64",
+        "kubernetes.io/os": "linux",
+        "node.kubernetes.io/instance-type": "m6i.xlarge",
+        "topology.kubernetes.io/region": REGION,
+        ZONE: zone,
+        "topology.ebs.csi.aws.com/zone": zone,
+        "topology.k8s.aws/zone-id": zone_id,
+    }
+
+
+def new_node(labels: dict[str, str], taints: list[Json]) -> Json:
+    name = f"ip-10-0-{'abcdef'.index(labels[ZONE][-1]) * 32}-{next(_numbers)}"
+    return {
+        "metadata": {"name": name, "labels": labels | {"kubernetes.io/hostname": name}},
+        "spec": {"taints": taints},
+        "status": {
+            "capacity": {"cpu": "4", "memory": "16Gi", "pods": "58", "ephemeral-storage": "80Gi"},
+            "allocatable": {"cpu": str(CPU), "memory": str(MEMORY), "pods": "58", "ephemeral-storage": "72Gi"},
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+            "nodeInfo": {"kubeletVersion": "v1.34.3"},
+        },
+    }
+
+
+def first_nodes(zone_ids: dict[str, str]) -> list[Json]:
+    """In each zone, one of a managed node group and two of Karpenter's."""
+    karpenter = {"karpenter.sh/nodepool": "default", "karpenter.sh/capacity-type": "on-demand"}
+    groups = [{"eks.amazonaws.com/nodegroup": "system"}, karpenter, karpenter]
+    return [new_node(node_labels(*zone) | group, []) for zone in zone_ids.items() for group in groups]
+
+
+class Kubelet:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._addresses = (f"10.1.{n // 250}.{n % 250 + 1}" for n in itertools.cycle(range(250 * 250)))
+
+    def __call__(self) -> None:
+        world, nodes = self._world, self._world.zone_of_node()
+        for pod in world.all("pods"):
+            if pod["spec"].get("nodeName") not in nodes:
+                continue
+            if "deletionTimestamp" in pod["metadata"]:
+                world.delete("pods", pod)
+            elif pod["status"]["phase"] == "Pending":
+                world.patch("pods", pod, {"status": self._started(pod, not would_crash(world, pod))}, "/status")
+
+    def _started(self, pod: Json, healthy: bool) -> Json:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        conditions = {"PodScheduled": True, "Initialized": True, "ContainersReady": healthy, "Ready": healthy}
+        state = {"running": {"startedAt": now}} if healthy else {"waiting": {"reason": "CrashLoopBackOff"}}
+        return {
+            "phase": "Running",
+            "podIP": next(self._addresses),
+            "startTime": now,
+            "conditions": [{"type": k, "status": str(v), "lastTransitionTime": now} for k, v in conditions.items()],
+            "containerStatuses": [
+                {
+                    "name": c["name"],
+                    "image": c["image"],
+                    "imageID": "",
+                    "ready": healthy,
+                    "restartCount": 0,
+                    "state": state,
+                }
+                for c in pod["spec"]["containers"]
+            ],
+        }

@@ -1,0 +1,152 @@
+"""Runs the real etcd, kube-apiserver, kube-scheduler and kube-controller-manager."""
+
+import base64
+import json
+import secrets
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from shiftbook.clients.kube import Kube
+from shiftbook.errors import ApiError, Refused
+from shiftbook.loopback import HOST, free_ports
+from shiftbook.sandbox import CLUSTER
+from shiftbook.waiting import wait_until
+
+_START_SECONDS = 120
+_ADMIN = "sandbox-admin"
+# Records the writes of those who log in with an EKS token, so that a test can show that there were none.
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {
+            "level": "Metadata",
+            "userGroups": ["eks"],
+            "verbs": ["create", "update", "patch", "delete", "deletecollection"],
+        }
+    ],
+}
+
+
+class ControlPlane(ExitStack):
+    def __init__(self, folder: Path, programs: Path) -> None:
+        super().__init__()
+        self._folder, self._programs = folder, programs
+        self._etcd_port, self._peer_port, port = free_ports(3)
+        self._port, self._token = port, secrets.token_hex(16)
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.endpoint = f"https://{HOST}:{port}"
+        self.certificate = ""
+
+    def start(self, token_webhook: str) -> None:
+        etcd, peer = f"http://{HOST}:{self._etcd_port}", f"http://{HOST}:{self._peer_port}"
+        self._run(
+            "etcd",
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+        )
+        self._write("service-accounts.key", _private_key())
+        self._write("tokens.csv", f"{self._token},{_ADMIN},{_ADMIN},system:masters\n")
+        self._write("webhook.json", json.dumps(_kubeconfig({"server": token_webhook}, {})))
+        self._write("audit-policy.json", json.dumps(_AUDIT_POLICY))
+        self._run(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            f"--bind-address={HOST}",
+            f"--advertise-address={HOST}",
+            f"--secure-port={self._port}",
+            "--endpoint-reconciler-type=none",
+            "--cert-dir=certs",
+            "--token-auth-file=tokens.csv",
+            "--authentication-token-webhook-config-file=webhook.json",
+            "--authentication-token-webhook-version=v1",
+            "--authentication-token-webhook-cache-ttl=1s",
+            "--authorization-mode=RBAC",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-path=audit.jsonl",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=service-accounts.key",
+            "--service-account-signing-key-file=service-accounts.key",
+            "--service-cluster-ip-range=100.64.0.0/16",
+            "--allow-privileged",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        )
+
+    def finish_starting(self) -> Kube:
+        wait_until("kube-apiserver", self._not_ready, _START_SECONDS, poll=0.2)
+        authority = base64.b64encode(self.certificate.encode()).decode()
+        cluster = {"server": self.endpoint, "certificate-authority-data": authority}
+        self._write("kubeconfig", json.dumps(_kubeconfig(cluster, {"token": self._token})))
+        common = "--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"
+        speed = "--kube-api-qps=500", "--kube-api-burst=1000"
+        self._run("kube-scheduler", *common, *speed)
+        # No kubelet sends heartbeats, and the stand-in for EKS writes the EndpointSlices.
+        off = "-nodelifecycle,-serviceaccount-token,-endpointslice"
+        self._run("kube-controller-manager", *common, *speed, f"--controllers=*,{off}")
+        return self._admin()
+
+    def check(self) -> None:
+        for name, process in self._processes.items():
+            if process.poll() is not None:
+                last = (self._folder / f"{name}.log").read_text(errors="replace").strip().rpartition("\n")[2]
+                raise Refused(f"The sandbox's {name} exited with {process.returncode}: {last}")
+
+    def _not_ready(self) -> str | None:
+        self.check()
+        if not (self._folder / "certs/apiserver.key").exists():  # written after the certificate
+            return "it has no certificate yet"
+        self.certificate = (self._folder / "certs/apiserver.crt").read_text()
+        try:
+            self._admin().send("GET", "/apis/scheduling.k8s.io/v1/priorityclasses/system-cluster-critical")
+            self._admin().send("GET", "/api/v1/namespaces/default")
+            self._admin().send("GET", "/api/v1/namespaces/default/services/kubernetes")
+        except ApiError as error:
+            return str(error)
+        return None
+
+    def _admin(self) -> Kube:
+        return Kube.with_token(self.endpoint, self.certificate, lambda: self._token, timeout=60)
+
+    def _write(self, name: str, text: str) -> None:
+        (self._folder / name).write_text(text)
+
+    def _run(self, name: str, *flags: str) -> None:
+        with (self._folder / f"{name}.log").open("w") as log:
+            process = subprocess.Popen(
+                [self._programs / name, *flags],
+                cwd=self._folder,
+                env={},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self._processes[name] = process
+        self.callback(process.wait)
+        self.callback(process.kill)  # its state is thrown away, so there is nothing to be gentle for
+
+
+def _kubeconfig(cluster: dict[str, str], user: dict[str, str]) -> dict[str, object]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": CLUSTER, "cluster": cluster}],
+        "users": [{"name": CLUSTER, "user": user}],
+        "contexts": [{"name": CLUSTER, "context": {"cluster": CLUSTER, "user": CLUSTER}}],
+        "current-context": CLUSTER,
+    }
+
+
+def _private_key() -> str:
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    form = serialization.PrivateFormat.TraditionalOpenSSL
+    return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()).decode()

@@ -1,0 +1,25 @@
+"""The hard cases that the stand-ins can be told to play. Delays are in seconds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Fault(Struct, forbid_unknown_fields=True):
+    call: str  # like "eks:UpdateClusterConfig"
+    error: Literal["throttled", "unavailable", "expired-token", "denied", "lost-reply"]
+    times: int = 1
+
+
+class Switches(Struct, forbid_unknown_fields=True):
+    faults: list[Fault] = []
+    update_delay: float = 0.5  # until an EKS update finishes
+    update_fails: bool = False
+    registration_delay: float = 0.5  # from then until ARC knows the cluster
+    listing_delay: float = 0  # until ARC lists a new shift
+    cordon_delay: float = 1  # until EKS acts on a new shift
+    uncordon_delay: float = 1  # and on its end
+    token_lifetime: float = 900
+    auto_mode: bool = False
+    karpenter_ignores_shifts: bool = False
+    karpenter_crashes: bool = False  # whenever its setting is on, whatever the cause

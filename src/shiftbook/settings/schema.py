@@ -1,0 +1,201 @@
+"""Every setting, with its default and its meaning. docs/settings.md is checked against this."""
+
+import re
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from shiftbook.durations import parse_duration
+
+_TIME = r"((?:[01][0-9]|2[0-3]):[0-5][0-9])"
+_WINDOW = re.compile(rf"(Mon|Tue|Wed|Thu|Fri|Sat|Sun):{_TIME}-\1:{_TIME}")
+
+
+def _window(text: str) -> str:
+    match = _WINDOW.fullmatch(text.title())
+    if not match or match[2] >= match[3]:
+        raise ValueError(f"{text!r} is not a window on one day, in UTC, like Mon:09:00-Mon:17:00")
+    return match[0]
+
+
+def _shaped(pattern: str, example: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} should look like {example}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _one_or_many(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(validate_default=False)]
+Window = Annotated[str, AfterValidator(_window)]
+WorkloadName = Annotated[str, _shaped(r"[a-z0-9-]+/[a-z0-9.-]+", "namespace/name")]
+CommaSeparated = BeforeValidator(_one_or_many)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class KubernetesSettings(Section):
+    context: str | None = Field(None, description="A kubeconfig context to use instead of an EKS token.")
+    is_this_cluster: bool = Field(
+        False, description="Declares that the context reaches this cluster through a proxy or tunnel."
+    )
+
+
+class KarpenterSettings(Section):
+    enable: bool = Field(True, description="Turn on Karpenter's zonal shift setting when onboarding.")
+    add_permission: bool = Field(False, description="Add what its IAM role lacks, as an inline policy.")
+    role_arn: Annotated[str, _shaped(r"arn:[\w-]+:iam::\d{12}:role/.+", "arn:aws:iam::…:role/…")] | None = Field(
+        None, description="Its IAM role, where neither IRSA nor Pod Identity names it."
+    )
+
+
+class AlarmSettings(Section):
+    name: str = Field(min_length=1, max_length=255, description="The alarm's name.")
+    role: Literal["outcome", "blocking"] = Field(
+        "outcome", description="`outcome` fails a practice run; `blocking` keeps one from starting."
+    )
+    metric: str | None = Field(None, description="The metric. Leave it out to use an existing alarm.")
+    namespace: str | None = Field(None, description="The metric's namespace.")
+    dimensions: dict[str, str] = Field({}, description="The metric's dimensions.")
+    statistic: Literal["Average", "Sum", "Minimum", "Maximum", "SampleCount"] = Field(
+        "Average", description="Average, Sum, Minimum, Maximum or SampleCount."
+    )
+    comparison: Literal[">", ">=", "<", "<="] = Field(">", description="`>`, `>=`, `<` or `<=`.")
+    threshold: float | None = Field(None, allow_inf_nan=False, description="The value to compare with.")
+    period: Duration = Field(60, description="The length of one data point, in whole minutes.")
+    periods: int = Field(3, ge=1, description="How many data points must breach.")
+    missing_data: Literal["missing", "breaching", "notBreaching", "ignore"] = Field(
+        "missing", description="missing, breaching, notBreaching or ignore."
+    )
+
+    @model_validator(mode="after")
+    def _whole_or_existing(self) -> Self:
+        missing = [key for key in ("metric", "namespace", "threshold") if getattr(self, key) is None]
+        if self.model_fields_set - {"name", "role"} and missing:
+            raise ValueError(f"an alarm to create also needs {', '.join(missing)}")
+        if self.period % 60:
+            raise ValueError("period must be whole minutes")
+        return self
+
+
+class PracticeSettings(Section):
+    allowed_windows: Annotated[list[Window], NoDecode, CommaSeparated] = Field(
+        [], max_length=15, description="When ARC may practise, like `Tue:09:00-Tue:15:00` (UTC)."
+    )
+    blocked_windows: Annotated[list[Window], NoDecode, CommaSeparated] = Field(
+        [], max_length=15, description="When it may not. Give one kind of window, not both."
+    )
+    blocked_dates: Annotated[list[date], NoDecode, CommaSeparated] = Field(
+        [], max_length=15, description="Days with no practice, like `2027-11-26` (UTC)."
+    )
+    autoshift: bool = Field(False, description="Let AWS shift the cluster by itself.")
+
+    @model_validator(mode="after")
+    def _one_kind_of_window(self) -> Self:
+        if self.allowed_windows and self.blocked_windows:
+            raise ValueError("ARC takes allowed_windows or blocked_windows, not both")
+        return self
+
+
+class DrillSettings(Section):
+    zone: str | None = Field(None, description="The zone to leave. Default: the least recently shifted.")
+    duration: Duration = Field(600, description="How long the shift lasts.")
+    grace: Duration = Field(30, description="How long a protected workload may be below its minimum.")
+
+
+class WorkloadSettings(Section):
+    minimum: int = Field(1, ge=0, description="Ready pods needed outside the zone: its quorum, if any.")
+    floor: int | None = Field(None, ge=0, description="Ready pods to reach. Default: the other zones' share.")
+    expected: bool = Field(False, description="Show a shortfall without stopping or failing the drill.")
+    scale_to: int | None = Field(None, ge=1, description="Exercise: scale up to this during the shift.")
+    delete_pod: bool = Field(False, description="Exercise: delete one volume-bound pod in the zone. It bypasses PDBs.")
+
+
+class RebalanceSettings(Section):
+    max_evictions: int = Field(20, ge=0, description="The most pods that one run evicts.")
+
+
+class Timing(Section):
+    approval_timeout: Duration = Field(3600, description="How long a question waits. No answer means no.")
+    shift_spacing: Duration = Field(60, description="The pause that EKS needs between shift operations.")
+    shift_expiry: Duration = Field(300, description="How long a drill's shift outlives a dead run: 1m to 5m.")
+    lease: Duration = Field(60, description="How long the lock outlives a dead run.")
+    poll: Duration = Field(5, description="The time between looks at AWS or at a rollout.")
+    retry: Duration = Field(2, description="The first of six retry delays; each doubles the last.")
+    request_timeout: Duration = Field(20, description="How long one API call may stay silent.")
+    aws_timeout: Duration = Field(1200, description="How long EKS, ARC or IAM may take to show a change.")
+    rollout_timeout: Duration = Field(300, description="How long pods may take to become Ready.")
+    zone_timeout: Duration = Field(1800, description="How long a zone may take to return after a cancel.")
+    karpenter_lag: Duration = Field(
+        120, description="Nodes that join this soon after a shift starts were launched before it was seen."
+    )
+
+    @model_validator(mode="after")
+    def _drills_fail_back(self) -> Self:
+        if self.shift_expiry not in (60, 120, 180, 240, 300):
+            raise ValueError("shift_expiry must be whole minutes, from 1m to 5m")
+        return self
+
+
+class SandboxSettings(Section):
+    programs: Path | None = Field(
+        None, description="A folder with etcd and the three kube programs, to use instead of fetching them."
+    )
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SHIFTBOOK_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
+    )
+
+    version: int = Field(1, ge=1, le=1, description="The version of this file's format.")
+    cluster: Annotated[str, _shaped(r"[0-9A-Za-z][\w-]{0,99}", "a cluster's name")] | None = Field(
+        None, description="The EKS cluster's name."
+    )
+    region: Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "us-west-2")] | None = Field(
+        None, description="Its Region. Default: that of your AWS profile."
+    )
+    account: Annotated[str, _shaped(r"\d{12}", '"012345678901" (12 digits, quoted)')] | None = Field(
+        None, description="Refuse to run with credentials for any other account."
+    )
+    cluster_arn: str | None = Field(None, description="Written by `init`. Refuse any other cluster.")
+    zones: dict[str, str] = Field({}, description="Written by `init`: zone names and their ids.")
+    load_balancers: Annotated[list[str], NoDecode, CommaSeparated] = Field(
+        [], description='Names or ARNs to register and shift, or `["*"]` for all of the cluster\'s.'
+    )
+    kubernetes: KubernetesSettings = KubernetesSettings()
+    karpenter: KarpenterSettings = KarpenterSettings()
+    alarms: list[AlarmSettings] = []
+    practice: PracticeSettings = PracticeSettings()
+    drill: DrillSettings = DrillSettings()
+    workloads: dict[WorkloadName, WorkloadSettings] = {}
+    rebalance: RebalanceSettings = RebalanceSettings()
+    timing: Timing = Timing()
+    sandbox: SandboxSettings = SandboxSettings()
+
+    @model_validator(mode="after")
+    def _alarms_fit_arc(self) -> Self:
+        roles = [alarm.role for alarm in self.alarms]
+        if len({alarm.name for alarm in self.alarms}) < len(roles):
+            raise ValueError("alarms: two have the same name")
+        if max(roles.count("outcome"), roles.count("blocking")) > 10:
+            raise ValueError("alarms: ARC takes at most 10 of each role")
+        if roles and "outcome" not in roles:
+            raise ValueError("alarms: ARC needs at least one whose role is outcome")
+        return self

@@ -1,0 +1,1 @@
+"""Prefect tasks: retries, approvals and artifacts. They decide nothing."""

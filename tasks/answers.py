@@ -1,0 +1,57 @@
+"""The form that a paused run waits for, and answering it from outside the run."""
+
+import json
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.exceptions import FlowPauseTimeout, NotPausedError, PrefectHTTPStatusError
+from prefect.flow_runs import resume_flow_run
+from prefect.input import RunInput
+from pydantic import ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
+
+from shiftbook.errors import Refused
+
+PAUSE_KEY = "shiftbook-"
+UI = "in the Prefect UI"
+NOBODY = "timeout"
+
+
+class Answer(RunInput):
+    model_config = ConfigDict(extra="ignore")
+
+    decision: Literal["approve", "reject"]
+    approver: str = Field(min_length=1, description="Your name. It is recorded as self-declared.")
+    reason: str = Field(min_length=1, description="Why.")
+    via: SkipJsonSchema[str] = UI  # not on the form, so a typed ARN never passes for an AWS caller
+
+
+class Question(NamedTuple):
+    run: UUID
+    name: str
+    markdown: str
+
+
+def send_answer(run: UUID, approved: bool, approver: str, reason: str, via: str) -> None:
+    decision = "approve" if approved else "reject"
+    try:
+        resume_flow_run(run, {"decision": decision, "approver": approver, "reason": reason or " ", "via": via})
+    except (NotPausedError, FlowPauseTimeout, RuntimeError) as error:
+        raise Refused(f"Run {run} is not waiting for an answer; someone may have been first.") from error
+
+
+def open_questions() -> list[Question]:
+    paused = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PAUSED"]}}})
+    questions = []
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(flow_run_filter=paused):
+            details = run.state.state_details if run.state else None
+            if details and details.run_input_keyset and (details.pause_key or "").startswith(PAUSE_KEY):
+                try:
+                    shown = client.read_flow_run_input(run.id, details.run_input_keyset["description"])
+                except PrefectHTTPStatusError:
+                    continue  # it has paused, but not yet said what it asks
+                questions.append(Question(run.id, run.name, json.loads(shown)))
+    return questions

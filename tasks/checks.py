@@ -1,0 +1,79 @@
+"""Looking before acting: the pre-flight, and the second look after an approval."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from shiftbook.changes.journal import Journal, read_journals
+from shiftbook.changes.lock import lock_holder
+from shiftbook.clients.collect import take_snapshot
+from shiftbook.errors import Refused
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.plans.plan import Plan, unfinished_runs
+from shiftbook.report.result import Outcome
+from shiftbook.tasks.run import Run, step
+from shiftbook.text import listing
+
+log = logging.getLogger(__name__)
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
+
+
+@step("Pre-flight")
+def preflight(run: Run, zones_needed: int = 2) -> Snapshot:
+    run.connect()
+    snapshot = _look(run)
+    cluster, karpenter = snapshot.cluster, snapshot.karpenter
+    if len(snapshot.zones) < zones_needed:
+        where = listing(map(str, snapshot.zones)) or "no zone"
+        raise Refused(f"A shift needs nodes in at least two zones, and {cluster.name} has them in {where}.")
+    found = [
+        f"{cluster.name} in {cluster.region}, account {cluster.account}, Kubernetes {cluster.version}.",
+        f"Zones: {', '.join(map(str, snapshot.zones))}.",
+        "EKS Auto Mode."
+        if cluster.auto_mode
+        else f"Karpenter {karpenter.version or '(version unknown)'} in {karpenter.deployment.namespace}."
+        if karpenter
+        else "No Karpenter.",
+    ]
+    for line in found:
+        log.info("%s", line)
+    run.result.steps.append(Outcome("Pre-flight", "done", found))
+    return snapshot
+
+
+@step("Read the cluster")
+def look_again(run: Run) -> Snapshot:
+    return _look(run)
+
+
+@step("Read the journals")
+def kept_journals(run: Run) -> list[Journal]:
+    return read_journals(run.clients).that_are("kept")
+
+
+@step("Take the lock")
+def take_lock(run: Run) -> None:
+    assert run.lock, "the pre-flight comes first"
+    run.lock.acquire()
+
+
+def check_again(run: Run, approved: Plan, plan_for: Callable[[Snapshot], AnyPlan]) -> AnyPlan:
+    """The plan as it is now, provided that its changes are the ones approved."""
+
+    def replan() -> AnyPlan:
+        fresh = plan_for(_look(run))
+        if fresh.blockers:
+            raise Refused("Since the plan was shown: " + " ".join(fresh.blockers))
+        if fresh.changes != approved.changes:
+            raise Refused(f"The cluster changed while the plan waited, so it was dropped: {approved.title}.")
+        return fresh
+
+    return run.task(f"Check again: {approved.key}", replan)
+
+
+def _look(run: Run) -> Snapshot:
+    if (holder := lock_holder(run.clients.kube)) and holder.run != run.id:
+        raise Refused(f"The cluster is locked by {holder}. If that run died, run `shiftbook recover`.")
+    if others := unfinished_runs(read_journals(run.clients), run.id):
+        raise Refused(" ".join(others))
+    return take_snapshot(run.clients, run.settings)

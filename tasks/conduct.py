@@ -1,0 +1,139 @@
+"""What surrounds every runbook: however it ends, things are put back and the result is recorded."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from typing import Any
+from uuid import UUID
+
+from prefect import State, get_client
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.logging.handlers import APILogHandler
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Completed, Failed
+
+from shiftbook.errors import Displaced, Exit, ShiftbookError
+from shiftbook.interrupts import Interrupted, interruptible_once
+from shiftbook.report.result import Result, describe_result
+from shiftbook.settings import load_settings
+from shiftbook.tasks.artifacts import publish
+from shiftbook.tasks.changes import undo
+from shiftbook.tasks.run import Run
+
+log = logging.getLogger(__name__)
+
+_CANCEL_POLL = 2
+
+
+def conduct(
+    runbook: Callable[[Run], object],
+    *,
+    cluster: str | None,
+    region: str | None,
+    dry_run: bool,
+    yes: bool,
+    reason: str | None,
+) -> State[Any]:
+    result = Result(flow=flow_run.flow_name, run=flow_run.id, url=flow_run.ui_url or "", dry_run=dry_run)
+    try:
+        run = Run(result, load_settings(cluster=cluster, region=region), yes, reason or "")
+    except ShiftbookError as error:
+        return Failed(message=str(error))
+    if run.terminal:
+        run.terminal.started(result)
+
+    with _logging_to_prefect(), interruptible_once() as interrupts:
+        try:
+            with _honouring_cancel(run):
+                runbook(run)
+        except ShiftbookError as error:
+            interrupts.ignored = True
+            result.note_problem(error.exit_code, str(error))
+            _put_back(run, displaced=isinstance(error, Displaced))
+        except BaseException as error:
+            interrupts.ignored = True
+            stopped = isinstance(error, Interrupted)
+            result.note_problem(Exit.REFUSED, f"Stopped by {error}." if stopped else f"Ended by {error!r}.")
+            _put_back(run)
+            if not stopped:
+                raise
+        else:
+            interrupts.ignored = True
+            _put_back(run)
+        finally:
+            if run.lock:
+                run.lock.release()
+            if run.terminal:
+                run.terminal.finished(result, run.tasks)
+    publish(f"{result.flow}-result", result.headline, describe_result(result))
+    return _final_state(result)
+
+
+def _put_back(run: Run, displaced: bool = False) -> None:
+    unfinished = [engine for engine in reversed(run.engines) if not engine.finished]
+    if not displaced and not (run.lock and run.lock.lost):
+        for engine in unfinished:
+            engine.cancel_shifts()  # before anything that needs Prefect or Kubernetes
+        try:
+            for engine in unfinished:
+                undo(run, engine, f"Undo the {engine.journal.flow} run")
+        except Displaced as error:
+            run.result.note_problem(error.exit_code, str(error))
+
+    running = [engine.journal for engine in reversed(run.engines) if engine.journal.state == "running"]
+    run.result.not_put_back = [str(entry) for journal in running for entry in journal.to_undo]
+    if run.result.not_put_back:
+        run.result.note_problem(Exit.NOT_PUT_BACK, "To finish, run `shiftbook recover`.")
+
+
+def _final_state(result: Result) -> State[Any]:
+    message = " ".join([result.headline, *result.problems])
+    if result.exit_code == Exit.FINE:
+        return Completed(message=message)
+    if result.exit_code == Exit.REFUSED:
+        return Cancelled(name="Stopped", message=message)
+    return Failed(message=message)
+
+
+@contextmanager
+def _logging_to_prefect() -> Iterator[None]:
+    def tag_with_run(record: logging.LogRecord) -> bool:
+        task = TaskRunContext.get()
+        record.task_run_id = task.task_run.id if task else None
+        return FlowRunContext.get() is not None
+
+    handler = APILogHandler()
+    handler.addFilter(tag_with_run)
+    ours = logging.getLogger("shiftbook")
+    ours.setLevel(logging.INFO)
+    ours.addHandler(handler)
+    try:
+        yield
+    finally:
+        ours.removeHandler(handler)
+
+
+@contextmanager
+def _honouring_cancel(run: Run) -> Iterator[None]:
+    """Prefect signals the runs that it started. One started by a command has to look for itself."""
+    done = threading.Event()
+
+    def look() -> None:
+        with get_client(sync_client=True) as client:
+            while not done.wait(_CANCEL_POLL):
+                with suppress(Exception):  # a Prefect that is down cancels nothing
+                    state = client.read_flow_run(UUID(run.id)).state
+                    if state and (state.is_cancelling() or state.is_cancelled()) and not done.is_set():
+                        log.warning("The run was cancelled in Prefect.")
+                        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                        return
+
+    if run.terminal:
+        threading.Thread(target=copy_context().run, args=(look,), name="cancel", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
