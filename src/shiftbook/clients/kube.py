@@ -1,5 +1,6 @@
 """Kubernetes over raw JSON. The client library's model classes decode some 250 times slower."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
@@ -66,7 +67,7 @@ class Kube:
 
         def load() -> None:
             try:
-                load_kube_config(file, context, client_configuration=config, persist_config=False)
+                load_kube_config(file or os.environ.get("KUBECONFIG"), context, client_configuration=config, persist_config=False)
             except (ConfigException, YAMLError) as error:
                 name = f"the kubeconfig context {context!r}" if context else "a kubeconfig"
                 raise BadInput(f"Cannot load {name}: {error}") from error

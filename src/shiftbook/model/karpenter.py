@@ -48,7 +48,7 @@ def is_true(value: str) -> bool:
 
 
 def version_in(*candidates: str) -> str | None:
-    found = (re.search(r"(?:^|:)v?(\d+\.\d+\.\d+)", text) for text in candidates)
+    found = (re.search(r"(?:^|:)v?(\d+\.\d+\.\d+)[^/]*$", text) for text in candidates)
     return next((match[1] for match in found if match), None)
 
 

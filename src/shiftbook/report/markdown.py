@@ -4,7 +4,8 @@ import re
 
 from shiftbook.report.document import Code, Document, Heading, Styled, Table, printable, styled
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$]|^[-+=]|(?<=^\d)[.)]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$]|^[-+=]")
+_NUMBERED = re.compile(r"^(\d+)([.)])")
 
 
 def to_markdown(document: Document) -> str:
@@ -12,7 +13,8 @@ def to_markdown(document: Document) -> str:
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    escaped = _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    return _NUMBERED.sub(r"\1\\\2", escaped)
 
 
 def _block(block: Heading | Styled | Table | Code) -> str:

@@ -113,7 +113,7 @@ class Sandbox:
             if not alive:
                 last = (self.folder / "sandbox.log").read_text().strip().rpartition("\n")[2]
                 raise Refused(f"The sandbox did not start: {last}")
-            return "it is starting"
+            return "it is not up yet"
 
         wait_until("the sandbox", obstacle, _START_SECONDS, poll=0.1)
         if (started := self.started).error:

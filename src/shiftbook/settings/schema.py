@@ -1,5 +1,6 @@
 """Every setting, with its default and its meaning. docs/settings.md is checked against this."""
 
+import json
 import re
 from datetime import date
 from pathlib import Path
@@ -31,10 +32,22 @@ def _shaped(pattern: str, example: str) -> AfterValidator:
 
 
 def _one_or_many(value: object) -> object:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("["):
+        return json.loads(value)
+    return [part.strip() for part in value.split(",") if part.strip()]
+
+
+def _day(value: object) -> date:
+    try:
+        return date.fromisoformat(str(value).strip())
+    except ValueError:
+        raise ValueError(f"{str(value)!r} is not a date like 2027-11-26") from None
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(validate_default=False)]
+Day = Annotated[date, BeforeValidator(_day)]
 Window = Annotated[str, AfterValidator(_window)]
 WorkloadName = Annotated[str, _shaped(r"[a-z0-9-]+/[a-z0-9.-]+", "namespace/name")]
 CommaSeparated = BeforeValidator(_one_or_many)
@@ -95,7 +108,7 @@ class PracticeSettings(Section):
     blocked_windows: Annotated[list[Window], NoDecode, CommaSeparated] = Field(
         [], max_length=15, description="When it may not. Give one kind of window, not both."
     )
-    blocked_dates: Annotated[list[date], NoDecode, CommaSeparated] = Field(
+    blocked_dates: Annotated[list[Day], NoDecode, CommaSeparated] = Field(
         [], max_length=15, description="Days with no practice, like `2027-11-26` (UTC)."
     )
     autoshift: bool = Field(False, description="Let AWS shift the cluster by itself.")

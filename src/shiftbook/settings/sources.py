@@ -120,6 +120,8 @@ def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 def _explain(problem: ErrorDetails, layers: list[_Layer]) -> str:
     location = [part for part in problem["loc"] if part != "[key]"]
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if problem["type"] != "value_error":  # pydantic's own messages start with a capital
+        message = message[0].lower() + message[1:]
     if not location:  # a rule over several settings, which names its own key
         key, message = message.split(": ", 1)
         location = [key]
@@ -130,7 +132,7 @@ def _explain(problem: ErrorDetails, layers: list[_Layer]) -> str:
     variable = PREFIX + "__".join(part for part in set_here if isinstance(part, str)).upper()
     origin = layer.origin.format(key=location[0], variable=variable)
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
-    return f"Setting {key}, from {origin}: {message[0].lower()}{message[1:]}."
+    return f"Setting {key}, from {origin}: {message}."
 
 
 def _depth(values: Any, location: Location) -> int:

@@ -1,0 +1,149 @@
+"""The first things that a new user does, each in a sandbox of its own."""
+
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from shiftbook.clients.manifests import read_manifests
+from shiftbook.sandbox import CLUSTER_ARN
+from shiftbook.sandbox.handle import Sandbox
+from shiftbook.sandbox.loading import packaged
+from shiftbook.sandbox.programs import find_programs
+from support.bench import ID_A, SHARED, ZONE_A, Bench, Command, eventually, start_sandbox
+
+pytestmark = pytest.mark.sandbox
+
+
+def processes_under(folder):
+    """Everything that Shiftbook starts works in a folder of its own."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if int(process.name) != os.getpid() and (process / "cwd").readlink().is_relative_to(folder):
+                found.append(process)
+        except OSError:
+            continue
+    return found
+
+
+def addresses_listened_on(processes):
+    sockets = {str(fd.readlink()) for process in processes for fd in (process / "fd").iterdir() if fd.exists()}
+    tables = [table for name in ("tcp", "tcp6") if (table := Path("/proc/net", name)).exists()]
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+
+
+def test_demo(tmp_path):
+    Path(".env").write_text("SHIFTBOOK_CLUSTER=prod")
+    own = {"SHIFTBOOK_HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
+    for_real_work = {
+        "AWS_PROFILE": "prod",
+        "AWS_ENDPOINT_URL_EKS": "http://127.0.0.1:9",
+        "SHIFTBOOK_REGION": "eu-west-1",
+    }
+    ran = Command(tmp_path, "demo", "--yes", "--format", "json", **own, **for_real_work).finish(timeout=400)
+    assert ran.code == 0, ran.text
+    assert processes_under(tmp_path) == []
+
+    flexible, strict, ledger = map(ran.workload, ("flexible", "strict", "ledger"))
+    assert (flexible["ready"], flexible["pending"]) == (12, 0)
+    assert ran.json["drill"]["new_nodes"]
+    assert ZONE_A not in ran.json["drill"]["new_nodes"]
+    assert (strict["pending"], strict["expected"]) == (4, True)
+    assert "topology spread" in strict["why_pending"]
+    assert (ledger["pending"], ledger["after"]) == (1, 1)
+    assert "PersistentVolume" in ledger["why_pending"]
+    assert ran.json["url"] in ran.err
+
+    ui = Command(tmp_path, "ui", **own)
+    try:
+        ui.said("Press Ctrl-C")
+        address = ran.json["url"].partition("/flow-runs")[0]
+        assert "<html" in httpx.get(ran.json["url"], headers={"Accept": "text/html"}, follow_redirects=True).text
+        assert httpx.get(f"{address}/api/health", headers={"Host": "elsewhere.example"}).status_code == 400
+        this_run = {"flow_runs": {"id": {"any_": [ran.json["run"]]}}}
+        tasks = httpx.post(f"{address}/api/task_runs/filter", json=this_run).json()
+        assert {task["state_type"] for task in tasks} == {"COMPLETED"}
+        assert {"Pre-flight", "Observe", "Cancel the shift", "Undo the onboarding"} <= {task["name"] for task in tasks}
+    finally:
+        ui.kill()
+    eventually(lambda: not processes_under(tmp_path))  # the server goes even when its user is killed
+
+
+def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp_path, capfd):
+    strict = next(m.body for m in read_manifests([packaged("demo.yaml")]) if m.body["metadata"]["name"] == "strict")
+    soft = json.loads(json.dumps(strict).replace("strict", "soft").replace("DoNotSchedule", "ScheduleAnyway"))
+    Path("apps.yaml").write_text(yaml.safe_dump_all([strict, soft, {"apiVersion": "a.b/v1", "kind": "Unknown"}]))
+    folder = Path(os.environ["SHIFTBOOK_HOME"], "sandbox")
+    try:
+        up = Command(tmp_path, "sandbox", "up", "--from", "apps.yaml", "--zones", 2, AWS_PROFILE="prod").finish(400)
+        assert up.code == 0, up.text
+        assert "Left out Unknown" in up.err
+        assert "unset AWS_PROFILE" in up.out
+        assert f"export PREFECT_API_URL={prefect}" in up.out
+        assert addresses_listened_on(processes_under(folder.parent)) == {"0100007F"}
+
+        def in_a_shell(line):
+            return subprocess.run(["sh", "-c", f"{up.out}\n{line}"], check=True, capture_output=True, text=True).stdout
+
+        def nodes_cordoned():
+            return in_a_shell(f"{find_programs(None)}/kubectl get nodes").count("SchedulingDisabled")
+
+        def boto3(code):
+            return in_a_shell(
+                "python -c " + shlex.quote(f"from boto3 import client; arc = client('arc-zonal-shift'); {code}")
+            )
+
+        with Bench(Sandbox(folder), prefect, tmp_path, capfd) as bench:
+            boto3("client('eks').update_cluster_config(name='sandbox', zonalShiftConfig={'enabled': True})")
+            eventually(lambda: bench.arc.list_managed_resources()["items"])
+            assert bench.do("onboard").code == 0  # so that Karpenter follows the shift, as in the guide
+            assert bench.spread("strict") == bench.spread("soft") == [3, 3, 0]
+            boto3(
+                f"arc.start_zonal_shift(resourceIdentifier='{CLUSTER_ARN}', awayFrom='{ID_A}', expiresIn='5m', comment='')"
+            )
+            eventually(lambda: nodes_cordoned() == 3)
+
+            bench.scale("strict", 12)
+            bench.scale("soft", 12)
+            eventually(lambda: bench.spread("soft") == [3, 9, 0])
+            unplaceable = {"labelSelector": "app=strict", "fieldSelector": "spec.nodeName="}
+            eventually(
+                lambda: sum("conditions" in pod["status"] for pod in bench.items("/api/v1/pods", **unplaceable)) == 5
+            )
+            eventually(lambda: bench.spread("strict") == [3, 4, 5])
+
+            boto3("arc.cancel_zonal_shift(zonalShiftId=arc.list_zonal_shifts()['items'][0]['zonalShiftId'])")
+            eventually(lambda: nodes_cordoned() == 0)
+    finally:
+        down = Command(tmp_path, "sandbox", "down").finish()
+    assert (down.code, processes_under(folder), folder.exists()) == (0, [], False)
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="the public manifests in ../shared/corpus are not here")
+def test_lifecycle_on_public_manifests(prefect, tmp_path, capfd):
+    paths = [SHARED / "corpus/online-boutique", SHARED / "corpus/zookeeper"]
+    with start_sandbox(tmp_path, paths) as sandbox, Bench(sandbox, prefect, tmp_path, capfd) as bench:
+        bench.configure(load_balancers=["*"])
+        before = bench.state()
+        nodes = {
+            node["metadata"]["name"]
+            for node in bench.items("/api/v1/nodes", labelSelector=f"topology.kubernetes.io/zone={ZONE_A}")
+        }
+        pods = bench.items("/api/v1/namespaces/default/pods", labelSelector="app")  # the shop's twelve singletons
+        stranded = sorted(
+            f"default/{pod['metadata']['labels']['app']}" for pod in pods if pod["spec"]["nodeName"] in nodes
+        )
+        assert (len(pods), bool(stranded)) == (12, True)
+
+        ran = bench.do("lifecycle")
+        assert ran.json["drill"]["no_pod_outside"] == stranded
+        assert ran.code == (0 if ran.workload("zk")["outside"] >= 2 else 1)
+        assert ran.steps["Undo the onboarding"]["status"] == "undone"
+        assert bench.state() == before

@@ -1,0 +1,110 @@
+"""Answers that the sandbox's API server cannot be made to give on demand, from a scripted one."""
+
+import json
+import threading
+
+import pytest
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
+
+from shiftbook.clients.kube import Kube
+from shiftbook.clients.managers import manager_of
+from shiftbook.clients.mirror import Mirror
+from shiftbook.errors import ApiError, Denied, Transient
+from shiftbook.model.kube import Deployment, Meta, Pod
+from support.bench import eventually
+
+
+@pytest.fixture
+def scripted():
+    answers, requests = [], []
+
+    def answer(request):
+        requests.append(request)
+        status, body = answers.pop(0) if answers else (404, {})
+        return Response(json.dumps(body) + "\n", status)
+
+    server = make_server("127.0.0.1", 0, Request.application(answer), threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    tokens = iter(range(999))
+    yield Kube.with_token(f"http://127.0.0.1:{server.port}", None, lambda: f"t{next(tokens)}", 5), answers, requests
+    server.shutdown()
+
+
+def page(*names, more=""):
+    items = [{"metadata": {"name": name, "uid": name}} for name in names]
+    return 200, {"metadata": {"continue": more, "resourceVersion": "1"}, "items": items}
+
+
+def test_a_list_that_expires_halfway_starts_again(scripted):
+    kube, answers, _ = scripted
+    answers += [page("old", more="x"), (410, {}), page("a", more="y"), page("b")]
+    assert [pod.name for pod in kube.all(Pod)] == ["a", "b"]
+    answers += [page("old", more="x"), (410, {})] * 4
+    with pytest.raises(ApiError):
+        kube.all(Pod)
+
+
+def test_a_401_is_tried_once_more_with_a_new_token(scripted):
+    kube, answers, requests = scripted
+    answers += [(401, {}), page("a")]
+    assert len(kube.all(Pod)) == 1
+    assert [request.headers["Authorization"] for request in requests] == ["Bearer t0", "Bearer t1"]
+
+
+@pytest.mark.parametrize(("status", "error"), [(403, Denied), (429, Transient), (503, Transient)])
+def test_a_refusal_is_never_read_as_an_empty_list(scripted, status, error):
+    kube, answers, _ = scripted
+    answers.append((status, {"message": "no"}))
+    with pytest.raises(error):
+        kube.all(Pod)
+
+
+def test_a_watch_that_falls_behind_lists_again_and_says_so(scripted):
+    kube, answers, _ = scripted
+    answers += [page("old"), (200, {"type": "ERROR", "object": {"code": 410}}), page("new")]
+    stop = threading.Event()
+    mirror = Mirror(kube, "/api/v1/pods", Pod, lambda: None, stop)
+    assert "fell behind" in eventually(lambda: mirror.problem)
+    eventually(lambda: [pod.name for pod in mirror.items()] == ["new"])
+    stop.set()
+
+
+ARGO = "argocd.argoproj.io/tracking-id"
+FLUX = "kustomize.toolkit.fluxcd.io"
+HELM = {"meta.helm.sh/release-name": "x"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "owner_spec", "found"),
+    [
+        ({"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/instance": "x"}, {}, None, None),
+        ({}, HELM, None, ("Helm release", False)),
+        ({}, {ARGO: "x:apps/Deployment:ns/another"}, None, None),
+        ({}, {ARGO: "x:apps/Deployment:ns/it"}, None, ("Argo CD application", True)),
+        ({}, {ARGO: "x:apps/Deployment:ns/it"}, {"syncPolicy": {"automated": {}}}, ("Argo CD application", False)),
+        (
+            {"app.kubernetes.io/instance": "x"},
+            {},
+            {"syncPolicy": {"automated": {"selfHeal": True}}},
+            ("Argo CD application", True),
+        ),
+        ({f"{FLUX}/name": "x"}, {}, None, ("Flux Kustomization", True)),
+        ({f"{FLUX}/name": "x"}, {f"{FLUX}/reconcile": "disabled"}, None, ("Flux Kustomization", False)),
+        ({"helm.toolkit.fluxcd.io/name": "x"}, HELM, {}, ("Flux HelmRelease", False)),
+        (
+            {"helm.toolkit.fluxcd.io/name": "x"},
+            HELM,
+            {"driftDetection": {"mode": "enabled"}},
+            ("Flux HelmRelease", True),
+        ),
+    ],
+)
+def test_who_manages_an_object_and_whether_it_reverts(scripted, labels, annotations, owner_spec, found):
+    kube, answers, _ = scripted
+    if owner_spec is not None:
+        answers.append(
+            (200, {"metadata": {}, "items": [{"metadata": {"name": "x", "namespace": "ns"}, "spec": owner_spec}]})
+        )
+    manager = manager_of(kube, Deployment(Meta(name="it", namespace="ns", labels=labels, annotations=annotations)))
+    assert (manager and (manager.tool, manager.reverts)) == found

@@ -1,0 +1,71 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from shiftbook.deployments.local import LocalServer
+from shiftbook.sandbox.handle import sealed
+from support.bench import Bench, start_sandbox
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+# Before anything imports Prefect or boto3: dummy credentials, a dead loopback endpoint, no telemetry.
+_SCRATCH = tempfile.TemporaryDirectory(prefix="shiftbook-tests-")
+_sealed = sealed({k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}, Path(_SCRATCH.name))
+del _sealed["SHIFTBOOK_CONFIG"]
+os.environ.clear()
+os.environ.update(
+    _sealed,
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    SHIFTBOOK_HOME=f"{_SCRATCH.name}/home",
+    PREFECT_HOME=f"{_SCRATCH.name}/prefect",
+    PATH=f"{Path(sys.executable).parent}{os.pathsep}{_sealed['PATH']}",
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"prefect", "shared_sandbox"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.sandbox)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = dict(os.environ)
+    os.environ["COLUMNS"] = "400"
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def prefect():
+    """The local server, kept up so that each command joins it instead of starting its own."""
+    server = LocalServer(Path(os.environ["SHIFTBOOK_HOME"]))
+    with server.in_use():
+        yield server.wait()
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox(tmp_path_factory):
+    with start_sandbox(tmp_path_factory.mktemp("shared")) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def bench(shared_sandbox, prefect, tmp_path, capfd):
+    """The demo's cluster, not onboarded, and put back to that after the test."""
+    with Bench(shared_sandbox, prefect, tmp_path, capfd) as bench:
+        yield bench
+        bench.reset()
+
+
+@pytest.fixture
+def registered(bench):
+    bench.register()
+    return bench

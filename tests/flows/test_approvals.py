@@ -1,0 +1,103 @@
+import pytest
+
+CALLER = "arn:aws:sts::123456789012:user/moto"
+
+
+def answer_in_the_ui(bench, run, **form):
+    return bench.prefect.post(f"/flow_runs/{run}/resume", json={"run_input": form}).json()["status"]
+
+
+def answers(ran):
+    return [(a["approved"], a["who"], a["identity"], a["via"], a["reason"]) for a in ran.json["approvals"]]
+
+
+def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench):
+    alarm = {"name": "errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
+    bench.configure(alarms=[alarm], practice={"autoshift": True})
+    before = bench.state()
+    command = bench.start("lifecycle", "--format", "json")
+
+    run = bench.paused_run()
+    keys = bench.flow_run(run)["state"]["state_details"]["run_input_keyset"]
+    assert "Register cluster sandbox" in bench.prefect.get(f"/flow_runs/{run}/input/{keys['description']}").text
+    form = bench.prefect.get(f"/flow_runs/{run}/input/{keys['schema']}").json()
+    assert list(form["properties"]) == form["required"] == ["decision", "approver", "reason"]
+    assert answer_in_the_ui(bench, run) == "REJECT"  # an empty form is no approval
+    assert bench.writes() == []
+    assert answer_in_the_ui(bench, run, decision="approve", approver=CALLER, reason="from the form") == "ACCEPT"
+
+    command.said("Let AWS shift sandbox by itself?")
+    bench.paused_run()
+    assert bench.run("approve", run[-12:], "--reason", "from elsewhere").code == 0
+
+    command.said("for 3s?")
+    command.type("maybe")
+    command.type("y from the keyboard")
+    ran = command.finish()
+    assert ran.code == 0, ran.text
+    assert answers(ran) == [
+        (True, CALLER, "self-declared", "in the Prefect UI", "from the form"),
+        (True, CALLER, "AWS caller", "with shiftbook approve", "from elsewhere"),
+        (True, CALLER, "AWS caller", "in the terminal", "from the keyboard"),
+    ]
+    assert "from the form" in bench.artifacts(run)["onboard-approval"]
+    assert bench.state() == before
+
+
+@pytest.mark.parametrize("how", ["terminal", "command", "ui", "timeout"])
+def test_no_changes_nothing(bench, how):
+    bench.configure(timing={"approval_timeout": "2s" if how == "timeout" else "5m"})
+    command = bench.start("onboard", "--format", "json")
+    if how == "terminal":
+        command.type("n not today")
+    elif how == "command":
+        bench.paused_run()
+        assert bench.run("reject").code == 0
+        assert bench.run("approve").code == 3  # the first answer won
+    elif how == "ui":
+        answer_in_the_ui(bench, bench.paused_run(), decision="reject", approver="on-call", reason="freeze")
+    ran = command.finish()
+    assert ran.code == 3
+    assert [approval["approved"] for approval in ran.json["approvals"]] == [False]
+    assert bench.writes() == []
+    assert bench.flow_run(ran.json["run"])["state_type"] == "CANCELLED"
+
+
+def test_a_lifecycle_whose_shift_is_rejected_undoes_its_onboarding(bench):
+    before = bench.state()
+    command = bench.start("lifecycle", "--format", "json")
+    command.type("y\nn")
+    assert command.finish().code == 3
+    assert bench.calls("StartZonalShift") == []
+    assert bench.state() == before
+
+
+def test_rejecting_autoshift_keeps_the_rest(bench):
+    alarm = {"name": "errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
+    bench.configure(alarms=[alarm], practice={"autoshift": True}, karpenter={"enable": False})
+    command = bench.start("onboard", "--format", "json")
+    command.type("y\nn")
+    ran = command.finish()
+    assert (ran.code, ran.steps["Enable autoshift"]["status"]) == (3, "rejected")
+    assert [resource["zonalAutoshiftStatus"] for resource in bench.state()["arc"]] == ["DISABLED"]
+    assert [journal["state"] for journal in bench.journals()] == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "message"),
+    [
+        (lambda bench: bench.shift(), "Since the plan was shown"),
+        (lambda bench: bench.scale("flexible", 5), "changed while"),
+    ],
+)
+def test_the_plan_is_checked_again_after_the_approval(registered, meanwhile, message):
+    registered.configure(workloads={"shop/flexible": {"scale_to": 9}})
+    command = registered.start("drill", "--format", "json")
+    registered.paused_run()
+    meanwhile(registered)
+    registered.forget_calls()
+    command.type("y")
+    ran = command.finish()
+    assert ran.code == 3
+    assert message in ran.problems
+    assert registered.calls("StartZonalShift") == []

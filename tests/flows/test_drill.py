@@ -1,0 +1,229 @@
+import signal
+
+import pytest
+
+from shiftbook.sandbox import CLUSTER_ARN
+from support.bench import ID_A, ID_B, LEASE, ZONE_A, ZONE_B, eventually
+
+SCALED = {"shop/flexible": {"scale_to": 8}}
+
+
+def long_drill(bench, **settings):
+    bench.configure(workloads=SCALED, **settings)
+    command = bench.start("drill", "--zone", ZONE_A, "--duration", "5m", "--yes", "--format", "json")
+    command.said("Scale shop/flexible from 6 to 8")
+    eventually(lambda: bench.deployment("flexible")["spec"]["replicas"] == 8)
+    return command
+
+
+def test_load_balancers_leave_first_and_return_last(bench):
+    bench.configure(load_balancers=["k8s-shop-flexible"], karpenter={"enable": False})
+    assert bench.do("onboard").code == 0
+    bench.switch(uncordon_delay=2)
+    ran = bench.do("drill", "--zone", ID_B)
+    assert ran.code == 0, ran.text
+    assert ran.json["drill"]["zone"] == {"name": ZONE_B, "id": ID_B}
+
+    balancer, cluster = bench.shifts("CANCELED")
+    assert cluster["resourceIdentifier"] == CLUSTER_ARN
+    assert ran.json["run"] in cluster["comment"]
+    first, last = bench.calls("CancelZonalShift")
+    assert [call["arguments"]["zonalShiftId"] for call in (first, last)] == [
+        cluster["zonalShiftId"],
+        balancer["zonalShiftId"],
+    ]
+    assert last["at"] - first["at"] >= 2  # the cluster was back, whatever ARC said
+    assert ran.check("return")["seconds"] >= 2
+    assert bench.cordoned() == []
+
+
+def test_a_load_balancer_that_fails_to_shift_aborts_the_drill(bench):
+    bench.configure(load_balancers=["*"], karpenter={"enable": False})
+    assert bench.do("onboard").code == 0
+    bench.fault("arc-zonal-shift:StartZonalShift", "denied")
+    assert bench.do("drill").code == 3
+    assert bench.shifts() == bench.shifts("CANCELED") == []
+
+
+def test_spacing_is_kept_across_runs_and_zones_take_turns(registered, tmp_path):
+    registered.configure(timing={"shift_spacing": "4s"}, drill={"duration": "4s"})
+    zones = [registered.do("drill").json["drill"]["zone"]["name"] for _ in range(2)]
+    assert zones == [ZONE_A, ZONE_B]
+    times = [call["at"] for call in registered.calls("StartZonalShift", "CancelZonalShift")]
+    assert len(times) == 4
+    assert all(later - earlier >= 4 for earlier, later in zip(times, times[1:], strict=False))
+
+
+def test_an_unexpected_shortfall_fails_the_drill(registered):
+    registered.configure(workloads={"shop/strict": {"scale_to": 12}}, drill={"duration": "6s"})
+    ran = registered.do("drill", "--zone", ZONE_A)
+    assert ran.code == 1
+    strict = ran.workload("strict")
+    assert (strict["state"], strict["outside"], strict["floor"], strict["pending"]) == ("short", 6, 8, 4)
+    assert registered.deployment("strict")["spec"]["replicas"] == 6
+    assert registered.flow_run(ran.json["run"])["state_type"] == "FAILED"
+
+
+def test_a_karpenter_that_ignores_the_shift_fails_the_drill(registered):
+    """Its setting is off, so it launches into the cordoned zone to satisfy the strict spread."""
+    registered.configure(workloads={"shop/strict": {"scale_to": 12, "expected": True}}, drill={"duration": "7s"})
+    ran = registered.do("drill", "--zone", ZONE_A)
+    assert (ran.code, ran.check("launches")["result"]) == (1, "fail")
+    assert "setting is off" in ran.err
+
+
+def test_a_shift_that_the_cluster_never_shows_is_not_a_pass(registered):
+    registered.configure(workloads={"shop/ledger": {"delete_pod": True, "expected": True}})
+    registered.switch(cordon_delay=600)
+    ran = registered.do("drill", "--zone", ZONE_A)
+    assert ran.code != 0
+    assert ran.check("cordon")["result"] == "unknown"
+    assert ran.steps["Run the exercises"]["status"] == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("arrange", "message"),
+    [
+        (lambda bench: bench.shift(), "by hand"),
+        (lambda bench: bench.sandbox.control("autoshift", zone_id=ID_B), "autoshift away from usw2-az1"),
+        (lambda bench: bench.configure(workloads={"shop/ledger": {}}), "shop/ledger has 0 Ready pods outside"),
+    ],
+)
+def test_no_go(registered, arrange, message):
+    arrange(registered)
+    registered.forget_calls()
+    ran = registered.do("drill", "--zone", ZONE_A)
+    assert (ran.code, registered.writes()) == (3, [])
+    assert message in ran.problems
+
+
+def test_an_unregistered_cluster_and_an_unknown_zone_get_one_clear_message(bench):
+    assert "Run `shiftbook onboard`" in bench.do("drill").problems
+    ran = bench.do("lifecycle", "--zone", "us-west-2z")
+    assert (ran.code, bench.writes()) == (2, [])
+    assert "us-west-2a (usw2-az2)" in ran.problems
+
+
+def test_a_lost_reply_adopts_the_shift_even_before_arc_lists_it(registered):
+    registered.switch(listing_delay=1, faults=[{"call": "arc-zonal-shift:StartZonalShift", "error": "lost-reply"}])
+    assert registered.do("drill").code == 0
+    assert (len(registered.shifts("CANCELED")), registered.shifts()) == (1, [])
+
+
+def test_a_shift_that_arc_is_slow_to_list_is_still_cancelled(registered):
+    registered.switch(listing_delay=600)
+    assert registered.do("drill").code == 0
+    registered.switch(listing_delay=0)
+    assert (len(registered.shifts("CANCELED")), registered.shifts()) == (1, [])
+
+
+def test_an_operators_cordon_survives_the_drill(registered):
+    node = registered.items("/api/v1/nodes", labelSelector=f"topology.kubernetes.io/zone={ZONE_B}")[0]["metadata"][
+        "name"
+    ]
+    registered.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+    assert registered.do("drill", "--zone", ZONE_B).code == 0
+    assert registered.cordoned() == [node]
+
+
+def test_a_workload_under_an_hpa_is_scaled_through_it(registered):
+    path = "/apis/autoscaling/v2/namespaces/shop/horizontalpodautoscalers"
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "flexible"}
+    registered.create(
+        path, {"metadata": {"name": "web"}, "spec": {"scaleTargetRef": target, "minReplicas": 6, "maxReplicas": 9}}
+    )
+    registered.configure(workloads=SCALED)
+    ran = registered.do("drill")
+    assert ran.steps["Run the exercises"]["details"] == ["Raise minReplicas of HPA shop/web from 6 to 8."]
+    assert registered.items(path)[0]["spec"]["minReplicas"] == 6
+    assert not [write for write in registered.writes() if "/deployments/" in write]
+
+
+def test_the_shift_is_renewed_and_tokens_are_too(registered):
+    registered.switch(token_lifetime=3)
+    command = long_drill(registered)
+    for renewals in (1, 2):
+        registered.sandbox.control("age", seconds=35)  # twice is more than the shift's minute
+        eventually(lambda renewals=renewals: len(registered.calls("UpdateZonalShift")) >= renewals)
+    assert len(registered.shifts()) == 1
+    renewed = len(registered.kubernetes_writes())
+    eventually(lambda: len(registered.kubernetes_writes()) >= renewed + 3)  # the lock, for longer than a token lasts
+    assert {event["responseStatus"]["code"] for event in registered.kubernetes_writes()[renewed:]} == {200}
+    command.process.send_signal(signal.SIGINT)
+    assert command.finish().json["not_put_back"] == []
+
+
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP", "SIGINT twice", "cancel in Prefect"])
+def test_a_stopped_drill_puts_everything_back(registered, stop):
+    before = registered.state()
+    command = long_drill(registered)
+    if stop == "cancel in Prefect":
+        run = registered.journals()[0]["run"]
+        registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+    else:
+        command.process.send_signal(getattr(signal, stop.split()[0]))
+    if "twice" in stop:
+        command.said("Cancelled the shift")
+        command.process.send_signal(signal.SIGINT)
+    ran = command.finish()
+    assert ran.code == 3, ran.text
+    assert "Traceback" not in ran.text
+    assert registered.state() == before
+    assert registered.flow_run(ran.json["run"])["state_type"] == "CANCELLED"
+
+
+def test_a_drill_stands_down_for_a_real_autoshift(registered):
+    before = registered.state()
+    command = long_drill(registered)
+    registered.sandbox.control("autoshift", zone_id=ID_B)
+    ran = command.finish()
+    assert ran.code == 3
+    assert "stood down" in ran.problems
+    assert registered.state() == before
+
+
+def test_a_drill_aborts_when_a_protected_workload_falls_below_its_minimum(registered):
+    command = long_drill(registered, drill={"grace": "1s"})
+    nowhere = {"nodeSelector": {"topology.kubernetes.io/zone": ZONE_A}}
+    path = "/apis/apps/v1/namespaces/shop/deployments/strict"
+    registered.callback(registered.patch, path, {"spec": {"template": {"spec": {"nodeSelector": None}}}})
+    registered.callback(
+        registered.patch, path, {"spec": {"strategy": registered.deployment("strict")["spec"]["strategy"]}}
+    )
+    registered.patch(
+        path, {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}, "template": {"spec": nowhere}}}
+    )
+    ran = command.finish()
+    assert ran.code == 1
+    assert "shop/strict had 0 Ready pods outside us-west-2a" in ran.problems
+    assert (registered.shifts(), registered.journals()) == ([], [])
+
+
+@pytest.mark.parametrize("taken", ["shift", "lock"])
+def test_a_displaced_drill_touches_nothing(registered, taken):
+    command = long_drill(registered)
+    if taken == "shift":
+        registered.arc.update_zonal_shift(
+            zonalShiftId=registered.shifts()[0]["zonalShiftId"], comment="INC-1", expiresIn="4h"
+        )
+    else:
+        registered.patch(LEASE, {"spec": {"holderIdentity": "an-incident"}})
+    assert command.finish().code == 4
+    assert [shift["awayFrom"] for shift in registered.shifts()] == [ID_A]
+    assert registered.deployment("flexible")["spec"]["replicas"] == 8
+
+
+def test_a_second_run_and_recover_leave_a_live_drill_alone(registered):
+    command = long_drill(registered)
+    assert "locked by" in registered.do("rebalance").problems
+    assert registered.do("recover").code == 3
+    status = registered.run("status", "--format", "json")
+    assert status.code == 0
+    assert status.json["lock"]["run"] == status.json["journals"][0]["run"]
+    assert [zone["state"] for zone in status.json["zones"]] == ["shifted away", "in service", "in service"]
+
+    registered.scale("flexible", 7)  # a person's edit, which the undo must not overwrite
+    command.process.send_signal(signal.SIGINT)
+    ran = command.finish()
+    assert ran.code == 4
+    assert (registered.shifts(), registered.deployment("flexible")["spec"]["replicas"]) == ([], 7)

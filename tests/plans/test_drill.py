@@ -1,0 +1,88 @@
+from datetime import timedelta
+
+import msgspec
+import pytest
+
+from shiftbook.errors import BadInput
+from shiftbook.model.kube import HorizontalPodAutoscaler
+from shiftbook.plans.drill import drill_duration, plan_drill, spacing_left
+from support.builders import NOW, app, settings, shift, snapshot
+
+
+def plan(picture, zone="a", **values):
+    return plan_drill(picture, settings(**values), "run", zone, 600)
+
+
+@pytest.mark.parametrize(
+    ("zones", "own", "goes"),
+    [
+        ("ab", None, True),
+        ("aa", None, False),
+        ("a", None, True),  # one replica is not protected
+        ("a", {}, False),  # unless it is listed
+        ("a", {"expected": True}, True),
+        ("aab", {"minimum": 2}, False),
+        ("abc", {"minimum": 2}, True),
+        ("", {}, True),  # scaled to zero
+    ],
+)
+def test_a_protected_workload_needs_its_minimum_outside_the_zone(zones, own, goes):
+    drill = plan(snapshot(app("web", zones)), workloads={} if own is None else {"shop/web": own})
+    assert (not drill.blockers) == goes
+
+
+def test_a_misspelt_workload_is_not_silently_unprotected():
+    assert "shop/wbe" in plan(snapshot(app("web", "ab")), workloads={"shop/wbe": {"minimum": 2}}).blockers[0]
+
+
+@pytest.mark.parametrize(("replicas", "floor"), [(2, 1), (3, 2), (4, 2), (12, 8)])
+def test_the_floor_is_the_other_zones_share(replicas, floor):
+    (goal,) = plan(snapshot(app("web", "ab"))).goals.values()
+    assert goal.floor_for(replicas) == floor
+
+
+def test_the_zone_is_a_name_an_id_or_the_least_recently_shifted():
+    assert plan(snapshot(), zone="id-1").zone == plan(snapshot(), zone="B").zone
+    past = [shift("id-3"), shift("id-2", NOW - timedelta(days=7)), shift("id-1", NOW - timedelta(days=1))]
+    assert plan(snapshot(past_shifts=past), zone=None).zone.name == "c"
+
+
+def test_an_hpa_that_keda_owns_is_left_alone():
+    owner = {"kind": "ScaledObject", "name": "web", "controller": True}
+    spec = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "maxReplicas": 9}
+    hpa = msgspec.convert(
+        {"metadata": {"namespace": "shop", "ownerReferences": [owner]}, "spec": spec}, HorizontalPodAutoscaler
+    )
+    drill = plan(snapshot(app("web", "ab"), autoscalers=[hpa]), workloads={"shop/web": {"scale_to": 4}})
+    assert "ScaledObject web would rewrite" in drill.exercises.skipped
+
+
+def test_only_a_volume_bound_pod_in_the_zone_is_deleted():
+    bound = app("db", "ba", volumes=[{"persistentVolumeClaim": {"claimName": "data"}}])
+    wanted = {"delete_pod": True}
+    drill = plan(snapshot(bound, app("web", "ab")), workloads={"shop/db": wanted, "shop/web": wanted})
+    assert [change.pod.name for change in drill.exercises.changes] == ["db-01"]
+
+
+def ago(seconds):
+    return NOW - timedelta(seconds=seconds)
+
+
+@pytest.mark.parametrize(
+    ("past", "cancelled", "left"),
+    [
+        ([], None, 0),
+        ([shift("z", ago(500), ago(-100), "CANCELED")], ago(20), 40),
+        ([shift("z", ago(10), ago(-290), "CANCELED")], None, 50),
+        ([shift("z", ago(500), ago(15), "EXPIRED")], ago(900), 45),
+        ([], ago(-3600), 60),  # a clock that is wrong never costs more than one spacing
+    ],
+)
+def test_spacing(past, cancelled, left):
+    assert spacing_left(past, cancelled, 60, NOW) == left
+
+
+def test_a_drill_is_no_shorter_than_the_spacing():
+    assert drill_duration("1m", settings()) == 60
+    with pytest.raises(BadInput, match="at least 1m"):
+        drill_duration("59s", settings())

@@ -1,0 +1,104 @@
+from pathlib import Path
+
+import pytest
+
+from shiftbook.errors import BadInput
+from shiftbook.settings import home, load_settings
+
+FILE = Path("shiftbook.toml")
+
+
+def test_flags_then_variables_then_dotenv_then_the_file(monkeypatch):
+    FILE.write_text('cluster = "file"\n[timing]\npoll = "1s"\nlease = "2s"\nretry = "3s"')
+    assert load_settings().cluster == "file"
+    Path(".env").write_text("OTHER=1\nexport SHIFTBOOK_CLUSTER=dotenv\nSHIFTBOOK_TIMING__LEASE=20s")
+    assert load_settings().cluster == "dotenv"
+    monkeypatch.setenv("SHIFTBOOK_CLUSTER", "variable")
+    monkeypatch.setenv("SHIFTBOOK_TIMING__RETRY", "30s")
+    assert load_settings(cluster=None).cluster == "variable"
+    loaded = load_settings(cluster="flag")
+    assert (loaded.cluster, loaded.timing.poll, loaded.timing.lease, loaded.timing.retry) == ("flag", 1, 20, 30)
+
+
+def test_dotenv_can_name_the_file_and_the_home(monkeypatch, tmp_path):
+    monkeypatch.delenv("SHIFTBOOK_HOME")
+    Path("prod.toml").write_text('cluster = "prod"')
+    Path(".env").write_text("SHIFTBOOK_CONFIG=prod.toml\nSHIFTBOOK_HOME=state")
+    assert (load_settings().cluster, home()) == ("prod", tmp_path / "state")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(encoding):
+    FILE.write_bytes('cluster = "prod"  # Zürich\r\naccount = 123456789012\r\n'.encode(encoding))
+    Path(".env").write_bytes("SHIFTBOOK_REGION=eu-central-2\r\n".encode(encoding))
+    loaded = load_settings()
+    assert (loaded.cluster, loaded.account, loaded.region) == ("prod", "123456789012", "eu-central-2")
+
+
+def test_lists_as_people_type_them(monkeypatch):
+    FILE.write_text('[practice]\nblocked_dates = [2027-11-26, "2027-12-24"]\nallowed_windows = "tue:09:00-tue:15:00"')
+    for spelling in ("web, api", '["web", "api"]'):
+        monkeypatch.setenv("SHIFTBOOK_LOAD_BALANCERS", spelling)
+        assert load_settings().load_balancers == ["web", "api"]
+    practice = load_settings().practice
+    assert [str(day) for day in practice.blocked_dates] == ["2027-11-26", "2027-12-24"]
+    assert practice.allowed_windows == ["Tue:09:00-Tue:15:00"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('clustr = "a"', "Setting clustr, from shiftbook.toml: there is no such setting (did you mean cluster?)"),
+        ("[drill]\nduration = 30", "Setting drill.duration, from shiftbook.toml: 30 is not a duration"),
+        ('[workloads."a/b"]\nminimun = 2', "workloads.a/b.minimun, from shiftbook.toml: there is no such setting (did"),
+        ("[workloads.web]", "should look like namespace/name"),
+        (
+            '[[alarms]]\nname = "a"\nmetric = "m"',
+            "alarms[0], from shiftbook.toml: an alarm to create also needs namespace",
+        ),
+        ('[[alarms]]\nname = "a"\nrole = "blocking"', "Setting alarms, from shiftbook.toml: ARC needs at least one"),
+        ('[practice]\nallowed_windows = ["MON-20:30-21:30"]', "like Mon:09:00-Mon:17:00"),
+        ('[practice]\nallowed_windows = ["Mon:22:00-Tue:02:00"]', "on one day"),
+        ("[practice]\nblocked_dates = [0]", "blocked_dates[0]"),
+        ('[timing]\nshift_expiry = "1h"', "from 1m to 5m"),
+        ("version = 2", "Setting version, from shiftbook.toml"),
+        ("cluster = prod", "not valid TOML: Invalid value (at line 1, column 11)"),
+    ],
+)
+def test_a_bad_file_names_the_key(text, message):
+    FILE.write_text(text)
+    with pytest.raises(BadInput) as raised:
+        load_settings()
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SHIFTBOOK_CLUSTR", "a"),
+        ("SHIFTBOOK_DRILL__DURATION", "soon"),
+        ("SHIFTBOOK_DRILL__ZON", "a"),
+        ("SHIFTBOOK_ALARMS", "a"),
+    ],
+)
+def test_a_bad_variable_is_named_with_where_it_was_set(monkeypatch, name, value):
+    FILE.write_text('[drill]\nduration = "5m"')
+    Path(".env").write_text(f"{name}={value}")
+    with pytest.raises(BadInput, match=rf"from {name} in \.env"):
+        load_settings()
+    Path(".env").unlink()
+    monkeypatch.setenv(name, value)
+    with pytest.raises(BadInput, match=f"from the variable {name}"):
+        load_settings()
+
+
+def test_a_named_file_must_exist(monkeypatch):
+    monkeypatch.setenv("SHIFTBOOK_CONFIG", "gone.toml")
+    with pytest.raises(BadInput, match=r"Cannot read gone\.toml"):
+        load_settings()
+
+
+def test_another_encoding_is_named():
+    FILE.write_bytes('cluster = "a"\n# Zürich'.encode("cp1252"))
+    with pytest.raises(BadInput, match="line 2: this is not UTF-8"):
+        load_settings()

@@ -1,0 +1,356 @@
+"""Drives a sandbox from tests, through the same doors as a user: the command, boto3 and the Kubernetes API."""
+
+import json
+import os
+import subprocess
+import time
+import tomllib
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import boto3
+import httpx
+
+from shiftbook import cli
+from shiftbook.clients.kube import MERGE, Kube
+from shiftbook.clients.manifests import read_manifests
+from shiftbook.sandbox import CLUSTER, CLUSTER_ARN, KARPENTER_ROLE
+from shiftbook.sandbox.handle import Order, Sandbox
+from shiftbook.sandbox.loading import packaged
+from shiftbook.sandbox.programs import find_programs
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+ZONE_A, ZONE_B, ZONE_C = "us-west-2a", "us-west-2b", "us-west-2c"
+ID_A, ID_B = "usw2-az2", "usw2-az1"
+KARPENTER = "/apis/apps/v1/namespaces/kube-system/deployments/karpenter"
+RECORDS = "/api/v1/namespaces/shiftbook/configmaps"
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/shiftbook/leases/lock"
+ALARM = {"name": "shop-errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
+READS = ("Get", "List", "Describe", "Simulate")
+
+
+def eventually(condition, timeout=90):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.1)
+    return value
+
+
+@contextmanager
+def start_sandbox(folder, paths=None, zones=3):
+    sandbox = Sandbox(folder / "sandbox")
+    manifests = read_manifests(paths) if paths else None
+    sandbox.start(Order(str(find_programs(None)), zones, manifests, prefect_home=None, attached=True))
+    try:
+        sandbox.wait()
+        yield sandbox
+    finally:
+        sandbox.stop()
+
+
+def to_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {to_toml(item)}" for key, item in value.items()) + "}"
+    return "[" + ", ".join(map(to_toml, value)) + "]" if isinstance(value, list) else json.dumps(value)
+
+
+@cache
+def _client(service, endpoint):
+    return boto3.client(service, endpoint_url=endpoint)
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def steps(self):
+        return {step["step"]: step for step in self.json["steps"]}
+
+    @property
+    def problems(self):
+        return " ".join(self.json["problems"])
+
+    def workload(self, name):
+        return next(fate for fate in self.json["drill"]["workloads"] if fate["name"] == name)
+
+    def check(self, name):
+        return next(check for check in self.json["drill"]["checks"] if check["name"] == name)
+
+
+def run_here(capfd, *arguments):
+    capfd.readouterr()
+    code = cli.run(list(map(str, arguments)))
+    return Ran(code, *capfd.readouterr())
+
+
+class Command:
+    """`shiftbook` in a process of its own."""
+
+    def __init__(self, folder, *arguments, **variables):
+        self._out, self._err = (folder / f"{time.monotonic_ns()}.{name}" for name in ("out", "err"))
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                ["shiftbook", *map(str, arguments)],
+                stdin=subprocess.PIPE,
+                stdout=out,
+                stderr=err,
+                env=os.environ | variables,
+            )
+
+    def said(self, text, times=1):
+        def has_said():
+            ended, so_far = self.process.poll() is not None, self._err.read_text()
+            assert so_far.count(text) >= times or not ended, so_far + self._out.read_text()
+            return so_far.count(text) >= times and so_far
+
+        return eventually(has_said)
+
+    def type(self, line):
+        self.process.stdin.write(f"{line}\n".encode())
+        self.process.stdin.flush()
+
+    def finish(self, timeout=120):
+        self.process.communicate(timeout=timeout)
+        return Ran(self.process.returncode, self._out.read_text(), self._err.read_text())
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdin.close()
+
+
+class Bench(ExitStack):
+    def __init__(self, sandbox, prefect, folder, capfd):
+        super().__init__()
+        self.sandbox, self.folder, self._capfd = sandbox, folder, capfd
+        self.prefect = self.enter_context(httpx.Client(base_url=prefect, timeout=30))
+        os.environ.update(sandbox.environment(dict(os.environ)))
+        self.kube = Kube.from_kubeconfig(None, timeout=30, file=os.environ["KUBECONFIG"])
+        self.arc, self.eks, self.iam, self.elb, self.cloudwatch = (
+            _client(name, sandbox.started.aws) for name in ("arc-zonal-shift", "eks", "iam", "elbv2", "cloudwatch")
+        )
+        self._karpenter = self.kube.send("GET", KARPENTER)
+        self._commands = []
+        self.callback(self._kill_commands)
+        self.configure()
+        self.forget_calls()
+
+    def configure(self, **settings):
+        """The sandbox's own settings, with quicker drills, no load balancer, and then these."""
+        merged = tomllib.loads(packaged("settings.toml").read_text())
+        quicker = {"timing": {"shift_spacing": "1s", "poll": "0.2s", "lease": "6s", "retry": "0.02s"}}
+        for layer in (quicker, {"drill": {"duration": "3s"}, "load_balancers": []}, settings):
+            for key, value in layer.items():
+                merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
+        path = self.folder / "settings.toml"
+        path.write_text("".join(f"{key} = {to_toml(value)}\n" for key, value in merged.items()))
+        os.environ["SHIFTBOOK_CONFIG"] = str(path)
+
+    def run(self, *arguments):
+        return run_here(self._capfd, *arguments)
+
+    def do(self, *arguments):
+        return self.run(*arguments, "--yes", "--format", "json")
+
+    def start(self, *arguments, **variables):
+        self._commands.append(command := Command(self.folder, *arguments, **variables))
+        return command
+
+    def switch(self, **switches):
+        self.sandbox.control("switches", **switches)
+
+    def fault(self, call, error, times=1):
+        self.switch(faults=[{"call": call, "error": error, "times": times}])
+
+    def register(self):
+        self.eks.update_cluster_config(name=CLUSTER, zonalShiftConfig={"enabled": True})
+        eventually(lambda: CLUSTER_ARN in [r["arn"] for r in self.arc.list_managed_resources()["items"]])
+        self.forget_calls()
+
+    def shift(self, zone_id=ID_B, comment="by hand"):
+        started = self.arc.start_zonal_shift(
+            resourceIdentifier=CLUSTER_ARN, awayFrom=zone_id, expiresIn="1h", comment=comment
+        )
+        return started["zonalShiftId"]
+
+    def shifts(self, status="ACTIVE"):
+        return self.arc.list_zonal_shifts(status=status)["items"]
+
+    def items(self, path, **query):
+        return self.kube.send("GET", path, **query)["items"]
+
+    def patch(self, path, patch):
+        return self.kube.send("PATCH", path, patch, MERGE)
+
+    def create(self, path, body):
+        """Deleted again after the test."""
+        created = self.kube.send("POST", path, body)
+        self.callback(self._delete, f"{path}/{created['metadata']['name']}")
+        return created
+
+    def cordoned(self):
+        return sorted(
+            node["metadata"]["name"] for node in self.items("/api/v1/nodes") if node["spec"].get("unschedulable")
+        )
+
+    def deployment(self, name, namespace="shop"):
+        return self.kube.send("GET", f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}")
+
+    def scale(self, name, replicas):
+        self.patch(f"/apis/apps/v1/namespaces/shop/deployments/{name}", {"spec": {"replicas": replicas}})
+
+    def spread(self, app, namespace="shop"):
+        """Ready pods in each zone, then those with no node."""
+        zones = {
+            n["metadata"]["name"]: n["metadata"]["labels"]["topology.kubernetes.io/zone"]
+            for n in self.items("/api/v1/nodes")
+        }
+        pods = self.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=f"app={app}")
+        live = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        ready = [zones.get(pod["spec"].get("nodeName")) for pod in live if pod["status"]["phase"] == "Running"]
+        return [
+            *(ready.count(zone) for zone in sorted(set(zones.values()))),
+            sum("nodeName" not in pod["spec"] for pod in live),
+        ]
+
+    def karpenter_setting(self):
+        variables = self.kube.send("GET", KARPENTER)["spec"]["template"]["spec"]["containers"][0]["env"]
+        return next((variable["value"] for variable in variables if variable["name"] == "ENABLE_ZONAL_SHIFT"), None)
+
+    def journals(self):
+        found = self.items(RECORDS, labelSelector="shiftbook/record=journal")
+        return [json.loads(record["data"]["journal.json"]) for record in found]
+
+    def forget_calls(self):
+        self._calls_seen, self._audit_seen = len(self.sandbox.control("calls")), len(self._audit())
+
+    def calls(self, *names):
+        calls = self.sandbox.control("calls")[self._calls_seen :]
+        return [call for call in calls if not names or call["call"].partition(":")[2] in names]
+
+    def writes(self):
+        """Those that AWS received, and those that the API server received with an EKS token."""
+        to_aws = [call["call"] for call in self.calls() if not call["call"].partition(":")[2].startswith(READS)]
+        return to_aws + [f"{event['verb']} {event['requestURI']}" for event in self.kubernetes_writes()]
+
+    def kubernetes_writes(self):
+        return self._audit()[self._audit_seen :]
+
+    def state(self):
+        """All that a run could change and must put back."""
+        kinds = (
+            "/apis/apps/v1/deployments",
+            "/apis/apps/v1/statefulsets",
+            "/api/v1/services",
+            "/apis/autoscaling/v2/horizontalpodautoscalers",
+        )
+        return {
+            "specs": {
+                (kind, o["metadata"]["namespace"], o["metadata"]["name"]): o["spec"]
+                for kind in kinds
+                for o in self.items(kind)
+            },
+            "cordoned": self.cordoned(),
+            "registered": self.eks.describe_cluster(name=CLUSTER)["cluster"]
+            .get("zonalShiftConfig", {})
+            .get("enabled", False),
+            "arc": [
+                self.arc.get_managed_resource(resourceIdentifier=r["arn"]) | {"ResponseMetadata": 0}
+                for r in self.arc.list_managed_resources()["items"]
+            ],
+            "shifts": self.shifts(),
+            "alarms": [(a["AlarmName"], a["Threshold"]) for a in self.cloudwatch.describe_alarms()["MetricAlarms"]],
+            "policies": self.iam.list_role_policies(RoleName=KARPENTER_ROLE)["PolicyNames"],
+            "journals": self.journals(),
+        }
+
+    def task_runs(self, run):
+        found = self.prefect.post(
+            "/task_runs/filter", json={"flow_runs": {"id": {"any_": [run]}}, "sort": "EXPECTED_START_TIME_ASC"}
+        )
+        return found.json()
+
+    def artifacts(self, run):
+        found = self.prefect.post("/artifacts/filter", json={"flow_runs": {"id": {"any_": [run]}}})
+        return {artifact["key"]: artifact["data"] for artifact in found.json()}
+
+    def flow_run(self, run):
+        return self.prefect.get(f"/flow_runs/{run}").json()
+
+    def paused_run(self):
+        """The id of the run that is waiting, once its form is there."""
+
+        def waiting():
+            for run in self.prefect.post(
+                "/flow_runs/filter", json={"flow_runs": {"state": {"type": {"any_": ["PAUSED"]}}}}
+            ).json():
+                key = run["state"]["state_details"]["run_input_keyset"]["description"]
+                if self.prefect.get(f"/flow_runs/{run['id']}/input/{key}").is_success:
+                    return run["id"]
+            return None
+
+        return eventually(waiting)
+
+    def reset(self):
+        self._kill_commands()
+        self.close()
+        self.sandbox.control("reset")
+        for name in set(self.iam.list_role_policies(RoleName=KARPENTER_ROLE)["PolicyNames"]) - {"controller"}:
+            self.iam.delete_role_policy(RoleName=KARPENTER_ROLE, PolicyName=name)
+        for alarm in self.cloudwatch.describe_alarms()["MetricAlarms"]:
+            self.cloudwatch.delete_alarms(AlarmNames=[alarm["AlarmName"]])
+        for balancer in self.elb.describe_load_balancers()["LoadBalancers"]:
+            off = [{"Key": "zonal_shift.config.enabled", "Value": "false"}]
+            self.elb.modify_load_balancer_attributes(LoadBalancerArn=balancer["LoadBalancerArn"], Attributes=off)
+        self.kube.send("DELETE", RECORDS)
+        self._delete(LEASE)
+        for name in self.cordoned():
+            self.patch(f"/api/v1/nodes/{name}", {"spec": {"unschedulable": False}})
+        original = {key: self._karpenter["metadata"][key] for key in ("name", "labels")}
+        self.kube.send("PUT", KARPENTER, {"metadata": original, "spec": self._karpenter["spec"]})
+        eventually(lambda: not any(node["spec"].get("taints") for node in self.items("/api/v1/nodes")))
+        for name in ("flexible", "strict"):
+            if self.spread(name) != [2, 2, 2, 0] or self.deployment(name)["spec"]["replicas"] != 6:
+                self.scale(name, 0)
+                eventually(
+                    lambda name=name: not self.items("/api/v1/namespaces/shop/pods", labelSelector=f"app={name}")
+                )
+                self.scale(name, 6)
+        eventually(self.all_ready)
+
+    def all_ready(self):
+        return all(
+            w["status"].get("observedGeneration") == w["metadata"]["generation"]
+            and w["spec"]["replicas"]
+            == w["status"].get("readyReplicas", 0)
+            == w["status"].get("replicas", 0)
+            == w["status"].get("updatedReplicas", 0)
+            for kind in ("deployments", "statefulsets")
+            for w in self.items(f"/apis/apps/v1/{kind}")
+        )
+
+    def _delete(self, path):
+        if self.kube.find(path):
+            self.kube.send("DELETE", path)
+
+    def _kill_commands(self):
+        for command in self._commands:
+            command.kill()
+
+    def _audit(self):
+        log = self.sandbox.folder / "audit.jsonl"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []

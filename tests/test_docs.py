@@ -1,0 +1,34 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from shiftbook.cli import build_app
+from shiftbook.settings import load_settings
+from shiftbook.settings.reference import settings_table
+from support.bench import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_settings_reference_is_current():
+    assert settings_table() in (ROOT / "docs/settings.md").read_text()
+
+
+def test_the_sample_settings_load():
+    Path("shiftbook.toml").write_text(re.search(r"```toml\n(.*?)```", (ROOT / "docs/settings.md").read_text(), re.S)[1])
+    assert load_settings().workloads["data/zk"].minimum == 2
+
+
+def test_the_commands_shown_are_accepted():
+    lines = [line for page in PAGES for line in re.findall(r"^(?:uv run )?shiftbook (.*)", page.read_text(), re.M)]
+    assert len(lines) > 5
+    for line in lines:
+        build_app().parse_args(shlex.split(line, comments=True), exit_on_error=False)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
