@@ -55,6 +55,7 @@ def test_spacing_is_kept_across_runs_and_zones_take_turns(registered, tmp_path):
 
 
 def test_an_unexpected_shortfall_fails_the_drill(registered):
+    assert registered.do("onboard").code == 0
     registered.configure(workloads={"shop/strict": {"scale_to": 12}}, drill={"duration": "6s"})
     ran = registered.do("drill", "--zone", ZONE_A)
     assert ran.code == 1

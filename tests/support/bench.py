@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import time
 import tomllib
@@ -97,6 +98,12 @@ def run_here(capfd, *arguments):
     return Ran(code, *capfd.readouterr())
 
 
+def _as_from_a_terminal():
+    """A test run in the background would pass on its ignored signals."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Command:
     """`shiftbook` in a process of its own."""
 
@@ -106,6 +113,7 @@ class Command:
             self.process = subprocess.Popen(
                 ["shiftbook", *map(str, arguments)],
                 stdin=subprocess.PIPE,
+                preexec_fn=_as_from_a_terminal,
                 stdout=out,
                 stderr=err,
                 env=os.environ | variables,
@@ -146,6 +154,7 @@ class Bench(ExitStack):
         self._karpenter = self.kube.send("GET", KARPENTER)
         self._commands = []
         self.callback(self._kill_commands)
+        self.switch(update_delay=0.1, registration_delay=0.1, cordon_delay=0.2, uncordon_delay=0.2)
         self.configure()
         self.forget_calls()
 

@@ -67,7 +67,9 @@ class Kube:
 
         def load() -> None:
             try:
-                load_kube_config(file or os.environ.get("KUBECONFIG"), context, client_configuration=config, persist_config=False)
+                load_kube_config(
+                    file or os.environ.get("KUBECONFIG"), context, client_configuration=config, persist_config=False
+                )
             except (ConfigException, YAMLError) as error:
                 name = f"the kubeconfig context {context!r}" if context else "a kubeconfig"
                 raise BadInput(f"Cannot load {name}: {error}") from error
