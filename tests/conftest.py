@@ -1,7 +1,9 @@
 import os
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -34,13 +36,10 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    before = dict(os.environ)
-    os.environ["COLUMNS"] = "400"
-    yield
-    os.environ.clear()
-    os.environ.update(before)
+def isolated(tmp_path):
+    # Not through monkeypatch: this must outlast it, or it would put back a variable that a bench had set.
+    with chdir(tmp_path), patch.dict(os.environ, COLUMNS="400"):
+        yield
 
 
 @pytest.fixture(scope="session")
