@@ -26,18 +26,21 @@ class Answer(RunInput):
     approver: str = Field(min_length=1, description="Your name. It is recorded as self-declared.")
     reason: str = Field(min_length=1, description="Why.")
     via: SkipJsonSchema[str] = UI  # not on the form, so a typed ARN never passes for an AWS caller
+    question: SkipJsonSchema[str] = ""  # the key of the plan that the answerer was shown
 
 
 class Question(NamedTuple):
     run: UUID
     name: str
+    key: str
     markdown: str
 
 
-def send_answer(run: UUID, approved: bool, approver: str, reason: str, via: str) -> None:
+def send_answer(run: UUID, question: str, approved: bool, approver: str, reason: str, via: str) -> None:
     decision = "approve" if approved else "reject"
+    answer = {"decision": decision, "approver": approver, "reason": reason or " ", "via": via, "question": question}
     try:
-        resume_flow_run(run, {"decision": decision, "approver": approver, "reason": reason or " ", "via": via})
+        resume_flow_run(run, answer)
     except (NotPausedError, FlowPauseTimeout, RuntimeError) as error:
         raise Refused(f"Run {run} is not waiting for an answer; someone may have been first.") from error
 
@@ -53,5 +56,6 @@ def open_questions() -> list[Question]:
                     shown = client.read_flow_run_input(run.id, details.run_input_keyset["description"])
                 except PrefectHTTPStatusError:
                     continue  # it has paused, but not yet said what it asks
-                questions.append(Question(run.id, run.name, json.loads(shown)))
+                key = (details.pause_key or "").removeprefix(PAUSE_KEY)
+                questions.append(Question(run.id, run.name, key, json.loads(shown)))
     return questions

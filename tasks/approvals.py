@@ -63,6 +63,8 @@ def _ask(run: Run, plan: Plan) -> Approval:
     elif (answer := _pause(run, plan)) is None or answer.via == NOBODY:
         waited = format_duration(run.settings.timing.approval_timeout)
         approval = Approval(plan.title, False, "", "none", NOBODY, f"nobody answered within {waited}", _now())
+    elif answer.question not in ("", plan.key):
+        approval = Approval(plan.title, False, "", "none", answer.via, "the answer was to another question", _now())
     else:
         approval = Approval(
             question=plan.title,
@@ -81,9 +83,9 @@ def _pause(run: Run, plan: Plan) -> Answer | None:
     timeout = run.settings.timing.approval_timeout
     form = Answer.with_initial_data(description=to_markdown(describe_plan(plan)))
     if run.terminal:
-        run.terminal.ask(plan.title)
+        run.terminal.ask(plan.title, plan.key)
     done = threading.Event()
-    relay = threading.Thread(target=copy_context().run, args=(_relay, run, timeout, done), daemon=True)
+    relay = threading.Thread(target=copy_context().run, args=(_relay, run, plan.key, timeout, done), daemon=True)
     relay.start()
     try:
         return pause_flow_run(form, math.ceil(timeout) + _BACKSTOP, poll_interval=1, key=PAUSE_KEY + plan.key)
@@ -96,7 +98,7 @@ def _pause(run: Run, plan: Plan) -> Answer | None:
         relay.join()  # or a late answer could land on the next question
 
 
-def _relay(run: Run, timeout: float, done: threading.Event) -> None:
+def _relay(run: Run, question: str, timeout: float, done: threading.Event) -> None:
     """Answers the pause for the terminal, or for the clock."""
     deadline = time.monotonic() + timeout
     answer: tuple[bool, str, str, str] | None = None
@@ -107,7 +109,7 @@ def _relay(run: Run, timeout: float, done: threading.Event) -> None:
             answer = (False, NOBODY, NOBODY, NOBODY)
         if answer:
             with suppress(Exception):  # not paused yet, answered already, or Prefect is down
-                send_answer(UUID(run.id), *answer)
+                send_answer(UUID(run.id), question, *answer)
                 return
 
 

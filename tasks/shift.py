@@ -11,7 +11,7 @@ from shiftbook.changes.engine import Engine
 from shiftbook.changes.records import last_shift_ended
 from shiftbook.changes.shift import DrillShift, ShiftCluster
 from shiftbook.durations import format_duration
-from shiftbook.errors import ApiError, Exit, TimedOut
+from shiftbook.errors import Exit, TimedOut
 from shiftbook.observe.guard import Guard
 from shiftbook.observe.measure import measure, not_recovered
 from shiftbook.observe.narrate import Narrator
@@ -22,7 +22,7 @@ from shiftbook.report.result import Outcome
 from shiftbook.tasks.changes import perform
 from shiftbook.tasks.run import Run, step
 from shiftbook.text import listing
-from shiftbook.waiting import wait_until
+from shiftbook.waiting import retrying, wait_until
 
 log = logging.getLogger(__name__)
 
@@ -105,16 +105,21 @@ def cancel(run: Run, drill: Rehearsal) -> None:
     """The cluster returns first, and its load balancers once it can serve them in the zone."""
     engine = drill.engine
     shifts = [entry for entry in engine.journal.to_undo if isinstance(entry.change, DrillShift)]
+    cluster, *balancers = engine.shifts
+    timing = run.settings.timing
+
+    def still_away() -> str | None:
+        for balancer in balancers:
+            balancer.keep_alive(run.clients)
+        return cluster.still_away(run.clients) if isinstance(cluster, ShiftCluster) else None
 
     def cancel_and_wait() -> None:
         drill.timeline.cancelled = time.monotonic()
-        with suppress(ApiError):  # the undo tries again
-            drill.engine.shifts[0].cancel(run.clients)  # before the undo's bookkeeping in Kubernetes
-        for entry in shifts:
-            engine.undo([entry])
-            if isinstance(entry.change, ShiftCluster) and entry.state == "undone":
-                drill.timeline.returned = time.monotonic()
-                drill.narrate()
+        retrying(lambda: cluster.cancel(run.clients), timing.retry)
+        wait_until(f"{cluster.zone.name} to return", still_away, timing.zone_timeout, timing.poll)
+        drill.timeline.returned = time.monotonic()
+        drill.narrate()
+        engine.undo(shifts)
 
     run.task("Cancel the shift", cancel_and_wait, retry=False)
     if undone := [f"{entry.change.describe_undo()}." for entry in shifts if entry.state == "undone"]:

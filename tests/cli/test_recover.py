@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -58,6 +59,24 @@ def test_a_drills_shift_is_found_with_no_journal(registered):
     assert registered.shifts() == []
 
 
+def test_a_recovery_that_cannot_finish_can_be_stopped_or_abandoned(registered):
+    registered.shift(ID_A, comment="shiftbook drill 00000000-dead")
+    eventually(registered.cordoned)
+    registered.switch(uncordon_delay=600)
+    command = registered.start("recover", "--yes", "--format", "json")
+    command.said("Cancelled the shift")
+    command.process.send_signal(signal.SIGINT)
+    stopped = command.finish()
+    assert (stopped.code, len(stopped.json["not_put_back"])) == (4, 1)
+
+    registered.shift(ID_A, comment="shiftbook drill 00000000-dead")
+    registered.configure(timing={"zone_timeout": "1s"})
+    failed = registered.do("recover")
+    assert failed.code == 4
+    assert registered.cordoned()[0] in failed.json["not_put_back"][0]
+    assert (registered.do("recover", "--abandon").code, registered.journals()) == (0, [])
+
+
 def test_what_is_not_a_dead_runs_is_left_alone(bench):
     assert bench.do("onboard").code == 0
     bench.shift()
@@ -81,7 +100,8 @@ def test_a_journal_from_a_newer_release_is_named_and_kept(registered):
 
 
 def test_recover_and_status_do_not_import_prefect(bench):
-    script = "import sys; from shiftbook.cli import run; assert run(['status']) == run(['recover']) == 0; print(*sys.modules)"
+    script = "import sys; from shiftbook.cli import run; assert run(['status']) == run(['recover']) == 0"
+    script += "; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
     assert "boto3" in modules
     assert "prefect" not in modules

@@ -105,9 +105,8 @@ def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp
             eventually(lambda: bench.arc.list_managed_resources()["items"])
             assert bench.do("onboard").code == 0  # so that Karpenter follows the shift, as in the guide
             assert bench.spread("strict") == bench.spread("soft") == [3, 3, 0]
-            boto3(
-                f"arc.start_zonal_shift(resourceIdentifier='{CLUSTER_ARN}', awayFrom='{ID_A}', expiresIn='5m', comment='')"
-            )
+            shift = {"resourceIdentifier": CLUSTER_ARN, "awayFrom": ID_A, "expiresIn": "5m", "comment": ""}
+            boto3(f"arc.start_zonal_shift(**{shift})")
             eventually(lambda: nodes_cordoned() == 3)
 
             bench.scale("strict", 12)

@@ -28,7 +28,8 @@ def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench):
 
     command.said("Let AWS shift sandbox by itself?")
     bench.paused_run()
-    assert bench.run("approve", run[-12:], "--reason", "from elsewhere").code == 0
+    assert bench.run("approve", run[-12:], "--question", "onboard").code == 3  # too late for that one
+    assert bench.run("approve", run[-12:], "--question", "autoshift", "--reason", "from elsewhere").code == 0
 
     command.said("for 3s?")
     command.type("maybe")

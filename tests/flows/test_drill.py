@@ -1,4 +1,5 @@
 import signal
+from itertools import pairwise
 
 import pytest
 
@@ -37,6 +38,20 @@ def test_load_balancers_leave_first_and_return_last(bench):
     assert bench.cordoned() == []
 
 
+def test_load_balancers_stay_away_while_the_cluster_is_slow_to_return(bench):
+    bench.configure(load_balancers=["*"], karpenter={"enable": False})
+    assert bench.do("onboard").code == 0
+    bench.switch(uncordon_delay=600)
+    command = bench.start("drill", "--yes")
+    command.said("Cancelled the shift of sandbox")
+    for renewals in (1, 2):
+        bench.sandbox.control("age", seconds=35)
+        eventually(lambda renewals=renewals: len(bench.calls("UpdateZonalShift")) >= renewals)
+    assert len(bench.shifts()) == 1
+    bench.switch(uncordon_delay=0)
+    assert (command.finish().code, bench.shifts()) == (0, [])
+
+
 def test_a_load_balancer_that_fails_to_shift_aborts_the_drill(bench):
     bench.configure(load_balancers=["*"], karpenter={"enable": False})
     assert bench.do("onboard").code == 0
@@ -51,7 +66,7 @@ def test_spacing_is_kept_across_runs_and_zones_take_turns(registered, tmp_path):
     assert zones == [ZONE_A, ZONE_B]
     times = [call["at"] for call in registered.calls("StartZonalShift", "CancelZonalShift")]
     assert len(times) == 4
-    assert all(later - earlier >= 4 for earlier, later in zip(times, times[1:], strict=False))
+    assert all(later - earlier >= 4 for earlier, later in pairwise(times))
 
 
 def test_an_unexpected_shortfall_fails_the_drill(registered):
@@ -108,6 +123,18 @@ def test_an_unregistered_cluster_and_an_unknown_zone_get_one_clear_message(bench
 def test_a_lost_reply_adopts_the_shift_even_before_arc_lists_it(registered):
     registered.switch(listing_delay=1, faults=[{"call": "arc-zonal-shift:StartZonalShift", "error": "lost-reply"}])
     assert registered.do("drill").code == 0
+    assert (len(registered.shifts("CANCELED")), registered.shifts()) == (1, [])
+
+
+def test_a_shift_whose_reply_was_lost_is_cancelled_once_arc_lists_it(registered):
+    registered.switch(listing_delay=600, faults=[{"call": "arc-zonal-shift:StartZonalShift", "error": "lost-reply"}])
+    command = registered.start("drill", "--yes")
+    eventually(lambda: len(registered.calls("StartZonalShift")) == 2)
+    command.process.send_signal(signal.SIGINT)
+    registered.forget_calls()
+    eventually(lambda: len(registered.calls("GetManagedResource")) > 8)  # it keeps looking
+    registered.switch(listing_delay=0)
+    assert command.finish().code == 3
     assert (len(registered.shifts("CANCELED")), registered.shifts()) == (1, [])
 
 
@@ -181,6 +208,18 @@ def test_a_drill_stands_down_for_a_real_autoshift(registered):
     assert ran.code == 3
     assert "stood down" in ran.problems
     assert registered.state() == before
+
+
+def test_a_lifecycle_stays_onboarded_through_a_real_autoshift(bench):
+    bench.configure(load_balancers=["*"])
+    before = bench.state()
+    command = bench.start("lifecycle", "--duration", "5m", "--yes")
+    eventually(bench.cordoned)
+    bench.sandbox.control("autoshift", zone_id=ID_B)
+    assert command.finish().code == 4
+    assert (len(bench.state()["arc"]), bench.karpenter_setting()) == (2, "true")
+    bench.sandbox.control("autoshift", zone_id=None)
+    assert (bench.do("recover").code, bench.state()) == (0, before)
 
 
 def test_a_drill_aborts_when_a_protected_workload_falls_below_its_minimum(registered):

@@ -146,6 +146,27 @@ def test_a_denial_fails_at_once_and_rolls_back(bench):
     assert bench.state() == before
 
 
+def test_a_practice_configuration_that_arc_does_not_show_yet_is_still_rolled_back(registered):
+    registered.configure(alarms=[ALARM], karpenter={"enable": False}, timing={"aws_timeout": "1s"})
+    before = registered.state()
+    registered.switch(stale_configuration=True)
+    registered.fault("arc-zonal-shift:CreatePracticeRunConfiguration", "lost-reply")
+    assert "ARC to show the change" in registered.do("onboard").problems
+    registered.switch(stale_configuration=False)
+    assert registered.state() == before
+
+
+def test_a_value_changed_just_before_its_step_leaves_nothing_to_recover(bench):
+    bench.configure(alarms=[ALARM], karpenter={"enable": False})
+    bench.switch(update_delay=3)
+    command = bench.start("onboard", "--yes")
+    eventually(lambda: bench.calls("UpdateClusterConfig"))
+    bench.switch(update_delay=0.1)
+    put_alarm(bench, ALARM["name"], threshold=42)
+    assert command.finish().code == 3
+    assert (bench.journals(), bench.state()["alarms"]) == ([], [(ALARM["name"], 42)])
+
+
 def test_a_failed_eks_update_is_reported(bench):
     bench.switch(update_fails=True)
     ran = bench.do("onboard")

@@ -12,7 +12,7 @@ def skewed(bench, replicas=6, avoid_the_zone=False):
         "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": selector,
     }
-    # Too large for what is left of any node in the zone, once the filler is there.
+    # With avoid_the_zone, filler pods leave no node there with this much free.
     container = {"name": "app", "image": "app", "resources": {"requests": {"memory": "1Gi"}}}
     template = {
         "metadata": {"labels": {"app": "soft"}},

@@ -52,3 +52,12 @@ def test_the_version_is_the_images_or_else_the_labels(image, version):
 )
 def test_the_flag(arguments, value):
     assert flag_in(arguments) is value
+
+
+@pytest.mark.parametrize("reverts", [True, False])
+def test_a_run_that_unregisters_at_its_end_never_advises_committing_the_setting(reverts):
+    found = snapshot(karpenter=karpenter(manager=Manager("Flux HelmRelease", "karpenter", reverts)))
+    assert "commit" in repr(plan_karpenter(found, settings())).lower()
+    temporary = plan_karpenter(found, settings(), temporary=True)
+    assert "commit" not in repr(temporary).lower()
+    assert (temporary.snippet, bool(temporary.changes)) == ("", not reverts)

@@ -32,14 +32,20 @@ class Engine:
     def make(self, change: AnyChange) -> bool:
         """Safe to call again after an error. False if someone else had made the change already."""
         entry = next((entry for entry in self.journal.entries if entry.change == change), None)
-        if entry is None:
+        if first_try := entry is None:
             if change.holds(self.clients):
                 return False  # so it is not ours to undo
-            self.journal.entries.append(entry := Entry(change))
+            self.journal.entries.append(Entry(change))
+        entry = entry or self.journal.entries[-1]
         if entry.state == "begun":
             self._save()
             log.info("%s.", change.describe())
-            change.apply(self.clients)
+            try:
+                change.apply(self.clients)
+            except Conflict:
+                if first_try:  # nothing was written, so the value found there is not ours to report or undo
+                    entry.state = "undone"
+                raise
             change.verify(self.clients)
             entry.state = "made"
             self._save()
@@ -92,7 +98,7 @@ class Engine:
         self.undo(self.journal.to_undo)
         self.finished = True
         for entry in self.journal.to_undo:
-            if abandon and entry.state in ("conflict", "unsafe"):
+            if abandon and entry.state in ("conflict", "unsafe", "failed"):
                 entry.state = "abandoned"
         if self.journal.to_undo:
             self._even_if_unreachable(self._save)

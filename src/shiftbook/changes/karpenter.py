@@ -72,8 +72,9 @@ class EnableKarpenter(ValueChange, tag="enable-karpenter", kw_only=True):
             raise Conflict(f"Something reverted {SETTING} on {self.deployment}. Set it where that is deployed from.")
 
     def check_undo_is_safe(self, clients: Clients) -> None:
-        # A restart during a shift can leave a pod Pending. One that is broken already has nothing to lose.
-        if not self._unsettled(clients):
+        # A restart during a shift can leave a pod Pending. One that is down, or stuck on our rollout, cannot get worse.
+        status = clients.kube.get(Deployment, self.deployment.namespace, self.deployment.name).status
+        if status.ready_replicas and status.updated_replicas == status.replicas:
             refuse_during_shift(clients, clients.cluster.arn)
 
     def _unsettled(self, clients: Clients) -> str | None:

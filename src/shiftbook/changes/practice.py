@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from shiftbook.changes.base import ValueChange
 from shiftbook.changes.registration import refuse_during_shift
-from shiftbook.errors import Refused
+from shiftbook.errors import ApiError, Refused, Transient
 from shiftbook.model.aws import AlarmDefinition, Practice
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
@@ -53,6 +53,16 @@ class _ArcSetting(ValueChange):
             clients.timing.poll,
         )
 
+    def undo(self, clients: Clients) -> None:
+        # ARC's reads lag its writes, so the old value proves nothing. If it is true, this write is refused or idle.
+        if self.read(clients) == self.before:
+            try:
+                self.write(clients, self.before)
+            except ApiError as error:
+                if isinstance(error, Transient):
+                    raise
+        super().undo(clients)
+
     def check_undo_is_safe(self, clients: Clients) -> None:
         refuse_during_shift(clients, clients.cluster.arn)  # it would end an autoshift or a practice run
 
@@ -80,7 +90,11 @@ class ConfigurePractice(_ArcSetting, tag="configure-practice", kw_only=True):
         return _practice(clients)
 
     def write(self, clients: Clients, value: Practice | None) -> None:
-        clients.arc.set_practice(clients.cluster.arn, value, exists=self.before is not None)
+        try:
+            clients.arc.set_practice(clients.cluster.arn, value, exists=self.before is not None)
+        except ApiError as error:
+            if error.reason != "PracticeConfigurationAlreadyExists":  # after a lost reply; `settle` compares it
+                raise
 
 
 class EnableAutoshift(_ArcSetting, tag="enable-autoshift", kw_only=True):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from shiftbook.changes.base import ValueChange
 from shiftbook.errors import Refused
+from shiftbook.model.kube import Node
 from shiftbook.waiting import wait_until
 
 if TYPE_CHECKING:
@@ -13,8 +14,13 @@ if TYPE_CHECKING:
 
 
 def refuse_during_shift(clients: Clients, arn: str) -> None:
-    if shifts := clients.arc.active_shifts(arn):
-        raise Refused(f"Not during {shifts[0]}.")
+    for resource in {arn, clients.cluster.arn}:
+        if shifts := clients.arc.active_shifts(resource):
+            raise Refused(f"Not during {shifts[0]}.")
+    if zones := clients.arc.region_autoshifts():
+        raise Refused(f"Not while AWS has an autoshift away from {zones[0]} in this Region.")
+    if impaired := next((node for node in clients.kube.all(Node) if node.impaired), None):
+        raise Refused(f"Not until EKS has restored {impaired.zone}.")
 
 
 def refuse_while_karpenter_needs_it(clients: Clients) -> None:

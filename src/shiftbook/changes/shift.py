@@ -12,7 +12,7 @@ from shiftbook.errors import ApiError, Displaced, Refused
 from shiftbook.model.aws import Shift, Zone
 from shiftbook.model.kube import EndpointSlice, Node, Pod, Service
 from shiftbook.model.snapshot import services_avoiding
-from shiftbook.text import listing, plural
+from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
 if TYPE_CHECKING:
@@ -82,6 +82,12 @@ class DrillShift(Change):
             log.info("Cancelled the shift of %s away from %s.", self.name, self.zone)
 
     def undo(self, clients: Clients) -> None:
+        wait_until(
+            "ARC to list the shift, or for it to lapse",
+            lambda: "its start got no reply" if clients.arc.may_have_unlisted_shift(self.arn) else None,
+            clients.timing.aws_timeout,
+            clients.timing.poll,
+        )
         self.cancel(clients)
         wait_until(
             "ARC to show the shift as ended",
@@ -111,12 +117,11 @@ class ShiftCluster(DrillShift, tag="shift-cluster"):
         return super().describe_undo() + again
 
     def undo(self, clients: Clients) -> None:
-        self.cancel(clients)
-        note_shift_ended(clients.kube)
         super().undo(clients)
+        note_shift_ended(clients.kube)
         wait_until(
             f"{self.zone.name} to return",
-            lambda: self._still_away(clients),
+            lambda: self.still_away(clients),
             clients.timing.zone_timeout,
             clients.timing.poll,
         )
@@ -129,9 +134,10 @@ class ShiftCluster(DrillShift, tag="shift-cluster"):
                 clients.kube.patch(Node, "", node.name, {"spec": {"unschedulable": True}})
 
     def _someone_elses(self, clients: Clients) -> Shift | None:
-        return next((s for s in clients.arc.active_shifts(self.arn) if s.zone_id == self.zone.id), None)
+        shifts = clients.arc.active_shifts(self.arn)
+        return next((s for s in shifts if s.zone_id == self.zone.id and s is not self._ours(shifts)), None)
 
-    def _still_away(self, clients: Clients) -> str | None:
+    def still_away(self, clients: Clients) -> str | None:
         """Judged from the cluster, which can lag ARC by many minutes."""
         if self._someone_elses(clients):
             return None  # the zone is theirs to bring back
@@ -139,7 +145,7 @@ class ShiftCluster(DrillShift, tag="shift-cluster"):
         nodes = {node.name: node for node in kube.all(Node) if node.zone == self.zone.name}
         away = [n for n in nodes.values() if n.impaired or (n.cordoned and n.name not in self.cordoned)]
         if away:
-            return f"{plural(len(away), 'node')} still cordoned"
+            return f"still cordoned: {listing(node.name for node in away)}"
         pods = [pod for pod in kube.all(Pod) if pod.spec.node_name in nodes]
         avoiding = services_avoiding(self.zone.name, pods, kube.all(Service), kube.all(EndpointSlice))
         return f"no endpoints there yet for {listing(map(str, avoiding))}" if avoiding else None

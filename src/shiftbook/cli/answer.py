@@ -10,24 +10,37 @@ from shiftbook.cli.servers import prefect_server
 from shiftbook.errors import BadInput, Refused
 
 RunName = Annotated[str | None, Parameter(help="Its name, or either end of its id. Default: the only one waiting.")]
+Which = Annotated[str | None, Parameter(help="Answer only this question, like onboard or drill.")]
 Look = Annotated[bool, Parameter(help="Show the question, and do not answer.")]
 
 
 def approve(
-    run: RunName = None, /, *, reason: Reason = None, dry_run: Look = False, target: Target = FROM_SETTINGS
+    run: RunName = None,
+    /,
+    *,
+    question: Which = None,
+    reason: Reason = None,
+    dry_run: Look = False,
+    target: Target = FROM_SETTINGS,
 ) -> None:
     """Say yes to a run that is waiting."""
-    _answer(run, True, reason or "", dry_run, target)
+    _answer(run, question, True, reason or "", dry_run, target)
 
 
 def reject(
-    run: RunName = None, /, *, reason: Reason = None, dry_run: Look = False, target: Target = FROM_SETTINGS
+    run: RunName = None,
+    /,
+    *,
+    question: Which = None,
+    reason: Reason = None,
+    dry_run: Look = False,
+    target: Target = FROM_SETTINGS,
 ) -> None:
     """Say no to a run that is waiting."""
-    _answer(run, False, reason or "", dry_run, target)
+    _answer(run, question, False, reason or "", dry_run, target)
 
 
-def _answer(run: str | None, approved: bool, reason: str, dry_run: bool, target: Target) -> None:
+def _answer(run: str | None, key: str | None, approved: bool, reason: str, dry_run: bool, target: Target) -> None:
     from rich.markdown import Markdown
 
     from shiftbook.clients.aws import Aws
@@ -48,8 +61,11 @@ def _answer(run: str | None, approved: bool, reason: str, dry_run: bool, target:
             raise BadInput(f"Several runs are waiting. Name one: {names}.")
 
         question = waiting[0]
+        if key not in (None, question.key):
+            raise Refused(f"{question.name} is waiting on its {question.key} question, not on {key}.")
         console().print(Markdown(question.markdown))
         if not dry_run:
             caller = Aws(settings.region, settings.timing.request_timeout).caller()
-            send_answer(question.run, approved, caller, reason, f"with shiftbook {'approve' if approved else 'reject'}")
+            via = f"with shiftbook {'approve' if approved else 'reject'}"
+            send_answer(question.run, question.key, approved, caller, reason, via)
             tell(f"{'Approved' if approved else 'Rejected'} {question.name} as {caller}.")

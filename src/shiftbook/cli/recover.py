@@ -11,14 +11,14 @@ from cyclopts import Parameter
 from shiftbook.cli import console
 from shiftbook.cli.options import FROM_SETTINGS, DryRun, Format, Target, Yes, connect
 from shiftbook.errors import ApiError, Exit, Refused
-from shiftbook.interrupts import interruptible_once
+from shiftbook.interrupts import Interrupted, interruptible_once
 
 if TYPE_CHECKING:
     from shiftbook.changes.journal import Journal
     from shiftbook.clients.connection import Clients
     from shiftbook.report.result import Result
 
-Abandon = Annotated[bool, Parameter(help="Close the journal of what someone has changed since, or is unsafe to undo.")]
+Abandon = Annotated[bool, Parameter(help="Try once more, then leave as it is whatever cannot be put back.")]
 
 
 def recover(
@@ -45,8 +45,12 @@ def recover(
         else:
             if not yes:
                 _ask(settings.timing.approval_timeout)
-            with interruptible_once():
-                _undo(clients, dead, result, abandon, reachable)
+            try:
+                with interruptible_once():
+                    _undo(clients, dead, result, abandon, reachable)
+            except Interrupted as stop:
+                result.not_put_back = [str(entry) for journal in dead for entry in journal.to_undo]
+                result.note_problem(Exit.NOT_PUT_BACK, f"Stopped by {stop}. To finish, run `shiftbook recover` again.")
     console.report(result, describe_result(result), format == "json")
     return result.exit_code
 

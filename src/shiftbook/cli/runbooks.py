@@ -137,10 +137,9 @@ class _Terminal:
     def show(self, document: Document) -> None:
         console.show(document)
 
-    def ask(self, question: str) -> None:
-        self._prompt.ask(
-            question, f". Or resume the run in the Prefect UI, or run: shiftbook approve {self._run[-12:]}"
-        )
+    def ask(self, question: str, key: str) -> None:
+        command = f"shiftbook approve {self._run[-12:]} --question {key}"
+        self._prompt.ask(question, f". Or resume the run in the Prefect UI, or run: {command}")
 
     def answer(self) -> tuple[bool, str] | None:
         return self._prompt.answer()

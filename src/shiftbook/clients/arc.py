@@ -1,5 +1,6 @@
 """ARC zonal shift."""
 
+import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -14,6 +15,7 @@ class Arc:
         self._aws = aws
         # ARC can take minutes to list a new shift, and one that we started must be cancellable at once.
         self._not_listed_yet: dict[str, Shift] = {}
+        self._unanswered: dict[str, float] = {}  # by resource, when a start that got no clear reply would lapse
 
     def resource(self, arn: str) -> ManagedResource | None:
         """None if ARC does not know the resource."""
@@ -45,6 +47,7 @@ class Arc:
         shifts = resource.shifts if resource else []
         for shift in shifts:
             self._not_listed_yet.pop(shift.id, None)
+            self._unanswered.pop(arn, None)
         now = datetime.now(UTC)
         unlisted = self._not_listed_yet.values()
         return shifts + [s for s in unlisted if s.resource == arn and s.expires and s.expires > now]
@@ -69,10 +72,21 @@ class Arc:
         return [item["awayFrom"] for page in pages for item in page.get("items", [])]
 
     def start(self, arn: str, zone_id: str, minutes: int, comment: str) -> None:
-        started = self._aws.arc.start_zonal_shift(
-            resourceIdentifier=arn, awayFrom=zone_id, expiresIn=f"{minutes}m", comment=comment
-        )
+        earlier = dict(self._unanswered)
+        self._unanswered[arn] = time.monotonic() + minutes * 60
+        try:
+            started = self._aws.arc.start_zonal_shift(
+                resourceIdentifier=arn, awayFrom=zone_id, expiresIn=f"{minutes}m", comment=comment
+            )
+        except ApiError as error:
+            if 400 <= error.status < 500 and error.status != 409:  # a clear no
+                self._unanswered = earlier
+            raise
         self._not_listed_yet[started["zonalShiftId"]] = _shift(started, arn)
+        del self._unanswered[arn]
+
+    def may_have_unlisted_shift(self, arn: str) -> bool:
+        return arn in self._unanswered and not self.active_shifts(arn) and time.monotonic() < self._unanswered[arn]
 
     def renew(self, shift: Shift, minutes: int) -> None:
         renewed = self._aws.arc.update_zonal_shift(zonalShiftId=shift.id, expiresIn=f"{minutes}m")

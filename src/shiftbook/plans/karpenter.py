@@ -2,6 +2,8 @@
 
 import json
 
+from msgspec.structs import replace
+
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
 from shiftbook.model.karpenter import FLAG, NEEDED_ACTIONS, SETTING, Karpenter, policy_for
@@ -11,6 +13,7 @@ from shiftbook.settings import Settings
 from shiftbook.text import listing
 
 NAME = "Enable Karpenter's setting"
+_COMMIT = "Commit the value shown, or its next deploy may turn it off."
 _TO_COMMIT = f"""\
 # In the chart's values:
 settings:
@@ -20,7 +23,7 @@ env:
   - {{name: {SETTING}, value: "true"}}"""
 
 
-def plan_karpenter(snapshot: Snapshot, settings: Settings) -> Step:
+def plan_karpenter(snapshot: Snapshot, settings: Settings, temporary: bool = False) -> Step:
     karpenter = snapshot.karpenter
     if snapshot.cluster.auto_mode:
         return Step(name=NAME, skipped="The cluster uses EKS Auto Mode, which follows a shift by itself.")
@@ -50,7 +53,16 @@ def plan_karpenter(snapshot: Snapshot, settings: Settings) -> Step:
         grant = [GrantKarpenter(role=karpenter.role, policy=name, after=policy)]
     if karpenter.setting == "on":
         return Step(name=NAME, changes=grant)
-    return _turn_on(karpenter, grant, during_shift=bool(snapshot.shifts))
+    step = _turn_on(karpenter, grant, during_shift=bool(snapshot.shifts))
+    return _without_advice_to_commit(step) if temporary else step
+
+
+def _without_advice_to_commit(step: Step) -> Step:
+    """The run ends by unregistering the cluster, after which the setting would crash Karpenter."""
+    if step.left_to_you:
+        why = "Shiftbook cannot turn it on for this run alone. To turn it on for good, run `shiftbook onboard`."
+        return Step(name=NAME, left_to_you=why)
+    return replace(step, snippet="", notes=[note for note in step.notes if _COMMIT not in note])
 
 
 def _unchecked_role(karpenter: Karpenter, cluster_arn: str) -> Step:
@@ -76,7 +88,7 @@ def _turn_on(karpenter: Karpenter, grant: list[AnyChange], during_shift: bool) -
     if karpenter.unsettled:
         return Step(name=NAME, blocked=f"Karpenter is not healthy enough to restart: {karpenter.unsettled}.")
 
-    notes = [f"{manager} owns it. Commit the value shown, or its next deploy may turn it off."] if manager else []
+    notes = [f"{manager} owns it. {_COMMIT}"] if manager else []
     if karpenter.version is None:
         notes.append("Its version could not be read. It needs to be 1.13 or later.")
     enable = EnableKarpenter(deployment=karpenter.deployment, container=karpenter.container, before=karpenter.variable)

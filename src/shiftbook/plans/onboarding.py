@@ -30,7 +30,7 @@ def plan_onboarding(snapshot: Snapshot, settings: Settings, temporary: bool = Fa
     steps = {
         "register": _register(snapshot),
         "load_balancers": _load_balancers(snapshot, settings),
-        "karpenter": plan_karpenter(snapshot, settings),
+        "karpenter": plan_karpenter(snapshot, settings, temporary),
         "alarms": _alarms(snapshot, settings),
         "practice": _practice(snapshot, settings),
     }
@@ -63,6 +63,7 @@ def plan_offboarding(snapshot: Snapshot, journals: list[Journal]) -> Plan:
         return Plan(key="offboard", title=title, steps=[step])
 
     no_go = active_shifts(snapshot)
+    no_go += [f"AWS has an autoshift away from {zone} in this Region." for zone in snapshot.region_autoshifts]
     karpenter = snapshot.karpenter
     needed = any(isinstance(change, RegisterCluster | GrantKarpenter) for change in changes)
     ours = any(isinstance(change, EnableKarpenter) for change in changes)

@@ -17,6 +17,7 @@ class Switches(Struct, forbid_unknown_fields=True):
     update_fails: bool = False
     registration_delay: float = 0.5  # from then until ARC knows the cluster
     listing_delay: float = 0  # until ARC lists a new shift
+    stale_configuration: bool = False  # ARC goes on showing the practice and autoshift settings that it last showed
     cordon_delay: float = 1  # until EKS acts on a new shift
     uncordon_delay: float = 1  # and on its end
     token_lifetime: float = 900

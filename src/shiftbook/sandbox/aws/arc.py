@@ -32,6 +32,7 @@ class Arc:
     def reset(self) -> None:
         self._shifts: dict[str, Json] = {}
         self._practice: dict[str, Json] = {}
+        self._shown: dict[str, Json] = {}
         self._autoshift_enabled: set[str] = set()
         self._region_autoshifts: list[Json] = []
         self._observer = "DISABLED"
@@ -91,8 +92,10 @@ class Arc:
             for shift in self._listed()
             if shift["resourceIdentifier"] == arn and shift["status"] == "ACTIVE"
         ]
+        if not self.switches.stale_configuration or arn not in self._shown:
+            self._shown[arn] = self._configuration(arn)
         return {
-            **self._configuration(arn),
+            **self._shown[arn],
             "appliedWeights": {zone: float(not applied or zone != applied["awayFrom"]) for zone in self._zone_ids},
             "zonalShifts": shifts,
             "autoshifts": [shift for shift in shifts if shift["shiftType"] == "ZONAL_AUTOSHIFT"],
