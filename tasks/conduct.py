@@ -11,6 +11,7 @@ from uuid import UUID
 
 from prefect import State, get_client
 from prefect.context import FlowRunContext, TaskRunContext
+from prefect.exceptions import CancelledRun, FailedRun
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
@@ -89,7 +90,13 @@ def _put_back(run: Run, displaced: bool = False) -> None:
         run.result.note_problem(Exit.NOT_PUT_BACK, "To finish, run `shiftbook recover`.")
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Prefect raises a final state that is not Completed, and would log a traceback for a mere refusal."""
+    return not (record.exc_info and isinstance(record.exc_info[1], CancelledRun | FailedRun))
+
+
 def _final_state(result: Result) -> State[Any]:
+    logging.getLogger("prefect.flow_runs").addFilter(_is_news)
     message = " ".join([result.headline, *result.problems])
     if result.exit_code == Exit.FINE:
         return Completed(message=message)

@@ -32,7 +32,7 @@ def skewed(bench, replicas=6, avoid_the_zone=False):
     if avoid_the_zone:
         for node in bench.items("/api/v1/nodes", labelSelector=f"topology.kubernetes.io/zone={ZONE_A}"):
             name = node["metadata"]["name"]
-            filler = {"name": "app", "image": "app", "resources": {"requests": {"memory": "12500Mi"}}}
+            filler = {"name": "app", "image": "app", "resources": {"requests": {"memory": "13500Mi"}}}
             bench.create(
                 "/api/v1/namespaces/shop/pods",
                 {"metadata": {"name": name}, "spec": {"nodeName": name, "containers": [filler]}},

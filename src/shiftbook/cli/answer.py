@@ -10,7 +10,7 @@ from shiftbook.cli.servers import prefect_server
 from shiftbook.errors import BadInput, Refused
 
 RunName = Annotated[str | None, Parameter(help="Its name, or either end of its id. Default: the only one waiting.")]
-Which = Annotated[str | None, Parameter(help="Answer only this question, like onboard or drill.")]
+Which = Annotated[str | None, Parameter(help="Answer only this question, like onboard or shift.")]
 Look = Annotated[bool, Parameter(help="Show the question, and do not answer.")]
 
 

@@ -60,7 +60,9 @@ class Routes:
         path = request.environ["RAW_URI"].partition("?")[0]  # PATH_INFO has decoded the slash inside an ARN
         for pattern, operation in self._routes:
             if operation.http["method"] == request.method and (found := pattern.fullmatch(path)):
-                in_path = {name: unquote(value) for name, value in found.groupdict().items()}
+                members = operation.input_shape.members if operation.input_shape else {}
+                names = {shape.serialization.get("name"): name for name, shape in members.items()}
+                in_path = {names.get(name, name): unquote(value) for name, value in found.groupdict().items()}
                 return Call(operation, json.loads(request.get_data() or "{}") | request.args.to_dict() | in_path)
         return None
 
