@@ -120,8 +120,9 @@ def _undo(clients: Clients, dead: list[Journal], result: Result, abandon: bool, 
 
     retrying(lock.acquire, clients.timing.retry)
     try:
-        approved = [journal for journal in dead if journal.owner != "unknown"]
-        if read_journals(clients).that_are("running") != approved:
+        stored = read_journals(clients).that_are("running")
+        # One made up from a shift's comment is stored only if an earlier recovery failed.
+        if stored != [journal for journal in dead if journal.owner != "unknown" or journal in stored]:
             raise Refused("The journals changed while the plan waited. Run `shiftbook recover` again.")
         for engine in engines:
             engine.cancel_shifts()
