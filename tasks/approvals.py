@@ -70,7 +70,7 @@ def _ask(run: Run, plan: Plan) -> Approval:
             question=plan.title,
             approved=answer.decision == "approve",
             who=answer.approver,
-            identity="self-declared" if answer.via == UI else "AWS caller",
+            identity="AWS caller" if answer.via != UI and answer.approver.startswith("arn:") else "self-declared",
             via=answer.via,
             reason=answer.reason.strip(),
             at=_now(),
@@ -81,7 +81,7 @@ def _ask(run: Run, plan: Plan) -> Approval:
 
 def _pause(run: Run, plan: Plan) -> Answer | None:
     timeout = run.settings.timing.approval_timeout
-    form = Answer.with_initial_data(description=to_markdown(describe_plan(plan)))
+    form = Answer.with_initial_data(description=to_markdown(describe_plan(plan), narrow=True))
     if run.terminal:
         run.terminal.ask(plan.title, plan.key)
     done = threading.Event()

@@ -64,6 +64,13 @@ def test_no_changes_nothing(bench, how):
     assert bench.flow_run(ran.json["run"])["state_type"] == "CANCELLED"
 
 
+def test_an_approver_with_no_aws_credentials_is_self_declared(bench):
+    command = bench.start("onboard", "--format", "json")
+    bench.paused_run()
+    assert bench.start("reject", AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="", LOGNAME="on-call").finish().code == 0
+    assert answers(command.finish()) == [(False, "on-call", "self-declared", "with shiftbook reject", "")]
+
+
 def test_a_lifecycle_whose_shift_is_rejected_undoes_its_onboarding(bench):
     before = bench.state()
     command = bench.start("lifecycle", "--format", "json")

@@ -1,5 +1,6 @@
 """Answering a paused run from another terminal."""
 
+import getpass
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -7,7 +8,7 @@ from cyclopts import Parameter
 from shiftbook.cli.console import console, tell
 from shiftbook.cli.options import FROM_SETTINGS, Reason, Target
 from shiftbook.cli.servers import prefect_server
-from shiftbook.errors import BadInput, Refused
+from shiftbook.errors import BadInput, Refused, ShiftbookError
 
 RunName = Annotated[str | None, Parameter(help="Its name, or either end of its id. Default: the only one waiting.")]
 Which = Annotated[str | None, Parameter(help="Answer only this question, like onboard or shift.")]
@@ -65,7 +66,11 @@ def _answer(run: str | None, key: str | None, approved: bool, reason: str, dry_r
             raise Refused(f"{question.name} is waiting on its {question.key} question, not on {key}.")
         console().print(Markdown(question.markdown))
         if not dry_run:
-            caller = Aws(settings.region, settings.timing.request_timeout).caller()
+            try:
+                caller = Aws(settings.region, settings.timing.request_timeout).caller()
+            except ShiftbookError as error:
+                caller = getpass.getuser()
+                tell(f"AWS cannot say who you are, so your name is recorded as self-declared. {error}", "yellow")
             via = f"with shiftbook {'approve' if approved else 'reject'}"
             send_answer(question.run, question.key, approved, caller, reason, via)
             tell(f"{'Approved' if approved else 'Rejected'} {question.name} as {caller}.")

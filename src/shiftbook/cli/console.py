@@ -73,7 +73,7 @@ class Prompt:
         if self._readable() and os.isatty(0):
             termios.tcflush(0, termios.TCIFLUSH)  # what was typed before the plan was shown is no answer
         tell(f"{question}?", "bold")
-        tell(f"Type y or n, then a reason if you like{elsewhere}.")
+        tell(f"Type y or n, then a reason if you like.{elsewhere}")
 
     def answer(self) -> tuple[bool, str] | None:
         # A byte at a time, so that piped answers to later questions stay unread.

@@ -139,7 +139,7 @@ class _Terminal:
 
     def ask(self, question: str, key: str) -> None:
         command = f"shiftbook approve {self._run[-12:]} --question {key}"
-        self._prompt.ask(question, f". Or resume the run in the Prefect UI, or run: {command}")
+        self._prompt.ask(question, f" Or resume the run in the Prefect UI, or run:\n  {command}")
 
     def answer(self) -> tuple[bool, str] | None:
         return self._prompt.answer()

@@ -8,8 +8,14 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$]|^[-+=]")
 _NUMBERED = re.compile(r"^(\d+)([.)])")
 
 
-def to_markdown(document: Document) -> str:
-    return "\n\n".join(map(_block, document)) + "\n"
+def to_markdown(document: Document, narrow: bool = False) -> str:
+    """With `narrow`, tables become lists: Prefect's form cuts a table off, and does not wrap it."""
+    return "\n\n".join(_as_list(b) if narrow and isinstance(b, Table) else _block(b) for b in document) + "\n"
+
+
+def _as_list(table: Table) -> str:
+    rows = [[_escape(styled(cell).text) for cell in row] for row in table.rows]
+    return "\n".join((f"- **{first}**: " if first else "  - ") + " ".join(filter(None, rest)) for first, *rest in rows)
 
 
 def _escape(text: str) -> str:
