@@ -2,6 +2,11 @@
 name: shiftbook
 pull: []
 deployments:
+- name: shiftbook-audit
+  description: Forecast the loss of each zone, and publish the findings. It changes nothing.
+  entrypoint: shiftbook.flows.audit.audit
+  work_pool:
+    name: shiftbook
 - name: shiftbook-lifecycle
   description: Onboard, drill, rebalance and offboard, in one run.
   entrypoint: shiftbook.flows.lifecycle.lifecycle

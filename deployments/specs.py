@@ -7,7 +7,7 @@ import yaml
 from prefect import Flow, serve
 from prefect.types.entrypoint import EntrypointType
 
-FLOWS = ("lifecycle", "onboard", "drill", "rebalance", "offboard")
+FLOWS = ("audit", "lifecycle", "onboard", "drill", "rebalance", "offboard")
 NAME = WORK_POOL = "shiftbook"
 
 

@@ -7,6 +7,7 @@ from shiftbook.flows.parameters import Cluster, DryRun, Duration, Reason, Region
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.drill import drill_duration, plan_drill
 from shiftbook.tasks.approvals import approve, show
+from shiftbook.tasks.audit import show_audit
 from shiftbook.tasks.changes import make_no_change, undo
 from shiftbook.tasks.checks import check_again, preflight, take_lock
 from shiftbook.tasks.conduct import conduct
@@ -39,6 +40,7 @@ def drill_zone(run: Run, snapshot: Snapshot, zone: str | None, seconds: float) -
     plan_for = partial(plan_drill, settings=run.settings, run=run.id, duration=seconds)
     plan = plan_for(snapshot, zone_wanted=zone)
 
+    show_audit(run, snapshot)
     show(run, plan)
     if run.dry_run:
         make_no_change(run, plan)

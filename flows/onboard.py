@@ -8,6 +8,7 @@ from shiftbook.flows.parameters import Cluster, DryRun, Reason, Region, Yes
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.onboarding import plan_autoshift, plan_onboarding
 from shiftbook.tasks.approvals import approve, approved, show
+from shiftbook.tasks.audit import show_audit
 from shiftbook.tasks.changes import decline, keep, make_no_change, perform
 from shiftbook.tasks.checks import check_again, preflight, take_lock
 from shiftbook.tasks.conduct import conduct
@@ -32,6 +33,7 @@ def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> En
     plan = plan_for(snapshot)
     journal = run.journal("onboard")
 
+    show_audit(run, snapshot)
     show(run, plan)
     if run.dry_run or not plan.changes:
         make_no_change(run, plan)

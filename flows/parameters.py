@@ -1,6 +1,6 @@
 """Parameters that the flows share. The descriptions appear on Prefect's run form."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -12,3 +12,7 @@ DryRun = Annotated[bool, Field(description="Show the plan, and change nothing.")
 Yes = Annotated[bool, Field(description="Approve every question in advance.")]
 Reason = Annotated[str | None, Field(description="Why. It is recorded with approvals given in advance.")]
 Keep = Annotated[bool, Field(description="Stay onboarded at the end.")]
+FailOn = Annotated[
+    Literal["critical", "high", "medium", "low", "never"] | None,
+    Field(description="The least severity that fails the run. Default: from the settings."),
+]

@@ -81,7 +81,8 @@ def _ask(run: Run, plan: Plan) -> Approval:
 
 def _pause(run: Run, plan: Plan) -> Answer | None:
     timeout = run.settings.timing.approval_timeout
-    form = Answer.with_initial_data(description=to_markdown(describe_plan(plan), narrow=True))
+    audit = (run.audit or []) if plan.key in ("onboard", "shift") else []
+    form = Answer.with_initial_data(description=to_markdown(describe_plan(plan) + audit, narrow=True))
     if run.terminal:
         run.terminal.ask(plan.title, plan.key)
     done = threading.Event()

@@ -17,6 +17,10 @@ from shiftbook.text import listing
 log = logging.getLogger(__name__)
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
+# Without the rest of a snapshot, only some audit rules are lost.
+_NEEDED = {"Node", "Pod", "Deployment", "StatefulSet", "HorizontalPodAutoscaler", "PodDisruptionBudget"}
+_NEEDED |= {"zones", "Karpenter", "ARC", "settings"}
+
 
 @step("Pre-flight")
 def preflight(run: Run, zones_needed: int = 2) -> Snapshot:
@@ -76,4 +80,7 @@ def _look(run: Run) -> Snapshot:
         raise Refused(f"The cluster is locked by {holder}. If that run died, run `shiftbook recover`.")
     if others := unfinished_runs(read_journals(run.clients), run.id):
         raise Refused(" ".join(others))
-    return take_snapshot(run.clients, run.settings)
+    snapshot = take_snapshot(run.clients, run.settings)
+    if denied := [why for part, why in snapshot.unread.items() if part in _NEEDED]:
+        raise Refused(denied[0])
+    return snapshot

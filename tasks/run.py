@@ -45,6 +45,7 @@ class Run:
         self.terminal = terminal.get()
         self.engines: list[Engine] = []
         self.tasks = 0
+        self.audit: Document | None = None  # in brief, for the approval forms
         self.lock: Lock | None = None
 
     def connect(self) -> None:

@@ -20,7 +20,7 @@ def test_prefect_deploy_registers_every_flow(bench, prefect):
     deployments = bench.prefect.post("/deployments/filter", json={}).json()
     for deployment in deployments:
         bench.prefect.delete(f"/deployments/{deployment['id']}")
-    flows = ["drill", "lifecycle", "offboard", "onboard", "rebalance"]
+    flows = ["audit", "drill", "lifecycle", "offboard", "onboard", "rebalance"]
     assert sorted(d["entrypoint"] for d in deployments) == [f"shiftbook.flows.{name}.{name}" for name in flows]
 
 

@@ -56,6 +56,7 @@ def test_onboard_then_again_then_offboard(bench):
     )
     artifacts = bench.artifacts(run)
     assert artifacts.keys() == {
+        "audit",
         "onboard-plan",
         "onboard-approval",
         "autoshift-plan",

@@ -53,7 +53,7 @@ def test_an_hpa_that_keda_owns_is_left_alone():
     hpa = msgspec.convert(
         {"metadata": {"namespace": "shop", "ownerReferences": [owner]}, "spec": spec}, HorizontalPodAutoscaler
     )
-    drill = plan(snapshot(app("web", "ab"), autoscalers=[hpa]), workloads={"shop/web": {"scale_to": 4}})
+    drill = plan(snapshot(app("web", "ab"), more=[hpa]), workloads={"shop/web": {"scale_to": 4}})
     assert "ScaledObject web would rewrite" in drill.exercises.skipped
 
 

@@ -8,6 +8,7 @@ from shiftbook.model.aws import Cluster, ManagedResource, Shift, Zone
 from shiftbook.model.karpenter import Karpenter
 from shiftbook.model.kube import Deployment, Node, Pod, Ref
 from shiftbook.model.labels import ZONE
+from shiftbook.model.objects import by_kind
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 
@@ -49,13 +50,12 @@ def app(name, zones, annotations=None, **pod_spec):
     return msgspec.convert(deployment, Deployment), msgspec.convert(pods, list[Pod])
 
 
-def snapshot(*apps, **fields):
+def snapshot(*apps, nodes=None, more=(), **fields):
+    nodes = nodes or [node(zone.name) for zone in ZONES]
     defaults = {
         "cluster": Cluster("prod", ARN, "ACTIVE", "1.34", "https://prod", "", registered=True, auto_mode=False),
         "zones": ZONES,
-        "nodes": [node(zone.name) for zone in ZONES],
-        "pods": [pod for _, pods in apps for pod in pods],
-        "workloads": [deployment for deployment, _ in apps],
+        "by_kind": by_kind([*nodes, *(item for deployment, pods in apps for item in (deployment, *pods)), *more]),
         "arc": ManagedResource([], None, autoshift=False),
     }
     return Snapshot(**defaults | fields)

@@ -1,5 +1,6 @@
 """Results go to stdout. Progress, questions and errors go to stderr."""
 
+import io
 import logging
 import os
 import select
@@ -44,6 +45,12 @@ def complain(text: str) -> None:
 def show(document: Document) -> None:
     print_document(console(stderr=True), document)
     tell("")
+
+
+def as_text(document: Document) -> str:
+    text = io.StringIO()
+    print_document(Console(file=text, width=120, highlight=False), document)
+    return text.getvalue()
 
 
 def report(value: object, document: Document, as_json: bool) -> None:

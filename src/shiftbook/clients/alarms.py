@@ -34,6 +34,11 @@ class Alarms:
             definition=_definition(found) if found and "MetricName" in found else None,
         )
 
+    def by_arn(self, arn: str) -> Alarm:
+        name = arn.partition(":alarm:")[2]
+        found = self._describe(name)
+        return Alarm(name, arn, found is not None, found is not None and self._alarm_has_data(found, set()), None)
+
     def definition(self, name: str) -> AlarmDefinition | None:
         found = self._describe(name)
         return _definition(found) if found else None

@@ -1,41 +1,93 @@
-"""Reads a snapshot from the live APIs."""
+"""Reads a snapshot from the live APIs. What is denied is recorded as unread, and never taken for empty."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from msgspec.structs import asdict
 
 from shiftbook.clients.connection import Clients
+from shiftbook.clients.karpenter import find_controller
+from shiftbook.clients.kube import Kube
+from shiftbook.clients.network import read_endpoints, read_subnets
+from shiftbook.errors import Denied, NotFound, Refused
 from shiftbook.model.aws import LoadBalancer, Zone
-from shiftbook.model.kube import (
-    Deployment,
-    Exposed,
-    HorizontalPodAutoscaler,
-    Ingress,
-    Node,
-    Pod,
-    PodDisruptionBudget,
-    Service,
-    StatefulSet,
-)
+from shiftbook.model.karpenter import describe_controller
+from shiftbook.model.kube import Exposed, Ingress, Node, Resource, Service
+from shiftbook.model.objects import KINDS, Objects
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
+from shiftbook.waiting import retrying
+
+_READERS = 6
+
+
+def read_cluster(kube: Kube, retry: float) -> Objects:
+    """Any Kubernetes cluster, without AWS."""
+    objects = _read_kinds(kube, retry)
+    with _unless_denied(objects, "Karpenter"):
+        raw = retrying(lambda: find_controller(kube), retry, retries=2)
+        objects.karpenter = describe_controller(raw, kube.config_map) if raw else None
+    return objects
 
 
 def take_snapshot(clients: Clients, settings: Settings) -> Snapshot:
-    kube, cluster = clients.kube, clients.eks.describe()
-    nodes = kube.all(Node)
-    arc = clients.arc.resource(cluster.arn)
-    return Snapshot(
-        cluster=cluster,
-        zones=zones_of(nodes, clients.aws.zone_ids()),
-        nodes=nodes,
-        pods=kube.all(Pod),
-        workloads=[*kube.all(Deployment), *kube.all(StatefulSet)],
-        autoscalers=kube.all(HorizontalPodAutoscaler),
-        budgets=kube.all(PodDisruptionBudget),
-        karpenter=clients.karpenter.discover(cluster.arn, settings.karpenter.role_arn),
-        arc=arc,
-        past_shifts=clients.arc.past_shifts(cluster.arn) if arc else [],
-        region_autoshifts=clients.arc.region_autoshifts(),
-        load_balancers=load_balancers(clients, settings.load_balancers),
-        alarms=[clients.alarms.read(alarm, cluster) for alarm in settings.alarms],
-    )
+    cluster, objects = clients.eks.describe(), _read_kinds(clients.kube, settings.timing.retry)
+    snapshot = Snapshot(**asdict(objects), cluster=cluster, zones=objects.node_zones)
+    with _unless_denied(snapshot, "zones"):
+        snapshot.zones = zones_of(snapshot.nodes, clients.aws.zone_ids())
+    with _unless_denied(snapshot, "Karpenter"):
+        snapshot.karpenter = clients.karpenter.discover(cluster.arn, settings.karpenter.role_arn)
+    with _unless_denied(snapshot, "ARC"):
+        snapshot.arc = clients.arc.resource(cluster.arn)
+        snapshot.past_shifts = clients.arc.past_shifts(cluster.arn) if snapshot.arc else []
+        snapshot.region_autoshifts = clients.arc.region_autoshifts()
+    with _unless_denied(snapshot, "settings"):
+        snapshot.load_balancers = load_balancers(clients, settings.load_balancers)
+        snapshot.alarms = [clients.alarms.read(alarm, cluster) for alarm in settings.alarms]
+    return snapshot
+
+
+def add_surroundings(snapshot: Snapshot, clients: Clients, settings: Settings) -> Snapshot:
+    found = snapshot.surroundings
+    with _unless_denied(snapshot, "subnets"):
+        found.subnets = read_subnets(clients.aws, snapshot)
+        found.vpc_endpoints = read_endpoints(clients.aws, snapshot.cluster.vpc)
+    with _unless_denied(snapshot, "load balancers"):
+        found.load_balancers = load_balancers(clients, ["*", *settings.load_balancers])
+    with _unless_denied(snapshot, "alarms"):
+        in_use = snapshot.arc.practice.outcome_alarms if snapshot.arc and snapshot.arc.practice else []
+        wanted = [alarm for alarm in settings.alarms if alarm.role == "outcome"]
+        alarms = [*(clients.alarms.read(a, snapshot.cluster) for a in wanted), *map(clients.alarms.by_arn, in_use)]
+        found.outcome_alarms = list({a.arn: a for a in alarms if a.exists or a.arn in in_use}.values())
+    return snapshot
+
+
+def _read_kinds(kube: Kube, retry: float) -> Objects:
+    objects = Objects()
+
+    def read(kind: type[Resource]) -> None:
+        with _unless_denied(objects, kind.__name__):
+            try:
+                objects.by_kind[kind.__name__] = retrying(lambda: kube.all(kind), retry, retries=2)
+            except NotFound:
+                if kind is Node:  # any other may simply not be installed
+                    raise
+
+    read(Node)  # alone, so that a cluster that does not answer fails once
+    with ThreadPoolExecutor(_READERS) as readers:
+        list(readers.map(read, [kind for kind in KINDS.values() if kind is not Node]))
+    return objects
+
+
+@contextmanager
+def _unless_denied(objects: Objects, part: str) -> Iterator[None]:
+    try:
+        yield
+    except (Denied, Refused) as error:
+        if isinstance(error, Denied) and error.status == 401:
+            raise
+        objects.unread[part] = str(error)
 
 
 def zones_of(nodes: list[Node], zone_ids: dict[str, str]) -> list[Zone]:

@@ -60,7 +60,7 @@ def _kubernetes(settings: Settings, aws: Aws, cluster: Cluster) -> Kube:
         token = functools.partial(aws.eks_token, cluster.name)
         return Kube.with_token(cluster.endpoint, certificate, token, timeout)
 
-    kube = Kube.from_kubeconfig(context, timeout)
+    kube = Kube.from_kubeconfig(context or None, timeout)
     if _address(kube.host) != _address(cluster.endpoint) and not settings.kubernetes.is_this_cluster:
         raise Refused(
             f"Context {context!r} points at {kube.host}, but {cluster.name} is at {cluster.endpoint}. "

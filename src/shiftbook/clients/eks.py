@@ -20,6 +20,8 @@ class Eks:
             certificate=found.get("certificateAuthority", {}).get("data", ""),
             registered=found.get("zonalShiftConfig", {}).get("enabled", False),
             auto_mode=found.get("computeConfig", {}).get("enabled", False),
+            vpc=found.get("resourcesVpcConfig", {}).get("vpcId", ""),
+            subnets=found.get("resourcesVpcConfig", {}).get("subnetIds", []),
         )
 
     def start_registration(self, enabled: bool) -> str:

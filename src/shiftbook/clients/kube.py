@@ -86,6 +86,9 @@ class Kube:
         except NotFound:
             return None
 
+    def config_map(self, namespace: str, name: str) -> Json:
+        return self.find(f"/api/v1/namespaces/{namespace}/configmaps/{name}") or {}
+
     def send(
         self, method: str, path: str, body: object = None, as_type: str = "application/json", **query: str
     ) -> Json:

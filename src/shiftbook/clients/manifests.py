@@ -1,10 +1,13 @@
 """Kubernetes objects from YAML or JSON files, folders or stdin."""
 
+import io
 import json
+import re
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import yaml
 
@@ -12,14 +15,19 @@ from shiftbook.errors import BadInput
 from shiftbook.text import decode
 
 MAX_BYTES = 64 * 2**20
+MAX_JSON_BYTES = 4 * 2**30
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 _SUFFIXES = (".yaml", ".yml", ".json")
+_START = 4096
+_JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_NEXT_DOCUMENT = re.compile(r"[^\s-]")  # past any --- between them
 
 
 class Manifest(NamedTuple):
     source: str
     body: dict[str, Any]
+    line: int = 1  # where its document starts
 
 
 class _Loader(yaml.CSafeLoader):
@@ -31,46 +39,85 @@ for _tag in ("timestamp", "value", "binary"):
 
 
 def read_manifests(paths: list[Path]) -> list[Manifest]:
-    manifests = [
-        Manifest(source, body)
-        for source, raw in _files(paths)
-        for document in _documents(decode(raw, source), source)
-        for body in _objects(document)
-    ]
+    manifests = [manifest for source, raw in read_files(paths) for manifest in parse(raw, source)]
     if not manifests:
         raise BadInput(f"No Kubernetes objects were found in {', '.join(map(str, paths))}.")
     return manifests
 
 
-def _files(paths: list[Path]) -> Iterator[tuple[str, bytes]]:
+def read_files(paths: list[Path]) -> Iterator[tuple[str, bytes]]:
     for path in paths:
-        inside = sorted(p for p in path.rglob("*") if p.suffix.lower() in _SUFFIXES and p.is_file())
+        inside = sorted(p for p in path.rglob("*") if _is_manifest(p, path))
         for file in inside if path.is_dir() else [path]:
             source = "stdin" if str(file) == "-" else str(file)
             try:
-                with sys.stdin.buffer if source == "stdin" else file.open("rb") as stream:
-                    raw = stream.read(MAX_BYTES + 1)
+                with nullcontext(sys.stdin.buffer) if source == "stdin" else file.open("rb") as stream:
+                    start = stream.read(_START)
+                    most = MAX_JSON_BYTES if is_json(start) else MAX_BYTES
+                    size = file.stat().st_size if source != "stdin" and file.is_file() else None
+                    if size is None:
+                        raw = _read_pipe(stream, start, most)
+                    elif size <= most:
+                        stream.seek(0)
+                        raw = stream.read(size)
             except OSError as error:
                 raise BadInput(f"Cannot read {source}: {error.strerror}.") from None
-            if len(raw) > MAX_BYTES:
-                raise BadInput(f"{source} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+            if (size or 0) > most or len(raw) > most:
+                limits = f"{MAX_BYTES // 2**20} MiB for YAML, or {MAX_JSON_BYTES // 2**30} GiB for JSON"
+                raise BadInput(f"{source} is larger than the limit of {limits}.")
             yield source, raw
 
 
-def _documents(text: str, source: str) -> list[object]:
+def _is_manifest(file: Path, folder: Path) -> bool:
+    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+    return file.suffix.lower() in _SUFFIXES and not hidden and file.is_file()
+
+
+def _read_pipe(stream: BinaryIO, start: bytes, most: int) -> bytes:
+    held = io.BytesIO()
+    held.write(start)
+    while held.tell() <= most and (chunk := stream.read(2**20)):
+        held.write(chunk)
+    return held.getvalue()
+
+
+def is_json(raw: bytes) -> bool:
+    return bool(_JSON_START.match(raw[:_START].decode(json.detect_encoding(raw), errors="ignore")))
+
+
+def parse(raw: bytes, source: str) -> list[Manifest]:
+    text = decode(raw, source)
     try:
-        if text.lstrip().startswith('{"') or source.lower().endswith(".json"):
-            return [json.loads(text)]
-        _check_limits(text, source)
-        return list(yaml.load_all(text, _Loader))
+        documents = _json_documents(text) if is_json(raw) else _yaml_documents(text, source)
+        return [Manifest(source, body, line) for line, document in documents for body in _objects(document)]
     except json.JSONDecodeError as error:
         raise BadInput(f"{source}, line {error.lineno}, column {error.colno}: {error.msg}.") from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise BadInput(f"{source}{where}: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise BadInput(f"{source}: {str(error).splitlines()[0]}.") from None
+        hint = " If this is a Helm template, pass it through `helm template`." if "{{" in text else ""
+        raise BadInput(f"{source}{where}: {error.problem}.{hint}") from None
+    except RecursionError:
+        raise BadInput(f"{source}: nested more than {MAX_DEPTH} deep.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise BadInput(f"{source}: {' '.join(str(error).split())}.") from None
+
+
+def _json_documents(text: str) -> Iterator[tuple[int, object]]:
+    """There can be several, from kubectl commands that wrote to one file."""
+    end, line = 0, 1
+    while found := _NEXT_DOCUMENT.search(text, end):
+        line += text.count("\n", end, found.start())
+        document, end = json.JSONDecoder().raw_decode(text, found.start())
+        yield line, document
+        line += text.count("\n", found.start(), end)
+
+
+def _yaml_documents(text: str, source: str) -> Iterator[tuple[int, object]]:
+    _check_limits(text, source)
+    loader = _Loader(text)
+    while loader.check_node() and (node := loader.get_node()):
+        yield node.start_mark.line + 1, loader.construct_document(node)
 
 
 def _check_limits(text: str, source: str) -> None:
@@ -95,12 +142,12 @@ def _check_limits(text: str, source: str) -> None:
             raise BadInput(f"{source}, line {event.start_mark.line + 1}: {limit}.")  # type: ignore[union-attr]
 
 
-def _objects(document: object) -> Iterator[dict[str, Any]]:
+def _objects(document: object, default_kind: str = "") -> Iterator[dict[str, Any]]:
     if isinstance(document, list):
         for item in document:
-            yield from _objects(item)
-    elif isinstance(document, dict) and isinstance(kind := document.get("kind"), str):
+            yield from _objects(item, default_kind)
+    elif isinstance(document, dict) and isinstance(kind := document.get("kind", default_kind), str) and kind:
         if kind.endswith("List") and "items" in document:
-            yield from _objects(document["items"])
+            yield from _objects(document["items"], kind.removesuffix("List"))  # the API's own lists name it once
         else:
-            yield document
+            yield document | {"kind": kind}

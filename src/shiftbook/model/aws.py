@@ -31,6 +31,8 @@ class Cluster(Struct):
     certificate: str
     registered: bool
     auto_mode: bool
+    vpc: str = ""
+    subnets: list[str] = []
 
     @property
     def region(self) -> str:
@@ -109,3 +111,22 @@ class Alarm(Struct):
     exists: bool
     has_data: bool
     definition: AlarmDefinition | None  # None too for composite and metric-math alarms
+
+
+class Subnet(Struct):
+    id: str
+    zone: str
+    free: int  # addresses
+    holds_pods: bool
+    holds_nodes: bool
+    nat: str = ""  # the zonal gateway that its default route leads to
+    nat_zone: str = ""
+
+
+class Surroundings(Struct):
+    """What only the audit needs."""
+
+    subnets: list[Subnet] = []
+    vpc_endpoints: list[str] = []
+    load_balancers: list[LoadBalancer] = []  # all of the cluster's
+    outcome_alarms: list[Alarm] = []  # those of the practice configuration, and of the settings

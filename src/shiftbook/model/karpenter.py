@@ -1,17 +1,21 @@
 """Karpenter's controller: its version, its zonal shift setting, and who owns its Deployment."""
 
 import re
+from collections.abc import Callable
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
-from shiftbook.model.kube import Ref
+from shiftbook.model.kube import Deployment, Ref
 
 SETTING = "ENABLE_ZONAL_SHIFT"
 FLAG = "enable-zonal-shift"
 NEEDED_ACTIONS = ("arc-zonal-shift:GetManagedResource", "eks:DescribeCluster")
 
 Setting = Literal["on", "off", "unknown"]
+Json = dict[str, Any]
+ConfigMaps = Callable[[str, str], Json | None]  # by namespace and name; None if it cannot be seen
 
 
 class Manager(Struct):
@@ -33,13 +37,67 @@ class Karpenter(Struct):
     variable: str | None  # the literal value of SETTING in the Deployment
     patchable: bool  # False where a flag or a reference decides the setting
     unsettled: str | None
-    manager: Manager | None
-    role: str | None
-    missing_actions: list[str] | None  # None where the role could not be checked
+    manager: Manager | None = None
+    role: str | None = None
+    missing_actions: list[str] | None = None  # None where the role could not be checked
     role_problem: str = ""
 
     def older_than(self, *version: int) -> bool:
         return self.version is not None and tuple(map(int, self.version.split("."))) < version
+
+
+def describe_controller(raw: Json, config_maps: ConfigMaps) -> Karpenter:
+    deployment = msgspec.convert(raw, Deployment)
+    pod_spec = raw["spec"]["template"]["spec"]
+    container = controller_in(pod_spec)
+    variable = variable_in(container, SETTING)
+    return Karpenter(
+        deployment=deployment.ref,
+        container=container.get("name", ""),
+        version=version_in(container.get("image", ""), deployment.labels.get("app.kubernetes.io/version", "")),
+        setting=setting_in(deployment.namespace, pod_spec, config_maps),
+        variable=str(variable.get("value", "")) if variable else None,
+        patchable=_flag(container) is None and "valueFrom" not in variable,
+        unsettled=deployment.unsettled,
+    )
+
+
+def setting_in(namespace: str, pod_spec: Json, config_maps: ConfigMaps) -> Setting:
+    container = controller_in(pod_spec)
+    if (flag := _flag(container)) is not None:
+        return "on" if flag else "off"
+    variable = variable_in(container, SETTING)
+    if variable and "valueFrom" not in variable:
+        return "on" if is_true(str(variable.get("value", ""))) else "off"
+    if variable:
+        reference = variable["valueFrom"].get("configMapKeyRef")
+        sources = [(reference, reference and reference["key"])]
+    else:
+        sources = [
+            (source.get("configMapRef"), SETTING.removeprefix(source.get("prefix", "")))
+            for source in reversed(container.get("envFrom", []))  # the last one wins
+            if SETTING.startswith(source.get("prefix", ""))
+        ]
+    for reference, key in sources:
+        found = config_maps(namespace, reference["name"]) if reference else None  # or a Secret, which is never read
+        if found is None:
+            return "unknown"
+        if key in found.get("data", {}):
+            return "on" if is_true(found["data"][key]) else "off"
+    return "off"
+
+
+def controller_in(pod_spec: Json) -> Json:
+    containers: list[Json] = pod_spec["containers"]
+    return next((container for container in containers if container.get("name") == "controller"), containers[0])
+
+
+def variable_in(container: Json, name: str) -> Json:
+    return next((variable for variable in reversed(container.get("env", [])) if variable["name"] == name), {})
+
+
+def _flag(container: Json) -> bool | None:
+    return flag_in([str(word) for word in (*container.get("command", []), *container.get("args", []))])
 
 
 def is_true(value: str) -> bool:

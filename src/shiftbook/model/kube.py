@@ -1,10 +1,26 @@
 """The parts of Kubernetes objects that Shiftbook reads."""
 
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
+import msgspec
 from msgspec import field
 
-from shiftbook.model.labels import IMPAIRED, ZONE, Object, Requirement, Selector
+from shiftbook.model.labels import BETA_ZONE, IMPAIRED, ZONE, Object, Selector
+from shiftbook.model.podspec import PodSpec, Present, Taint
+from shiftbook.model.quantities import Quantity, amounts
+
+_ANNOTATIONS_USED = {
+    "argocd.argoproj.io/tracking-id",
+    "descheduler.alpha.kubernetes.io/prefer-no-eviction",
+    "helm.toolkit.fluxcd.io/driftDetection",
+    "karpenter.sh/do-not-disrupt",
+    "kustomize.toolkit.fluxcd.io/reconcile",
+    "meta.helm.sh/release-name",
+    "shiftbook/accept",
+    "shiftbook/depends-on",
+    "shiftbook/quorum",
+    "storageclass.kubernetes.io/is-default-class",
+}
 
 
 class Ref(NamedTuple):
@@ -13,7 +29,11 @@ class Ref(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self}"
 
 
 class Owner(Object):
@@ -28,11 +48,14 @@ class Meta(Object):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
-    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: list[Owner] = []
+
+    def __post_init__(self) -> None:
+        if self.annotations:  # others can hold anything, even a whole manifest with its env values
+            self.annotations = {key: value for key, value in self.annotations.items() if key in _ANNOTATIONS_USED}
 
     @property
     def controller(self) -> Owner | None:
@@ -42,6 +65,7 @@ class Meta(Object):
 class Resource(Object):
     api: ClassVar[str]
     plural: ClassVar[str]
+    namespaced: ClassVar[bool] = True
 
     metadata: Meta = field(default_factory=Meta)
 
@@ -52,6 +76,10 @@ class Resource(Object):
     @property
     def namespace(self) -> str:
         return self.metadata.namespace
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
 
     @property
     def ref(self) -> Ref:
@@ -68,44 +96,34 @@ def _is_true(conditions: list[Condition], name: str) -> bool:
     return any(condition.type == name and condition.status == "True" for condition in conditions)
 
 
-class Taint(Object):
-    key: str
-    effect: str
-    value: str = ""
-
-
-class Toleration(Object):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-    def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
-
-
 class NodeSpec(Object):
     unschedulable: bool = False
     taints: list[Taint] = []
 
 
+class NodeAddress(Object):
+    address: str = ""
+
+
 class NodeStatus(Object):
     conditions: list[Condition] = []
+    allocatable: dict[str, Quantity] = {}
+    capacity: dict[str, Quantity] = {}
+    addresses: list[NodeAddress] = []
+
+    def __post_init__(self) -> None:
+        amounts(self.allocatable), amounts(self.capacity)
 
 
 class Node(Resource):
-    api, plural = "api/v1", "nodes"
+    api, plural, namespaced = "api/v1", "nodes", False
 
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
     @property
     def zone(self) -> str:
-        return self.metadata.labels.get(ZONE, "")
+        return self.labels.get(ZONE) or self.labels.get(BETA_ZONE, "")
 
     @property
     def ready(self) -> bool:
@@ -125,78 +143,9 @@ class Node(Resource):
         return self.metadata.labels.get("eks.amazonaws.com/compute-type") == "fargate"
 
 
-class NodeTerm(Object):
-    match_expressions: list[Requirement] = []
-    match_fields: list[Requirement] = []
-
-
-class NodeSelector(Object):
-    node_selector_terms: list[NodeTerm] = []
-
-    def matches(self, node: Node) -> bool:
-        return any(
-            (term.match_expressions or term.match_fields)
-            and all(r.matches(node.metadata.labels) for r in term.match_expressions)
-            and all(r.matches({"metadata.name": node.name}) for r in term.match_fields)
-            for term in self.node_selector_terms
-        )
-
-
-class NodeAffinity(Object):
-    required: NodeSelector | None = field(name="requiredDuringSchedulingIgnoredDuringExecution", default=None)
-
-
-class Affinity(Object):
-    node_affinity: NodeAffinity | None = None
-
-
-class Spread(Object):
-    topology_key: str
-    max_skew: int = 1
-    when_unsatisfiable: str = "DoNotSchedule"
-    label_selector: Selector | None = None
-
-
-class ClaimSource(Object):
-    claim_name: str
-
-
-class Present(Object):
-    """A field whose presence matters, and not its content."""
-
-
-class Volume(Object):
-    persistent_volume_claim: ClaimSource | None = None
-    empty_dir: Present | None = None
-    host_path: Present | None = None
-    ephemeral: Present | None = None
-
-
-class PodSpec(Object):
-    node_name: str = ""
-    node_selector: dict[str, str] = {}
-    affinity: Affinity | None = None
-    tolerations: list[Toleration] = []
-    topology_spread_constraints: list[Spread] = []
-    volumes: list[Volume] = []
-    priority: int = 0
-
-    @property
-    def claims(self) -> list[str]:
-        return [v.persistent_volume_claim.claim_name for v in self.volumes if v.persistent_volume_claim]
-
-    def selects(self, node: Node) -> bool:
-        required = self.affinity and self.affinity.node_affinity and self.affinity.node_affinity.required
-        return self.node_selector.items() <= node.metadata.labels.items() and (not required or required.matches(node))
-
-    def tolerates(self, taints: list[Taint]) -> bool:
-        return all(
-            taint.effect == "PreferNoSchedule" or any(t.tolerates(taint) for t in self.tolerations) for taint in taints
-        )
-
-
 class PodStatus(Object):
     phase: str = "Pending"
+    pod_ip: str = field(name="podIP", default="")
     conditions: list[Condition] = []
 
 
@@ -219,9 +168,10 @@ class Pod(Resource):
         owner = self.metadata.controller
         if owner is None:
             return None
-        suffix = "-" + self.metadata.labels.get("pod-template-hash", "")
-        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
-            return Ref("Deployment", self.namespace, owner.name.removesuffix(suffix))
+        if owner.kind == "ReplicaSet":
+            for kind, label in (("Deployment", "pod-template-hash"), ("Rollout", "rollouts-pod-template-hash")):
+                if owner.name.endswith(suffix := f"-{self.labels.get(label, '')}"):
+                    return Ref(kind, self.namespace, owner.name.removesuffix(suffix))
         return Ref(owner.kind, self.namespace, owner.name)
 
 
@@ -230,9 +180,27 @@ class Template(Object):
     spec: PodSpec = field(default_factory=PodSpec)
 
 
+class ClaimTemplateSpec(Object):
+    storage_class_name: str | None = None
+    access_modes: list[str] = []
+
+
+class ClaimTemplate(Object):
+    metadata: Meta = field(default_factory=Meta)
+    spec: ClaimTemplateSpec = field(default_factory=ClaimTemplateSpec)
+
+
+class Ordinals(Object):
+    start: int = 0
+
+
 class WorkloadSpec(Object):
-    replicas: int = 1
+    replicas: Annotated[int, msgspec.Meta(ge=0)] = 1
+    selector: Selector | None = None
     template: Template = field(default_factory=Template)
+    pod_management_policy: str = "OrderedReady"
+    volume_claim_templates: list[ClaimTemplate] = []
+    ordinals: Ordinals | None = None
 
 
 class WorkloadStatus(Object):
@@ -240,6 +208,7 @@ class WorkloadStatus(Object):
     replicas: int = 0
     updated_replicas: int = 0
     ready_replicas: int = 0
+    update_revision: str = ""
 
 
 class Workload(Resource):
@@ -267,6 +236,22 @@ class StatefulSet(Workload):
     plural = "statefulsets"
 
 
+class DaemonSet(Workload):
+    plural = "daemonsets"
+
+
+class ReplicaSetSpec(Object):
+    replicas: int = 1
+
+
+class ReplicaSet(Resource):
+    """Its template is left out: clusters keep ten old ones for each Deployment."""
+
+    api, plural = "apis/apps/v1", "replicasets"
+
+    spec: ReplicaSetSpec = field(default_factory=ReplicaSetSpec)
+
+
 WORKLOAD_KINDS: dict[str, type[Workload]] = {"Deployment": Deployment, "StatefulSet": StatefulSet}
 
 
@@ -291,8 +276,14 @@ class HorizontalPodAutoscaler(Resource, kw_only=True):
         return Ref(self.spec.scale_target_ref.kind, self.namespace, self.spec.scale_target_ref.name)
 
 
+Share = int | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}%?$")]
+
+
 class BudgetSpec(Object):
     selector: Selector | None = None
+    min_available: Share | None = None
+    max_unavailable: Share | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
 class BudgetStatus(Object):
@@ -308,6 +299,19 @@ class PodDisruptionBudget(Resource):
     def covers(self, namespace: str, labels: dict[str, str]) -> bool:
         selector = self.spec.selector
         return namespace == self.namespace and selector is not None and selector.matches(labels)
+
+    def must_stay(self, expected: int) -> int:
+        """How many healthy pods it insists on. Either percentage rounds up."""
+
+        def count(share: int | str) -> int:
+            return -(-int(share[:-1]) * expected // 100) if isinstance(share, str) and "%" in share else int(share)
+
+        if self.spec.max_unavailable is not None:
+            return max(expected - count(self.spec.max_unavailable), 0)
+        return count(self.spec.min_available or 0)
+
+    def holds_unready_pods(self, expected: int, healthy: int) -> bool:
+        return self.spec.unhealthy_pod_eviction_policy != "AlwaysAllow" and healthy < self.must_stay(expected)
 
 
 class Address(Object):
@@ -348,6 +352,7 @@ class EndpointConditions(Object):
 class Endpoint(Object):
     zone: str = ""
     conditions: EndpointConditions = field(default_factory=EndpointConditions)
+    hints: Present | None = None
 
 
 class EndpointSlice(Resource):

@@ -6,6 +6,10 @@ from msgspec import Struct
 
 ZONE = "topology.kubernetes.io/zone"
 ZONE_ID = "topology.k8s.aws/zone-id"
+BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
+ZONE_NAMES = (ZONE, BETA_ZONE, "topology.ebs.csi.aws.com/zone", "topology.ebs.csi.eks.amazonaws.com/zone")
+ZONE_KEYS = (*ZONE_NAMES, ZONE_ID)
+HOST = "kubernetes.io/hostname"
 NODE_POOL = "karpenter.sh/nodepool"
 APP_NAME = "app.kubernetes.io/name"
 IMPAIRED = "eks-arc-zonal-shift/impaired-zone"
@@ -23,7 +27,9 @@ class Requirement(Object):
     values: list[str] = []
 
     def matches(self, labels: Labels) -> bool:
-        value = labels.get(self.key)
+        return self.allows(labels.get(self.key))
+
+    def allows(self, value: str | None) -> bool:
         match self.operator:
             case "In":
                 return value in self.values
@@ -37,12 +43,18 @@ class Requirement(Object):
             difference = int(value or "") - int(self.values[0])
         except (ValueError, IndexError):
             return False
-        return difference > 0 if self.operator == "Gt" else difference < 0
+        # Karpenter adds the inclusive two.
+        results = {"Gt": difference > 0, "Lt": difference < 0, "Gte": difference >= 0, "Lte": difference <= 0}
+        return results.get(self.operator, False)
 
 
 class Selector(Object):
     match_labels: dict[str, str] = {}
     match_expressions: list[Requirement] = []
+
+    @property
+    def empty(self) -> bool:
+        return not (self.match_labels or self.match_expressions)
 
     def matches(self, labels: Labels) -> bool:
         return has_all(labels, self.match_labels) and all(r.matches(labels) for r in self.match_expressions)

@@ -3,46 +3,34 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from shiftbook.model.aws import Alarm, Cluster, LoadBalancer, ManagedResource, Shift, Zone
-from shiftbook.model.karpenter import Karpenter
+from shiftbook.model.aws import Alarm, Cluster, LoadBalancer, ManagedResource, Shift, Surroundings, Zone
 from shiftbook.model.kube import (
     EndpointSlice,
-    HorizontalPodAutoscaler,
-    Node,
     Pod,
-    PodDisruptionBudget,
     Ref,
     Service,
     Workload,
 )
 from shiftbook.model.labels import has_all
+from shiftbook.model.objects import Objects
 
 
-class Snapshot(Struct):
+class Snapshot(Objects, kw_only=True):
     cluster: Cluster
     zones: list[Zone]  # those that hold a node
-    nodes: list[Node]
-    pods: list[Pod]
-    workloads: list[Workload]
-    autoscalers: list[HorizontalPodAutoscaler] = []
-    budgets: list[PodDisruptionBudget] = []
-    karpenter: Karpenter | None = None
     arc: ManagedResource | None = None
     past_shifts: list[Shift] = []
     region_autoshifts: list[str] = []  # zone ids
     load_balancers: list[LoadBalancer] = []  # those that the settings opt in
     alarms: list[Alarm] = []  # those that the settings name
+    surroundings: Surroundings = field(default_factory=Surroundings)
 
     @property
     def shifts(self) -> list[Shift]:
         on_cluster = self.arc.shifts if self.arc else []
         return on_cluster + [shift for balancer in self.load_balancers for shift in balancer.shifts]
-
-    @property
-    def zone_of_node(self) -> dict[str, str]:
-        return {node.name: node.zone for node in self.nodes}
 
 
 class Placement(Struct):

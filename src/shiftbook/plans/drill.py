@@ -10,7 +10,7 @@ from shiftbook.changes.workloads import DeletePod, RaiseAutoscalerFloor, Scale
 from shiftbook.durations import format_duration, parse_duration
 from shiftbook.errors import BadInput
 from shiftbook.model.aws import Shift, Zone, find_zone
-from shiftbook.model.kube import Ref, Workload
+from shiftbook.model.kube import HorizontalPodAutoscaler, Ref, Workload
 from shiftbook.model.snapshot import Snapshot, placements, pods_by_workload
 from shiftbook.plans.plan import Plan, Step, active_shifts
 from shiftbook.settings import Settings, WorkloadSettings
@@ -170,7 +170,7 @@ def _exercises(snapshot: Snapshot, settings: Settings, zone: Zone) -> Step:
 
 def _scale_up(snapshot: Snapshot, workload: Workload, replicas: int) -> AnyChange | str:
     ref = workload.ref
-    autoscaler = next((found for found in snapshot.autoscalers if found.target == ref), None)
+    autoscaler = next((found for found in snapshot.all(HorizontalPodAutoscaler) if found.target == ref), None)
     if autoscaler is None:
         if workload.spec.replicas >= replicas:
             return f"{ref} is not scaled: it already has {workload.spec.replicas} replicas."

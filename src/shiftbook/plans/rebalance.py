@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from shiftbook.changes.workloads import EvictPod
-from shiftbook.model.kube import Deployment, Pod, Ref, Workload
+from shiftbook.model.kube import Deployment, Pod, PodDisruptionBudget, Ref, Workload
 from shiftbook.model.labels import ZONE
 from shiftbook.model.snapshot import Snapshot, pods_by_workload
 from shiftbook.plans.plan import Plan, Step, active_shifts
@@ -75,7 +75,9 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings) -> Rebalance:
 def _open_zones(snapshot: Snapshot, workload: Workload) -> list[str]:
     spec = workload.spec.template.spec
     usable = (node for node in snapshot.nodes if node.zone and node.ready and not node.cordoned)
-    return sorted({node.zone for node in usable if spec.selects(node) and spec.tolerates(node.spec.taints)})
+    return sorted(
+        {node.zone for node in usable if spec.selects(node.name, node.labels) and spec.tolerates(node.spec.taints)}
+    )
 
 
 def _moves(by_zone: dict[str, list[Pod]], max_skew: int) -> list[EvictPod]:
@@ -95,11 +97,13 @@ def _why_not(snapshot: Snapshot, workload: Workload, pods: list[Pod]) -> str:
         return f"only {workload.unsettled}"
     for pod in pods:
         annotations = pod.metadata.annotations
-        budgets = [budget for budget in snapshot.budgets if budget.covers(pod.namespace, pod.metadata.labels)]
+        budgets = [
+            budget for budget in snapshot.all(PodDisruptionBudget) if budget.covers(pod.namespace, pod.metadata.labels)
+        ]
         reasons = {
             "its pods are bound to volumes": pod.spec.claims,
             "its pods have local storage": any(v.empty_dir or v.host_path or v.ephemeral for v in pod.spec.volumes),
-            "its pods are system-critical": pod.spec.priority >= _SYSTEM_CRITICAL,
+            "its pods are system-critical": (pod.spec.priority or 0) >= _SYSTEM_CRITICAL,
             "its pods are marked do-not-disrupt": annotations.get("karpenter.sh/do-not-disrupt", "false") != "false",
             "its pods are marked prefer-no-eviction": "descheduler.alpha.kubernetes.io/prefer-no-eviction"
             in annotations,

@@ -26,7 +26,7 @@ def _grid(table: Table) -> Grid:
     grid = Grid(box=None, pad_edge=False, header_style="dim", show_header=any(table.headers))
     rows = [[styled(cell) for cell in row] for row in table.rows]
     for index, header in enumerate(table.headers):
-        widest = max(len(text) for text in [header, *(row[index].text for row in rows)])
+        widest = max(len(line) for text in [header, *(row[index].text for row in rows)] for line in text.split("\n"))
         grid.add_column(header, overflow="fold", no_wrap=widest <= 28)  # only prose wraps
     for row in rows:
         grid.add_row(*(Text(printable(cell.text), cell.style) for cell in row))

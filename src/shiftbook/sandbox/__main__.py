@@ -40,6 +40,7 @@ def build(order: Order, stack: ExitStack) -> tuple[Started, ControlPlane]:
     control_plane = stack.enter_context(ControlPlane(Path.cwd(), Path(order.programs)))
     control_plane.start(token_webhook=f"{aws.url}/_sandbox/token-review")
     account = Account(order.zones)
+    aws.eks.vpc = account.vpc
     aws.zone_ids += account.zone_ids.values()
     kube = control_plane.finish_starting()
     aws.eks.endpoint, aws.eks.certificate = control_plane.endpoint, control_plane.certificate

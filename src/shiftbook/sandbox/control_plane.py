@@ -82,11 +82,13 @@ class ControlPlane(ExitStack):
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         )
 
-    def finish_starting(self) -> Kube:
+    def finish_starting(self, controllers: bool = True) -> Kube:
         wait_until("kube-apiserver", self._not_ready, _START_SECONDS, poll=0.2)
         authority = base64.b64encode(self.certificate.encode()).decode()
         cluster = {"server": self.endpoint, "certificate-authority-data": authority}
         self._write("kubeconfig", json.dumps(_kubeconfig(cluster, {"token": self._token})))
+        if not controllers:
+            return self._admin()
         common = "--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"
         speed = "--kube-api-qps=500", "--kube-api-burst=1000"
         self._run("kube-scheduler", *common, *speed)

@@ -33,7 +33,7 @@ def load(kube: Kube, manifests: list[Manifest]) -> list[str]:
     """Returns a line for each kind that was left out."""
     left_out: dict[str, str] = {}
     served: dict[str, Json] = {}
-    for source, body in sorted(manifests, key=lambda m: (*_FIRST, m.body["kind"]).index(m.body["kind"])):
+    for source, body, _ in sorted(manifests, key=lambda m: (*_FIRST, m.body["kind"]).index(m.body["kind"])):
         kind, name = body["kind"], _identity(Manifest(source, body))[2]
         version = str(body.get("apiVersion"))
         api = f"/api/{version}" if version == "v1" else f"/apis/{quote(version)}"

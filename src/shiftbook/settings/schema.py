@@ -134,6 +134,24 @@ class WorkloadSettings(Section):
     delete_pod: bool = Field(False, description="Exercise: delete one volume-bound pod in the zone. It bypasses PDBs.")
 
 
+class Accepted(Section):
+    rule: str = Field(description="The id of the rule whose finding you accept.")
+    name: str = Field("*", description="Of what: `namespace/name`, or a name alone. `*` stands for any text.")
+    reason: str = Field(min_length=1, description="Why. The report shows it.")
+
+
+class AuditSettings(Section):
+    fail_on: Literal["critical", "high", "medium", "low", "never"] = Field(
+        "low", description="The least severity that makes `audit` exit 1, or `never`."
+    )
+    namespaces: Annotated[list[str], NoDecode, CommaSeparated] = Field([], description="Report on these alone.")
+    exclude_namespaces: Annotated[list[str], NoDecode, CommaSeparated] = Field([], description="Or on all but these.")
+    depends_on: dict[WorkloadName, list[WorkloadName]] = Field(
+        {}, description='Call chains, like `{"shop/web" = ["shop/db"]}`.'
+    )
+    accept: list[Accepted] = []
+
+
 class RebalanceSettings(Section):
     max_evictions: int = Field(20, ge=0, description="The most pods that one run evicts.")
 
@@ -198,6 +216,7 @@ class Settings(BaseSettings):
     practice: PracticeSettings = PracticeSettings()
     drill: DrillSettings = DrillSettings()
     workloads: dict[WorkloadName, WorkloadSettings] = {}
+    audit: AuditSettings = AuditSettings()
     rebalance: RebalanceSettings = RebalanceSettings()
     timing: Timing = Timing()
     sandbox: SandboxSettings = SandboxSettings()

@@ -14,7 +14,7 @@ class Account:
     def __init__(self, zones: int) -> None:
         self._aws = aws = Aws(REGION, timeout=120)
         self.zone_ids = dict(sorted(aws.zone_ids().items())[:zones])
-        vpc = aws.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+        self.vpc = vpc = aws.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
         self._subnets = [
             aws.ec2.create_subnet(VpcId=vpc, AvailabilityZone=zone, CidrBlock=f"10.0.{index * 32}.0/19")["Subnet"][
                 "SubnetId"

@@ -14,7 +14,7 @@ class Eks:
 
     def __init__(self, switches: Switches) -> None:
         self.switches = switches
-        self.endpoint = self.certificate = ""
+        self.endpoint = self.certificate = self.vpc = ""
         self.reset()
 
     def reset(self) -> None:
@@ -37,6 +37,7 @@ class Eks:
         cluster |= {
             "status": "UPDATING" if self._in_progress() else "ACTIVE",
             "endpoint": self.endpoint,
+            "resourcesVpcConfig": cluster["resourcesVpcConfig"] | {"vpcId": self.vpc},
             "certificateAuthority": {"data": base64.b64encode(self.certificate.encode()).decode()},
         }
         if any("enabled" in update for update in self._updates.values()):  # absent until first set

@@ -1,0 +1,93 @@
+"""uv run python benchmarks/audit.py [dumps|live]: the audit's time and memory, as ratios within one run."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from big_cluster import objects, write_dump
+
+from shiftbook.clients.kube import MERGE, path_to
+from shiftbook.model.objects import KINDS
+from shiftbook.sandbox.control_plane import ControlPlane
+from shiftbook.sandbox.handle import sealed
+from shiftbook.sandbox.programs import find_programs
+
+AUDIT = [sys.executable, "-m", "shiftbook", "audit", "--format", "json", "--fail-on", "never"]
+LOAD = [sys.executable, "-c", "import json, os, sys; kept = json.load(open(sys.argv[1])); os._exit(0)"]
+REPEATS = 3
+
+
+def measure(name, command, folder):
+    """The best of a few whole processes: seconds, and peak MB."""
+    environment = {k: v for k, v in sealed(dict(os.environ), folder).items() if k != "SHIFTBOOK_CONFIG"}
+    runs = []
+    for _ in range(REPEATS):
+        started = time.monotonic()
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder, env=environment)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        assert process.returncode == 0, name
+        runs.append((time.monotonic() - started, usage.ru_maxrss / 1024))
+    seconds, megabytes = min(runs)
+    print(f"{name}: {seconds:.1f} s, {megabytes:.0f} MB", flush=True)
+    return seconds, megabytes
+
+
+def within(name, ratio, most):
+    print(f"{name}: {ratio:.2f} (at most {most})", flush=True)
+    return ratio <= most
+
+
+def dumps(folder):
+    small, large = folder / "500.json", folder / "5000.json"
+    write_dump(small, 500)
+    write_dump(large, 5000)
+    print(f"The large dump is {large.stat().st_size / 1e6:.0f} MB.")
+    tenth, _ = measure("Audit of 15,000 pods", [*AUDIT, "--from", small], folder)
+    seconds, memory = measure("Audit of 150,000 pods", [*AUDIT, "--from", large], folder)
+    load_seconds, load_memory = measure("json.load of 150,000 pods", [*LOAD, large], folder)
+    return [
+        within("Time against json.load", seconds / load_seconds, 2),
+        within("Memory against json.load", memory / load_memory, 0.5),
+        within("Time for ten times the cluster", seconds / tenth, 12),
+    ]
+
+
+def live(folder):
+    """On the sandbox's etcd and API server. Its controllers are off, so that the cluster stays as generated."""
+    programs = find_programs(None)
+    with ControlPlane(folder, programs) as plane, ThreadPoolExecutor(8) as writers:
+        plane.start(token_webhook="http://127.0.0.1:9")
+        kube = plane.finish_starting(controllers=False)
+
+        def create(item):
+            path = path_to(KINDS[item["kind"]], item["metadata"].get("namespace", ""))
+            kube.send("POST", path, item)
+            if item["kind"] == "Pod":
+                kube.send("PATCH", f"{path}/{item['metadata']['name']}/status", {"status": item["status"]}, MERGE)
+
+        items = [item for item in objects(500) if item["kind"] != "NodePool"]
+        for first in (True, False):
+            list(
+                writers.map(
+                    create, [item for item in items if first == (item["kind"] in ("Namespace", "PriorityClass"))]
+                )
+            )
+        kinds = ",".join(kind.plural for kind in KINDS.values() if "karpenter" not in kind.api)
+        ours, _ = measure("Live audit of 15,000 pods", AUDIT, folder)
+        theirs, _ = measure(
+            "kubectl get of the same kinds",
+            [programs / "kubectl", "get", kinds, "-A", "-o", "json", f"--cache-dir={folder}"],
+            folder,
+        )
+    return [within("Time against kubectl", ours / theirs, 1)]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        chosen = [part for part in (dumps, live) if part.__name__ in (sys.argv[1:] or [part.__name__])]
+        sys.exit(not all([held for part in chosen for held in part(Path(scratch))]))

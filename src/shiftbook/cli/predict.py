@@ -1,0 +1,191 @@
+"""The read-only commands: snapshot, forecast and audit. They need no Prefect."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+from cyclopts import Parameter
+
+from shiftbook.cli import console
+from shiftbook.cli.options import FROM_SETTINGS, Format, Target
+from shiftbook.cli.source import Context, From, read
+from shiftbook.errors import BadInput, Exit, Refused
+from shiftbook.text import listing, plural
+
+if TYPE_CHECKING:
+    from shiftbook.model.kube import Ref
+    from shiftbook.model.objects import Objects
+    from shiftbook.rules.audit import Audit
+    from shiftbook.rules.rule import Finding
+
+Output = Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")]
+AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
+_TERMINAL_ROWS = 50
+_ALWAYS_PROVE_UP_TO = 3000  # pods; proving the fixes takes as long again as the audit
+
+
+def snapshot(
+    *, output: Output = None, paths: From = None, context: Context = None, target: Target = FROM_SETTINGS
+) -> None:
+    """Save what the audit reads. It holds no Secret, env value or argument."""
+    from shiftbook.clients.files import snapshot_file
+
+    with _no_cycle_collection():
+        objects = read(paths, context, target.settings())
+        if not (objects.by_kind or objects.unread):
+            raise BadInput("The input has nothing that Shiftbook reads.")
+        _write(snapshot_file(objects), output)
+    for part, why in objects.unread.items():
+        console.tell(f"Not read: {part}. {why}", "yellow")
+    console.tell(f"Saved {plural(len(objects.nodes), 'node')} and {plural(len(objects.pods), 'pod')}.")
+
+
+def forecast(
+    *,
+    paths: From = None,
+    zone: Annotated[str | None, Parameter(help="The zone to lose, by name or id. Default: each in turn.")] = None,
+    scenario: Annotated[Literal["shift", "outage", "removed"], Parameter(help="How. Default: outage.")] = "outage",
+    scale: Annotated[list[str] | None, Parameter(help="NAMESPACE/NAME=N: also scale a workload. Repeatable.")] = None,
+    format: Format = "text",
+    context: Context = None,
+    target: Target = FROM_SETTINGS,
+) -> None:
+    """Say what becomes of each workload when a zone is lost."""
+    from shiftbook.forecast import outlook
+    from shiftbook.forecast.assumed import ready_to_forecast
+    from shiftbook.forecast.cluster import Cluster
+    from shiftbook.forecast.pools import known_zones
+    from shiftbook.model.aws import find_zone
+    from shiftbook.report.document import Document, Styled
+    from shiftbook.report.forecast import describe_forecast, legend_for, outlook_json
+    from shiftbook.rules.evidence import Evidence
+
+    settings = target.settings()
+    with _no_cycle_collection():
+        objects = ready_to_forecast(read(paths, context, settings), (zone or "").strip().lower())
+        if denied := objects.unread.get("Node") or objects.unread.get("Pod"):
+            raise Refused(f"A forecast needs the nodes and the pods. {denied}")
+        zones = [find_zone(known_zones(objects), zone)] if zone else objects.node_zones
+        cluster = Cluster(objects, _scales(scale or [], objects))
+        evidence, rows = Evidence(cluster, settings), []
+        document: Document = [Styled(note, "yellow") for note in objects.notes]
+        shown = []
+        for lost in zones:
+            found = outlook.forecast(cluster, lost.name, scenario)
+            listed = [one for one in found.workloads.values() if one.ref.kind != "Pod"]
+            rows += [outlook_json(found, one) for one in listed]
+            document += describe_forecast(found, lost, evidence.minimum, listed)
+            shown += listed
+    as_json = {"schema": 1, "notes": objects.notes, "workloads": rows}
+    console.report(as_json, [*document, legend_for(shown)], format == "json")
+
+
+def audit(
+    *,
+    paths: From = None,
+    format: Annotated[AuditFormat, Parameter(help="Default: text.")] = "text",
+    output: Output = None,
+    fail_on: Annotated[
+        Literal["critical", "high", "medium", "low", "never"] | None,
+        Parameter(help="The least severity that gives exit code 1. Default: low."),
+    ] = None,
+    namespace: Annotated[list[str] | None, Parameter(alias="-n", help="Report on this one alone. Repeatable.")] = None,
+    exclude_namespace: Annotated[list[str] | None, Parameter(help="Leave this one out. Repeatable.")] = None,
+    patches: Annotated[Path | None, Parameter(help="Write the patches that help into this folder.")] = None,
+    context: Context = None,
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Find what would break if any zone were lost, and how to fix it."""
+    from shiftbook.forecast.assumed import ready_to_forecast
+    from shiftbook.rules import audit as rules
+    from shiftbook.rules.proof import prove_patches
+
+    settings = target.settings()
+    flags = {"fail_on": fail_on, "namespaces": namespace, "exclude_namespaces": exclude_namespace}
+    wanted = settings.audit.model_copy(update={key: value for key, value in flags.items() if value})
+    settings = settings.model_copy(update={"audit": wanted})
+    with _no_cycle_collection():
+        objects = ready_to_forecast(read(paths, context, settings))
+        found = rules.audit(objects, settings)
+        proven = prove_patches(found) if patches or len(objects.pods) <= _ALWAYS_PROVE_UP_TO else []
+        _report(found, format, output, wanted.fail_on)
+    if patches:
+        _write_patches(proven, patches)
+    return found.exit_code(wanted.fail_on)
+
+
+def _scales(given: list[str], objects: Objects) -> dict[Ref, int]:
+    scales: dict[Ref, int] = {}
+    for text in given:
+        name, _, count = (part.strip() for part in text.partition("="))
+        if not count.isdecimal() or len(count) > 9:
+            raise BadInput(f"--scale {text!r} should look like shop/web=12.")
+        refs = [w.ref for w in objects.workloads if str(w.ref) == (name if "/" in name else f"default/{name}")]
+        if not refs:
+            known = listing(sorted(str(workload.ref) for workload in objects.workloads))
+            raise BadInput(f"--scale: the input has no Deployment or StatefulSet {name}. It has {known or 'none'}.")
+        scales |= dict.fromkeys(refs, int(count))
+    return scales
+
+
+def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: str) -> None:
+    from shiftbook.report.audit import audit_json, describe_audit
+    from shiftbook.report.ci import to_junit, to_sarif
+    from shiftbook.report.html import to_html
+    from shiftbook.report.markdown import to_markdown
+
+    if format == "text" and not output:
+        console.report(None, describe_audit(found, _TERMINAL_ROWS), as_json=False)
+    elif format in ("json", "sarif"):
+        value = audit_json(found) if format == "json" else to_sarif(found, version("shiftbook"))
+        _write([msgspec.json.format(msgspec.json.encode(value)), b"\n"], output)
+    elif format == "junit":
+        _write([to_junit(found, threshold).encode()], output)
+    elif format == "html":
+        _write([to_html("Shiftbook audit", describe_audit(found)).encode()], output)
+    else:
+        _write([(to_markdown if format == "markdown" else console.as_text)(describe_audit(found)).encode()], output)
+
+
+def _write_patches(proven: list[Finding], folder: Path) -> None:
+    from shiftbook.report.patches import patch_file
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    for name, text in map(patch_file, proven):
+        _write([text.encode()], folder / name)
+    console.tell(
+        f"Wrote {len(proven)} {'patch' if len(proven) == 1 else 'patches'} to {folder}. Each says how to apply it."
+    )
+
+
+def _write(chunks: Iterable[bytes], output: Path | None) -> None:
+    if output is None or str(output) == "-":
+        with suppress(BrokenPipeError):
+            sys.stdout.buffer.writelines(chunks)
+            sys.stdout.flush()
+        return
+    try:
+        with output.open("wb") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        raise BadInput(f"Cannot write {output}: {error.strerror}.") from None
+
+
+@contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """On a large cluster it would take more time than the audit, walking objects that all stay in use."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -1,0 +1,73 @@
+"""Where the read-only commands get their snapshot: files, an EKS cluster, or any kubeconfig context."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from shiftbook.cli.options import connect
+from shiftbook.errors import ApiError, BadInput, Denied, Refused
+
+if TYPE_CHECKING:
+    from shiftbook.model.objects import Objects
+    from shiftbook.settings import Settings
+
+From = Annotated[
+    list[Path] | None,
+    Parameter(
+        name="--from",
+        help="Snapshots, kubectl dumps, manifests, folders, or - for stdin. Default: the live cluster.",
+        consume_multiple=True,
+    ),
+]
+Context = Annotated[str | None, Parameter(help="A kubeconfig context to read, instead of the settings' cluster.")]
+
+
+def read(paths: list[Path] | None, context: str | None, settings: Settings) -> Objects:
+    if paths and context:
+        raise BadInput("Give --from or --context, not both.")
+    if paths:
+        from shiftbook.clients.files import read_objects
+
+        return read_objects(paths)
+    return _live(context, settings)
+
+
+def _live(context: str | None, settings: Settings) -> Objects:
+    from shiftbook.clients.collect import add_surroundings, read_cluster, take_snapshot
+    from shiftbook.clients.kube import Kube
+    from shiftbook.clients.kubeconfig import eks_cluster_of
+    from shiftbook.settings.schema import KubernetesSettings
+
+    named = bool(settings.cluster) and not context
+    context = context or settings.kubernetes.context
+    if not named:
+        cluster, region = eks_cluster_of(context) or (None, None)
+        others: dict[str, object] = {"account": None, "cluster_arn": None, "load_balancers": [], "alarms": []}
+        kubernetes = KubernetesSettings(context=context or "")
+        settings = settings.model_copy(update={"cluster": cluster, "region": region, "kubernetes": kubernetes} | others)
+
+    why_no_aws = "The context is not known to be an EKS cluster. To read AWS too, pass --cluster."
+    if settings.cluster:
+        try:
+            clients = connect(settings)
+        except (ApiError, BadInput, Refused) as error:
+            if named and not isinstance(error, Denied):
+                raise
+            why_no_aws = str(error)
+        else:
+            return add_surroundings(take_snapshot(clients, settings), clients, settings)
+
+    try:
+        kube = Kube.from_kubeconfig(context, settings.timing.request_timeout)
+    except BadInput as error:
+        if named:
+            raise Denied(why_no_aws) from None
+        raise BadInput(f"{str(error).rstrip('.')}. Pass --cluster for EKS, or --from for files.") from None
+    objects = read_cluster(kube, settings.timing.retry)
+    objects.unread["AWS"] = why_no_aws
+    if named:
+        objects.notes.append(f"Assumed: {kube.host}, from the kubeconfig, is {settings.cluster}. {why_no_aws}")
+    return objects

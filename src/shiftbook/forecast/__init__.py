@@ -1,0 +1,1 @@
+"""What Kubernetes and Karpenter would do if a zone were lost. Pure. docs/forecast.md gives the model."""

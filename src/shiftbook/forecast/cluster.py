@@ -1,0 +1,88 @@
+"""A snapshot, indexed once for any number of simulations."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache, cached_property
+
+from shiftbook.forecast.census import Census
+from shiftbook.forecast.cohorts import NO_NODE, Cohort, LabelIndex, Member
+from shiftbook.forecast.constraints import Constraints
+from shiftbook.forecast.gates import Gate, find_gates, find_quotas
+from shiftbook.forecast.nodes import Mask, NodeIndex
+from shiftbook.forecast.pools import Pools, known_zones
+from shiftbook.forecast.resources import ATTACHED, ONE, Lanes
+from shiftbook.forecast.volumes import Volumes
+from shiftbook.model.admission import Namespace
+from shiftbook.model.kube import PodDisruptionBudget, Ref
+from shiftbook.model.objects import Objects
+from shiftbook.model.quantities import amounts
+from shiftbook.model.storage import CSINode
+
+
+class Cluster:
+    def __init__(self, objects: Objects, scale: Mapping[Ref, int] | None = None) -> None:
+        self.objects = objects
+        self.nodes = NodeIndex(objects.nodes, known_zones(objects))
+        census = Census(objects, self.nodes, scale or {})
+        self.groups, self.cohorts = census.groups, census.cohorts
+        self.labels = LabelIndex(self.cohorts)
+        self.volumes = Volumes(objects, self.nodes, self.cohorts)
+        self.namespaces: dict[str, dict[str, str]] = {name: {} for name in self.labels.in_namespace}
+        self.namespaces |= {namespace.name: namespace.labels for namespace in objects.all(Namespace)}
+        self.namespaces = {n: labels | {"kubernetes.io/metadata.name": n} for n, labels in self.namespaces.items()}
+        self.constraints = Constraints(self.cohorts, self.labels, self.volumes, self.namespaces)
+        self.quotas, self.gates = find_quotas(objects, self.labels), find_gates(objects, self.labels)
+        self.pools = Pools(objects, self.nodes, self.groups)
+        self.lowest_priority = min(
+            (cohort.priority for cohort in self.cohorts if cohort.owner.kind != "Node"), default=0
+        )
+        self.reach = cache(self._reach)
+        self._measure_room()
+
+    def gates_of(self, cohort: Cohort) -> list[Gate]:
+        return [gate for gate in self.gates if gate.webhook.covers(self.namespaces[cohort.namespace], cohort.labels)]
+
+    @cached_property
+    def budgets_of(self) -> dict[Cohort, list[PodDisruptionBudget]]:
+        covering: dict[Cohort, list[PodDisruptionBudget]] = {}
+        for budget in self.objects.all(PodDisruptionBudget):
+            for cohort in self.labels.match([budget.namespace], budget.spec.selector).cohorts:
+                covering.setdefault(cohort, []).append(budget)
+        return covering
+
+    def _reach(self, cohort: Cohort) -> tuple[Mask, Mask, Mask]:
+        """The nodes that its volumes allow, those that it selects, and those whose taints it tolerates."""
+        by_volumes = self.nodes.everything
+        for pin in self.volumes.pins(cohort):
+            by_volumes &= pin.nodes
+        return by_volumes, self.nodes.selected_by(cohort.spec), self.nodes.tolerated_by(cohort.spec)
+
+    def _measure_room(self) -> None:
+        attach_limits = {
+            found.name: {
+                ATTACHED + driver.name: driver.allocatable.count * ONE
+                for driver in found.spec.drivers or ()
+                if driver.allocatable and driver.allocatable.count is not None
+            }
+            for found in self.objects.all(CSINode)
+        }
+        if limited := {name for limits in attach_limits.values() for name in limits}:
+            for cohort in self.cohorts:
+                drivers = (ATTACHED + pin.driver for pin in self.volumes.pins(cohort))
+                if attached := Counter(name for name in drivers if name in limited):
+                    cohort.requests = cohort.requests + Counter({name: n * ONE for name, n in attached.items()})
+
+        self.lanes = lanes = Lanes({name for cohort in self.cohorts for name in cohort.requests})
+        self.capacity = [
+            lanes.room(amounts(node.status.allocatable or node.status.capacity) | attach_limits.get(node.name, {}))
+            for node in self.nodes.nodes
+        ]
+        self.free = self.capacity + [0] * len(self.nodes.launched)
+        self.residents: list[list[Member]] = [[] for _ in self.free]
+        for cohort in self.cohorts:
+            cohort.demand = lanes.demand(cohort.requests)
+            cohort.guards = sum(lanes.guards[name] for name, amount in cohort.requests.items() if amount)
+            for member in cohort.members:
+                if member.node != NO_NODE:
+                    self.free[member.node] -= cohort.demand
+                    self.residents[member.node].append(member)

@@ -1,0 +1,40 @@
+"""Why a pod does not come back."""
+
+from typing import Literal, NamedTuple
+
+from shiftbook.model.kube import Ref
+
+Cause = Literal[
+    # It has no node.
+    "volume",
+    "selector",
+    "taints",
+    "affinity",
+    "anti-affinity",
+    "spread",
+    "port",
+    "exclusive-claim",
+    "room",
+    "gated",
+    # It is never created.
+    "quota",
+    "webhook",
+    "order",
+    "no-controller",
+    # It has a node, and does not count.
+    "stays",
+    "stuck",
+    "lands-there",
+    "unready",
+    # Karpenter launches nothing for it.
+    "limit",
+    "no-pool",
+    "karpenter-down",
+]
+
+
+class Reason(NamedTuple):
+    cause: Cause
+    text: str
+    pods: int = 0
+    about: Ref | None = None

@@ -1,0 +1,192 @@
+"""One loss of one zone: evictions, the controllers' replacements, and scheduling, until nothing moves."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+
+from shiftbook.forecast.admission import evicted_after
+from shiftbook.forecast.board import Board, Scenario
+from shiftbook.forecast.choosing import Contrary, Likely
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, Member
+from shiftbook.forecast.gates import Gate, Quota
+from shiftbook.forecast.preemption import Preemptor
+
+_MOST_ROUNDS = 200
+
+
+class Simulation:
+    """With no zone, nothing is lost, and only pods that are missing or Pending are placed."""
+
+    def __init__(self, cluster: Cluster, zone: str | None, scenario: Scenario, trial: int | None = None) -> None:
+        self.cluster, self.zone, self.scenario = cluster, zone, scenario
+        self.board = Board(cluster, zone, scenario)
+        self.slots: dict[Group, list[Member | None]] = {}  # of the groups in which anything happened
+        self.refusals: dict[Cohort, str | Gate] = {}
+        self.preempted: dict[Group, Cohort] = {}  # and by whom
+        self.preemptors: set[Cohort] = set()
+        self.placed: list[Member] = []
+        self.launch: Callable[[Cohort], int | None] | None = None
+        self._choices = Likely(self.board) if trial is None else Contrary(self.board, trial)
+        self._preemptor = Preemptor(self.board, self._choices.chance)
+        self._staggered = trial is not None and trial % 2 == 0
+        self._used: dict[Quota, Counter[str]] = {}
+        self._waiting: list[Member] = []
+        self._failed_at: dict[Cohort, int] = {}
+        self._frontier: dict[Group, int] = {}
+
+    def run(self) -> "Simulation":
+        doomed = []
+        for group in self.cluster.groups.values():
+            for member in group.members:
+                if member.slot is None:  # scaled down, or Terminating already
+                    if not member.terminating and member.node != NO_NODE:
+                        self._delete(member)
+                elif member.node == NO_NODE:
+                    self._waiting.append(member)
+                elif member.zone == self.zone and self._is_doomed(member):
+                    doomed.append(member)
+            if None in group.slots:
+                self._slots_of(group)
+        if self._staggered:
+            self._evict_one_by_one(doomed)
+        else:
+            for member in doomed:
+                self._evict(member)
+        self.settle()
+        return self
+
+    def settle(self) -> None:
+        self._failed_at.clear()
+        for _ in range(_MOST_ROUNDS):  # each round must place a pod, so only a chain of preemptions runs long
+            before = self.board.changes
+            created = self._create([pod for group in list(self.slots) for pod in self._wanted(group)])
+            pods, self._waiting = self._waiting + created, []
+            self._schedule(self._choices.in_order(pods))
+            if self.board.changes == before:
+                return
+
+    def pods_of(self, group: Group) -> list[Member | None]:
+        return self.slots.get(group, group.slots)
+
+    def is_ready(self, pod: Member | None) -> bool:
+        """In a shift, the zone's pods stay Ready."""
+        return pod is not None and (pod.ready or pod.starting) and (pod.zone != self.zone or self.scenario == "shift")
+
+    def _is_doomed(self, member: Member) -> bool:
+        if self.scenario == "outage":
+            return not member.terminating and evicted_after(member.cohort.spec) is not None
+        return self.scenario == "removed"
+
+    def _evict_one_by_one(self, doomed: list[Member]) -> None:
+        """Replacements are scheduled while their siblings in the zone still count."""
+        chance = self._choices.chance
+        waiting: dict[Group, list[Member]] = {}
+        assert chance
+        chance.shuffle(doomed)
+        if chance.random() < 0.5:
+            self.settle()
+        for pod in self._waiting:
+            waiting.setdefault(pod.group, []).append(pod)
+        for member in doomed:
+            self._evict(member)
+            self._waiting = []
+            self._schedule(waiting.pop(member.group, []) + self._create(self._wanted(member.group)))
+            for pod in self._waiting:
+                waiting.setdefault(pod.group, []).append(pod)
+        self._waiting = [pod for pods in waiting.values() for pod in pods]
+
+    def _evict(self, member: Member) -> None:
+        if self.scenario == "removed":
+            self._delete(member)
+            return
+        self.board.terminate(member)
+        if member.group.controller == "replaces":
+            self._vacate(member)
+
+    def _delete(self, member: Member) -> None:
+        self.board.remove(member)
+        for quota in self.cluster.quotas.get(member.cohort.owner.namespace, ()):
+            self._used_of(quota).subtract(quota.charge(member.cohort))
+        self._vacate(member)
+
+    def _vacate(self, member: Member) -> None:
+        if member.slot is not None:
+            self._slots_of(member.group)[member.slot] = None
+            self._frontier[member.group] = min(self._frontier.get(member.group, 0), member.slot)
+
+    def _wanted(self, group: Group) -> list[Member]:
+        if group.controller == "none":
+            return []
+        slots = self._slots_of(group)
+        if group.controller == "ordered":
+            number = self._frontier.get(group, 0)
+            while number < len(slots) and self.is_ready(slots[number]):
+                number += 1
+            self._frontier[group] = number
+            empty = [number] if number < len(slots) and slots[number] is None else []
+        else:
+            empty = [number for number, pod in enumerate(slots) if pod is None]
+        return [Member(group.successors[n], group, group.names[n] if group.names else "", slot=n) for n in empty]
+
+    def _create(self, wanted: list[Member]) -> list[Member]:
+        if self.cluster.quotas or self.cluster.gates:  # controllers race for what a quota has left
+            wanted = [pod for pod in self._choices.in_order(wanted) if self._admits(pod.cohort)]
+        for pod in wanted:
+            self.slots[pod.group][pod.slot or 0] = pod
+        return wanted
+
+    def _admits(self, cohort: Cohort) -> bool:
+        for gate in self.cluster.gates_of(cohort) if self.cluster.gates else ():
+            if not any(self.is_ready(pod) for backend in gate.backends for pod in self.board.members(backend)):
+                self.refusals[cohort] = gate
+                return False
+        quotas = self.cluster.quotas.get(cohort.owner.namespace, ())
+        for quota in quotas:
+            if why := quota.refuses(cohort, self._used_of(quota)):
+                self.refusals[cohort] = why
+                return False
+        for quota in quotas:
+            self._used_of(quota).update(quota.charge(cohort))
+        return True
+
+    def _schedule(self, pods: list[Member]) -> None:
+        queue, board = deque(pods), self.board
+        while queue:
+            pod = queue.popleft()
+            node = None if self._failed_at.get(pod.cohort) == board.changes else self._node_for(pod)
+            if node is None:
+                self._failed_at[pod.cohort] = board.changes
+                self._waiting.append(pod)
+                continue
+            placed = Member(
+                pod.cohort, pod.group, pod.name, node, self.cluster.nodes.zone_of[node], True, slot=pod.slot
+            )
+            board.add(placed)
+            self.placed.append(placed)
+            self._slots_of(pod.group)[pod.slot or 0] = placed
+            if pod.group.controller == "ordered":
+                queue.extend(self._create(self._wanted(pod.group)))
+
+    def _node_for(self, pod: Member) -> int | None:
+        cohort = pod.cohort
+        if pod.group.ref.kind == "DaemonSet":
+            return None
+        if (allowed := self.board.allowed(cohort)) and (node := self._choices.node_for(pod, allowed)) is not None:
+            return node
+        if eviction := self._preemptor.choose(cohort):
+            self.preemptors.add(cohort)
+            for victim in eviction.victims:
+                self.preempted[victim.group] = cohort
+                self._delete(victim)
+            return eviction.node
+        return self.launch(cohort) if self.launch else None
+
+    def _slots_of(self, group: Group) -> list[Member | None]:
+        if group not in self.slots:
+            self.slots[group] = group.slots.copy()
+        return self.slots[group]
+
+    def _used_of(self, quota: Quota) -> Counter[str]:
+        if quota not in self._used:
+            self._used[quota] = quota.used.copy()
+        return self._used[quota]

@@ -1,0 +1,42 @@
+"""A running count of pods in each domain of a topology."""
+
+from shiftbook.forecast.nodes import Domains, Mask
+
+
+class Tally:
+    def __init__(self, domains: Domains, among: Mask, size: int, with_terminating: bool) -> None:
+        self.counts: dict[str, int] = {}
+        self.size = size  # how many domains there are
+        self.labelled, self.with_terminating = domains.labelled, with_terminating
+        self.least = 0
+        self._of_node, self._masks, self.among = domains.of_node, domains.masks, among
+        # By count: the nodes of the domains that hold more pods than that, and how many such domains there are.
+        self._above: list[Mask] = []
+        self._sizes: list[int] = []
+
+    def above(self, count: int) -> Mask:
+        return self._above[count] if count < len(self._above) else 0
+
+    def at(self, node: int) -> int:
+        return self.counts.get(self._of_node[node], 0)  # type: ignore[arg-type]
+
+    def add(self, node: int) -> None:
+        if (domain := self._of_node[node]) is None or not self.among >> node & 1:
+            return
+        count = self.counts.get(domain, 0)
+        self.counts[domain] = count + 1
+        if count == len(self._above):
+            self._above.append(0)
+            self._sizes.append(0)
+        self._above[count] |= self._masks[domain]
+        self._sizes[count] += 1
+        if self._sizes[count] >= self.size:
+            self.least = count + 1
+
+    def remove(self, node: int) -> None:
+        if (domain := self._of_node[node]) is None or not self.among >> node & 1:
+            return
+        count = self.counts[domain] = self.counts[domain] - 1
+        self._above[count] ^= self._masks[domain]
+        self._sizes[count] -= 1
+        self.least = min(self.least, count)

@@ -1,0 +1,123 @@
+"""Where a pod's volumes let it run."""
+
+from typing import NamedTuple
+
+from shiftbook.forecast.cohorts import Cohort
+from shiftbook.forecast.nodes import Mask, NodeIndex
+from shiftbook.model.kube import ClaimTemplateSpec, StatefulSet
+from shiftbook.model.labels import BETA_ZONE, ZONE, ZONE_KEYS, Requirement
+from shiftbook.model.objects import Objects
+from shiftbook.model.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass
+
+
+class Pin(NamedTuple):
+    """What one claim asks of a node."""
+
+    claim: str
+    nodes: Mask
+    zones: tuple[str, ...] = ()  # where its volume is, if that is zonal
+    driver: str = ""
+    exclusive: bool = False
+    problem: str = ""
+    doubt: str = ""
+
+
+def named_zones(volume: PersistentVolume) -> list[str]:
+    required = volume.spec.node_affinity.required if volume.spec.node_affinity else None
+    named = [
+        value
+        for term in (required.node_selector_terms if required else ())
+        for requirement in term.match_expressions
+        if requirement.key in ZONE_KEYS and requirement.operator == "In"
+        for value in requirement.values
+    ]
+    return named or [
+        zone for key in (ZONE, BETA_ZONE) if key in volume.labels for zone in volume.labels[key].split("__")
+    ]
+
+
+class Volumes:
+    def __init__(self, objects: Objects, nodes: NodeIndex, cohorts: list[Cohort]) -> None:
+        self._nodes = nodes
+        self._claims = {(claim.namespace, claim.name): claim.spec for claim in objects.all(PersistentVolumeClaim)}
+        self._volumes = {volume.name: volume for volume in objects.all(PersistentVolume)}
+        self._classes = {found.name: found for found in objects.all(StorageClass)}
+        self._default_class = next((found for found in objects.all(StorageClass) if found.is_default), None)
+        self._templates = {
+            (found.namespace, f"{template.metadata.name}-{found.name}"): template.spec
+            for found in objects.all(StatefulSet)
+            for template in found.spec.volume_claim_templates
+        }
+        self.users: dict[tuple[str, str], list[Cohort]] = {}
+        for cohort in cohorts:
+            for claim in cohort.spec.claims:
+                self.users.setdefault((cohort.namespace, claim), []).append(cohort)
+        self._pins: dict[tuple[str, str], Pin] = {}
+
+    def pins(self, cohort: Cohort) -> list[Pin]:
+        pins = []
+        for name in dict.fromkeys(cohort.spec.claims):
+            if (key := (cohort.namespace, name)) not in self._pins:
+                self._pins[key] = self._pin(cohort, name)
+            pins.append(self._pins[key])
+        if any(volume.aws_elastic_block_store for volume in cohort.spec.volumes):
+            pins.append(self._where_attached("inline EBS", [cohort], "names no zone"))
+        return pins
+
+    def class_of(self, claim: ClaimSpec | ClaimTemplateSpec) -> StorageClass | None:
+        name = claim.storage_class_name
+        return self._default_class if name is None else self._classes.get(name)
+
+    def provisionable(self, found: StorageClass | None) -> Mask:
+        mask = 0
+        for term in found.allowed_topologies if found else ():
+            allowed = self._nodes.everything
+            for label in term.match_label_expressions:
+                allowed &= self._nodes.meeting(Requirement(label.key, "In", label.values))
+            mask |= allowed
+        return mask if found and found.allowed_topologies else self._nodes.everything
+
+    def _pin(self, cohort: Cohort, name: str) -> Pin:
+        claim, users = self._claims.get((cohort.namespace, name)), self.users[cohort.namespace, name]
+        if claim and (volume := self._volumes.get(claim.volume_name)):
+            return self._bound(name, volume, users)._replace(exclusive="ReadWriteOncePod" in claim.access_modes)
+        if (claim and claim.volume_name) or self._attached_zone(users):
+            if claim and {"ReadWriteMany", "ReadOnlyMany"}.intersection(claim.access_modes):
+                return Pin(name, self._nodes.everything, doubt=f"The input lacks the shared volume of {name}.")
+            return self._where_attached(name, users, "is not in the input")
+        if wanted := claim or self.template_for(cohort.namespace, name):
+            return self._unbound(name, wanted, users)
+        return Pin(name, 0, problem=f"its claim {name} does not exist")
+
+    def _bound(self, name: str, volume: PersistentVolume, users: list[Cohort]) -> Pin:
+        nodes, affinity = self._nodes, volume.spec.node_affinity
+        mask = nodes.matching(affinity.required if affinity else None)
+        for key in volume.labels.keys() & {ZONE, BETA_ZONE}:  # a label is translated; an affinity's key is not
+            mask &= sum(nodes.in_zone[zone] for zone in {"", *volume.labels[key].split("__")})
+        if mask == nodes.everything:
+            unknown = self._where_attached(name, users, "names no zone") if volume.is_ebs else Pin(name, mask)
+            return unknown._replace(driver=volume.driver)
+        return Pin(name, mask, tuple(nodes.zones_in(mask) or named_zones(volume)), volume.driver)
+
+    def _unbound(self, name: str, claim: ClaimSpec | ClaimTemplateSpec, users: list[Cohort]) -> Pin:
+        found, doubt = self.class_of(claim), ""
+        if found is None or found.provisioner == "kubernetes.io/no-provisioner":
+            doubt = f"Claim {name} is not bound, and is taken to get a volume wherever its pod goes."
+        elif found.volume_binding_mode == "Immediate" and found.is_ebs:
+            doubt = f"Claim {name} gets its volume in any zone, before its pod is placed."
+        elif found.is_ebs and sum(len(cohort.members) for cohort in users) > 1:
+            doubt = f"The first pod to use claim {name} decides the zone of the rest."
+        return Pin(name, self.provisionable(found), driver=found.provisioner if found else "", doubt=doubt)
+
+    def _where_attached(self, name: str, users: list[Cohort], why: str) -> Pin:
+        if zone := self._attached_zone(users):
+            doubt = f"The volume of {name} {why}, and is taken to be in {zone}, where it is attached."
+            return Pin(name, self._nodes.in_zone[zone], (zone,), doubt=doubt)
+        return Pin(name, self._nodes.everything, doubt=f"The volume of {name} {why}, and may be in any zone.")
+
+    def _attached_zone(self, users: list[Cohort]) -> str:
+        members = [member for cohort in users for member in cohort.members if member.zone]
+        return max(members, key=lambda member: member.ready).zone if members else ""
+
+    def template_for(self, namespace: str, claim: str) -> ClaimTemplateSpec | None:
+        return self._templates.get((namespace, claim.rpartition("-")[0]))

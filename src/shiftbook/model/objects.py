@@ -1,0 +1,93 @@
+"""The Kubernetes half of a snapshot, which files can give as well as a live cluster."""
+
+from collections.abc import Iterable
+from typing import TypeVar, cast
+
+from msgspec import Struct
+
+from shiftbook.model import admission, kube, pools, storage
+from shiftbook.model.aws import Zone
+from shiftbook.model.karpenter import Karpenter
+from shiftbook.model.kube import Deployment, Node, Pod, Resource, StatefulSet, Workload
+from shiftbook.model.labels import ZONE_ID
+
+R = TypeVar("R", bound=Resource)
+
+KINDS: dict[str, type[Resource]] = {
+    kind.__name__: kind
+    for kind in (
+        Pod,  # the slowest to read goes first
+        Node,
+        Deployment,
+        StatefulSet,
+        kube.ReplicaSet,
+        kube.DaemonSet,
+        kube.HorizontalPodAutoscaler,
+        kube.PodDisruptionBudget,
+        kube.Service,
+        kube.EndpointSlice,
+        storage.PersistentVolume,
+        storage.PersistentVolumeClaim,
+        storage.StorageClass,
+        storage.CSINode,
+        admission.Namespace,
+        admission.PriorityClass,
+        admission.RuntimeClass,
+        admission.LimitRange,
+        admission.ResourceQuota,
+        admission.MutatingWebhookConfiguration,
+        admission.ValidatingWebhookConfiguration,
+        pools.NodePool,
+        pools.EC2NodeClass,
+    )
+}
+
+
+class Source(Struct):
+    file: str
+    line: int
+
+
+class Objects(Struct, kw_only=True):
+    by_kind: dict[str, list[Resource]] = {}
+    karpenter: Karpenter | None = None
+    unread: dict[str, str] = {}  # a kind, or a part of AWS, and why
+    made_up_nodes: bool = False
+    notes: list[str] = []  # what was assumed
+    sources: dict[str, Source] = {}  # by Ref.key
+
+    def all(self, kind: type[R]) -> list[R]:
+        return cast(list[R], self.by_kind.get(kind.__name__, []))
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.all(Node)
+
+    @property
+    def pods(self) -> list[Pod]:
+        return self.all(Pod)
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return [*self.all(Deployment), *self.all(StatefulSet)]
+
+    @property
+    def webhooks(self) -> list[admission.WebhookConfiguration]:
+        return [*self.all(admission.MutatingWebhookConfiguration), *self.all(admission.ValidatingWebhookConfiguration)]
+
+    @property
+    def zone_of_node(self) -> dict[str, str]:
+        return {node.name: node.zone for node in self.nodes}
+
+    @property
+    def node_zones(self) -> list[Zone]:
+        ids = {node.zone: "" for node in self.nodes if node.zone}
+        ids |= {node.zone: zone_id for node in self.nodes if node.zone and (zone_id := node.labels.get(ZONE_ID))}
+        return [Zone(name, ids[name]) for name in sorted(ids)]
+
+
+def by_kind(resources: Iterable[Resource]) -> dict[str, list[Resource]]:
+    grouped: dict[str, list[Resource]] = {}
+    for resource in resources:
+        grouped.setdefault(type(resource).__name__, []).append(resource)
+    return grouped

@@ -1,0 +1,182 @@
+"""What a pod asks of a node. No env value, command or argument is declared, so none is ever kept."""
+
+from msgspec import field
+
+from shiftbook.model.labels import Labels, Object, Requirement, Selector, has_all
+from shiftbook.model.quantities import Quantity, amounts
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Taint(Object):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Toleration(Object):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class NodeTerm(Object):
+    match_expressions: list[Requirement] = []
+    match_fields: list[Requirement] = []
+
+
+class NodeSelector(Object):
+    node_selector_terms: list[NodeTerm] = []
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        return any(
+            (term.match_expressions or term.match_fields)
+            and all(r.matches(labels) for r in term.match_expressions)
+            and all(r.matches({"metadata.name": name}) for r in term.match_fields)
+            for term in self.node_selector_terms
+        )
+
+
+class NodeAffinity(Object):
+    required: NodeSelector | None = field(name=_REQUIRED, default=None)
+
+
+class PodTerm(Object):
+    topology_key: str
+    label_selector: Selector | None = None
+    namespaces: list[str] = []
+    namespace_selector: Selector | None = None
+    match_label_keys: list[str] = []
+    mismatch_label_keys: list[str] = []
+
+
+class WeightedTerm(Object):
+    weight: int
+    pod_affinity_term: PodTerm
+
+
+class PodAffinity(Object):
+    required: list[PodTerm] = field(name=_REQUIRED, default=[])
+    preferred: list[WeightedTerm] = field(name=_PREFERRED, default=[])
+
+
+class Affinity(Object):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class Spread(Object):
+    topology_key: str
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: Selector | None = None
+    min_domains: int | None = None
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+    match_label_keys: list[str] = []
+
+    @property
+    def hard(self) -> bool:
+        return self.when_unsatisfiable == "DoNotSchedule"
+
+
+class Present(Object):
+    """A field whose presence matters, and not its content."""
+
+
+class ClaimSource(Object):
+    claim_name: str
+
+
+class Volume(Object):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    empty_dir: Present | None = None
+    host_path: Present | None = None
+    ephemeral: Present | None = None
+    aws_elastic_block_store: Present | None = None
+
+
+class Resources(Object):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+    def __post_init__(self) -> None:
+        amounts(self.requests), amounts(self.limits)  # so that a bad one is reported with its place
+
+
+class Port(Object):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(name="hostIP", default="")
+    protocol: str = "TCP"
+
+
+class Container(Object):
+    name: str = ""
+    image: str = ""
+    resources: Resources | None = None
+    ports: list[Port] = []
+    restart_policy: str = ""
+
+
+class PodSpec(Object):
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = []
+    topology_spread_constraints: list[Spread] = []
+    volumes: list[Volume] = []
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] | None = None
+    host_network: bool = False
+    priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str = "PreemptLowerPriority"
+    runtime_class_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    scheduling_gates: list[Present] | None = None
+    resource_claims: list[Present] | None = None
+    active_deadline_seconds: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.overhead:
+            amounts(self.overhead)
+
+    @property
+    def claims(self) -> list[str]:
+        return [v.persistent_volume_claim.claim_name for v in self.volumes if v.persistent_volume_claim]
+
+    @property
+    def node_affinity(self) -> NodeSelector | None:
+        return self.affinity.node_affinity.required if self.affinity and self.affinity.node_affinity else None
+
+    @property
+    def pod_affinity(self) -> PodAffinity:
+        return (self.affinity and self.affinity.pod_affinity) or PodAffinity()
+
+    @property
+    def anti_affinity(self) -> PodAffinity:
+        return (self.affinity and self.affinity.pod_anti_affinity) or PodAffinity()
+
+    def selects(self, name: str, labels: Labels) -> bool:
+        required = self.node_affinity
+        return has_all(labels, self.node_selector) and (not required or required.matches(name, labels))
+
+    def tolerates(self, taints: list[Taint]) -> bool:
+        return all(
+            taint.effect == "PreferNoSchedule" or any(t.tolerates(taint) for t in self.tolerations) for taint in taints
+        )

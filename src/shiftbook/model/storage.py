@@ -1,0 +1,95 @@
+"""Volumes, their claims and classes, and how many a node can attach."""
+
+from msgspec import field
+
+from shiftbook.model.kube import Resource
+from shiftbook.model.labels import Object
+from shiftbook.model.podspec import NodeSelector, Present
+
+EBS = "ebs.csi.aws.com"
+_EBS_NAMES = (EBS, "ebs.csi.eks.amazonaws.com", "kubernetes.io/aws-ebs")
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+class Csi(Object):
+    driver: str
+
+
+class VolumeAffinity(Object):
+    required: NodeSelector | None = None
+
+
+class VolumeSpec(Object):
+    csi: Csi | None = None
+    aws_elastic_block_store: Present | None = None
+    node_affinity: VolumeAffinity | None = None
+
+
+class PersistentVolume(Resource):
+    api, plural, namespaced = "api/v1", "persistentvolumes", False
+
+    spec: VolumeSpec = field(default_factory=VolumeSpec)
+
+    @property
+    def driver(self) -> str:
+        return self.spec.csi.driver if self.spec.csi else EBS if self.spec.aws_elastic_block_store else ""
+
+    @property
+    def is_ebs(self) -> bool:
+        return self.driver in _EBS_NAMES
+
+
+class ClaimSpec(Object):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: list[str] = []
+
+
+class PersistentVolumeClaim(Resource):
+    api, plural = "api/v1", "persistentvolumeclaims"
+
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class LabelValues(Object):
+    key: str
+    values: list[str] = []
+
+
+class Topology(Object):
+    match_label_expressions: list[LabelValues] = []
+
+
+class StorageClass(Resource):
+    api, plural, namespaced = "apis/storage.k8s.io/v1", "storageclasses", False
+
+    provisioner: str = ""
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: list[Topology] = []
+
+    @property
+    def is_ebs(self) -> bool:
+        return self.provisioner in _EBS_NAMES
+
+    @property
+    def is_default(self) -> bool:
+        return self.metadata.annotations.get(DEFAULT_CLASS) == "true"
+
+
+class AttachLimit(Object):
+    count: int | None = None
+
+
+class Driver(Object):
+    name: str
+    allocatable: AttachLimit | None = None
+
+
+class Drivers(Object):
+    drivers: list[Driver] | None = None
+
+
+class CSINode(Resource):
+    api, plural, namespaced = "apis/storage.k8s.io/v1", "csinodes", False
+
+    spec: Drivers = field(default_factory=Drivers)

@@ -1,0 +1,1 @@
+"""The audit rules, each declared once with its id, explanation and fix. Pure."""

@@ -1,0 +1,93 @@
+"""Rules on whether a zonal shift would work."""
+
+from collections.abc import Iterator
+
+from shiftbook.model.karpenter import SETTING
+from shiftbook.model.kube import Ref
+from shiftbook.rules.evidence import Evidence
+from shiftbook.rules.rule import AWS, FORECAST, Finding, rule
+from shiftbook.text import listing
+
+_ONBOARD = "Run `shiftbook onboard`."
+
+
+@rule("high", (AWS,), _ONBOARD)
+def not_registered(evidence: Evidence) -> Iterator[Finding]:
+    """The cluster is not registered with ARC, so it cannot be shifted. Critical if Karpenter's setting is on."""
+    cluster, karpenter = evidence.aws.cluster, evidence.objects.karpenter
+    if not cluster.registered:
+        crashes = bool(karpenter and karpenter.setting == "on")
+        message = "It is not registered with ARC, so it cannot be shifted."
+        message += " Karpenter's setting is on, so it crashes at its next start." * crashes
+        yield Finding(Ref("Cluster", "", cluster.name), [], message, "critical" if crashes else "high")
+
+
+@rule("medium", (AWS, "load balancers"), "List it under load_balancers in the settings, and run `shiftbook onboard`.")
+def load_balancer_not_registered(evidence: Evidence) -> Iterator[Finding]:
+    """One of the cluster's ALBs or NLBs is not registered with ARC. It has a shift of its own."""
+    for balancer in evidence.aws.surroundings.load_balancers:
+        if not balancer.registered:
+            message = f"This {balancer.type} cannot be shifted, so clients would go on reaching it in the lost zone."
+            yield Finding(Ref("LoadBalancer", "", balancer.name), balancer.zones, message)
+
+
+@rule("medium", ("Karpenter",), "Run `shiftbook onboard`, which registers the cluster before it turns the setting on.")
+def karpenter_setting(evidence: Evidence) -> Iterator[Finding]:
+    """Karpenter's zonal shift setting is off, so it goes on launching in a shifted zone. Low if it cannot be read."""
+    if (karpenter := evidence.objects.karpenter) and not karpenter.older_than(1, 12):
+        if karpenter.setting == "off":
+            yield Finding(karpenter.deployment, [], f"{SETTING} is off, so it would launch nodes in a shifted zone.")
+        elif karpenter.setting == "unknown":
+            yield Finding(karpenter.deployment, [], f"{SETTING} comes from a source that was not read.", "low")
+
+
+@rule("medium", ("Karpenter",), "Upgrade to 1.14.1 or later.")
+def karpenter_version(evidence: Evidence) -> Iterator[Finding]:
+    """Karpenter follows shifts from 1.12, and reliably from 1.13. Low below 1.14.1, which has later fixes."""
+    if (karpenter := evidence.objects.karpenter) and karpenter.older_than(1, 14, 1):
+        if karpenter.older_than(1, 13):
+            why = "knows nothing of shifts" if karpenter.older_than(1, 12) else "can still launch in a shifted zone"
+            yield Finding(karpenter.deployment, [], f"Version {karpenter.version} {why}.")
+        else:
+            yield Finding(karpenter.deployment, [], f"Version {karpenter.version} lacks fixes to zonal shift.", "low")
+
+
+@rule("critical", (AWS, "Karpenter", "role"), "Add the statement that `shiftbook onboard --dry-run` prints.")
+def karpenter_iam(evidence: Evidence) -> Iterator[Finding]:
+    """Karpenter's role lacks a permission without which the setting crashes it. Low while the setting is off."""
+    if (karpenter := evidence.objects.karpenter) and karpenter.missing_actions:
+        on = karpenter.setting != "off"
+        then = "It crashes at its next start." if on else "It would crash if the setting were turned on."
+        message = f"{karpenter.role} may not call {listing(karpenter.missing_actions)}. {then}"
+        yield Finding(karpenter.deployment, [], message, "critical" if on else "low")
+
+
+@rule("high", (AWS, "ARC", "alarms"), "Point it at a metric that has data, and that moves when users are hurt.")
+def alarm_cannot_fire(evidence: Evidence) -> Iterator[Finding]:
+    """An outcome alarm is gone, or its metric has had no data for two weeks, so no practice run can fail on it."""
+    for alarm in evidence.aws.surroundings.outcome_alarms:
+        if not (alarm.exists and alarm.has_data):
+            why = "Its metric has had no data for two weeks" if alarm.exists else "It no longer exists"
+            yield Finding(Ref("Alarm", "", alarm.name), [], f"{why}, so it says nothing about a practice run.")
+
+
+@rule("medium", FORECAST, "Move it to nodes, or accept that a shift leaves it in the zone.")
+def fargate(evidence: Evidence) -> Iterator[Finding]:
+    """A zonal shift does not affect pods on Fargate."""
+    on_fargate = evidence.cluster.nodes.fargate
+    for ref in evidence.judged if on_fargate else ():
+        if zones := sorted(
+            {m.zone for m in evidence.cluster.groups[ref].members if m.zone and on_fargate >> m.node & 1}
+        ):
+            yield Finding(ref, zones, "It runs on Fargate, so its pods go on getting traffic in a shifted zone.")
+
+
+RULES = [
+    not_registered,
+    load_balancer_not_registered,
+    karpenter_setting,
+    karpenter_version,
+    karpenter_iam,
+    alarm_cannot_fire,
+    fargate,
+]

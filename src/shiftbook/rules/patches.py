@@ -1,0 +1,80 @@
+"""Patches to a workload's pod template. Lists are given whole, as a JSON merge patch needs."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from shiftbook.model.kube import HorizontalPodAutoscaler, Ref
+from shiftbook.model.labels import ZONE, ZONE_KEYS
+from shiftbook.model.podspec import PodAffinity, Spread, WeightedTerm
+from shiftbook.rules.evidence import Evidence
+from shiftbook.rules.rule import Patch
+
+_SOFT = "ScheduleAnyway"
+
+
+def spread_out(evidence: Evidence, ref: Ref) -> Patch | None:
+    workload = evidence.workloads.get(ref)
+    if not workload or ref.kind != "Deployment" or not workload.spec.selector or workload.spec.template.spec.claims:
+        return None
+    others = [s for s in workload.spec.template.spec.topology_spread_constraints if s.topology_key not in ZONE_KEYS]
+    patch = _spreads([*others, Spread(ZONE, 1, _SOFT, workload.spec.selector)], moves_pods=True)
+    if workload.spec.replicas == 1:
+        if any(hpa.target == ref for hpa in evidence.objects.all(HorizontalPodAutoscaler)):
+            return None
+        patch.body["spec"]["replicas"] = 2
+    return patch
+
+
+def soften_spread(evidence: Evidence, ref: Ref) -> Patch | None:
+    if not (workload := evidence.workloads.get(ref)):
+        return None
+    spreads = workload.spec.template.spec.topology_spread_constraints
+    # The API allows minDomains only with DoNotSchedule, and one constraint of each kind for a key.
+    softened = {s.topology_key: replace(s, when_unsatisfiable=_SOFT, min_domains=None) for s in spreads}
+    return _spreads(list(softened.values()))
+
+
+def select_own_pods(evidence: Evidence, ref: Ref, keys: list[str]) -> Patch | None:
+    if not (workload := evidence.workloads.get(ref)) or not workload.spec.selector:
+        return None
+    # A hard constraint that began to work would begin to block recovery too.
+    own = {key: Spread(key, 1, _SOFT, workload.spec.selector) for key in keys}
+    others = [
+        spread for spread in workload.spec.template.spec.topology_spread_constraints if spread.topology_key not in own
+    ]
+    return _spreads([*others, *own.values()], moves_pods=True)
+
+
+def prefer_apart(evidence: Evidence, ref: Ref) -> Patch | None:
+    if (
+        not (workload := evidence.workloads.get(ref))
+        or not (rules := workload.spec.template.spec.anti_affinity).required
+    ):
+        return None
+    # One by zone is what blocks, if there is one. Those by host can then stay.
+    relaxed = [term for term in rules.required if term.topology_key in ZONE_KEYS] or rules.required
+    kept = [term for term in rules.required if term not in relaxed]
+    wanted = msgspec.to_builtins(PodAffinity(kept, rules.preferred + [WeightedTerm(100, term) for term in relaxed]))
+    return _in_template({"affinity": {"podAntiAffinity": dict.fromkeys(PodAffinity.__struct_encode_fields__) | wanted}})
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """RFC 7386."""
+    if not isinstance(patch, dict):
+        return patch
+    base = target if isinstance(target, dict) else {}
+    both = base | {key: merged(base.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in both.items() if value is not None}
+
+
+def _spreads(spreads: list[Spread], moves_pods: bool = False) -> Patch:
+    whole = [
+        {"maxSkew": s.max_skew, "whenUnsatisfiable": s.when_unsatisfiable} | msgspec.to_builtins(s) for s in spreads
+    ]
+    return _in_template({"topologySpreadConstraints": whole}, moves_pods)
+
+
+def _in_template(fields: dict[str, Any], moves_pods: bool = False) -> Patch:
+    return Patch({"spec": {"template": {"spec": fields}}}, moves_pods)

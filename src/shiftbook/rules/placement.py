@@ -1,0 +1,88 @@
+"""Rules on where pods are, and where they may go."""
+
+from collections.abc import Iterator
+
+from shiftbook.durations import rough_duration
+from shiftbook.forecast.cohorts import Cohort
+from shiftbook.model.kube import Ref
+from shiftbook.rules import patches
+from shiftbook.rules.evidence import Evidence, Loss, zones_of
+from shiftbook.rules.recovery import covered_elsewhere
+from shiftbook.rules.rule import FORECAST, Finding, Severity, rule
+
+
+def severity_of(evidence: Evidence, losses: list[Loss]) -> Severity:
+    worst = losses[0].outlook
+    return "high" if worst.with_launches < evidence.minimum(worst.ref) else "medium"
+
+
+@rule("high", FORECAST, "Run two or more replicas, with a zone spread that is ScheduleAnyway.")
+def single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """Every Ready pod is in one zone, so the workload stops with that zone. Medium for a single replica."""
+    explained = covered_elsewhere(evidence) | {*evidence.losses("selector"), *evidence.pinned_claims, *evidence.quorums}
+    for ref, zone in evidence.only_zone.items():
+        if ref in explained:
+            continue
+        outlook = evidence.outage[zone].workloads[ref]
+        where = "Its only Ready pod is" if outlook.ready == 1 else f"All {outlook.ready} of its Ready pods are"
+        if outlook.recovery_seconds is None:
+            then = f"It does not come back by itself. {outlook.reasons[0].text}"
+        else:
+            then = f"It is out for about {rough_duration(outlook.recovery_seconds)}."
+        severity: Severity = "low" if ref.kind == "Pod" else "high" if outlook.desired > 1 else "medium"
+        yield Finding(ref, [zone], f"{where} in {zone}. {then}", severity, patch=patches.spread_out(evidence, ref))
+
+
+@rule("high", FORECAST, "Let it run in the other zones: widen its selector or affinity, or add matching nodes there.")
+def zone_pinned(evidence: Evidence) -> Iterator[Finding]:
+    """A node selector, node affinity or pod affinity leaves its pods nowhere to go outside one zone."""
+    covered = covered_elsewhere(evidence)
+    for ref, losses in evidence.losses("selector", "affinity").items():
+        if ref not in covered:
+            yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(evidence, losses))
+
+
+@rule(
+    "high", FORECAST, "Set whenUnsatisfiable: ScheduleAnyway. Until then, do not deploy or restart it during a shift."
+)
+def spread_blocks_recovery(evidence: Evidence) -> Iterator[Finding]:
+    """A DoNotSchedule spread keeps replacements Pending, since the lost zone still counts. `nodeTaintsPolicy: Honor`
+    helps only while existing nodes have room, and `minDomains` cancels it. A rollout during a shift stalls likewise.
+    """
+    for ref, losses in evidence.losses("spread").items():
+        yield Finding(ref, zones_of(losses), losses[0].summary, "high", patch=patches.soften_spread(evidence, ref))
+
+
+@rule("medium", FORECAST, "Make the selector match the pods' own labels.")
+def spread_selects_nothing(evidence: Evidence) -> Iterator[Finding]:
+    """A spread whose selector is missing, empty or misses its own pods does not spread them. Low for an anti-affinity
+    that matches no pod, which may be meant for one that is not running.
+    """
+    constraints = evidence.cluster.constraints
+    for ref in evidence.judged:
+        cohort = _sample(evidence, ref)
+        spreads, anti = cohort.spec.topology_spread_constraints, cohort.spec.anti_affinity
+        idle = [s.topology_key for s in spreads if cohort not in constraints.spread(cohort, s).match.cohorts]
+        terms = anti.required + [weighted.pod_affinity_term for weighted in anti.preferred]
+        if idle:
+            message = f"Its spread over {idle[0]} has no effect on where its pods go: the selector does not match them."
+            yield Finding(ref, [], message, patch=patches.select_own_pods(evidence, ref, idle))
+        elif terms and not any(constraints.matched_by(cohort, term).cohorts for term in terms):
+            yield Finding(ref, [], "Its anti-affinity has no effect: the selector matches no pod.", "low")
+
+
+@rule("medium", FORECAST, "Make the anti-affinity preferred, or replace it with a spread that is ScheduleAnyway.")
+def anti_affinity_blocks_recovery(evidence: Evidence) -> Iterator[Finding]:
+    """Required anti-affinity leaves no place for a replacement. Where it is by zone, neither more nodes nor an HPA
+    can help. High if that leaves the workload down.
+    """
+    for ref, losses in evidence.losses("anti-affinity").items():
+        patch = patches.prefer_apart(evidence, ref)
+        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(evidence, losses), patch=patch)
+
+
+def _sample(evidence: Evidence, ref: Ref) -> Cohort:
+    return evidence.cluster.groups[ref].members[0].cohort
+
+
+RULES = [single_zone, zone_pinned, spread_blocks_recovery, spread_selects_nothing, anti_affinity_blocks_recovery]

@@ -1,0 +1,155 @@
+"""Rules on what recovery itself depends on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shiftbook.durations import rough_duration
+from shiftbook.forecast.gates import Gate
+from shiftbook.model.kube import Ref
+from shiftbook.rules import patches
+from shiftbook.rules.evidence import Evidence
+from shiftbook.rules.quorum import image_name
+from shiftbook.rules.rule import AWS, FORECAST, Finding, Severity, rule
+from shiftbook.text import listing, plural
+
+
+class Component(NamedTuple):
+    pattern: str  # of a whole workload name or image name
+    severity: Severity
+    effect: str
+
+
+_PLATFORM = [
+    Component("coredns|kube-dns", "critical", "DNS is out for the whole cluster"),
+    Component("karpenter", "high", "No node can be launched"),
+    Component(r".*csi-(controller|provisioner|attacher)", "high", "No volume can be created or attached"),
+    Component("aws-load-balancer-controller", "high", "Load balancers do not learn of new pods"),
+    Component(
+        ".*ingress-nginx-controller|nginx-ingress|traefik|.*haproxy-ingress|istio-ingressgateway|kong",
+        "high",
+        "No traffic gets in",
+    ),
+    Component("metrics-server|prometheus-adapter", "medium", "HPAs cannot scale"),
+    Component("prometheus|alertmanager|grafana|kube-state-metrics", "medium", "Monitoring is out"),
+]
+
+
+def covered_elsewhere(evidence: Evidence) -> set[Ref]:
+    """Workloads in one zone that a rule here reports, with their effect on the rest."""
+    backends = {cohort.owner for gate, _, _ in _exposed_gates(evidence) for cohort in gate.backends}
+    return backends | _platform(evidence).keys()
+
+
+@rule("critical", FORECAST, "Run two or more replicas, in different zones.")
+def platform_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """CoreDNS (critical), Karpenter, a CSI or ingress controller (high), or monitoring (medium) has every pod in one
+    zone. A shift hides this, since EKS keeps a Service's endpoints when they are all in the shifted zone.
+    """
+    for ref, component in _platform(evidence).items():
+        zone = evidence.only_zone[ref]
+        outlook, severity = evidence.outage[zone].workloads[ref], component.severity
+        if outlook.recovery_seconds is None:
+            then = f"until the zone returns. {outlook.reasons[0].text}"
+            severity = "critical" if severity == "high" else severity
+        else:
+            then = f"for about {rough_duration(outlook.recovery_seconds)}."
+        message = f"It runs only in {zone}. {component.effect} {then}"
+        yield Finding(ref, [zone], message, severity, patch=patches.spread_out(evidence, ref))
+
+
+@rule(
+    "critical",
+    (*FORECAST, "Service", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
+    "Spread its pods over zones, and leave its own namespace out with a namespaceSelector.",
+)
+def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """A webhook that fails closed on pod creation has every pod in one zone, so the pods that it covers cannot be
+    replaced. High if it can at least replace its own.
+    """
+    exposed = {gate.configuration: (gate, zone, covered) for gate, zone, covered in _exposed_gates(evidence)}
+    for gate, zone, covered in exposed.values():
+        own = any(cohort.owner in covered for cohort in gate.backends)
+        namespaces = sorted({ref.namespace for ref in covered})
+        message = (
+            f"Webhook {gate.webhook.name} fails closed, and {gate.backends[0].owner} serves it only from {zone}. "
+            f"Without it, {plural(len(covered), 'workload')} in {listing(namespaces)} can create no pod."
+        )
+        message += " It covers its own pods too, so it cannot heal." * own
+        yield Finding(gate.configuration, [zone], message, "critical" if own else "high")
+
+
+@rule("high", (AWS, "subnets"), "Give each zone a NAT gateway of its own, and route its subnets to that.")
+def shared_nat(evidence: Evidence) -> Iterator[Finding]:
+    """A subnet's default route leads to a NAT gateway in another zone. A shift will not show this. Medium where VPC
+    endpoints cover pulling images from ECR.
+    """
+    around, users = evidence.aws.surroundings, defaultdict(set)
+    for subnet in around.subnets:
+        if subnet.nat_zone not in ("", subnet.zone):
+            users[subnet.nat, subnet.nat_zone].add(subnet.zone)
+    pulls_work = {"ecr.api", "ecr.dkr", "s3"} <= set(around.vpc_endpoints)
+    for (gateway, zone), others in users.items():
+        message = f"It is in {zone}, and is the way out for {listing(sorted(others))} too."
+        message += f" VPC endpoints keep only {listing(around.vpc_endpoints)} in reach." if around.vpc_endpoints else ""
+        yield Finding(Ref("NatGateway", "", gateway), [zone], message, "medium" if pulls_work else "high")
+
+
+@rule("high", FORECAST, "Spread every tier over the zones, and keep a chain together with preferred pod affinity.")
+def dependency_lost(evidence: Evidence) -> Iterator[Finding]:
+    """A workload survives, but something that it calls does not. Declare calls with `shiftbook/depends-on` or
+    `audit.depends_on`.
+    """
+    callers = _callers(evidence)
+    for ref in callers:
+        down = [z for z, found in evidence.outage.items() if found.workloads[ref].surviving < evidence.minimum(ref)]
+        reached, frontier = set[Ref](), [ref]
+        while frontier:
+            frontier = [caller for called in frontier for caller in callers.get(called, ()) if caller not in reached]
+            reached.update(frontier)
+        for caller in sorted(reached - {ref}):
+            if zones := [zone for zone in down if evidence.outage[zone].workloads[caller].surviving]:
+                how = "calls" if caller in callers[ref] else "depends, through others, on"
+                yield Finding(
+                    caller, zones, f"It survives the loss of {listing(zones)}, but {how} {ref}, which does not."
+                )
+
+
+def _callers(evidence: Evidence) -> dict[Ref, list[Ref]]:
+    by_name = {str(ref): ref for ref, group in evidence.cluster.groups.items() if group.reported}
+    callers = defaultdict(list)
+    for ref in evidence.judged:
+        names = re.findall(r"[^\s,]+", evidence.annotation(ref, "depends-on"))
+        for name in names + evidence.settings.audit.depends_on.get(str(ref), []):
+            if called := by_name.get(name if "/" in name else f"{ref.namespace}/{name}"):
+                callers[called].append(ref)
+            else:
+                evidence.notes.append(f"{ref} is declared to depend on {name}, which is not in the input.")
+    return dict(callers)
+
+
+def _platform(evidence: Evidence) -> dict[Ref, Component]:
+    found = {}
+    for ref in evidence.only_zone:
+        cohort = evidence.cluster.groups[ref].members[0].cohort
+        names = [ref.name, cohort.labels.get("k8s-app", ""), *(image_name(c.image) for c in cohort.spec.containers)]
+        names += ["karpenter"] * (cohort.labels.get("app.kubernetes.io/name") == "karpenter")
+        if component := next((c for c in _PLATFORM if any(re.fullmatch(c.pattern, name) for name in names)), None):
+            found[ref] = component
+    return found
+
+
+def _exposed_gates(evidence: Evidence) -> Iterator[tuple[Gate, str, set[Ref]]]:
+    cluster = evidence.cluster
+    for gate in cluster.gates:
+        zones = {member.zone for cohort in gate.backends for member in cohort.members if member.ready}
+        if len(zones) == 1:
+            covered = {
+                c.owner for c in cluster.cohorts if gate.webhook.covers(cluster.namespaces[c.namespace], c.labels)
+            }
+            if covered := {ref for ref in covered if cluster.groups[ref].controller != "none"}:
+                yield gate, zones.pop(), covered
+
+
+RULES = [platform_single_zone, webhook_single_zone, shared_nat, dependency_lost]

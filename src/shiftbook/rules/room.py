@@ -1,0 +1,148 @@
+"""Rules on whether the other zones can take the load."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from shiftbook.forecast.nodes import bits
+from shiftbook.forecast.pools import Pool
+from shiftbook.forecast.resources import ONE
+from shiftbook.model.kube import HorizontalPodAutoscaler, PodDisruptionBudget, Ref
+from shiftbook.model.quantities import amounts, format_amount
+from shiftbook.rules.evidence import Evidence, Loss, zones_of
+from shiftbook.rules.placement import severity_of
+from shiftbook.rules.rule import AWS, FORECAST, Finding, Patch, rule
+from shiftbook.text import listing, plural
+
+
+@rule("medium", FORECAST, "Keep enough spare room in the other zones, or a NodePool that can launch it.")
+def no_room(evidence: Evidence) -> Iterator[Finding]:
+    """Replacements find no node with room, a free host port or tolerable taints, or a quota refuses them. High if that
+    leaves the workload down. One low finding covers all that come back only if Karpenter's launches succeed.
+    """
+    for ref, losses in evidence.losses("room", "port", "taints", "quota", "exclusive-claim").items():
+        fix = "Raise the ResourceQuota by what one zone holds." if losses[0].reason.cause == "quota" else ""
+        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(evidence, losses), fix)
+    waiting = {
+        zone: {ref: gain for ref in evidence.judged if (gain := (o := found.workloads[ref]).with_launches - o.settled)}
+        for zone, found in evidence.outage.items()
+    }
+    if zones := [zone for zone, gains in waiting.items() if gains]:
+        worst = max(zones, key=lambda zone: sum(waiting[zone].values()))
+        pods, names = plural(sum(waiting[worst].values()), "pod"), listing(map(str, waiting[worst]), most=5)
+        message = f"With {worst} down, {pods} of {names} must wait for new nodes, when others want them too."
+        fix = "Hold room in advance, with placeholder pods or capacity reservations."
+        yield Finding(Ref("Cluster", "", "cluster"), zones, message, "low", fix)
+
+
+@rule("medium", (*FORECAST, "HorizontalPodAutoscaler"), "Raise maxReplicas.")
+def hpa_ceiling(evidence: Evidence) -> Iterator[Finding]:
+    """In a shift the zone's pods still count as replicas, so maxReplicas must allow as many again elsewhere."""
+    for hpa in evidence.objects.all(HorizontalPodAutoscaler):
+        outlooks = {z: found.workloads.get(hpa.target) for z, found in evidence.forecasts["shift"].items()}
+        needs = {zone: o.desired + o.ready - o.surviving for zone, o in outlooks.items() if o and o.ready > o.surviving}
+        if zones := [zone for zone, need in needs.items() if need > hpa.spec.max_replicas]:
+            worst = max(zones, key=needs.__getitem__)
+            message = (
+                f"In a shift away from {worst}, {hpa.target} needs {needs[worst]} replicas to serve with as many as "
+                f"today, and maxReplicas is {hpa.spec.max_replicas}."
+            )
+            patch = None if hpa.metadata.controller else Patch({"spec": {"maxReplicas": needs[worst]}})
+            yield Finding(hpa.ref, zones, message, fix=f"Raise maxReplicas to {needs[worst]} or more.", patch=patch)
+
+
+@rule("low", (*FORECAST, "PodDisruptionBudget"), "Allow one disruption more than a zone takes, or add replicas.")
+def pdb_blocks_drain(evidence: Evidence) -> Iterator[Finding]:
+    """With one zone gone, the budget allows no eviction, so a healthy node cannot be drained. A PDB neither prevents
+    nor delays the loss of a zone. Medium if it allows none today either.
+    """
+    judged = set(evidence.judged)
+    for budget in evidence.objects.all(PodDisruptionBudget):
+        covered = {c.owner for c in evidence.cluster.labels.match([budget.namespace], budget.spec.selector).cohorts}
+        outlooks = {zone: [found.workloads[ref] for ref in covered & judged] for zone, found in evidence.outage.items()}
+        today = next(iter(outlooks.values()), [])
+        expected = sum(outlook.desired for outlook in today)
+        healthy = {zone: sum(outlook.with_launches for outlook in found) for zone, found in outlooks.items()}
+        needed = budget.must_stay(expected)
+        if zones := [zone for zone, count in healthy.items() if 0 < count <= needed]:
+            worst, never = min(zones, key=healthy.__getitem__), needed >= expected
+            message = f"With {worst} down, {healthy[worst]} of {expected} pods are healthy and it needs {needed}, "
+            message += "so it allows no eviction."
+            message += " It allows none today either." * never
+            message += " It holds even pods that are not Ready." * budget.holds_unready_pods(expected, healthy[worst])
+            yield Finding(budget.ref, zones, message, "medium" if never else "low")
+
+
+@rule(
+    "high",
+    ("NodePool", "EC2NodeClass"),
+    "Allow every zone in its requirements, and give its node class a subnet in each.",
+)
+def nodepool_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """A NodePool can launch in one zone only, and no pool with the same labels and taints covers another."""
+    pools = evidence.cluster.pools
+    for pool in pools:
+        template = pool.spec.template
+        alike = [
+            other
+            for other in pools
+            if template.metadata.labels.items() <= other.spec.template.metadata.labels.items()
+            and all(taint in template.spec.taints for taint in other.spec.template.spec.taints)
+        ]
+        if len(pool.zones) == 1 and len({zone for other in alike for zone in other.zones}) == 1:
+            unusable = f" It lists {listing(pool.without_subnet)}, with no subnet." if pool.without_subnet else ""
+            yield Finding(pool.ref, pool.zones, f"It can launch only in {pool.zones[0]}.{unusable}")
+
+
+@rule("high", (*FORECAST, "NodePool"), "Raise its limits by what one zone holds.")
+def nodepool_limit(evidence: Evidence) -> Iterator[Finding]:
+    """A NodePool's limits stop the launches that recovery needs. The lost zone's nodes go on counting against them."""
+    blocked: dict[Ref | None, list[Loss]] = defaultdict(list)
+    for losses in evidence.losses("limit").values():
+        for loss in losses:
+            blocked[loss.reason.about].append(loss)
+    for pool in evidence.cluster.pools:
+        if losses := blocked.get(pool.ref, []):
+            names = listing(sorted({str(loss.outlook.ref) for loss in losses}), most=5)
+            limits = listing(f"{name} {format_amount(name, amount)}" for name, amount in pool.limits.items())
+            message = f"Its limit of {limits} stops the launches that {names} would need. Dead nodes still count."
+            wanted = _limits_for_one_zone_more(evidence, pool)
+            fix = (
+                f"Raise its limits to {listing(f'{name} {amount}' for name, amount in wanted.items())}."
+                if wanted
+                else ""
+            )
+            yield Finding(pool.ref, zones_of(losses), message, fix=fix, patch=Patch({"spec": {"limits": wanted}}))
+
+
+def _limits_for_one_zone_more(evidence: Evidence, pool: Pool) -> dict[str, str]:
+    nodes = evidence.cluster.nodes
+    held: dict[str, Counter[str]] = defaultdict(Counter)
+    for number in bits(pool.members):
+        status = nodes.nodes[number].status
+        held[nodes.zone_of[number]].update(amounts(status.capacity or status.allocatable), nodes=ONE)
+    wanted = {
+        name: sum(z[name] for z in held.values()) + max((z[name] for z in held.values()), default=0)
+        for name in pool.limits
+    }
+    return {name: format_amount(name, amount) for name, amount in wanted.items() if amount > pool.limits[name]}
+
+
+@rule("high", (*FORECAST, AWS, "subnets"), "Add a subnet in that zone, from a secondary CIDR if the VPC is full.")
+def subnet_addresses(evidence: Evidence) -> Iterator[Finding]:
+    """More pods would move to a zone than its pod subnets have free addresses. Addresses that nodes hold ready, and
+    those that new nodes take, are not counted.
+    """
+    for zone in evidence.zones:
+        subnets = [subnet for subnet in evidence.aws.surroundings.subnets if subnet.zone == zone and subnet.holds_pods]
+        free = sum(subnet.free for subnet in subnets)
+        arriving = {
+            lost: found.arrivals[zone] for lost, found in evidence.outage.items() if found.arrivals[zone] > free
+        }
+        if subnets and arriving:
+            worst = max(arriving, key=arriving.__getitem__)
+            pods = plural(arriving[worst], "pod")
+            message = f"With {worst} down, {pods} would move to {zone}, where {free} addresses are free."
+            yield Finding(Ref("Subnet", "", subnets[0].id), sorted(arriving), message)
+
+
+RULES = [no_room, hpa_ceiling, pdb_blocks_drain, nodepool_single_zone, nodepool_limit, subnet_addresses]

@@ -1,0 +1,71 @@
+"""Rules on volumes and quorums."""
+
+from collections.abc import Iterator
+
+from shiftbook.forecast.volumes import named_zones
+from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from shiftbook.rules.evidence import Evidence
+from shiftbook.rules.rule import FORECAST, VOLUMES, Finding, Severity, rule
+from shiftbook.text import listing, plural
+
+
+@rule("high", VOLUMES, "Replicate the data across zones, use a regional store such as EFS, or rehearse a restore.")
+def volume_pinned(evidence: Evidence) -> Iterator[Finding]:
+    """A pod cannot leave the zone of its volume. Low where enough other members go on without it."""
+    for ref, claims in evidence.pinned_claims.items():
+        left = {z: evidence.outage[z].workloads[ref].with_launches for z in claims if z in evidence.outage}
+        zone = min(sorted(claims), key=lambda zone: left.get(zone, -1))
+        names = list(dict.fromkeys(claims[zone]))
+        where = f"The volume of {names[0]} is" if len(names) == 1 else f"The volumes of {listing(names)} are"
+        if zone in left:
+            desired = plural(evidence.cluster.groups[ref].desired, "pod")
+            then = f"With that zone down, it has {left[zone]} of {desired} until the zone returns."
+        else:
+            then = "That zone has no node."
+        severity: Severity = "high" if left.get(zone, 0) < evidence.minimum(ref) else "low"
+        yield Finding(ref, sorted(claims), f"{where} in {zone}. {then}", severity)
+
+
+@rule("medium", VOLUMES, "Look up its zone with `aws ec2 describe-volumes`, and give the PV a nodeAffinity for it.")
+def volume_zone_unknown(evidence: Evidence) -> Iterator[Finding]:
+    """An EBS volume names no zone, and no running pod shows where it is. Its pod may go where it cannot attach."""
+    users = evidence.cluster.volumes.users
+    attached = {
+        claim.spec.volume_name
+        for claim in evidence.objects.all(PersistentVolumeClaim)
+        if any(member.zone for cohort in users.get((claim.namespace, claim.name), ()) for member in cohort.members)
+    }
+    for volume in evidence.objects.all(PersistentVolume):
+        if volume.is_ebs and not named_zones(volume) and volume.name not in attached:
+            yield Finding(volume.ref, [], "This EBS volume is in one zone, but nothing says which.")
+
+
+@rule("medium", ("StorageClass",), "Create the class again with volumeBindingMode: WaitForFirstConsumer.")
+def immediate_binding(evidence: Evidence) -> Iterator[Finding]:
+    """An EBS class makes its volumes before their pods are placed, in any zone, a shifted one too. Low if unused."""
+    used = {claim.spec.storage_class_name for claim in evidence.objects.all(PersistentVolumeClaim)}
+    for found in evidence.objects.all(StorageClass):
+        if found.is_ebs and found.volume_binding_mode == "Immediate":
+            message = (
+                "It picks a volume's zone before the pod is placed, so it ignores spread, and may pick a lost zone."
+            )
+            yield Finding(found.ref, [], message, "medium" if found.is_default or found.name in used else "low")
+
+
+@rule("critical", FORECAST, "Place the members in three zones, so that no zone holds enough to break the quorum.")
+def quorum_lost(evidence: Evidence) -> Iterator[Finding]:
+    """Too few members survive, so it is down although pods run. Declare a quorum with `shiftbook/quorum`, or as the
+    workload's `minimum`. Otherwise a majority is guessed for well-known images, and the finding is high.
+    """
+    for ref, quorum in evidence.quorums.items():
+        left = {zone: found.workloads[ref].surviving for zone, found in evidence.outage.items()}
+        if zones := [zone for zone, count in left.items() if count < quorum.size]:
+            worst, members = min(zones, key=left.__getitem__), evidence.cluster.groups[ref].desired
+            message = f"With {worst} down, {left[worst]} of {members} members are left, and quorum needs {quorum.size}."
+            if quorum.guessed_from:
+                message += f" That is a guess from {quorum.guessed_from}; shiftbook/quorum declares it."
+            fix = "Add a third zone: no placement over two survives the loss of either." if len(left) == 2 else ""
+            yield Finding(ref, zones, message, "high" if quorum.guessed_from else "critical", fix)
+
+
+RULES = [volume_pinned, volume_zone_unknown, immediate_binding, quorum_lost]

@@ -1,0 +1,51 @@
+"""Scores the forecast on judged cases: folders with a cluster.json and an expected.json."""
+
+import json
+import shutil
+from collections import Counter
+
+from differential.generate import Case
+from differential.judge import judge
+from shiftbook.clients.files import read_objects
+from shiftbook.forecast.certainty import MOST_TRIALS
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.outlook import forecast
+
+
+def judge_into(folder, seeds):
+    (scratch := folder / f"control-plane-{seeds[0]}").mkdir(parents=True, exist_ok=True)
+    cases = [Case(seed) for seed in seeds]
+    for case, (dump, expected) in zip(cases, judge(cases, scratch), strict=True):
+        (home := folder / case.name).mkdir(exist_ok=True)
+        (home / "cluster.json").write_text(json.dumps(dump))
+        (home / "expected.json").write_text(json.dumps(expected, indent=2))
+    shutil.rmtree(scratch)
+
+
+def outlooks(case, trials=MOST_TRIALS):
+    """Each workload's outlook, with the counts that the scheduler gave."""
+    expected, objects = json.loads((case / "expected.json").read_text()), read_objects([case / "cluster.json"])
+    refs = {str(workload.ref): workload.ref for workload in objects.workloads}
+    cluster = Cluster(objects, {refs[name]: replicas for name, replicas in expected["scale"].items()})
+    found = forecast(cluster, expected["zone"], expected["scenario"], trials)
+    return [
+        (found.workloads[refs[name]], counts, expected["scenario"]) for name, counts in expected["workloads"].items()
+    ]
+
+
+def agrees(outlook, counts):
+    return {name: getattr(outlook, name) for name in counts} == counts
+
+
+def score(cases, trials=MOST_TRIALS):
+    totals, wrong = Counter(), []
+    for case in cases:
+        for outlook, counts, scenario in outlooks(case, trials):
+            totals.update(workloads=1, agreed=agrees(outlook, counts))
+            if outlook.certain and not agrees(outlook, counts):
+                wrong.append(f"{case}: {scenario}: {outlook.ref}: the scheduler gave {counts}, the forecast {outlook}")
+            if lost := outlook.ready - counts["surviving"]:
+                # In a shift the zone's pods go on running, so they alone do not make a workload short.
+                short = counts["settled"] + (lost if scenario == "shift" else 0) < outlook.desired
+                totals.update(lose_pods=1, certain=outlook.certain, short=short)
+    return totals, wrong
