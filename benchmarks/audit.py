@@ -90,4 +90,5 @@ def live(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         chosen = [part for part in (dumps, live) if part.__name__ in (sys.argv[1:] or [part.__name__])]
-        sys.exit(not all([held for part in chosen for held in part(Path(scratch))]))
+        results = [held for part in chosen for held in part(Path(scratch))]
+    sys.exit(not all(results))

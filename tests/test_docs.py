@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from shiftbook.cli import build_app
+from shiftbook.rules.reference import rules_reference
 from shiftbook.settings import load_settings
 from shiftbook.settings.reference import settings_table
 from support.bench import ROOT
@@ -14,6 +15,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_the_settings_reference_is_current():
     assert settings_table() in (ROOT / "docs/settings.md").read_text()
+
+
+def test_the_rules_reference_is_current():
+    assert (ROOT / "docs/rules.md").read_text() == rules_reference()
 
 
 def test_the_sample_settings_load():

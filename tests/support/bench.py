@@ -169,6 +169,9 @@ class Bench(ExitStack):
         path.write_text("".join(f"{key} = {to_toml(value)}\n" for key, value in merged.items()))
         os.environ["SHIFTBOOK_CONFIG"] = str(path)
 
+    def client(self, service):
+        return _client(service, self.sandbox.started.aws)
+
     def run(self, *arguments):
         return run_here(self._capfd, *arguments)
 

@@ -45,6 +45,7 @@ def run(arguments: list[str]) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logger.addHandler(progress)
+    arguments = ["./-" if word == "-" else word for word in arguments]  # the parser would take it for a flag
     try:
         return int(build_app()(arguments, exit_on_error=False) or Exit.FINE)
     except CycloptsError:

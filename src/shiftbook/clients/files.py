@@ -63,6 +63,7 @@ class _Reader:
     def __init__(self) -> None:
         self._objects = Objects()
         self._found: dict[Ref, Resource] = {}  # the last of the same name wins, as with kubectl apply
+        self._first_pods: dict[str, Pod] = {}  # by owner
         self._controller: Manifest | None = None
         self._config_maps: dict[tuple[str, str], Json] = {}
 
@@ -123,7 +124,9 @@ class _Reader:
     def _keep(self, resource: Resource, source: str, line: int) -> None:
         resource.metadata.namespace = (resource.namespace or "default") if resource.namespaced else ""
         self._found[ref := resource.ref] = resource
-        if not isinstance(resource, Pod) or not resource.metadata.owner_references:
+        if isinstance(resource, Pod) and (owners := resource.metadata.owner_references):
+            _share_what_is_equal(resource, self._first_pods.setdefault(owners[0].name, resource))
+        else:
             self._objects.sources[ref.key] = Source(source, line or 1)
 
     def _karpenter(self, manifest: Manifest) -> Karpenter | None:
@@ -160,6 +163,22 @@ def _is_known(kind: str, api_version: str) -> bool:
     """Other projects reuse names like Service and NodePool."""
     ours = _API_VERSIONS.get(kind)
     return ours is not None and (not api_version or api_version.rpartition("/")[0] == ours.rpartition("/")[0])
+
+
+def _share_what_is_equal(pod: Pod, sibling: Pod) -> None:
+    """Replicas are mostly alike, so this halves the memory that a large cluster takes."""
+    for ours, theirs, names in (
+        (
+            pod.spec,
+            sibling.spec,
+            ("containers", "init_containers", "tolerations", "affinity", "topology_spread_constraints"),
+        ),
+        (pod.metadata, sibling.metadata, ("labels", "owner_references")),
+        (pod.status, sibling.status, ("conditions",)),
+    ):
+        for name in names:
+            if (value := getattr(theirs, name)) == getattr(ours, name):
+                setattr(ours, name, value)
 
 
 def _is_karpenter(resource: Resource) -> bool:

@@ -53,8 +53,8 @@ def ready_to_forecast(objects: Objects, zone_hint: str = "") -> Objects:
         return _on_made_up_nodes(objects, zone_hint)
     if not objects.node_zones:
         raise BadInput(f"No node has the label {ZONE}, so their zones are unknown.")
-    running = {pod.workload for pod in objects.pods}
     from_manifests = [w for w in objects.workloads if not (objects.pods and w.metadata.uid)]
+    running = {pod.workload for pod in objects.pods} if from_manifests else set()
     if unplaced := {w.ref for w in from_manifests if w.spec.replicas and w.ref not in running}:
         names = listing(sorted(map(str, unplaced)))
         note = f"Assumed: the input has no pods for {names}, so they were placed on its nodes."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group
+from shiftbook.forecast.nodes import bits
 from shiftbook.forecast.simulation import Simulation
 
 MOST_TRIALS = 40
@@ -37,7 +38,17 @@ def order_doubts(run: Simulation, most_trials: int = MOST_TRIALS) -> dict[Group,
         other = Simulation(run.cluster, run.zone, run.scenario, trial).run()
         for group in run.slots | other.slots:
             seen.setdefault(group, {counts(run, group)}).add(counts(other, group))
-    return {group: _range_of(found) for group, found in seen.items() if len(found) > 1}
+    doubts = {group: _range_of(found) for group, found in seen.items() if len(found) > 1}
+    return dict.fromkeys(_open_to_extra_preemption(run), f"{_ORDER}.") | doubts
+
+
+def _open_to_extra_preemption(run: Simulation) -> Iterator[Group]:
+    """While a preemptor waits for its victims to go, its siblings do not count it, and may preempt needlessly."""
+    for cohort in run.preemptors:
+        reach, filters = run.board.filters(cohort)
+        if filters and sum(pod.cohort is cohort for pod in run.placed) > 1:
+            for node in bits(reach):
+                yield from (pod.group for pod in run.cluster.residents[node] if pod.cohort.priority < cohort.priority)
 
 
 def _range_of(found: set[tuple[int, int]]) -> str:

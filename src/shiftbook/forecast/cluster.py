@@ -8,7 +8,7 @@ from shiftbook.forecast.census import Census
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, LabelIndex, Member
 from shiftbook.forecast.constraints import Constraints
 from shiftbook.forecast.gates import Gate, find_gates, find_quotas
-from shiftbook.forecast.nodes import Mask, NodeIndex
+from shiftbook.forecast.nodes import Mask, NodeIndex, bits
 from shiftbook.forecast.pools import Pools, known_zones
 from shiftbook.forecast.resources import ATTACHED, ONE, Lanes
 from shiftbook.forecast.volumes import Volumes
@@ -38,6 +38,7 @@ class Cluster:
         )
         self.reach = cache(self._reach)
         self._measure_room()
+        self.on_fargate = {pod.group for node in bits(self.nodes.fargate) for pod in self.residents[node]}
 
     def gates_of(self, cohort: Cohort) -> list[Gate]:
         return [gate for gate in self.gates if gate.webhook.covers(self.namespaces[cohort.namespace], cohort.labels)]

@@ -30,6 +30,8 @@ def _about_pods(run: Simulation, group: Group, cohort: Cohort) -> Iterator[str]:
     spec, cluster, refusal = cohort.spec, run.cluster, run.refusals.get(cohort)
     if spec.scheduler_name != "default-scheduler":
         yield f"It uses the scheduler {spec.scheduler_name}, which is taken to act like the default."
+    if group in cluster.on_fargate:
+        yield "Fargate is taken to start its pods in a healthy zone."
     if spec.resource_claims:
         yield "Its resource claims are not modelled."
     if spec.scheduling_gates:

@@ -171,6 +171,8 @@ class Simulation:
         cohort = pod.cohort
         if pod.group.ref.kind == "DaemonSet":
             return None
+        if pod.group in self.cluster.on_fargate:  # which makes a node for each pod
+            return next((node for zone, node in self.cluster.nodes.launched.items() if zone != self.zone), None)
         if (allowed := self.board.allowed(cohort)) and (node := self._choices.node_for(pod, allowed)) is not None:
             return node
         if eviction := self._preemptor.choose(cohort):

@@ -82,15 +82,14 @@ def _is_listed(audit: Audit, outlook: Outlook) -> bool:
 def _by_zone(audit: Audit, most: int | None) -> Document:
     evidence = audit.evidence
     cells: dict[Ref, list[tuple[State, Outlook]]] = {}
-    headlines = []
+    document: Document = []
     for zone in (zone for zone in evidence.objects.node_zones if zone.name in evidence.outage):
         states = []
         for ref, outlook in evidence.outage[zone.name].workloads.items():
             if _is_listed(audit, outlook):
                 states.append(state := state_of(outlook, evidence.minimum(ref)))
                 cells.setdefault(ref, []).append((state, outlook))
-        headlines.append(headline(zone, "outage", states))
-    document: Document = [Heading("\n".join(headlines))] if headlines else []
+        document.append(Heading(headline(zone, "outage", states)))
 
     worst_finding = {finding.subject: place for place, finding in reversed(list(enumerate(audit.findings)))}
 

@@ -26,7 +26,7 @@ def _escape(text: str) -> str:
 def _block(block: Heading | Styled | Table | Code) -> str:
     match block:
         case Heading():
-            return "\n".join(f"### {_escape(line)}" for line in block.text.split("\n"))
+            return f"### {_escape(block.text)}"
         case Styled():
             return _escape(block.text)
         case Code():

@@ -1,5 +1,7 @@
 """Documents on a terminal."""
 
+from itertools import pairwise
+
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
@@ -8,8 +10,9 @@ from shiftbook.report.document import Code, Document, Heading, Styled, Table, pr
 
 
 def print_document(console: Console, document: Document) -> None:
-    for block in document:
-        console.print()
+    for before, block in pairwise([None, *document]):
+        if not (isinstance(before, Heading) and isinstance(block, Heading)):
+            console.print()
         match block:
             case Heading() | Styled():
                 console.print(Text(printable(block.text), block.style))

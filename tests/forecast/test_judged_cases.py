@@ -1,0 +1,32 @@
+"""The forecast against what the real scheduler did."""
+
+import pytest
+
+from differential.compare import agrees, judge_into, outlooks, score
+from support.bench import ROOT, SHARED
+
+GIVEN = sorted((SHARED / "cases").glob("*/"))
+DISAGREEMENTS = sorted((ROOT / "tests/data/disagreements").glob("*/"))
+
+
+@pytest.mark.skipif(not GIVEN, reason="the judged cases in ../shared/cases are not here")
+@pytest.mark.parametrize("case", GIVEN, ids=lambda case: case.name)
+def test_every_count_matches_and_every_missing_pod_has_a_reason(case):
+    for outlook, counts, _ in outlooks(case):
+        assert agrees(outlook, counts), (outlook, counts)
+        assert outlook.certain
+        assert sum(reason.pods for reason in outlook.reasons) == outlook.desired - outlook.settled
+
+
+@pytest.mark.parametrize("case", DISAGREEMENTS, ids=lambda case: case.name)
+def test_a_count_that_was_once_certain_and_wrong(case):
+    totals, wrong = score([case])
+    assert (bool(totals["workloads"]), wrong) == (True, [])
+
+
+@pytest.mark.sandbox
+def test_random_clusters_on_the_real_scheduler(tmp_path):
+    judge_into(tmp_path, range(12))
+    totals, wrong = score(sorted(tmp_path.glob("case-*")))
+    assert wrong == []
+    assert min(totals["certain"], totals["short"]) > totals["lose_pods"] / 4
