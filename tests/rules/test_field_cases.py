@@ -141,7 +141,7 @@ class TestAVolumesZoneIsSpelledAnotherWay:  # 7
             ("volume-zone-unknown", "pv-data")
         }
 
-    @pytest.mark.parametrize(("spelling", "fits"), zip(SPELLINGS, [0, 0, 1], strict=False))
+    @pytest.mark.parametrize(("spelling", "fits"), list(zip(SPELLINGS, [0, 0, 1], strict=False)))
     def test_an_affinity_is_matched_literally_and_karpenter_takes_it_as_an_alias(self, spelling, fits):
         found = outlook(nodes(), deployment("web", "-", volumes=[mount("data")]), volume("data", **spelling), pool())
         assert (found.settled, found.with_launches) == (fits, 1)

@@ -48,7 +48,7 @@ def _open_to_extra_preemption(run: Simulation) -> Iterator[Group]:
         reach, filters = run.board.filters(cohort)
         if filters and sum(pod.cohort is cohort for pod in run.placed) > 1:
             for node in bits(reach):
-                yield from (pod.group for pod in run.cluster.residents[node] if pod.cohort.priority < cohort.priority)
+                yield from (pod.group for pod in run.board.residents(node) if pod.cohort.priority < cohort.priority)
 
 
 def _range_of(found: set[tuple[int, int]]) -> str:
