@@ -116,9 +116,13 @@ def test_manifests_as_people_save_them(run, monkeypatch, form, encoding):
         ('{"kind": "List", "items": [{"kind": "Pod", "x": ' + "[" * 99_999 + "]" * 99_999 + "}]}", "nested more than"),
         ("kind: ConfigMap\nmetadata: {name: a}", "no workload"),
         ("", "no workload"),
+        ("apiVersion: v1\nitems: []\n", "cut short"),
+        ("apiVersion: v1\nitems: []\nkind: List\n" * 2, "line 4: a second apiVersion"),
+        ('// saved today\n{"kind":"List"}', "line 1: this is plain text"),
+        ("metadata:\n\tname: a", r"The line has a '\t'"),
         ('{"schema": 2, "kind": "List", "shiftbook": {}, "items": []}', "newer Shiftbook"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_bad_input_is_an_error_and_not_a_clean_audit(run, text, message):
     Path("in.yaml").write_text(text)
@@ -139,6 +143,24 @@ def test_bad_input_is_an_error_and_not_a_clean_audit(run, text, message):
 )
 def test_exit_codes(run, flags, code):
     assert run("audit", "--from", dump(*STRICT, deployment("tool", "a b", "dev")), *flags).code == code
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_manifest_is_tried_as_a_change_to_the_running_workload(run, order):
+    changed = MANIFEST.replace("annotations: null", "namespace: shop").replace("nodeSelector: {team: shop}", "")
+    Path("web.yaml").write_text(changed.replace("  replicas: 6\n", ""))
+    files = [dump(nodes(), deployment("web", "a a b b c c")), "web.yaml"][::order]
+    ran = run("audit", "--from", *files, "--format", "json")
+    assert rules(ran) == [("spread-blocks-recovery", "web")]
+    assert "4 of 6" in ran.json["findings"][0]["message"]
+
+
+def test_a_patch_beside_its_base_does_not_replace_it(run):
+    Path("base.yaml").write_text(MANIFEST)
+    first = run("audit", "--from", ".", "--patches", "fixes", "--format", "json")
+    again = run("audit", "--from", ".", "--format", "json")
+    assert again.json["findings"] == first.json["findings"] != []
+    assert "only a part of default/web" in again.json["notes"][0]
 
 
 def test_text_from_the_cluster_stays_text_in_every_format(run):

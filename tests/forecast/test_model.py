@@ -167,3 +167,41 @@ def test_what_karpenter_would_launch(spec, pools, with_launches):
 def test_an_absurd_number_of_replicas_is_refused():
     with pytest.raises(BadInput, match="shop/web wants 2,000,000,000 pods"):
         outlook(nodes(), deployment("web", "a"), scale=2 * 10**9)
+
+
+def test_a_pod_on_a_node_that_is_dead_already_is_replaced_too():
+    dead = nodes("a2", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}])
+    dead[0]["status"] = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+    assert counts(nodes(), dead, deployment("web", "a2! b c")) == (1, 3, 0)
+
+
+def test_an_ephemeral_volume_follows_its_class():
+    there = [{"matchLabelExpressions": [{"key": "topology.kubernetes.io/zone", "values": ["c"]}]}]
+    scratch = {"name": "tmp", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "local"}}}}
+    cluster = (
+        nodes(),
+        deployment("web", "c", volumes=[scratch]),
+        [thing("StorageClass", "local", allowedTopologies=there)],
+    )
+    assert counts(*cluster) == (0, 0, 1)
+
+
+def test_pods_that_were_resized_are_not_certain():
+    assert not outlook(nodes(), deployment("web", "a c", **BIG)[:1], deployment("web", "a c")[1:]).certain
+
+
+def test_a_large_zone_takes_longer_to_evict():
+    many = nodes(" ".join(f"c{number}" for number in range(100)))
+    assert round(outlook(nodes("a"), many, deployment("web", "c0")).recovery_seconds / 60) == 23
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "with_launches"),
+    [("node.kubernetes.io/instance-type", "g5.xlarge", 0), ("eks.amazonaws.com/compute-type", "auto", 1)],
+)
+def test_a_label_that_the_pool_does_not_state(key, value, with_launches):
+    general = pool(
+        requirements=[{"key": "karpenter.k8s.aws/instance-category", "operator": "In", "values": ["c", "m"]}]
+    )
+    cluster = nodes("c", labels={key: value, NODE_POOL: "default"}), nodes("a"), general
+    assert outlook(*cluster, deployment("web", "c", nodeSelector={key: value})).with_launches == with_launches

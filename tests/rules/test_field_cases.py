@@ -71,7 +71,7 @@ class TestALostZoneStillCountsForSkew:  # 1
         web = deployment("web", EVEN, **spread(**HONOR), tolerations=[{"operator": "Exists"}])
         found = outlook(nodes(), web, scale=9)
         assert (found.settled, found.pending) == (6, 0)
-        assert {reason.cause: reason.pods for reason in found.reasons} == {"stuck": 2, "lands-there": 1}
+        assert {reason.cause: reason.pods for reason in found.reasons} == {"never-evicted": 2, "lands-there": 1}
 
 
 @pytest.mark.parametrize(
@@ -304,7 +304,7 @@ def test_16_topology_aware_routing_is_a_note_and_no_finding():
     hinted = thing("EndpointSlice", "web-1", labels={"kubernetes.io/service-name": "web"}, endpoints=endpoints)
     found = audited(nodes(), deployment("web", "a b c"), [hinted])
     assert found.findings == []
-    assert ["shop/web" in note and "no outage" in note for note in found.notes] == [True]
+    assert ["shop/web" in note and "no outage" in note for note in found.notes].count(True) == 1
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from support.clusters import (
     findings,
     load,
     nodes,
+    pods,
     pool,
     spread,
     stateful_set,
@@ -49,6 +50,16 @@ def storage_class(provisioner="ebs.csi.aws.com", **fields):
         ((nodes(), deployment("web", "a b c", **BIG), pool()), ["low no-room cluster"]),
         ((nodes(), deployment("seats", "a b c", priority=-10, **BIG)), []),
         ((*HEALTHY, [thing("ResourceQuota", "pods", spec={"hard": {"pods": 3}})]), ["medium no-room web"]),
+        (
+            (nodes(), deployment("web", "a b c", tolerations=[{"operator": "Exists"}])),
+            ["medium tolerates-lost-zone web"],
+        ),
+        ((*HEALTHY, pods("", "helm-test", "c", {"restartPolicy": "Never"}, {})), []),
+        ((nodes(), stateful_set("db", "a c c", containers=[{"name": "vault-agent", "image": "vault"}])), []),
+        (
+            (nodes(), deployment("coredns", "a b", "kube-system"), deployment("coredns", "c")),
+            ["medium single-zone coredns"],
+        ),
         ((*HEALTHY, hpa(3)), ["medium hpa-ceiling web"]),
         ((*HEALTHY, hpa(4)), []),
         ((*HEALTHY, storage_class()), ["low immediate-binding disk"]),
@@ -156,13 +167,24 @@ def test_only_a_patch_that_helps_is_offered(parts, rule, helps):
     assert [finding.rule for finding in prove_patches(found)] == [rule] * helps
 
 
+def test_a_workload_that_asks_to_be_spread_already_gets_no_patch():
+    (found,) = audited(nodes(), deployment("web", "c c", **spread(whenUnsatisfiable="ScheduleAnyway"))).findings
+    assert (found.patch, "rebalance" in found.fix) == (None, True)
+
+
+def test_a_workload_with_no_ready_pod_is_not_a_pass():
+    found = audited(nodes(), deployment("web", "- -", nodeSelector={"team": "x"}))
+    assert (found.findings, found.exit_code("low")) == ([], 3)
+    assert "shop/web was not judged" in found.notes[0]
+
+
 def test_the_ids_are_stable():
     assert sorted(RULES) == sorted(
         """single-zone zone-pinned spread-blocks-recovery spread-selects-nothing anti-affinity-blocks-recovery
         volume-pinned volume-zone-unknown immediate-binding quorum-lost no-room hpa-ceiling pdb-blocks-drain
         nodepool-single-zone nodepool-limit subnet-addresses platform-single-zone webhook-single-zone shared-nat
         dependency-lost not-registered load-balancer-not-registered karpenter-setting karpenter-version karpenter-iam
-        alarm-cannot-fire fargate""".split()  # noqa: SIM905
+        alarm-cannot-fire fargate tolerates-lost-zone""".split()  # noqa: SIM905
     )
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from shiftbook.clients.manifests import Manifest, is_json, parse, read_files
 from shiftbook.errors import BadInput
 from shiftbook.model.karpenter import Json, Karpenter, describe_controller
-from shiftbook.model.kube import Deployment, Pod, Ref, Resource
+from shiftbook.model.kube import Deployment, Pod, Ref, Resource, Workload
 from shiftbook.model.labels import APP_NAME
 from shiftbook.model.objects import KINDS, Objects, Source, by_kind
 from shiftbook.model.snapshot import Snapshot
@@ -22,6 +22,9 @@ from shiftbook.text import decode
 VERSION = 1
 _DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in KINDS.items()}
 _API_VERSIONS = {name: kind.api.partition("/")[2] for name, kind in KINDS.items()}
+# Without this in its spec, an object is a patch, as in a Kustomize overlay.
+_WHOLE_WITH = dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet"], "selector")
+_WHOLE_WITH |= {"HorizontalPodAutoscaler": "scaleTargetRef", "NodePool": "template"}
 
 
 class _List(Struct):
@@ -64,6 +67,7 @@ class _Reader:
         self._objects = Objects()
         self._found: dict[Ref, Resource] = {}  # the last of the same name wins, as with kubectl apply
         self._first_pods: dict[str, Pod] = {}  # by owner
+        self._patches: list[tuple[Ref, Manifest]] = []
         self._controller: Manifest | None = None
         self._config_maps: dict[tuple[str, str], Json] = {}
 
@@ -73,13 +77,19 @@ class _Reader:
                 self._add_manifest(manifest)
             return
         if dump.shiftbook is not None:
-            self._objects = _about(dump, source)
+            self._objects = replace(_about(dump, source), sources=self._objects.sources)
         for item in dump.items:
             if not self._add_quickly(item, source):
                 for manifest in parse(msgspec.json.encode({"kind": dump.kind, "items": [item]}), source):
                     self._add_manifest(manifest._replace(line=0))
 
     def finish(self) -> Objects:
+        for ref, patch in self._patches:
+            if ref in self._found or "containers" not in str(patch.body):
+                note = f"{patch.source} has only a part of {ref}, which was left out. Overlays need `kustomize build`."
+                self._objects.notes.append(note)
+            else:
+                self._add_manifest(patch, whole=True)
         self._objects.by_kind = by_kind(self._found.values())
         if self._controller and not self._objects.karpenter:
             self._objects.karpenter = self._karpenter(self._controller)
@@ -99,7 +109,7 @@ class _Reader:
         self._keep(resource, source, 0)
         return True
 
-    def _add_manifest(self, manifest: Manifest) -> None:
+    def _add_manifest(self, manifest: Manifest, whole: bool = False) -> None:
         source, body, line = manifest
         kind, metadata = body["kind"], body.get("metadata")
         metadata = metadata if isinstance(metadata, dict) else {}
@@ -111,6 +121,14 @@ class _Reader:
         where = f"{source}, line {line}" if line else source
         if not name:
             raise BadInput(f"{where}: a {kind} has no metadata.name.")
+        if (
+            not whole
+            and isinstance(spec := body.get("spec"), dict)
+            and kind in _WHOLE_WITH
+            and _WHOLE_WITH[kind] not in spec
+        ):
+            self._patches.append((Ref(kind, str(namespace or "default") * KINDS[kind].namespaced, name), manifest))
+            return
         try:
             body = _without_nulls(body | {"metadata": metadata | {"name": name}})
             resource = msgspec.convert(body, KINDS[kind], strict=False)
@@ -123,11 +141,30 @@ class _Reader:
 
     def _keep(self, resource: Resource, source: str, line: int) -> None:
         resource.metadata.namespace = (resource.namespace or "default") if resource.namespaced else ""
-        self._found[ref := resource.ref] = resource
+        earlier = self._found.get(ref := resource.ref)
+        if (
+            isinstance(earlier, Workload)
+            and isinstance(resource, Workload)
+            and self._one_of(earlier, resource) is earlier
+        ):
+            return
+        self._found[ref] = resource
         if isinstance(resource, Pod) and (owners := resource.metadata.owner_references):
             _share_what_is_equal(resource, self._first_pods.setdefault(owners[0].name, resource))
         else:
             self._objects.sources[ref.key] = Source(source, line or 1)
+
+    def _one_of(self, earlier: Workload, later: Workload) -> Workload:
+        """A manifest is a change to what runs, whichever came first."""
+        manifest, live = sorted((later, earlier), key=lambda workload: bool(workload.metadata.uid))
+        if live.metadata.uid and not manifest.metadata.uid:
+            self._objects.redefined.append(manifest.ref)
+            if manifest.spec.replicas == 1:  # or left out, as it is under an HPA
+                manifest.spec.replicas = live.spec.replicas
+            return manifest
+        if earlier.spec != later.spec:
+            self._objects.notes.append(f"{later.ref} is defined more than once. The last is used.")
+        return later
 
     def _karpenter(self, manifest: Manifest) -> Karpenter | None:
         try:

@@ -89,13 +89,23 @@ def parse(raw: bytes, source: str) -> list[Manifest]:
     text = decode(raw, source)
     try:
         documents = _json_documents(text) if is_json(raw) else _yaml_documents(text, source)
-        return [Manifest(source, body, line) for line, document in documents for body in _objects(document)]
+        manifests = []
+        for line, document in documents:
+            if isinstance(document, str):
+                raise BadInput(f"{source}, line {line}: this is plain text, and not a Kubernetes object.")
+            if isinstance(document, dict) and {"apiVersion", "items"} <= document.keys() and "kind" not in document:
+                raise BadInput(f"{source}, line {line}: this list has no kind. Was the file cut short?")
+            manifests += [Manifest(source, body, line) for body in _objects(document)]
+        return manifests
     except json.JSONDecodeError as error:
         raise BadInput(f"{source}, line {error.lineno}, column {error.colno}: {error.msg}.") from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        hint = " If this is a Helm template, pass it through `helm template`." if "{{" in text else ""
+        there = text.split("\n")[mark.line : mark.line + 1] if mark else []
+        odd = re.search("[\t\xa0`]", there[0]) if there else None
+        hint = f" The line has a {odd[0]!r}." if odd else ""
+        hint += " If this is a Helm template, pass it through `helm template`." if "{{" in text else ""
         raise BadInput(f"{source}{where}: {error.problem}.{hint}") from None
     except RecursionError:
         raise BadInput(f"{source}: nested more than {MAX_DEPTH} deep.") from None
@@ -117,6 +127,10 @@ def _yaml_documents(text: str, source: str) -> Iterator[tuple[int, object]]:
     _check_limits(text, source)
     loader = _Loader(text)
     while loader.check_node() and (node := loader.get_node()):
+        keys = [key for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+        for name in ("apiVersion", "kind"):
+            if again := [key for key in keys if key.value == name][1:]:
+                raise BadInput(f"{source}, line {again[0].start_mark.line + 1}: a second {name}. Put --- before it.")
         yield node.start_mark.line + 1, loader.construct_document(node)
 
 

@@ -21,7 +21,6 @@ from shiftbook.model.kube import (
     Pod,
     PodStatus,
     Ref,
-    Resource,
 )
 from shiftbook.model.labels import HOST, ZONE, ZONE_ID, ZONE_KEYS, ZONE_NAMES, Requirement
 from shiftbook.model.objects import Objects, by_kind
@@ -54,12 +53,24 @@ def ready_to_forecast(objects: Objects, zone_hint: str = "") -> Objects:
     if not objects.node_zones:
         raise BadInput(f"No node has the label {ZONE}, so their zones are unknown.")
     from_manifests = [w for w in objects.workloads if not (objects.pods and w.metadata.uid)]
-    running = {pod.workload for pod in objects.pods} if from_manifests else set()
+    running = {pod.workload for pod in objects.pods}.difference(objects.redefined) if from_manifests else set()
     if unplaced := {w.ref for w in from_manifests if w.spec.replicas and w.ref not in running}:
-        names = listing(sorted(map(str, unplaced)))
-        note = f"Assumed: the input has no pods for {names}, so they were placed on its nodes."
-        return with_pods_placed(replace(objects, notes=[*objects.notes, note]), unplaced)
+        note = f"Assumed: the pods of {listing(sorted(map(str, unplaced)))} were placed afresh, from their manifests."
+        return with_pods_placed(
+            _at_autoscaler_floors(replace(objects, notes=[*objects.notes, note]), unplaced), unplaced
+        )
     return objects
+
+
+def _at_autoscaler_floors(objects: Objects, workloads: Collection[Ref]) -> Objects:
+    floors = {
+        hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler) if hpa.target in workloads
+    }
+    raised = [
+        replace(w, spec=replace(w.spec, replicas=floors[w.ref])) if 0 < w.spec.replicas < floors.get(w.ref, 0) else w
+        for w in objects.workloads
+    ]
+    return _with(objects, **by_kind(raised))
 
 
 def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None) -> Objects:
@@ -82,9 +93,13 @@ def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None)
 def _cluster(objects: Objects) -> Cluster:
     if not objects.made_up_nodes:
         return Cluster(objects)
+    templates = [workload.spec.template for workload in objects.workloads]
+    known = [template.metadata.labels for template in templates] + [pod.labels for pod in objects.pods]
     relaxed = [
-        replace(w, spec=replace(w.spec, template=replace(w.spec.template, spec=_for_any_node(w.spec.template.spec))))
-        for w in objects.workloads
+        replace(
+            workload, spec=replace(workload.spec, template=replace(template, spec=_for_any_node(template.spec, known)))
+        )
+        for workload, template in zip(objects.workloads, templates, strict=True)
     ]
     return Cluster(_with(objects, **by_kind(relaxed)))
 
@@ -128,25 +143,21 @@ def _with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, st
 
 
 def _on_made_up_nodes(objects: Objects, zone_hint: str) -> Objects:
-    floors = {hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler)}
-    workloads: list[Resource] = []
-    for workload in objects.workloads:
-        replicas = max(workload.spec.replicas, floors.get(workload.ref, 0)) if workload.spec.replicas else 0
-        workloads.append(replace(workload, spec=replace(workload.spec, replicas=replicas)))
-    known = {workload.ref for workload in workloads}
+    known = {workload.ref for workload in objects.workloads}
+    had_nodes = any(pod.spec.node_name for pod in objects.pods)
     pods = [
-        Pod(pod.metadata, _for_any_node(pod.spec))
+        Pod(pod.metadata, _for_any_node(pod.spec, []))
         for pod in objects.pods
         if pod.active and pod.workload not in known and (not pod.workload or pod.workload.kind != "DaemonSet")
     ]
-    objects = _with(objects, **by_kind(workloads), Pod=pods)
+    objects = _with(_at_autoscaler_floors(objects, known), Pod=pods)
     specs = [w.spec.template.spec for w in objects.workloads] + [pod.spec for pod in pods]
     zones = _zones_for(objects, specs, zone_hint)
     size = min(max([3, *(w.spec.replicas for w in objects.workloads)]), _MOST_NODES_IN_A_ZONE)
     note = (
         f"Assumed: the input has no nodes, so its pods were placed on a roomy cluster in {plural(len(zones), 'zone')}. "
         "Only their rules about zones and hosts were kept."
-    )
+    ) + " Where they really run is unknown: add the nodes to the dump." * had_nodes
     objects = _with(
         replace(objects, notes=[*objects.notes, note], made_up_nodes=True), Node=list(_roomy_nodes(zones, size, specs))
     )
@@ -176,9 +187,12 @@ def _with_shared_claims_bound(objects: Objects) -> Objects:
     return _with_volumes(objects, cluster, wanted)
 
 
-def _for_any_node(spec: PodSpec) -> PodSpec:
+def _for_any_node(spec: PodSpec, known: list[dict[str, str]]) -> PodSpec:
+    """`known` has the labels of the input's pods. An affinity to any other is taken as met."""
     options = [[r for r in option if r.key in ZONE_KEYS] for option in node_options(spec)]
     required = NodeSelector([NodeTerm(option) for option in options]) if options and all(options) else None
+
+    near = [t for t in spec.pod_affinity.required if t.label_selector and any(map(t.label_selector.matches, known))]
 
     def kept(rules: PodAffinity) -> PodAffinity:
         return PodAffinity(
@@ -189,7 +203,7 @@ def _for_any_node(spec: PodSpec) -> PodSpec:
         spec,
         node_name="",
         node_selector={},
-        affinity=Affinity(NodeAffinity(required), kept(spec.pod_affinity), kept(spec.anti_affinity)),
+        affinity=Affinity(NodeAffinity(required), kept(PodAffinity(near)), kept(spec.anti_affinity)),
         topology_spread_constraints=[
             spread
             if spread.topology_key in (*ZONE_KEYS, HOST)

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from shiftbook.errors import BadInput
-from shiftbook.forecast.admission import Admission
+from shiftbook.forecast.admission import Admission, evicted_after
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, Member
 from shiftbook.forecast.nodes import EVERY_NODE, NodeIndex
 from shiftbook.forecast.resources import requests_of
 from shiftbook.model.kube import Deployment, Pod, Ref, ReplicaSet, StatefulSet, Workload
 from shiftbook.model.objects import Objects
 from shiftbook.model.podspec import ClaimSource, PodSpec, Volume
+from shiftbook.model.quantities import amounts
 
 MOST_NEW_PODS = 200_000
 _REVISION = "controller-revision-hash"
@@ -44,12 +45,16 @@ class Census:
                 self._fill_ordinals(group, workload, wanted[ref])
             else:
                 self._fill(group, workload, scale.get(ref, wanted.get(ref)))
+            if workload and group.members and _was_resized(group.members[0].cohort.spec, workload.spec.template.spec):
+                group.doubts.append("Its pods do not request what its template does. New ones are taken to be alike.")
             for number, member in enumerate(group.slots):
                 if member:
                     member.slot = number
 
     def _count(self, pods: list[Pod]) -> None:
         owners: dict[tuple[str, str, str], Group] = {}
+        nodes = enumerate(self._nodes.nodes)
+        dead = {n for n, node in nodes if not node.ready and any(t.effect == "NoExecute" for t in node.spec.taints)}
         for pod in pods:
             meta, spec = pod.metadata, pod.spec
             if pod.status.phase in ("Succeeded", "Failed"):
@@ -60,7 +65,9 @@ class Census:
                 ref = self._workload_of(pod)
                 group = owners[identity] = self.groups.setdefault(ref, Group(ref, "replaces"))
             node = self._nodes.number.get(spec.node_name, NO_NODE)
-            terminating = bool(meta.deletion_timestamp)
+            terminating = bool(meta.deletion_timestamp) or (
+                node in dead and not pod.ready and evicted_after(spec) is not None
+            )
             if spec.node_name and node == NO_NODE:
                 group.doubts.append("Some of its pods are on nodes that the input lacks. They are taken to be gone.")
             elif not terminating or (node != NO_NODE and not self._nodes.nodes[node].ready):
@@ -192,6 +199,12 @@ def _same_size(one: PodSpec, other: PodSpec) -> bool:
         and one.resources == other.resources
         and one.overhead == other.overhead
     )
+
+
+def _was_resized(pod: PodSpec, template: PodSpec) -> bool:
+    live = {c.name: amounts(c.resources.requests) for c in pod.containers if c.resources}
+    wanted = {c.name: amounts(c.resources.requests) for c in template.containers if c.resources}
+    return any(not wanted[name].items() <= live[name].items() for name in wanted.keys() & live.keys())
 
 
 def _same_images(pod: PodSpec, template: PodSpec) -> bool:

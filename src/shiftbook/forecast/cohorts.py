@@ -66,6 +66,8 @@ class Group:
     @property
     def reported(self) -> bool:
         """Pods that belong to a node, or that run to completion, take up room and no more."""
+        if self.ref.kind == "Pod":
+            return all(member.cohort.spec.restart_policy == "Always" for member in self.members)
         return self.ref.kind not in ("DaemonSet", "Node", "Job", "Workflow", "TaskRun")
 
 

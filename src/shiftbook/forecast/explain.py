@@ -53,7 +53,7 @@ def _not_counted(run: Simulation, pod: Member) -> Reason:
     if run.scenario == "shift":
         return Reason("stays", f"still running in {run.zone}, with no traffic")
     if evicted_after(pod.cohort.spec) is None:
-        return Reason("stuck", "never evicted: an unreachable node is tolerated with no time limit")
+        return Reason("never-evicted", "never evicted: an unreachable node is tolerated with no time limit")
     return Reason("no-controller", "lost: no controller replaces it")
 
 

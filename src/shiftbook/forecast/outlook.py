@@ -17,7 +17,7 @@ from shiftbook.forecast.simulation import Simulation
 from shiftbook.model.kube import Ref
 
 # Seconds, from Kubernetes' defaults and typical launches. They are not measured on the cluster.
-_NODE_GRACE, _POD_COLLECTION, _START, _LAUNCH = 50, 60, 20, 90
+_NODE_GRACE, _PER_NODE, _POD_COLLECTION, _START, _LAUNCH = 50, 10, 60, 20, 90
 
 
 class Outlook(Struct):
@@ -108,7 +108,8 @@ def _launch(run: Simulation, outlooks: dict[Ref, Outlook]) -> dict[Group, list[R
 def _recovery(run: Simulation, group: Group, launched: bool) -> int:
     lost = [pod for pod in group.members if pod.zone == run.zone] if run.scenario != "shift" else []
     if lost and run.scenario == "outage":
-        noticed = _NODE_GRACE + max(evicted_after(cohort.spec) or 0 for cohort in {pod.cohort for pod in lost})
+        noticed = _NODE_GRACE + _PER_NODE * ((run.board.lost & run.board.present).bit_count() - 1)
+        noticed += max(evicted_after(cohort.spec) or 0 for cohort in {pod.cohort for pod in lost})
     else:
         noticed = _POD_COLLECTION if lost else 0
     new = sum(pod is not old for pod, old in zip(run.pods_of(group), group.slots, strict=True))

@@ -91,6 +91,10 @@ class Pool:
         if wanted.key in (HOST, EVERY_NODE):
             return wanted.operator in ("NotIn", "Exists")
         own = self._requirements.get(wanted.key)
+        if wanted.key == _TYPE and wanted.operator == "In" and not any(map(self._permits_type, wanted.values)):
+            return False
+        if not own and self.members and not self.members & ~self._nodes.meeting(wanted):
+            return True  # as on EKS Auto Mode, whose nodes have labels that the pool does not state
         if not own:
             return wanted.allows(None) or wanted.key.startswith((*_WELL_KNOWN, "beta.kubernetes.io/"))
         values = {value for requirement in (wanted, *own) for value in requirement.values}
@@ -98,10 +102,16 @@ class Pool:
         candidates = [*values, *nearby, "(other)", *([None] if own[0].operator == "DoesNotExist" else [])]
         return any(all(requirement.allows(value) for requirement in (wanted, *own)) for value in candidates)
 
+    def _permits(self, name: str, value: object) -> bool:
+        keys = (f"{_AWS}instance-{name}", f"eks.amazonaws.com/instance-{name}")
+        return all(r.allows(str(value)) for key in keys for r in self._requirements.get(key, ()))
+
+    def _permits_type(self, name: str) -> bool:
+        parts = re.fullmatch(r"(?P<family>(?P<category>[a-z]+)(?P<generation>\d+).*)\.(?P<size>.+)", name)
+        return not parts or all(self._permits(*part) for part in parts.groupdict().items())
+
     def _permitted_sizes(self) -> Iterator[tuple[int, int]]:
-        def permits(name: str, value: object) -> bool:
-            keys = (f"{_AWS}instance-{name}", f"eks.amazonaws.com/instance-{name}")
-            return all(r.allows(str(value)) for key in keys for r in self._requirements.get(key, ()))
+        permits = self._permits
 
         def listed(key: str) -> list[str]:
             return [value for r in self._requirements.get(key, ()) if r.operator == "In" for value in r.values]

@@ -24,6 +24,7 @@ Cause = Literal[
     # It has a node, and does not count.
     "stays",
     "stuck",
+    "never-evicted",
     "lands-there",
     "unready",
     # Karpenter launches nothing for it.

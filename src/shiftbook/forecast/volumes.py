@@ -60,6 +60,10 @@ class Volumes:
             if (key := (cohort.namespace, name)) not in self._pins:
                 self._pins[key] = self._pin(cohort, name)
             pins.append(self._pins[key])
+        for volume in cohort.spec.volumes:
+            if volume.ephemeral:  # each new pod gets a new one
+                found = self.class_of(ClaimSpec("", volume.ephemeral.volume_claim_template.spec.storage_class_name))
+                pins.append(Pin(volume.name, self.provisionable(found), driver=found.provisioner if found else ""))
         if any(volume.aws_elastic_block_store for volume in cohort.spec.volumes):
             pins.append(self._where_attached("inline EBS", [cohort], "names no zone"))
         return pins

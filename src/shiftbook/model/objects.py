@@ -8,7 +8,7 @@ from msgspec import Struct
 from shiftbook.model import admission, kube, pools, storage
 from shiftbook.model.aws import Zone
 from shiftbook.model.karpenter import Karpenter
-from shiftbook.model.kube import Deployment, Node, Pod, Resource, StatefulSet, Workload
+from shiftbook.model.kube import Deployment, Node, Pod, Ref, Resource, StatefulSet, Workload
 from shiftbook.model.labels import ZONE_ID
 
 R = TypeVar("R", bound=Resource)
@@ -52,6 +52,7 @@ class Objects(Struct, kw_only=True):
     by_kind: dict[str, list[Resource]] = {}
     karpenter: Karpenter | None = None
     unread: dict[str, str] = {}  # a kind, or a part of AWS, and why
+    redefined: list[Ref] = []  # running workloads that a manifest changes
     made_up_nodes: bool = False
     notes: list[str] = []  # what was assumed
     sources: dict[str, Source] = {}  # by Ref.key

@@ -99,12 +99,24 @@ class ClaimSource(Object):
     claim_name: str
 
 
+class EphemeralSpec(Object):
+    storage_class_name: str | None = None
+
+
+class EphemeralClaim(Object):
+    spec: EphemeralSpec = field(default_factory=EphemeralSpec)
+
+
+class Ephemeral(Object):
+    volume_claim_template: EphemeralClaim = field(default_factory=EphemeralClaim)
+
+
 class Volume(Object):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     empty_dir: Present | None = None
     host_path: Present | None = None
-    ephemeral: Present | None = None
+    ephemeral: Ephemeral | None = None
     aws_elastic_block_store: Present | None = None
 
 
@@ -143,6 +155,7 @@ class PodSpec(Object):
     resources: Resources | None = None
     overhead: dict[str, Quantity] | None = None
     host_network: bool = False
+    restart_policy: str = "Always"
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"

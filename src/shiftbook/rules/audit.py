@@ -41,7 +41,16 @@ class Audit(Struct):
         if any(finding.reaches(threshold) for finding in self.findings):
             return Exit.FAILED
         denied = self.evidence.objects.unread.keys() - {AWS}  # having no AWS at all is a choice, and not a gap
-        return Exit.REFUSED if denied and threshold != "never" else Exit.FINE
+        return Exit.REFUSED if (denied or self.unjudged) and threshold != "never" else Exit.FINE
+
+    @property
+    def unjudged(self) -> list[Ref]:
+        """With no Ready pod, there is no telling what a workload would lose."""
+        groups = self.evidence.cluster.groups.items() if self.evidence.zones else ()
+        wanted = [
+            (ref, group) for ref, group in groups if group.reported and group.desired and self.covers(ref.namespace)
+        ]
+        return [ref for ref, group in wanted if not any(pod.ready or pod.cohort.priority < 0 for pod in group.members)]
 
     def covers(self, namespace: str) -> bool:
         wanted = self.evidence.settings.audit
@@ -70,7 +79,7 @@ def audit(objects: Objects, settings: Settings, with_certainty: bool = True) -> 
                 result.findings.append(finding)
     order = {name: place for place, name in enumerate([*SEVERITIES, *RULES])}
     result.findings.sort(key=lambda f: (order[f.severity or ""], order[f.rule], f.subject.namespace, f.subject.name))
-    result.notes += _routing_note(objects)
+    result.notes += _routing_note(objects) + _gaps(result)
     needed = {part for rule in RULES.values() for part in rule.needs}
     result.notes += [f"{part} could not be read. {why}" for part, why in objects.unread.items() if part not in needed]
     return result
@@ -117,6 +126,17 @@ def _accepted_by_annotation(evidence: Evidence) -> Iterator[tuple[tuple[Ref, str
                 evidence.notes.append(
                     f"{ref}: {_ACCEPT} was ignored. It needs a rule and a reason, like `single-zone: a batch tool`."
                 )
+
+
+def _gaps(result: Audit) -> list[str]:
+    evidence, notes = result.evidence, []
+    for ref in result.unjudged:
+        why = evidence.forecasts["shift"][evidence.zones[0]].workloads[ref].reasons[:1]
+        notes.append(" ".join([f"{ref} was not judged, since it has no Ready pod.", *(reason.text for reason in why)]))
+    from_a_dump = evidence.objects.sources and evidence.zones and not evidence.objects.made_up_nodes
+    if from_a_dump and not evidence.cluster.labels.in_namespace.get("kube-system"):
+        notes.append("The input has no pod of kube-system. If it is a partial dump, it overstates the room on nodes.")
+    return notes
 
 
 def _routing_note(objects: Objects) -> list[str]:

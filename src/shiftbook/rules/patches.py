@@ -14,9 +14,20 @@ from shiftbook.rules.rule import Patch
 _SOFT = "ScheduleAnyway"
 
 
+def fix_if_spread_already(evidence: Evidence, ref: Ref) -> str:
+    group, constraints = evidence.cluster.groups[ref], evidence.cluster.constraints
+    cohort = group.members[0].cohort
+    spreads = [s for s in cohort.spec.topology_spread_constraints if s.topology_key in ZONE_KEYS]
+    if group.desired > 1 and any(cohort in constraints.spread(cohort, spread).match.cohorts for spread in spreads):
+        return "It asks to be spread already. See that the other zones have room, then run `shiftbook rebalance`."
+    return ""
+
+
 def spread_out(evidence: Evidence, ref: Ref) -> Patch | None:
     workload = evidence.workloads.get(ref)
     if not workload or ref.kind != "Deployment" or not workload.spec.selector or workload.spec.template.spec.claims:
+        return None
+    if fix_if_spread_already(evidence, ref):
         return None
     others = [s for s in workload.spec.template.spec.topology_spread_constraints if s.topology_key not in ZONE_KEYS]
     patch = _spreads([*others, Spread(ZONE, 1, _SOFT, workload.spec.selector)], moves_pods=True)

@@ -30,7 +30,8 @@ def single_zone(evidence: Evidence) -> Iterator[Finding]:
         else:
             then = f"It is out for about {rough_duration(outlook.recovery_seconds)}."
         severity: Severity = "low" if ref.kind == "Pod" else "high" if outlook.desired > 1 else "medium"
-        yield Finding(ref, [zone], f"{where} in {zone}. {then}", severity, patch=patches.spread_out(evidence, ref))
+        fix = patches.fix_if_spread_already(evidence, ref)
+        yield Finding(ref, [zone], f"{where} in {zone}. {then}", severity, fix, patches.spread_out(evidence, ref))
 
 
 @rule("high", FORECAST, "Let it run in the other zones: widen its selector or affinity, or add matching nodes there.")
@@ -81,8 +82,23 @@ def anti_affinity_blocks_recovery(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(evidence, losses), patch=patch)
 
 
+@rule("medium", FORECAST, "Tolerate only the taints that it needs, and give any NoExecute toleration a time limit.")
+def tolerates_lost_zone(evidence: Evidence) -> Iterator[Finding]:
+    """Its tolerations keep pods on dead nodes for ever, or let new ones be placed there."""
+    for ref, losses in evidence.losses("never-evicted", "lands-there").items():
+        if ref not in evidence.only_zone:
+            yield Finding(ref, zones_of(losses), losses[0].summary)
+
+
 def _sample(evidence: Evidence, ref: Ref) -> Cohort:
     return evidence.cluster.groups[ref].members[0].cohort
 
 
-RULES = [single_zone, zone_pinned, spread_blocks_recovery, spread_selects_nothing, anti_affinity_blocks_recovery]
+RULES = [
+    single_zone,
+    zone_pinned,
+    spread_blocks_recovery,
+    spread_selects_nothing,
+    anti_affinity_blocks_recovery,
+    tolerates_lost_zone,
+]

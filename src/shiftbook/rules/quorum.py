@@ -34,7 +34,7 @@ def quorum_of(group: Group, annotation: str, settings: Settings) -> Quorum | Non
     cohort = group.members[0].cohort
     if cohort.labels.get("strimzi.io/controller-role") == "true":
         return Quorum(majority, "its Kafka controller role")
-    for container in cohort.spec.containers:
+    for container in (c for c in cohort.spec.containers if not c.name.endswith(("-agent", "-sidecar"))):
         if _VOTERS.search(name := image_name(container.image)):
             return Quorum(majority, f"its image, {name}")
         if container.name == "sentinel":

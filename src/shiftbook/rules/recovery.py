@@ -56,7 +56,14 @@ def platform_single_zone(evidence: Evidence) -> Iterator[Finding]:
         else:
             then = f"for about {rough_duration(outlook.recovery_seconds)}."
         message = f"It runs only in {zone}. {component.effect} {then}"
-        yield Finding(ref, [zone], message, severity, patch=patches.spread_out(evidence, ref))
+        yield Finding(
+            ref,
+            [zone],
+            message,
+            severity,
+            patches.fix_if_spread_already(evidence, ref),
+            patches.spread_out(evidence, ref),
+        )
 
 
 @rule(
@@ -77,6 +84,7 @@ def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
             f"Without it, {plural(len(covered), 'workload')} in {listing(namespaces)} can create no pod."
         )
         message += " It covers its own pods too, so it cannot heal." * own
+        message += " Its match conditions were not evaluated." * bool(gate.webhook.match_conditions)
         yield Finding(gate.configuration, [zone], message, "critical" if own else "high")
 
 
@@ -131,11 +139,13 @@ def _callers(evidence: Evidence) -> dict[Ref, list[Ref]]:
 
 def _platform(evidence: Evidence) -> dict[Ref, Component]:
     found = {}
+    cluster_dns = any(ref[1:] in (("kube-system", "coredns"), ("kube-system", "kube-dns")) for ref in evidence.judged)
     for ref in evidence.only_zone:
         cohort = evidence.cluster.groups[ref].members[0].cohort
         names = [ref.name, cohort.labels.get("k8s-app", ""), *(image_name(c.image) for c in cohort.spec.containers)]
         names += ["karpenter"] * (cohort.labels.get("app.kubernetes.io/name") == "karpenter")
-        if component := next((c for c in _PLATFORM if any(re.fullmatch(c.pattern, name) for name in names)), None):
+        component = next((c for c in _PLATFORM if any(re.fullmatch(c.pattern, name) for name in names)), None)
+        if component and not (component is _PLATFORM[0] and cluster_dns and ref.namespace != "kube-system"):
             found[ref] = component
     return found
 
