@@ -25,6 +25,7 @@ for method, arguments in {"With trials": {}, "By margin, as on large clusters": 
     totals, wrong = score([folder / f"case-{seed}" for seed in seeds], **arguments)
     certain, short = (totals[name] / totals["lose_pods"] for name in ("certain", "short"))
     print(*wrong, f"{method}: {len(seeds)} clusters, {totals['workloads']} workloads.", sep="\n")
+    print(f"  Left out, since the real cluster never settled: {totals['restless']}.")
     print(f"  Certain and wrong: {len(wrong)}. Right, certain or not: {totals['agreed'] / totals['workloads']:.1%}.")
     print(f"  Of the {totals['lose_pods']} that lose pods: {certain:.1%} certain, {short:.1%} short.")
     failed |= bool(wrong) or (not arguments and (certain < 0.8 or short < 1 / 3))

@@ -40,7 +40,9 @@ def agrees(outlook, counts):
 def score(cases, trials=MOST_TRIALS):
     totals, wrong = Counter(), []
     for case in cases:
-        for outlook, counts, scenario in outlooks(case, trials):
+        judged = outlooks(case, trials)
+        totals.update(restless=not judged)
+        for outlook, counts, scenario in judged:
             totals.update(workloads=1, agreed=agrees(outlook, counts))
             if outlook.certain and not agrees(outlook, counts):
                 wrong.append(f"{case}: {scenario}: {outlook.ref}: the scheduler gave {counts}, the forecast {outlook}")

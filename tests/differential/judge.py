@@ -14,6 +14,7 @@ from shiftbook.sandbox.control_plane import ControlPlane
 from shiftbook.sandbox.programs import find_programs
 
 QUIET = 12  # the scheduler may wait 10 s before it tries a pod again
+PATIENCE = 60  # a few clusters never settle: the scheduler preempts in a loop
 UNREACHABLE = "node.kubernetes.io/unreachable"
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 DUMPED = {
@@ -62,7 +63,8 @@ def judge(cases, folder):
 
 class Court:
     def __init__(self, kube, stop):
-        self.kube, self.dead, self.moved = kube, set(), time.monotonic()
+        self.kube, self.dead, self.restless = kube, set(), set()
+        self.moved = {}  # by namespace, when a pod last changed
         self.pods = Mirror(kube, "/api/v1/pods", dict, lambda: None, stop)
         threading.Thread(target=self._kubelet, args=(stop,), daemon=True).start()
 
@@ -139,13 +141,20 @@ class Court:
                 "settled": sum(is_ready(pod) and pod["spec"]["nodeName"] in healthy for pod in new),
                 "pending": sum("nodeName" not in pod["spec"] for pod in new),
             }
+        workloads = {} if case.name in self.restless else workloads
         scale = {f"{case.name}/{name}": replicas for name, replicas in case.scale.items()}
         return {"scenario": case.scenario, "zone": case.zone, "scale": scale, "workloads": workloads}
 
     def wait_until_quiet(self, seconds):
-        self.moved = time.monotonic()
-        while time.monotonic() - self.moved < seconds:
+        started = time.monotonic()
+        while True:
             time.sleep(0.2)
+            now = time.monotonic()
+            busy = {name for name, at in list(self.moved.items()) if now - at < seconds} - self.restless
+            if now - started > PATIENCE:
+                self.restless |= busy
+            if not busy and now - started > seconds:
+                return
 
     def _part_of(self, case, everything):
         def is_its(item):
@@ -178,20 +187,20 @@ class Court:
             self.kube.send("DELETE", pod_path(pod), {"preconditions": {"uid": pod["metadata"]["uid"]}, **options})
 
     def _kubelet(self, stop):
-        seen = None
+        seen = set()
         while not stop.wait(0.1):
             pods = self.pods.items()
-            if (state := {(p["metadata"]["uid"], p["spec"].get("nodeName"), is_ready(p)) for p in pods}) != seen:
-                seen, self.moved = state, time.monotonic()
+            state = {
+                (p["metadata"]["namespace"], p["metadata"]["uid"], p["spec"].get("nodeName"), is_ready(p)) for p in pods
+            }
+            self.moved |= {namespace: time.monotonic() for namespace, *_ in state ^ seen}
+            seen = state
             for pod in pods:
                 if (node := pod["spec"].get("nodeName")) and node not in self.dead:
                     if "deletionTimestamp" in pod["metadata"]:
                         self._delete(pod, gracePeriodSeconds=0)
                     elif pod["status"]["phase"] == "Pending":
                         self._report(pod, ready=True)
-                    else:
-                        continue
-                    self.moved = time.monotonic()
 
 
 def _belongs(pod, case, app):
