@@ -130,7 +130,12 @@ def _pod(chance, namespace, name, labels, owner, spec, node):
         "dnsPolicy": "ClusterFirst",
         "restartPolicy": "Always",
     }
-    spec |= {"schedulerName": "default-scheduler", "terminationGracePeriodSeconds": 30, "enableServiceLinks": True}
+    spec |= {
+        "serviceAccountName": "default",
+        "schedulerName": "default-scheduler",
+        "terminationGracePeriodSeconds": 30,
+        "enableServiceLinks": True,
+    }
     stages = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
     image, address = spec["containers"][0]["image"], f"10.{chance.randrange(250)}.{chance.randrange(250)}.9"
     running = {"name": "main", "image": image, "imageID": f"{image}@sha256:{chance.getrandbits(256):064x}"}
