@@ -7,28 +7,51 @@ deployments:
   entrypoint: shiftbook.flows.audit.audit
   work_pool:
     name: shiftbook
+  schedules:
+  - cron: 0 6 * * *
+    timezone: UTC
+    slug: audit
 - name: shiftbook-lifecycle
   description: Onboard, drill, rebalance and offboard, in one run.
   entrypoint: shiftbook.flows.lifecycle.lifecycle
   work_pool:
     name: shiftbook
+  schedules: []
 - name: shiftbook-onboard
   description: Register the cluster with ARC, make Karpenter follow shifts, and set up practice runs.
   entrypoint: shiftbook.flows.onboard.onboard
   work_pool:
     name: shiftbook
+  schedules: []
 - name: shiftbook-drill
   description: Shift away from one zone, watch what happens, and put everything back.
   entrypoint: shiftbook.flows.drill.drill
   work_pool:
     name: shiftbook
+  schedules:
+  - cron: 0 10 * * 2
+    timezone: UTC
+    slug: drill
+    parameters:
+      scheduled: true
 - name: shiftbook-rebalance
   description: Evict pods, within their PDBs, until Deployments are spread over the zones again.
   entrypoint: shiftbook.flows.rebalance.rebalance
   work_pool:
     name: shiftbook
+  schedules: []
 - name: shiftbook-offboard
   description: Undo what `onboard` did, in the reverse order, and only that.
   entrypoint: shiftbook.flows.offboard.offboard
   work_pool:
     name: shiftbook
+  schedules: []
+- name: shiftbook-sweep
+  description: Put back whatever a run that died had changed. It asks nobody, since it only undoes what was approved.
+  entrypoint: shiftbook.flows.sweep.sweep
+  work_pool:
+    name: shiftbook
+  schedules:
+  - cron: '*/5 * * * *'
+    timezone: UTC
+    slug: sweep

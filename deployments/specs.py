@@ -1,13 +1,17 @@
-"""The deployments, defined once. `python -m shiftbook.deployments.specs` prints prefect.yaml."""
+"""The deployments, defined once. `python -m shiftbook.deployments.specs` prints prefect.yaml for your settings."""
 
 import importlib
 from typing import Any
 
 import yaml
 from prefect import Flow, serve
+from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
-FLOWS = ("audit", "lifecycle", "onboard", "drill", "rebalance", "offboard")
+from shiftbook.errors import BadInput
+from shiftbook.settings import Settings, load_settings
+
+FLOWS = ("audit", "lifecycle", "onboard", "drill", "rebalance", "offboard", "sweep")
 NAME = WORK_POOL = "shiftbook"
 
 
@@ -16,7 +20,14 @@ def _flow(name: str) -> Flow[..., Any]:
     return flow
 
 
-def prefect_yaml() -> str:
+def _schedules(name: str, settings: Settings) -> list[dict[str, Any]]:
+    if (cron := getattr(settings.schedules, name, "off")) == "off":
+        return []
+    parameters = {"parameters": {"scheduled": True}} if name == "drill" else {}
+    return [{"cron": cron, "timezone": settings.schedules.timezone, "slug": name, **parameters}]
+
+
+def prefect_yaml(settings: Settings) -> str:
     # No concurrency limits: Prefect ends a run whose limit it cannot renew. The cluster's lock does that job.
     deployments = [
         {
@@ -24,6 +35,7 @@ def prefect_yaml() -> str:
             "description": _flow(name).description,
             "entrypoint": f"shiftbook.flows.{name}.{name}",
             "work_pool": {"name": WORK_POOL},
+            "schedules": _schedules(name, settings),
         }
         for name in FLOWS
     ]
@@ -32,13 +44,23 @@ def prefect_yaml() -> str:
     return header + yaml.safe_dump(document, sort_keys=False, width=120)
 
 
-def serve_all(parameters: dict[str, str]) -> None:
-    deployments = [
-        _flow(name).to_deployment(f"{NAME}-{name}", parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH)
-        for name in FLOWS
-    ]
+def serve_all(settings: Settings, parameters: dict[str, str]) -> None:
+    deployments = []
+    for name in FLOWS:
+        try:
+            schedules = [Cron(found.pop("cron"), **found) for found in _schedules(name, settings)]
+        except ValueError as error:
+            raise BadInput(f"Setting schedules.{name}: {error}") from None
+        deployments.append(
+            _flow(name).to_deployment(
+                f"{NAME}-{name}",
+                parameters=parameters,
+                schedules=[*schedules],
+                entrypoint_type=EntrypointType.MODULE_PATH,
+            )
+        )
     serve(*deployments, print_starting_message=False, query_seconds=2)  # type: ignore[arg-type]
 
 
 if __name__ == "__main__":
-    print(prefect_yaml(), end="")
+    print(prefect_yaml(load_settings()), end="")

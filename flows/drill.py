@@ -1,18 +1,31 @@
-from functools import partial
+import math
 from typing import Any
 
 from prefect import State, flow
 
-from shiftbook.flows.parameters import Cluster, DryRun, Duration, Reason, Region, Yes, Zone
+from shiftbook.flows.parameters import Cluster, DryRun, Duration, Observe, Reason, Region, Scheduled, Via, Yes, Zone
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.plans.drill import drill_duration, plan_drill
+from shiftbook.plans.drill import Request, drill_request
 from shiftbook.tasks.approvals import approve, show
-from shiftbook.tasks.audit import show_audit
+from shiftbook.tasks.audit import read_snapshot, show_audit
+from shiftbook.tasks.bystander import expect_of, find_shift, follow
 from shiftbook.tasks.changes import make_no_change, undo
-from shiftbook.tasks.checks import check_again, preflight, take_lock
+from shiftbook.tasks.checks import check_again, keep_to_the_schedule, preflight, take_lock
 from shiftbook.tasks.conduct import conduct
+from shiftbook.tasks.exercises import exercise
 from shiftbook.tasks.run import Run
-from shiftbook.tasks.shift import cancel, exercise, keep_spacing, observe, shift, wait_for_workloads, watching
+from shiftbook.tasks.shift import (
+    Watch,
+    cancel,
+    hold,
+    keep_spacing,
+    make_plan,
+    measuring,
+    prepare,
+    rehearsing,
+    shift,
+    wait_for_workloads,
+)
 
 
 @flow(persist_result=False)
@@ -20,6 +33,9 @@ def drill(
     *,
     zone: Zone = None,
     duration: Duration = None,
+    via: Via = None,
+    observe: Observe = False,
+    scheduled: Scheduled = False,
     cluster: Cluster = None,
     region: Region = None,
     dry_run: DryRun = False,
@@ -29,16 +45,20 @@ def drill(
     """Shift away from one zone, watch what happens, and put everything back."""
 
     def runbook(run: Run) -> None:
-        seconds = drill_duration(duration, run.settings)
-        drill_zone(run, preflight(run), zone, seconds)
+        request = drill_request(run.settings, zone, duration, via, observe)
+        if scheduled:
+            keep_to_the_schedule(run)
+        if observe:
+            observe_a_shift(run, request.seconds if duration else None)
+        else:
+            drill_zone(run, preflight(run), request)
 
     return conduct(runbook, cluster=cluster, region=region, dry_run=dry_run, yes=yes, reason=reason)
 
 
-def drill_zone(run: Run, snapshot: Snapshot, zone: str | None, seconds: float) -> None:
-    """On any error or signal, `conduct` cancels the shift first and then undoes the rest."""
-    plan_for = partial(plan_drill, settings=run.settings, run=run.id, duration=seconds)
-    plan = plan_for(snapshot, zone_wanted=zone)
+def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
+    """On any error or signal the shift is cancelled first, and `conduct` then undoes the rest."""
+    plan = make_plan(run, snapshot, request)
 
     show_audit(run, snapshot)
     show(run, plan)
@@ -48,12 +68,25 @@ def drill_zone(run: Run, snapshot: Snapshot, zone: str | None, seconds: float) -
     approve(run, plan)
     take_lock(run)
     keep_spacing(run)
-    plan = check_again(run, plan, partial(plan_for, zone_wanted=plan.zone.name))
+    plan = check_again(run, plan, lambda fresh: make_plan(run, fresh, plan.request))
 
-    with watching(run, plan) as rehearsal:
+    with rehearsing(run, plan) as rehearsal:
+        prepare(run, rehearsal)
         shift(run, rehearsal)
         exercise(run, rehearsal)
-        observe(run, rehearsal)
+        hold(run, rehearsal)
         cancel(run, rehearsal)
-        undo(run, rehearsal.engine, "Undo the exercises")
+        undo(run, rehearsal.engine, "Put the rest back")
         wait_for_workloads(run, rehearsal)
+
+
+def observe_a_shift(run: Run, seconds: float | None) -> None:
+    snapshot = read_snapshot(run)
+    theirs = find_shift(run, patience=seconds or 0)
+    expected = expect_of(run, snapshot, theirs)
+
+    with measuring(run, expected, via=theirs.kind.lower().replace("_", "-")) as timeline:
+        watch = Watch(expected, timeline)
+        follow(run, watch, theirs, most=seconds or math.inf)
+        if timeline.returned:
+            wait_for_workloads(run, watch)

@@ -6,12 +6,13 @@ from shiftbook.flows.drill import drill_zone
 from shiftbook.flows.onboard import onboard_cluster
 from shiftbook.flows.parameters import Cluster, DryRun, Duration, Keep, Reason, Region, Yes, Zone
 from shiftbook.flows.rebalance import rebalance_zones
-from shiftbook.plans.drill import drill_duration, plan_drill
+from shiftbook.plans.drill import drill_request
 from shiftbook.tasks.approvals import show
 from shiftbook.tasks.changes import make_no_change, undo
 from shiftbook.tasks.checks import look_again, preflight
 from shiftbook.tasks.conduct import conduct
 from shiftbook.tasks.run import Run
+from shiftbook.tasks.shift import make_plan
 
 
 @flow(persist_result=False)
@@ -29,9 +30,9 @@ def lifecycle(
     """Onboard, drill, rebalance and offboard, in one run."""
 
     def runbook(run: Run) -> None:
-        seconds = drill_duration(duration, run.settings)
+        request = drill_request(run.settings, zone, duration)
         snapshot = preflight(run)
-        preview = plan_drill(snapshot, run.settings, run.id, zone, seconds, once_onboarded=True)
+        preview = make_plan(run, snapshot, request, once_onboarded=True)
         if preview.blockers:
             show(run, preview)  # which refuses: do not onboard for a drill that cannot start
 
@@ -40,7 +41,7 @@ def lifecycle(
             show(run, preview)
             make_no_change(run, preview)
             return
-        drill_zone(run, look_again(run), preview.zone.name, seconds)
+        drill_zone(run, look_again(run), preview.request)
         rebalance_zones(run, look_again(run))
         if not keep:
             undo(run, onboarding, "Undo the onboarding")

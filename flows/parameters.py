@@ -16,3 +16,6 @@ FailOn = Annotated[
     Literal["critical", "high", "medium", "low", "never"] | None,
     Field(description="The least severity that fails the run. Default: from the settings."),
 ]
+Via = Annotated[Literal["shift", "practice-run", "fis"] | None, Field(description="How to shift. Default: shift.")]
+Observe = Annotated[bool, Field(description="Measure a shift that someone else started, and change nothing.")]
+Scheduled = Annotated[bool, Field(description="Set by the schedule: skip if late, and follow drill.approval.")]

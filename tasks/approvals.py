@@ -13,8 +13,9 @@ from prefect.exceptions import FlowPauseTimeout
 from prefect.flow_runs import pause_flow_run
 
 from shiftbook.changes.journal import Approval
+from shiftbook.clients.notify import notify
 from shiftbook.durations import format_duration
-from shiftbook.errors import Refused
+from shiftbook.errors import NoGo, Refused
 from shiftbook.plans.plan import Plan
 from shiftbook.report.document import Heading, Styled
 from shiftbook.report.markdown import to_markdown
@@ -38,7 +39,7 @@ def show(run: Run, plan: Plan) -> None:
         run.terminal.show(document)
     publish(f"{plan.key}-plan", plan.title, document)
     if plan.blockers:
-        raise Refused(" ".join(plan.blockers))
+        raise NoGo(" ".join(plan.blockers))
 
 
 def approved(run: Run, plan: Plan) -> bool:
@@ -54,12 +55,16 @@ def approved(run: Run, plan: Plan) -> bool:
 
 def approve(run: Run, plan: Plan) -> None:
     if not approved(run, plan):
-        raise Refused(f"Not approved: {plan.title}.")
+        raise NoGo(f"Not approved: {plan.title}.")
 
 
 def _ask(run: Run, plan: Plan) -> Approval:
     if run.yes:
         approval = Approval(plan.title, True, run.clients.caller, "AWS caller", "with --yes", run.reason, _now())
+    elif run.unattended:
+        approval = Approval(
+            plan.title, True, run.clients.caller, "AWS caller", "by the settings", "on schedule", _now()
+        )
     elif (answer := _pause(run, plan)) is None or answer.via == NOBODY:
         waited = format_duration(run.settings.timing.approval_timeout)
         approval = Approval(plan.title, False, "", "none", NOBODY, f"nobody answered within {waited}", _now())
@@ -85,6 +90,8 @@ def _pause(run: Run, plan: Plan) -> Answer | None:
     form = Answer.with_initial_data(description=to_markdown(describe_plan(plan) + audit, narrow=True))
     if run.terminal:
         run.terminal.ask(plan.title, plan.key)
+    how = f"Resume the run, or: shiftbook approve {run.id[-12:]} --question {plan.key}"
+    notify(run.settings.notify, "approval", f"Approval needed: {plan.title}", f"{how}\n{run.result.url}")
     done = threading.Event()
     relay = threading.Thread(target=copy_context().run, args=(_relay, run, plan.key, timeout, done), daemon=True)
     relay.start()

@@ -2,12 +2,16 @@
 
 import logging
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import TypeVar
+
+from prefect.runtime import flow_run
 
 from shiftbook.changes.journal import Journal, read_journals
 from shiftbook.changes.lock import lock_holder
 from shiftbook.clients.collect import take_snapshot
-from shiftbook.errors import Refused
+from shiftbook.durations import format_duration
+from shiftbook.errors import NoGo, Refused
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.plan import Plan, unfinished_runs
 from shiftbook.report.result import Outcome
@@ -45,6 +49,14 @@ def preflight(run: Run, zones_needed: int = 2) -> Snapshot:
     return snapshot
 
 
+def keep_to_the_schedule(run: Run) -> None:
+    """Prefect starts a run however late it is, and nobody expects Tuesday's drill on Wednesday night."""
+    late = (datetime.now(UTC) - flow_run.scheduled_start_time).total_seconds()
+    if late > run.settings.drill.late_after:
+        raise NoGo(f"It started {format_duration(late)} late, which is more than drill.late_after.")
+    run.unattended = not run.settings.drill.approval
+
+
 @step("Read the cluster")
 def look_again(run: Run) -> Snapshot:
     return _look(run)
@@ -67,9 +79,9 @@ def check_again(run: Run, approved: Plan, plan_for: Callable[[Snapshot], AnyPlan
     def replan() -> AnyPlan:
         fresh = plan_for(_look(run))
         if fresh.blockers:
-            raise Refused("Since the plan was shown: " + " ".join(fresh.blockers))
+            raise NoGo("Since the plan was shown: " + " ".join(fresh.blockers))
         if fresh.changes != approved.changes:
-            raise Refused(f"The cluster changed while the plan waited, so it was dropped: {approved.title}.")
+            raise NoGo(f"The cluster changed while the plan waited, so it was dropped: {approved.title}.")
         return fresh
 
     return run.task(f"Check again: {approved.key}", replan)
@@ -77,9 +89,9 @@ def check_again(run: Run, approved: Plan, plan_for: Callable[[Snapshot], AnyPlan
 
 def _look(run: Run) -> Snapshot:
     if (holder := lock_holder(run.clients.kube)) and holder.run != run.id:
-        raise Refused(f"The cluster is locked by {holder}. If that run died, run `shiftbook recover`.")
+        raise NoGo(f"The cluster is locked by {holder}. If that run died, run `shiftbook recover`.")
     if others := unfinished_runs(read_journals(run.clients), run.id):
-        raise Refused(" ".join(others))
+        raise NoGo(" ".join(others))
     snapshot = take_snapshot(run.clients, run.settings)
     if denied := [why for part, why in snapshot.unread.items() if part in _NEEDED]:
         raise Refused(denied[0])

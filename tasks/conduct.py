@@ -16,9 +16,12 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
-from shiftbook.errors import Displaced, Exit, ShiftbookError
+from shiftbook.clients.notify import notify
+from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError
 from shiftbook.interrupts import Interrupted, interruptible_once
-from shiftbook.report.result import Result, describe_result
+from shiftbook.records import keep_record
+from shiftbook.report.record import describe_record
+from shiftbook.report.result import Made, Result, describe_result
 from shiftbook.settings import load_settings
 from shiftbook.tasks.artifacts import publish
 from shiftbook.tasks.changes import undo
@@ -53,6 +56,10 @@ def conduct(
         except ShiftbookError as error:
             interrupts.ignored = True
             result.note_problem(error.exit_code, str(error))
+            if isinstance(error, Aborted):
+                result.outcome = "aborted"
+            elif isinstance(error, NoGo) and not result.drill and result.exit_code == Exit.REFUSED:
+                result.outcome = "skipped"
             _put_back(run, displaced=isinstance(error, Displaced))
         except BaseException as error:
             interrupts.ignored = True
@@ -67,8 +74,11 @@ def conduct(
         finally:
             if run.lock:
                 run.lock.release()
+            _record(run)
             if run.terminal:
                 run.terminal.finished(result, run.tasks)
+    if result.drill:
+        publish("drill-report", result.headline, describe_record(result))
     publish(f"{result.flow}-result", result.headline, describe_result(result))
     return _final_state(result)
 
@@ -85,9 +95,25 @@ def _put_back(run: Run, displaced: bool = False) -> None:
             run.result.note_problem(error.exit_code, str(error))
 
     running = [engine.journal for engine in reversed(run.engines) if engine.journal.state == "running"]
-    run.result.not_put_back = [str(entry) for journal in running for entry in journal.to_undo]
-    if run.result.not_put_back:
+    run.result.not_put_back += [str(entry) for journal in running for entry in journal.to_undo]
+    if any(journal.to_undo for journal in running):
         run.result.note_problem(Exit.NOT_PUT_BACK, "To finish, run `shiftbook recover`.")
+
+
+def _record(run: Run) -> None:
+    result = run.result
+    result.changes = [
+        Made(entry.change.describe(), entry.change.describe_undo() if entry.change.reversible else "", entry.state)
+        for engine in run.engines
+        for entry in engine.journal.entries
+    ]
+    if result.flow in ("drill", "lifecycle") and result.cluster and not run.dry_run:
+        keep_record(result, run.settings)
+    elif result.flow != "sweep" or not result.steps:
+        return
+    event = "aborted" if result.outcome == "stopped" else result.outcome
+    lines = [*result.problems, *(f"Worse than last time: {line}" for line in result.worse), result.report, result.url]
+    notify(run.settings.notify, event, result.headline, "\n".join(filter(None, lines)))
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -101,7 +127,7 @@ def _final_state(result: Result) -> State[Any]:
     if result.exit_code == Exit.FINE:
         return Completed(message=message)
     if result.exit_code == Exit.REFUSED:
-        return Cancelled(name="Stopped", message=message)
+        return Cancelled(name=result.outcome.title(), message=message)
     return Failed(message=message)
 
 

@@ -41,10 +41,12 @@ terminal: ContextVar[Terminal | None] = ContextVar("terminal", default=None)
 class Run:
     def __init__(self, result: Result, settings: Settings, yes: bool, reason: str) -> None:
         self.result, self.settings, self.yes, self.reason = result, settings, yes, reason
+        result.cluster = settings.cluster or ""
         self.id, self.dry_run = result.run, result.dry_run
         self.terminal = terminal.get()
         self.engines: list[Engine] = []
         self.tasks = 0
+        self.unattended = False  # the settings let this run go ahead with no approval
         self.audit: Document | None = None  # in brief, for the approval forms
         self.lock: Lock | None = None
 

@@ -10,14 +10,18 @@ from datetime import UTC, datetime
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.records import last_shift_ended
 from shiftbook.changes.shift import DrillShift, ShiftCluster
+from shiftbook.clients.conditions import read_conditions
 from shiftbook.durations import format_duration
-from shiftbook.errors import Exit, TimedOut
+from shiftbook.errors import Aborted, Displaced, Exit, NoGo, Refused, ShiftEnded, TimedOut
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.observe.fates import newly_skewed, not_recovered
 from shiftbook.observe.guard import Guard
-from shiftbook.observe.measure import measure, not_recovered
+from shiftbook.observe.measure import measure
 from shiftbook.observe.narrate import Narrator
 from shiftbook.observe.recorder import Recorder
 from shiftbook.observe.timeline import Timeline
-from shiftbook.plans.drill import Drill, spacing_left
+from shiftbook.plans.drill import Drill, Expectations, Request, plan_drill, spacing_left
 from shiftbook.report.result import Outcome
 from shiftbook.tasks.changes import perform
 from shiftbook.tasks.run import Run, step
@@ -26,32 +30,57 @@ from shiftbook.waiting import retrying, wait_until
 
 log = logging.getLogger(__name__)
 
-_TICK = 0.25
+TICK = 0.25
+_NEARLY_OVER = 30  # ARC may end a practice run a little before our own clock does
 
 
-class Rehearsal:
-    """A drill under way."""
+class Watch:
+    """A shift being measured."""
 
-    def __init__(self, run: Run, plan: Drill, engine: Engine, timeline: Timeline) -> None:
-        self.plan, self.engine, self.timeline = plan, engine, timeline
-        self._guard = Guard(engine, timeline, plan, run.settings)
-        self._narrator = Narrator(timeline, plan.zone.name)
-        self.ends = math.inf
-
-    def hold(self, until: Callable[[], bool] = lambda: False) -> None:
-        """The shift is renewed here, and not by a thread, so that a run that hangs lets it lapse."""
-        while time.monotonic() < self.ends and not until():
-            self.narrate()
-            self._guard.check()
-            time.sleep(_TICK)
-        self.narrate()
+    def __init__(self, expected: Expectations, timeline: Timeline) -> None:
+        self.expected, self.timeline = expected, timeline
+        self._narrator = Narrator(timeline, expected.zone.name)
 
     def narrate(self) -> None:
         for line in self._narrator.news():
             log.info("%s", line)
 
+
+class Rehearsal(Watch):
+    """A drill of our own, under way."""
+
+    def __init__(self, run: Run, plan: Drill, engine: Engine, timeline: Timeline) -> None:
+        super().__init__(plan.expected, timeline)
+        self.plan, self.engine = plan, engine
+        self._guard = Guard(engine, timeline, plan.expected, run.settings)
+        self.ends = math.inf
+
+    @property
+    def over(self) -> bool:
+        return time.monotonic() >= self.ends
+
+    def hold(self, until: Callable[[], bool] = lambda: False, seconds: float = math.inf) -> None:
+        """The shift is renewed here, and not by a thread, so that a run that hangs lets it lapse."""
+        deadline = time.monotonic() + seconds
+        while not self.over:
+            try:
+                self._guard.check()
+            except ShiftEnded:
+                if self.plan.request.via != "practice-run" or self.ends - time.monotonic() > _NEARLY_OVER:
+                    raise
+                self.ends = time.monotonic()
+            self.narrate()
+            if until() or time.monotonic() >= deadline:
+                return
+            time.sleep(TICK)
+
     def cordoned(self) -> bool:
         return all(node.cordoned for node in self.timeline.nodes.latest.values() if node.zone == self.plan.zone.name)
+
+
+def make_plan(run: Run, snapshot: Snapshot, request: Request, once_onboarded: bool = False) -> Drill:
+    conditions = retrying(lambda: read_conditions(run.clients, run.settings, snapshot), run.settings.timing.retry)
+    return plan_drill(snapshot, conditions, run.settings, run.id, request, once_onboarded)
 
 
 @step("Keep the spacing")
@@ -64,40 +93,66 @@ def keep_spacing(run: Run) -> None:
 
 
 @contextmanager
-def watching(run: Run, plan: Drill) -> Iterator[Rehearsal]:
-    """However the drill ends, what was seen until then is measured."""
-    recorder = run.task("Start the watches", lambda: Recorder(run.clients.kube).start())
+def measuring(run: Run, expected: Expectations, via: str) -> Iterator[Timeline]:
+    """However it ends, what was seen until then is measured."""
+    recorder = run.task("Start the watches", lambda: Recorder(run.clients, run.settings, expected.conditions).start())
     timeline = recorder.timeline
     try:
-        yield Rehearsal(run, plan, run.journal("drill"), timeline)
+        yield timeline
     finally:
         recorder.stop()
         if timeline.shifted is not None:
-            lag = run.settings.timing.karpenter_lag
-            run.result.drill = measure(timeline, plan.goals, plan.zone, lag, timeline.shifted, time.monotonic())
+            run.result.drill = measure(timeline, expected, run.settings, via, time.monotonic())
     for check in run.result.drill.checks if run.result.drill else ():
         if check.result in ("fail", "unknown"):
             run.result.note_problem(Exit.FAILED if check.result == "fail" else Exit.REFUSED, check.detail)
 
 
+@contextmanager
+def rehearsing(run: Run, plan: Drill) -> Iterator[Rehearsal]:
+    with measuring(run, plan.expected, plan.request.via) as timeline:
+        drill = Rehearsal(run, plan, run.journal("drill"), timeline)
+        try:
+            yield drill
+        except BaseException as error:
+            if not isinstance(error, Displaced) and not drill.engine.lock.lost:
+                drill.engine.cancel_shifts()  # before anything is measured
+            raise
+
+
+def prepare(run: Run, drill: Rehearsal) -> None:
+    """The guards run already, and what would end the drill now keeps it from starting."""
+    if drill.plan.descheduler.changes:
+        perform(run, drill.engine, drill.plan.descheduler)
+    try:
+        if run.settings.probes:
+            run.task("Probe before the shift", lambda: drill.hold(seconds=run.settings.drill.baseline), retry=False)
+        drill.hold(seconds=0, until=lambda: True)
+        with suppress(TimedOut):
+            wait_until("the watch to show it", lambda: "not yet" if _to_pause(drill) else None, 5, TICK / 5)
+    except (Aborted, Refused) as error:
+        raise NoGo(f"Just before the shift: {error}") from None
+
+
+def _to_pause(drill: Rehearsal) -> bool:
+    return bool(drill.plan.descheduler.changes) and any(drill.timeline.deschedulers.latest.values())
+
+
 def shift(run: Run, drill: Rehearsal) -> None:
     perform(run, drill.engine, drill.plan.shift_balancers)
-    started = time.monotonic()
+    asked = time.monotonic()
     perform(run, drill.engine, drill.plan.shift_cluster)
-    drill.timeline.shifted, drill.ends = started, time.monotonic() + drill.plan.duration
-
-
-def exercise(run: Run, drill: Rehearsal) -> None:
-    """After the cordon, or the new pods would simply land in the zone."""
-    run.task("Wait for the cordon", lambda: drill.hold(until=drill.cordoned))
-    if drill.cordoned() or not drill.plan.exercises.changes:
-        perform(run, drill.engine, drill.plan.exercises)
-    else:
-        run.result.steps.append(Outcome(drill.plan.exercises.name, "skipped", ["The zone was never cordoned."]))
+    # Retries and FIS take their time, so ARC's start time is used, as far as our own clock allows it.
+    listed = retrying(
+        lambda: run.clients.arc.active_shifts(run.clients.cluster.arn), run.settings.timing.retry, retries=2
+    )
+    age = min(((datetime.now(UTC) - found.started).total_seconds() for found in listed), default=math.inf)
+    drill.timeline.shifted = min(max(asked, time.monotonic() - age), time.monotonic())
+    drill.ends = time.monotonic() + drill.plan.request.seconds
 
 
 @step("Observe")
-def observe(run: Run, drill: Rehearsal) -> None:
+def hold(run: Run, drill: Rehearsal) -> None:
     drill.hold()
 
 
@@ -117,8 +172,7 @@ def cancel(run: Run, drill: Rehearsal) -> None:
         drill.timeline.cancelled = time.monotonic()
         retrying(lambda: cluster.cancel(run.clients), timing.retry)
         wait_until(f"{cluster.zone.name} to return", still_away, timing.zone_timeout, timing.poll)
-        drill.timeline.returned = time.monotonic()
-        drill.narrate()
+        note_return(drill)
         engine.undo(shifts)
 
     run.task("Cancel the shift", cancel_and_wait, retry=False)
@@ -126,11 +180,43 @@ def cancel(run: Run, drill: Rehearsal) -> None:
         run.result.steps.append(Outcome("Cancel the shift", "undone", undone))
 
 
-@step("Wait for the workloads")
-def wait_for_workloads(run: Run, drill: Rehearsal) -> None:
-    def obstacle() -> str:
-        drill.narrate()
-        return listing(map(str, not_recovered(drill.timeline)))
+def note_return(watch: Watch) -> None:
+    """It was polled for, but the watches know the moment."""
+    timeline, zone, now = watch.timeline, watch.expected.zone.name, time.monotonic()
+    cancelled = timeline.cancelled or now
+    time.sleep(TICK)  # for the watches to catch up with the poll
+    cordoned, without = timeline.nodes.at(cancelled), timeline.endpoints.at(cancelled)
+    moments: dict[object, float] = {}
+    for at, name, node in timeline.nodes.between(cancelled, math.inf):
+        if node and node.zone == zone and not node.cordoned and name in cordoned and cordoned[name].cordoned:
+            moments.setdefault(name, at)
+    for at, service, by_zone in timeline.endpoints.between(cancelled, math.inf):
+        if by_zone and by_zone.get(zone) and not without.get(service, {}).get(zone):
+            moments.setdefault(service, at)
+    timeline.returned = max(moments.values(), default=now)
+    watch.narrate()
 
-    with suppress(TimedOut):  # the report names those that did not make it
-        wait_until("workloads to be as before", obstacle, run.settings.timing.rollout_timeout, _TICK)
+
+@step("Wait for the workloads")
+def wait_for_workloads(run: Run, watch: Watch) -> None:
+    """The report names whatever does not make it in time."""
+    timeline, settings = watch.timeline, run.settings
+
+    def wait(what: str, lagging: Callable[[], list[Ref]], seconds: float) -> None:
+        def obstacle() -> str:
+            watch.narrate()
+            return listing(map(str, lagging()))
+
+        with suppress(TimedOut):
+            wait_until(what, obstacle, seconds, TICK)
+
+    probed_until = time.monotonic() + settings.drill.baseline * bool(settings.probes)
+    if any(found.replicas for found in watch.expected.conditions.deschedulers):
+        timeline.resumed = time.monotonic()
+        wait(
+            "the descheduler to restore the spread",
+            lambda: not_recovered(timeline) + newly_skewed(timeline, watch.expected.goals),
+            settings.objectives.skew,
+        )
+    wait("workloads to be as before", lambda: not_recovered(timeline), settings.timing.rollout_timeout)
+    time.sleep(max(probed_until - time.monotonic(), 0))

@@ -23,8 +23,16 @@ class Refused(ShiftbookError):
     """A safety rule or a person said no."""
 
 
+class NoGo(Refused):
+    """The run was skipped before it disturbed anything."""
+
+
+class ShiftEnded(Refused):
+    """It lapsed, or someone else ended it."""
+
+
 class Aborted(ShiftbookError):
-    """A drill harmed a protected workload, and was ended early."""
+    """A drill did harm, and was ended early."""
 
     exit_code = Exit.FAILED
 
@@ -50,6 +58,11 @@ class ApiError(ShiftbookError):
         super().__init__(message)
         self.status = status
         self.reason = reason
+
+    @property
+    def is_about_another_shift(self) -> bool:
+        """ARC refuses a practice run with a conflict too, for its alarms or windows."""
+        return self.status == 409 and not self.reason.startswith("Practice")
 
 
 class Transient(ApiError):

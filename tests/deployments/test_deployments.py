@@ -1,14 +1,18 @@
 import os
 import signal
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 from support.bench import ROOT, eventually
+from support.builders import settings
+
+UNSCHEDULED = dict.fromkeys(["drill", "audit", "sweep"], "off")
 
 
 def test_prefect_yaml_is_generated_from_the_specs():
     from shiftbook.deployments.specs import prefect_yaml
 
-    assert (ROOT / "prefect.yaml").read_text() == prefect_yaml()
+    assert (ROOT / "prefect.yaml").read_text() == prefect_yaml(settings())
 
 
 def test_prefect_deploy_registers_every_flow(bench, prefect):
@@ -20,11 +24,13 @@ def test_prefect_deploy_registers_every_flow(bench, prefect):
     deployments = bench.prefect.post("/deployments/filter", json={}).json()
     for deployment in deployments:
         bench.prefect.delete(f"/deployments/{deployment['id']}")
-    flows = ["audit", "drill", "lifecycle", "offboard", "onboard", "rebalance"]
+    flows = ["audit", "drill", "lifecycle", "offboard", "onboard", "rebalance", "sweep"]
+    assert {d["name"] for d in deployments if d["schedules"]} == {f"shiftbook-{n}" for n in ("audit", "drill", "sweep")}
     assert sorted(d["entrypoint"] for d in deployments) == [f"shiftbook.flows.{name}.{name}" for name in flows]
 
 
 def test_a_served_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(registered):
+    registered.configure(schedules=UNSCHEDULED)
     server = registered.start("serve")
     found = eventually(lambda: registered.prefect.get("/deployments/name/drill/shiftbook-drill").json().get("id"))
     registered.prefect.post(f"/deployments/{found}/create_flow_run", json={"parameters": {"duration": "10m"}})
@@ -33,6 +39,7 @@ def test_a_served_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(reg
     assert registered.run("approve", "--reason", "weekly").code == 0
     eventually(registered.cordoned)
     registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+    eventually(lambda: not registered.shifts(), timeout=30)  # Prefect's grace
     eventually(lambda: registered.flow_run(run)["state_type"] == "CANCELLED")
     assert (registered.shifts(), len(registered.shifts("CANCELED"))) == ([], 1)
     eventually(lambda: not registered.journals())
@@ -40,3 +47,62 @@ def test_a_served_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(reg
 
     server.process.send_signal(signal.SIGINT)
     assert "Traceback" not in server.finish().text
+
+
+def serve(bench, **settings):
+    bench.configure(**settings)
+    bench.start("serve")
+    bench.callback(forget_deployments, bench)
+    return eventually(lambda: bench.prefect.get("/deployments/name/sweep/shiftbook-sweep").json().get("id"))
+
+
+def forget_deployments(bench):
+    for deployment in bench.prefect.post("/deployments/filter", json={}).json():
+        bench.prefect.delete(f"/deployments/{deployment['id']}")
+
+
+def run_deployment(bench, name, **body):
+    found = bench.prefect.get(f"/deployments/name/{name}/shiftbook-{name}").json()["id"]
+    run = bench.prefect.post(f"/deployments/{found}/create_flow_run", json=body).json()["id"]
+    return finished(bench, run)
+
+
+def finished(bench, run):
+    return eventually(
+        lambda: (now := bench.flow_run(run))["state_type"] in ("COMPLETED", "CANCELLED", "FAILED") and now
+    )
+
+
+def test_a_drill_fires_from_its_schedule_and_is_approved_through_the_api(registered):
+    forget_deployments(registered)
+    soon = datetime.now(UTC) + timedelta(seconds=75)
+    in_kolkata = soon + timedelta(hours=5, minutes=30)
+    serve(
+        registered,
+        schedules=UNSCHEDULED | {"drill": f"{in_kolkata.minute} {in_kolkata.hour} * * *", "timezone": "Asia/Kolkata"},
+    )
+    run = registered.paused_run(timeout=150)
+    assert registered.flow_run(run)["auto_scheduled"]
+    registered.prefect.post(
+        f"/flow_runs/{run}/resume",
+        json={"run_input": {"decision": "approve", "approver": "on-call", "reason": "weekly"}},
+    )
+    assert finished(registered, run)["state_type"] == "COMPLETED"
+    artifacts = registered.artifacts(run)
+    assert {"audit", "shift-plan", "shift-approval", "drill-report"} <= artifacts.keys()
+    assert "](data:image/svg+xml;base64," in artifacts["drill-report"]
+
+
+def test_a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(registered):
+    forget_deployments(registered)
+    serve(registered, schedules=UNSCHEDULED, drill={"approval": False})
+    yesterday = {"type": "SCHEDULED", "state_details": {"scheduled_time": str(datetime.now(UTC) - timedelta(days=1))}}
+    late = run_deployment(registered, "drill", parameters={"scheduled": True}, state=yesterday)
+    assert (late["state_name"], "late" in late["state"]["message"], registered.writes()) == ("Skipped", True, [])
+
+    on_time = run_deployment(registered, "drill", parameters={"scheduled": True})
+    assert on_time["state_type"] == "COMPLETED"
+    assert "by the settings" in registered.artifacts(on_time["id"])["shift-approval"]
+
+    registered.shift(comment="shiftbook drill 00000000-dead")
+    assert (run_deployment(registered, "sweep")["state_type"], registered.shifts()) == ("COMPLETED", [])

@@ -89,7 +89,7 @@ def test_onboard_then_again_then_offboard(bench):
 
 @pytest.mark.parametrize("command", ["onboard", "lifecycle"])
 def test_dry_run_writes_nothing(bench, command):
-    bench.configure(**EVERYTHING)
+    bench.configure(**EVERYTHING | {"practice": {"autoshift": True}})  # no window, which could forbid the drill today
     ran = bench.do(command, "--dry-run")
     assert ran.code == 0
     assert ran.steps["Register the cluster"]["status"] == "planned"

@@ -1,11 +1,16 @@
+import pickle
+
 import pytest
 
+from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
 from shiftbook.observe.measure import measure
+from shiftbook.observe.probing import ProbeLog
 from shiftbook.observe.timeline import NodeState, Timeline
-from shiftbook.plans.drill import Goal
-from support.builders import ZONES
+from shiftbook.plans.drill import expect
+from shiftbook.plans.goals import Goal
+from support.builders import NOW, ZONES, app, settings, snapshot
 
 WEB, SERVICE = Ref("Deployment", "shop", "web"), Ref("Service", "shop", "web")
 NODES = {"a1": NodeState("a", cordoned=False), "b1": NodeState("b", cordoned=False)}
@@ -25,8 +30,11 @@ def timeline():
     return timeline
 
 
-def measured(timeline, expected=False):
-    report = measure(timeline, {WEB: Goal(True, 1, None, 3, expected)}, ZONES[0], karpenter_lag=30, start=10, now=140)
+def measured(timeline, expected=False, goal=None, **wanted):
+    wanted = settings(timing={"karpenter_lag": "30s"}, **wanted)
+    against = expect(snapshot(app("web", "abc")), Conditions(now=NOW), wanted, ZONES[0], [])
+    against.goals[WEB] = Goal(True, 1, None, 3, expected, **goal or {})
+    report = measure(timeline, against, wanted, "shift", now=140)
     return report, {check.name: check for check in report.checks}
 
 
@@ -68,3 +76,40 @@ def test_a_gap_in_the_watches_is_not_a_pass(timeline):
     timeline.gaps.record(40, {"/api/v1/pods": "Cannot reach it."})
     timeline.gaps.record(45, {})
     assert measured(timeline)[0].verdict == "unknown"
+
+
+def test_the_time_to_the_floor_is_when_it_was_last_reached(timeline):
+    for at, ready in ((30, 1), (40, 2), (50, 1), (75, 2)):
+        timeline.workloads.record(at, {WEB: Placement(3, {"a": 1, "b": ready}, 0)})
+    assert [measured(timeline, objectives={"floor": most})[1]["floor"].result for most in ("65s", "64s")] == [
+        "pass",
+        "fail",
+    ]
+    assert measured(timeline)[0].workloads[0].seconds_to_floor == 65
+
+
+@pytest.mark.parametrize(("late_by", "result"), [(20, "pass"), (600, "unknown")])
+def test_what_happened_before_an_observer_came_has_only_a_bound(timeline, late_by, result):
+    timeline.shifted, timeline.late_by = 30, late_by
+    check = measured(timeline)[1]["endpoints"]
+    assert (check.result, check.seconds) == (result, None)
+
+
+def test_unreserved_nodes_count_against_their_objective(timeline):
+    timeline.nodes.record(50, SHIFTED | {"new": NodeState("b", False, reserved=True), "newer": NodeState("b", False)})
+    results = [measured(timeline, objectives={"unreserved_nodes": most})[1]["capacity"].result for most in (1, 0)]
+    assert results == ["pass", "fail"]
+
+
+def test_a_steady_cluster_adds_nothing_however_long_it_is_watched(timeline):
+    log = ProbeLog(settings(probes=[{"name": "web", "url": "http://127.0.0.1:9"}]).probes[0])
+
+    def size_after(seconds):
+        for at in seconds:
+            timeline.nodes.record(at, dict(SHIFTED))
+            log.record(at, "during", 0.01 + at % 50 / 1000, "")
+        return len(
+            pickle.dumps([timeline.nodes, {name: kept for name, kept in vars(log).items() if "writing" not in name}])
+        )
+
+    assert size_after(range(1000, 2000)) * 1.05 > size_after(range(2000, 50_000))

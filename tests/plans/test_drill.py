@@ -4,13 +4,14 @@ import msgspec
 import pytest
 
 from shiftbook.errors import BadInput
+from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import HorizontalPodAutoscaler
-from shiftbook.plans.drill import drill_duration, plan_drill, spacing_left
+from shiftbook.plans.drill import Request, drill_request, plan_drill, spacing_left
 from support.builders import NOW, app, settings, shift, snapshot
 
 
 def plan(picture, zone="a", **values):
-    return plan_drill(picture, settings(**values), "run", zone, 600)
+    return plan_drill(picture, Conditions(now=NOW), settings(**values), "run", Request(zone, 600, "shift"))
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def test_a_misspelt_workload_is_not_silently_unprotected():
 
 @pytest.mark.parametrize(("replicas", "floor"), [(2, 1), (3, 2), (4, 2), (12, 8)])
 def test_the_floor_is_the_other_zones_share(replicas, floor):
-    (goal,) = plan(snapshot(app("web", "ab"))).goals.values()
+    (goal,) = plan(snapshot(app("web", "ab"))).expected.goals.values()
     assert goal.floor_for(replicas) == floor
 
 
@@ -83,6 +84,28 @@ def test_spacing(past, cancelled, left):
 
 
 def test_a_drill_is_no_shorter_than_the_spacing():
-    assert drill_duration("1m", settings()) == 60
+    assert drill_request(settings(), None, "1m").seconds == 60
     with pytest.raises(BadInput, match="at least 1m"):
-        drill_duration("59s", settings())
+        drill_request(settings(), None, "59s")
+
+
+@pytest.mark.parametrize(
+    ("practice", "goes"),
+    [
+        ({"allowed_windows": ["Tue:09:00-Tue:15:00"]}, True),
+        ({"allowed_windows": ["Tue:09:00-Tue:10:05"]}, False),  # it would run past the end
+        ({"allowed_windows": ["Tue:09:00-Tue:10:05", "Tue:10:05-Tue:11:00"]}, True),
+        ({"allowed_windows": ["Mon:09:00-Mon:15:00", "Wed:09:00-Wed:15:00"]}, False),
+        ({"blocked_windows": ["Tue:10:04-Tue:10:05"]}, False),
+        ({"blocked_windows": ["Tue:10:11-Tue:23:00"]}, True),
+        ({"blocked_dates": ["2027-01-05"]}, False),
+        ({"blocked_dates": ["2027-01-06"]}, True),
+    ],
+)
+def test_the_whole_drill_must_fit_the_calendar(practice, goes):
+    assert (not plan(snapshot(), practice=practice).blockers) == goes
+
+
+def test_a_declared_quorum_is_the_minimum_and_a_placeholder_is_not_protected():
+    assert "minimum is 2" in plan(snapshot(app("db", "aab", {"shiftbook/quorum": "majority"}))).blockers[0]
+    assert plan(snapshot(app("seats", "aa", priority=-10))).blockers == []

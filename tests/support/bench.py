@@ -162,7 +162,11 @@ class Bench(ExitStack):
         """The sandbox's own settings, with quicker drills, no load balancer, and then these."""
         merged = tomllib.loads(packaged("settings.toml").read_text())
         quicker = {"timing": {"shift_spacing": "1s", "poll": "0.2s", "lease": "6s", "retry": "0.02s"}}
-        for layer in (quicker, {"drill": {"duration": "3s"}, "load_balancers": []}, settings):
+        for layer in (
+            quicker,
+            {"drill": {"duration": "3s"}, "load_balancers": [], "records": str(self.folder / "records")},
+            settings,
+        ):
             for key, value in layer.items():
                 merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
         path = self.folder / "settings.toml"
@@ -303,7 +307,7 @@ class Bench(ExitStack):
     def flow_run(self, run):
         return self.prefect.get(f"/flow_runs/{run}").json()
 
-    def paused_run(self):
+    def paused_run(self, timeout=90):
         """The id of the run that is waiting, once its form is there."""
 
         def waiting():
@@ -315,7 +319,7 @@ class Bench(ExitStack):
                     return run["id"]
             return None
 
-        return eventually(waiting)
+        return eventually(waiting, timeout)
 
     def reset(self):
         self._kill_commands()
@@ -357,7 +361,7 @@ class Bench(ExitStack):
 
     def _delete(self, path):
         if self.kube.find(path):
-            self.kube.send("DELETE", path)
+            self.kube.send("DELETE", path, {"propagationPolicy": "Background"})
 
     def _kill_commands(self):
         for command in self._commands:

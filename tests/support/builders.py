@@ -23,7 +23,7 @@ def settings(**values):
 
 
 def node(zone, **spec):
-    status = {"conditions": [{"type": "Ready", "status": "True"}]}
+    status = {"conditions": [{"type": "Ready", "status": "True"}], "allocatable": {"pods": 58}}
     return msgspec.convert({"metadata": {"name": zone, "labels": {ZONE: zone}}, "spec": spec, "status": status}, Node)
 
 

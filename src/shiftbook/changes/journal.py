@@ -9,11 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from shiftbook.changes import records
+from shiftbook.changes.descheduler import PauseDescheduler
+from shiftbook.changes.experiments import CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
 from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
 from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
-from shiftbook.changes.workloads import DeletePod, EvictPod, RaiseAutoscalerFloor, Scale
+from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseAutoscalerFloor, Scale
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
@@ -31,6 +33,11 @@ AnyChange = (
     | EnableAutoshift
     | ShiftLoadBalancer
     | ShiftCluster
+    | StartPracticeRun
+    | CreateExperimentTemplate
+    | StartExperiment
+    | PauseDescheduler
+    | CordonNode
     | Scale
     | RaiseAutoscalerFloor
     | DeletePod

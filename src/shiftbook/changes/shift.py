@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from shiftbook.changes.base import Change
 from shiftbook.changes.records import note_shift_ended
-from shiftbook.errors import ApiError, Displaced, Refused
+from shiftbook.errors import ApiError, Displaced, NoGo, Refused, ShiftEnded
 from shiftbook.model.aws import Shift, Zone
 from shiftbook.model.kube import EndpointSlice, Node, Pod, Service
 from shiftbook.model.snapshot import services_avoiding
@@ -28,6 +28,9 @@ def drill_that_started(shift: Shift) -> str | None:
 
 
 class DrillShift(Change):
+    is_practice: ClassVar[bool] = False
+    ends_by_itself: ClassVar[bool] = False  # and so is never renewed
+
     name: str
     arn: str
     zone: Zone
@@ -45,11 +48,11 @@ class DrillShift(Change):
         if self._ours(shifts):
             return
         if shifts:  # ARC would let ours override it, and so send traffic back into a failing zone
-            raise Refused(f"{self.name} now has {shifts[0]}.")
+            raise NoGo(f"{self.name} now has {shifts[0]}.")
         try:
-            clients.arc.start(self.arn, self.zone.id, self.minutes, _COMMENT + self.run)
+            clients.arc.start(self.arn, self.zone.id, self.minutes, _COMMENT + self.run, self.is_practice)
         except ApiError as error:
-            if error.status != 409:
+            if not error.is_about_another_shift:
                 raise
             # The call has no client token. If a reply was lost, the conflict is with our own shift.
             wait_until(
@@ -71,8 +74,12 @@ class DrillShift(Change):
         if others:
             raise Refused(f"The drill stood down for {others[0]}.")
         if not ours:
-            raise Refused(f"The shift of {self.name} ended early: it lapsed, or someone cancelled it.")
-        if ours.expires and ours.expires - datetime.now(UTC) < timedelta(minutes=self.minutes * 2 / 3):
+            raise ShiftEnded(f"The shift of {self.name} ended early: it lapsed, or someone cancelled it.")
+        if (
+            not self.ends_by_itself
+            and ours.expires
+            and ours.expires - datetime.now(UTC) < timedelta(minutes=self.minutes * 2 / 3)
+        ):
             clients.arc.renew(ours, self.minutes)
 
     def cancel(self, clients: Clients) -> None:
@@ -91,7 +98,7 @@ class DrillShift(Change):
         self.cancel(clients)
         wait_until(
             "ARC to show the shift as ended",
-            lambda: "it is still listed" if self.holds(clients) else None,
+            lambda: "it is still listed" if self._ours(clients.arc.active_shifts(self.arn)) else None,
             clients.timing.aws_timeout,
             clients.timing.poll,
         )

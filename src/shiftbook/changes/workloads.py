@@ -1,4 +1,4 @@
-"""Scaling workloads, and removing pods."""
+"""Scaling workloads, cordoning a node, and removing pods."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import logging
 from typing import TYPE_CHECKING, ClassVar
 
 from shiftbook.changes.base import Change, ValueChange
-from shiftbook.errors import NotFound
-from shiftbook.model.kube import WORKLOAD_KINDS, HorizontalPodAutoscaler, Pod, Ref
+from shiftbook.errors import NotFound, Refused
+from shiftbook.model.kube import WORKLOAD_KINDS, HorizontalPodAutoscaler, Node, Pod, Ref
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
@@ -60,6 +60,28 @@ class RaiseAutoscalerFloor(ValueChange, tag="raise-autoscaler-floor", kw_only=Tr
     def write(self, clients: Clients, value: int) -> None:
         _, namespace, name = self.autoscaler
         clients.kube.patch(HorizontalPodAutoscaler, namespace, name, {"spec": {"minReplicas": value}})
+
+
+class CordonNode(ValueChange, tag="cordon-node", kw_only=True):
+    node: str
+    before: bool = False
+    after: bool = True
+
+    def describe(self) -> str:
+        return f"Cordon node {self.node}"
+
+    def describe_undo(self) -> str:
+        return f"Uncordon node {self.node}"
+
+    def read(self, clients: Clients) -> bool:
+        return clients.kube.get(Node, "", self.node).spec.unschedulable
+
+    def write(self, clients: Clients, value: bool) -> None:
+        clients.kube.patch(Node, "", self.node, {"spec": {"unschedulable": value}})
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        if clients.kube.get(Node, "", self.node).impaired:
+            raise Refused("Its own zone is shifted away now.")
 
 
 class _RemovePod(Change):

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from shiftbook.cli import answer, cluster, predict, recover, runbooks, sandbox, servers
+from shiftbook.cli import answer, cluster, history, predict, recover, runbooks, sandbox, servers
 from shiftbook.cli.console import ProgressHandler, complain
 from shiftbook.errors import Exit, ShiftbookError
 
@@ -15,7 +15,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Try it": [sandbox.demo],
     "Predict": [predict.audit, predict.forecast, predict.snapshot],
     "Runbooks": [runbooks.lifecycle, runbooks.onboard, runbooks.drill, runbooks.rebalance, runbooks.offboard],
-    "Around a run": [cluster.init, cluster.status, recover.recover, answer.approve, answer.reject],
+    "Around a run": [cluster.init, cluster.status, history.history, recover.recover, answer.approve, answer.reject],
     "Prefect": [servers.ui, servers.serve],
 }
 

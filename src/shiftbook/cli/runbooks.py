@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -56,6 +56,8 @@ def drill(
     *,
     zone: Zone = None,
     duration: Duration = None,
+    via: Annotated[Literal["shift", "practice-run", "fis"] | None, Parameter(help="How. Default: shift.")] = None,
+    observe: Annotated[bool, Parameter(help="Measure a shift that someone else started, and change nothing.")] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     reason: Reason = None,
@@ -63,7 +65,18 @@ def drill(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Shift away from one zone, watch what happens, and put everything back."""
-    return run_flow("drill", target, format, zone=zone, duration=duration, dry_run=dry_run, yes=yes, reason=reason)
+    return run_flow(
+        "drill",
+        target,
+        format,
+        zone=zone,
+        duration=duration,
+        via=via,
+        observe=observe,
+        dry_run=dry_run,
+        yes=yes,
+        reason=reason,
+    )
 
 
 def rebalance(
@@ -90,14 +103,18 @@ def offboard(
     return run_flow("offboard", target, format, dry_run=dry_run, yes=yes, reason=reason)
 
 
-def run_flow(name: str, target: Target, format: str, local: bool = False, **parameters: str | bool | None) -> Exit:
+def run_flow(name: str, target: Target, format: str, **parameters: Any) -> Exit:
+    return flow_result(name, target, format, **parameters).exit_code
+
+
+def flow_result(name: str, target: Target, format: str, local: bool = False, **parameters: Any) -> Result:
     from shiftbook.clients.connection import cluster_name
-    from shiftbook.plans.drill import drill_duration
+    from shiftbook.plans.drill import drill_request
 
     # The flow checks these too, but a typo should not have to wait for Prefect to start.
     settings = target.settings()
     if "duration" in parameters:
-        drill_duration(parameters["duration"], settings)  # type: ignore[arg-type]
+        drill_request(settings, *(parameters.get(name) for name in ("zone", "duration", "via", "observe")))  # type: ignore[arg-type]
     cluster_name(settings)
 
     here = _Terminal(as_json=format == "json")
@@ -120,7 +137,7 @@ def run_flow(name: str, target: Target, format: str, local: bool = False, **para
             log.warning("Prefect may not have the whole record of this run: %r", error)
         finally:
             terminal.reset(token)
-    return here.result.exit_code
+    return here.result
 
 
 class _Terminal:

@@ -14,7 +14,7 @@ from cyclopts import Parameter
 
 from shiftbook.cli.console import tell
 from shiftbook.cli.options import FROM_SETTINGS, DryRun, Format, Yes
-from shiftbook.cli.runbooks import run_flow
+from shiftbook.cli.runbooks import flow_result
 from shiftbook.deployments.local import LocalServer
 from shiftbook.errors import Exit
 from shiftbook.interrupts import interruptible_once
@@ -47,12 +47,12 @@ def demo(*, dry_run: DryRun = False, yes: Yes = False, format: Format = "text") 
         sandbox.wait()
         stack.enter_context(_environment(sandbox.environment(dict(os.environ)) | {"SHIFTBOOK_HOME": str(home())}))
         stack.enter_context(chdir(sandbox.folder))  # away from any .env that is meant for a real cluster
-        code = run_flow("lifecycle", FROM_SETTINGS, format, local=True, dry_run=dry_run, yes=yes)
-    tell(
-        "\nThe sandbox is gone. To see this run in Prefect: shiftbook ui"
-        + " --local" * ("PREFECT_API_URL" in os.environ)
-    )
-    return code
+        result = flow_result("lifecycle", FROM_SETTINGS, format, local=True, dry_run=dry_run, yes=yes)
+    local = " --local" * ("PREFECT_API_URL" in os.environ)
+    tell(f"\nThe sandbox is gone. To see this run in Prefect: shiftbook ui{local}")
+    if result.report:
+        tell(f"Open the drill's report: {Path(result.report).as_uri()}", "bold")
+    return result.exit_code
 
 
 def up(

@@ -55,12 +55,12 @@ def ui(*, local: Annotated[bool, Parameter(help="The local server, even if anoth
 
 
 def serve(*, target: Target = FROM_SETTINGS) -> None:
-    """Register the flows and run them when Prefect asks, with no work pool."""
-    target.settings()
+    """Register the flows with their schedules, and run them, with no work pool."""
+    settings = target.settings()
     with prefect_server():
         from shiftbook.deployments.specs import FLOWS, serve_all
         from shiftbook.tasks.server import ui_address
 
         log.info("Serving %s. Start them at %s/deployments. Press Ctrl-C to stop.", ", ".join(FLOWS), ui_address())
         flags = {"cluster": target.cluster, "region": target.region}
-        serve_all({name: value for name, value in flags.items() if value})
+        serve_all(settings, {name: value for name, value in flags.items() if value})

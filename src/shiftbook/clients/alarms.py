@@ -1,10 +1,11 @@
 """CloudWatch alarms, and whether the metrics behind them have any data."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from shiftbook.clients.aws import Aws
 from shiftbook.model.aws import Alarm, AlarmDefinition, Cluster
+from shiftbook.model.conditions import AlarmState
 from shiftbook.settings import AlarmSettings
 
 _OPERATORS = {
@@ -33,6 +34,16 @@ class Alarms:
             has_data=has_data,
             definition=_definition(found) if found and "MetricName" in found else None,
         )
+
+    def states(self, roles: Mapping[str, Literal["outcome", "blocking"]]) -> list[AlarmState]:
+        if not roles:
+            return []
+        answer = self._aws.cloudwatch.describe_alarms(
+            AlarmNames=list(roles), AlarmTypes=["MetricAlarm", "CompositeAlarm"], MaxRecords=100
+        )
+        alarms: list[Mapping[str, Any]] = [*answer.get("MetricAlarms", []), *answer.get("CompositeAlarms", [])]
+        found = {alarm["AlarmName"]: (alarm["StateValue"], alarm["AlarmArn"]) for alarm in alarms}
+        return [AlarmState(name, role, *found.get(name, ("MISSING", ""))) for name, role in roles.items()]
 
     def by_arn(self, arn: str) -> Alarm:
         name = arn.partition(":alarm:")[2]

@@ -71,15 +71,19 @@ class Arc:
         pages = self._aws.arc.get_paginator("list_autoshifts").paginate(status="ACTIVE")
         return [item["awayFrom"] for page in pages for item in page.get("items", [])]
 
-    def start(self, arn: str, zone_id: str, minutes: int, comment: str) -> None:
+    def start(self, arn: str, zone_id: str, minutes: int, comment: str, practice: bool = False) -> None:
         earlier = dict(self._unanswered)
         self._unanswered[arn] = time.monotonic() + minutes * 60
         try:
-            started = self._aws.arc.start_zonal_shift(
-                resourceIdentifier=arn, awayFrom=zone_id, expiresIn=f"{minutes}m", comment=comment
-            )
+            if practice:
+                answer = self._aws.arc.start_practice_run(resourceIdentifier=arn, awayFrom=zone_id, comment=comment)
+                started: Mapping[str, Any] = {**answer, "shiftType": "PRACTICE_RUN"}
+            else:
+                started = self._aws.arc.start_zonal_shift(
+                    resourceIdentifier=arn, awayFrom=zone_id, expiresIn=f"{minutes}m", comment=comment
+                )
         except ApiError as error:
-            if 400 <= error.status < 500 and error.status != 409:  # a clear no
+            if 400 <= error.status < 500 and not error.is_about_another_shift:  # a clear no
                 self._unanswered = earlier
             raise
         self._not_listed_yet[started["zonalShiftId"]] = _shift(started, arn)
@@ -95,7 +99,10 @@ class Arc:
 
     def cancel(self, shift: Shift) -> None:
         try:
-            self._aws.arc.cancel_zonal_shift(zonalShiftId=shift.id)
+            if shift.kind == "PRACTICE_RUN":
+                self._aws.arc.cancel_practice_run(zonalShiftId=shift.id)
+            else:
+                self._aws.arc.cancel_zonal_shift(zonalShiftId=shift.id)
         except ApiError as error:
             if error.status != 409:  # it has ended already
                 raise

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_eks import EKSClient
     from mypy_boto3_elbv2 import ElasticLoadBalancingv2Client
+    from mypy_boto3_fis import FISClient
     from mypy_boto3_iam import IAMClient
+    from mypy_boto3_s3 import S3Client
     from mypy_boto3_sts import STSClient
 
 _CAN_PASS = {
@@ -71,6 +73,14 @@ class Aws:
     @property
     def elb(self) -> ElasticLoadBalancingv2Client:
         return self._client("elbv2")  # type: ignore[no-any-return]
+
+    @property
+    def fis(self) -> FISClient:
+        return self._client("fis")  # type: ignore[no-any-return]
+
+    @property
+    def s3(self) -> S3Client:
+        return self._client("s3")  # type: ignore[no-any-return]
 
     @property
     def iam(self) -> IAMClient:

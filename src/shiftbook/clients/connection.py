@@ -9,6 +9,7 @@ from shiftbook.clients.arc import Arc
 from shiftbook.clients.aws import Aws
 from shiftbook.clients.balancers import Balancers
 from shiftbook.clients.eks import Eks
+from shiftbook.clients.fis import Fis
 from shiftbook.clients.iam import Iam
 from shiftbook.clients.karpenter import KarpenterApi
 from shiftbook.clients.kube import Kube
@@ -41,6 +42,7 @@ class Clients:
         self.arc = Arc(self.aws)
         self.alarms = Alarms(self.aws)
         self.balancers = Balancers(self.aws, self.arc)
+        self.fis = Fis(self.aws)
         self.iam = Iam(self.aws)
         self.karpenter = KarpenterApi(self.kube, self.eks, self.iam)
 

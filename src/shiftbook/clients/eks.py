@@ -48,6 +48,12 @@ class Eks:
             raise ApiError(f"EKS update {update_id} ended as {update['status']}: {errors or 'no reason'}.")
         return update["status"] == "Successful"
 
+    def node_groups_changing(self) -> dict[str, str]:
+        pages = self._aws.eks.get_paginator("list_nodegroups").paginate(clusterName=self._name)
+        names = [name for page in pages for name in page["nodegroups"]]
+        found = (self._aws.eks.describe_nodegroup(clusterName=self._name, nodegroupName=n)["nodegroup"] for n in names)
+        return {g["nodegroupName"]: g["status"] for g in found if g["status"] in ("CREATING", "UPDATING", "DELETING")}
+
     def pod_identity_role(self, namespace: str, service_account: str) -> str | None:
         found = self._aws.eks.list_pod_identity_associations(
             clusterName=self._name, namespace=namespace, serviceAccount=service_account

@@ -30,13 +30,21 @@ class _Identified(msgspec.Struct):
 
 
 class Mirror(Generic[T]):
-    """`problem` says why the copy may be stale, while it may be."""
+    """`problem` says why the copy may be stale, while it may be. `seen` gets every version of an object."""
 
     def __init__(
-        self, kube: Kube, path: str, kind: type[T], changed: Callable[[], None], stop: threading.Event
+        self,
+        kube: Kube,
+        path: str,
+        kind: type[T],
+        changed: Callable[[], None],
+        stop: threading.Event,
+        seen: Callable[[T], None] = lambda _: None,
+        **query: str,
     ) -> None:
         self.problem: str | None = None
         self._kube, self.path, self._changed, self._stop = kube, path, changed, stop
+        self._seen, self._query = seen, query
         self._decode = msgspec.json.Decoder(kind).decode
         self._objects: dict[str, T] = {}
         self._version = self._list()
@@ -46,7 +54,7 @@ class Mirror(Generic[T]):
         return list(self._objects.values())
 
     def _list(self) -> str:
-        raws, version = self._kube.listing(self.path, msgspec.Raw)
+        raws, version = self._kube.listing(self.path, msgspec.Raw, **self._query)
         self._objects = {_identity(raw).uid: self._decode(raw) for raw in raws}
         return version
 
@@ -64,7 +72,7 @@ class Mirror(Generic[T]):
                 self._stop.wait(_RECONNECT_SECONDS)
 
     def _watch(self) -> None:
-        for line in self._kube.watch(self.path, self._version, _WATCH_SECONDS):
+        for line in self._kube.watch(self.path, self._version, _WATCH_SECONDS, **self._query):
             if self._stop.is_set():
                 return
             event = msgspec.json.decode(line, type=_Event)
@@ -72,10 +80,13 @@ class Mirror(Generic[T]):
                 raise Transient(f"The watch on {self.path} fell behind.")
             identity = _identity(event.object)
             self._version = identity.resource_version
+            if event.type == "BOOKMARK":
+                continue
+            self._seen(found := self._decode(event.object))
             if event.type == "DELETED":
                 self._objects.pop(identity.uid, None)
-            elif event.type != "BOOKMARK":
-                self._objects[identity.uid] = self._decode(event.object)
+            else:
+                self._objects[identity.uid] = found
             self._changed()
 
 

@@ -18,6 +18,7 @@ _ANNOTATIONS_USED = {
     "meta.helm.sh/release-name",
     "shiftbook/accept",
     "shiftbook/depends-on",
+    "shiftbook/paused-by",
     "shiftbook/quorum",
     "storageclass.kubernetes.io/is-default-class",
 }
@@ -89,6 +90,7 @@ class Resource(Object):
 class Condition(Object):
     type: str
     status: str
+    reason: str = ""
     message: str = ""
 
 
@@ -162,6 +164,23 @@ class Pod(Resource):
     @property
     def ready(self) -> bool:
         return self.active and _is_true(self.status.conditions, "Ready")
+
+    @property
+    def disrupted_by(self) -> str:
+        """Like EvictionByEvictionAPI or PreemptionByScheduler."""
+        return next(
+            (c.reason for c in self.status.conditions if c.type == "DisruptionTarget" and c.status == "True"), ""
+        )
+
+    @property
+    def should_stay(self) -> bool:
+        """It has a volume, or asks not to be evicted."""
+        annotations = self.metadata.annotations
+        return bool(
+            self.spec.claims
+            or annotations.get("karpenter.sh/do-not-disrupt", "false") != "false"
+            or "descheduler.alpha.kubernetes.io/prefer-no-eviction" in annotations
+        )
 
     @property
     def workload(self) -> Ref | None:
@@ -238,6 +257,40 @@ class StatefulSet(Workload):
 
 class DaemonSet(Workload):
     plural = "daemonsets"
+
+
+class JobSpec(Object):
+    suspend: bool = False
+
+
+class JobStatus(Object):
+    conditions: list[Condition] = []
+
+
+class Job(Resource):
+    api, plural = "apis/batch/v1", "jobs"
+
+    spec: JobSpec = field(default_factory=JobSpec)
+    status: JobStatus = field(default_factory=JobStatus)
+
+    @property
+    def running(self) -> bool:
+        return not self.spec.suspend and not any(
+            _is_true(self.status.conditions, end) for end in ("Complete", "Failed")
+        )
+
+
+class CronJob(Resource):
+    api, plural = "apis/batch/v1", "cronjobs"
+
+    spec: JobSpec = field(default_factory=JobSpec)
+
+
+class Event(Resource):
+    api, plural = "api/v1", "events"
+
+    message: str = ""
+    count: int = 1
 
 
 class ReplicaSetSpec(Object):

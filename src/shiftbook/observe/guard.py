@@ -7,9 +7,9 @@ import time
 from shiftbook.changes.engine import Engine
 from shiftbook.durations import format_duration
 from shiftbook.errors import Aborted, Refused, Transient
-from shiftbook.observe.measure import below_minimum
+from shiftbook.observe.fates import below_minimum
 from shiftbook.observe.timeline import Timeline
-from shiftbook.plans.drill import Drill
+from shiftbook.plans.drill import Expectations
 from shiftbook.settings import Settings
 from shiftbook.text import plural
 
@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Guard:
-    def __init__(self, engine: Engine, timeline: Timeline, plan: Drill, settings: Settings) -> None:
-        self._engine, self._timeline, self._plan = engine, timeline, plan
+    def __init__(self, engine: Engine, timeline: Timeline, expected: Expectations, settings: Settings) -> None:
+        self._engine, self._timeline, self._expected = engine, timeline, expected
         self._grace, self._poll = settings.drill.grace, settings.timing.poll
         self._asked_arc = -math.inf
         self._arc_problem = ""
@@ -27,16 +27,28 @@ class Guard:
     def check(self) -> None:
         if self._engine.lock.lost:
             raise self._engine.lock.lost
+        self._at_once()
+        self._after_the_grace()
         if time.monotonic() - self._asked_arc >= self._poll:
             self._ask_arc()
 
-        zone, grace = self._plan.zone.name, format_duration(self._grace)
+    def _at_once(self) -> None:
+        for alarm in self._timeline.alarms.latest.values():
+            if alarm.state == "ALARM":
+                ending = Aborted if alarm.role == "outcome" else Refused
+                raise ending(f"The {alarm.role} alarm {alarm.name} fired, so the drill was ended.")
+        for probe in self._timeline.probes:
+            if why := probe.over_budget():
+                raise Aborted(f"{why}, so the drill was ended.")
+
+    def _after_the_grace(self) -> None:
+        goals, zone, grace = self._expected.goals, self._expected.zone.name, format_duration(self._grace)
         troubles: dict[object, Exception] = {
             ref: Aborted(
                 f"{ref} had {plural(count, 'Ready pod')} outside {zone} for {grace}, below its minimum of "
-                f"{self._plan.goals[ref].minimum}, so the drill was ended."
+                f"{goals[ref].minimum}, so the drill was ended."
             )
-            for ref, count in below_minimum(self._timeline, self._plan.goals, zone).items()
+            for ref, count in below_minimum(self._timeline, goals, zone).items()
         }
         for source, why in {**self._timeline.gaps.latest, "ARC": self._arc_problem}.items():
             if why:

@@ -1,220 +1,334 @@
-"""What a drill showed, from its timeline. Pure. What was not seen is unknown, never a pass."""
+"""A drill's measurements, from its timeline. Pure. What was not seen is unknown, never a pass."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Literal
-
-from msgspec import Struct
+from collections.abc import Iterator, Mapping
 
 from shiftbook.durations import format_duration
-from shiftbook.model.aws import Zone
 from shiftbook.model.kube import Ref
-from shiftbook.model.snapshot import Placement
-from shiftbook.observe.timeline import Timeline
-from shiftbook.plans.drill import Goal
+from shiftbook.observe.chart import chart_of
+from shiftbook.observe.fates import fates_of, hidden_by_a_shift, histories, newly_skewed, not_recovered
+from shiftbook.observe.findings import Check, DrillReport, Finding
+from shiftbook.observe.timeline import Happening, NodeState, Timeline
+from shiftbook.plans.drill import Expectations
+from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
 
-Finding = Literal["pass", "fail", "unknown", "not-applicable"]
+_MOST_EVIDENCE = 30
 
 
-class Check(Struct):
-    name: str
-    result: Finding
-    detail: str
-    seconds: float | None = None
-
-
-class Fate(Struct):
-    """One workload. `ready`, `outside` and `pending` are as the shift ended; `lowest` is the least `outside`."""
-
-    kind: str
-    namespace: str
-    name: str
-    state: Literal["down", "short", "fine"]
-    protected: bool
-    expected: bool
-    minimum: int
-    floor: int
-    desired: int
-    before: int
-    lowest: int
-    ready: int
-    outside: int
-    pending: int
-    why_pending: str
-    after: int
-
-    @property
-    def fails(self) -> bool:
-        return self.state != "fine" and self.protected and not self.expected
-
-
-class DrillReport(Struct):
-    zone: Zone
-    verdict: Literal["pass", "fail", "unknown"]
-    seconds: float
-    checks: list[Check]
-    workloads: list[Fate]
-    new_nodes: dict[str, int]
-    no_pod_outside: list[str]
-
-
-def below_minimum(timeline: Timeline, goals: Mapping[Ref, Goal], zone: str) -> dict[Ref, int]:
-    latest = timeline.workloads.latest
-    return {
-        ref: latest[ref].outside(zone)
-        for ref, goal in goals.items()
-        if goal.binding and ref in latest and latest[ref].outside(zone) < min(goal.minimum, latest[ref].desired)
-    }
-
-
-def not_recovered(timeline: Timeline) -> list[Ref]:
-    """Workloads with fewer Ready pods than before the shift, or still shedding those of an exercise."""
-    before = timeline.workloads.at(timeline.shifted or 0)
-    return [
-        ref
-        for ref, now in timeline.workloads.latest.items()
-        if ref in before
-        and (now.total < min(before[ref].total, now.desired) or now.total > max(before[ref].total, now.desired))
+def measure(timeline: Timeline, expected: Expectations, settings: Settings, via: str, now: float) -> DrillReport:
+    shift = _Shift(timeline, expected, settings, now)
+    checks = [shift.cordon(), shift.endpoints(), shift.floors(), shift.launches(), shift.platform(), shift.state()]
+    checks += [
+        shift.capacity(),
+        shift.descheduler(),
+        *shift.drain(),
+        *shift.probes(),
+        shift.zone_return(),
+        *shift.gaps(),
     ]
-
-
-def measure(
-    timeline: Timeline, goals: Mapping[Ref, Goal], zone: Zone, karpenter_lag: float, start: float, now: float
-) -> DrillReport:
-    end = timeline.cancelled or now
-    fates = _fates(timeline, goals, zone.name, start, end)
-    joined = _nodes_joined(timeline, start, end)
-    checks = [
-        _cordon(timeline, zone.name, start, end),
-        _endpoints(timeline, zone.name, start, end),
-        _launches(joined, zone.name, start + karpenter_lag),
-        _floors(fates),
-        _return(timeline),
-        *_gaps(timeline, start, end),
-    ]
+    for check in checks:
+        if len(check.evidence) > _MOST_EVIDENCE:
+            check.evidence[_MOST_EVIDENCE:] = [f"{len(check.evidence) - _MOST_EVIDENCE} more."]
     results = {check.result for check in checks}
     return DrillReport(
-        zone=zone,
+        zone=expected.zone,
+        via=via,
         verdict="fail" if "fail" in results else "unknown" if "unknown" in results else "pass",
-        seconds=round(end - start, 1),
+        seconds=round(shift.end - shift.start, 1),
         checks=checks,
-        workloads=fates,
-        new_nodes=dict(sorted(Counter(zone for _, zone in joined).items())),
-        no_pod_outside=sorted(f"{fate.namespace}/{fate.name}" for fate in fates if not fate.outside),
+        workloads=shift.fates,
+        new_nodes=dict(sorted(Counter(node.zone for _, node in shift.joined.values()).items())),
+        no_pod_outside=sorted(fate.label for fate in shift.fates if not fate.outside),
+        probes=[service for log in timeline.probes for service in log.summary()],
+        outage=sorted(hidden_by_a_shift(expected), key=lambda found: found.state),
+        chart=chart_of(timeline, checks, shift.joined, now),
     )
 
 
-def _timed(name: str, what: str, seconds: float, more: str = "") -> Check:
-    return Check(name, "pass", f"{what} after {format_duration(seconds)}.{more}", round(seconds, 1))
+class _Shift:
+    def __init__(self, timeline: Timeline, expected: Expectations, settings: Settings, now: float) -> None:
+        self.timeline, self.goals, self.zone = timeline, expected.goals, expected.zone.name
+        self.settings, self.objectives, self.conditions = settings, settings.objectives, expected.conditions
+        self.start, self.end, self.now = timeline.shifted or 0, timeline.cancelled or now, now
+        self.during = histories(timeline, self.start, self.end)
+        self.fates = fates_of(timeline, expected, self.during)
+        known = timeline.nodes.at(self.start)
+        self.joined: dict[str, tuple[float, NodeState]] = {}
+        for at, name, node in timeline.nodes.between(self.start, self.end):
+            if node and node.zone and name not in known:  # a new node gets its labels a moment later
+                self.joined[name] = (self.joined.get(name, (at,))[0], node)
+
+    def cordon(self) -> Check:
+        def open_there(node: NodeState) -> bool:
+            return node.zone == self.zone and not node.cordoned
+
+        there = list(filter(open_there, self.timeline.nodes.at(self.start).values()))
+        at, left = self.timeline.nodes.cleared(open_there, self.start, self.end)
+        if not there and self.timeline.late_by:
+            return Check("cordon", "pass", f"{self.zone} was cordoned before the watch began.")
+        if not there:
+            return Check("cordon", "unknown", f"No node in {self.zone} was schedulable to begin with.")
+        if at is None:
+            return Check("cordon", "unknown", f"EKS never cordoned {listing(sorted(left))}, so little was tested.")
+        return self._timed("cordon", f"{plural(len(there), 'node')} cordoned", at - self.start)
+
+    def endpoints(self) -> Check:
+        def should_leave(by_zone: Mapping[str, int]) -> bool:
+            return 0 < by_zone.get(self.zone, 0) < sum(by_zone.values())
+
+        ending, most = self.timeline.endpoints.at(self.end), self.objectives.endpoints
+        kept = sorted(
+            str(ref) for ref, by_zone in ending.items() if 0 < by_zone.get(self.zone, 0) == sum(by_zone.values())
+        )
+        evidence = [f"EKS's fail-safe kept {name} in the zone: it has no endpoint elsewhere." for name in kept]
+        at, left = self.timeline.endpoints.cleared(should_leave, self.start, self.end)
+        if left:
+            detail = f"Still sending traffic to {self.zone}: {listing(sorted(map(str, left)))}."
+            check = Check("endpoints", "fail", detail, objective=_within(most))
+        elif at is None or (at == self.start and not self.timeline.late_by):
+            check = Check("endpoints", "not-applicable", f"No Service had endpoints both in and out of {self.zone}.")
+        else:
+            check = self._timed("endpoints", "Services left the zone", at - self.start, most)
+        check.detail += f" EKS's fail-safe kept {listing(kept)} there." * bool(kept)
+        check.evidence = evidence
+        return check
+
+    def floors(self) -> Check:
+        most, protected = self.objectives.floor, [fate for fate in self.fates if fate.protected]
+        if not protected:
+            return Check("floor", "not-applicable", "No workload is protected.")
+        times = {fate.label: fate.seconds_to_floor for fate in protected if fate.binding and not fate.fails}
+        short = sum(fate.state != "fine" for fate in protected)
+        if failing := [fate.label for fate in protected if fate.fails]:
+            check = Check(
+                "floor", "fail", f"Below their minimum or floor: {listing(failing)}.", objective=_within(most)
+            )
+        elif slowest := max((seconds or 0 for seconds in times.values()), default=0):
+            check = self._timed(
+                "floor", f"{len(protected) - short} of {len(protected)} protected were at their floor", slowest, most
+            )
+        else:
+            detail = f"{len(protected) - short} of {len(protected)} protected stayed at their floor."
+            check = Check("floor", "pass", detail, 0, _within(most))
+        check.detail += f" {short} fell short, as expected." * bool(short and not failing)
+        check.evidence = [
+            f"{f.label} had {f.outside}, and its floor is {f.floor}." for f in protected if f.state != "fine"
+        ]
+        check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
+        return check
+
+    def launches(self) -> Check:
+        changes = self.timeline.nodes.between(self.start, self.end)
+        drained = {name: node.zone for _, name, node in changes if node and node.draining}
+        evidence = [f"{name} joined {node.zone} after {self._since(at)}." for name, (at, node) in self.joined.items()]
+        evidence += [f"Karpenter began to drain {name}, in {zone}." for name, zone in drained.items()]
+        counts = Counter(node.zone for _, node in self.joined.values())
+        by_zone, lag = (
+            listing(f"{count} in {name}" for name, count in sorted(counts.items())),
+            self.settings.timing.karpenter_lag,
+        )
+        late = [
+            at
+            for at, node in self.joined.values()
+            if node.zone == self.zone and at - self.start + self.timeline.late_by > lag
+        ]
+        result: Finding = "fail" if late else "pass" if self.joined else "not-applicable"
+        if late:
+            detail = f"New nodes joined the shifted zone: {by_zone}."
+        elif counts[self.zone]:
+            detail = f"New nodes: {by_zone}. Those in {self.zone} were already on their way."
+        else:
+            detail = (
+                f"New nodes only in healthy zones: {by_zone}." if self.joined else "No node joined during the shift."
+            )
+        detail += f" Karpenter drained {plural(len(drained), 'node')}." * bool(drained)
+        return Check("launches", result, detail, None, f"none in the zone after {format_duration(lag)}", evidence)
+
+    def platform(self) -> Check:
+        parts = {ref: history for ref, history in self.during.items() if ref in self.goals and self.goals[ref].platform}
+        if not parts:
+            return Check("platform", "not-applicable", "No CoreDNS or platform controller was found.")
+        evidence, dipped = [], []
+        for ref, history in parts.items():
+            before, lowest = history[0][1].total, min(placement.total for _, placement in history)
+            outside = history[-1][1].outside(self.zone)
+            evidence.append(f"{ref}: {before} Ready, never below {lowest}, and {outside} outside the zone.")
+            if not self.goals[ref].expected and any(now.total < min(max(before, 1), now.desired) for _, now in history):
+                dipped.append(str(ref))
+        detail = (
+            f"Lost Ready pods: {listing(dipped)}." if dipped else f"Stayed Ready: {listing(ref.name for ref in parts)}."
+        )
+        return Check("platform", "fail" if dipped else "pass", detail, None, "no Ready pod lost", evidence)
+
+    def state(self) -> Check:
+        stateful = [
+            (fate, self.goals[ref])
+            for fate in self.fates
+            if (goal := self.goals[ref := Ref(fate.kind, fate.namespace, fate.name)]).quorum or goal.has_volumes
+        ]
+        if not stateful:
+            return Check("state", "not-applicable", "No workload has a quorum or a volume.")
+        troubles = [
+            (fate, f"{fate.label} had {fate.lowest} outside the zone, and its quorum is {goal.quorum}.")
+            for fate, goal in stateful
+            if fate.lowest < goal.quorum
+        ]
+        troubles += [
+            (fate, f"{fate.label} had {plural(fate.pending, 'pod')} Pending on a volume.")
+            for fate, _ in stateful
+            if fate.pending and "volume" in fate.why_pending.lower()
+        ]
+        failing = [text for fate, text in troubles if fate.binding]
+        excused = (
+            f"Only where expected, or not protected: {listing(dict.fromkeys(fate.label for fate, _ in troubles))}."
+        )
+        detail = " ".join(failing[:3]) or (
+            excused if troubles else "No quorum was lost, and no pod waited for a volume."
+        )
+        objective = "no quorum lost, and no pod Pending on a volume"
+        return Check("state", "fail" if failing else "pass", detail, None, objective, [text for _, text in troubles])
+
+    def capacity(self) -> Check:
+        refusals = list(dict.fromkeys(found.what for found in self._happened("no-capacity", self.end)))
+        placeholders = {ref for ref, goal in self.goals.items() if goal.placeholder}
+        seats = [found for found in self._happened("preempted", self.end) if found.workload in placeholders]
+        reserved = sum(node.reserved for _, node in self.joined.values())
+        unreserved, most = len(self.joined) - reserved, self.objectives.unreserved_nodes
+        starved = [
+            f.label
+            for f in self.fates
+            if f.binding
+            and f.pending
+            and ("Insufficient" in f.why_pending or "Too many" in f.why_pending)
+            and "spread" not in f.why_pending
+        ]
+        surge = sum(max(history[-1][1].desired - history[0][1].desired, 0) for history in self.during.values())
+        sources = {"placeholder": len(seats), "reserved node": reserved, "unreserved node": unreserved}
+        used = listing(plural(count, name) for name, count in sources.items() if count) or "spare room alone"
+        objective = "no capacity error" + (
+            f", and at most {plural(most, 'unreserved node')}" if most is not None else ""
+        )
+        result: Finding
+        if refusals:
+            result, detail = "fail", f"EC2 had no capacity for {plural(len(refusals), 'launch attempt')}."
+        elif starved:
+            result, detail = "fail", f"Still Pending for lack of room: {listing(starved)}."
+        elif most is not None and unreserved > most:
+            result, detail = "fail", f"The surge needed {used}."
+        elif not (surge or any(sources.values())):
+            result, detail = "not-applicable", "Nothing needed more room."
+        elif unread := self.timeline.capacity_events_unread:
+            result, detail = "unknown", f"Karpenter's events could not be read. {unread}"
+        else:
+            result, detail = "pass", f"The surge took {used}, with no capacity error."
+        return Check(
+            "capacity", result, detail, None, objective, refusals + [f"{seat.what} gave way." for seat in seats]
+        )
+
+    def descheduler(self) -> Check:
+        timeline, most = self.timeline, self.objectives.skew
+        running = {ref for ref, on in timeline.deschedulers.at(self.start).items() if on}
+        running |= {ref for _, ref, on in timeline.deschedulers.between(self.start, self.end) if on}
+        evicted = self._happened("evicted", self.now)
+        harmed, skewed = (
+            [h.what for h in evicted if h.should_stay],
+            listing(map(str, newly_skewed(timeline, self.goals))),
+        )
+        result: Finding = "fail"
+        if not self.conditions.deschedulers:
+            result, detail = "not-applicable", "There is no descheduler." + f" Left skewed: {skewed}." * bool(skewed)
+        elif running:
+            detail = f"It was not paused for the whole shift: {listing(sorted(map(str, running)))}."
+        elif harmed:
+            detail = f"Pods with a volume, or that ask to stay, were evicted: {listing(harmed)}."
+        elif not skewed:
+            result, detail = "pass", "It stayed paused, and the spread is as it was."
+        elif not any(found.replicas for found in self.conditions.deschedulers):
+            result, detail = "pass", f"It stayed paused, and is suspended still. Left skewed: {skewed}."
+        elif timeline.resumed is None:
+            result, detail = "unknown", "It stayed paused. The drill ended before it could restore the spread."
+        else:
+            detail = f"It stayed paused, but has not restored the spread of {skewed}."
+        evidence = [f"{found.what} was evicted after {self._since(found.at)}." for found in evicted]
+        return Check("descheduler", result, detail, None, f"paused, then the spread restored {_within(most)}", evidence)
+
+    def drain(self) -> Iterator[Check]:
+        if self.timeline.drain:
+            node, seconds, obstacle = self.timeline.drain
+            objective = _within(self.objectives.drain)
+            if seconds is not None:
+                yield Check(
+                    "drain", "pass", f"{node} was drained in {format_duration(seconds)}.", round(seconds, 1), objective
+                )
+            else:
+                yield Check(
+                    "drain",
+                    "fail" if obstacle else "unknown",
+                    f"{node} was not drained. {obstacle}".strip(),
+                    None,
+                    objective,
+                )
+
+    def probes(self) -> Iterator[Check]:
+        for log in self.timeline.probes:
+            probe, name = log.probe, f"probe {log.probe.name}"
+            objective = f"{1 - probe.error_budget:.1%} answered, 95% within {format_duration(probe.latency_budget)}"
+            if not (during := next((found for found in log.summary() if found.phase == "during"), None)):
+                yield Check(name, "unknown", "No request ended during the shift.", None, objective)
+                continue
+            over = during.availability < 1 - probe.error_budget or during.p95 > probe.latency_budget * 1000
+            detail = f"{during.availability:.1%} of {during.requests} answered, 95% within {during.p95:g} ms."
+            yield Check(
+                name,
+                "fail" if over or (not self.timeline.cancelled and log.over_budget()) else "pass",
+                detail,
+                None,
+                objective,
+            )
+
+    def zone_return(self) -> Check:
+        timeline, most = self.timeline, self.objectives.zone_return
+        if timeline.cancelled is None and timeline.observed_only:
+            return Check("return", "not-applicable", "The shift had not ended.")
+        if timeline.cancelled is None or timeline.returned is None:
+            return Check("return", "unknown", "The drill ended before the zone's return was measured.")
+        seconds = timeline.returned - timeline.cancelled
+        if lagging := not_recovered(timeline):
+            detail = f"Not as Ready as before the drill: {listing(map(str, lagging))}."
+        else:
+            detail = f"The zone was back after {format_duration(seconds)}."
+        return Check(
+            "return", "fail" if lagging or seconds > most else "pass", detail, round(seconds, 1), _within(most)
+        )
+
+    def gaps(self) -> Iterator[Check]:
+        gaps = [(self.start, why) for why in self.timeline.gaps.at(self.start).values()]
+        gaps += [(at, why) for at, _, why in self.timeline.gaps.between(self.start, self.end) if why]
+        if gaps:
+            evidence = list(dict.fromkeys(f"After {self._since(at)}: {why}" for at, why in gaps))
+            yield Check("watches", "unknown", f"Some of the shift went unseen. {gaps[0][1]}", evidence=evidence)
+
+    def _timed(self, name: str, what: str, seconds: float, most: float | None = None) -> Check:
+        total, objective = seconds + self.timeline.late_by, _within(most) if most else ""
+        if not seconds and self.timeline.late_by:  # it was so at the first look, so only a bound is known
+            result: Finding = "pass" if not most or total <= most else "unknown"
+            return Check(
+                name,
+                result,
+                f"{what} before the watch began, {format_duration(total)} into the shift.",
+                None,
+                objective,
+            )
+        result = "fail" if most and total > most else "pass"
+        return Check(name, result, f"{what} after {format_duration(total)}.", round(total, 1), objective)
+
+    def _happened(self, kind: str, until: float) -> list[Happening]:
+        return [found for found in self.timeline.happenings if found.kind == kind and self.start < found.at <= until]
+
+    def _since(self, at: float) -> str:
+        return format_duration(at - self.start + self.timeline.late_by)
 
 
-def _cordon(timeline: Timeline, zone: str, start: float, end: float) -> Check:
-    there = [node for node in timeline.nodes.at(start).values() if node.zone == zone and not node.cordoned]
-    if not there:
-        return Check("cordon", "unknown", f"No node in {zone} was schedulable to begin with.")
-    at, left = timeline.nodes.cleared(lambda node: node.zone == zone and not node.cordoned, start, end)
-    if at is None:
-        return Check("cordon", "unknown", f"EKS never cordoned {listing(sorted(left))}, so little was tested.")
-    return _timed("cordon", f"{plural(len(there), 'node')} cordoned", at - start)
-
-
-def _endpoints(timeline: Timeline, zone: str, start: float, end: float) -> Check:
-    def should_leave(by_zone: Mapping[str, int]) -> bool:
-        return 0 < by_zone.get(zone, 0) < sum(by_zone.values())
-
-    def all_there(by_zone: Mapping[str, int]) -> bool:
-        return 0 < by_zone.get(zone, 0) == sum(by_zone.values())
-
-    kept = sorted(str(ref) for ref, by_zone in timeline.endpoints.at(end).items() if all_there(by_zone))
-    fail_safe = f" EKS's fail-safe kept those with no other endpoint: {listing(kept, 30)}." if kept else ""
-    at, left = timeline.endpoints.cleared(should_leave, start, end)
-    if left:
-        still = listing(sorted(map(str, left)))
-        return Check("endpoints", "fail", f"Still sending traffic to {zone}: {still}.{fail_safe}")
-    if at is None or at == start:
-        return Check("endpoints", "not-applicable", f"No Service had endpoints both in and out of {zone}.{fail_safe}")
-    return _timed("endpoints", "Services left the zone", at - start, fail_safe)
-
-
-def _nodes_joined(timeline: Timeline, start: float, end: float) -> list[tuple[float, str]]:
-    known = set(timeline.nodes.at(start))
-    joined: dict[str, tuple[float, str]] = {}
-    for at, name, node in timeline.nodes.between(start, end):
-        if node and node.zone and name not in known:  # a new node gets its zone label a moment later
-            joined.setdefault(name, (at, node.zone))
-    return list(joined.values())
-
-
-def _launches(joined: list[tuple[float, str]], zone: str, noticed_by: float) -> Check:
-    if not joined:
-        return Check("launches", "not-applicable", "No node joined during the shift.")
-    by_zone = listing(f"{count} in {name}" for name, count in sorted(Counter(z for _, z in joined).items()))
-    there = [at for at, name in joined if name == zone]
-    if any(at > noticed_by for at in there):
-        return Check("launches", "fail", f"New nodes joined the shifted zone: {by_zone}.")
-    if there:
-        return Check("launches", "pass", f"New nodes: {by_zone}. Those in {zone} were already on their way.")
-    return Check("launches", "pass", f"New nodes only in healthy zones: {by_zone}.")
-
-
-def _floors(fates: list[Fate]) -> Check:
-    if failing := [f"{fate.namespace}/{fate.name}" for fate in fates if fate.fails]:
-        return Check("workloads", "fail", f"Below their minimum or floor: {listing(failing)}.")
-    if not (protected := [fate for fate in fates if fate.protected]):
-        return Check("workloads", "not-applicable", "No workload is protected.")
-    short = sum(fate.state != "fine" for fate in protected)
-    expected = f"; {short} fell short, as expected" if short else ""
-    return Check(
-        "workloads", "pass", f"{len(protected) - short} of {len(protected)} protected met their floor{expected}."
-    )
-
-
-def _return(timeline: Timeline) -> Check:
-    if timeline.cancelled is None or timeline.returned is None:
-        return Check("return", "unknown", "The drill ended before the zone's return was measured.")
-    if lagging := not_recovered(timeline):
-        return Check("return", "fail", f"Not as Ready as before the drill: {listing(map(str, lagging))}.")
-    return _timed("return", "The zone was back", timeline.returned - timeline.cancelled)
-
-
-def _gaps(timeline: Timeline, start: float, end: float) -> list[Check]:
-    reasons = sorted({why for _, _, why in timeline.gaps.between(start, end) if why})
-    return [Check("watches", "unknown", f"Some of the shift went unseen. {reasons[0]}")] if reasons else []
-
-
-def _fates(timeline: Timeline, goals: Mapping[Ref, Goal], zone: str, start: float, end: float) -> list[Fate]:
-    before, ending = timeline.workloads.at(start), timeline.workloads.at(end)
-    lowest = {ref: placement.outside(zone) for ref, placement in before.items()}
-    for _, ref, placement in timeline.workloads.between(start, end):
-        if placement and ref in lowest:
-            lowest[ref] = min(lowest[ref], placement.outside(zone))
-    fates = [
-        _fate(ref, goal, zone, before[ref], lowest[ref], ending[ref], timeline.workloads.latest.get(ref))
-        for ref, goal in goals.items()
-        if ref in before and ref in ending and ending[ref].desired
-    ]
-    order = ["down", "short", "fine"]
-    return sorted(fates, key=lambda f: (not f.fails, order.index(f.state), not f.protected, f.namespace, f.name))
-
-
-def _fate(
-    ref: Ref, goal: Goal, zone: str, before: Placement, lowest: int, ending: Placement, after: Placement | None
-) -> Fate:
-    outside, floor = ending.outside(zone), goal.floor_for(ending.desired)
-    return Fate(
-        *ref,
-        state="down" if outside < min(goal.minimum, ending.desired) else "short" if outside < floor else "fine",
-        protected=goal.protected,
-        expected=goal.expected,
-        minimum=goal.minimum,
-        floor=floor,
-        desired=ending.desired,
-        before=before.total,
-        lowest=lowest,
-        ready=ending.total,
-        outside=outside,
-        pending=ending.pending,
-        why_pending=ending.why_pending,
-        after=after.total if after else 0,
-    )
+def _within(seconds: float) -> str:
+    return f"within {format_duration(seconds)}"

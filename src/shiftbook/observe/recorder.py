@@ -1,61 +1,159 @@
-"""Follows the cluster through watches, and records each change in a timeline."""
+"""Follows the cluster through watches, polls and probes, and records each change in a timeline."""
 
 import threading
 import time
-from typing import Self
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, Literal, Self, TypeVar
 
-from shiftbook.clients.kube import Kube, R, path_to
+from shiftbook.clients.connection import Clients
+from shiftbook.clients.kube import R, path_to
 from shiftbook.clients.mirror import Mirror
-from shiftbook.model.kube import Deployment, EndpointSlice, Node, Pod, StatefulSet
+from shiftbook.clients.probes import fetch
+from shiftbook.errors import Denied, ShiftbookError
+from shiftbook.model.conditions import Conditions
+from shiftbook.model.kube import CronJob, Deployment, EndpointSlice, Event, Job, Node, Pod, Ref, StatefulSet
 from shiftbook.model.snapshot import endpoints_by_zone, placements
-from shiftbook.observe.timeline import NodeState, Timeline
+from shiftbook.observe.probing import ProbeLog
+from shiftbook.observe.timeline import Happening, NodeState, Timeline
+from shiftbook.settings import Settings
+
+T = TypeVar("T")
 
 _RESOLUTION = 0.1  # seconds; a burst of events becomes one sample
+_SILENCE = 5
+_DISRUPTIONS: dict[str, Literal["evicted", "preempted"]] = {
+    "EvictionByEvictionAPI": "evicted",
+    "PreemptionByScheduler": "preempted",
+}
+
+
+class _Poll(Generic[T]):
+    def __init__(self, path: str, read: Callable[[], T], every: float, stop: threading.Event) -> None:
+        self.path, self.value = path, read()
+        self._read, self._every, self._stop = read, every, stop
+        self._error = ""
+        self._asked: float | None = None
+        threading.Thread(target=self._follow, name=f"poll {path}", daemon=True).start()
+
+    @property
+    def problem(self) -> str | None:
+        silent = (asked := self._asked) is not None and time.monotonic() - asked > _SILENCE
+        return self._error or (f"There is no answer from {self.path}." if silent else None)
+
+    def _follow(self) -> None:
+        while not self._stop.wait(self._every):
+            self._asked = time.monotonic()
+            try:
+                self.value, self._error = self._read(), ""
+            except ShiftbookError as error:
+                self._error = str(error)
+            self._asked = None
 
 
 class Recorder:
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, clients: Clients, settings: Settings, conditions: Conditions) -> None:
         self.timeline = Timeline()
-        self._kube = kube
+        self._clients, self._settings, self._conditions = clients, settings, conditions
         self._changed, self._stop = threading.Event(), threading.Event()
-        self._sampling = threading.Lock()
+        self._sources: list[Mirror[Any] | _Poll[Any]] = []
+        self._disrupted: set[str] = set()
 
     def start(self) -> Self:
         try:
-            self._nodes = self._mirror(Node)
-            self._pods = self._mirror(Pod)
-            self._deployments = self._mirror(Deployment)
-            self._stateful_sets = self._mirror(StatefulSet)
-            self._slices = self._mirror(EndpointSlice)
+            self._open()
         except BaseException:
             self.stop()
             raise
-        self.sample()
-        threading.Thread(target=self._sample_on_change, name="recorder", daemon=True).start()
+        self._sample_cluster(time.monotonic())
+        self._sample_polls(time.monotonic())
+        threading.Thread(target=self._keep_sampling, name="recorder", daemon=True).start()
+        for probe in self._settings.probes:
+            self.timeline.probes.append(log := ProbeLog(probe))
+            threading.Thread(target=log.follow, args=(fetch, self.timeline.phase, self._stop), daemon=True).start()
         return self
 
     def stop(self) -> None:
         """Does not wait, since it is on the way to cancelling a shift."""
         self._stop.set()
-        self._changed.set()
 
-    def sample(self) -> None:
-        with self._sampling:
-            now, timeline = time.monotonic(), self.timeline
-            nodes = self._nodes.items()
-            workloads = [*self._deployments.items(), *self._stateful_sets.items()]
-            zones = {node.name: node.zone for node in nodes}
-            timeline.nodes.record(now, {n.name: NodeState(n.zone, n.cordoned) for n in nodes if not n.fargate})
-            timeline.workloads.record(now, placements(workloads, self._pods.items(), zones))
-            timeline.endpoints.record(now, dict(endpoints_by_zone(self._slices.items())))
-            mirrors = (self._nodes, self._pods, self._deployments, self._stateful_sets, self._slices)
-            timeline.gaps.record(now, {mirror.path: why for mirror in mirrors if (why := mirror.problem)})
+    def _open(self) -> None:
+        clients, poll = self._clients, self._settings.timing.poll
+        self._nodes, self._slices = self._mirror(Node), self._mirror(EndpointSlice)
+        self._pods = self._mirror(Pod, seen=self._note_disruption)
+        self._workloads = [self._mirror(Deployment), self._mirror(StatefulSet)]
+        homes = {found.ref.namespace for found in self._conditions.deschedulers if found.ref.kind == "CronJob"}
+        self._cron_jobs, self._jobs = (
+            [self._mirror(CronJob, home) for home in homes],
+            [self._mirror(Job, home) for home in homes],
+        )
+        try:
+            self._mirror(Event, seen=self._note_no_capacity, fieldSelector="reason=InsufficientCapacityError")
+        except Denied as error:
+            self.timeline.capacity_events_unread = str(error)
+        # Twice in a poll, so that a cancel follows an alarm within one.
+        roles = {alarm.name: alarm.role for alarm in self._conditions.alarms}
+        self._alarms = _Poll("CloudWatch", partial(clients.alarms.states, roles), poll / 2, self._stop)
+        # A watch whose connection has died silently looks like a quiet cluster.
+        self._sources += [
+            self._alarms,
+            _Poll("Kubernetes", partial(clients.kube.send, "GET", "/version"), poll, self._stop),
+        ]
 
-    def _mirror(self, kind: type[R]) -> Mirror[R]:
-        return Mirror(self._kube, path_to(kind), kind, self._changed.set, self._stop)
+    def _mirror(
+        self, kind: type[R], namespace: str = "", seen: Callable[[R], None] = lambda _: None, **query: str
+    ) -> Mirror[R]:
+        mirror = Mirror(
+            self._clients.kube, path_to(kind, namespace), kind, self._changed.set, self._stop, seen, **query
+        )
+        self._sources.append(mirror)
+        return mirror
 
-    def _sample_on_change(self) -> None:
-        while self._changed.wait() and not self._stop.is_set():
-            self._changed.clear()
-            self.sample()
-            time.sleep(_RESOLUTION)
+    def _note_disruption(self, pod: Pod) -> None:
+        if (kind := _DISRUPTIONS.get(pod.disrupted_by)) and pod.metadata.uid not in self._disrupted:
+            self._disrupted.add(pod.metadata.uid)
+            self.timeline.happenings.append(
+                Happening(time.monotonic(), kind, str(pod.ref), pod.workload, pod.should_stay)
+            )
+
+    def _note_no_capacity(self, event: Event) -> None:
+        self.timeline.happenings.append(Happening(time.monotonic(), "no-capacity", event.message[:300]))
+
+    def _keep_sampling(self) -> None:
+        while not self._stop.wait(_RESOLUTION):
+            if self._changed.is_set():
+                self._changed.clear()
+                self._sample_cluster(time.monotonic())
+            self._sample_polls(time.monotonic())
+
+    def _sample_polls(self, now: float) -> None:
+        alarms = self._alarms.value
+        gaps = {source.path: why for source in self._sources if (why := source.problem)}
+        gaps |= {alarm.name: f"Alarm {alarm.name} is gone." for alarm in alarms if alarm.state == "MISSING"}
+        self.timeline.alarms.record(now, {alarm.name: alarm for alarm in alarms})
+        self.timeline.gaps.record(now, gaps)
+
+    def _sample_cluster(self, now: float) -> None:
+        timeline, nodes = self.timeline, self._nodes.items()
+        workloads = [workload for mirror in self._workloads for workload in mirror.items()]  # type: ignore[attr-defined]
+        timeline.nodes.record(now, {node.name: _state_of(node) for node in nodes if not node.fargate})
+        timeline.endpoints.record(now, dict(endpoints_by_zone(self._slices.items())))
+        timeline.workloads.record(now, placements(workloads, self._pods.items(), {n.name: n.zone for n in nodes}))
+        timeline.deschedulers.record(now, {d.ref: self._is_running(d.ref) for d in self._conditions.deschedulers})
+
+    def _is_running(self, ref: Ref) -> bool:
+        if placement := self.timeline.workloads.latest.get(ref):
+            return placement.desired > 0
+        jobs = (
+            job for mirror in self._jobs for job in mirror.items() if job.running and job.namespace == ref.namespace
+        )
+        return any(
+            found.ref == ref and not found.spec.suspend for mirror in self._cron_jobs for found in mirror.items()
+        ) or any(owner.name == ref.name for job in jobs for owner in job.metadata.owner_references)
+
+
+def _state_of(node: Node) -> NodeState:
+    reserved = node.labels.get("karpenter.sh/capacity-type") == "reserved"
+    return NodeState(
+        node.zone, node.cordoned, reserved, any(t.key == "karpenter.sh/disrupted" for t in node.spec.taints)
+    )

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
+from shiftbook.model.conditions import AlarmState
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
+from shiftbook.observe.probing import Phase, ProbeLog
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -14,6 +16,16 @@ V = TypeVar("V")
 class NodeState(NamedTuple):
     zone: str
     cordoned: bool
+    reserved: bool = False
+    draining: bool = False  # by Karpenter
+
+
+class Happening(NamedTuple):
+    at: float
+    kind: Literal["evicted", "preempted", "no-capacity", "exercise"]
+    what: str
+    workload: Ref | None = None
+    should_stay: bool = False
 
 
 class Series(Generic[K, V]):
@@ -54,6 +66,18 @@ class Timeline:
         self.workloads: Series[Ref, Placement] = Series()
         self.endpoints: Series[Ref, Mapping[str, int]] = Series()  # Ready ones, by zone
         self.gaps: Series[str, str] = Series()  # the watches that are down, and why
+        self.alarms: Series[str, AlarmState] = Series()
+        self.deschedulers: Series[Ref, bool] = Series()  # whether each is running
+        self.happenings: list[Happening] = []
+        self.probes: list[ProbeLog] = []
+        self.capacity_events_unread = ""
+        self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what held it up
+        self.observed_only = False
+        self.late_by = 0.0  # how long a shift that someone else started had run before it was first seen
+        self.resumed: float | None = None  # the descheduler
         self.shifted: float | None = None
         self.cancelled: float | None = None
         self.returned: float | None = None
+
+    def phase(self) -> Phase:
+        return "before" if self.shifted is None else "during" if self.cancelled is None else "after"

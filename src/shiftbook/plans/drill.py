@@ -1,109 +1,135 @@
-"""A drill: which zone, whether it is safe to start, and what each workload should manage."""
+"""A drill: which zone, how to leave it, and what the forecast expects."""
 
+import math
 from datetime import UTC, datetime
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from shiftbook.changes.descheduler import PauseDescheduler
+from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
 from shiftbook.changes.workloads import DeletePod, RaiseAutoscalerFloor, Scale
 from shiftbook.durations import format_duration, parse_duration
 from shiftbook.errors import BadInput
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.outlook import Forecast, forecast
 from shiftbook.model.aws import Shift, Zone, find_zone
-from shiftbook.model.kube import HorizontalPodAutoscaler, Ref, Workload
-from shiftbook.model.snapshot import Snapshot, placements, pods_by_workload
-from shiftbook.plans.plan import Plan, Step, active_shifts
-from shiftbook.settings import Settings, WorkloadSettings
+from shiftbook.model.conditions import Conditions
+from shiftbook.model.kube import HorizontalPodAutoscaler, Ref
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.plans.exercises import plan_drain, plan_exercises
+from shiftbook.plans.go import calendar_forbids, surroundings_forbid, workloads_forbid
+from shiftbook.plans.goals import Goal, goals_for
+from shiftbook.plans.plan import Plan, Step
+from shiftbook.rules.evidence import Evidence
+from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
 
+Via = Literal["shift", "practice-run", "fis"]
 
-class Goal(Struct):
-    """What a workload needs, in Ready pods outside the zone. Only protected ones decide anything."""
 
-    protected: bool
-    minimum: int
-    floor: int | None  # None: the other zones' share
-    zones: int
-    expected: bool
+class Request(Struct):
+    zone: str | None
+    seconds: float
+    via: Via
+    node: str | None = None  # to drain; a second look keeps to the first one's choice
 
-    def floor_for(self, replicas: int) -> int:
-        return replicas * (self.zones - 1) // self.zones if self.floor is None else self.floor
 
-    @property
-    def binding(self) -> bool:
-        return self.protected and not self.expected
+class Expectations(Struct):
+    """What a shift is measured against, whoever started it."""
+
+    zone: Zone
+    goals: dict[Ref, Goal]
+    shift: Forecast
+    outage: Forecast
+    conditions: Conditions
 
 
 class Drill(Plan, kw_only=True):
-    zone: Zone
-    duration: float
-    goals: dict[Ref, Goal]
+    request: Request  # with its choices made
+    expected: Expectations
+    descheduler: Step
     shift_balancers: Step
     shift_cluster: Step
     exercises: Step
+    drain: Step
+
+    @property
+    def zone(self) -> Zone:
+        return self.expected.zone
 
 
-def drill_duration(text: str | None, settings: Settings) -> float:
+def drill_request(
+    settings: Settings, zone: str | None, duration: str | None, via: Via | None = None, observe: bool = False
+) -> Request:
+    if observe and (zone or via):
+        raise BadInput("--observe follows the shift that there is, so it takes neither --zone nor --via.")
     try:
-        duration = settings.drill.duration if text is None else parse_duration(text)
+        seconds = settings.drill.duration if duration is None else parse_duration(duration)
     except ValueError as error:
         raise BadInput(f"Bad duration: {error}.") from None
-    if duration < (spacing := settings.timing.shift_spacing):
+    if observe:
+        return Request(None, seconds, "shift")
+    via = via or settings.drill.via
+    if seconds < (spacing := settings.timing.shift_spacing):
         raise BadInput(f"A drill lasts at least {format_duration(spacing)}: EKS can mishandle a quicker cancel.")
-    return duration
+    if via == "practice-run" and seconds > PRACTICE_MINUTES * 60:
+        raise BadInput(f"A practice run lasts at most {PRACTICE_MINUTES}m.")
+    if via == "fis" and not settings.drill.fis_role_arn:
+        raise BadInput("An FIS experiment needs a role to run as. Set drill.fis_role_arn.")
+    return Request(zone or settings.drill.zone, seconds, via)
+
+
+def expect(
+    snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, exercises: list[AnyChange]
+) -> Expectations:
+    today = Cluster(snapshot)
+    goals = goals_for(Evidence(today, settings), len(snapshot.zones))
+    for descheduler in conditions.deschedulers:
+        goals.pop(descheduler.ref, None)
+    exercised = _exercised(snapshot, exercises) if exercises else today
+    return Expectations(
+        zone, goals, forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage"), conditions
+    )
 
 
 def plan_drill(
     snapshot: Snapshot,
+    conditions: Conditions,
     settings: Settings,
     run: str,
-    zone_wanted: str | None,
-    duration: float,
+    request: Request,
     once_onboarded: bool = False,
 ) -> Drill:
     """With `once_onboarded`, a preview of the drill that will follow an onboarding."""
-    zone_wanted = zone_wanted or settings.drill.zone
-    zone = find_zone(snapshot.zones, zone_wanted) if zone_wanted else _least_recently_shifted(snapshot)
+    zone = find_zone(snapshot.zones, request.zone) if request.zone else _least_recently_shifted(snapshot)
+    exercises = plan_exercises(snapshot, settings, zone)
+    expected = expect(snapshot, conditions, settings, zone, exercises.changes)
     minutes = int(settings.timing.shift_expiry // 60)
-    cluster = snapshot.cluster
-    cordoned = sorted(node.name for node in snapshot.nodes if node.zone == zone.name and node.cordoned)
-
-    shift_balancers = _shift_balancers(snapshot, zone, run, minutes, once_onboarded)
-    shift_cluster = Step(
-        name="Shift the cluster",
-        changes=[ShiftCluster(cluster.name, cluster.arn, zone, run, minutes, cordoned)],
-        notes=[f"If this run dies, the shift lapses within {plural(minutes, 'minute')}."],
-    )
-    exercises = _exercises(snapshot, settings, zone)
-    goals = {w.ref: _goal(w, settings, len(snapshot.zones)) for w in snapshot.workloads if w.spec.replicas}
-
-    outside = {
-        ref: placement.outside(zone.name)
-        for ref, placement in placements(snapshot.workloads, snapshot.pods, snapshot.zone_of_node).items()
+    steps = {
+        "descheduler": _pause_descheduler(snapshot, conditions, settings, zone, run),
+        "shift_balancers": _shift_balancers(snapshot, zone, run, minutes, once_onboarded),
+        "shift_cluster": _shift_cluster(snapshot, conditions, settings, zone, run, request, once_onboarded),
+        "exercises": exercises,
+        "drain": plan_drain(snapshot, settings, zone, expected.goals, request.node),
     }
-    no_go = _no_go(snapshot, settings, once_onboarded) + [
-        f"{ref} has {plural(outside[ref], 'Ready pod')} outside {zone.name}, and its minimum is {goal.minimum}. "
-        f'Spread it, or set expected = true under [workloads."{ref}"].'
-        for ref, goal in goals.items()
-        if goal.binding and outside[ref] < goal.minimum
-    ]
-    notes = []
-    if stranded := sorted(str(ref) for ref in goals if not outside[ref]):
-        notes.append(f"No Ready pod outside {zone.name}: {listing(stranded, most=30)}.")
-    if snapshot.karpenter and snapshot.karpenter.setting == "off" and not once_onboarded:
-        notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")
+    node = next((getattr(change, "node", None) for change in steps["drain"].changes), None)
     return Drill(
         key="shift",
-        title=f"Shift {cluster.name} away from {zone} for {format_duration(duration)}",
-        steps=[shift_balancers, shift_cluster, exercises],
-        notes=notes,
-        no_go=no_go,
-        zone=zone,
-        duration=duration,
-        goals=goals,
-        shift_balancers=shift_balancers,
-        shift_cluster=shift_cluster,
-        exercises=exercises,
+        title=f"Shift {snapshot.cluster.name} away from {zone} for {format_duration(request.seconds)}",
+        steps=[step for key, step in steps.items() if key != "drain" or settings.drill.drain_node],
+        notes=_notes(snapshot, expected, settings, once_onboarded),
+        no_go=[
+            *surroundings_forbid(snapshot, conditions, zone, once_onboarded),
+            *calendar_forbids(snapshot, settings, conditions.now, request.seconds),
+            *workloads_forbid(snapshot, settings, expected.goals, expected.shift),
+        ],
+        request=replace(request, zone=zone.name, node=node),
+        expected=expected,
+        **steps,  # type: ignore[arg-type]
     )
 
 
@@ -126,22 +152,6 @@ def _least_recently_shifted(snapshot: Snapshot) -> Zone:
     return min(snapshot.zones, key=last_shifted)
 
 
-def _no_go(snapshot: Snapshot, settings: Settings, once_onboarded: bool) -> list[str]:
-    reasons = active_shifts(snapshot)
-    reasons += [f"AWS is running an autoshift away from {zone_id}." for zone_id in snapshot.region_autoshifts]
-    if snapshot.arc is None and not once_onboarded:
-        reasons.append(f"ARC does not know cluster {snapshot.cluster.name}. Run `shiftbook onboard`.")
-    if unknown := sorted(settings.workloads.keys() - {str(w.ref) for w in snapshot.workloads}):
-        reasons.append(f"The settings name workloads that the cluster does not have: {listing(unknown)}.")
-    return reasons
-
-
-def _goal(workload: Workload, settings: Settings, zones: int) -> Goal:
-    listed = settings.workloads.get(str(workload.ref))
-    own = listed or WorkloadSettings()
-    return Goal(listed is not None or workload.spec.replicas >= 2, own.minimum, own.floor, zones, own.expected)
-
-
 def _shift_balancers(snapshot: Snapshot, zone: Zone, run: str, minutes: int, once_onboarded: bool) -> Step:
     name = "Shift load balancers"
     there = [balancer for balancer in snapshot.load_balancers if zone.name in balancer.zones]
@@ -152,40 +162,85 @@ def _shift_balancers(snapshot: Snapshot, zone: Zone, run: str, minutes: int, onc
     return Step(name=name, changes=[ShiftLoadBalancer(b.name, b.arn, zone, run, minutes) for b in there])
 
 
-def _exercises(snapshot: Snapshot, settings: Settings, zone: Zone) -> Step:
-    name = "Run the exercises"
-    planned: list[AnyChange | str] = []  # a change, or why there is none
-    for workload in snapshot.workloads:
-        own = settings.workloads.get(str(workload.ref), WorkloadSettings())
-        if own.scale_to:
-            planned.append(_scale_up(snapshot, workload, own.scale_to))
-        if own.delete_pod:
-            planned.append(_delete_volume_bound_pod(snapshot, workload.ref, zone))
-    changes = [item for item in planned if not isinstance(item, str)]
-    notes = [item for item in planned if isinstance(item, str)]
-    if not changes:
-        return Step(name=name, skipped=" ".join(notes) or "The settings name none.")
-    return Step(name=name, changes=changes, notes=notes)
+def _pause_descheduler(snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, run: str) -> Step:
+    name = "Pause the descheduler"
+    if not conditions.deschedulers or not settings.drill.pause_descheduler:
+        return Step(
+            name=name, skipped="drill.pause_descheduler is false." if conditions.deschedulers else "There is none."
+        )
+    excused = sorted(
+        node.name for node in snapshot.nodes if node.zone == zone.name and (node.cordoned or not node.ready)
+    )
+    return Step(
+        name=name,
+        changes=[PauseDescheduler(d.ref, d.replicas, run, zone.name, excused) for d in conditions.deschedulers],
+    )
 
 
-def _scale_up(snapshot: Snapshot, workload: Workload, replicas: int) -> AnyChange | str:
-    ref = workload.ref
-    autoscaler = next((found for found in snapshot.all(HorizontalPodAutoscaler) if found.target == ref), None)
-    if autoscaler is None:
-        if workload.spec.replicas >= replicas:
-            return f"{ref} is not scaled: it already has {workload.spec.replicas} replicas."
-        return Scale(workload=ref, before=workload.spec.replicas, after=replicas)
-    if owner := autoscaler.metadata.controller:
-        return f"{ref} is not scaled: {owner.kind} {owner.name} would rewrite its HPA."
-    if not autoscaler.spec.min_replicas < replicas <= autoscaler.spec.max_replicas:
-        limits = f"{autoscaler.spec.min_replicas} to {autoscaler.spec.max_replicas}"
-        return f"{ref} is not scaled: its HPA keeps it at {limits} replicas."
-    return RaiseAutoscalerFloor(autoscaler=autoscaler.ref, before=autoscaler.spec.min_replicas, after=replicas)
+def _shift_cluster(
+    snapshot: Snapshot,
+    conditions: Conditions,
+    settings: Settings,
+    zone: Zone,
+    run: str,
+    request: Request,
+    once_onboarded: bool,
+) -> Step:
+    name, cluster = "Shift the cluster", snapshot.cluster
+    cordoned = sorted(node.name for node in snapshot.nodes if node.zone == zone.name and node.cordoned)
+    changes: list[AnyChange]
+    if request.via == "practice-run":
+        if not (snapshot.arc and snapshot.arc.practice) and not (once_onboarded and settings.alarms):
+            return Step(
+                name=name, blocked="A practice run needs a practice configuration. Onboard with an outcome alarm."
+            )
+        minutes = PRACTICE_MINUTES
+        changes = [StartPracticeRun(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
+    elif request.via == "fis":
+        minutes = math.ceil(request.seconds / 60) + 1
+        alarms = [alarm.arn for alarm in conditions.alarms if alarm.role == "outcome" and alarm.arn]
+        changes = [
+            CreateExperimentTemplate(cluster.arn, zone, run, minutes, settings.drill.fis_role_arn or "", alarms[:5]),
+            StartExperiment(cluster.name, cluster.arn, zone, run, minutes, cordoned),
+        ]
+    else:
+        minutes = int(settings.timing.shift_expiry // 60)
+        changes = [ShiftCluster(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
+    return Step(
+        name=name, changes=changes, notes=[f"If this run dies, the shift ends within {plural(minutes, 'minute')}."]
+    )
 
 
-def _delete_volume_bound_pod(snapshot: Snapshot, ref: Ref, zone: Zone) -> AnyChange | str:
-    zones = snapshot.zone_of_node
-    for pod in sorted(pods_by_workload(snapshot.pods)[ref], key=lambda pod: pod.name):
-        if pod.spec.claims and zones.get(pod.spec.node_name) == zone.name:
-            return DeletePod(pod.ref, pod.metadata.uid)
-    return f"No pod of {ref} is deleted: none in {zone.name} has a volume."
+def _exercised(snapshot: Snapshot, exercises: list[AnyChange]) -> Cluster:
+    targets = {hpa.ref: hpa.target for hpa in snapshot.all(HorizontalPodAutoscaler)}
+    today = {workload.ref: workload.spec.replicas for workload in snapshot.workloads}
+    scale = {change.workload: change.after for change in exercises if isinstance(change, Scale)}
+    for change in exercises:
+        if isinstance(change, RaiseAutoscalerFloor):
+            target = targets[change.autoscaler]
+            scale[target] = max(change.after, today.get(target, 0))
+    deleted = {change.pod for change in exercises if isinstance(change, DeletePod)}
+    pods = [pod for pod in snapshot.pods if not deleted or pod.ref not in deleted]
+    return Cluster(replace(snapshot, by_kind=snapshot.by_kind | {"Pod": [*pods]}), scale)
+
+
+def _notes(snapshot: Snapshot, expected: Expectations, settings: Settings, once_onboarded: bool) -> list[str]:
+    outlooks = {ref: expected.shift.workloads[ref] for ref in sorted(expected.goals)}
+    notes = []
+    if stranded := [str(ref) for ref, outlook in outlooks.items() if not outlook.surviving]:
+        notes.append(f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}.")
+    short = [
+        f"{ref} ({outlook.with_launches} of {floor})"
+        for ref, outlook in outlooks.items()
+        if expected.goals[ref].protected
+        and outlook.with_launches
+        < (floor := max(expected.goals[ref].floor_for(outlook.desired), expected.goals[ref].quorum))
+    ]
+    notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] * bool(short)
+    guards = [f"alarm {alarm.name}" for alarm in expected.conditions.alarms] + [
+        f"probe {p.name}" for p in settings.probes
+    ]
+    notes.append(f"It ends early for {listing([*guards, 'a protected workload below its minimum'])}.")
+    if snapshot.karpenter and snapshot.karpenter.setting == "off" and not once_onboarded:
+        notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")
+    return notes

@@ -1,11 +1,12 @@
-"""An audit in the formats that CI systems read: SARIF 2.1.0 and JUnit."""
+"""Audits and drills in the formats that CI systems read: SARIF 2.1.0 and JUnit."""
 
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 from shiftbook.report.document import printable
+from shiftbook.report.result import Result
 from shiftbook.rules.audit import RULES, Audit
 from shiftbook.rules.rule import Finding
 
@@ -60,27 +61,57 @@ def _result(audit: Audit, finding: Finding) -> dict[str, Any]:
     }
 
 
+class _Case(NamedTuple):
+    group: str
+    name: str
+    outcome: str = ""  # failure, error, skipped, or system-out for a pass with something to say
+    text: str = ""
+
+
 def to_junit(audit: Audit, threshold: str) -> str:
     """A case for each finding, and one for each rule that found nothing. Only those at the threshold fail."""
-    suite = ElementTree.Element("testsuite", name="shiftbook audit")
+    cases = [
+        _Case(
+            f.rule,
+            f.subject.key,
+            "failure" if f.reaches(threshold) else "system-out",
+            f"{f.severity}: {f.message} Fix: {f.fix}",
+        )
+        for f in audit.findings
+    ]
+    cases += [_Case(found.rule, found.subject.key, "skipped", f"Accepted: {why}") for found, why in audit.accepted]
+    quiet = [rule for rule in RULES if rule not in {finding.rule for finding in audit.findings}]
+    cases += [_Case(rule, rule, "skipped" * (rule in audit.skipped), audit.skipped.get(rule, "")) for rule in quiet]
+    return _junit("shiftbook audit", cases)
 
-    def case(rule: str, name: str, outcome: str = "", text: str = "") -> None:
-        element = ElementTree.SubElement(suite, "testcase", classname=rule, name=printable(name))
-        if outcome:
-            attributes = {} if outcome == "system-out" else {"message": printable(text)}
-            ElementTree.SubElement(element, outcome, attributes).text = printable(text)
 
-    for finding in audit.findings:
-        outcome = "failure" if finding.reaches(threshold) else "system-out"
-        case(finding.rule, finding.subject.key, outcome, f"{finding.severity}: {finding.message} Fix: {finding.fix}")
-    for finding, reason in audit.accepted:
-        case(finding.rule, finding.subject.key, "skipped", f"Accepted: {reason}")
-    heard_from = {finding.rule for finding in audit.findings}
-    for rule in (rule for rule in RULES if rule not in heard_from):
-        case(rule, rule, "skipped" if rule in audit.skipped else "", audit.skipped.get(rule, ""))
-    counts = {"tests": "testcase", "failures": "*/failure", "skipped": "*/skipped", "errors": "*/error"}
-    suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
-    root = ElementTree.Element("testsuites", suite.attrib)
-    root.append(suite)
+def drill_junit(result: Result) -> str:
+    """A case for the run, and one for each measurement. Unknown is an error, and never a pass."""
+    ending = {"passed": "system-out", "skipped": "skipped", "stopped": "error"}.get(result.outcome, "failure")
+    cases = [_Case(result.cluster, result.flow, ending, " ".join([result.headline, *result.problems]))]
+    outcomes = {"pass": "system-out", "fail": "failure", "unknown": "error", "not-applicable": "skipped"}
+    for check in result.drill.checks if result.drill else ():
+        cases.append(
+            _Case(result.cluster, check.name, outcomes[check.result], " ".join([check.detail, *check.evidence]))
+        )
+    return _junit("shiftbook drill", cases)
+
+
+def _junit(name: str, cases: list[_Case]) -> str:
+    outcomes = [case.outcome for case in cases]
+    counts = {
+        "tests": len(cases),
+        "failures": outcomes.count("failure"),
+        "errors": outcomes.count("error"),
+        "skipped": outcomes.count("skipped"),
+    }
+    attributes = {"name": name} | {key: str(count) for key, count in counts.items()}
+    root = ElementTree.Element("testsuites", attributes)
+    suite = ElementTree.SubElement(root, "testsuite", attributes)
+    for case in cases:
+        element = ElementTree.SubElement(suite, "testcase", classname=printable(case.group), name=printable(case.name))
+        if case.outcome:
+            message = {} if case.outcome == "system-out" else {"message": printable(case.text)}
+            ElementTree.SubElement(element, case.outcome, message).text = printable(case.text)
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"

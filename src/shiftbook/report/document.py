@@ -25,7 +25,13 @@ class Code(NamedTuple):
     text: str
 
 
-Document = list[Heading | Styled | Table | Code]
+class Figure(NamedTuple):
+    svg: str  # built by Shiftbook, with its text escaped
+    alt: str
+
+
+Block = Heading | Styled | Table | Code | Figure
+Document = list[Block]
 
 
 def printable(text: str) -> str:

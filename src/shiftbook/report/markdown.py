@@ -1,8 +1,9 @@
 """Documents as Markdown, for Prefect's artifacts and approval form."""
 
 import re
+from base64 import b64encode
 
-from shiftbook.report.document import Code, Document, Heading, Styled, Table, printable, styled
+from shiftbook.report.document import Block, Code, Document, Figure, Heading, Styled, Table, printable, styled
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$]|^[-+=]")
 _NUMBERED = re.compile(r"^(\d+)([.)])")
@@ -23,12 +24,14 @@ def _escape(text: str) -> str:
     return _NUMBERED.sub(r"\1\\\2", escaped)
 
 
-def _block(block: Heading | Styled | Table | Code) -> str:
+def _block(block: Block) -> str:
     match block:
         case Heading():
             return f"### {_escape(block.text)}"
         case Styled():
             return _escape(block.text)
+        case Figure():  # Prefect drops inline SVG
+            return f"![{_escape(block.alt)}](data:image/svg+xml;base64,{b64encode(block.svg.encode()).decode()})"
         case Code():
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
             return f"{fence}\n{printable(block.text)}\n{fence}"

@@ -1,15 +1,15 @@
 """What a run did. As JSON, this is the output of `--format json`."""
 
+from datetime import UTC, datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shiftbook.changes.journal import Approval
-from shiftbook.durations import format_duration
 from shiftbook.errors import Exit
-from shiftbook.observe.measure import DrillReport, Fate
+from shiftbook.observe.findings import DrillReport
 from shiftbook.report.document import Code, Document, Heading, Styled, Table
-from shiftbook.text import listing
+from shiftbook.report.drill import summarise_drill, word
 
 _VERDICTS = {
     Exit.FINE: ("finished", "bold green"),
@@ -17,18 +17,6 @@ _VERDICTS = {
     Exit.BAD_INPUT: ("could not start", "bold red"),
     Exit.REFUSED: ("did not finish", "bold yellow"),
     Exit.NOT_PUT_BACK: ("has not put everything back", "bold red"),
-}
-_STYLES = {
-    "done": "green",
-    "undone": "green",
-    "pass": "green",
-    "fine": "green",
-    "fail": "red",
-    "failed": "red",
-    "down": "red",
-    "skipped": "dim",
-    "planned": "",
-    "not-applicable": "dim",
 }
 # Which of two endings a person must hear about first.
 _GRAVITY = [Exit.FINE, Exit.REFUSED, Exit.BAD_INPUT, Exit.FAILED, Exit.NOT_PUT_BACK]
@@ -41,6 +29,12 @@ class Outcome(Struct):
     snippet: str = ""
 
 
+class Made(Struct):
+    change: str
+    undo: str  # empty where there is none
+    state: str
+
+
 class Result(Struct, kw_only=True):
     schema: int = 1
     flow: str
@@ -48,23 +42,39 @@ class Result(Struct, kw_only=True):
     url: str = ""
     cluster: str = ""
     dry_run: bool = False
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+    outcome: Literal["passed", "failed", "aborted", "skipped", "stopped"] = "passed"
     exit_code: Exit = Exit.FINE
     problems: list[str] = []
     steps: list[Outcome] = []
     approvals: list[Approval] = []
     drill: DrillReport | None = None
+    changes: list[Made] = []
     not_put_back: list[str] = []
+    worse: list[str] = []  # than in the zone's last drill
+    report: str = ""
 
     def note_problem(self, exit_code: Exit, message: str) -> None:
         self.problems.append(message)
         self.exit_code = max(self.exit_code, exit_code, key=_GRAVITY.index)
+        if self.outcome != "aborted":
+            self.outcome = "stopped" if self.exit_code == Exit.REFUSED else "failed"
 
     @property
     def headline(self) -> str:
         subject = self.flow + (f" on {self.cluster}" if self.cluster else "")
         if self.dry_run and self.exit_code == Exit.FINE:
             return f"Dry run of {subject}: nothing was changed."
-        return f"{subject[0].upper()}{subject[1:]} {_VERDICTS[self.exit_code][0]}."
+        verdict = _VERDICTS[self.exit_code][0]
+        if self.outcome in ("aborted", "skipped") and self.exit_code != Exit.NOT_PUT_BACK:
+            verdict = f"was {self.outcome}"
+        elif self.drill and self.exit_code == Exit.FINE and self.flow == "drill":
+            verdict = "passed"
+        return f"{subject[0].upper()}{subject[1:]} {verdict}."
+
+    @property
+    def style(self) -> str:
+        return _VERDICTS[self.exit_code][1]
 
 
 def describe_result(result: Result, brief: bool = False) -> Document:
@@ -72,7 +82,7 @@ def describe_result(result: Result, brief: bool = False) -> Document:
     document: Document = []
     if result.steps and not result.dry_run:
         rows: list[list[str | Styled]] = [
-            ["" if index else outcome.step, "" if index else _word(outcome.status), detail]
+            ["" if index else outcome.step, "" if index else word(outcome.status), detail]
             for outcome in result.steps
             for index, detail in enumerate(_brief(outcome) if brief else outcome.details)
         ]
@@ -81,12 +91,13 @@ def describe_result(result: Result, brief: bool = False) -> Document:
     if result.approvals and not brief:
         document += [Heading("Approvals"), Table(["Question", "Answer"], [_answer(a) for a in result.approvals])]
     if result.drill:
-        document += _describe_drill(result.drill)
-    document.append(Heading(result.headline, _VERDICTS[result.exit_code][1]))
+        document += summarise_drill(result.drill)
+    document.append(Heading(result.headline, result.style))
     document += [Styled(problem) for problem in result.problems]
+    document += [Styled(f"Worse than last time: {line}", "yellow") for line in result.worse]
     if result.not_put_back:
         document.append(Table(["Still to do"], [[entry] for entry in result.not_put_back]))
-    return document
+    return document + [Code(f"The report: {result.report}")] * bool(result.report)
 
 
 def _brief(outcome: Outcome) -> list[str]:
@@ -95,10 +106,6 @@ def _brief(outcome: Outcome) -> list[str]:
     if outcome.status in ("done", "undone") and len(outcome.details) > 1 and not outcome.snippet:
         return [f"{len(outcome.details)} changes."]
     return outcome.details
-
-
-def _word(word: str) -> Styled:
-    return Styled("n/a" if word == "not-applicable" else word.replace("-", " "), _STYLES.get(word, "yellow"))
 
 
 def describe_approval(approval: Approval) -> str:
@@ -111,39 +118,3 @@ def describe_approval(approval: Approval) -> str:
 
 def _answer(approval: Approval) -> list[str | Styled]:
     return [approval.question, describe_approval(approval)]
-
-
-def _describe_drill(drill: DrillReport) -> Document:
-    states = [fate.state for fate in drill.workloads]
-    counts = f"{states.count('down')} down, {states.count('short')} short, {states.count('fine')} fine"
-    shown = [fate for fate in drill.workloads if fate.state != "fine" or fate.pending or fate.desired != fate.before]
-    document: Document = [
-        Heading(f"{format_duration(drill.seconds)} without {drill.zone}: {counts}"),
-        Table(["Check", "Result", "Details"], [[c.name, _word(c.result), c.detail] for c in drill.checks]),
-    ]
-    if shown:
-        document.append(Table(["", "Workload", "Ready", "Why"], [_fate(fate) for fate in shown]))
-        document.append(Styled("Ready: before the shift → outside the zone during it → afterwards.", "dim"))
-    if drill.no_pod_outside:
-        document.append(Styled(f"No pod outside {drill.zone.name}: {listing(drill.no_pod_outside, most=30)}."))
-    return document
-
-
-def _fate(fate: Fate) -> list[str | Styled]:
-    why = (
-        [f"Scaled to {fate.desired}, with {fate.ready} Ready."]
-        if fate.desired > fate.before and fate.desired > fate.after
-        else []
-    )
-    if fate.state != "fine":
-        why.append(f"Needs {fate.minimum if fate.state == 'down' else fate.floor} outside the zone.")
-        why.append("Expected." if fate.expected else "" if fate.protected else "Not protected.")
-    if fate.pending:
-        reason = fate.why_pending.partition("available: ")[2] or fate.why_pending or "no reason given yet"
-        why.append(f"{fate.pending} Pending: {reason}.")
-    return [
-        Styled(fate.state.upper(), _STYLES.get(fate.state, "yellow")),
-        f"{fate.namespace}/{fate.name}",
-        f"{fate.before} → {fate.outside} → {fate.after}",
-        " ".join(filter(None, why)),
-    ]

@@ -19,6 +19,11 @@ _SUGGESTIONS = """\
 # [drill]
 # duration = "10m"
 
+# `shiftbook serve` runs a drill on this schedule, each behind an approval.
+# [schedules]
+# drill = "0 10 * * 2"
+# timezone = "UTC"
+
 # A workload with two or more replicas must keep one Ready pod outside the zone. List any that differ.
 # [workloads."namespace/name"]
 # minimum = 2

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shiftbook.durations import rough_duration
+from shiftbook.forecast.cohorts import Cohort
 from shiftbook.forecast.gates import Gate
 from shiftbook.model.kube import Ref
 from shiftbook.rules import patches
@@ -34,6 +35,12 @@ _PLATFORM = [
     Component("metrics-server|prometheus-adapter", "medium", "HPAs cannot scale"),
     Component("prometheus|alertmanager|grafana|kube-state-metrics", "medium", "Monitoring is out"),
 ]
+
+
+def platform_part(ref: Ref, cohort: Cohort) -> Component | None:
+    names = [ref.name, cohort.labels.get("k8s-app", ""), *(image_name(c.image) for c in cohort.spec.containers)]
+    names += ["karpenter"] * (cohort.labels.get("app.kubernetes.io/name") == "karpenter")
+    return next((part for part in _PLATFORM if any(re.fullmatch(part.pattern, name) for name in names)), None)
 
 
 def covered_elsewhere(evidence: Evidence) -> set[Ref]:
@@ -141,10 +148,7 @@ def _platform(evidence: Evidence) -> dict[Ref, Component]:
     found = {}
     cluster_dns = any(ref[1:] in (("kube-system", "coredns"), ("kube-system", "kube-dns")) for ref in evidence.judged)
     for ref in evidence.only_zone:
-        cohort = evidence.cluster.groups[ref].members[0].cohort
-        names = [ref.name, cohort.labels.get("k8s-app", ""), *(image_name(c.image) for c in cohort.spec.containers)]
-        names += ["karpenter"] * (cohort.labels.get("app.kubernetes.io/name") == "karpenter")
-        component = next((c for c in _PLATFORM if any(re.fullmatch(c.pattern, name) for name in names)), None)
+        component = platform_part(ref, evidence.cluster.groups[ref].members[0].cohort)
         if component and not (component is _PLATFORM[0] and cluster_dns and ref.namespace != "kube-system"):
             found[ref] = component
     return found

@@ -57,7 +57,9 @@ def build(order: Order, stack: ExitStack) -> tuple[Started, ControlPlane]:
     stack.callback(stop.set)
     world = World(kube, aws, account, stop)
     stand_ins = [Cordons(world), Kubelet(world), EndpointSlices(world), Karpenter(world), LoadBalancers(world)]
-    threading.Thread(target=world.run, args=([*stand_ins, partial(provision_volumes, world)],), daemon=True).start()
+    threading.Thread(
+        target=world.run, args=([aws.advance, *stand_ins, partial(provision_volumes, world)],), daemon=True
+    ).start()
     if waiting := settle(world, control_plane):
         notes.append(f"Not fully Ready: {listing(waiting)}.")
     if prefect:

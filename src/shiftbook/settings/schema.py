@@ -4,9 +4,10 @@ import json
 import re
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from shiftbook.durations import parse_duration
@@ -39,6 +40,24 @@ def _one_or_many(value: object) -> object:
     return [part.strip() for part in value.split(",") if part.strip()]
 
 
+def _words(value: object) -> object:
+    """An Apprise URL can have commas in it."""
+    return value.split() if isinstance(value, str) and not value.lstrip().startswith("[") else _one_or_many(value)
+
+
+def _web_address(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", text) or not text.isascii():
+        raise ValueError("it should start with http:// or https://, with no password, space or unescaped letter")
+    return text
+
+
+def _timezone(text: str) -> str:
+    try:
+        return ZoneInfo(text).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{text!r} is not a time zone like Europe/Berlin") from None
+
+
 def _day(value: object) -> date:
     try:
         return date.fromisoformat(str(value).strip())
@@ -50,6 +69,8 @@ Duration = Annotated[float, BeforeValidator(parse_duration), Field(validate_defa
 Day = Annotated[date, BeforeValidator(_day)]
 Window = Annotated[str, AfterValidator(_window)]
 WorkloadName = Annotated[str, _shaped(r"[a-z0-9-]+/[a-z0-9.-]+", "namespace/name")]
+RoleArn = Annotated[str, _shaped(r"arn:[\w-]+:iam::\d{12}:role/.+", "arn:aws:iam::…:role/…")]
+Cron = Annotated[str, _shaped(r"off|(?:[\w*/,#-]+\s+){4}[\w*/,#-]+", '"0 10 * * 2", or "off"')]
 CommaSeparated = BeforeValidator(_one_or_many)
 
 
@@ -67,9 +88,7 @@ class KubernetesSettings(Section):
 class KarpenterSettings(Section):
     enable: bool = Field(True, description="Turn on Karpenter's zonal shift setting when onboarding.")
     add_permission: bool = Field(False, description="Add what its IAM role lacks, as an inline policy.")
-    role_arn: Annotated[str, _shaped(r"arn:[\w-]+:iam::\d{12}:role/.+", "arn:aws:iam::…:role/…")] | None = Field(
-        None, description="Its IAM role, where neither IRSA nor Pod Identity names it."
-    )
+    role_arn: RoleArn | None = Field(None, description="Its IAM role, where neither IRSA nor Pod Identity names it.")
 
 
 class AlarmSettings(Section):
@@ -103,13 +122,13 @@ class AlarmSettings(Section):
 
 class PracticeSettings(Section):
     allowed_windows: Annotated[list[Window], NoDecode, CommaSeparated] = Field(
-        [], max_length=15, description="When ARC may practise, like `Tue:09:00-Tue:15:00` (UTC)."
+        [], max_length=15, description="When ARC may practise and drills may run, like `Tue:09:00-Tue:15:00` (UTC)."
     )
     blocked_windows: Annotated[list[Window], NoDecode, CommaSeparated] = Field(
-        [], max_length=15, description="When it may not. Give one kind of window, not both."
+        [], max_length=15, description="When they may not. Give one kind of window, not both."
     )
     blocked_dates: Annotated[list[Day], NoDecode, CommaSeparated] = Field(
-        [], max_length=15, description="Days with no practice, like `2027-11-26` (UTC)."
+        [], max_length=15, description="Days with no practice or drill, like `2027-11-26` (UTC)."
     )
     autoshift: bool = Field(False, description="Let AWS shift the cluster by itself.")
 
@@ -123,7 +142,58 @@ class PracticeSettings(Section):
 class DrillSettings(Section):
     zone: str | None = Field(None, description="The zone to leave. Default: the least recently shifted.")
     duration: Duration = Field(600, description="How long the shift lasts.")
-    grace: Duration = Field(30, description="How long a protected workload may be below its minimum.")
+    via: Literal["shift", "practice-run", "fis"] = Field("shift", description="shift, practice-run or fis.")
+    fis_role_arn: RoleArn | None = Field(None, description="The role that an FIS experiment runs as.")
+    grace: Duration = Field(
+        30, description="How long a protected workload may be below its minimum, or the drill blind."
+    )
+    baseline: Duration = Field(60, description="How long the probes run before the shift, and after it.")
+    drain_node: bool = Field(False, description="Exercise: drain one healthy node, within PDBs.")
+    pause_descheduler: bool = Field(True, description="Pause the descheduler until the zone is back.")
+    approval: bool = Field(True, description="Whether a scheduled drill waits for an approval.")
+    late_after: Duration = Field(900, description="A scheduled drill that starts later than this is skipped.")
+
+
+class Objectives(Section):
+    endpoints: Duration = Field(120, description="From the shift's start until Services have left the zone.")
+    floor: Duration = Field(300, description="From then until each protected workload is at its floor.")
+    drain: Duration = Field(300, description="How long the drain of a node may take.")
+    zone_return: Duration = Field(1800, description="From the shift's end until the cluster shows the zone back.")
+    skew: Duration = Field(600, description="How long the descheduler then has to restore the spread.")
+    unreserved_nodes: int | None = Field(
+        None, ge=0, description="The most nodes that the surge may need from outside reservations. Default: any."
+    )
+
+
+class Probe(Section):
+    name: str = Field(min_length=1, description="What reports call it. They never show its URL.")
+    url: Annotated[str, AfterValidator(_web_address)] = Field(
+        description="Fetched with GET. A status below 400 passes."
+    )
+    every: Duration = Field(1, description="The time between requests.")
+    timeout: Duration = Field(5, description="A slower answer is an error.")
+    window: Duration = Field(
+        30, description="The budgets apply to the requests of this long, and at least the last five."
+    )
+    error_budget: float = Field(0.1, ge=0, le=1, description="The share of them that may fail.")
+    latency_budget: Duration = Field(2, description="What 95% of them must beat.")
+
+
+class Schedules(Section):
+    timezone: Annotated[str, AfterValidator(_timezone)] = Field("UTC", description="Like `Europe/Berlin`.")
+    drill: Cron = Field("0 10 * * 2", description="A cron line, or `off`.")
+    audit: Cron = Field("0 6 * * *", description="The same, for the audit.")
+    sweep: Cron = Field("*/5 * * * *", description="And for the recovery of dead runs.")
+
+
+Event = Literal["approval", "skipped", "failed", "aborted", "passed"]
+
+
+class Notify(Section):
+    urls: Annotated[list[SecretStr], NoDecode, BeforeValidator(_words)] = Field(
+        [], description="Apprise URLs. They hold secrets, so prefer the variable, with spaces between them."
+    )
+    on: Annotated[list[Event], NoDecode, CommaSeparated] = Field(list(get_args(Event)), description="When to send.")
 
 
 class WorkloadSettings(Section):
@@ -210,19 +280,28 @@ class Settings(BaseSettings):
     load_balancers: Annotated[list[str], NoDecode, CommaSeparated] = Field(
         [], description='Names or ARNs to register and shift, or `["*"]` for all of the cluster\'s.'
     )
+    records: str | None = Field(
+        None, description="A folder or `s3://bucket/prefix` for drills' records. Default: `records` in SHIFTBOOK_HOME."
+    )
     kubernetes: KubernetesSettings = KubernetesSettings()
     karpenter: KarpenterSettings = KarpenterSettings()
     alarms: list[AlarmSettings] = []
     practice: PracticeSettings = PracticeSettings()
     drill: DrillSettings = DrillSettings()
+    objectives: Objectives = Objectives()
+    probes: list[Probe] = []
     workloads: dict[WorkloadName, WorkloadSettings] = {}
     audit: AuditSettings = AuditSettings()
     rebalance: RebalanceSettings = RebalanceSettings()
+    schedules: Schedules = Schedules()
+    notify: Notify = Notify()
     timing: Timing = Timing()
     sandbox: SandboxSettings = SandboxSettings()
 
     @model_validator(mode="after")
-    def _alarms_fit_arc(self) -> Self:
+    def _lists_are_usable(self) -> Self:
+        if len({probe.name for probe in self.probes}) < len(self.probes):
+            raise ValueError("probes: two have the same name")
         roles = [alarm.role for alarm in self.alarms]
         if len({alarm.name for alarm in self.alarms}) < len(roles):
             raise ValueError("alarms: two have the same name")

@@ -54,6 +54,11 @@ class Arc:
         if zone_id:
             self._region_autoshifts.append({"awayFrom": zone_id, "startTime": time.time(), "status": "ACTIVE"})
 
+    def start_experiment(self, arn: str, zone_id: str) -> str:
+        return str(
+            self._start(self._managed({"resourceIdentifier": arn}), zone_id, "FIS_EXPERIMENT", 60, "")["zonalShiftId"]
+        )
+
     def knows(self, arn: str) -> bool:
         if arn == CLUSTER_ARN:
             return self._eks.registered(as_of_seconds_ago=self.switches.registration_delay)

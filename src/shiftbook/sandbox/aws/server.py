@@ -18,6 +18,7 @@ from shiftbook.sandbox import CLUSTER
 from shiftbook.sandbox.aws import account, tokens
 from shiftbook.sandbox.aws.arc import Arc
 from shiftbook.sandbox.aws.eks import Eks
+from shiftbook.sandbox.aws.fis import Fis
 from shiftbook.sandbox.aws.protocol import AwsError, Call, Json, Routes, json_response
 from shiftbook.sandbox.switches import Switches
 
@@ -36,9 +37,11 @@ class AwsServer:
         self.zone_ids: list[str] = []
         self.eks = Eks(self.switches)
         self.arc = Arc(self.switches, self.eks, self.zone_ids)
+        self.fis = Fis(self.arc)
+        self._services = {"arc-zonal-shift": self.arc, "eks": self.eks, "fis": self.fis}
         self.state = threading.RLock()
         self._calls: list[Json] = []
-        self._routes = {service: Routes(service) for service in ("arc-zonal-shift", "eks")}
+        self._routes = {service: Routes(service) for service in self._services}
         self._moto = DomainDispatcherApplication(create_backend_app)
         logging.getLogger("werkzeug").setLevel(logging.WARNING)
         server = make_server(HOST, 0, Request.application(self._handle), threaded=True)
@@ -76,7 +79,7 @@ class AwsServer:
     def _answer(self, request: Request, name: str, call: Call | None) -> Response:
         if name == "iam:SimulatePrincipalPolicy":
             return _simulate(request.values.to_dict())
-        if call and (ours := getattr(self.eks if name.startswith("eks:") else self.arc, call.operation.name, None)):
+        if call and (ours := getattr(self._services[name.partition(":")[0]], call.operation.name, None)):
             call.check()
             cluster = call.arguments.get("name") or call.arguments.get("clusterName", CLUSTER)
             if cluster != CLUSTER:
@@ -91,7 +94,15 @@ class AwsServer:
         if name == "eks:DescribeCluster" and response.status_code == 200:
             with self.state:
                 return json_response({"cluster": self.eks.amend(msgspec.json.decode(response.data)["cluster"])})
+        if name == "eks:DescribeNodegroup" and response.status_code == 200 and self.switches.node_groups_updating:
+            return json_response(
+                {"nodegroup": msgspec.json.decode(response.data)["nodegroup"] | {"status": "UPDATING"}}
+            )
         return response
+
+    def advance(self) -> None:
+        with self.state:
+            self.fis.advance()
 
     def _control(self, action: str, body: Json) -> Response:
         match action:
@@ -109,6 +120,7 @@ class AwsServer:
                 self._switch({})
                 self.arc.reset()
                 self.eks.reset()
+                self.fis.reset()
                 self._calls.clear()
             case _:
                 return json_response({"message": f"No such control: {action}"}, 404)

@@ -47,9 +47,17 @@ class Cordons:
 class EndpointSlices:
     def __init__(self, world: World) -> None:
         self._world = world
+        self._zone: str | None = None
+        self._agreed = 0.0
 
     def __call__(self) -> None:
         world = self._world
+        if (
+            self._zone == world.shifted_zone
+            or time.time() - self._agreed >= world.switches.endpoints_delay
+            or self._zone
+        ):
+            self._zone, self._agreed = world.shifted_zone, time.time()
         zones = world.zone_of_node()
         pods = defaultdict(list)
         for pod in sorted(world.all("pods"), key=lambda pod: pod["metadata"]["name"]):
@@ -64,7 +72,7 @@ class EndpointSlices:
                 self._write(service, name, [_endpoint(pod, zones) for pod in chosen], slices.get((namespace, name)))
 
     def _write(self, service: Json, name: str, endpoints: list[Json], found: Json | None) -> None:
-        zone, about = self._world.shifted_zone, service["metadata"]
+        zone, about = self._zone, service["metadata"]
         elsewhere = [endpoint for endpoint in endpoints if endpoint["zone"] != zone]
         if any(endpoint["conditions"]["ready"] for endpoint in elsewhere):  # otherwise, the fail-safe
             endpoints = elsewhere

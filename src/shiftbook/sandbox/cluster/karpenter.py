@@ -1,6 +1,7 @@
 """Karpenter: launches a node for a pod that the scheduler could not place, and removes it once empty."""
 
 import time
+import uuid
 from collections import Counter
 from decimal import Decimal
 
@@ -57,9 +58,23 @@ class Karpenter:
                 and (node := self._node_for(pod))
             ):
                 self._tried.add(pod["metadata"]["uid"])
+                if self._world.switches.no_capacity:
+                    self._report_no_capacity(node)
+                    return
                 self._launched_at = self._last_busy[node["metadata"]["name"]] = time.time()
                 self._world.create("nodes", node)
                 return
+
+    def _report_no_capacity(self, node: Json) -> None:
+        claim = f"{labels(node)[_POOL]}-{uuid.uuid4().hex[:5]}"
+        event = {
+            "metadata": {"name": claim},
+            "involvedObject": {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": claim},
+            "type": "Warning",
+            "reason": "InsufficientCapacityError",
+            "message": f"NodeClaim {claim} event: no capacity in {labels(node)[ZONE]}",
+        }
+        self._world.kube.send("POST", "/api/v1/namespaces/default/events", event)
 
     def _node_for(self, pod: Json) -> Json | None:
         spec, nodes = pod["spec"], self._world.all("nodes")

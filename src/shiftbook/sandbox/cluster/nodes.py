@@ -1,6 +1,7 @@
 """Made-up nodes, and the kubelet's two duties: starting pods and finishing their deletion."""
 
 import itertools
+import time
 from datetime import UTC, datetime
 
 from shiftbook.clients.kube import Json
@@ -48,6 +49,7 @@ def first_nodes(zone_ids: dict[str, str]) -> list[Json]:
 class Kubelet:
     def __init__(self, world: World) -> None:
         self._world = world
+        self._placed: dict[str, float] = {}
         self._addresses = (f"10.1.{n // 250}.{n % 250 + 1}" for n in itertools.cycle(range(250 * 250)))
 
     def __call__(self) -> None:
@@ -58,6 +60,11 @@ class Kubelet:
             if "deletionTimestamp" in pod["metadata"]:
                 world.delete("pods", pod)
             elif pod["status"]["phase"] == "Pending":
+                if (
+                    time.time() - self._placed.setdefault(pod["metadata"]["uid"], time.time())
+                    < world.switches.start_delay
+                ):
+                    continue
                 world.patch("pods", pod, {"status": self._started(pod, not would_crash(world, pod))}, "/status")
 
     def _started(self, pod: Json, healthy: bool) -> Json:

@@ -1,0 +1,102 @@
+"""Pausing the descheduler, which would otherwise evict pods while there is a zone less to put them in."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shiftbook.changes.base import Change
+from shiftbook.changes.registration import refuse_during_shift
+from shiftbook.errors import Conflict, NotFound, Refused, TimedOut
+from shiftbook.model.kube import CronJob, Deployment, Job, Node, Pod, Ref
+from shiftbook.text import listing
+from shiftbook.waiting import wait_until
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+_PAUSED_BY = "shiftbook/paused-by"
+
+
+class PauseDescheduler(Change, tag="pause-descheduler"):
+    """Suspending a CronJob leaves its running Jobs alone, so they are suspended too, and marked with the run."""
+
+    target: Ref
+    replicas: int  # for a CronJob, 0 if it was suspended already
+    run: str
+    zone: str
+    excused: list[str]  # the zone's nodes that were not in service beforehand
+
+    def describe(self) -> str:
+        how = "Scale it to 0" if self.target.kind == "Deployment" else "Suspend it, and any Job that it has running"
+        return f"Pause the descheduler {self.target}. {how}"
+
+    def describe_undo(self) -> str:
+        return f"Resume the descheduler {self.target}, once {self.zone} is Ready and schedulable"
+
+    def holds(self, clients: Clients) -> bool:
+        return not self._size(clients) and not any(job.running for job in self._jobs(clients))
+
+    def apply(self, clients: Clients) -> None:
+        self._resize(clients, 0)
+
+    def verify(self, clients: Clients) -> None:
+        def obstacle() -> str | None:
+            jobs = self._jobs(clients)
+            for job in (job for job in jobs if job.running):  # here, since one may start as the CronJob is suspended
+                self._suspend(clients, job, self.run)
+            owners = {self.target, *(job.ref for job in jobs)}
+            pods = clients.kube.all(Pod, self.target.namespace)
+            return listing(p.name for p in pods if p.workload in owners and p.status.phase in ("Pending", "Running"))
+
+        wait_until("the descheduler's pods to stop", obstacle, clients.timing.rollout_timeout, clients.timing.poll)
+
+    def undo(self, clients: Clients) -> None:
+        try:
+            size = self._size(clients)
+        except NotFound:
+            return
+        paused = [job for job in self._jobs(clients) if job.metadata.annotations.get(_PAUSED_BY) == self.run]
+        if size != self.replicas or paused:
+            self._wait_for_the_zone(clients)
+        for job in paused:
+            self._suspend(clients, job, None)
+        if not size:
+            self._resize(clients, self.replicas)
+        elif size != self.replicas and self.replicas:
+            raise Conflict(f"Someone has scaled it since, to {size}.")
+
+    def _wait_for_the_zone(self, clients: Clients) -> None:
+        def obstacle() -> str | None:
+            refuse_during_shift(clients, clients.cluster.arn)
+            nodes = (
+                node for node in clients.kube.all(Node) if node.zone == self.zone and node.name not in self.excused
+            )
+            return listing(node.name for node in nodes if node.cordoned or not node.ready)
+
+        try:
+            wait_until(
+                "nodes to be Ready and schedulable", obstacle, clients.timing.rollout_timeout, clients.timing.poll
+            )
+        except TimedOut as error:
+            raise Refused(str(error)) from None
+
+    def _size(self, clients: Clients) -> int:
+        kind, namespace, name = self.target
+        if kind == "Deployment":
+            return clients.kube.get(Deployment, namespace, name).spec.replicas
+        return int(not clients.kube.get(CronJob, namespace, name).spec.suspend)
+
+    def _resize(self, clients: Clients, size: int) -> None:
+        kind, namespace, name = self.target
+        if kind == "Deployment":
+            clients.kube.patch(Deployment, namespace, name, {"spec": {"replicas": size}}, part="scale")
+        else:
+            clients.kube.patch(CronJob, namespace, name, {"spec": {"suspend": not size}})
+
+    def _jobs(self, clients: Clients) -> list[Job]:
+        jobs = clients.kube.all(Job, self.target.namespace) if self.target.kind == "CronJob" else []
+        return [job for job in jobs if any(owner.name == self.target.name for owner in job.metadata.owner_references)]
+
+    def _suspend(self, clients: Clients, job: Job, run: str | None) -> None:
+        patch = {"metadata": {"annotations": {_PAUSED_BY: run}}, "spec": {"suspend": bool(run)}}
+        clients.kube.patch(Job, job.namespace, job.name, patch)

@@ -1,0 +1,83 @@
+"""The other two ways to shift a cluster. ARC and FIS end these by themselves."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, ClassVar
+
+from shiftbook.changes.base import Change
+from shiftbook.changes.registration import refuse_during_shift
+from shiftbook.changes.shift import ShiftCluster
+from shiftbook.errors import Refused
+from shiftbook.model.aws import Shift, Zone
+from shiftbook.waiting import wait_until
+
+if TYPE_CHECKING:
+    from shiftbook.clients.connection import Clients
+
+log = logging.getLogger(__name__)
+
+PRACTICE_MINUTES = 30
+
+
+class StartPracticeRun(ShiftCluster, tag="start-practice-run"):
+    is_practice: ClassVar[bool] = True
+    ends_by_itself: ClassVar[bool] = True
+
+    def describe(self) -> str:
+        return f"Start a practice run of {self.name}, away from {self.zone}"
+
+
+class CreateExperimentTemplate(Change, tag="create-experiment-template"):
+    arn: str
+    zone: Zone
+    run: str
+    minutes: int
+    role: str
+    alarms: list[str]
+
+    def describe(self) -> str:
+        return f"Create an FIS experiment template, which runs as {self.role}"
+
+    def describe_undo(self) -> str:
+        return "Delete the FIS experiment template"
+
+    def holds(self, clients: Clients) -> bool:
+        return clients.fis.template(self.run) is not None
+
+    def apply(self, clients: Clients) -> None:
+        clients.fis.create_template(self.run, self.arn, self.zone.id, self.minutes, self.role, self.alarms)
+
+    def undo(self, clients: Clients) -> None:
+        clients.fis.delete_template(self.run)
+
+
+class StartExperiment(ShiftCluster, tag="start-experiment"):
+    ends_by_itself: ClassVar[bool] = True
+
+    def describe(self) -> str:
+        return f"Start the FIS experiment, which shifts {self.name} away from {self.zone}"
+
+    def holds(self, clients: Clients) -> bool:
+        return not clients.fis.why_ended(self.run)
+
+    def apply(self, clients: Clients) -> None:
+        if not self.holds(clients):
+            refuse_during_shift(clients, self.arn)
+            clients.fis.start(self.run)
+
+    def verify(self, clients: Clients) -> None:
+        def obstacle() -> str | None:
+            if why := clients.fis.why_ended(self.run):
+                raise Refused(f"The FIS experiment made no shift: {why}")
+            return None if self._ours(clients.arc.active_shifts(self.arn)) else "ARC does not list it yet"
+
+        wait_until("FIS to start the shift", obstacle, self.minutes * 60, clients.timing.poll)
+
+    def cancel(self, clients: Clients) -> None:
+        """FIS would renew a shift that was cancelled in ARC."""
+        if clients.fis.stop(self.run):
+            log.info("Stopped the FIS experiment, and so the shift of %s away from %s.", self.name, self.zone)
+
+    def _ours(self, shifts: list[Shift]) -> Shift | None:
+        return next((s for s in shifts if s.kind == "FIS_EXPERIMENT" and s.zone_id == self.zone.id), None)

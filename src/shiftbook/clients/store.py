@@ -1,0 +1,72 @@
+"""Where drills' records are kept: a folder, or an S3 prefix."""
+
+from mimetypes import guess_type
+from pathlib import Path
+
+from shiftbook.errors import ApiError
+from shiftbook.settings import Settings, home
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path.expanduser().absolute()
+
+    def put(self, name: str, text: str) -> str:
+        path = self._path / name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (draft := path.with_name(f".{path.name}.part")).write_text(text, encoding="utf-8")
+            return str(draft.replace(path))
+        except OSError as error:
+            raise ApiError(f"Cannot write {path}: {error.strerror}.") from None
+
+    def names(self, prefix: str) -> list[str]:
+        return sorted(path.relative_to(self._path).as_posix() for path in (self._path / prefix).rglob("*.json"))
+
+    def get(self, name: str) -> bytes:
+        try:
+            return (self._path / name).read_bytes()
+        except OSError as error:
+            raise ApiError(f"Cannot read {self._path / name}: {error.strerror}.") from None
+
+    def __str__(self) -> str:
+        return str(self._path)
+
+
+class Bucket:
+    def __init__(self, address: str, settings: Settings) -> None:
+        from shiftbook.clients.aws import Aws  # slow to import, and a folder needs none of it
+
+        self._bucket, _, prefix = address.removeprefix("s3://").partition("/")
+        self._prefix = f"{prefix.strip('/')}/".lstrip("/")
+        self._aws = Aws(settings.region, settings.timing.request_timeout)
+
+    def put(self, name: str, text: str) -> str:
+        kind = f"{guess_type(name)[0]}; charset=utf-8"
+        self._aws.s3.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=text.encode(), ContentType=kind)
+        return f"{self}{name}"
+
+    def names(self, prefix: str) -> list[str]:
+        pages = self._aws.s3.get_paginator("list_objects_v2").paginate(
+            Bucket=self._bucket, Prefix=self._prefix + prefix
+        )
+        keys = (found["Key"].removeprefix(self._prefix) for page in pages for found in page.get("Contents", []))
+        return sorted(key for key in keys if key.endswith(".json"))
+
+    def get(self, name: str) -> bytes:
+        return self._aws.s3.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read()
+
+    def __str__(self) -> str:
+        return f"s3://{self._bucket}/{self._prefix}"
+
+
+def local_store() -> Folder:
+    return Folder(home() / "records")
+
+
+def store_for(settings: Settings) -> Folder | Bucket:
+    if not settings.records:
+        return local_store()
+    return (
+        Bucket(settings.records, settings) if settings.records.startswith("s3://") else Folder(Path(settings.records))
+    )

@@ -1,0 +1,28 @@
+"""What a drill must know beyond a snapshot, to decide whether it may start."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from shiftbook.model.kube import Ref
+
+
+class AlarmState(Struct, frozen=True):
+    name: str
+    role: Literal["outcome", "blocking"]
+    state: str  # OK, ALARM, INSUFFICIENT_DATA, or MISSING
+    arn: str = ""
+
+
+class Descheduler(Struct):
+    ref: Ref  # a CronJob or a Deployment
+    replicas: int  # for a CronJob, 0 if it is suspended
+
+
+class Conditions(Struct, kw_only=True):
+    now: datetime
+    alarms: list[AlarmState] = []
+    updates: list[str] = []  # what EKS is changing
+    deschedulers: list[Descheduler] = []
+    failing_probes: list[str] = []

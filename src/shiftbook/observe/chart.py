@@ -1,0 +1,57 @@
+"""Ready pods in each zone over time, and the moments worth marking. Pure."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Placement
+from shiftbook.observe.findings import Chart, Check, Mark
+from shiftbook.observe.timeline import NodeState, Timeline
+from shiftbook.text import plural
+
+_MOST_POINTS = 400
+
+
+def chart_of(
+    timeline: Timeline, checks: list[Check], joined: Mapping[str, tuple[float, NodeState]], now: float
+) -> Chart:
+    start = (timeline.shifted or 0) - timeline.late_by
+    held: dict[Ref, Placement | None] = {}
+    totals: Counter[str] = Counter()
+    points: dict[float, Counter[str]] = {}
+    changes = timeline.workloads.between(-math.inf, now)
+    step = max((now - changes[0][0]) / _MOST_POINTS, 0.1) if changes else 1
+    for at, ref, placement in changes:
+        totals.subtract(earlier.ready if (earlier := held.get(ref)) else {})
+        totals.update(placement.ready if placement else {})
+        held[ref] = placement
+        points[round((at - start) // step * step, 1)] = totals.copy()
+    points[round(now - start, 1)] = totals
+    ready = {zone: [counts[zone] for counts in points.values()] for zone in sorted(totals) if zone}
+    return Chart(list(points), ready, _marks(timeline, checks, joined, start))
+
+
+def _marks(
+    timeline: Timeline, checks: list[Check], joined: Mapping[str, tuple[float, NodeState]], start: float
+) -> list[Mark]:
+    seconds = {check.name: check.seconds for check in checks if check.seconds}
+    marks = [(0.0, "The shift starts")]
+    marks += [
+        (seconds[name], what)
+        for name, what in {"cordon": "The zone is cordoned", "endpoints": "Services have left it"}.items()
+        if name in seconds
+    ]
+    firsts = {
+        "The exercises begin": [h.at for h in timeline.happenings if h.kind == "exercise"],
+        f"The first of {plural(len(joined), 'new node')} joins": [at for at, _ in joined.values()],
+        "EC2 has no capacity": [h.at for h in timeline.happenings if h.kind == "no-capacity"],
+        "An alarm fires": [
+            at for at, _, alarm in timeline.alarms.between(start, math.inf) if alarm and alarm.state == "ALARM"
+        ],
+        "A watch is lost": [at for at, _, why in timeline.gaps.between(start, math.inf) if why],
+        "The shift ends": [timeline.cancelled] if timeline.cancelled else [],
+        "The zone is back": [timeline.returned] if timeline.returned else [],
+    }
+    marks += [(min(times) - start, what) for what, times in firsts.items() if times]
+    return [Mark(round(at, 1), what) for at, what in sorted(marks, key=lambda mark: mark[0])]

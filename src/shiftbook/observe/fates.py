@@ -1,0 +1,114 @@
+"""What became of each workload, from the timeline, beside what the forecast said. Pure."""
+
+from collections.abc import Iterator, Mapping
+
+from shiftbook.durations import rough_duration
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Placement
+from shiftbook.observe.findings import Fate, InAnOutage, Predicted
+from shiftbook.observe.timeline import Timeline
+from shiftbook.plans.drill import Expectations
+from shiftbook.plans.goals import Goal
+
+History = list[tuple[float, Placement]]
+
+
+def below_minimum(timeline: Timeline, goals: Mapping[Ref, Goal], zone: str) -> dict[Ref, int]:
+    latest = timeline.workloads.latest
+    return {
+        ref: latest[ref].outside(zone)
+        for ref, goal in goals.items()
+        if goal.binding and ref in latest and latest[ref].outside(zone) < min(goal.minimum, latest[ref].desired)
+    }
+
+
+def not_recovered(timeline: Timeline) -> list[Ref]:
+    """Workloads with fewer Ready pods than before the shift, or still shedding those of an exercise."""
+    before = timeline.workloads.at(timeline.shifted or 0)
+    return [
+        ref
+        for ref, now in timeline.workloads.latest.items()
+        if ref in before
+        and (now.total < min(before[ref].total, now.desired) or now.total > max(before[ref].total, now.desired))
+    ]
+
+
+def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:
+    """Those that were within their maxSkew before the shift, and are not now."""
+    before, now = timeline.workloads.at(timeline.shifted or 0), timeline.workloads.latest
+    zones = {node.zone for node in timeline.nodes.latest.values() if node.zone}
+
+    def skew(placement: Placement) -> int:
+        counts = [placement.ready.get(zone, 0) for zone in zones]
+        return max(counts) - min(counts)
+
+    movable = (
+        ref for ref, goal in goals.items() if goal.max_skew and not goal.has_volumes and ref in before and ref in now
+    )
+    return [ref for ref in movable if skew(before[ref]) <= goals[ref].max_skew < skew(now[ref])]
+
+
+def histories(timeline: Timeline, start: float, end: float) -> dict[Ref, History]:
+    found = {ref: [(start, placement)] for ref, placement in timeline.workloads.at(start).items()}
+    for at, ref, placement in timeline.workloads.between(start, end):
+        if placement is None:
+            found.pop(ref, None)
+        elif ref in found:
+            found[ref].append((at, placement))
+    return found
+
+
+def fates_of(timeline: Timeline, expected: Expectations, during: Mapping[Ref, History]) -> list[Fate]:
+    fates = [
+        _fate(ref, expected, during[ref], timeline.workloads.latest.get(ref))
+        for ref in expected.goals
+        if ref in during and during[ref][-1][1].desired
+    ]
+    order = ["down", "short", "fine"]
+    return sorted(fates, key=lambda f: (not f.fails, order.index(f.state), not f.protected, f.namespace, f.name))
+
+
+def _fate(ref: Ref, expected: Expectations, history: History, after: Placement | None) -> Fate:
+    goal, zone, outlook = expected.goals[ref], expected.zone.name, expected.shift.workloads.get(ref)
+    (start, before), (_, ending) = history[0], history[-1]
+    outside, floor = ending.outside(zone), goal.floor_for(ending.desired)
+    reached: float | None = None
+    for at, placement in history:
+        at_floor = placement.outside(zone) >= goal.floor_for(placement.desired)
+        reached = None if not at_floor else at - start if reached is None else reached
+    launched = outlook.with_launches - outlook.settled if outlook else 0
+    return Fate(
+        *ref,
+        state="down" if outside < min(goal.minimum, ending.desired) else "short" if outside < floor else "fine",
+        protected=goal.protected,
+        expected=goal.expected,
+        minimum=goal.minimum,
+        floor=floor,
+        desired=ending.desired,
+        before=before.total,
+        lowest=min(placement.outside(zone) for _, placement in history),
+        ready=ending.total,
+        outside=outside,
+        pending=ending.pending,
+        why_pending=ending.why_pending,
+        after=after.total if after else 0,
+        seconds_to_floor=None if reached is None else round(reached, 1),
+        forecast=Predicted(outlook.with_launches, max(outlook.pending - launched, 0), outlook.certain)
+        if outlook
+        else None,
+    )
+
+
+def hidden_by_a_shift(expected: Expectations) -> Iterator[InAnOutage]:
+    """In a shift the zone's pods keep running, and EKS keeps sending traffic to those that have no peer elsewhere."""
+    for ref, goal in sorted(expected.goals.items()):
+        outlook = expected.outage.workloads[ref]
+        down = bool(outlook.ready) and outlook.surviving < min(max(goal.minimum, goal.quorum), outlook.desired)
+        if (down or outlook.with_launches < outlook.ready) and not goal.placeholder:
+            back = (
+                [f"It is out for about {rough_duration(seconds)}."]
+                if down and (seconds := outlook.recovery_seconds)
+                else []
+            )
+            counts = outlook.ready, outlook.surviving, outlook.with_launches
+            yield InAnOutage(str(ref), "down" if down else "short", *counts, " ".join(back + outlook.explanation))

@@ -1,0 +1,89 @@
+"""HTTP probes, kept as counts, so that a long drill takes no more memory than a short one."""
+
+import math
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from shiftbook.settings.schema import Probe
+
+Phase = Literal["before", "during", "after"]
+_FEWEST = 5
+
+
+class Service(Struct):
+    """What one probe saw in one phase. Latencies are in milliseconds, to two figures."""
+
+    probe: str
+    phase: Phase
+    requests: int
+    availability: float
+    p50: float
+    p95: float
+
+
+class _Sample(NamedTuple):
+    at: float
+    seconds: float
+    problem: str
+
+
+class ProbeLog:
+    def __init__(self, probe: Probe) -> None:
+        self.probe = probe
+        self._recent: deque[_Sample] = deque()
+        self._latencies: dict[Phase, Counter[float]] = {}
+        self._failures: Counter[Phase] = Counter()
+        self._writing = threading.Lock()
+
+    def follow(
+        self, fetch: Callable[[Probe], tuple[float, str]], phase: Callable[[], Phase], stop: threading.Event
+    ) -> None:
+        while not stop.is_set():
+            seconds, problem = fetch(self.probe)
+            self.record(time.monotonic(), phase(), seconds, problem)
+            stop.wait(self.probe.every - seconds)
+
+    def record(self, at: float, phase: Phase, seconds: float, problem: str) -> None:
+        with self._writing:
+            self._recent.append(_Sample(at, seconds, problem))
+            while len(self._recent) > _FEWEST and self._recent[0].at < at - self.probe.window:
+                self._recent.popleft()
+            self._latencies.setdefault(phase, Counter())[float(f"{seconds * 1000:.2g}")] += 1
+            self._failures[phase] += bool(problem)
+
+    def over_budget(self) -> str | None:
+        with self._writing:
+            recent, probe = list(self._recent), self.probe
+        if len(recent) < _FEWEST:
+            return None
+        if len(problems := [sample.problem for sample in recent if sample.problem]) > probe.error_budget * len(recent):
+            return f"Probe {probe.name} failed {len(problems)} of its last {len(recent)} requests ({problems[-1]})"
+        if (slow := _percentile(Counter(sample.seconds for sample in recent), 0.95)) > probe.latency_budget:
+            return f"Probe {probe.name} took {slow:.2f}s at the 95th percentile, over its {probe.latency_budget:g}s"
+        return None
+
+    def summary(self) -> list[Service]:
+        with self._writing:
+            return [
+                Service(
+                    self.probe.name,
+                    phase,
+                    latencies.total(),
+                    round(1 - self._failures[phase] / latencies.total(), 4),
+                    *(_percentile(latencies, share) for share in (0.5, 0.95)),
+                )
+                for phase, latencies in self._latencies.items()
+            ]
+
+
+def _percentile(counts: Counter[float], share: float) -> float:
+    left = math.ceil(counts.total() * share)
+    for value in sorted(counts):
+        if (left := left - counts[value]) <= 0:
+            return value
+    return 0

@@ -1,0 +1,60 @@
+"""What each workload should manage in a drill."""
+
+from msgspec import Struct
+
+from shiftbook.model.kube import Ref
+from shiftbook.model.labels import ZONE
+from shiftbook.rules.evidence import Evidence
+from shiftbook.rules.recovery import platform_part
+from shiftbook.settings import WorkloadSettings
+
+
+class Goal(Struct):
+    """What a workload needs, in Ready pods outside the zone. Only protected ones decide anything."""
+
+    protected: bool
+    minimum: int
+    floor: int | None  # None: the other zones' share
+    zones: int
+    expected: bool
+    quorum: int = 0  # declared, or else guessed
+    platform: bool = False
+    placeholder: bool = False
+    has_volumes: bool = False
+    max_skew: int = 0  # of its zone spread, if it has one
+
+    def floor_for(self, replicas: int) -> int:
+        return replicas * (self.zones - 1) // self.zones if self.floor is None else self.floor
+
+    @property
+    def binding(self) -> bool:
+        return self.protected and not self.expected
+
+
+def goals_for(evidence: Evidence, zones: int) -> dict[Ref, Goal]:
+    goals = {}
+    for ref, workload in evidence.workloads.items():
+        if not (group := evidence.cluster.groups[ref]).successors:
+            continue
+        listed, cohort, quorum = (
+            evidence.settings.workloads.get(str(ref)),
+            group.successors[0],
+            evidence.quorums.get(ref),
+        )
+        own, placeholder = listed or WorkloadSettings(), cohort.priority < 0
+        part = platform_part(ref, cohort)
+        goals[ref] = Goal(
+            protected=listed is not None or (workload.spec.replicas >= 2 and not placeholder),
+            minimum=quorum.size if quorum and not quorum.guessed_from else own.minimum,
+            floor=own.floor,
+            zones=zones,
+            expected=own.expected,
+            quorum=quorum.size if quorum else 0,
+            platform=part is not None,
+            placeholder=placeholder,
+            has_volumes=bool(cohort.spec.claims),
+            max_skew=min(
+                (s.max_skew for s in cohort.spec.topology_spread_constraints if s.topology_key == ZONE), default=0
+            ),
+        )
+    return goals

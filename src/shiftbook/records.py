@@ -1,0 +1,61 @@
+"""Keeps each drill's record, and reads the history back. It needs no Prefect."""
+
+import logging
+from collections.abc import Iterator
+
+import msgspec
+
+from shiftbook.clients.store import Bucket, Folder, local_store, store_for
+from shiftbook.errors import ShiftbookError
+from shiftbook.report.ci import drill_junit
+from shiftbook.report.html import to_html
+from shiftbook.report.record import describe_record, record_name, what_got_worse
+from shiftbook.report.result import Result
+from shiftbook.settings import Settings
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+_LOOK_BACK = 60  # records, for the zone's last drill
+
+
+class _Versioned(msgspec.Struct):
+    schema: int
+
+
+def keep_record(result: Result, settings: Settings) -> None:
+    """Fills in `worse` and `report`. A store that fails never fails the drill."""
+    for as_a_last_resort in (False, True):
+        try:
+            store = local_store() if as_a_last_resort else store_for(settings)
+            _compare(result, store)
+            result.report = store.put(
+                f"{record_name(result)}.html", to_html("Shiftbook drill", describe_record(result))
+            )
+            store.put(f"{record_name(result)}.xml", drill_junit(result))
+            store.put(f"{record_name(result)}.json", msgspec.json.format(msgspec.json.encode(result)).decode())
+            return
+        except ShiftbookError as error:
+            log.warning("The record was not kept there. %s", error)
+
+
+def newest_first(store: Folder | Bucket, cluster: str | None, unreadable: list[str]) -> Iterator[Result]:
+    for name in sorted(
+        store.names(f"{cluster}/" if cluster else ""), key=lambda name: name.rpartition("/")[2], reverse=True
+    ):
+        try:
+            if (version := msgspec.json.decode(raw := store.get(name), type=_Versioned).schema) > VERSION:
+                raise msgspec.DecodeError(f"its format is version {version}, so it needs a newer Shiftbook")
+            yield msgspec.json.decode(raw, type=Result)
+        except msgspec.DecodeError as error:
+            unreadable.append(f"{name} is not a record that can be read: {error}.")
+
+
+def _compare(result: Result, store: Folder | Bucket) -> None:
+    earlier = zip(newest_first(store, result.cluster, []), range(_LOOK_BACK), strict=False)
+    if now := result.drill:
+        # One that was cut short has too little to compare with.
+        whole = (
+            r.drill for r, _ in earlier if r.drill and r.drill.zone == now.zone and r.outcome in ("passed", "failed")
+        )
+        result.worse = list(what_got_worse(before, now)) if (before := next(whole, None)) else []

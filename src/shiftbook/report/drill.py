@@ -1,0 +1,128 @@
+"""What a drill showed: in brief for a terminal, and at length for its report."""
+
+from shiftbook.durations import format_duration
+from shiftbook.observe.findings import Check, DrillReport, Fate
+from shiftbook.report.chart import chart_figure
+from shiftbook.report.document import Document, Heading, Styled, Table
+from shiftbook.text import listing, plural
+
+_STYLES = {
+    "done": "green",
+    "undone": "green",
+    "pass": "green",
+    "fine": "green",
+    "fail": "red",
+    "failed": "red",
+    "down": "red",
+    "skipped": "dim",
+    "planned": "",
+    "not-applicable": "dim",
+}
+_MOST_ROWS = 200
+Rows = list[list[str | Styled]]
+
+
+def word(text: str) -> Styled:
+    return Styled("n/a" if text == "not-applicable" else text.replace("-", " "), _STYLES.get(text, "yellow"))
+
+
+def summarise_drill(drill: DrillReport) -> Document:
+    states = [fate.state for fate in drill.workloads]
+    counts = f"{states.count('down')} down, {states.count('short')} short, {states.count('fine')} fine"
+    shown = [fate for fate in drill.workloads if fate.state != "fine" or fate.pending or fate.desired != fate.before]
+    document: Document = [
+        Heading(f"{format_duration(drill.seconds)} without {drill.zone}: {counts}"),
+        Table(["Check", "Result", "Details"], [[c.name, word(c.result), c.detail] for c in drill.checks]),
+    ]
+    if shown:
+        document.append(Table(["", "Workload", "Ready", "Why"], [_fate(fate) for fate in shown]))
+        document.append(Styled("Ready: before the shift → outside the zone during it → afterwards.", "dim"))
+    if drill.no_pod_outside:
+        document.append(Styled(f"No pod outside {drill.zone.name}: {listing(drill.no_pod_outside, most=30)}."))
+    return document
+
+
+def _fate(fate: Fate) -> list[str | Styled]:
+    why = (
+        [f"Scaled to {fate.desired}, with {fate.ready} Ready."]
+        if fate.desired > fate.before and fate.desired > fate.after
+        else []
+    )
+    if fate.state != "fine":
+        why.append(f"Needs {fate.minimum if fate.state == 'down' else fate.floor} outside the zone.")
+        why.append("Expected." if fate.expected else "" if fate.protected else "Not protected.")
+    if fate.pending:
+        reason = fate.why_pending.partition("available: ")[2] or fate.why_pending or "no reason given yet"
+        why.append(f"{fate.pending} Pending: {reason}.")
+    return [
+        Styled(fate.state.upper(), _STYLES.get(fate.state, "yellow")),
+        fate.label,
+        f"{fate.before} → {fate.outside} → {fate.after}",
+        " ".join(filter(None, why)),
+    ]
+
+
+def describe_drill(drill: DrillReport) -> Document:
+    marks = " ".join(
+        f"({n}) {mark.what}, {format_duration(mark.seconds)}." for n, mark in enumerate(drill.chart.marks, 1)
+    )
+    document: Document = [Heading("Ready pods in each zone"), chart_figure(drill), Styled(marks, "dim")]
+    document += [
+        Heading("Measurements"),
+        Table(["Measurement", "Result", "Objective", "Seen"], list(map(_check, drill.checks))),
+    ]
+    if drill.probes:
+        served: Rows = [
+            [p.probe, p.phase, str(p.requests), f"{p.availability:.2%}", f"{p.p50:g} ms", f"{p.p95:g} ms"]
+            for p in drill.probes
+        ]
+        document += [
+            Heading("Probes"),
+            Table(["Probe", "When", "Requests", "Answered", "Median", "95th percentile"], served),
+        ]
+
+    fates = sorted(drill.workloads, key=lambda fate: not fate.fails and fate.as_forecast)
+    matched = sum(fate.as_forecast for fate in fates)
+    document += [
+        Heading("Forecast and observed"),
+        Styled(f"{matched} of {plural(len(fates), 'workload')} ended as forecast, in Ready pods outside the zone."),
+        Table(
+            ["Workload", "State", "Forecast", "Observed", "Floor", "Notes"],
+            list(map(_beside_forecast, fates[:_MOST_ROWS])),
+        ),
+        *_more(len(fates)),
+        Heading("What an outage would add"),
+    ]
+    if not drill.outage:
+        return [*document, Styled("Nothing, by the forecast: every workload would survive and recover.")]
+    hidden: Rows = [
+        [o.workload, word(o.state), f"{o.ready} → {o.surviving} → {o.settled}", o.why]
+        for o in drill.outage[:_MOST_ROWS]
+    ]
+    return [
+        *document,
+        Styled("A shift leaves the zone's pods running. If the zone had really failed, the forecast says:"),
+        Table(["Workload", "State", "Today → left → settled", "Why"], hidden),
+        *_more(len(drill.outage)),
+    ]
+
+
+def _more(count: int) -> Document:
+    return [Styled(f"{count - _MOST_ROWS} more are in the JSON record.", "dim")] * (count > _MOST_ROWS)
+
+
+def _check(check: Check) -> list[str | Styled]:
+    evidence = [line for line in check.evidence if line not in check.detail]
+    return [check.name, word(check.result), check.objective, "\n".join([check.detail, *evidence])]
+
+
+def _beside_forecast(fate: Fate) -> list[str | Styled]:
+    def counts(outside: int, pending: int) -> str:
+        return f"{outside}" + f", and {pending} Pending" * bool(pending)
+
+    predicted = fate.forecast
+    forecast = (
+        counts(predicted.outside, predicted.pending) + " (not certain)" * (not predicted.certain) if predicted else ""
+    )
+    observed = Styled(counts(fate.outside, fate.pending), "" if fate.as_forecast else "bold yellow")
+    return [fate.label, word(fate.state), forecast, observed, str(fate.floor), _fate(fate)[-1]]

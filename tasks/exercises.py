@@ -1,0 +1,91 @@
+"""A drill's exercises. The guards go on running between attempts."""
+
+import time
+from functools import partial
+
+from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.workloads import EvictPod
+from shiftbook.errors import Transient
+from shiftbook.model.kube import Pod
+from shiftbook.observe.timeline import Happening
+from shiftbook.plans.exercises import leaves_in_a_drain
+from shiftbook.report.result import Outcome
+from shiftbook.tasks.run import Run
+from shiftbook.tasks.shift import TICK, Rehearsal
+from shiftbook.text import plural
+
+_BETWEEN_ATTEMPTS = 1
+
+
+def exercise(run: Run, drill: Rehearsal) -> None:
+    """After the cordon, or the new pods would simply land in the zone."""
+    run.task("Wait for the cordon", lambda: drill.hold(until=drill.cordoned), retry=False)
+    for planned in (drill.plan.exercises, *[drill.plan.drain] * run.settings.drill.drain_node):
+        if not planned.changes or not drill.cordoned():
+            run.result.steps.append(
+                Outcome(planned.name, "skipped", [planned.skipped or "The zone was never cordoned."])
+            )
+            continue
+        drill.timeline.happenings.append(Happening(time.monotonic(), "exercise", planned.name))
+        work = _drain if planned is drill.plan.drain else _make_all
+        run.result.steps.append(
+            Outcome(planned.name, "done", run.task(planned.name, partial(work, run, drill), retry=False))
+        )
+
+
+def _make_all(run: Run, drill: Rehearsal) -> list[str]:
+    return [_make(drill, change) for change in drill.plan.exercises.changes]
+
+
+def _make(drill: Rehearsal, change: AnyChange) -> str:
+    while not drill.over:
+        drill.hold(seconds=0)
+        try:
+            return (
+                f"{change.describe()}." if drill.engine.make(change) else f"{change.describe()}: done by someone else."
+            )
+        except Transient:
+            drill.hold(seconds=_BETWEEN_ATTEMPTS)
+    return f"{change.describe()}: the shift ended first."
+
+
+def _drain(run: Run, drill: Rehearsal) -> list[str]:
+    node, timeline, started = drill.plan.request.node or "", drill.timeline, time.monotonic()
+    cordoned, evicted = _make(drill, drill.plan.drain.changes[0]), set[str]()
+    timeline.drain = (node, None, "")
+    while not drill.over and time.monotonic() - started < run.settings.objectives.drain:
+        try:
+            there = run.clients.kube.all(Pod, fieldSelector=f"spec.nodeName={node}")
+            if not (pods := [pod for pod in there if leaves_in_a_drain(pod)]):
+                timeline.drain = (node, time.monotonic() - started, "")
+                break
+            for pod in pods:
+                timeline.drain = (node, None, why_not := _evict(drill, pod))
+                evicted |= set() if why_not else {pod.metadata.uid}
+                drill.hold(seconds=0)
+                if why_not:
+                    break
+        except Transient:
+            pass  # the guard ends a drill that stays blind
+        drill.hold(seconds=_BETWEEN_ATTEMPTS * bool(timeline.drain[2]) or TICK)
+    return [cordoned, f"Evict {plural(len(evicted), 'pod')} from it."]
+
+
+def _evict(drill: Rehearsal, pod: Pod) -> str:
+    """Why not, if not. A workload with no PDB is still never taken below its minimum."""
+    ref, zone = pod.workload or pod.ref, drill.plan.zone.name
+    goal, now = drill.expected.goals.get(ref), drill.timeline.workloads.latest.get(ref)
+    if pod.should_stay or not goal or not now or not (goal.protected or goal.placeholder):
+        return f"{pod.ref} arrived since the plan, and is not safe to evict."
+    if goal.protected and pod.ready and now.outside(zone) <= goal.minimum:
+        return f"Evicting {pod.ref} would leave {ref} below its minimum."
+    try:
+        drill.engine.make(EvictPod(pod.ref, pod.metadata.uid, drill.timeline.nodes.latest[pod.spec.node_name].zone))
+    except Transient as error:
+        if error.status not in (429, 500):
+            raise
+        return f"A PDB does not allow the eviction of {pod.ref}."
+    drill.hold(
+        until=lambda: drill.timeline.workloads.latest.get(ref) != now or not pod.ready, seconds=_BETWEEN_ATTEMPTS * 5
+    )
+    return ""

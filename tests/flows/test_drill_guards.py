@@ -1,0 +1,193 @@
+"""Each no-go keeps the shift from starting, and each guard ends it."""
+
+import json
+import os
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from shiftbook.sandbox import CLUSTER
+from support.bench import ZONE_A, ZONE_B, eventually
+from support.drills import APPS, deploy, put_alarm, start_drill
+from support.servers import Proxy, Site
+
+ALARMS = [{"name": "errors"}, {"name": "deploying", "role": "blocking"}]
+
+
+def firing(name):
+    def arrange(bench):
+        for alarm in ALARMS:
+            put_alarm(bench, alarm["name"], "ALARM" if alarm["name"] == name else "OK")
+        bench.configure(alarms=ALARMS)
+
+    return arrange
+
+
+def outside_the_window(bench):
+    day = f"{datetime.now(UTC) + timedelta(days=3):%a}"
+    bench.configure(practice={"allowed_windows": [f"{day}:09:00-{day}:15:00"]})
+
+
+def blocked_date(bench):
+    bench.configure(practice={"blocked_dates": [f"{datetime.now(UTC) + timedelta(days=n):%Y-%m-%d}" for n in (0, 1)]})
+
+
+def cluster_update(bench):
+    bench.switch(update_delay=600)
+    bench.eks.update_cluster_config(name=CLUSTER, logging={"clusterLogging": []})
+
+
+def node_group_update(bench):
+    group = {"clusterName": CLUSTER, "nodegroupName": "system"}
+    bench.eks.create_nodegroup(**group, subnets=["subnet-1"], nodeRole="arn:aws:iam::123456789012:role/node")
+    bench.callback(bench.eks.delete_nodegroup, **group)
+    bench.switch(node_groups_updating=True)
+
+
+def unhealthy_zone(bench):
+    node = bench.items("/api/v1/nodes", labelSelector=f"topology.kubernetes.io/zone={ZONE_B}")[0]["metadata"]["name"]
+    path = f"/api/v1/nodes/{node}/status"
+    bench.callback(bench.patch, path, {"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+    bench.patch(path, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
+
+
+def failing_probe(bench):
+    bench.configure(probes=[{"name": "home", "url": "http://127.0.0.1:9/?token=hunter2"}])
+
+
+def surge_that_would_preempt(bench):
+    """The scale-up needs the whole of every healthy node."""
+    bench.create("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "vip"}, "value": 10})
+    deploy(bench, "hog", 0, cpu="3900m", priorityClassName="vip")
+    pods = bench.items("/api/v1/nodes", labelSelector=f"karpenter.sh/nodepool,topology.kubernetes.io/zone={ZONE_B}")
+    deploy(bench, "small", 1, cpu="100m", nodeSelector={"kubernetes.io/hostname": pods[0]["metadata"]["name"]})
+    bench.configure(workloads={"shop/hog": {"scale_to": 6, "expected": True}, "shop/small": {}})
+
+
+@pytest.mark.parametrize(
+    ("arrange", "message"),
+    [
+        (firing("errors"), "The outcome alarm errors is firing"),
+        (firing("deploying"), "The blocking alarm deploying is firing"),
+        (outside_the_window, "outside the allowed windows"),
+        (blocked_date, "is a blocked date"),
+        (cluster_update, "Cluster sandbox is UPDATING"),
+        (node_group_update, "Node group system is UPDATING"),
+        (unhealthy_zone, "us-west-2b is not healthy"),
+        (failing_probe, "Probe home is failing: Connection refused"),
+        (surge_that_would_preempt, "The forecast has shop/small fall to 0"),
+    ],
+)
+def test_a_no_go_is_a_skipped_run(registered, arrange, message):
+    arrange(registered)
+    registered.forget_calls()
+    ran = registered.do("drill", "--zone", ZONE_A)
+    assert (ran.code, ran.json["outcome"], registered.writes()) == (3, "skipped", [])
+    assert message in ran.problems
+    assert "hunter2" not in ran.text
+    assert registered.flow_run(ran.json["run"])["state_name"] == "Skipped"
+
+
+def test_an_alarm_that_fires_while_the_approval_waits_is_a_no_go(registered):
+    firing(None)(registered)
+    command = registered.start("drill", "--format", "json")
+    registered.paused_run()
+    put_alarm(registered, "errors", "ALARM")
+    command.type("y")
+    assert (command.finish().json["outcome"], registered.calls("StartZonalShift")) == ("skipped", [])
+
+
+def seconds_until_cancelled(bench, since):
+    return eventually(lambda: bench.calls("CancelZonalShift"))[0]["at"] - since
+
+
+def test_an_outcome_alarm_ends_the_drill_within_a_poll_whatever_the_spacing(registered):
+    put_alarm(registered, "errors")
+    registered.configure(alarms=ALARMS[:1], timing={"poll": "4s", "shift_spacing": "2m"})
+    before = registered.state()
+    command = start_drill(registered)
+    put_alarm(registered, "errors", "ALARM")
+    assert seconds_until_cancelled(registered, time.time()) <= 4
+    ran = command.finish()
+    assert (ran.code, ran.json["outcome"], registered.state()) == (1, "aborted", before)
+    assert "outcome alarm errors fired" in ran.problems
+
+
+def test_a_workload_below_its_minimum_ends_the_drill_within_5_seconds_of_the_grace(registered):
+    deploy(registered, "pair", 2)
+    registered.configure(drill={"grace": "1s"}, timing={"poll": "4s"})
+    command = start_drill(registered)
+    stuck = {"strategy": {"type": "Recreate", "rollingUpdate": None}, "template": {"spec": {"schedulerName": "none"}}}
+    registered.patch(f"{APPS}/shop/deployments/pair", {"spec": stuck})
+    eventually(lambda: not sum(registered.spread("pair")[:-1]))
+    assert seconds_until_cancelled(registered, time.time() + 1) <= 5
+    assert command.finish().json["outcome"] == "aborted"
+
+
+@pytest.mark.parametrize(("harm", "message"), [({"status": 503}, "(status 503)"), ({"delay": 0.4}, "95th percentile")])
+def test_a_probe_over_its_budget_ends_the_drill(registered, harm, message):
+    site = registered.enter_context(Site())
+    probe = {
+        "name": "home",
+        "url": f"http://{site.address}/",
+        "every": "0.1s",
+        "window": "3s",
+        "latency_budget": "0.35s",
+    }
+    registered.configure(probes=[probe], drill={"baseline": "1s"})
+    command = start_drill(registered)
+    vars(site).update(harm)
+    ran = command.finish()
+    assert (ran.code, ran.json["outcome"], registered.shifts(), ran.check("probe home")["result"]) == (
+        1,
+        "aborted",
+        [],
+        "fail",
+    )
+    assert message in ran.problems
+
+
+def test_alarms_that_cannot_be_read_end_the_drill(registered):
+    put_alarm(registered, "errors")
+    registered.configure(alarms=ALARMS[:1], drill={"grace": "1s"})
+    command = start_drill(registered)
+    registered.fault("monitoring:DescribeAlarms", "denied", times=999)
+    ran = command.finish()
+    assert (ran.code, registered.shifts(), "was blind for 1s" in ran.problems) == (3, [], True)
+
+
+@pytest.fixture
+def proxy(registered):
+    config = json.loads(Path(os.environ["KUBECONFIG"]).read_text())
+    cluster = config["clusters"][0]["cluster"]
+    with Proxy(urlsplit(cluster["server"]).port) as proxy:
+        cluster["server"] = f"https://{proxy.address}"
+        Path("kubeconfig").write_text(json.dumps(config))
+        os.environ["KUBECONFIG"] = str(Path("kubeconfig").absolute())
+        yield proxy
+
+
+THROUGH_THE_PROXY = {"context": CLUSTER, "is_this_cluster": True}
+
+
+def test_with_kubernetes_gone_the_shift_is_still_cancelled(registered, proxy):
+    registered.configure(kubernetes=THROUGH_THE_PROXY, drill={"grace": "1s"})
+    command = start_drill(registered)
+    proxy.cut = True
+    eventually(lambda: not registered.shifts())
+    proxy.cut = False
+    assert "was blind for 1s" in command.finish().problems
+
+
+def test_dropped_watches_come_back_and_leave_a_gap_on_record(registered, proxy):
+    registered.configure(kubernetes=THROUGH_THE_PROXY)
+    command = start_drill(registered, duration="9s")
+    proxy.cut = True
+    command.said("Lost the watch on /api/v1/pods")
+    proxy.cut = False
+    registered.scale("flexible", 7)
+    ran = command.finish()
+    assert (ran.code, ran.check("watches")["result"], ran.workload("flexible")["ready"]) == (3, "unknown", 7)

@@ -1,0 +1,59 @@
+"""Small servers on loopback: a site to probe and notify, and a proxy whose connections can be cut."""
+
+import select
+import socket
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+
+
+class _Serving:
+    daemon_threads = True
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
+        self.address = f"127.0.0.1:{self.server_address[1]}"
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class Site(_Serving, ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Page)
+        self.status, self.delay, self.posts = 200, 0, []
+
+
+class _Page(BaseHTTPRequestHandler):
+    def do_GET(self):
+        time.sleep(self.server.delay)
+        self.send_response(self.server.status)
+        self.end_headers()
+
+    def do_POST(self):
+        self.server.posts.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+class Proxy(_Serving, ThreadingTCPServer):
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.port, self.cut = port, False
+
+
+class _Relay(BaseRequestHandler):
+    def handle(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.server.port)) as upstream:
+            peers = {self.request: upstream, upstream: self.request}
+            while not self.server.cut:
+                for readable in select.select(list(peers), [], [], 0.05)[0]:
+                    if not (data := readable.recv(65536)):
+                        return
+                    peers[readable].sendall(data)
