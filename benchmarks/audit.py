@@ -1,4 +1,4 @@
-"""uv run python benchmarks/audit.py [dumps|live]: the audit's time and memory, as ratios within one run."""
+"""uv run python benchmarks/audit.py [dumps|live]: the audit's and a drill's cost on large clusters."""
 
 import os
 import subprocess
@@ -21,13 +21,16 @@ LOAD = [sys.executable, "-c", "import json, os, sys; kept = json.load(open(sys.a
 REPEATS = 3
 
 
+def environment_for(folder):
+    return {name: value for name, value in sealed(dict(os.environ), folder).items() if name != "SHIFTBOOK_CONFIG"}
+
+
 def measure(name, command, folder):
     """The best of a few whole processes: seconds, and peak MB."""
-    environment = {k: v for k, v in sealed(dict(os.environ), folder).items() if k != "SHIFTBOOK_CONFIG"}
     runs = []
     for _ in range(REPEATS):
         started = time.monotonic()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder, env=environment)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder, env=environment_for(folder))
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         assert process.returncode == 0, name
@@ -84,7 +87,9 @@ def live(folder):
             [programs / "kubectl", "get", kinds, "-A", "-o", "json", f"--cache-dir={folder}"],
             folder,
         )
-    return [within("Time against kubectl", ours / theirs, 1)]
+        observer = [sys.executable, Path(__file__).with_name("observer.py")]
+        watched = subprocess.run(observer, env=environment_for(folder), cwd=folder, check=False)
+    return [within("Time against kubectl", ours / theirs, 1), watched.returncode == 0]
 
 
 if __name__ == "__main__":

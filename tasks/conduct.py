@@ -58,6 +58,8 @@ def conduct(
             result.note_problem(error.exit_code, str(error))
             if isinstance(error, Aborted):
                 result.outcome = "aborted"
+                if result.drill:
+                    result.drill.verdict = "fail"
             elif isinstance(error, NoGo) and not result.drill and result.exit_code == Exit.REFUSED:
                 result.outcome = "skipped"
             _put_back(run, displaced=isinstance(error, Displaced))

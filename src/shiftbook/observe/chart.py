@@ -8,7 +8,6 @@ from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
 from shiftbook.observe.findings import Chart, Check, Mark
 from shiftbook.observe.timeline import NodeState, Timeline
-from shiftbook.text import plural
 
 _MOST_POINTS = 400
 
@@ -44,7 +43,7 @@ def _marks(
     ]
     firsts = {
         "The exercises begin": [h.at for h in timeline.happenings if h.kind == "exercise"],
-        f"The first of {plural(len(joined), 'new node')} joins": [at for at, _ in joined.values()],
+        "A new node joins": [at for at, _ in joined.values()],
         "EC2 has no capacity": [h.at for h in timeline.happenings if h.kind == "no-capacity"],
         "An alarm fires": [
             at for at, _, alarm in timeline.alarms.between(start, math.inf) if alarm and alarm.state == "ALARM"

@@ -113,7 +113,7 @@ class _Shift:
             check = Check("floor", "pass", detail, 0, _within(most))
         check.detail += f" {short} fell short, as expected." * bool(short and not failing)
         check.evidence = [
-            f"{f.label} had {f.outside}, and its floor is {f.floor}." for f in protected if f.state != "fine"
+            f"{f.label} had {f.outside}, and needs {max(f.floor, f.minimum)}." for f in protected if f.state != "fine"
         ]
         check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
         return check

@@ -68,7 +68,7 @@ class Result(Struct, kw_only=True):
         verdict = _VERDICTS[self.exit_code][0]
         if self.outcome in ("aborted", "skipped") and self.exit_code != Exit.NOT_PUT_BACK:
             verdict = f"was {self.outcome}"
-        elif self.drill and self.exit_code == Exit.FINE and self.flow == "drill":
+        elif self.drill and self.exit_code == Exit.FINE:
             verdict = "passed"
         return f"{subject[0].upper()}{subject[1:]} {verdict}."
 
