@@ -65,6 +65,7 @@ def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
     if run.dry_run:
         make_no_change(run, plan)
         return
+    run.result.problems += filter(None, [plan.passed_over])
     approve(run, plan)
     take_lock(run)
     keep_spacing(run)

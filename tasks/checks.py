@@ -80,7 +80,7 @@ def check_again(run: Run, approved: Plan, plan_for: Callable[[Snapshot], AnyPlan
         fresh = plan_for(_look(run))
         if fresh.blockers:
             raise NoGo("Since the plan was shown: " + " ".join(fresh.blockers))
-        if fresh.changes != approved.changes:
+        if not fresh.is_as_approved(approved):
             raise NoGo(f"The cluster changed while the plan waited, so it was dropped: {approved.title}.")
         return fresh
 
@@ -90,7 +90,8 @@ def check_again(run: Run, approved: Plan, plan_for: Callable[[Snapshot], AnyPlan
 def _look(run: Run) -> Snapshot:
     if (holder := lock_holder(run.clients.kube)) and holder.run != run.id:
         raise NoGo(f"The cluster is locked by {holder}. If that run died, run `shiftbook recover`.")
-    if others := unfinished_runs(read_journals(run.clients), run.id):
+    ours = [engine.journal.name for engine in run.engines]  # not by id: a run that Prefect starts again keeps its id
+    if others := unfinished_runs(read_journals(run.clients), ours):
         raise NoGo(" ".join(others))
     snapshot = take_snapshot(run.clients, run.settings)
     if denied := [why for part, why in snapshot.unread.items() if part in _NEEDED]:

@@ -90,6 +90,8 @@ def _put_back(run: Run, displaced: bool = False) -> None:
     if not displaced and not (run.lock and run.lock.lost):
         for engine in unfinished:
             engine.cancel_shifts()  # before anything that needs Prefect or Kubernetes
+        if unfinished and run.result.drill and run.result.problems:
+            _record(run)  # now, since the zone can take long to return, and Prefect kills a cancelled run sooner
         try:
             for engine in unfinished:
                 undo(run, engine, f"Undo the {engine.journal.flow} run")
@@ -111,8 +113,11 @@ def _record(run: Run) -> None:
     ]
     if result.flow in ("drill", "lifecycle") and result.cluster and not run.dry_run:
         keep_record(result, run.settings)
-    elif result.flow != "sweep" or not result.steps:
+    elif result.flow != "sweep" or not (result.steps or result.problems):
         return
+    if run.announced == result.headline:
+        return
+    run.announced = result.headline
     event = "aborted" if result.outcome == "stopped" else result.outcome
     lines = [*result.problems, *(f"Worse than last time: {line}" for line in result.worse), result.report, result.url]
     notify(run.settings.notify, event, result.headline, "\n".join(filter(None, lines)))

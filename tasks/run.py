@@ -46,6 +46,7 @@ class Run:
         self.terminal = terminal.get()
         self.engines: list[Engine] = []
         self.tasks = 0
+        self.announced = ""
         self.unattended = False  # the settings let this run go ahead with no approval
         self.audit: Document | None = None  # in brief, for the approval forms
         self.lock: Lock | None = None

@@ -12,10 +12,10 @@ from shiftbook.changes.records import last_shift_ended
 from shiftbook.changes.shift import DrillShift, ShiftCluster
 from shiftbook.clients.conditions import read_conditions
 from shiftbook.durations import format_duration
-from shiftbook.errors import Aborted, Displaced, Exit, NoGo, Refused, ShiftEnded, TimedOut
+from shiftbook.errors import Aborted, ApiError, Displaced, Exit, NoGo, Refused, ShiftEnded, TimedOut
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.observe.fates import newly_skewed, not_recovered
+from shiftbook.observe.fates import newly_skewed, not_recovered, shedding
 from shiftbook.observe.guard import Guard
 from shiftbook.observe.measure import measure
 from shiftbook.observe.narrate import Narrator
@@ -52,7 +52,7 @@ class Rehearsal(Watch):
     def __init__(self, run: Run, plan: Drill, engine: Engine, timeline: Timeline) -> None:
         super().__init__(plan.expected, timeline)
         self.plan, self.engine = plan, engine
-        self._guard = Guard(engine, timeline, plan.expected, run.settings)
+        self.guard = Guard(engine, timeline, plan.expected, run.settings)
         self.ends = math.inf
 
     @property
@@ -64,7 +64,7 @@ class Rehearsal(Watch):
         deadline = time.monotonic() + seconds
         while not self.over:
             try:
-                self._guard.check()
+                self.guard.check()
             except ShiftEnded:
                 if self.plan.request.via != "practice-run" or self.ends - time.monotonic() > _NEARLY_OVER:
                     raise
@@ -100,7 +100,7 @@ def measuring(run: Run, expected: Expectations, via: str) -> Iterator[Timeline]:
     try:
         yield timeline
     finally:
-        recorder.stop()
+        recorder.finish()
         if timeline.shifted is not None:
             run.result.drill = measure(timeline, expected, run.settings, via, time.monotonic())
     for check in run.result.drill.checks if run.result.drill else ():
@@ -117,37 +117,43 @@ def rehearsing(run: Run, plan: Drill) -> Iterator[Rehearsal]:
         except BaseException as error:
             if not isinstance(error, Displaced) and not drill.engine.lock.lost:
                 drill.engine.cancel_shifts()  # before anything is measured
+            if isinstance(error, Refused) and drill.guard.trouble:  # which is why the shift had ended
+                raise drill.guard.trouble from None
             raise
+        finally:
+            drill.guard.stop()
 
 
 def prepare(run: Run, drill: Rehearsal) -> None:
-    """The guards run already, and what would end the drill now keeps it from starting."""
+    """What would end the drill later keeps it from starting now."""
+    if run.settings.probes:
+        run.task("Probe before the shift", lambda: time.sleep(run.settings.drill.baseline))
     if drill.plan.descheduler.changes:
         perform(run, drill.engine, drill.plan.descheduler)
-    try:
-        if run.settings.probes:
-            run.task("Probe before the shift", lambda: drill.hold(seconds=run.settings.drill.baseline), retry=False)
-        drill.hold(seconds=0, until=lambda: True)
         with suppress(TimedOut):
-            wait_until("the watch to show it", lambda: "not yet" if _to_pause(drill) else None, 5, TICK / 5)
+            wait_until(
+                "the watch to show it",
+                lambda: "not yet" if any(drill.timeline.deschedulers.latest.values()) else None,
+                5,
+                TICK,
+            )
+    try:
+        drill.guard.start()
     except (Aborted, Refused) as error:
         raise NoGo(f"Just before the shift: {error}") from None
 
 
-def _to_pause(drill: Rehearsal) -> bool:
-    return bool(drill.plan.descheduler.changes) and any(drill.timeline.deschedulers.latest.values())
-
-
 def shift(run: Run, drill: Rehearsal) -> None:
     perform(run, drill.engine, drill.plan.shift_balancers)
+    drill.guard.check()
     asked = time.monotonic()
     perform(run, drill.engine, drill.plan.shift_cluster)
+    drill.timeline.shifted = asked
     # Retries and FIS take their time, so ARC's start time is used, as far as our own clock allows it.
-    listed = retrying(
-        lambda: run.clients.arc.active_shifts(run.clients.cluster.arn), run.settings.timing.retry, retries=2
-    )
-    age = min(((datetime.now(UTC) - found.started).total_seconds() for found in listed), default=math.inf)
-    drill.timeline.shifted = min(max(asked, time.monotonic() - age), time.monotonic())
+    with suppress(ApiError):
+        for found in run.clients.arc.active_shifts(run.clients.cluster.arn):
+            age = max((datetime.now(UTC) - found.started).total_seconds(), 0)
+            drill.timeline.shifted = max(asked, time.monotonic() - age)
     drill.ends = time.monotonic() + drill.plan.request.seconds
 
 
@@ -169,6 +175,9 @@ def cancel(run: Run, drill: Rehearsal) -> None:
         return cluster.still_away(run.clients) if isinstance(cluster, ShiftCluster) else None
 
     def cancel_and_wait() -> None:
+        drill.guard.stop()
+        if drill.guard.trouble:
+            raise drill.guard.trouble
         drill.timeline.cancelled = time.monotonic()
         retrying(lambda: cluster.cancel(run.clients), timing.retry)
         wait_until(f"{cluster.zone.name} to return", still_away, timing.zone_timeout, timing.poll)
@@ -215,8 +224,12 @@ def wait_for_workloads(run: Run, watch: Watch) -> None:
         timeline.resumed = time.monotonic()
         wait(
             "the descheduler to restore the spread",
-            lambda: not_recovered(timeline) + newly_skewed(timeline, watch.expected.goals),
+            lambda: shedding(timeline, watch.expected) + newly_skewed(timeline, watch.expected.goals),
             settings.objectives.skew,
         )
-    wait("workloads to be as before", lambda: not_recovered(timeline), settings.timing.rollout_timeout)
+    wait(
+        "workloads to be as before",
+        lambda: not_recovered(timeline) + shedding(timeline, watch.expected),
+        settings.timing.rollout_timeout,
+    )
     time.sleep(max(probed_until - time.monotonic(), 0))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import islice
 
 import msgspec
 
@@ -52,10 +53,8 @@ def newest_first(store: Folder | Bucket, cluster: str | None, unreadable: list[s
 
 
 def _compare(result: Result, store: Folder | Bucket) -> None:
-    earlier = zip(newest_first(store, result.cluster, []), range(_LOOK_BACK), strict=False)
+    earlier = islice((r for r in newest_first(store, result.cluster, []) if r.run != result.run), _LOOK_BACK)
     if now := result.drill:
         # One that was cut short has too little to compare with.
-        whole = (
-            r.drill for r, _ in earlier if r.drill and r.drill.zone == now.zone and r.outcome in ("passed", "failed")
-        )
+        whole = (r.drill for r in earlier if r.drill and r.drill.zone == now.zone and r.outcome in ("passed", "failed"))
         result.worse = list(what_got_worse(before, now)) if (before := next(whole, None)) else []

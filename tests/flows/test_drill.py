@@ -267,3 +267,12 @@ def test_a_second_run_and_recover_leave_a_live_drill_alone(registered):
     ran = command.finish()
     assert ran.code == 4
     assert (registered.shifts(), registered.deployment("flexible")["spec"]["replicas"]) == ([], 7)
+
+
+def test_someone_elses_cordon_does_not_keep_the_zone_away(registered):
+    registered.configure(timing={"poll": "3s", "zone_timeout": "10s"})
+    command = registered.start("drill", "--zone", ZONE_A, "--yes")
+    node = eventually(registered.cordoned)[0]
+    eventually(lambda: not registered.cordoned())
+    registered.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+    assert (command.finish().code, registered.cordoned()) == (0, [node])

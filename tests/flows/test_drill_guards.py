@@ -9,8 +9,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from shiftbook.changes.journal import Journals, parse_journal
+from shiftbook.plans.plan import unfinished_runs
 from shiftbook.sandbox import CLUSTER
-from support.bench import ZONE_A, ZONE_B, eventually
+from support.bench import ROOT, ZONE_A, ZONE_B, eventually
 from support.drills import APPS, deploy, put_alarm, start_drill
 from support.servers import Proxy, Site
 
@@ -191,3 +193,39 @@ def test_dropped_watches_come_back_and_leave_a_gap_on_record(registered, proxy):
     registered.scale("flexible", 7)
     ran = command.finish()
     assert (ran.code, ran.check("watches")["result"], ran.workload("flexible")["ready"]) == (3, "unknown", 7)
+
+
+def test_an_alarm_ends_the_shift_while_the_drill_is_stuck_in_a_call_to_kubernetes(registered, proxy):
+    put_alarm(registered, "errors")
+    registered.configure(kubernetes=THROUGH_THE_PROXY, alarms=ALARMS[:1], drill={"drain_node": True})
+    deploy(registered, "stays", 18)
+    spec = {"selector": {"matchLabels": {"app": "stays"}}, "maxUnavailable": 0}
+    registered.create(
+        "/apis/policy/v1/namespaces/shop/poddisruptionbudgets", {"metadata": {"name": "stays"}, "spec": spec}
+    )
+    command = start_drill(registered)
+    command.said("Evict pod shop/stays")
+    proxy.frozen = True
+    command.said("no answer from Kubernetes")
+    put_alarm(registered, "errors", "ALARM")
+    assert seconds_until_cancelled(registered, time.time()) <= 5
+    proxy.frozen = False
+    assert command.finish().json["outcome"] == "aborted"
+
+
+def test_the_cancel_is_sent_when_one_of_arcs_lists_fails_and_the_record_does_not_wait_for_the_zone(registered):
+    registered.configure(drill={"grace": "1s"})
+    command = start_drill(registered)
+    registered.switch(uncordon_delay=600)
+    registered.fault("arc-zonal-shift:GetManagedResource", "throttled", times=9999)
+    eventually(lambda: not registered.shifts())
+    registered.switch(faults=[])
+    eventually(lambda: list((registered.folder / "records").rglob("*.json")))
+    registered.switch(uncordon_delay=0)
+    assert "was blind" in command.finish().problems
+
+
+def test_a_run_that_prefect_starts_again_does_not_overwrite_its_own_journal():
+    dead = parse_journal((ROOT / "tests/data/journal-v1.json").read_text())
+    assert "shiftbook recover" in unfinished_runs(Journals([dead], []), ours=[])[0]
+    assert unfinished_runs(Journals([dead], []), ours=[dead.name]) == []

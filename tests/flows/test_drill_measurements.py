@@ -44,10 +44,9 @@ def test_slow_endpoints_and_slow_pods_miss_their_objectives(registered):
     objectives = {"endpoints": "2s", "floor": "2s"}
     registered.configure(workloads={"shop/slow": {"scale_to": 9}}, objectives=objectives, drill={"duration": "6s"})
     ran = registered.do("drill", "--zone", ZONE_A)
-    exercised = next(mark["seconds"] for mark in ran.json["drill"]["chart"]["marks"] if "exercises" in mark["what"])
     assert (ran.code, ran.check("endpoints")["result"], ran.check("floor")["result"]) == (1, "fail", "fail")
     assert ran.check("endpoints")["seconds"] == pytest.approx(3.2, abs=1)
-    assert ran.workload("slow")["seconds_to_floor"] == pytest.approx(exercised + 3, abs=1)
+    assert ran.workload("slow")["seconds_to_floor"] == pytest.approx(3, abs=1)
 
 
 def test_insufficient_capacity(registered):

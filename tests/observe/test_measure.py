@@ -78,14 +78,25 @@ def test_a_gap_in_the_watches_is_not_a_pass(timeline):
     assert measured(timeline)[0].verdict == "unknown"
 
 
-def test_the_time_to_the_floor_is_when_it_was_last_reached(timeline):
+def test_the_time_to_the_floor_is_the_longest_stretch_below_it(timeline):
     for at, ready in ((30, 1), (40, 2), (50, 1), (75, 2)):
         timeline.workloads.record(at, {WEB: Placement(3, {"a": 1, "b": ready}, 0)})
-    assert [measured(timeline, objectives={"floor": most})[1]["floor"].result for most in ("65s", "64s")] == [
+    assert [measured(timeline, objectives={"floor": most})[1]["floor"].result for most in ("25s", "24s")] == [
         "pass",
         "fail",
     ]
-    assert measured(timeline)[0].workloads[0].seconds_to_floor == 65
+    assert measured(timeline)[0].workloads[0].seconds_to_floor == 25
+
+
+@pytest.mark.parametrize(("scaled_at", "result"), [(98, "pass"), (20, "fail")])
+def test_an_hpas_scale_up_gets_its_time(timeline, scaled_at, result):
+    timeline.workloads.record(scaled_at, {WEB: Placement(9, {"a": 1, "b": 1, "c": 1}, 6)})
+    assert measured(timeline, objectives={"floor": "1m"})[1]["floor"].result == result
+
+
+def test_a_restart_after_the_return_is_not_the_drills_doing(timeline):
+    timeline.workloads.record(139, {WEB: Placement(3, {"b": 1, "c": 1}, 1)})
+    assert measured(timeline)[1]["return"].result == "pass"
 
 
 @pytest.mark.parametrize(("late_by", "result"), [(20, "pass"), (600, "unknown")])

@@ -109,3 +109,16 @@ def test_the_whole_drill_must_fit_the_calendar(practice, goes):
 def test_a_declared_quorum_is_the_minimum_and_a_placeholder_is_not_protected():
     assert "minimum is 2" in plan(snapshot(app("db", "aab", {"shiftbook/quorum": "majority"}))).blockers[0]
     assert plan(snapshot(app("seats", "aa", priority=-10))).blockers == []
+
+
+def test_a_zone_that_is_always_a_no_go_does_not_block_the_others():
+    drill = plan(snapshot(app("web", "aa")), zone=None)
+    assert (drill.zone.name, drill.blockers, "turn of a" in drill.passed_over) == ("b", [], True)
+
+
+@pytest.mark.parametrize(("minutes", "goes"), [(1, True), (6, False)])
+def test_a_node_that_is_booting_is_no_sign_of_a_bad_zone(minutes, goes):
+    picture = snapshot()
+    picture.nodes[1].status.conditions[0].status = "False"
+    picture.nodes[1].metadata.creation_timestamp = (NOW - timedelta(minutes=minutes)).isoformat()
+    assert (not plan(picture).blockers) == goes

@@ -45,7 +45,7 @@ class _Page(BaseHTTPRequestHandler):
 class Proxy(_Serving, ThreadingTCPServer):
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Relay)
-        self.port, self.cut = port, False
+        self.port, self.cut, self.frozen = port, False, False
 
 
 class _Relay(BaseRequestHandler):
@@ -53,7 +53,7 @@ class _Relay(BaseRequestHandler):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.server.port)) as upstream:
             peers = {self.request: upstream, upstream: self.request}
             while not self.server.cut:
-                for readable in select.select(list(peers), [], [], 0.05)[0]:
+                for readable in select.select([] if self.server.frozen else list(peers), [], [], 0.05)[0]:
                     if not (data := readable.recv(65536)):
                         return
                     peers[readable].sendall(data)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from shiftbook.changes.base import Change
 from shiftbook.changes.registration import refuse_during_shift
 from shiftbook.errors import Conflict, NotFound, Refused, TimedOut
-from shiftbook.model.kube import CronJob, Deployment, Job, Node, Pod, Ref
+from shiftbook.model.kube import CHURN, CronJob, Deployment, Job, Node, Pod, Ref
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
@@ -68,10 +68,11 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
     def _wait_for_the_zone(self, clients: Clients) -> None:
         def obstacle() -> str | None:
             refuse_during_shift(clients, clients.cluster.arn)
-            nodes = (
+            nodes = [
                 node for node in clients.kube.all(Node) if node.zone == self.zone and node.name not in self.excused
-            )
-            return listing(node.name for node in nodes if node.cordoned or not node.ready)
+            ]
+            out = [node.name for node in nodes if node.cordoned or not node.ready]
+            return listing(out) if len(out) > len(nodes) * CHURN else None
 
         try:
             wait_until(

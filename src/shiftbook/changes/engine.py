@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ class Engine:
     def __init__(self, clients: Clients, lock: Lock, journal: Journal) -> None:
         self.clients, self.lock, self.journal = clients, lock, journal
         self.finished = False
+        self._cancelling = threading.Lock()  # a drill's guard cancels from a thread of its own
 
     @property
     def shifts(self) -> list[DrillShift]:
@@ -70,7 +72,8 @@ class Engine:
         """The first thing to do on any error. It calls only ARC."""
         for shift in self.shifts:
             try:
-                self._retrying(partial(shift.cancel, self.clients))
+                with self._cancelling:
+                    self._retrying(partial(shift.cancel, self.clients))
             except ShiftbookError as error:
                 log.error("The shift of %s lapses within %s minutes. %s", shift.name, shift.minutes, error)
 

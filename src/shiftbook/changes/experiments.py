@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PRACTICE_MINUTES = 30
+_STARTING_SECONDS = 180  # the load balancers' shifts are not renewed meanwhile
 
 
 class StartPracticeRun(ShiftCluster, tag="start-practice-run"):
@@ -70,14 +71,17 @@ class StartExperiment(ShiftCluster, tag="start-experiment"):
         def obstacle() -> str | None:
             if why := clients.fis.why_ended(self.run):
                 raise Refused(f"The FIS experiment made no shift: {why}")
-            return None if self._ours(clients.arc.active_shifts(self.arn)) else "ARC does not list it yet"
+            return None if clients.fis.status(self.run)[0] == "running" else "it is not running yet"
 
-        wait_until("FIS to start the shift", obstacle, self.minutes * 60, clients.timing.poll)
+        wait_until("FIS to start the shift", obstacle, _STARTING_SECONDS, clients.timing.poll)
 
     def cancel(self, clients: Clients) -> None:
         """FIS would renew a shift that was cancelled in ARC."""
         if clients.fis.stop(self.run):
             log.info("Stopped the FIS experiment, and so the shift of %s away from %s.", self.name, self.zone)
+
+    def _is_still_on(self, clients: Clients) -> bool:
+        return self.holds(clients)
 
     def _ours(self, shifts: list[Shift]) -> Shift | None:
         return next((s for s in shifts if s.kind == "FIS_EXPERIMENT" and s.zone_id == self.zone.id), None)

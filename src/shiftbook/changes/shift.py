@@ -73,6 +73,8 @@ class DrillShift(Change):
             raise Displaced(f"The drill's shift was taken over by {others[0]}. The drill touched nothing more.")
         if others:
             raise Refused(f"The drill stood down for {others[0]}.")
+        if not ours and self._is_still_on(clients):
+            return
         if not ours:
             raise ShiftEnded(f"The shift of {self.name} ended early: it lapsed, or someone cancelled it.")
         if (
@@ -84,7 +86,12 @@ class DrillShift(Change):
 
     def cancel(self, clients: Clients) -> None:
         """Needs only ARC."""
-        if ours := self._ours(clients.arc.active_shifts(self.arn)):
+        try:
+            ours = self._ours(clients.arc.active_shifts(self.arn))
+        except ApiError:
+            ours = None
+        # Never blindly by its id: an incident may have taken it over.
+        if ours := ours or self._listed_elsewhere(clients):
             clients.arc.cancel(ours)
             log.info("Cancelled the shift of %s away from %s.", self.name, self.zone)
 
@@ -102,6 +109,13 @@ class DrillShift(Change):
             clients.timing.aws_timeout,
             clients.timing.poll,
         )
+
+    def _listed_elsewhere(self, clients: Clients) -> Shift | None:
+        """ARC's two ways to list a shift fail, and lag, apart."""
+        return self._ours([shift for shift in clients.arc.all_active_shifts() if shift.resource == self.arn])
+
+    def _is_still_on(self, clients: Clients) -> bool:
+        return self._listed_elsewhere(clients) is not None
 
     def _ours(self, shifts: list[Shift]) -> Shift | None:
         ours = (s for s in shifts if drill_that_started(s) == self.run and s.zone_id == self.zone.id)
@@ -151,7 +165,8 @@ class ShiftCluster(DrillShift, tag="shift-cluster"):
         kube = clients.kube
         nodes = {node.name: node for node in kube.all(Node) if node.zone == self.zone.name}
         away = [n for n in nodes.values() if n.impaired or (n.cordoned and n.name not in self.cordoned)]
-        if away:
+        # EKS uncordons them all together, so a few plain cordons are someone else's.
+        if any(node.impaired for node in away) or len(away) > len(nodes.keys() - self.cordoned) / 2:
             return f"still cordoned: {listing(node.name for node in away)}"
         pods = [pod for pod in kube.all(Pod) if pod.spec.node_name in nodes]
         avoiding = services_avoiding(self.zone.name, pods, kube.all(Service), kube.all(EndpointSlice))

@@ -49,7 +49,7 @@ class Arc:
             self._not_listed_yet.pop(shift.id, None)
             self._unanswered.pop(arn, None)
         now = datetime.now(UTC)
-        unlisted = self._not_listed_yet.values()
+        unlisted = list(self._not_listed_yet.values())  # the guard's thread may cancel one meanwhile
         return shifts + [s for s in unlisted if s.resource == arn and s.expires and s.expires > now]
 
     def all_active_shifts(self) -> list[Shift]:
@@ -87,10 +87,12 @@ class Arc:
                 self._unanswered = earlier
             raise
         self._not_listed_yet[started["zonalShiftId"]] = _shift(started, arn)
-        del self._unanswered[arn]
+        self._unanswered.pop(arn, None)
 
     def may_have_unlisted_shift(self, arn: str) -> bool:
-        return arn in self._unanswered and not self.active_shifts(arn) and time.monotonic() < self._unanswered[arn]
+        return (
+            arn in self._unanswered and not self.active_shifts(arn) and time.monotonic() < self._unanswered.get(arn, 0)
+        )
 
     def renew(self, shift: Shift, minutes: int) -> None:
         renewed = self._aws.arc.update_zonal_shift(zonalShiftId=shift.id, expiresIn=f"{minutes}m")

@@ -25,7 +25,10 @@ def read_conditions(clients: Clients, settings: Settings, snapshot: Snapshot) ->
     ]
     return Conditions(
         now=datetime.now(UTC),
-        alarms=clients.alarms.states(_alarm_roles(snapshot, settings)),
+        alarms=(alarms := clients.alarms.states(_alarm_roles(snapshot, settings))),
+        dead_alarms=[
+            a.name for a in alarms if a.role == "outcome" and a.arn and not clients.alarms.by_arn(a.arn).has_data
+        ],
         updates=[f"{what} is {status}" for what, status in changing.items()],
         deschedulers=deschedulers,
         failing_probes=[why for probe in settings.probes if (why := _why_failing(probe))],

@@ -58,12 +58,16 @@ class Fis:
         started = self._aws.fis.start_experiment(clientToken=run, experimentTemplateId=template, tags={_TAG: run})
         self._experiments[run] = started["experiment"]["id"]
 
-    def why_ended(self, run: str) -> str | None:
-        """None while the run's experiment is unfinished."""
+    def status(self, run: str) -> tuple[str, str]:
+        """Of the run's experiment, with FIS's reason."""
         if not (experiment := self._experiment(run)):
-            return "it was never started"
+            return "not started", ""
         state = self._aws.fis.get_experiment(id=experiment)["experiment"]["state"]
-        return None if state["status"] in _UNFINISHED else f"it is {state['status']}. {state.get('reason', '')}".strip()
+        return state["status"], state.get("reason", "")
+
+    def why_ended(self, run: str) -> str | None:
+        status, reason = self.status(run)
+        return None if status in _UNFINISHED else f"it is {status}. {reason}".strip()
 
     def stop(self, run: str) -> bool:
         if unfinished := not self.why_ended(run):

@@ -131,9 +131,9 @@ class Kube:
             if not (next_page := page.metadata.next_page):
                 return items, page.metadata.resource_version
 
-    def watch(self, path: str, version: str, seconds: int, **query: str) -> Iterator[bytes]:
+    def watch(self, path: str, version: str, seconds: int) -> Iterator[bytes]:
         """The lines of one watch request, which the server ends after `seconds`."""
-        query |= {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
+        query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
         with self._translated():
             response = self._open("GET", path, query | {"timeoutSeconds": str(seconds)}, idle=seconds)
             try:

@@ -40,11 +40,10 @@ class Mirror(Generic[T]):
         changed: Callable[[], None],
         stop: threading.Event,
         seen: Callable[[T], None] = lambda _: None,
-        **query: str,
     ) -> None:
         self.problem: str | None = None
         self._kube, self.path, self._changed, self._stop = kube, path, changed, stop
-        self._seen, self._query = seen, query
+        self._seen = seen
         self._decode = msgspec.json.Decoder(kind).decode
         self._objects: dict[str, T] = {}
         self._version = self._list()
@@ -54,7 +53,7 @@ class Mirror(Generic[T]):
         return list(self._objects.values())
 
     def _list(self) -> str:
-        raws, version = self._kube.listing(self.path, msgspec.Raw, **self._query)
+        raws, version = self._kube.listing(self.path, msgspec.Raw)
         self._objects = {_identity(raw).uid: self._decode(raw) for raw in raws}
         return version
 
@@ -72,7 +71,7 @@ class Mirror(Generic[T]):
                 self._stop.wait(_RECONNECT_SECONDS)
 
     def _watch(self) -> None:
-        for line in self._kube.watch(self.path, self._version, _WATCH_SECONDS, **self._query):
+        for line in self._kube.watch(self.path, self._version, _WATCH_SECONDS):
             if self._stop.is_set():
                 return
             event = msgspec.json.decode(line, type=_Event)

@@ -23,6 +23,7 @@ class Descheduler(Struct):
 class Conditions(Struct, kw_only=True):
     now: datetime
     alarms: list[AlarmState] = []
+    dead_alarms: list[str] = []  # outcome alarms whose metric has no data
     updates: list[str] = []  # what EKS is changing
     deschedulers: list[Descheduler] = []
     failing_probes: list[str] = []

@@ -1,5 +1,6 @@
 """The parts of Kubernetes objects that Shiftbook reads."""
 
+from datetime import datetime
 from typing import Annotated, ClassVar, NamedTuple
 
 import msgspec
@@ -8,6 +9,8 @@ from msgspec import field
 from shiftbook.model.labels import BETA_ZONE, IMPAIRED, ZONE, Object, Selector
 from shiftbook.model.podspec import PodSpec, Present, Taint
 from shiftbook.model.quantities import Quantity, amounts
+
+CHURN = 0.1  # the share of a zone's nodes that may be starting or leaving on an ordinary day
 
 _ANNOTATIONS_USED = {
     "argocd.argoproj.io/tracking-id",
@@ -49,6 +52,7 @@ class Meta(Object):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
+    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -291,6 +295,7 @@ class Event(Resource):
 
     message: str = ""
     count: int = 1
+    last_timestamp: datetime | None = None
 
 
 class ReplicaSetSpec(Object):

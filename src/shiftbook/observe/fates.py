@@ -1,5 +1,6 @@
 """What became of each workload, from the timeline, beside what the forecast said. Pure."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from shiftbook.durations import rough_duration
@@ -23,14 +24,23 @@ def below_minimum(timeline: Timeline, goals: Mapping[Ref, Goal], zone: str) -> d
 
 
 def not_recovered(timeline: Timeline) -> list[Ref]:
-    """Workloads with fewer Ready pods than before the shift, or still shedding those of an exercise."""
+    """Workloads that, since the zone returned, have at no moment been as Ready as before the shift."""
     before = timeline.workloads.at(timeline.shifted or 0)
     return [
         ref
-        for ref, now in timeline.workloads.latest.items()
-        if ref in before
-        and (now.total < min(before[ref].total, now.desired) or now.total > max(before[ref].total, now.desired))
+        for ref, history in histories(timeline, timeline.returned or math.inf, math.inf).items()
+        if ref in before and all(now.total < min(before[ref].total, now.desired) for _, now in history)
     ]
+
+
+def shedding(timeline: Timeline, expected: Expectations) -> list[Ref]:
+    """Those that an exercise scaled up, and that have yet to settle at their old size."""
+    scaled = (
+        ref
+        for ref, outlook in expected.shift.workloads.items()
+        if outlook.desired != expected.outage.workloads[ref].desired
+    )
+    return [ref for ref in scaled if (now := timeline.workloads.latest.get(ref)) and now.total > now.desired]
 
 
 def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:
@@ -58,9 +68,10 @@ def histories(timeline: Timeline, start: float, end: float) -> dict[Ref, History
     return found
 
 
-def fates_of(timeline: Timeline, expected: Expectations, during: Mapping[Ref, History]) -> list[Fate]:
+def fates_of(timeline: Timeline, expected: Expectations, during: Mapping[Ref, History], recent: float) -> list[Fate]:
+    """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the floor."""
     fates = [
-        _fate(ref, expected, during[ref], timeline.workloads.latest.get(ref))
+        _fate(ref, expected, during[ref], timeline.workloads.latest.get(ref), recent)
         for ref in expected.goals
         if ref in during and during[ref][-1][1].desired
     ]
@@ -68,14 +79,20 @@ def fates_of(timeline: Timeline, expected: Expectations, during: Mapping[Ref, Hi
     return sorted(fates, key=lambda f: (not f.fails, order.index(f.state), not f.protected, f.namespace, f.name))
 
 
-def _fate(ref: Ref, expected: Expectations, history: History, after: Placement | None) -> Fate:
+def _fate(ref: Ref, expected: Expectations, history: History, after: Placement | None, recent: float) -> Fate:
     goal, zone, outlook = expected.goals[ref], expected.zone.name, expected.shift.workloads.get(ref)
-    (start, before), (_, ending) = history[0], history[-1]
-    outside, floor = ending.outside(zone), goal.floor_for(ending.desired)
-    reached: float | None = None
+    (_, before), (_, ending) = history[0], history[-1]
+    planned = max(
+        [outlook.desired if outlook else 0, *[placement.desired for at, placement in history if at <= recent][-1:]]
+    )
+    outside, floor = ending.outside(zone), goal.floor_for(min(ending.desired, planned))
+    fell: float | None = None
+    longest = 0.0
     for at, placement in history:
-        at_floor = placement.outside(zone) >= goal.floor_for(placement.desired)
-        reached = None if not at_floor else at - start if reached is None else reached
+        if placement.outside(zone) < goal.floor_for(placement.desired):
+            fell = at if fell is None else fell
+        elif fell is not None:
+            longest, fell = max(longest, at - fell), None
     launched = outlook.with_launches - outlook.settled if outlook else 0
     return Fate(
         *ref,
@@ -92,7 +109,7 @@ def _fate(ref: Ref, expected: Expectations, history: History, after: Placement |
         pending=ending.pending,
         why_pending=ending.why_pending,
         after=after.total if after else 0,
-        seconds_to_floor=None if reached is None else round(reached, 1),
+        seconds_to_floor=None if outside < floor else round(longest, 1),
         forecast=Predicted(outlook.with_launches, max(outlook.pending - launched, 0), outlook.certain)
         if outlook
         else None,

@@ -44,7 +44,7 @@ class Fate(Struct):
     pending: int
     why_pending: str
     after: int
-    seconds_to_floor: float | None  # None if it never got there
+    seconds_to_floor: float | None  # its longest time below it; None if it is there still
     forecast: Predicted | None
 
     @property

@@ -52,7 +52,7 @@ class _Shift:
         self.settings, self.objectives, self.conditions = settings, settings.objectives, expected.conditions
         self.start, self.end, self.now = timeline.shifted or 0, timeline.cancelled or now, now
         self.during = histories(timeline, self.start, self.end)
-        self.fates = fates_of(timeline, expected, self.during)
+        self.fates = fates_of(timeline, expected, self.during, self.end - self.objectives.floor)
         known = timeline.nodes.at(self.start)
         self.joined: dict[str, tuple[float, NodeState]] = {}
         for at, name, node in timeline.nodes.between(self.start, self.end):
@@ -106,7 +106,11 @@ class _Shift:
             )
         elif slowest := max((seconds or 0 for seconds in times.values()), default=0):
             check = self._timed(
-                "floor", f"{len(protected) - short} of {len(protected)} protected were at their floor", slowest, most
+                "floor",
+                f"{len(protected) - short} of {len(protected)} protected were at their floor",
+                slowest,
+                most,
+                from_the_start=False,
             )
         else:
             detail = f"{len(protected) - short} of {len(protected)} protected stayed at their floor."
@@ -294,7 +298,7 @@ class _Shift:
         if timeline.cancelled is None or timeline.returned is None:
             return Check("return", "unknown", "The drill ended before the zone's return was measured.")
         seconds = timeline.returned - timeline.cancelled
-        if lagging := not_recovered(timeline):
+        if lagging := [ref for ref in not_recovered(timeline) if ref in self.goals and self.goals[ref].binding]:
             detail = f"Not as Ready as before the drill: {listing(map(str, lagging))}."
         else:
             detail = f"The zone was back after {format_duration(seconds)}."
@@ -309,8 +313,10 @@ class _Shift:
             evidence = list(dict.fromkeys(f"After {self._since(at)}: {why}" for at, why in gaps))
             yield Check("watches", "unknown", f"Some of the shift went unseen. {gaps[0][1]}", evidence=evidence)
 
-    def _timed(self, name: str, what: str, seconds: float, most: float | None = None) -> Check:
-        total, objective = seconds + self.timeline.late_by, _within(most) if most else ""
+    def _timed(
+        self, name: str, what: str, seconds: float, most: float | None = None, from_the_start: bool = True
+    ) -> Check:
+        total, objective = seconds + self.timeline.late_by * from_the_start, _within(most) if most else ""
         if not seconds and self.timeline.late_by:  # it was so at the first look, so only a bound is known
             result: Finding = "pass" if not most or total <= most else "unknown"
             return Check(

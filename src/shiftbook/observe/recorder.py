@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Generic, Literal, Self, TypeVar
 
@@ -10,7 +11,7 @@ from shiftbook.clients.connection import Clients
 from shiftbook.clients.kube import R, path_to
 from shiftbook.clients.mirror import Mirror
 from shiftbook.clients.probes import fetch
-from shiftbook.errors import Denied, ShiftbookError
+from shiftbook.errors import ApiError, ShiftbookError
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import CronJob, Deployment, EndpointSlice, Event, Job, Node, Pod, Ref, StatefulSet
 from shiftbook.model.snapshot import endpoints_by_zone, placements
@@ -21,7 +22,7 @@ from shiftbook.settings import Settings
 T = TypeVar("T")
 
 _RESOLUTION = 0.1  # seconds; a burst of events becomes one sample
-_SILENCE = 5
+_SILENCE, _EVENTS_EVERY = 5, 900
 _DISRUPTIONS: dict[str, Literal["evicted", "preempted"]] = {
     "EvictionByEvictionAPI": "evicted",
     "PreemptionByScheduler": "preempted",
@@ -58,12 +59,13 @@ class Recorder:
         self._changed, self._stop = threading.Event(), threading.Event()
         self._sources: list[Mirror[Any] | _Poll[Any]] = []
         self._disrupted: set[str] = set()
+        self._counts: dict[str, int] = {}  # of events
 
     def start(self) -> Self:
         try:
             self._open()
         except BaseException:
-            self.stop()
+            self._stop.set()
             raise
         self._sample_cluster(time.monotonic())
         self._sample_polls(time.monotonic())
@@ -73,9 +75,11 @@ class Recorder:
             threading.Thread(target=log.follow, args=(fetch, self.timeline.phase, self._stop), daemon=True).start()
         return self
 
-    def stop(self) -> None:
-        """Does not wait, since it is on the way to cancelling a shift."""
+    def finish(self) -> None:
+        """It reads once more, so cancel the shift first."""
         self._stop.set()
+        if not self.timeline.gaps.latest:
+            self._read_capacity_events()
 
     def _open(self) -> None:
         clients, poll = self._clients, self._settings.timing.poll
@@ -87,10 +91,9 @@ class Recorder:
             [self._mirror(CronJob, home) for home in homes],
             [self._mirror(Job, home) for home in homes],
         )
-        try:
-            self._mirror(Event, seen=self._note_no_capacity, fieldSelector="reason=InsufficientCapacityError")
-        except Denied as error:
-            self.timeline.capacity_events_unread = str(error)
+        # Events have no watch cache, so a quiet watch on them goes stale. They last an hour, so a rare list will do.
+        self._read_capacity_events(first=True)
+        _Poll("events", self._read_capacity_events, _EVENTS_EVERY, self._stop)
         # Twice in a poll, so that a cancel follows an alarm within one.
         roles = {alarm.name: alarm.role for alarm in self._conditions.alarms}
         self._alarms = _Poll("CloudWatch", partial(clients.alarms.states, roles), poll / 2, self._stop)
@@ -100,12 +103,8 @@ class Recorder:
             _Poll("Kubernetes", partial(clients.kube.send, "GET", "/version"), poll, self._stop),
         ]
 
-    def _mirror(
-        self, kind: type[R], namespace: str = "", seen: Callable[[R], None] = lambda _: None, **query: str
-    ) -> Mirror[R]:
-        mirror = Mirror(
-            self._clients.kube, path_to(kind, namespace), kind, self._changed.set, self._stop, seen, **query
-        )
+    def _mirror(self, kind: type[R], namespace: str = "", seen: Callable[[R], None] = lambda _: None) -> Mirror[R]:
+        mirror = Mirror(self._clients.kube, path_to(kind, namespace), kind, self._changed.set, self._stop, seen)
         self._sources.append(mirror)
         return mirror
 
@@ -116,8 +115,18 @@ class Recorder:
                 Happening(time.monotonic(), kind, str(pod.ref), pod.workload, pod.should_stay)
             )
 
-    def _note_no_capacity(self, event: Event) -> None:
-        self.timeline.happenings.append(Happening(time.monotonic(), "no-capacity", event.message[:300]))
+    def _read_capacity_events(self, first: bool = False) -> None:
+        try:
+            events = self._clients.kube.all(Event, fieldSelector="reason=InsufficientCapacityError")
+        except ApiError as error:
+            self.timeline.capacity_events_unread = str(error)
+            return
+        for event in events:
+            if self._counts.get(event.metadata.uid) != event.count and not first:
+                age = (datetime.now(UTC) - event.last_timestamp).total_seconds() if event.last_timestamp else 0
+                at = max(time.monotonic() - age, (self.timeline.shifted or 0) + _RESOLUTION)  # it has whole seconds
+                self.timeline.happenings.append(Happening(at, "no-capacity", event.message[:300]))
+            self._counts[event.metadata.uid] = event.count
 
     def _keep_sampling(self) -> None:
         while not self._stop.wait(_RESOLUTION):

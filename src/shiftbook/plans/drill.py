@@ -56,10 +56,15 @@ class Drill(Plan, kw_only=True):
     shift_cluster: Step
     exercises: Step
     drain: Step
+    passed_over: str = ""  # the zone whose turn it was, and why not
 
     @property
     def zone(self) -> Zone:
         return self.expected.zone
+
+    def is_as_approved(self, approved: Plan) -> bool:
+        """Its changes also remember nodes, which come and go all day."""
+        return [change.describe() for change in self.changes] == [change.describe() for change in approved.changes]
 
 
 def drill_request(
@@ -105,7 +110,29 @@ def plan_drill(
     once_onboarded: bool = False,
 ) -> Drill:
     """With `once_onboarded`, a preview of the drill that will follow an onboarding."""
-    zone = find_zone(snapshot.zones, request.zone) if request.zone else _least_recently_shifted(snapshot)
+    zones = [find_zone(snapshot.zones, request.zone)] if request.zone else _least_recently_shifted_first(snapshot)
+    plans = (_plan(snapshot, conditions, settings, run, request, zone, once_onboarded) for zone in zones)
+    first = next(plans)
+    # Or a workload that lives in one zone would keep the others from ever being drilled.
+    if first.no_go and first.no_go == list(
+        workloads_forbid(snapshot, settings, first.expected.goals, first.expected.shift)
+    ):
+        for plan in (plan for plan in plans if not plan.blockers):
+            plan.notes.insert(0, f"It is the turn of {first.zone.name}, but that is a no-go. {' '.join(first.no_go)}")
+            plan.passed_over = plan.notes[0]
+            return plan
+    return first
+
+
+def _plan(
+    snapshot: Snapshot,
+    conditions: Conditions,
+    settings: Settings,
+    run: str,
+    request: Request,
+    zone: Zone,
+    once_onboarded: bool,
+) -> Drill:
     exercises = plan_exercises(snapshot, settings, zone)
     expected = expect(snapshot, conditions, settings, zone, exercises.changes)
     minutes = int(settings.timing.shift_expiry // 60)
@@ -143,13 +170,13 @@ def spacing_left(past: list[Shift], last_cancel: datetime | None, spacing: float
     return min(spacing, max(0, spacing - (now - max(operations)).total_seconds()))
 
 
-def _least_recently_shifted(snapshot: Snapshot) -> Zone:
+def _least_recently_shifted_first(snapshot: Snapshot) -> list[Zone]:
     never = datetime.min.replace(tzinfo=UTC)
 
     def last_shifted(zone: Zone) -> datetime:
         return max((s.started for s in snapshot.past_shifts if s.zone_id == zone.id), default=never)
 
-    return min(snapshot.zones, key=last_shifted)
+    return sorted(snapshot.zones, key=last_shifted)
 
 
 def _shift_balancers(snapshot: Snapshot, zone: Zone, run: str, minutes: int, once_onboarded: bool) -> Step:

@@ -1,5 +1,7 @@
 """A plan: what will be shown, approved and done."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from shiftbook.changes.journal import AnyChange, Journals
@@ -34,6 +36,9 @@ class Plan(Struct, kw_only=True):
     def changes(self) -> list[AnyChange]:
         return [change for step in self.steps for change in step.changes]
 
+    def is_as_approved(self, approved: "Plan") -> bool:
+        return self.changes == approved.changes
+
     @property
     def blockers(self) -> list[str]:
         return self.no_go + [step.blocked for step in self.steps if step.blocked]
@@ -48,10 +53,10 @@ def active_shifts(snapshot: Snapshot) -> list[str]:
     return reasons
 
 
-def unfinished_runs(journals: Journals, this_run: str) -> list[str]:
+def unfinished_runs(journals: Journals, ours: Collection[str]) -> list[str]:
     advice = {"running": "is under way, or died. If it died, run `shiftbook recover`", "held": "is holding the cluster"}
     return journals.unreadable + [
         f"The {journal.flow} run {journal.run} {advice[journal.state]}."
         for journal in journals.readable
-        if journal.state in advice and journal.run != this_run
+        if journal.state in advice and journal.name not in ours
     ]

@@ -156,7 +156,7 @@ class DrillSettings(Section):
 
 class Objectives(Section):
     endpoints: Duration = Field(120, description="From the shift's start until Services have left the zone.")
-    floor: Duration = Field(300, description="From then until each protected workload is at its floor.")
+    floor: Duration = Field(300, description="How long a protected workload may be below its floor.")
     drain: Duration = Field(300, description="How long the drain of a node may take.")
     zone_return: Duration = Field(1800, description="From the shift's end until the cluster shows the zone back.")
     skew: Duration = Field(600, description="How long the descheduler then has to restore the spread.")

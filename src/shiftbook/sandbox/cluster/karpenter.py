@@ -71,6 +71,7 @@ class Karpenter:
             "metadata": {"name": claim},
             "involvedObject": {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": claim},
             "type": "Warning",
+            "lastTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "reason": "InsufficientCapacityError",
             "message": f"NodeClaim {claim} event: no capacity in {labels(node)[ZONE]}",
         }
