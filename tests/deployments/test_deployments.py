@@ -75,12 +75,9 @@ def finished(bench, run):
 
 def test_a_drill_fires_from_its_schedule_and_is_approved_through_the_api(registered):
     forget_deployments(registered)
-    soon = datetime.now(UTC) + timedelta(seconds=75)
-    in_kolkata = soon + timedelta(hours=5, minutes=30)
-    serve(
-        registered,
-        schedules=UNSCHEDULED | {"drill": f"{in_kolkata.minute} {in_kolkata.hour} * * *", "timezone": "Asia/Kolkata"},
-    )
+    serve(registered, schedules=UNSCHEDULED | {"drill": "* * * * *", "timezone": "Asia/Kolkata"})
+    (schedule,) = registered.prefect.get("/deployments/name/drill/shiftbook-drill").json()["schedules"]
+    assert (schedule["schedule"]["timezone"], schedule["parameters"]) == ("Asia/Kolkata", {"scheduled": True})
     run = registered.paused_run(timeout=150)
     assert registered.flow_run(run)["auto_scheduled"]
     registered.prefect.post(

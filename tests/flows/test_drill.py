@@ -82,7 +82,11 @@ def test_an_unexpected_shortfall_fails_the_drill(registered):
 
 def test_a_karpenter_that_ignores_the_shift_fails_the_drill(registered):
     """Its setting is off, so it launches into the cordoned zone to satisfy the strict spread."""
-    registered.configure(workloads={"shop/strict": {"scale_to": 12, "expected": True}}, drill={"duration": "7s"})
+    registered.configure(
+        workloads={"shop/strict": {"scale_to": 12, "expected": True}},
+        drill={"duration": "5s"},
+        timing={"karpenter_lag": "0.1s"},
+    )
     ran = registered.do("drill", "--zone", ZONE_A)
     assert (ran.code, ran.check("launches")["result"]) == (1, "fail")
     assert "setting is off" in ran.err

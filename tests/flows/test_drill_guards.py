@@ -206,7 +206,7 @@ def test_an_alarm_ends_the_shift_while_the_drill_is_stuck_in_a_call_to_kubernete
     command = start_drill(registered)
     command.said("Evict pod shop/stays")
     proxy.frozen = True
-    command.said("no answer from Kubernetes")
+    eventually(lambda: time.time() - registered.calls("GetManagedResource")[-1]["at"] > 2)  # its loop has stopped
     put_alarm(registered, "errors", "ALARM")
     assert seconds_until_cancelled(registered, time.time()) <= 5
     proxy.frozen = False

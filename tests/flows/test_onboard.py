@@ -2,7 +2,10 @@ import json
 
 import pytest
 
+from shiftbook.changes.registration import RegisterCluster
+from shiftbook.clients.connection import Clients
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN, KARPENTER_ROLE
+from shiftbook.settings import load_settings
 from support.bench import ALARM, KARPENTER, eventually
 
 EVERYTHING = {
@@ -308,3 +311,8 @@ def test_an_edited_alarm_is_a_conflict_that_does_not_stop_the_rest(bench):
     assert bench.do("recover").code == 4
     assert bench.do("recover", "--abandon").code == 0
     assert (bench.journals(), bench.state()["alarms"]) == ([], [("shop-errors", 42)])
+
+
+def test_a_registration_that_has_just_landed_is_no_error(registered):
+    RegisterCluster(name=CLUSTER).write(Clients(load_settings()), True)
+    assert len(registered.eks.list_updates(name=CLUSTER)["updateIds"]) == 1

@@ -145,7 +145,7 @@ class Bench(ExitStack):
     def __init__(self, sandbox, prefect, folder, capfd):
         super().__init__()
         self.sandbox, self.folder, self._capfd = sandbox, folder, capfd
-        self.prefect = self.enter_context(httpx.Client(base_url=prefect, timeout=30))
+        self.prefect = self.enter_context(httpx.Client(base_url=prefect, timeout=30, headers={"Connection": "close"}))
         os.environ.update(sandbox.environment(dict(os.environ)))
         self.kube = Kube.from_kubeconfig(None, timeout=30, file=os.environ["KUBECONFIG"])
         self.arc, self.eks, self.iam, self.elb, self.cloudwatch = (

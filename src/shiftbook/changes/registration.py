@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shiftbook.changes.base import ValueChange
-from shiftbook.errors import Refused
+from shiftbook.errors import ApiError, Refused
 from shiftbook.model.kube import Node
 from shiftbook.waiting import wait_until
 
@@ -59,7 +59,14 @@ class RegisterCluster(ValueChange, tag="register-cluster", kw_only=True):
         return clients.eks.describe().registered
 
     def write(self, clients: Clients, value: bool) -> None:
-        self._wait_for_update(clients, clients.eks.start_registration(value))
+        try:
+            update = clients.eks.start_registration(value)
+        except ApiError as error:
+            # After a lost reply, the first update can land between our read and this call.
+            if error.reason == "InvalidParameterException" and self.read(clients) == value:
+                return
+            raise
+        self._wait_for_update(clients, update)
 
     def settle(self, clients: Clients, value: bool) -> None:
         _wait_for_arc(clients, clients.cluster.arn, known=value)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import traceback
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,6 @@ from shiftbook.settings.schema import Event, Notify
 log = logging.getLogger(__name__)
 
 _PATIENCE = 10
-_SENDER = "notify"
 _TONES: dict[Event, Any] = {
     "approval": apprise.NotifyType.INFO,
     "passed": apprise.NotifyType.SUCCESS,
@@ -25,17 +25,18 @@ def notify(settings: Notify, event: Event, title: str, body: str) -> None:
         return
     for name, logger in list(logging.root.manager.loggerDict.items()):
         if name.startswith(("apprise", "urllib3", "requests")) and isinstance(logger, logging.Logger):
-            logger.addFilter(_is_not_from_a_sender)  # their lines quote URLs
+            logger.addFilter(_is_not_from_apprise)  # their lines quote URLs
     delivered: set[int] = set()
 
     def send(number: int, url: str) -> None:
-        service, tone = apprise.Apprise(), _TONES.get(event, apprise.NotifyType.FAILURE)
+        service = apprise.Apprise()
+        tone = _TONES.get(event, apprise.NotifyType.FAILURE)
         with suppress(Exception):
             if service.add(url) and service.notify(body, title, tone, body_format=apprise.NotifyFormat.TEXT):
                 delivered.add(number)
 
     urls = enumerate(url.get_secret_value() for url in settings.urls)
-    senders = [threading.Thread(target=send, args=numbered, name=_SENDER, daemon=True) for numbered in urls]
+    senders = [threading.Thread(target=send, args=numbered, daemon=True) for numbered in urls]
     for sender in senders:
         sender.start()
     for number, sender in enumerate(senders):
@@ -44,5 +45,6 @@ def notify(settings: Notify, event: Event, title: str, body: str) -> None:
             log.warning("The notification to notify.urls[%s] was not delivered.", number)
 
 
-def _is_not_from_a_sender(record: logging.LogRecord) -> bool:
-    return record.threadName != _SENDER and not record.name.startswith("apprise")
+def _is_not_from_apprise(_: logging.LogRecord) -> bool:
+    """By the stack, since it sends from threads of its own."""
+    return not any(frame.f_globals.get("__name__", "").startswith("apprise") for frame, _ in traceback.walk_stack(None))
