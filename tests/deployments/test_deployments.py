@@ -63,7 +63,7 @@ def forget_deployments(bench):
 
 def run_deployment(bench, name, **body):
     found = bench.prefect.get(f"/deployments/name/{name}/shiftbook-{name}").json()["id"]
-    run = bench.prefect.post(f"/deployments/{found}/create_flow_run", json=body).json()["id"]
+    run = bench.prefect.post(f"/deployments/{found}/create_flow_run", json=body).raise_for_status().json()["id"]
     return finished(bench, run)
 
 

@@ -161,7 +161,7 @@ def test_draining_a_healthy_node(registered, allowed, result):
         "/apis/policy/v1/namespaces/shop/poddisruptionbudgets", {"metadata": {"name": "guarded"}, "spec": spec}
     )
     registered.configure(
-        drill={"drain_node": True, "duration": "10s" if allowed else "4s"},
+        drill={"drain_node": True, "duration": "12s" if allowed else "4s"},
         workloads={"shop/strict": {"expected": True}},
     )
     ran = registered.do("drill", "--zone", ZONE_A)

@@ -122,3 +122,8 @@ def test_a_node_that_is_booting_is_no_sign_of_a_bad_zone(minutes, goes):
     picture.nodes[1].status.conditions[0].status = "False"
     picture.nodes[1].metadata.creation_timestamp = (NOW - timedelta(minutes=minutes)).isoformat()
     assert (not plan(picture).blockers) == goes
+
+
+def test_the_node_to_drain_has_no_pod_that_cannot_be_spared():
+    drill = plan(snapshot(app("web", "bbbcc"), app("dns", "ab")), drill={"drain_node": True})
+    assert [change.node for change in drill.drain.changes] == ["c"]

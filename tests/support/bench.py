@@ -64,6 +64,14 @@ def _client(service, endpoint):
     return boto3.client(service, endpoint_url=endpoint)
 
 
+class _Patient(httpx.HTTPTransport):
+    """Prefect's SQLite server answers 503 when it is busy, and its own client tries again too."""
+
+    def handle_request(self, request):
+        send = super().handle_request
+        return eventually(lambda: (response := send(request)).status_code != 503 and response)
+
+
 class Ran(NamedTuple):
     code: int
     out: str
@@ -145,7 +153,9 @@ class Bench(ExitStack):
     def __init__(self, sandbox, prefect, folder, capfd):
         super().__init__()
         self.sandbox, self.folder, self._capfd = sandbox, folder, capfd
-        self.prefect = self.enter_context(httpx.Client(base_url=prefect, timeout=30, headers={"Connection": "close"}))
+        self.prefect = self.enter_context(
+            httpx.Client(base_url=prefect, timeout=30, headers={"Connection": "close"}, transport=_Patient())
+        )
         os.environ.update(sandbox.environment(dict(os.environ)))
         self.kube = Kube.from_kubeconfig(None, timeout=30, file=os.environ["KUBECONFIG"])
         self.arc, self.eks, self.iam, self.elb, self.cloudwatch = (

@@ -7,7 +7,7 @@ from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import CordonNode, DeletePod, RaiseAutoscalerFloor, Scale
 from shiftbook.model.aws import Zone
 from shiftbook.model.kube import HorizontalPodAutoscaler, Pod, PodDisruptionBudget, Ref, Workload
-from shiftbook.model.snapshot import Snapshot, pods_by_workload
+from shiftbook.model.snapshot import Snapshot, placements, pods_by_workload
 from shiftbook.plans.goals import Goal
 from shiftbook.plans.plan import Step
 from shiftbook.settings import Settings, WorkloadSettings
@@ -23,13 +23,16 @@ def plan_drain(snapshot: Snapshot, settings: Settings, zone: Zone, goals: Mappin
     name = "Drain a node"
     if not settings.drill.drain_node:
         return Step(name=name, skipped="drill.drain_node is false.")
+    placed = placements(snapshot.workloads, snapshot.pods, snapshot.zone_of_node)
     held: dict[str, list[Pod]] = defaultdict(list)
     for pod in filter(leaves_in_a_drain, snapshot.pods):
         held[pod.spec.node_name].append(pod)
 
     def can_move(pod: Pod) -> bool:
-        goal = goals.get(pod.workload or pod.ref)
-        return goal is not None and (goal.protected or goal.placeholder) and not pod.should_stay
+        goal = goals.get(ref := pod.workload or pod.ref)
+        if goal is None or pod.should_stay:
+            return False
+        return goal.placeholder or (goal.protected and placed[ref].outside(zone.name) > goal.minimum)
 
     def under_a_budget(node: str) -> int:
         return sum(any(b.covers(p.namespace, p.labels) for b in snapshot.all(PodDisruptionBudget)) for p in held[node])
@@ -37,7 +40,7 @@ def plan_drain(snapshot: Snapshot, settings: Settings, zone: Zone, goals: Mappin
     healthy = [n.name for n in snapshot.nodes if n.zone != zone.name and n.ready and not n.cordoned and not n.fargate]
     safe = sorted(found for found in healthy if held[found] and all(map(can_move, held[found])))
     if not safe:
-        why = "Every healthy node is empty, or has a singleton, a volume, a Job or a pod that asks to stay."
+        why = "Every healthy node is empty, or has a Job, a volume, or a pod that cannot be spared or asks to stay."
         return Step(name=name, skipped=why)
     chosen = node if node in safe else max(safe[:200], key=under_a_budget)
     note = f"Then evict its {plural(len(held[chosen]), 'pod')}, within their PDBs. Evictions cannot be undone."
