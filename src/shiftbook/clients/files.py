@@ -16,6 +16,7 @@ from shiftbook.model.karpenter import Json, Karpenter, describe_controller
 from shiftbook.model.kube import Deployment, Pod, Ref, Resource, Workload
 from shiftbook.model.labels import APP_NAME
 from shiftbook.model.objects import KINDS, Objects, Source, by_kind
+from shiftbook.model.sharing import Sharing
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.text import decode
 
@@ -66,7 +67,7 @@ class _Reader:
     def __init__(self) -> None:
         self._objects = Objects()
         self._found: dict[Ref, Resource] = {}  # the last of the same name wins, as with kubectl apply
-        self._first_pods: dict[str, Pod] = {}  # by owner
+        self._sharing = Sharing()
         self._patches: list[tuple[Ref, Manifest]] = []
         self._controller: Manifest | None = None
         self._config_maps: dict[tuple[str, str], Json] = {}
@@ -148,10 +149,8 @@ class _Reader:
             and self._one_of(earlier, resource) is earlier
         ):
             return
-        self._found[ref] = resource
-        if isinstance(resource, Pod) and (owners := resource.metadata.owner_references):
-            _share_what_is_equal(resource, self._first_pods.setdefault(owners[0].name, resource))
-        else:
+        self._found[ref] = self._sharing(resource)
+        if not (isinstance(resource, Pod) and resource.metadata.owner_references):
             self._objects.sources[ref.key] = Source(source, line or 1)
 
     def _one_of(self, earlier: Workload, later: Workload) -> Workload:
@@ -200,22 +199,6 @@ def _is_known(kind: str, api_version: str) -> bool:
     """Other projects reuse names like Service and NodePool."""
     ours = _API_VERSIONS.get(kind)
     return ours is not None and (not api_version or api_version.rpartition("/")[0] == ours.rpartition("/")[0])
-
-
-def _share_what_is_equal(pod: Pod, sibling: Pod) -> None:
-    """Replicas are mostly alike, so this halves the memory that a large cluster takes."""
-    for ours, theirs, names in (
-        (
-            pod.spec,
-            sibling.spec,
-            ("containers", "init_containers", "tolerations", "affinity", "topology_spread_constraints"),
-        ),
-        (pod.metadata, sibling.metadata, ("labels", "owner_references")),
-        (pod.status, sibling.status, ("conditions",)),
-    ):
-        for name in names:
-            if (value := getattr(theirs, name)) == getattr(ours, name):
-                setattr(ours, name, value)
 
 
 def _is_karpenter(resource: Resource) -> bool:

@@ -16,8 +16,10 @@ from yaml import YAMLError
 
 from shiftbook.errors import ApiError, BadInput, Denied, NotFound, Transient
 from shiftbook.model.kube import Pod, Ref, Resource
+from shiftbook.model.sharing import Sharing
 
 T = TypeVar("T")
+K = TypeVar("K")
 R = TypeVar("R", bound=Resource)
 Json = dict[str, Any]
 
@@ -116,7 +118,13 @@ class Kube:
 
     def listing(self, path: str, kind: type[T], **query: str) -> tuple[list[T], str]:
         """Every page of a list, and its resource version. Never a part of one."""
-        items: list[T] = []
+        return self.listing_as(path, kind, Sharing(), query)
+
+    def listing_as(
+        self, path: str, kind: type[T], keep: Callable[[T], K], query: dict[str, str]
+    ) -> tuple[list[K], str]:
+        """`keep` sees each item as its page arrives, so that whole pages need not be held."""
+        items: list[K] = []
         next_page, restarts = "", 0
         while True:
             try:
@@ -127,7 +135,7 @@ class Kube:
                 items, next_page, restarts = [], "", restarts + 1
                 continue
             page = msgspec.json.decode(raw, type=_Page[kind])  # type: ignore[valid-type]
-            items += page.items or ()
+            items += map(keep, page.items or ())
             if not (next_page := page.metadata.next_page):
                 return items, page.metadata.resource_version
 

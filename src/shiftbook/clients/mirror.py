@@ -8,6 +8,7 @@ import msgspec
 
 from shiftbook.clients.kube import Kube
 from shiftbook.errors import ShiftbookError, Transient
+from shiftbook.model.sharing import Sharing
 
 T = TypeVar("T")
 
@@ -53,8 +54,11 @@ class Mirror(Generic[T]):
         return list(self._objects.values())
 
     def _list(self) -> str:
-        raws, version = self._kube.listing(self.path, msgspec.Raw)
-        self._objects = {_identity(raw).uid: self._decode(raw) for raw in raws}
+        sharing = Sharing()
+        found, version = self._kube.listing_as(
+            self.path, msgspec.Raw, lambda raw: (_identity(raw).uid, sharing(self._decode(raw))), {}
+        )
+        self._objects = dict(found)
         return version
 
     def _follow(self) -> None:
