@@ -18,7 +18,7 @@ from prefect.states import Cancelled, Completed, Failed
 
 from shiftbook.clients.notify import notify
 from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError
-from shiftbook.interrupts import Interrupted, interruptible_once
+from shiftbook.interrupts import interruptible_once
 from shiftbook.records import keep_record
 from shiftbook.report.record import describe_record
 from shiftbook.report.result import Made, Result, describe_result
@@ -65,8 +65,8 @@ def conduct(
             _put_back(run, displaced=isinstance(error, Displaced))
         except BaseException as error:
             interrupts.ignored = True
-            stopped = isinstance(error, Interrupted)
-            result.note_problem(Exit.REFUSED, f"Stopped by {error}." if stopped else f"Ended by {error!r}.")
+            stopped = interrupts.stopped_by
+            result.note_problem(Exit.REFUSED, f"Stopped by {stopped}." if stopped else f"Ended by {error!r}.")
             _put_back(run)
             if not stopped:
                 raise

@@ -76,10 +76,12 @@ class Run:
     def task(self, name: str, work: Callable[[], T], retry: bool = True) -> T:
         """Tasks take no arguments, tags or cache: Prefect would hash them, or call its API first."""
 
+        number = self.tasks + 1
+
         def runbook_step() -> T:
+            self.tasks = number  # only now: a signal can end a task before Prefect has created it
             return work()
 
-        self.tasks += 1
         return task(
             name=name,
             task_run_name=name.replace("{", "{{").replace("}", "}}"),

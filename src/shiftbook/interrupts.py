@@ -19,13 +19,14 @@ class Interrupted(KeyboardInterrupt):
 class Interrupts:
     def __init__(self) -> None:
         self.ignored = False
+        self.stopped_by = ""  # a library that is interrupted may raise an error of its own instead
 
     def handle(self, number: int, _: FrameType | None) -> None:
         if self.ignored:
             log.warning("Still putting things back. If you must kill this, run `shiftbook recover` afterwards.")
             return
-        self.ignored = True
-        raise Interrupted(signal.Signals(number).name)
+        self.ignored, self.stopped_by = True, signal.Signals(number).name
+        raise Interrupted(self.stopped_by)
 
 
 @contextmanager
