@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from shiftbook.changes.base import ValueChange
 from shiftbook.changes.registration import refuse_during_shift
 from shiftbook.errors import ApiError, Refused, Transient
-from shiftbook.model.aws import AlarmDefinition, Practice
+from shiftbook.model.aws import AlarmDefinition, Practice, alarm_name
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
@@ -74,8 +74,8 @@ class ConfigurePractice(_ArcSetting, tag="configure-practice", kw_only=True):
     def describe(self) -> str:
         after = self.after
         parts = {
-            "outcome alarms": [arn.partition(":alarm:")[2] for arn in after.outcome_alarms],
-            "blocking alarms": [arn.partition(":alarm:")[2] for arn in after.blocking_alarms],
+            "outcome alarms": [alarm_name(arn) for arn in after.outcome_alarms],
+            "blocking alarms": [alarm_name(arn) for arn in after.blocking_alarms],
             "only during": after.allowed_windows,
             "never during": after.blocked_windows,
             "never on": after.blocked_dates,

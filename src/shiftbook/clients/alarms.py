@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from shiftbook.clients.aws import Aws
-from shiftbook.model.aws import Alarm, AlarmDefinition, Cluster
+from shiftbook.model.aws import Alarm, AlarmDefinition, Cluster, alarm_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.settings import AlarmSettings
 
@@ -46,7 +46,7 @@ class Alarms:
         return [AlarmState(name, role, *found.get(name, ("MISSING", ""))) for name, role in roles.items()]
 
     def by_arn(self, arn: str) -> Alarm:
-        name = arn.partition(":alarm:")[2]
+        name = alarm_name(arn)
         found = self._describe(name)
         return Alarm(name, arn, found is not None, found is not None and self._alarm_has_data(found, set()), None)
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.probes import fetch
+from shiftbook.model.aws import alarm_name
 from shiftbook.model.conditions import Conditions, Descheduler
 from shiftbook.model.kube import CronJob, Deployment, Resource
 from shiftbook.model.labels import APP_NAME
@@ -39,8 +40,8 @@ def _alarm_roles(snapshot: Snapshot, settings: Settings) -> dict[str, Literal["o
     """Those of the practice configuration count too, whoever made it."""
     roles: dict[str, Literal["outcome", "blocking"]] = {}
     if practice := snapshot.arc and snapshot.arc.practice:
-        roles |= {arn.partition(":alarm:")[2]: "blocking" for arn in practice.blocking_alarms}
-        roles |= {arn.partition(":alarm:")[2]: "outcome" for arn in practice.outcome_alarms}
+        roles |= {alarm_name(arn): "blocking" for arn in practice.blocking_alarms}
+        roles |= {alarm_name(arn): "outcome" for arn in practice.outcome_alarms}
     return roles | {alarm.name: alarm.role for alarm in settings.alarms}
 
 

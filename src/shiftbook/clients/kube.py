@@ -25,7 +25,6 @@ Json = dict[str, Any]
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
-APPLY = "application/apply-patch+yaml"
 _PAGE = 500
 _LIST_RESTARTS = 3
 

@@ -10,7 +10,6 @@ from shiftbook.forecast.pools import Pool
 from shiftbook.forecast.reasons import Reason
 from shiftbook.forecast.resources import ATTACHED
 from shiftbook.model.labels import ZONE_KEYS
-from shiftbook.model.quantities import amounts
 from shiftbook.text import listing
 
 _ANY_NODE_HAS = ("cpu", "memory", "pods", "ephemeral-storage")
@@ -31,7 +30,7 @@ class Launcher:
         self._new: dict[tuple[Pool, str], list[_NewNode]] = defaultdict(list)
         self._arrivals: Counter[str] = Counter()
         # A node counts against its pool's limits for as long as it is listed, dead or not.
-        self._used = {pool: self._capacity(pool.members & board.present) for pool in self._pools if pool.limits}
+        self._used = {pool: self._nodes.capacity(pool.members & board.present) for pool in self._pools if pool.limits}
 
     def __call__(self, cohort: Cohort) -> int | None:
         offers = self._offers_for(cohort)
@@ -121,10 +120,3 @@ class Launcher:
         node.room -= need
         node.kept_apart |= {cohort.owner} if by_host else set()
         return True
-
-    def _capacity(self, mask: int) -> Counter[str]:
-        total: Counter[str] = Counter()
-        for number in bits(mask):
-            status = self._nodes.nodes[number].status
-            total.update(amounts(status.capacity or status.allocatable), nodes=1000)
-        return total

@@ -1,6 +1,6 @@
 """Sets of nodes as bit masks, so that a filter costs the same on 5,000 nodes as on five."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from operator import and_, or_
@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from shiftbook.forecast.resources import ONE
 from shiftbook.model.aws import Zone
 from shiftbook.model.kube import Node
 from shiftbook.model.labels import ZONE_ID, ZONE_NAMES, Requirement
 from shiftbook.model.podspec import NodeSelector, PodSpec, Taint
+from shiftbook.model.quantities import amounts
 
 Mask = int
 EVERY_NODE = "(node)"  # topology keys that no label can have: each node alone, and all of them together
@@ -59,6 +61,14 @@ class NodeIndex:
 
     def where(self, test: Callable[[Node], bool]) -> Mask:
         return sum(1 << number for number, node in enumerate(self.nodes) if test(node))
+
+    def capacity(self, mask: Mask) -> Counter[str]:
+        """What these nodes count for against a NodePool's limits."""
+        total: Counter[str] = Counter()
+        for number in bits(mask):
+            status = self.nodes[number].status
+            total.update(amounts(status.capacity or status.allocatable), nodes=ONE)
+        return total
 
     def zones_in(self, mask: Mask) -> list[str]:
         return sorted(zone for zone, there in self.in_zone.items() if zone and there & mask)

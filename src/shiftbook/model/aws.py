@@ -90,6 +90,10 @@ class LoadBalancer(Struct):
     shifts: list[Shift] = []
 
 
+def alarm_name(arn: str) -> str:
+    return arn.partition(":alarm:")[2]
+
+
 class AlarmDefinition(Struct):
     description: str
     namespace: str

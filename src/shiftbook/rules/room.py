@@ -1,13 +1,11 @@
 """Rules on whether the other zones can take the load."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
-from shiftbook.forecast.nodes import bits
 from shiftbook.forecast.pools import Pool
-from shiftbook.forecast.resources import ONE
 from shiftbook.model.kube import HorizontalPodAutoscaler, PodDisruptionBudget, Ref
-from shiftbook.model.quantities import amounts, format_amount
+from shiftbook.model.quantities import format_amount
 from shiftbook.rules.evidence import Evidence, Loss, zones_of
 from shiftbook.rules.placement import severity_of
 from shiftbook.rules.rule import AWS, FORECAST, Finding, Patch, rule
@@ -116,14 +114,8 @@ def nodepool_limit(evidence: Evidence) -> Iterator[Finding]:
 
 def _limits_for_one_zone_more(evidence: Evidence, pool: Pool) -> dict[str, str]:
     nodes = evidence.cluster.nodes
-    held: dict[str, Counter[str]] = defaultdict(Counter)
-    for number in bits(pool.members):
-        status = nodes.nodes[number].status
-        held[nodes.zone_of[number]].update(amounts(status.capacity or status.allocatable), nodes=ONE)
-    wanted = {
-        name: sum(z[name] for z in held.values()) + max((z[name] for z in held.values()), default=0)
-        for name in pool.limits
-    }
+    held = [nodes.capacity(pool.members & zone) for zone in nodes.in_zone.values()]
+    wanted = {name: sum(z[name] for z in held) + max((z[name] for z in held), default=0) for name in pool.limits}
     return {name: format_amount(name, amount) for name, amount in wanted.items() if amount > pool.limits[name]}
 
 
