@@ -24,7 +24,7 @@ deployments:
     name: shiftbook
   schedules: []
 - name: shiftbook-drill
-  description: Shift away from one zone, watch what happens, and put everything back.
+  description: Shift away from one zone, measure what happens, and restore everything.
   entrypoint: shiftbook.flows.drill.drill
   work_pool:
     name: shiftbook
@@ -47,7 +47,7 @@ deployments:
     name: shiftbook
   schedules: []
 - name: shiftbook-sweep
-  description: Warn before an incident's shift lapses, and put back what dead runs changed. It asks nobody.
+  description: Warn before an incident's shift expires, and restore what dead runs changed. It asks nobody.
   entrypoint: shiftbook.flows.sweep.sweep
   work_pool:
     name: shiftbook
@@ -56,7 +56,8 @@ deployments:
     timezone: UTC
     slug: sweep
 - name: shiftbook-capacity
-  description: Work out what the other zones need when one is lost, and publish or apply the manifests that would hold it.
+  description: Work out what the other zones need when one is lost, and publish or apply the manifests that would provide
+    it.
   entrypoint: shiftbook.flows.capacity.capacity
   work_pool:
     name: shiftbook

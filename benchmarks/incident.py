@@ -11,7 +11,7 @@ from pathlib import Path
 import boto3
 
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN
-from shiftbook.sandbox.handle import Order, Sandbox
+from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.programs import find_programs
 
 ROUNDS = 15
@@ -42,7 +42,7 @@ def seconds_to_the_shift(sandbox: Sandbox, command: list[str], **variables: str)
 
 def main(folder: Path) -> None:
     sandbox = Sandbox(folder / "sandbox")
-    sandbox.start(Order(str(find_programs(None)), 3, None, prefect_home=None, attached=True))
+    sandbox.start(SandboxSpec(str(find_programs(None)), 3, None, prefect_home=None, attached=True))
     try:
         sandbox.wait()
         sealed = sandbox.environment(dict(os.environ)) | {"SHIFTBOOK_HOME": str(folder)}

@@ -9,12 +9,12 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, LogCreate
 
+from shiftbook.deployments.filelock import FileLock
 from shiftbook.deployments.local import LocalServer
-from shiftbook.filelock import FileLock
-from shiftbook.outbox import VERSION, Letter, outbox, waiting
+from shiftbook.orchestration.flows import final_state
+from shiftbook.orchestration.server import configured_api, using
+from shiftbook.runtime.outbox import VERSION, OfflineRun, folder, waiting
 from shiftbook.settings import home
-from shiftbook.tasks.conduct import final_state
-from shiftbook.tasks.server import configured_api, using
 
 log = logging.getLogger(__name__)
 
@@ -22,23 +22,23 @@ _LINES_AT_ONCE = 200
 
 
 def deliver() -> None:
-    with FileLock(outbox() / "sending").own(), get_client(sync_client=True) as client:
+    with FileLock(folder() / "sending").own(), get_client(sync_client=True) as client:
         for path in waiting():
             try:
-                letter = msgspec.json.decode(path.read_bytes(), type=Letter)
+                record = msgspec.json.decode(path.read_bytes(), type=OfflineRun)
             except msgspec.DecodeError as error:
                 log.warning("%s is not the record of a run: %s.", path, error)
                 continue
-            if letter.version <= VERSION:
-                _send(client, letter)
+            if record.version <= VERSION:
+                _send(client, record)
                 path.unlink()
 
 
-def _send(client: SyncPrefectClient, letter: Letter) -> None:
+def _send(client: SyncPrefectClient, record: OfflineRun) -> None:
     wanted = {
-        "flow_id": str(client.create_flow_from_name(letter.flow)),
-        "name": f"{letter.flow}-{letter.run[-12:]}",
-        "idempotency_key": letter.run,
+        "flow_id": str(client.create_flow_from_name(record.flow)),
+        "name": f"{record.flow}-{record.run[-12:]}",
+        "idempotency_key": record.run,
         "tags": ["imported"],  # its states cannot be backdated; its log and artifacts have the real times
         "state": {"type": "PENDING"},
     }
@@ -47,15 +47,15 @@ def _send(client: SyncPrefectClient, letter: Letter) -> None:
         return  # the reply to an earlier delivery was lost
     lines = (
         LogCreate(name="shiftbook", level=line.level, message=line.message, timestamp=line.at, flow_run_id=run["id"])
-        for line in letter.log
+        for line in record.log
     )
     while some := list(islice(lines, _LINES_AT_ONCE)):
         client.create_logs(some)
-    for key, title, markdown in map(msgspec.structs.astuple, letter.artifacts):
+    for key, title, markdown in map(msgspec.structs.astuple, record.artifacts):
         client.create_artifact(
             ArtifactCreate(key=key, description=title, type="markdown", data=markdown, flow_run_id=run["id"])
         )
-    client.set_flow_run_state(run["id"], final_state(letter.exit_code, letter.outcome, letter.message), force=True)
+    client.set_flow_run_state(run["id"], final_state(record.exit_code, record.outcome, record.message), force=True)
 
 
 if __name__ == "__main__":

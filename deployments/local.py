@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from shiftbook.deployments.filelock import FileLock
+from shiftbook.deployments.loopback import answers, listen
 from shiftbook.errors import Refused
-from shiftbook.filelock import FileLock
-from shiftbook.loopback import answers, listen
 from shiftbook.waiting import wait_until
 
 NO_TELEMETRY = {

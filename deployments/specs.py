@@ -63,7 +63,7 @@ def _deployments(fleet: list[Settings], flags: dict[str, str]) -> Iterator[tuple
                 raise BadInput(f"Setting schedules.{flow}: {error}") from None
         given = flags | ({"cluster": settings.name} if settings.clusters else {})
         deployment = {
-            "name": f"{NAME}-{flow}" + f"-{settings.name}" * bool(settings.clusters),
+            "name": f"{NAME}-{flow}" + (f"-{settings.name}" if settings.clusters else ""),
             "description": flow_named(flow).description,
             "entrypoint": _entrypoint(flow),
             "work_pool": {"name": when.work_pool},

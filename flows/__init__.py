@@ -1,1 +1,1 @@
-"""The runbooks, one to a file. The flows and their parameters are Shiftbook's public Python surface."""
+"""The runbooks as Prefect flows, one to a file. The flows and their parameters are public."""

@@ -2,18 +2,24 @@ from typing import Any
 
 from prefect import State, flow
 
-from shiftbook.flows.parameters import Cluster, FailOn, Region
-from shiftbook.tasks.audit import fail_on_findings, read_snapshot, run_audit
-from shiftbook.tasks.conduct import conduct
-from shiftbook.tasks.run import Run
+from shiftbook import flags
+from shiftbook.errors import Exit
+from shiftbook.orchestration.flows import run_flow
+from shiftbook.report.audit import audit_headline
+from shiftbook.report.result import Outcome
+from shiftbook.runtime.audit import run_audit
+from shiftbook.runtime.reading import read_snapshot
+from shiftbook.runtime.run import Run
 
 
 @flow(persist_result=False)
-def audit(*, fail_on: FailOn = None, cluster: Cluster = None, region: Region = None) -> State[Any]:
+def audit(*, fail_on: flags.FailOn = None, cluster: flags.Cluster = None, region: flags.Region = None) -> State[Any]:
     """Forecast the loss of each zone, and publish the findings. It changes nothing."""
 
     def runbook(run: Run) -> None:
         found = run_audit(run, read_snapshot(run))
-        fail_on_findings(run, found, fail_on or run.settings.audit.fail_on)
+        run.result.steps.append(Outcome("Audit", "done", [headline := f"{audit_headline(found)}."]))
+        if code := found.exit_code(fail_on or run.settings.audit.fail_on):
+            run.result.note_problem(code, headline if code == Exit.FAILED else "Some of the cluster could not be read.")
 
-    return conduct(runbook, cluster=cluster, region=region, dry_run=False, yes=False, reason=None)
+    return run_flow("audit", runbook, cluster, region)

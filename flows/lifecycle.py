@@ -2,36 +2,37 @@ from typing import Any
 
 from prefect import State, flow
 
-from shiftbook.flows.drill import drill_zone
+from shiftbook import flags
+from shiftbook.drill.runbook import drill_zone, make_plan
 from shiftbook.flows.onboard import onboard_cluster
-from shiftbook.flows.parameters import Cluster, DryRun, Duration, Keep, Reason, Region, Yes, Zone
+from shiftbook.orchestration.flows import run_flow
 from shiftbook.plans.drill import drill_request
-from shiftbook.runbooks.rebalance import rebalance_zones
-from shiftbook.tasks.approvals import show
-from shiftbook.tasks.changes import make_no_change, undo
-from shiftbook.tasks.checks import look_again, preflight
-from shiftbook.tasks.conduct import conduct
-from shiftbook.tasks.ending import by_outcome
-from shiftbook.tasks.run import Run
-from shiftbook.tasks.shift import make_plan
+from shiftbook.rebalance.runbook import rebalance_zones
+from shiftbook.runtime.applying import record_unapplied, undo
+from shiftbook.runtime.approval import show
+from shiftbook.runtime.reading import (
+    preflight,
+    read_again,
+)
+from shiftbook.runtime.run import Run
 
 
 @flow(persist_result=False)
 def lifecycle(
     *,
-    zone: Zone = None,
-    duration: Duration = None,
-    keep: Keep = False,
-    cluster: Cluster = None,
-    region: Region = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    reason: Reason = None,
+    zone: flags.Zone = None,
+    duration: flags.Duration = None,
+    keep: flags.Keep = False,
+    cluster: flags.Cluster = None,
+    region: flags.Region = None,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
 ) -> State[Any]:
     """Onboard, drill, rebalance and offboard, in one run."""
 
     def runbook(run: Run) -> None:
-        run.keeps_record, run.news = True, by_outcome
+        run.keeps_record, run.notifies = True, "outcome"
         request = drill_request(run.settings, zone, duration)
         snapshot = preflight(run)
         preview = make_plan(run, snapshot, request, once_onboarded=True)
@@ -41,11 +42,11 @@ def lifecycle(
         onboarding = onboard_cluster(run, snapshot, temporary=not keep)
         if run.dry_run:
             show(run, preview)
-            make_no_change(run, preview)
+            record_unapplied(run, preview)
             return
-        drill_zone(run, look_again(run), preview.request)
-        rebalance_zones(run, look_again(run))
+        drill_zone(run, read_again(run), preview.request)
+        rebalance_zones(run, read_again(run))
         if not keep:
             undo(run, onboarding, "Undo the onboarding")
 
-    return conduct(runbook, cluster=cluster, region=region, dry_run=dry_run, yes=yes, reason=reason)
+    return run_flow("lifecycle", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

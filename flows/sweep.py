@@ -2,19 +2,21 @@ from typing import Any
 
 from prefect import State, flow
 
-from shiftbook.flows.parameters import Cluster, Region
-from shiftbook.tasks.conduct import conduct
-from shiftbook.tasks.run import Run
-from shiftbook.tasks.sweep import if_eventful, mind_incidents, recover_dead_runs
+from shiftbook import flags
+from shiftbook.incident.reminders import send_reminders
+from shiftbook.orchestration.flows import run_flow
+from shiftbook.runtime.recovery import recover_unattended
+from shiftbook.runtime.run import Run
 
 
 @flow(persist_result=False)
-def sweep(*, cluster: Cluster = None, region: Region = None) -> State[Any]:
-    """Warn before an incident's shift lapses, and put back what dead runs changed. It asks nobody."""
+def sweep(*, cluster: flags.Cluster = None, region: flags.Region = None) -> State[Any]:
+    """Warn before an incident's shift expires, and restore what dead runs changed. It asks nobody."""
 
     def runbook(run: Run) -> None:
-        run.news = if_eventful
-        mind_incidents(run)
-        recover_dead_runs(run)
+        run.notifies = "news"
+        run.connect().check_identity_if_possible()
+        send_reminders(run)
+        recover_unattended(run)
 
-    return conduct(runbook, cluster=cluster, region=region, dry_run=False, yes=False, reason=None)
+    return run_flow("sweep", runbook, cluster, region)

@@ -1,26 +1,41 @@
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from prefect import State, flow
 
-from shiftbook.flows.parameters import Cluster, ClusterConfig, Region, ReplacedGroups, Zones
-from shiftbook.tasks.audit import read_snapshot
-from shiftbook.tasks.conduct import conduct
-from shiftbook.tasks.planning import check_volumes
-from shiftbook.tasks.run import Run
+from shiftbook import flags
+from shiftbook.inputs.eksctl import parse_config
+from shiftbook.orchestration.flows import run_flow
+from shiftbook.plans.upgrade import check_upgrade
+from shiftbook.report.result import Outcome
+from shiftbook.report.upgrade import describe_upgrade, upgrade_headline
+from shiftbook.runtime.reading import (
+    read_snapshot,
+    with_surroundings,
+)
+from shiftbook.runtime.run import Run
 
 
 @flow(persist_result=False)
 def upgrade_check(
     *,
-    replace: ReplacedGroups = None,
-    zones: Zones = None,
-    cluster_config: ClusterConfig = None,
-    cluster: Cluster = None,
-    region: Region = None,
+    replace: flags.ReplacedGroups = None,
+    zones: flags.Zones = None,
+    cluster_config: flags.ClusterConfig = None,
+    cluster: flags.Cluster = None,
+    region: flags.Region = None,
 ) -> State[Any]:
     """Find pods that would have no node in their volume's zone once nodes are replaced. It changes nothing."""
 
     def runbook(run: Run) -> None:
-        check_volumes(run, read_snapshot(run), replace or (), zones or (), cluster_config)
+        snapshot = with_surroundings(run, read_snapshot(run), node_groups=True)
+        config = parse_config(cluster_config) if cluster_config else None
+        check = partial(check_upgrade, snapshot, run.settings, replace or (), zones or (), config, datetime.now(UTC))
+        found = run.step("Check the upgrade", check)
+        run.show("upgrade-check", f"Upgrade check of {run.result.cluster}", describe_upgrade(found))
+        run.result.steps.append(Outcome("Check the upgrade", "done", [headline := f"{upgrade_headline(found)}."]))
+        if found.exit_code:
+            run.result.note_problem(found.exit_code, headline)
 
-    return conduct(runbook, cluster=cluster, region=region, dry_run=False, yes=False, reason=None)
+    return run_flow("upgrade-check", runbook, cluster, region)

@@ -1,5 +1,4 @@
 import os
-import shutil
 import sys
 import tempfile
 from contextlib import chdir
@@ -41,10 +40,19 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"Faults survived: {sum(faults)}")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-faults", action="store_true", help="stop each run at every write, and not at a sample")
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"prefect", "shared_sandbox"} & set(item.fixturenames):
             item.add_marker(pytest.mark.sandbox)
+        if "prefect" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("prefect"))  # so that few workers start a server
+    # The longest go first, and the quick ones fill in at the end.
+    items.sort(key=lambda item: (not item.get_closest_marker("slow"), not item.get_closest_marker("sandbox")))
 
 
 @pytest.fixture(autouse=True)
@@ -69,9 +77,10 @@ def shared_sandbox(tmp_path_factory):
 
 
 @pytest.fixture
-def bench(shared_sandbox, prefect, tmp_path, capfd):
-    """The demo's cluster, not onboarded, and put back to that after the test."""
-    with Bench(shared_sandbox, prefect, tmp_path, capfd) as bench:
+def bench(shared_sandbox, request, tmp_path, capfd):
+    """The demo's cluster, not onboarded, and restored after the test. It uses Prefect if the test asks for that."""
+    prefect = request.getfixturevalue("prefect") if "prefect" in request.fixturenames else None
+    with Bench(shared_sandbox, tmp_path, capfd, prefect) as bench:
         yield bench
         bench.reset()
 
@@ -80,11 +89,3 @@ def bench(shared_sandbox, prefect, tmp_path, capfd):
 def registered(bench):
     bench.register()
     return bench
-
-
-@pytest.fixture
-def on_call(registered, monkeypatch):
-    """Commands in this process leave their records in the outbox, since each delivery takes seconds."""
-    monkeypatch.setattr("shiftbook.cli.incident.send_outbox", lambda: False)
-    yield registered
-    shutil.rmtree(Path(os.environ["SHIFTBOOK_HOME"], "outbox"), ignore_errors=True)

@@ -35,7 +35,7 @@ def test_every_sample_of_settings_loads(page):
 
 
 def test_the_first_drill_can_be_followed(bench):
-    text = (ROOT / "docs/first-drill.md").read_text().replace("prod --region eu-west-1", "sandbox").replace("10m", "3s")
+    text = (ROOT / "docs/first-drill.md").read_text().replace("prod --region eu-west-1", "sandbox").replace("10m", "1s")
     for line in re.findall(r"^shiftbook (?!demo)(.*)", text, re.M):
         words = shlex.split(line, comments=True)
         ran = bench.run(*words, *["--yes"] * (words[0] in ("onboard", "drill", "rebalance")))

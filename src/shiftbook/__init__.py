@@ -1,1 +1,1 @@
-"""Shiftbook. The public Python surface is the flows in `shiftbook.flows`; all else is internal."""
+"""Shiftbook. The README lists what is public; all else is internal."""

@@ -8,7 +8,7 @@ class Exit(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     REFUSED = 3
-    NOT_PUT_BACK = 4
+    NOT_RESTORED = 4
 
 
 class ShiftbookError(Exception):
@@ -27,8 +27,12 @@ class NoGo(Refused):
     """The run was skipped before it disturbed anything."""
 
 
+class Rejected(NoGo):
+    """The answer was no, or there was none."""
+
+
 class ShiftEnded(Refused):
-    """It lapsed, or someone else ended it."""
+    """It expired, or someone else ended it."""
 
 
 class Aborted(ShiftbookError):
@@ -40,7 +44,7 @@ class Aborted(ShiftbookError):
 class Displaced(ShiftbookError):
     """Someone took over this run's lock or shift, so it must touch nothing more."""
 
-    exit_code = Exit.NOT_PUT_BACK
+    exit_code = Exit.NOT_RESTORED
 
 
 class Conflict(ShiftbookError):
@@ -72,6 +76,8 @@ class ApiError(ShiftbookError):
 
 class Transient(ApiError):
     """The only kind of error that is retried."""
+
+    retried = False  # whoever owned its retries has given up
 
 
 class Denied(ApiError):

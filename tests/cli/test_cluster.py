@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from shiftbook.sandbox import CLUSTER_ARN
-from support.bench import ID_A, eventually
+from support.bench import ID_A
+from support.waiting import eventually
 
 
 def test_init_then_drill_needs_no_other_settings(registered, monkeypatch):
@@ -22,7 +23,7 @@ def test_init_then_drill_needs_no_other_settings(registered, monkeypatch):
     assert Path("shiftbook.toml").read_text() == written
     monkeypatch.setenv("SHIFTBOOK_TIMING__SHIFT_SPACING", "1s")
     monkeypatch.setenv("SHIFTBOOK_TIMING__POLL", "0.2s")
-    assert registered.do("drill", "--duration", "3s").code == 0
+    assert registered.do("drill", "--duration", "1s").code == 0
 
 
 def test_status_tells_when_eks_lags_arc(registered):

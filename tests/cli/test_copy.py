@@ -4,13 +4,18 @@ import json
 import os
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from shiftbook.sandbox.handle import Sandbox
-from support.bench import ROOT, SHARED, ZONE_A, Bench, Command, eventually, run_here
+from shiftbook.sandbox.settling import fail_zone
+from support.bench import ROOT, ZONE_A, Bench, start_sandbox
+from support.commands import Command, run_here
 from support.holds import autoscaler
+from support.shared import outside_file
+from support.waiting import eventually
 
-pytestmark = pytest.mark.sandbox
+pytestmark = [pytest.mark.sandbox, pytest.mark.slow]
 
 COUNTS = ("surviving", "settled", "pending")
 
@@ -20,7 +25,7 @@ def copy_of(prefect, tmp_path, capfd):
     def up(*paths):
         ran = Command(tmp_path, "sandbox", "up", "--from", *paths).finish(400)
         assert ran.code == 0, ran.text
-        return Bench(Sandbox(Path(os.environ["SHIFTBOOK_HOME"], "sandbox")), prefect, tmp_path, capfd), ran.err
+        return Bench(Sandbox(Path(os.environ["SHIFTBOOK_HOME"], "sandbox")), tmp_path, capfd), ran.err
 
     yield up
     assert Command(tmp_path, "sandbox", "down").finish().code == 0
@@ -34,18 +39,16 @@ def places(bench):
     return {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in bench.items("/api/v1/pods")}
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the judged cases in ../shared/cases are not here")
-def test_failing_a_zone_of_a_dump_gives_the_cases_counts(copy_of):
-    case = SHARED / "cases/storefront"
+def test_failing_a_zone_of_a_dump_gives_the_cases_counts(tmp_path):
+    case = outside_file("cases/storefront")
     expected = json.loads((case / "expected.json").read_text())
-    bench, _ = copy_of(case / "cluster.json")
-    with bench:
-        failed = bench.run("sandbox", "fail-zone", expected["zone"], "--format", "json")
-        assert counts(failed.json["workloads"]) == {
+    with start_sandbox(tmp_path, [case / "cluster.json"]) as sandbox:
+        assert counts(msgspec.to_builtins(fail_zone(sandbox, expected["zone"]).workloads)) == {
             name: [found[key] for key in COUNTS] for name, found in expected["workloads"].items()
         }
 
 
+@pytest.mark.xdist_group("deployments")
 def test_a_copy_of_a_snapshot_is_the_same_cluster_and_takes_the_runbooks(registered, copy_of):
     def seen_by(bench):
         found = bench.run("audit", "--format", "json").json
@@ -62,14 +65,15 @@ def test_a_copy_of_a_snapshot_is_the_same_cluster_and_takes_the_runbooks(registe
         assert copy.run("sandbox", "fail-zone", "nowhere").code == 2
         failed = copy.run("sandbox", "fail-zone", ZONE_A, "--format", "json")
         assert counts(failed.json["workloads"])["shop/ledger"] == [0, 0, 0]
-        assert f"{ZONE_A} looks unwell" in copy.run("status").out
+        assert f"{ZONE_A} looks unhealthy" in copy.run("status").out
         assert copy.run("sandbox", "fail-zone", ZONE_A).code == 3
         assert copy.run("sandbox", "heal").code == 0
         eventually(copy.all_ready)
     os.environ.update(environment)
 
 
-def test_demo_does_the_whole_round_on_a_copy(tmp_path):
+@pytest.mark.xdist_group("installed")
+def test_demo_does_the_whole_round_on_a_copy(tmp_path, prefect):
     ran = Command(tmp_path, "demo", "--from", ROOT / "tests/data/disagreements/case-11/cluster.json", "--yes").finish(
         600
     )

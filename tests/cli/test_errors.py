@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from support.bench import run_here
+from support.commands import run_here
 
 TARGET = ["--cluster", "prod", "--region", "us-west-2"]
 
@@ -45,7 +45,7 @@ def test_no_credentials(capfd, monkeypatch):
 
 
 def test_json_is_utf8_whatever_the_locale():
-    script = "from shiftbook.cli.console import report; report({'a': '\\u2026'}, [], as_json=True)"
+    script = "from shiftbook.runtime.console import report; report({'a': '\\u2026'}, [], as_json=True)"
     ran = subprocess.run(
         [sys.executable, "-c", script], env={"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True
     )

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from shiftbook.changes.journal import parse_journal
-from shiftbook.changes.vetting import is_one_we_make, objection_to
+from shiftbook.changes.journal_validation import could_be_ours, why_invalid
 from shiftbook.sandbox import CLUSTER_ARN, KARPENTER_ROLE, KARPENTER_ROLE_ARN
-from support.bench import ID_A, ID_B, RECORDS, ROOT, ZONE_A, eventually
+from support.bench import ID_A, ID_B, RECORDS, ROOT, ZONE_A
 from support.drills import put_alarm, template
 from support.holds import DEPLOYMENTS, end, everything, start
+from support.waiting import eventually
 
 ZONE = {"name": ZONE_A, "id": ID_A}
 WEB = ["Deployment", "shop", "theirs"]
@@ -71,13 +72,13 @@ def forge(bench, text, name="drill-1"):
 
 @pytest.mark.parametrize("change", BACKWARDS, ids=lambda change: change["kind"])
 def test_a_change_that_we_never_make_is_refused(change):
-    assert not is_one_we_make(parse_journal(journal(change)).entries[0].change, CLUSTER_ARN)
+    assert not could_be_ours(parse_journal(journal(change)).entries[0].change, CLUSTER_ARN)
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_stored_journals_still_open(version):
     stored = parse_journal((ROOT / f"tests/data/journal-v{version}.json").read_text())
-    assert objection_to(stored, stored.name, stored.cluster) is None
+    assert why_invalid(stored, stored.name, stored.cluster) is None
 
 
 def test_recover_touches_nothing_of_anyone_elses(registered):
@@ -133,29 +134,29 @@ def untouched_but_for_journals(bench):
     return everything(bench)
 
 
-def test_recover_never_ends_an_incident(on_call):
-    start(on_call)
-    (held,) = on_call.journals()
-    forge(on_call, journal(*(entry["change"] for entry in held["entries"])))
-    assert (on_call.do("recover").code, len(on_call.shifts())) == (4, 1)
+def test_recover_never_ends_an_incident(registered):
+    start(registered)
+    (held,) = registered.journals()
+    forge(registered, journal(*(entry["change"] for entry in held["entries"])))
+    assert (registered.do("recover").code, len(registered.shifts())) == (4, 1)
 
 
-def test_a_forged_hold_makes_nothing_and_cancels_no_other_shift(on_call):
-    theirs = on_call.shift(ID_B)
+def test_a_forged_hold_makes_nothing_and_cancels_no_other_shift(registered):
+    theirs = registered.shift(ID_B)
     shift = {"kind": "incident-shift", "arn": CLUSTER_ARN + "-2", "zone": ZONE, "run": "1", "reason": "", "minutes": 5}
     held = {"flow": "incident", "hold": {"zone": ZONE, "reason": ""}}
-    forge(on_call, json.dumps(json.loads(journal(shift | {"id": theirs}, **held)) | {"state": "held"}), "incident-1")
-    end(on_call, "--force")
-    assert [shift["zonalShiftId"] for shift in on_call.shifts()] == [theirs]
+    forge(registered, json.dumps(json.loads(journal(shift | {"id": theirs}, **held)) | {"state": "held"}), "incident-1")
+    end(registered, "--force")
+    assert [shift["zonalShiftId"] for shift in registered.shifts()] == [theirs]
 
-    on_call.arc.cancel_zonal_shift(zonalShiftId=theirs)
-    on_call.kube.send("DELETE", RECORDS)
-    eventually(lambda: not on_call.cordoned())
+    registered.arc.cancel_zonal_shift(zonalShiftId=theirs)
+    registered.kube.send("DELETE", RECORDS)
+    eventually(lambda: not registered.cordoned())
     admin = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]}
     grant = {"kind": "grant-karpenter", "role": KARPENTER_ROLE_ARN, "policy": "shiftbook-zonal-shift-sandbox"}
     pause = {"kind": "pause-descheduler", "target": ["Deployment", "shop", "strict"], "replicas": 6, "run": "1"}
     begun = journal(grant | {"after": admin}, pause | {"zone": ZONE_A, "excused": []}, state="begun", **held)
-    forge(on_call, json.dumps(json.loads(begun) | {"state": "held"}), "incident-1")
-    start(on_call, "--now")
-    assert (len(on_call.shifts()), on_call.calls("PutRolePolicy")) == (1, [])
-    assert on_call.deployment("strict")["spec"]["replicas"] == 6
+    forge(registered, json.dumps(json.loads(begun) | {"state": "held"}), "incident-1")
+    start(registered, "--now")
+    assert (len(registered.shifts()), registered.calls("PutRolePolicy")) == (1, [])
+    assert registered.deployment("strict")["spec"]["replicas"] == 6

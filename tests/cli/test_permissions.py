@@ -12,11 +12,13 @@ import yaml
 from shiftbook.changes.journal import AnyChange
 from shiftbook.plans.roles import Role, made_by
 from shiftbook.sandbox import ACCOUNT, KARPENTER_ROLE_ARN
-from support.bench import ALARM, ID_A, ZONE_A, eventually, run_here
+from support.bench import ALARM, ID_A, ZONE_A
 from support.builders import settings
-from support.drills import descheduler
+from support.commands import run_here
+from support.drills import descheduler, start_drill
 from support.holds import HOLD, configure_practice, end, furnish, remove_capacity, start
 from support.roles import become, make_role, refused
+from support.waiting import eventually
 
 ROLES = typing.get_args(Role)
 FIS_ROLE = f"arn:aws:iam::{ACCOUNT}:role/fis"
@@ -123,19 +125,26 @@ def test_drill(registered, via):
     configure_practice(registered)
     whole = {"workloads": EXERCISES, "hold": {"raise_floors": ["shop/flexible"]}, **in_s3(registered)}
     become(registered, "drill", drill={"fis_role_arn": FIS_ROLE, "drain_node": via == "shift"}, **whole)
-    ran = registered.do("drill", "--zone", ZONE_A, "--via", via, *["--hold"] * (via == "shift"))
+    command = start_drill(registered, "--via", via, *["--hold"] * (via == "shift"))
+    command.said("Evict pod" if via == "shift" else "Delete pod")
+    ran = command.time_is_up()
     assert ran.code in (0, 1), ran.text
     assert (ran.json["not_put_back"], bool(ran.json["drill"]["checks"]), bool(stored(registered))) == ([], True, True)
     assert registered.do("recover").code == 0
     assert refused(registered) == []
 
 
-def test_incident(on_call):
-    furnish(on_call)
-    become(on_call, "incident", hold=HOLD)
-    for ran in (start(on_call), on_call.do("incident", "extend"), on_call.run("status"), end(on_call, "--rebalance")):
+def test_incident(registered):
+    furnish(registered)
+    become(registered, "incident", hold=HOLD)
+    for ran in (
+        start(registered),
+        registered.do("incident", "extend"),
+        registered.run("status"),
+        end(registered, "--rebalance"),
+    ):
         assert ran.code == 0, ran.text
-    assert refused(on_call) == []
+    assert refused(registered) == []
 
 
 def test_incident_as_watch(registered):
@@ -151,7 +160,7 @@ def test_incident_as_watch(registered):
     )
     registered.arc.cancel_zonal_shift(zonalShiftId=shift)
     eventually(lambda: len(registered.journals()) == 1)
-    watch.process.send_signal(signal.SIGINT)
+    watch.send(signal.SIGINT)
     watch.finish()
     assert refused(registered) == []
     registered.configure()

@@ -13,8 +13,10 @@ import pytest
 import yaml
 
 from shiftbook.sandbox.programs import find_programs
-from support.bench import ROOT, ZONE_A, eventually, run_here
+from support.bench import ROOT, ZONE_A
 from support.clusters import containers, deployment, dump, nodes, spread
+from support.commands import run_here
+from support.waiting import eventually
 
 STRICT = nodes(), deployment("web", "a a b b c c", **spread())
 MANIFEST = """\

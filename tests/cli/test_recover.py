@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from shiftbook.sandbox import CLUSTER
-from support.bench import ALARM, ID_A, RECORDS, ZONE_A, eventually
+from support.bench import ALARM, ID_A, RECORDS, ZONE_A
+from support.waiting import eventually
 
 
 def recover_from_an_empty_home(bench, *flags):
@@ -14,8 +15,8 @@ def recover_from_an_empty_home(bench, *flags):
 
 
 @pytest.mark.fault
-@pytest.mark.parametrize("lapsed", [True, False])
-def test_kill_9_in_mid_drill(bench, lapsed):
+@pytest.mark.parametrize("expired", [True, False])
+def test_kill_9_in_mid_drill(bench, expired):
     bench.configure(
         load_balancers=["*"], alarms=[ALARM], practice={"autoshift": True}, workloads={"shop/flexible": {"scale_to": 8}}
     )
@@ -26,7 +27,7 @@ def test_kill_9_in_mid_drill(bench, lapsed):
 
     shifts = bench.shifts()
     assert [(shift["expiryTime"] - shift["startTime"]).seconds <= 300 for shift in shifts] == [True, True]
-    if lapsed:
+    if expired:
         bench.sandbox.control("age", seconds=61)
         assert bench.shifts() == []
         eventually(lambda: not bench.cordoned())
@@ -36,6 +37,7 @@ def test_kill_9_in_mid_drill(bench, lapsed):
 
     ran = recover_from_an_empty_home(bench, "--yes")
     assert ran.code == 0, ran.text
+    assert [(a["question"], a["via"]) for a in ran.json["approvals"]] == [("Recover sandbox", "with --yes")]
     assert bench.state() == before
     assert not (bench.folder / "empty").exists()
 
@@ -67,7 +69,7 @@ def test_a_recovery_that_cannot_finish_can_be_stopped_or_abandoned(registered):
     registered.switch(uncordon_delay=600)
     command = registered.start("recover", "--yes", "--format", "json")
     command.said("Cancelled the shift")
-    command.process.send_signal(signal.SIGINT)
+    command.send(signal.SIGINT)
     stopped = command.finish()
     assert (stopped.code, len(stopped.json["not_put_back"])) == (4, 1)
 

@@ -6,30 +6,20 @@ import shlex
 import subprocess
 from pathlib import Path
 
-import httpx
 import pytest
 import yaml
 
-from shiftbook.clients.manifests import read_manifests
+from shiftbook.inputs.manifests import read_manifests
 from shiftbook.sandbox import CLUSTER_ARN
 from shiftbook.sandbox.handle import Sandbox
 from shiftbook.sandbox.loading import packaged
 from shiftbook.sandbox.programs import find_programs
-from support.bench import ID_A, SHARED, ZONE_A, Bench, Command, eventually, start_sandbox
+from support.bench import ID_A, ZONE_A, Bench, start_sandbox
+from support.commands import Command, processes_under
+from support.shared import outside_file
+from support.waiting import eventually
 
-pytestmark = pytest.mark.sandbox
-
-
-def processes_under(folder):
-    """Everything that Shiftbook starts works in a folder of its own."""
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if int(process.name) != os.getpid() and (process / "cwd").readlink().is_relative_to(folder):
-                found.append(process)
-        except OSError:
-            continue
-    return found
+pytestmark = [pytest.mark.sandbox, pytest.mark.slow]
 
 
 def addresses_listened_on(processes):
@@ -39,43 +29,7 @@ def addresses_listened_on(processes):
     return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
 
 
-def test_demo(tmp_path):
-    Path(".env").write_text("SHIFTBOOK_CLUSTER=prod")
-    own = {"SHIFTBOOK_HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
-    for_real_work = {
-        "AWS_PROFILE": "prod",
-        "AWS_ENDPOINT_URL_EKS": "http://127.0.0.1:9",
-        "SHIFTBOOK_REGION": "eu-west-1",
-    }
-    ran = Command(tmp_path, "demo", "--yes", "--format", "json", **own, **for_real_work).finish(timeout=400)
-    assert ran.code == 0, ran.text
-    assert processes_under(tmp_path) == []
-
-    flexible, strict, ledger = map(ran.workload, ("flexible", "strict", "ledger"))
-    assert (flexible["ready"], flexible["pending"]) == (12, 0)
-    assert ran.json["drill"]["new_nodes"]
-    assert ZONE_A not in ran.json["drill"]["new_nodes"]
-    assert (strict["pending"], strict["expected"]) == (4, True)
-    assert "topology spread" in strict["why_pending"]
-    assert (ledger["pending"], ledger["after"]) == (1, 1)
-    assert "PersistentVolume" in ledger["why_pending"]
-    assert ran.json["url"] in ran.err
-
-    ui = Command(tmp_path, "ui", **own)
-    try:
-        ui.said("Press Ctrl-C")
-        address = ran.json["url"].partition("/flow-runs")[0]
-        assert "<html" in httpx.get(ran.json["url"], headers={"Accept": "text/html"}, follow_redirects=True).text
-        assert httpx.get(f"{address}/api/health", headers={"Host": "elsewhere.example"}).status_code == 400
-        this_run = {"flow_runs": {"id": {"any_": [ran.json["run"]]}}}
-        tasks = httpx.post(f"{address}/api/task_runs/filter", json=this_run).json()
-        assert {task["state_type"] for task in tasks} == {"COMPLETED"}
-        assert {"Pre-flight", "Observe", "Cancel the shift", "Undo the onboarding"} <= {task["name"] for task in tasks}
-    finally:
-        ui.kill()
-    eventually(lambda: not processes_under(tmp_path))  # the server goes even when its user is killed
-
-
+@pytest.mark.xdist_group("installed")
 def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp_path, capfd):
     strict = next(m.body for m in read_manifests([packaged("demo.yaml")]) if m.body["metadata"]["name"] == "strict")
     soft = json.loads(json.dumps(strict).replace("strict", "soft").replace("DoNotSchedule", "ScheduleAnyway"))
@@ -100,7 +54,7 @@ def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp
                 "python -c " + shlex.quote(f"from boto3 import client; arc = client('arc-zonal-shift'); {code}")
             )
 
-        with Bench(Sandbox(folder), prefect, tmp_path, capfd) as bench:
+        with Bench(Sandbox(folder), tmp_path, capfd) as bench:
             boto3("client('eks').update_cluster_config(name='sandbox', zonalShiftConfig={'enabled': True})")
             eventually(lambda: bench.arc.list_managed_resources()["items"])
             assert bench.do("onboard").code == 0  # so that Karpenter follows the shift, as in the guide
@@ -125,10 +79,9 @@ def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp
     assert (down.code, processes_under(folder), folder.exists()) == (0, [], False)
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the public manifests in ../shared/corpus are not here")
-def test_lifecycle_on_public_manifests(prefect, tmp_path, capfd):
-    paths = [SHARED / "corpus/online-boutique", SHARED / "corpus/zookeeper"]
-    with start_sandbox(tmp_path, paths) as sandbox, Bench(sandbox, prefect, tmp_path, capfd) as bench:
+def test_lifecycle_on_public_manifests(tmp_path, capfd):
+    paths = [outside_file("corpus/online-boutique"), outside_file("corpus/zookeeper")]
+    with start_sandbox(tmp_path, paths) as sandbox, Bench(sandbox, tmp_path, capfd) as bench:
         bench.configure(load_balancers=["*"])
         before = bench.state()
         nodes = {

@@ -12,7 +12,7 @@ from shiftbook.clients.managers import Managers
 from shiftbook.clients.mirror import Mirror
 from shiftbook.errors import ApiError, Denied, Transient
 from shiftbook.model.kube import Deployment, Meta, Pod
-from support.bench import eventually
+from support.waiting import eventually
 
 
 @pytest.fixture

@@ -3,8 +3,13 @@ import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
 
-from support.bench import ROOT, eventually
+import pytest
+
+from support.bench import ROOT
 from support.deployments import finished, forget_deployments, start_run
+from support.waiting import eventually
+
+pytestmark = pytest.mark.xdist_group("deployments")
 
 UNSCHEDULED = dict.fromkeys(["drill", "audit", "sweep"], "off")
 
@@ -42,7 +47,7 @@ def test_prefect_deploy_registers_every_flow(bench, prefect):
     assert sorted(d["entrypoint"] for d in deployments) == sorted(f"shiftbook.flows.{name}" for name in entrypoints)
 
 
-def test_a_served_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(registered):
+def test_a_served_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(registered, prefect):
     registered.configure(schedules=UNSCHEDULED)
     server = registered.start("serve")
     found = eventually(lambda: registered.prefect.get("/deployments/name/drill/shiftbook-drill").json().get("id"))
@@ -52,13 +57,13 @@ def test_a_served_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(reg
     assert registered.run("approve", "--reason", "weekly").code == 0
     eventually(registered.cordoned)
     registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
-    eventually(lambda: not registered.shifts(), timeout=30)  # Prefect's grace
+    eventually(lambda: not registered.shifts())
     eventually(lambda: registered.flow_run(run)["state_type"] == "CANCELLED")
     assert (registered.shifts(), len(registered.shifts("CANCELED"))) == ([], 1)
     eventually(lambda: not registered.journals())
     assert "weekly" in registered.artifacts(run)["shift-approval"]
 
-    server.process.send_signal(signal.SIGINT)
+    server.send(signal.SIGINT)
     assert "Traceback" not in server.finish().text
 
 
@@ -73,12 +78,17 @@ def run_deployment(bench, name, **parameters):
     return finished(bench, start_run(bench, name, f"shiftbook-{name}", **parameters))
 
 
-def test_a_drill_fires_from_its_schedule_and_is_approved_through_the_api(registered):
+def test_a_drill_fires_from_its_schedule_and_is_approved_through_the_api(registered, prefect):
     forget_deployments(registered)
-    serve(registered, schedules=UNSCHEDULED | {"drill": "* * * * *", "timezone": "Asia/Kolkata"})
+    daily = f"0 {(datetime.now(UTC).hour + 12) % 24} * * *"
+    serve(registered, schedules=UNSCHEDULED | {"drill": daily, "timezone": "Asia/Kolkata"}, drill={"duration": "6s"})
     (schedule,) = registered.prefect.get("/deployments/name/drill/shiftbook-drill").json()["schedules"]
     assert (schedule["schedule"]["timezone"], schedule["parameters"]) == ("Asia/Kolkata", {"scheduled": True})
-    run = registered.paused_run(timeout=150)
+    coming = {"flow_runs": {"state": {"type": {"any_": ["SCHEDULED"]}}}, "sort": "EXPECTED_START_TIME_ASC"}
+    first = eventually(lambda: registered.prefect.post("/flow_runs/filter", json=coming).json())[0]["id"]
+    its_time_has_come = {"type": "SCHEDULED", "state_details": {"scheduled_time": str(datetime.now(UTC))}}
+    registered.prefect.post(f"/flow_runs/{first}/set_state", json={"state": its_time_has_come, "force": True})
+    run = registered.paused_run()
     assert registered.flow_run(run)["auto_scheduled"]
     registered.prefect.post(
         f"/flow_runs/{run}/resume",
@@ -90,9 +100,9 @@ def test_a_drill_fires_from_its_schedule_and_is_approved_through_the_api(registe
     assert "](data:image/svg+xml;base64," in artifacts["drill-report"]
 
 
-def test_a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(registered):
+def test_a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(registered, prefect):
     forget_deployments(registered)
-    serve(registered, schedules=UNSCHEDULED, drill={"approval": False})
+    serve(registered, schedules=UNSCHEDULED, drill={"approval": False, "duration": "6s"})
     yesterday = {"type": "SCHEDULED", "state_details": {"scheduled_time": str(datetime.now(UTC) - timedelta(days=1))}}
     late = run_deployment(registered, "drill", scheduled=True, state=yesterday)
     assert (late["state_name"], "late" in late["state"]["message"], registered.writes()) == ("Skipped", True, [])

@@ -7,15 +7,18 @@ import sys
 from pathlib import Path
 
 import boto3
+import httpx
 import pytest
 
 from shiftbook.sandbox import CLUSTER
 from shiftbook.sandbox.loading import packaged
-from support.bench import ROOT, ZONE_A, ZONE_B, eventually, start_sandbox
+from support.bench import ROOT, ZONE_A, ZONE_B, start_sandbox
+from support.commands import Command, processes_under
 from support.deployments import finished, forget_deployments, start_run, worker
 from support.roles import make_role
+from support.waiting import eventually
 
-pytestmark = pytest.mark.sandbox
+pytestmark = [pytest.mark.sandbox, pytest.mark.slow, pytest.mark.xdist_group("installed")]
 
 
 def sh(*command, codes=(0,), **options):
@@ -55,9 +58,20 @@ def installed_files(venv):
     ]
 
 
-def test_a_wheel_and_a_git_url_install_the_same_and_run(tmp_path):
-    source, venv, files = commit_the_checkout(tmp_path / "source"), tmp_path / "venv", []
-    wheel = build_wheel(source)
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return build_wheel(commit_the_checkout(tmp_path_factory.mktemp("installed") / "source"))
+
+
+@pytest.fixture(scope="module")
+def venv(wheel):
+    """The tests share it, since each import is slow until Python has compiled it."""
+    return wheel.parents[2] / "venv"
+
+
+def test_a_wheel_and_a_git_url_install_the_same_and_run(wheel, venv):
+    source, files = wheel.parents[1], []
+    shutil.rmtree(venv, ignore_errors=True)  # so that it has no extra
     for requirement in (f"git+{source.as_uri()}", wheel):
         env = install(venv, requirement)
         files.append(installed_files(venv))
@@ -71,12 +85,51 @@ def test_a_wheel_and_a_git_url_install_the_same_and_run(tmp_path):
 
     assert sh("shiftbook", "--version", env=env).strip() == wheel.name.split("-")[1]
     assert "pip install '.[sandbox]'" in sh("shiftbook", "demo", "--yes", env=env, codes=[2])
-    env = install(venv, f"{wheel}[sandbox]") | {"SHIFTBOOK_HOME": str(tmp_path / "home")}
-    assert "1 down, 1 short, 3 fine" in sh("shiftbook", "demo", "--yes", env=env)
 
 
-def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, tmp_path):
-    bench, source = registered, commit_the_checkout(tmp_path / "source")
+def test_demo(wheel, venv, tmp_path):
+    Path(".env").write_text("SHIFTBOOK_CLUSTER=prod")
+    own = {"SHIFTBOOK_HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
+    own["PATH"] = install(venv, f"{wheel}[sandbox]")["PATH"]
+    for_real_work = {
+        "AWS_PROFILE": "prod",
+        "AWS_ENDPOINT_URL_EKS": "http://127.0.0.1:9",
+        "SHIFTBOOK_REGION": "eu-west-1",
+    }
+    ran = Command(tmp_path, "demo", "--yes", "--format", "json", **own, **for_real_work).finish(timeout=400)
+    assert ran.code == 0, ran.text
+    assert processes_under(tmp_path) == []
+
+    states = sorted(workload["state"] for workload in ran.json["drill"]["workloads"])
+    assert states == ["down", "fine", "fine", "fine", "short"]
+    assert "1 down, 1 short, 3 fine" in Path(ran.json["report"]).read_text()
+    flexible, strict, ledger = map(ran.workload, ("flexible", "strict", "ledger"))
+    assert (flexible["ready"], flexible["pending"]) == (12, 0)
+    assert ran.json["drill"]["new_nodes"]
+    assert ZONE_A not in ran.json["drill"]["new_nodes"]
+    assert (strict["pending"], strict["expected"]) == (4, True)
+    assert "topology spread" in strict["why_pending"]
+    assert (ledger["pending"], ledger["after"]) == (1, 1)
+    assert "PersistentVolume" in ledger["why_pending"]
+    assert ran.json["url"] in ran.err
+
+    ui = Command(tmp_path, "ui", **own)
+    try:
+        ui.said("Press Ctrl-C")
+        address = ran.json["url"].partition("/flow-runs")[0]
+        assert "<html" in httpx.get(ran.json["url"], headers={"Accept": "text/html"}, follow_redirects=True).text
+        assert httpx.get(f"{address}/api/health", headers={"Host": "elsewhere.example"}).status_code == 400
+        this_run = {"flow_runs": {"id": {"any_": [ran.json["run"]]}}}
+        tasks = httpx.post(f"{address}/api/task_runs/filter", json=this_run).json()
+        assert {task["state_type"] for task in tasks} == {"COMPLETED"}
+        assert {"Pre-flight", "Observe", "Cancel the shift", "Undo the onboarding"} <= {task["name"] for task in tasks}
+    finally:
+        ui.kill()
+    eventually(lambda: not processes_under(tmp_path))  # the server goes even when its user is killed
+
+
+def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, wheel, venv, tmp_path):
+    bench = registered
     other = bench.enter_context(start_sandbox(tmp_path))
     iam, eks, arc = (boto3.client(name, endpoint_url=other.started.aws) for name in ("iam", "eks", "arc-zonal-shift"))
     eks.update_cluster_config(name=CLUSTER, zonalShiftConfig={"enabled": True})
@@ -98,7 +151,7 @@ def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, tmp_p
         assert "Cannot reach AWS" in ran.json["clusters"][2]["error"]
     assert "shop/strict: spread-blocks-recovery" in bench.run("audit").out
 
-    env = install(tmp_path / "venv", build_wheel(source)) | {"PREFECT_API_URL": prefect}
+    env = install(venv, wheel) | {"PREFECT_API_URL": prefect}
     Path("prefect.yaml").write_text(sh("shiftbook", "deployments", env=env))
     sh("prefect", "work-pool", "create", "shiftbook", "--type", "process", "--overwrite", env=env)
     bench.callback(forget_deployments, bench)
@@ -107,11 +160,16 @@ def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, tmp_p
     bench.enter_context(worker(["prefect", "worker", "start", "--pool", "shiftbook"], tmp_path / "empty", env))
 
     zones = {"one": ZONE_A, "two": ZONE_B}
+    for sandbox in (bench.sandbox, other):
+        sandbox.control("switches", cordon_delay=0, uncordon_delay=600)  # so that neither can finish before the other
     runs = [
-        start_run(bench, "drill", f"shiftbook-drill-{name}", zone=zone, duration="20s", yes=True)
+        start_run(bench, "drill", f"shiftbook-drill-{name}", zone=zone, duration="6s", yes=True)
         for name, zone in zones.items()
     ]
-    eventually(lambda: bench.shifts() and arc.list_zonal_shifts(status="ACTIVE")["items"], timeout=240)
+    eventually(lambda: bench.shifts("CANCELED") and arc.list_zonal_shifts(status="CANCELED")["items"], timeout=240)
+    assert [bench.flow_run(run)["state_type"] for run in runs] == ["RUNNING"] * 2
+    for sandbox in (bench.sandbox, other):
+        sandbox.control("switches", uncordon_delay=0)
     assert [finished(bench, run)["state_type"] for run in runs] == ["COMPLETED"] * 2
     drills = {name: bench.run("history", "--cluster", name, "--format", "json").json["drills"] for name in zones}
     assert {name: drill["drill"]["zone"]["name"] for name, (drill,) in drills.items()} == zones

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from shiftbook.clients.manifests import read_manifests
+from shiftbook.inputs.manifests import read_manifests
 from shiftbook.sandbox.loading import load
 from shiftbook.sandbox.programs import find_programs
-from support.bench import ROOT, ZONE_A, Bench, eventually, start_sandbox
+from support.bench import ROOT, ZONE_A
 from support.deployments import finished, forget_deployments, start_run, worker
+from support.waiting import eventually
 
-pytestmark = pytest.mark.sandbox
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployments")]
 
 HERE = "namespaces/shiftbook-system"
 
@@ -51,51 +52,50 @@ def next_pod(bench, seen):
     return run_container(bench, pod["spec"]["containers"][0])
 
 
-def test_the_manifests_pass_our_audit_and_an_evicted_drill_does_not_start_again(prefect, tmp_path, capfd):
+def test_the_manifests_pass_our_audit_and_an_evicted_drill_does_not_start_again(bench, prefect):
     kustomize = [find_programs(None) / "kubectl", "kustomize", ROOT / "deployments/kubernetes"]
     Path("all.yaml").write_bytes(subprocess.run(kustomize, check=True, capture_output=True).stdout)
-    with start_sandbox(tmp_path) as sandbox, Bench(sandbox, prefect, tmp_path, capfd) as bench:
-        assert load(bench.kube, read_manifests([Path("all.yaml")])) == []
-        eventually(bench.all_ready)
-        bench.register()
-        for source in (["--from", "all.yaml"], []):
-            audit = bench.run("audit", *source, "--namespace", "shiftbook-system", "--format", "json").json
-            assert [found for found in audit["findings"] if found["namespace"] or source] == []
+    bench.callback(eventually, lambda: not bench.items(f"/apis/apps/v1/{HERE}/deployments"))
+    bench.callback(bench.kube.send, "DELETE", f"/api/v1/{HERE}")
+    assert load(bench.kube, read_manifests([Path("all.yaml")])) == []
+    eventually(bench.all_ready)
+    bench.register()
+    for source in (["--from", "all.yaml"], []):
+        audit = bench.run("audit", *source, "--namespace", "shiftbook-system", "--format", "json").json
+        assert [found for found in audit["findings"] if found["namespace"] or source] == []
 
-        os.environ["PREFECT_API_URL"] = prefect
-        forget_deployments(bench)
-        bench.callback(forget_deployments, bench)
-        template = ["--base-job-template", "deployments/job-template.json"]
-        prefect_cli("work-pool", "create", "shiftbook", "--type", "kubernetes", *template)
-        prefect_cli("deploy", "--all")
-        for deployment in bench.prefect.post("/deployments/filter", json={}).json():
-            bench.prefect.post(f"/deployments/{deployment['id']}/pause_deployment")
-        pod = bench.deployment("shiftbook-worker", "shiftbook-system")["spec"]["template"]["spec"]
-        run_container(bench, pod["containers"][0], **as_the_worker(bench))
+    os.environ["PREFECT_API_URL"] = prefect
+    forget_deployments(bench)
+    bench.callback(forget_deployments, bench)
+    template = ["--base-job-template", "deployments/job-template.json"]
+    prefect_cli("work-pool", "create", "shiftbook", "--type", "kubernetes", *template)
+    prefect_cli("deploy", "--all")
+    for deployment in bench.prefect.post("/deployments/filter", json={}).json():
+        bench.prefect.post(f"/deployments/{deployment['id']}/pause_deployment")
+    pod = bench.deployment("shiftbook-worker", "shiftbook-system")["spec"]["template"]["spec"]
+    run_container(bench, pod["containers"][0], **as_the_worker(bench))
 
-        seen = []
+    seen = []
 
-        def evict_a_drill(**job_variables):
-            run = start_run(
-                bench, "drill", "shiftbook-drill", None, job_variables, zone=ZONE_A, duration="10m", yes=True
-            )
-            container = next_pod(bench, seen)
-            eventually(bench.cordoned, timeout=180)
-            container.send_signal(signal.SIGTERM)
-            container.wait(120)
-            return run
+    def evict_a_drill(**job_variables):
+        run = start_run(bench, "drill", "shiftbook-drill", None, job_variables, zone=ZONE_A, duration="10m", yes=True)
+        container = next_pod(bench, seen)
+        eventually(bench.cordoned, timeout=180)
+        container.send_signal(signal.SIGTERM)
+        container.wait(120)
+        return run
 
-        ended = finished(bench, evict_a_drill())
-        assert (ended["state_name"], bench.shifts(), bench.journals(), bench.cordoned()) == ("Stopped", [], [], [])
+    ended = finished(bench, evict_a_drill())
+    assert (ended["state_name"], bench.shifts(), bench.journals(), bench.cordoned()) == ("Stopped", [], [], [])
 
-        run = evict_a_drill(command="prefect flow-run execute")  # Prefect's own, which kills it and tries again
-        next_pod(bench, seen)
-        ended = finished(bench, run)
-        assert (ended["state_name"], ended["run_count"]) == ("Skipped", 2), ended["state"]["message"]
-        assert "a second time" in ended["state"]["message"]
-        assert (len(bench.calls("StartZonalShift")), bench.shifts(), bench.journals(), bench.cordoned()) == (
-            2,
-            [],
-            [],
-            [],
-        )
+    run = evict_a_drill(command="prefect flow-run execute")  # Prefect's own, which kills it and tries again
+    next_pod(bench, seen)
+    ended = finished(bench, run)
+    assert (ended["state_name"], ended["run_count"]) == ("Skipped", 2), ended["state"]["message"]
+    assert "a second time" in ended["state"]["message"]
+    assert (len(bench.calls("StartZonalShift")), bench.shifts(), bench.journals(), bench.cordoned()) == (
+        2,
+        [],
+        [],
+        [],
+    )

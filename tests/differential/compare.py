@@ -6,10 +6,10 @@ from collections import Counter
 
 from differential.generate import Case
 from differential.judge import judge
-from shiftbook.clients.files import read_objects
 from shiftbook.forecast.certainty import MOST_TRIALS
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.outlook import forecast
+from shiftbook.inputs.files import read_objects
 
 
 def judge_into(folder, seeds):

@@ -1,12 +1,16 @@
-"""Stops a run at every write that it makes, and loses the reply to each. The cases come from the plans."""
+"""Stops a run at its writes, and loses the reply to each. The cases come from the plans.
+
+A sample of the stops is tried by default, and every one with --all-faults.
+"""
 
 import functools
 import itertools
 import os
+import random
 import re
 import threading
 import typing
-import uuid
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,25 +21,27 @@ from shiftbook.changes.journal import AnyChange
 from shiftbook.clients.collect import take_snapshot
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.groups import read_groups
-from shiftbook.departure import Departure, Order
+from shiftbook.drill.runbook import make_plan
 from shiftbook.errors import Transient
+from shiftbook.incident.end import end_incident
+from shiftbook.incident.shift import ShiftRequest, ShiftStarter
+from shiftbook.incident.start import start_incident
 from shiftbook.plans.applying import plan_applying
 from shiftbook.plans.capacity import Request, plan_capacity
 from shiftbook.plans.drill import drill_request
 from shiftbook.plans.onboarding import plan_autoshift, plan_onboarding
 from shiftbook.plans.repair import plan_repair, wanted_repair
-from shiftbook.report.result import Result
-from shiftbook.runbooks import incident
+from shiftbook.runtime.ending import run_with_cleanup
+from shiftbook.runtime.run import Run
 from shiftbook.settings import load_settings
-from shiftbook.tasks.ending import see_through
-from shiftbook.tasks.run import Run
-from shiftbook.tasks.shift import make_plan
-from support.bench import ALARM, LEASE, READS, ZONE_A, ZONE_B, ZONE_C, eventually
+from support.bench import ALARM, LEASE, READS, ZONE_A, ZONE_B, ZONE_C
 from support.drills import deploy, descheduler
 from support.holds import HOLD, configure_practice, end, everything, furnish, set_aside
+from support.waiting import eventually
 
 pytestmark = pytest.mark.fault
 
+STOPS = ("before the journal's write", "before the change", "after the change", "before the undo", "in mid-undo")
 QUICK = {"poll": "50ms", "retry": "1ms", "lease": "60s"}
 
 
@@ -44,12 +50,16 @@ class Died(BaseException):
 
 
 class Wire:
-    """Between a run and both APIs. Once the run has died, nothing more gets through."""
+    """Between a run and both APIs. `die_at` is one of STOPS, and how many of them to let pass.
+
+    Once the run has died, nothing more gets through.
+    """
 
     def __init__(self, die_at=None, loses_replies=False):
         self.die_at, self.loses_replies = die_at, loses_replies
         self.undoing = self.dead = False
         self.stops, self.lost = [], set()
+        self.counts, self._after_a_change = Counter(), False
 
     def tap(self, clients):
         create, kube = clients.aws._create, clients.kube
@@ -73,19 +83,22 @@ class Wire:
 
     def _pass(self, write, send):
         is_record = write and "/namespaces/shiftbook/" in write[0]
-        # Before each write is: before the journal's, after it, and after the change.
-        self._maybe_die(write and not self.undoing and f"before {write[0]}")
+        if write and not self.undoing:
+            self._maybe_die(STOPS[1] if not is_record else STOPS[2] if self._after_a_change else STOPS[0], write)
+            self._after_a_change = not is_record
+        self._maybe_die(write and self.undoing and not self.counts[STOPS[3]] and STOPS[3], write)
         answer = send()
-        self._maybe_die(write and self.undoing and not is_record and f"in mid-undo, after {write[0]}")
+        self._maybe_die(write and self.undoing and not is_record and STOPS[4], write)
         if write and self.loses_replies and write not in self.lost:
             self.lost.add(write)
             raise Transient("The reply was lost.", 500)
         return answer
 
-    def _maybe_die(self, stop):
+    def _maybe_die(self, stop, write):
         if stop and not self.dead:
-            self.dead = len(self.stops) == self.die_at
-            self.stops.append(stop)
+            self.dead = (stop, self.counts[stop]) == self.die_at
+            self.counts[stop] += write not in self.lost  # a retry is no new stop
+            self.stops.append(f"{stop}: {write[0]}")
         if self.dead:
             raise Transient("Dead.") if threading.current_thread().name == "lock" else Died()
 
@@ -96,19 +109,19 @@ def _gist(body):
 
 
 def new_run(flow):
-    return Run(Result(flow=flow, run=str(uuid.uuid4())), load_settings(), yes=True, reason="")
+    return Run(flow, load_settings(), yes=True)
 
 
 def make_then_undo(plan_for):
     def scenario(wire):
         run = new_run("drill")
-        run.connect(wire.tap(Clients(run.settings).connect()))
+        run.connect(wire.tap(Clients(run.settings).check_identity()))
         changes = plan_for(run, take_snapshot(run.clients, run.settings))
         engine = run.journal("drill")
-        run.task("", run.lock.acquire)
+        run.step("", run.acquire_lock)
         try:
             for change in changes:
-                run.task("", lambda change=change: engine.make(change))
+                run.step("", lambda change=change: engine.make(change))
             wire.undoing = True
             engine.roll_back()
         finally:
@@ -129,14 +142,16 @@ def drilling(run, snapshot):
 
 def an_incident(wire):
     starting, ending = new_run("incident-start"), new_run("incident-end")
-    departure = Departure(starting.settings, Order(ZONE_A, "a fault"), starting.id)
-    wire.tap(departure.clients)
-    departure.hurry()
-    see_through(starting, lambda run: incident.start(run, departure))
+    starter = ShiftStarter(starting.settings, ShiftRequest(ZONE_A, "a fault"), starting.id)
+    wire.tap(starter.clients)
+    starter.start_early()
+    with run_with_cleanup(starting):
+        start_incident(starting, starter)
     assert starting.result.problems == []
-    wire.undoing = True
-    ending.connect_to_arc = lambda: ending.connect(wire.tap(Clients(ending.settings)))
-    see_through(ending, lambda run: incident.end(run, force=False, now=True, rebalance=False))
+    wire.undoing, connect = True, ending.connect
+    ending.connect = lambda clients=None: connect(clients or wire.tap(Clients(ending.settings)))
+    with run_with_cleanup(ending):
+        end_incident(ending, force=False, now=True, rebalance=False)
     assert ending.result.problems == []
     return [entry.change for engine in ending.engines for entry in engine.journal.entries]
 
@@ -164,7 +179,7 @@ def spare_capacity(option):
     @functools.cache
     def changes():
         run = new_run("capacity")
-        run.connect()
+        run.connect().check_identity()
         snapshot = take_snapshot(run.clients, run.settings)
         needed = plan_capacity(snapshot, run.settings, Request(option, ["shop/checkout=7"], ["shop/checkout"]))
         return plan_applying(snapshot, needed, [], {}).changes
@@ -243,10 +258,23 @@ def test_every_kind_that_can_be_undone_is_in_some_plan(record_property):
     assert {kind.__name__ for kind in typing.get_args(AnyChange) if kind.reversible} <= covered
 
 
+def pytest_generate_tests(metafunc):
+    if "stop" in metafunc.fixturenames:
+        metafunc.parametrize("stop", STOPS if metafunc.config.getoption("--all-faults") else [None])
+
+
+def stops_to_try(name, stop, counts):
+    """The sample has each kind of stop. Before the undo, `recover` finds every kind of change that the plan has."""
+    if stop:
+        return [(stop, number) for number in range(counts[stop] + 1)]  # the last shows that there is no further one
+    return [(kind, random.Random(name + kind).randrange(counts[kind])) for kind in STOPS]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", SUBJECTS)
-def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, record_property, monkeypatch, tmp_path):
+def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, stop, record_property, tmp_path):
     subject = SUBJECTS[name]
-    monkeypatch.setattr("shiftbook.cli.incident.send_outbox", lambda: False)
     bench.switch(update_delay=0, registration_delay=0, cordon_delay=0, uncordon_delay=0)
     subject.prepare(bench)
     bench.configure(timing=QUICK, **subject.settings)
@@ -256,13 +284,18 @@ def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, record_property,
     assert {type(change).__name__ for change in subject.scenario(lossy)} >= set(subject.kinds.split())
     assert everything(bench) == before
 
-    for number in itertools.count():
+    assert lossy.counts.total() >= 4 * len(subject.kinds.split()) - 1
+
+    died = 0
+    for number, die_at in enumerate(stops_to_try(name, stop, lossy.counts)):
         eventually(bench.all_ready)
-        wire = Wire(die_at=number)
+        wire = Wire(die_at)
         with suppress(Died):
             subject.scenario(wire)
         if not wire.dead:
-            break
+            assert everything(bench) == before
+            continue
+        died += 1
         for path, held in [key for key in before if key[1:] in (("plain",), ("critical",), ("shop",))]:
             someone_elses = {"someone": f"was here in case {number}"}
             bench.patch(f"{path}/{held}", {"metadata": {"annotations": someone_elses}})
@@ -280,5 +313,5 @@ def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, record_property,
             assert "There is no incident" in ended.problems, (wire.stops[-1], ended.text)
         assert everything(bench) == before, wire.stops[-1]
 
-    assert number >= 4 * len(subject.kinds.split()) - 1
-    record_property("faults", number + len(lossy.lost))
+    assert died >= (1 if stop else len(STOPS) - 1)
+    record_property("faults", died + (len(lossy.lost) if stop in (None, STOPS[0]) else 0))

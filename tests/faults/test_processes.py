@@ -2,14 +2,16 @@
 
 import signal
 import time
+from unittest.mock import patch
 
 import pytest
 
 from shiftbook.sandbox import CLUSTER_ARN
-from support.bench import ID_A, ID_B, ZONE_A, ZONE_B, eventually
+from support.bench import ID_A, ID_B, ZONE_A, ZONE_B
 from support.drills import CRON_JOBS, descheduler, start_drill, suspended
 from support.holds import DEPLOYMENTS, FLUX, end, everything, pinned, start, through_a_proxy
 from support.servers import Proxy
+from support.waiting import eventually
 
 pytestmark = pytest.mark.fault
 
@@ -18,11 +20,11 @@ FLOOR = {"raise_floors": ["shop/plain"]}
 
 
 @pytest.fixture
-def held(on_call):
-    descheduler(on_call)
-    pinned(on_call, "plain")
-    on_call.configure(hold=FLOOR)
-    return on_call
+def held(registered):
+    descheduler(registered)
+    pinned(registered, "plain")
+    registered.configure(hold=FLOOR)
+    return registered
 
 
 def replicas(bench, name="plain"):
@@ -38,7 +40,7 @@ def test_an_incident_that_is_stopped_in_mid_hold_fails_static(held, stop):
     command = held.start(*START)
     eventually(lambda: suspended(held) == [True, True])
     for _ in stop.split():
-        command.process.send_signal(getattr(signal, stop.split()[0]))
+        command.send(getattr(signal, stop.split()[0]))
     stopped = command.finish()
     held.patch(slow_to_stop, {"metadata": {"finalizers": None}})
 
@@ -50,14 +52,15 @@ def test_an_incident_that_is_stopped_in_mid_hold_fails_static(held, stop):
     assert (end(held).code, everything(held)) == (0, before)
 
 
-def test_with_prefect_and_kubernetes_both_hanging_the_shift_still_starts(held):
+@patch("shiftbook.cli.incident.send_outbox", lambda: False)  # in this process only
+def test_with_prefect_and_kubernetes_both_hanging_the_shift_still_starts(held, prefect):
     before = everything(held)
     kubernetes = through_a_proxy(held, hold=FLOOR, timing={"request_timeout": "2s"})
-    prefect = held.enter_context(Proxy(held.prefect.base_url.port))
-    held.callback(setattr, prefect, "cut", True)
-    kubernetes.frozen = prefect.frozen = True
+    hanging = held.enter_context(Proxy(held.prefect.base_url.port))
+    held.callback(setattr, hanging, "cut", True)
+    kubernetes.frozen = hanging.frozen = True
 
-    ran = held.start(*START, PREFECT_API_URL=f"http://{prefect.address}/api").finish()
+    ran = held.start_installed(*START, PREFECT_API_URL=f"http://{hanging.address}/api").finish()
     assert (ran.code, ran.json["incident"]["shifted"], [s["awayFrom"] for s in held.shifts()]) == (3, True, [ID_A])
     assert "Could not hold the cluster" in ran.problems
     assert "Prefect gets the record of this run from the next command" in ran.err
@@ -128,7 +131,7 @@ def test_an_incident_takes_over_from_a_drill(held, zone, flags):
     assert (suspended(held), replicas(held, "plain-b")) == ([True, True], 1 + (zone == ZONE_B))
     if zone == ZONE_B:
         cancelled, started = (held.calls(name)[0]["at"] for name in ("CancelZonalShift", "StartZonalShift"))
-        assert (started - cancelled >= 2) == (not flags)
+        assert ("between two shifts" in ran.err, started - cancelled >= 2 or bool(flags)) == (not flags, True)
 
     ended = end(held)
     assert (ended.code, everything(held)) == (0, before), ended.text

@@ -11,7 +11,7 @@ def answers(ran):
     return [(a["approved"], a["who"], a["identity"], a["via"], a["reason"]) for a in ran.json["approvals"]]
 
 
-def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench):
+def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench, prefect):
     alarm = {"name": "errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
     bench.configure(alarms=[alarm], practice={"autoshift": True})
     before = bench.state()
@@ -31,7 +31,7 @@ def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench):
     assert bench.run("approve", run[-12:], "--question", "onboard").code == 3  # too late for that one
     assert bench.run("approve", run[-12:], "--question", "autoshift", "--reason", "from elsewhere").code == 0
 
-    command.said("for 3s?")
+    command.said("for 1s?")
     command.type("maybe")
     command.type("y from the keyboard")
     ran = command.finish()
@@ -46,7 +46,7 @@ def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench):
 
 
 @pytest.mark.parametrize("how", ["terminal", "command", "ui", "timeout"])
-def test_no_changes_nothing(bench, how):
+def test_no_changes_nothing(bench, prefect, how):
     bench.configure(timing={"approval_timeout": "2s" if how == "timeout" else "5m"})
     command = bench.start("onboard", "--format", "json")
     if how == "terminal":
@@ -64,7 +64,7 @@ def test_no_changes_nothing(bench, how):
     assert bench.flow_run(ran.json["run"])["state_type"] == "CANCELLED"
 
 
-def test_an_approver_with_no_aws_credentials_is_self_declared(bench):
+def test_an_approver_with_no_aws_credentials_is_self_declared(bench, prefect):
     command = bench.start("onboard", "--format", "json")
     bench.paused_run()
     assert bench.start("reject", AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="", LOGNAME="on-call").finish().code == 0
@@ -101,7 +101,7 @@ def test_rejecting_autoshift_keeps_the_rest(bench):
 def test_the_plan_is_checked_again_after_the_approval(registered, meanwhile, message):
     registered.configure(workloads={"shop/flexible": {"scale_to": 9}})
     command = registered.start("drill", "--format", "json")
-    registered.paused_run()
+    command.said("Type y or n")
     meanwhile(registered)
     registered.forget_calls()
     command.type("y")

@@ -1,23 +1,21 @@
-import os
-import subprocess
-import sys
-
 import pytest
+
+from shiftbook.flows.audit import audit
+from shiftbook.orchestration.server import using
 
 
 @pytest.mark.parametrize(("fail_on", "state"), [("high", "FAILED"), ("critical", "COMPLETED")])
 def test_the_flow_publishes_the_audit(bench, prefect, fail_on, state):
-    script = "from shiftbook.flows.audit import audit"
-    script += f"; print(audit(fail_on={fail_on!r}, return_state=True).state_details.flow_run_id)"
-    environment = os.environ | {"PREFECT_API_URL": prefect}
-    run = subprocess.run([sys.executable, "-c", script], env=environment, check=True, capture_output=True, text=True)
-    assert bench.flow_run(run.stdout.strip())["state_type"] == state
-    assert "spread-blocks-recovery" in bench.artifacts(run.stdout.strip())["audit"]
+    with using(prefect):
+        ended = audit(fail_on=fail_on, return_state=True)
+    run = str(ended.state_details.flow_run_id)
+    assert bench.flow_run(run)["state_type"] == state
+    assert "spread-blocks-recovery" in bench.artifacts(run)["audit"]
     assert bench.writes() == []
 
 
 @pytest.mark.parametrize("command", ["onboard", "drill"])
-def test_it_is_shown_before_the_approval(registered, command):
+def test_it_is_shown_before_the_approval(registered, prefect, command):
     running = registered.start(command)
     run = registered.paused_run()
     description = registered.flow_run(run)["state"]["state_details"]["run_input_keyset"]["description"]

@@ -7,13 +7,14 @@ import yaml
 from shiftbook.changes.capacity import CREATABLE
 from shiftbook.changes.records import ensure_namespace
 from shiftbook.clients.kube import path_to
-from shiftbook.clients.manifests import Manifest
+from shiftbook.inputs.manifests import Manifest
 from shiftbook.sandbox.loading import load
-from support.bench import KARPENTER, SHARED, ZONE_A, ZONE_B, ZONE_C, eventually
-from support.drills import deploy
+from support.bench import KARPENTER, ZONE_A, ZONE_B, ZONE_C
+from support.drills import deploy, start_drill
 from support.holds import remove_capacity
+from support.shared import outside_file
+from support.waiting import eventually
 
-DRILL = ("drill", "--zone", ZONE_A, "--duration", "4s")
 POOL = "/apis/karpenter.sh/v1/nodepools/default"
 SURGE = {"shop/flexible": {"scale_to": 14, "floor": 9}}
 SEATS = ("capacity", "--peak", "shop/flexible=14", "--workload", "shop/flexible")
@@ -32,11 +33,14 @@ def preemptions(bench):
     return len(bench.items("/api/v1/namespaces/shiftbook/events", fieldSelector="reason=Preempted"))
 
 
+@pytest.mark.slow
 def test_warm_seats_carry_a_surge_that_failed_without_them(full):
     before = full.state()
     full.patch(POOL, {"spec": {"limits": {"cpu": "24"}}})  # which it has reached
     full.callback(full.patch, POOL, {"spec": {"limits": {"cpu": "200"}}})
-    assert full.do(*DRILL).check("floor")["result"] == "fail"
+    surging = start_drill(full)
+    surging.said("shop/flexible: 10 of 14 Ready")
+    assert surging.time_is_up().check("floor")["result"] == "fail"
 
     full.forget_calls()
     assert (full.do(*SEATS, "--apply", "--dry-run").code, full.writes()) == (0, [])
@@ -48,7 +52,9 @@ def test_warm_seats_carry_a_surge_that_failed_without_them(full):
     full.respread("flexible")  # its rollout may have left room outside the zone
     eventually(full.all_ready)
     full.configure(workloads=SURGE, timing={"rollout_timeout": "3s"})  # it need not see the seats replaced
-    drill = full.do(*DRILL)
+    surging = start_drill(full)
+    surging.said("shop/flexible: 14 of 14 Ready")
+    drill = surging.time_is_up()
     assert drill.code == 0, drill.problems
     eventually(lambda: preemptions(full) >= 2)
     full.configure()
@@ -104,9 +110,8 @@ def test_with_no_capacity_only_the_reserved_pool_gets_nodes(full):
     assert [pool["metadata"]["name"] for pool in full.items("/apis/karpenter.sh/v1/nodepools")] == ["default"]
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="Karpenter's CRDs in ../shared/corpus are not here")
 def test_what_is_generated_is_accepted_under_the_real_crds(full):
-    for path in (SHARED / "corpus/karpenter-crds").glob("*.yaml"):
+    for path in outside_file("corpus/karpenter-crds").glob("*.yaml"):
         crd = yaml.safe_load(path.read_text())
         crd["spec"]["group"] += ".real.example"  # beside the sandbox's own
         crd["metadata"] = {"name": f"{crd['spec']['names']['plural']}.{crd['spec']['group']}"}

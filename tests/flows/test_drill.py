@@ -4,7 +4,9 @@ from itertools import pairwise
 import pytest
 
 from shiftbook.sandbox import CLUSTER_ARN
-from support.bench import ID_A, ID_B, LEASE, ZONE_A, ZONE_B, eventually
+from support.bench import ID_A, ID_B, LEASE, ZONE_A, ZONE_B
+from support.drills import start_drill
+from support.waiting import eventually
 
 SCALED = {"shop/flexible": {"scale_to": 8}}
 
@@ -69,10 +71,12 @@ def test_spacing_is_kept_across_runs_and_zones_take_turns(registered, tmp_path):
     assert all(later - earlier >= 4 for earlier, later in pairwise(times))
 
 
-def test_an_unexpected_shortfall_fails_the_drill(registered):
+def test_an_unexpected_shortfall_fails_the_drill(registered, prefect):
     assert registered.do("onboard").code == 0
-    registered.configure(workloads={"shop/strict": {"scale_to": 12}}, drill={"duration": "6s"})
-    ran = registered.do("drill", "--zone", ZONE_A)
+    registered.configure(workloads={"shop/strict": {"scale_to": 12}})
+    command = start_drill(registered)
+    command.said("shop/strict: 8 of 12 Ready")
+    ran = command.time_is_up()
     assert ran.code == 1
     strict = ran.workload("strict")
     assert (strict["state"], strict["outside"], strict["floor"], strict["pending"]) == ("short", 6, 8, 4)
@@ -84,10 +88,11 @@ def test_a_karpenter_that_ignores_the_shift_fails_the_drill(registered):
     """Its setting is off, so it launches into the cordoned zone to satisfy the strict spread."""
     registered.configure(
         workloads={"shop/strict": {"scale_to": 12, "expected": True}},
-        drill={"duration": "5s"},
         timing={"karpenter_lag": "0.1s"},
     )
-    ran = registered.do("drill", "--zone", ZONE_A)
+    command = start_drill(registered)
+    command.said(f"joined in {ZONE_A}")
+    ran = command.time_is_up()
     assert (ran.code, ran.check("launches")["result"]) == (1, "fail")
     assert "setting is off" in ran.err
 
@@ -95,6 +100,7 @@ def test_a_karpenter_that_ignores_the_shift_fails_the_drill(registered):
 def test_a_shift_that_the_cluster_never_shows_is_not_a_pass(registered):
     registered.configure(workloads={"shop/ledger": {"delete_pod": True, "expected": True}})
     registered.switch(cordon_delay=600)
+    registered.short_drills.close()
     ran = registered.do("drill", "--zone", ZONE_A)
     assert ran.code != 0
     assert ran.check("cordon")["result"] == "unknown"
@@ -134,7 +140,7 @@ def test_a_shift_whose_reply_was_lost_is_cancelled_once_arc_lists_it(registered)
     registered.switch(listing_delay=600, faults=[{"call": "arc-zonal-shift:StartZonalShift", "error": "lost-reply"}])
     command = registered.start("drill", "--yes")
     eventually(lambda: len(registered.calls("StartZonalShift")) == 2)
-    command.process.send_signal(signal.SIGINT)
+    command.send(signal.SIGINT)
     registered.forget_calls()
     eventually(lambda: len(registered.calls("GetManagedResource")) > 8)  # it keeps looking
     registered.switch(listing_delay=0)
@@ -165,7 +171,9 @@ def test_a_workload_under_an_hpa_is_scaled_through_it(registered):
         path, {"metadata": {"name": "web"}, "spec": {"scaleTargetRef": target, "minReplicas": 6, "maxReplicas": 9}}
     )
     registered.configure(workloads=SCALED)
-    ran = registered.do("drill")
+    command = start_drill(registered)
+    command.said("Raise minReplicas")
+    ran = command.time_is_up()
     assert ran.steps["Run the exercises"]["details"] == ["Raise minReplicas of HPA shop/web from 6 to 8."]
     assert registered.items(path)[0]["spec"]["minReplicas"] == 6
     assert not [write for write in registered.writes() if "/deployments/" in write]
@@ -182,23 +190,23 @@ def test_the_shift_is_renewed_and_tokens_are_too(registered):
     renewed = len(registered.kubernetes_writes())
     eventually(lambda: len(registered.kubernetes_writes()) >= renewed + 3)  # the lock, for longer than a token lasts
     assert {event["responseStatus"]["code"] for event in registered.kubernetes_writes()[renewed:]} == {200}
-    command.process.send_signal(signal.SIGINT)
+    command.send(signal.SIGINT)
     assert command.finish().json["not_put_back"] == []
 
 
 @pytest.mark.fault
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP", "SIGINT twice", "cancel in Prefect"])
-def test_a_stopped_drill_puts_everything_back(registered, stop):
+def test_a_stopped_drill_puts_everything_back(registered, prefect, stop):
     before = registered.state()
     command = long_drill(registered)
     if stop == "cancel in Prefect":
         run = registered.journals()[0]["run"]
         registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
     else:
-        command.process.send_signal(getattr(signal, stop.split()[0]))
+        command.send(getattr(signal, stop.split()[0]))
     if "twice" in stop:
         command.said("Cancelled the shift")
-        command.process.send_signal(signal.SIGINT)
+        command.send(signal.SIGINT)
     ran = command.finish()
     assert ran.code == 3, ran.text
     assert "Traceback" not in ran.text
@@ -271,16 +279,21 @@ def test_a_second_run_and_recover_leave_a_live_drill_alone(registered):
     assert [zone["state"] for zone in status.json["zones"]] == ["shifted away", "in service", "in service"]
 
     registered.scale("flexible", 7)  # a person's edit, which the undo must not overwrite
-    command.process.send_signal(signal.SIGINT)
+    command.send(signal.SIGINT)
     ran = command.finish()
     assert ran.code == 4
     assert (registered.shifts(), registered.deployment("flexible")["spec"]["replicas"]) == ([], 7)
 
 
 def test_someone_elses_cordon_does_not_keep_the_zone_away(registered):
-    registered.configure(timing={"poll": "3s", "zone_timeout": "10s"})
+    registered.configure(timing={"lease": "5m"})
+    registered.switch(uncordon_delay=600)
     command = registered.start("drill", "--zone", ZONE_A, "--yes")
-    node = eventually(registered.cordoned)[0]
+    command.said("Cancelled the shift")
+    command.send(signal.SIGSTOP)  # so that it first sees the zone back with this cordon in place
+    node = registered.cordoned()[0]
+    registered.switch(uncordon_delay=0)
     eventually(lambda: not registered.cordoned())
     registered.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+    command.send(signal.SIGCONT)
     assert (command.finish().code, registered.cordoned()) == (0, [node])

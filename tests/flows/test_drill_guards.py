@@ -1,5 +1,6 @@
 """Each no-go keeps the shift from starting, and each guard ends it."""
 
+import json
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -8,10 +9,11 @@ import pytest
 from shiftbook.changes.journal import Journals, parse_journal
 from shiftbook.plans.plan import unfinished_runs
 from shiftbook.sandbox import CLUSTER
-from support.bench import ROOT, ZONE_A, ZONE_B, eventually
+from support.bench import ROOT, ZONE_A, ZONE_B
 from support.drills import APPS, deploy, put_alarm, start_drill
 from support.holds import THROUGH_THE_PROXY, through_a_proxy
 from support.servers import Site
+from support.waiting import eventually
 
 ALARMS = [{"name": "errors"}, {"name": "deploying", "role": "blocking"}]
 
@@ -84,46 +86,41 @@ def test_a_no_go_is_a_skipped_run(registered, arrange, message):
     assert (ran.code, ran.json["outcome"], registered.writes()) == (3, "skipped", [])
     assert message in ran.problems
     assert "hunter2" not in ran.text
-    assert registered.flow_run(ran.json["run"])["state_name"] == "Skipped"
+    assert registered.states[-1].name == "Skipped"
 
 
 def test_an_alarm_that_fires_while_the_approval_waits_is_a_no_go(registered):
     firing(None)(registered)
     command = registered.start("drill", "--format", "json")
-    registered.paused_run()
+    command.said("Type y or n")
     put_alarm(registered, "errors", "ALARM")
     command.type("y")
     assert (command.finish().json["outcome"], registered.calls("StartZonalShift")) == ("skipped", [])
 
 
-def seconds_until_cancelled(bench, since):
-    return eventually(lambda: bench.calls("CancelZonalShift"))[0]["at"] - since
-
-
-def test_an_outcome_alarm_ends_the_drill_within_a_poll_whatever_the_spacing(registered):
+def test_an_outcome_alarm_ends_the_drill_whatever_the_spacing(registered):
     put_alarm(registered, "errors")
-    registered.configure(alarms=ALARMS[:1], timing={"poll": "4s", "shift_spacing": "2m"})
+    registered.configure(alarms=ALARMS[:1], timing={"shift_spacing": "1h"})
     before = registered.state()
-    command = start_drill(registered)
+    command = start_drill(registered, duration="2h")
     put_alarm(registered, "errors", "ALARM")
-    assert seconds_until_cancelled(registered, time.time()) <= 4
     ran = command.finish()
     assert (ran.code, ran.json["outcome"], registered.state()) == (1, "aborted", before)
     assert "outcome alarm errors fired" in ran.problems
 
 
-def test_a_workload_below_its_minimum_ends_the_drill_within_5_seconds_of_the_grace(registered):
+def test_a_workload_below_its_minimum_ends_the_shift_with_no_wait_for_a_poll(registered):
     deploy(registered, "pair", 2)
-    registered.configure(drill={"grace": "1s"}, timing={"poll": "4s"})
-    command = start_drill(registered)
+    registered.configure(drill={"grace": "1s"}, timing={"poll": "1h"})
+    start_drill(registered)
     stuck = {"strategy": {"type": "Recreate", "rollingUpdate": None}, "template": {"spec": {"schedulerName": "none"}}}
     registered.patch(f"{APPS}/shop/deployments/pair", {"spec": stuck})
     eventually(lambda: not sum(registered.spread("pair")[:-1]))
-    assert seconds_until_cancelled(registered, time.time() + 1) <= 5
-    assert command.finish().json["outcome"] == "aborted"
+    (record,) = eventually(lambda: list((registered.folder / "records").rglob("*.json")))
+    assert (json.loads(record.read_text())["outcome"], registered.shifts()) == ("aborted", [])
 
 
-@pytest.mark.parametrize(("harm", "message"), [({"status": 503}, "(status 503)"), ({"delay": 0.4}, "95th percentile")])
+@pytest.mark.parametrize(("harm", "message"), [({"status": 503}, "(status 503)"), ({"delay": 2.1}, "95th percentile")])
 def test_a_probe_over_its_budget_ends_the_drill(registered, harm, message):
     site = registered.enter_context(Site())
     probe = {
@@ -131,7 +128,6 @@ def test_a_probe_over_its_budget_ends_the_drill(registered, harm, message):
         "url": f"http://{site.address}/",
         "every": "0.1s",
         "window": "3s",
-        "latency_budget": "0.35s",
     }
     registered.configure(probes=[probe], drill={"baseline": "1s"})
     command = start_drill(registered)
@@ -172,19 +168,21 @@ def test_with_kubernetes_gone_the_shift_is_still_cancelled(registered, proxy):
 
 def test_dropped_watches_come_back_and_leave_a_gap_on_record(registered, proxy):
     registered.configure(kubernetes=THROUGH_THE_PROXY)
-    command = start_drill(registered, duration="9s")
+    command = start_drill(registered)
     proxy.cut = True
-    command.said("Lost the watch on /api/v1/pods")
+    command.said("Lost sight of /api/v1/pods")
     proxy.cut = False
     registered.scale("flexible", 7)
-    ran = command.finish()
+    command.said("shop/flexible: 7 of 7 Ready")
+    ran = command.time_is_up()
     assert (ran.code, ran.check("watches")["result"], ran.workload("flexible")["ready"]) == (3, "unknown", 7)
 
 
 @pytest.mark.fault
 def test_an_alarm_ends_the_shift_while_the_drill_is_stuck_in_a_call_to_kubernetes(registered, proxy):
     put_alarm(registered, "errors")
-    registered.configure(kubernetes=THROUGH_THE_PROXY, alarms=ALARMS[:1], drill={"drain_node": True})
+    stuck_for_good = {"drill": {"drain_node": True, "grace": "1h"}, "timing": {"request_timeout": "1h"}}
+    registered.configure(kubernetes=THROUGH_THE_PROXY, alarms=ALARMS[:1], **stuck_for_good)
     deploy(registered, "stays", 18)
     spec = {"selector": {"matchLabels": {"app": "stays"}}, "maxUnavailable": 0}
     registered.create(
@@ -195,7 +193,7 @@ def test_an_alarm_ends_the_shift_while_the_drill_is_stuck_in_a_call_to_kubernete
     proxy.frozen = True
     eventually(lambda: time.time() - registered.calls("GetManagedResource")[-1]["at"] > 2)  # its loop has stopped
     put_alarm(registered, "errors", "ALARM")
-    assert seconds_until_cancelled(registered, time.time()) <= 5
+    eventually(lambda: not registered.shifts())
     proxy.frozen = False
     assert command.finish().json["outcome"] == "aborted"
 

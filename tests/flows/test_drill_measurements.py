@@ -1,11 +1,24 @@
 """Each measurement passes once, and truly fails once. A Karpenter that ignores the shift is in test_drill.py."""
 
+import signal
+
 import pytest
 
 from shiftbook.model.labels import ZONE
 from support.bench import ID_A, ZONE_A, ZONE_B, ZONE_C
-from support.drills import APPS, CRON_JOBS, deploy, descheduler, evict, start_drill, suspended
+from support.drills import (
+    APPS,
+    CRON_JOBS,
+    deploy,
+    descheduler,
+    evict,
+    is_between,
+    seconds_since,
+    start_drill,
+    suspended,
+)
 from support.servers import Site
+from support.waiting import eventually
 
 SEVEN = ["endpoints", "floor", "launches", "platform", "state", "capacity", "descheduler"]
 
@@ -16,15 +29,24 @@ def test_all_seven_pass_and_the_times_are_those_injected(bench):
     site = bench.enter_context(Site())
     probes = [{"name": "home", "url": f"http://{site.address}/", "every": "0.1s"}]
     bench.configure(workloads={"shop/flexible": {"scale_to": 12}}, probes=probes, drill={"baseline": "1s"})
-    bench.switch(cordon_delay=2, endpoints_delay=2, uncordon_delay=3)
-    command = start_drill(bench, duration="10s")
+    bench.switch(cordon_delay=2, endpoints_delay=2, uncordon_delay=600)
+    command = start_drill(bench)
+    most = {"cordon": seconds_since(bench, "StartZonalShift")}
     assert (suspended(bench), bench.spread("descheduler", "kube-system")) == ([True, True], [0, 0, 0, 0])
+    command.said(f"{ZONE_A}: endpoints of 1 Service.")  # the ledger's, which has no other
+    most["endpoints"] = seconds_since(bench, "StartZonalShift")
+    command.said("shop/flexible: 12 of 12 Ready")
+    command.send(signal.SIGUSR1)
     command.said("Cancelled the shift")
     assert suspended(bench) == [True, True]  # the zone is not back yet
+    bench.switch(uncordon_delay=3)
+    command.said("Resume the descheduler")
+    most["return"] = seconds_since(bench, "CancelZonalShift")
     ran = command.finish()
     assert ran.code == 0, ran.text
     assert {name: ran.check(name)["result"] for name in SEVEN} == dict.fromkeys(SEVEN, "pass")
-    assert [ran.check(name)["seconds"] for name in ("cordon", "endpoints", "return")] == pytest.approx([2, 4, 3], abs=1)
+    for name, injected in {"cordon": 2, "endpoints": 4, "return": 3}.items():
+        assert is_between(ran.check(name)["seconds"], injected, most[name]), name
     assert all(ran.check(name)["objective"] for name in SEVEN)
     assert suspended(bench) == [False, False]
     assert [(p["phase"], p["availability"]) for p in ran.json["drill"]["probes"]] == [
@@ -42,17 +64,25 @@ def test_slow_endpoints_and_slow_pods_miss_their_objectives(registered):
     deploy(registered, "slow", 3)
     registered.switch(endpoints_delay=3, start_delay=3)
     objectives = {"endpoints": "2s", "floor": "2s"}
-    registered.configure(workloads={"shop/slow": {"scale_to": 9}}, objectives=objectives, drill={"duration": "6s"})
-    ran = registered.do("drill", "--zone", ZONE_A)
+    registered.configure(workloads={"shop/slow": {"scale_to": 9}}, objectives=objectives)
+    command = start_drill(registered)
+    command.said(f"{ZONE_A}: endpoints of 1 Service.")
+    command.said("shop/slow: 9 of 9 Ready")
+    most, ran = seconds_since(registered, "StartZonalShift"), command.time_is_up()
     assert (ran.code, ran.check("endpoints")["result"], ran.check("floor")["result"]) == (1, "fail", "fail")
-    assert ran.check("endpoints")["seconds"] == pytest.approx(3.2, abs=1)
-    assert ran.workload("slow")["seconds_to_floor"] == pytest.approx(3, abs=1)
+    assert is_between(ran.check("endpoints")["seconds"], 3.2, most)
+    assert is_between(ran.workload("slow")["seconds_to_floor"], 3, most)
 
 
 def test_insufficient_capacity(registered):
     registered.switch(no_capacity=True)
-    registered.configure(workloads={"shop/flexible": {"scale_to": 14}}, drill={"duration": "5s"})
-    check = registered.do("drill", "--zone", ZONE_A).check("capacity")
+    registered.configure(workloads={"shop/flexible": {"scale_to": 14}})
+    earlier = len(registered.items("/api/v1/events", fieldSelector="reason=InsufficientCapacityError"))
+    command = start_drill(registered)
+    eventually(
+        lambda: len(registered.items("/api/v1/events", fieldSelector="reason=InsufficientCapacityError")) > earlier
+    )
+    check = command.time_is_up().check("capacity")
     assert (check["result"], "no capacity in" in check["evidence"][0]) == ("fail", True)
 
 
@@ -67,18 +97,18 @@ def test_placeholders_cover_a_surge(registered):
     }
     deploy(registered, "seats", 1, priorityClassName="seat", **seat)
     deploy(registered, "big", 0, **seat)
-    registered.configure(
-        workloads={"shop/big": {"scale_to": 1}}, objectives={"unreserved_nodes": 0}, drill={"duration": "6s"}
-    )
-    check = registered.do("drill", "--zone", ZONE_A).check("capacity")
+    registered.configure(workloads={"shop/big": {"scale_to": 1}}, objectives={"unreserved_nodes": 0})
+    command = start_drill(registered)
+    command.said("shop/big: 1 of 1 Ready")
+    check = command.time_is_up().check("capacity")
     assert (check["result"], check["detail"]) == ("pass", "The surge took 1 placeholder, with no capacity error.")
 
 
 def test_coredns_that_loses_a_pod_a_lost_quorum_and_a_karpenter_drain(registered):
     deploy(registered, "voters", 3)
     registered.patch(f"{APPS}/shop/deployments/voters", {"metadata": {"annotations": {"shiftbook/quorum": "2"}}})
-    command = start_drill(registered, duration="6s")
-    registered.switch(start_delay=1)
+    command = start_drill(registered)
+    registered.switch(start_delay=600)
     for namespace, selector in (("kube-system", "k8s-app=kube-dns"), ("shop", "app=voters")):
         registered.kube.send("DELETE", f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
     node = registered.items("/api/v1/nodes", labelSelector=f"topology.kubernetes.io/zone={ZONE_C}")[0]["metadata"][
@@ -88,7 +118,11 @@ def test_coredns_that_loses_a_pod_a_lost_quorum_and_a_karpenter_drain(registered
     registered.patch(
         f"/api/v1/nodes/{node}", {"spec": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "PreferNoSchedule"}]}}
     )
-    ran = command.finish()
+    for workload in ("kube-system/coredns", "shop/voters"):
+        command.said(f"{workload}: 0 of")
+    registered.switch(start_delay=0)
+    command.said("shop/voters: 3 of 3")
+    ran = command.time_is_up()
     assert (ran.check("platform")["result"], ran.check("platform")["detail"]) == (
         "fail",
         "Lost Ready pods: kube-system/coredns.",
@@ -100,7 +134,9 @@ def test_coredns_that_loses_a_pod_a_lost_quorum_and_a_karpenter_drain(registered
 def test_a_pod_pending_on_its_volume(registered):
     assert registered.do("onboard").code == 0  # or Karpenter would launch a node for it in the zone
     registered.configure(workloads={"shop/ledger": {"delete_pod": True, "minimum": 0}})
-    check = registered.do("drill", "--zone", ZONE_A).check("state")
+    command = start_drill(registered)
+    command.said("shop/ledger: 0 of 1 Ready, 0 outside the zone, 1 Pending")
+    check = command.time_is_up().check("state")
     assert (check["result"], check["detail"]) == ("fail", "shop/ledger had 1 pod Pending on a volume.")
 
 
@@ -115,7 +151,7 @@ def test_a_descheduler_that_does_wrong(registered, how):
     }
     deploy(registered, "soft", 3, topologySpreadConstraints=[soft])
     registered.configure(objectives={"skew": "1s"})
-    command = start_drill(registered, duration="4s")
+    command = start_drill(registered)
     if how == "resumed":
         registered.patch(f"{CRON_JOBS}/descheduler", {"spec": {"suspend": False}})
     elif how == "evicts a volume's pod":
@@ -123,7 +159,9 @@ def test_a_descheduler_that_does_wrong(registered, how):
     else:  # replacements cannot go to the shifted zone, and nothing moves them back
         for pod in registered.items("/api/v1/namespaces/shop/pods", labelSelector="app=soft"):
             evict(registered, pod["metadata"]["name"])
-    check = command.finish().check("descheduler")
+    registered.scale("flexible", 7)  # once it has seen this, it has seen the rest
+    command.said("shop/flexible: 7 of 7 Ready")
+    check = command.time_is_up().check("descheduler")
     words = {"resumed": "not paused", "evicts a volume's pod": "shop/ledger-0", "leaves a skew": "has not restored"}
     assert (check["result"], words[how] in check["detail"]) == ("fail", True)
 
@@ -160,11 +198,13 @@ def test_draining_a_healthy_node(registered, allowed, result):
     registered.create(
         "/apis/policy/v1/namespaces/shop/poddisruptionbudgets", {"metadata": {"name": "guarded"}, "spec": spec}
     )
-    registered.configure(
-        drill={"drain_node": True, "duration": "12s" if allowed else "4s"},
-        workloads={"shop/strict": {"expected": True}},
-    )
-    ran = registered.do("drill", "--zone", ZONE_A)
+    registered.configure(drill={"drain_node": True}, workloads={"shop/strict": {"expected": True}})
+    command = start_drill(registered)
+    if allowed:
+        command.said("Drained node")
+    else:
+        eventually(lambda: any(event["responseStatus"]["code"] == 429 for event in registered.kubernetes_writes()))
+    ran = command.time_is_up()
     assert (ran.check("drain")["result"], registered.cordoned(), registered.journals()) == (result, [], [])
     assert "Then evict its" in ran.err
     assert ("A PDB does not allow" in ran.check("drain")["detail"]) == (not allowed)

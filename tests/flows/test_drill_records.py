@@ -11,9 +11,9 @@ from support.servers import Site
 def test_records_in_s3_show_the_trend_and_what_got_worse(registered):
     s3 = registered.client("s3")
     s3.create_bucket(Bucket="drills", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
-    registered.configure(records="s3://drills/team a", drill={"duration": "5s"})
+    registered.configure(records="s3://drills/team a")
     first = registered.do("drill", "--zone", ZONE_A)
-    registered.switch(endpoints_delay=3.5)
+    registered.switch(endpoints_delay=5)
     second = registered.do("drill", "--zone", ZONE_A)
     assert (first.json["worse"], [line.split()[:2] for line in second.json["worse"]]) == ([], [["endpoints", "took"]])
 
@@ -34,7 +34,7 @@ def test_records_in_s3_show_the_trend_and_what_got_worse(registered):
     assert "sandbox, us-west-2a (usw2-az2)" in registered.run("history").out
 
 
-def test_notifications_link_to_the_run_and_a_failed_one_is_harmless(registered):
+def test_notifications_link_to_the_run_and_a_failed_one_is_harmless(registered, prefect):
     site = registered.enter_context(Site())
     urls = [f"json://{site.address}/hunter2", "json://user:hunter2@127.0.0.1:9/", "nonsense://hunter2"]
     registered.configure(notify={"urls": urls}, records="s3://no-such-bucket")

@@ -3,8 +3,9 @@
 import pytest
 
 from shiftbook.sandbox import CLUSTER_ARN
-from support.bench import ALARM, ID_B, ZONE_A, eventually
-from support.drills import start_drill, stop
+from support.bench import ALARM, ID_B, ZONE_A
+from support.drills import is_between, seconds_since, start_drill, stop
+from support.waiting import eventually
 
 FIS = {"fis_role_arn": "arn:aws:iam::123456789012:role/fis"}
 
@@ -25,9 +26,12 @@ def templates(bench):
 def test_a_drill_by_another_way(practising, via, kind):
     before = practising.state()
     practising.switch(cordon_delay=1.5)
-    ran = practising.do("drill", "--via", via, "--zone", ZONE_A)
+    command = start_drill(practising, "--via", via)
+    most = seconds_since(practising, "StartExperiment" if via == "fis" else "StartPracticeRun")
+    command.said(f"{ZONE_A}: endpoints of 1 Service.")
+    ran = command.time_is_up()
     assert (ran.code, ran.json["drill"]["via"]) == (0, via), ran.text
-    assert ran.check("cordon")["seconds"] == pytest.approx(1.5, abs=1)
+    assert is_between(ran.check("cordon")["seconds"], 1.5, most)
     assert [shift["shiftType"] for shift in practising.shifts("CANCELED")] == [kind]
     assert (practising.calls("StartZonalShift", "UpdateZonalShift"), templates(practising), practising.state()) == (
         [],
@@ -52,16 +56,22 @@ def test_a_practice_run_needs_its_configuration(registered):
 
 def test_observing_measures_a_practice_run_and_changes_nothing(practising):
     assert "no shift to observe" in practising.do("drill", "--observe").problems
-    practising.switch(cordon_delay=4, uncordon_delay=2)
+    practising.switch(cordon_delay=600, uncordon_delay=2)
     practising.forget_calls()
     command = practising.start("drill", "--observe", "--duration", "2m", "--format", "json")
     eventually(lambda: len(practising.calls("GetManagedResource")) > 3)  # it is waiting for one
     shift = practising.arc.start_practice_run(resourceIdentifier=CLUSTER_ARN, awayFrom=ID_B, comment="weekly")
-    command.said("nodes cordoned")
+    command.said("Observing until")
+    least = seconds_since(practising, "StartPracticeRun")
+    practising.switch(cordon_delay=0)
+    command.said("3 of 3 nodes cordoned")
+    command.said("endpoints of 0 Services")
+    most = seconds_since(practising, "StartPracticeRun")
     practising.arc.cancel_practice_run(zonalShiftId=shift["zonalShiftId"])
     ran = command.finish()
     assert (ran.code, ran.json["drill"]["via"], ran.json["drill"]["zone"]["id"]) == (0, "practice-run", ID_B), ran.text
-    assert [ran.check(name)["seconds"] for name in ("cordon", "return")] == pytest.approx([4, 2], abs=1)
+    assert is_between(ran.check("cordon")["seconds"], least, most)
+    assert is_between(ran.check("return")["seconds"], 1.5, seconds_since(practising, "CancelPracticeRun"))
     assert practising.writes() == ["arc-zonal-shift:StartPracticeRun", "arc-zonal-shift:CancelPracticeRun"]
 
 
@@ -69,7 +79,7 @@ def test_an_observer_that_is_stopped_leaves_the_shift_alone(registered):
     registered.shift()
     eventually(registered.cordoned)
     command = registered.start("drill", "--observe", "--format", "json")
-    command.said("Watching until")
+    command.said("Observing until")
     ran = stop(command)
     assert (ran.check("cordon")["seconds"], ran.check("return")["result"], len(registered.shifts())) == (
         None,

@@ -48,7 +48,6 @@ def test_node_repair_is_shown_set_read_back_and_undone_step_by_step(bench):
 
 def test_upgrade_check_reads_managed_and_self_managed_groups(bench):
     from shiftbook.flows.upgrade_check import upgrade_check
-    from shiftbook.tasks.server import using
 
     assert bench.run("upgrade-check").code == 0  # Karpenter can launch there
     pool = "/apis/karpenter.sh/v1/nodepools/default"
@@ -57,9 +56,8 @@ def test_upgrade_check_reads_managed_and_self_managed_groups(bench):
     subnets = bench.eks.describe_cluster(name=CLUSTER)["cluster"]["resourcesVpcConfig"]["subnetIds"]
     (at_risk,) = bench.run("upgrade-check", "--format", "json").json["pods"]
     assert (at_risk["verdict"], subnets[0] in at_risk["cure"]) == ("at-risk", True)
-    with using(str(bench.prefect.base_url).rstrip("/")):
-        assert upgrade_check(return_state=True).is_failed()
-        assert upgrade_check(replace=["system"], zones=[ZONE_A], return_state=True).is_completed()
+    assert upgrade_check.fn().is_failed()
+    assert upgrade_check.fn(replace=["system"], zones=[ZONE_A]).is_completed()
 
     scaling = bench.client("autoscaling")
     image = bench.client("ec2").describe_images()["Images"][0]["ImageId"]

@@ -6,7 +6,8 @@ from shiftbook.changes.registration import RegisterCluster
 from shiftbook.clients.connection import Clients
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN, KARPENTER_ROLE
 from shiftbook.settings import load_settings
-from support.bench import ALARM, KARPENTER, eventually
+from support.bench import ALARM, KARPENTER
+from support.waiting import eventually
 
 EVERYTHING = {
     "load_balancers": ["*"],
@@ -33,7 +34,7 @@ def turn_karpenter_on(bench):
     bench.kube.send("PATCH", KARPENTER, patch, "application/strategic-merge-patch+json")
 
 
-def test_onboard_then_again_then_offboard(bench):
+def test_onboard_then_again_then_offboard(bench, prefect):
     bench.configure(**EVERYTHING, watch={"events": True})
     before = bench.state()
 
@@ -121,7 +122,7 @@ def test_karpenter_waits_until_arc_knows_the_cluster(bench):
 
 @pytest.mark.fault
 @pytest.mark.parametrize("error", ["throttled", "unavailable", "expired-token", "lost-reply"])
-def test_errors_that_can_pass_are_retried(bench, error):
+def test_errors_that_can_pass_are_retried(bench, prefect, error):
     bench.configure(karpenter={"enable": False})
     bench.fault("eks:UpdateClusterConfig", error, times=2)
     ran = bench.do("onboard")
@@ -134,10 +135,13 @@ def test_errors_that_can_pass_are_retried(bench, error):
 
 def test_registration_waits_for_another_update(bench):
     bench.configure(karpenter={"enable": False}, timing={"retry": "0.5s"})
+    command = bench.start("onboard")
+    command.said("Type y or n")
     bench.switch(update_delay=6)
     bench.eks.update_cluster_config(name=CLUSTER, logging={"clusterLogging": []})
     bench.switch(update_delay=0.1)
-    ran = bench.do("onboard")
+    command.type("y")
+    ran = command.finish()
     assert ran.code == 0
     assert "ResourceInUseException" in ran.err
 
@@ -166,11 +170,11 @@ def test_a_practice_configuration_that_arc_does_not_show_yet_is_still_rolled_bac
 
 def test_a_value_changed_just_before_its_step_leaves_nothing_to_recover(bench):
     bench.configure(alarms=[ALARM], karpenter={"enable": False})
-    bench.switch(update_delay=3)
+    bench.switch(registration_delay=600)
     command = bench.start("onboard", "--yes")
     eventually(lambda: bench.calls("UpdateClusterConfig"))
-    bench.switch(update_delay=0.1)
     put_alarm(bench, ALARM["name"], threshold=42)
+    bench.switch(registration_delay=0)
     assert command.finish().code == 3
     assert (bench.journals(), bench.state()["alarms"]) == ([], [(ALARM["name"], 42)])
 
@@ -318,5 +322,5 @@ def test_an_edited_alarm_is_a_conflict_that_does_not_stop_the_rest(bench):
 
 
 def test_a_registration_that_has_just_landed_is_no_error(registered):
-    RegisterCluster(name=CLUSTER).write(Clients(load_settings()).connect(), True)
+    RegisterCluster(name=CLUSTER).write(Clients(load_settings()).check_identity(), True)
     assert len(registered.eks.list_updates(name=CLUSTER)["updateIds"]) == 1

@@ -1,7 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from support.bench import ZONE_A, eventually
+from support.bench import ZONE_A
 from support.drills import JOBS, descheduler, evict
+from support.waiting import eventually
 
 DEPLOYMENTS = "/apis/apps/v1/namespaces/shop/deployments"
 

@@ -3,15 +3,16 @@
 import pytest
 
 from differential.compare import agrees, judge_into, outlooks, score
-from support.bench import ROOT, SHARED
+from support.bench import ROOT
+from support.shared import outside_file
 
-GIVEN = sorted((SHARED / "cases").glob("*/"))
+GIVEN = [*sorted(case.name for case in (ROOT / "tests/data/cases").iterdir()), "storefront"]
 DISAGREEMENTS = sorted((ROOT / "tests/data/disagreements").glob("*/"))
 
 
-@pytest.mark.skipif(not GIVEN, reason="the judged cases in ../shared/cases are not here")
-@pytest.mark.parametrize("case", GIVEN, ids=lambda case: case.name)
-def test_every_count_matches_and_every_missing_pod_has_a_reason(case):
+@pytest.mark.parametrize("name", GIVEN)
+def test_every_count_matches_and_every_missing_pod_has_a_reason(name):
+    case = outside_file("cases/storefront") if name == "storefront" else ROOT / "tests/data/cases" / name
     for outlook, counts, _ in outlooks(case):
         assert agrees(outlook, counts), (outlook, counts)
         assert outlook.certain
@@ -24,6 +25,7 @@ def test_a_count_that_was_once_certain_and_wrong(case):
     assert (bool(totals["workloads"]), wrong) == (True, [])
 
 
+@pytest.mark.slow
 @pytest.mark.sandbox
 def test_random_clusters_on_the_real_scheduler(tmp_path):
     judge_into(tmp_path, range(12))

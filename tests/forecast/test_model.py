@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftbook.errors import BadInput
-from shiftbook.forecast.resources import Lanes
+from shiftbook.forecast.resources import PackedResources
 from shiftbook.model.labels import HOST, NODE_POOL
 from shiftbook.model.quantities import milli
 from support.clusters import (
@@ -50,12 +50,12 @@ def test_what_is_not_a_quantity(text):
 
 @given(st.lists(st.tuples(*[st.integers(0, 10**22)] * 3), min_size=2, max_size=2))
 def test_packed_amounts_compare_as_plain_ones_do(rows):
-    lanes = Lanes([])
+    packed_resources = PackedResources([])
     room, used, wanted = (dict(zip(["cpu", "memory"], column, strict=True)) for column in zip(*rows, strict=True))
-    after = lanes.room(room) - lanes.demand(used) - lanes.demand(wanted)
-    for name, guard in lanes.guards.items():
+    after = packed_resources.room(room) - packed_resources.demand(used) - packed_resources.demand(wanted)
+    for name, guard in packed_resources.guards.items():
         left = room[name] - used[name] - wanted[name]
-        assert (lanes.left(after, name), bool(after & guard)) == (left, left >= 0)
+        assert (packed_resources.left(after, name), bool(after & guard)) == (left, left >= 0)
 
 
 @pytest.mark.parametrize(
@@ -127,11 +127,11 @@ def test_pods_of_other_controllers_are_grouped_under_their_owner(owner, labels, 
 
 
 @pytest.mark.parametrize(
-    ("spec", "doubt"),
+    ("spec", "assumption"),
     [({"schedulerName": "volcano"}, "volcano"), ({"resourceClaims": [{"name": "gpu"}]}, "resource claims")],
 )
-def test_what_is_not_modelled_is_not_certain(spec, doubt):
-    assert [doubt in text for text in outlook(nodes(), deployment("web", "a c", **spec)).doubts] == [True]
+def test_what_is_not_modelled_is_not_certain(spec, assumption):
+    assert [assumption in text for text in outlook(nodes(), deployment("web", "a c", **spec)).assumptions] == [True]
     assert outlook(nodes(), deployment("web", "a b", **spec)).certain
 
 

@@ -63,8 +63,14 @@ def test_a_shortfall_is_shown_either_way(timeline, expected, verdict):
     timeline.workloads.record(50, {WEB: Placement(3, {"a": 1, "b": 1}, 1)})
     timeline.workloads.record(120, {WEB: Placement(3, {"a": 2, "b": 1}, 0)})
     report, _ = measured(timeline, expected)
-    (fate,) = report.workloads
-    assert (report.verdict, fate.state, fate.outside, fate.pending, fate.after) == (verdict, "short", 1, 1, 3)
+    (workload,) = report.workloads
+    assert (report.verdict, workload.state, workload.outside, workload.pending, workload.after) == (
+        verdict,
+        "short",
+        1,
+        1,
+        3,
+    )
 
 
 def test_a_workload_that_does_not_come_back_fails(timeline):

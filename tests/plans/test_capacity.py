@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from shiftbook.model.labels import HOST, INSTANCE_TYPE, NODE_POOL
 from shiftbook.plans.capacity import TODAY, Request, plan_capacity
-from support.bench import run_here
 from support.builders import settings
 from support.clusters import apart, containers, deployment, dump, load, node_class, nodes, pool, stateful_set, thing
+from support.commands import run_here
 
 LABELS = {NODE_POOL: "default", INSTANCE_TYPE: "m6i.xlarge"}
 CLUSTER = nodes("a1 a2 b1 b2 c1 c2", labels=LABELS), pool(), node_class()

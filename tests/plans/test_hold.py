@@ -5,7 +5,7 @@ import pytest
 from shiftbook.changes.workloads import Scale
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.outlook import forecast
-from shiftbook.model.conditions import Holdings
+from shiftbook.model.conditions import HoldTargets
 from shiftbook.model.gitops import ARGO, FLUX_HELM, Manager
 from shiftbook.plans.assessment import assess
 from shiftbook.plans.hold import Earlier, plan_hold
@@ -30,8 +30,10 @@ def hpa(least, most, **metadata):
 
 
 def planned(*parts, earlier=None, managers=None, **hold):
-    holdings = Holdings(managers=managers or {})
-    return plan_hold(load(nodes(), *parts), holdings, settings(hold=hold).hold, "c", "run", earlier or Earlier(), [])
+    hold_targets = HoldTargets(managers=managers or {})
+    return plan_hold(
+        load(nodes(), *parts), hold_targets, settings(hold=hold).hold, "c", "run", earlier or Earlier(), []
+    )
 
 
 def said(step):
@@ -116,7 +118,7 @@ def test_zones_that_cannot_carry_the_load_are_a_danger_and_those_that_need_launc
     ("on", "dangers"),
     [
         ("a! a! a! b c", ["a looks worse than c: 3 of 3 pods not Ready."]),
-        ("a! a! a! a b c! c! c!", ["a looks unwell too: 3 of 4 pods not Ready."]),
+        ("a! a! a! a b c! c! c!", ["a looks unhealthy too: 3 of 4 pods not Ready."]),
         ("a! a! a! a b! b! b! b c! c! c! c", []),  # a bad release
     ],
 )

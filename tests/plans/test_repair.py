@@ -3,19 +3,19 @@ from pathlib import Path
 
 import pytest
 
-from shiftbook.clients.eksctl import parse_config
+from shiftbook.inputs.eksctl import parse_config
 from shiftbook.model.groups import NodeGroup, Repair
 from shiftbook.plans.repair import plan_repair, wanted_repair
-from support.bench import SHARED, run_here
 from support.builders import karpenter
 from support.clusters import deployment, load, nodes
+from support.commands import run_here
+from support.shared import outside_file
 
 OVERRIDE = "nodeMonitoringCondition: Ready, nodeUnhealthyReason: Gone, minRepairWaitTimeMins: 5, repairAction: Reboot"
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the eksctl page in ../shared/guides is not here")
 def test_every_example_on_the_eksctl_page_is_accepted():
-    page = (SHARED / "guides/eksctl-node-repair.txt").read_text()
+    page = outside_file("guides/eksctl-node-repair.txt").read_text()
     examples = re.findall(r"^(?:apiVersion:.*?\n)?managedNodeGroups:\n(?:[- ][^\n]*\n)+", page, re.S | re.M)
     wanted = [wanted_repair({}, parse_config(text), {}, ()) for text in examples]
     sent = [

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from shiftbook.model.labels import BETA_ZONE, ZONE
-from support.bench import run_here
 from support.clusters import deployment, dump, node_class, nodes, pool, stateful_set, thing, volume
+from support.commands import run_here
 
 GROUP = "eks.amazonaws.com/nodegroup"
 A, B, C = (f"ap-northeast-2{letter}" for letter in "abc")

@@ -12,7 +12,8 @@ import pytest
 from shiftbook.report.html import to_html
 from shiftbook.report.record import describe_record, what_got_worse
 from shiftbook.report.result import Result
-from support.bench import ROOT, includes, run_here
+from support.bench import ROOT, includes
+from support.commands import run_here
 
 STORED = (ROOT / "tests/data/record-v1.json").read_text()  # never edited once released
 LOOK = """

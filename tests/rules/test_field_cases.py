@@ -200,7 +200,10 @@ class TestBudgetRounding:  # 11
     )
     def test_three_replicas(self, spec, healthy, allowed, holds_unready):
         found = msgspec.convert({"spec": spec}, PodDisruptionBudget)
-        assert (max(healthy - found.must_stay(3), 0), found.holds_unready_pods(3, healthy)) == (allowed, holds_unready)
+        assert (max(healthy - found.must_stay(3), 0), found.protects_unready_pods(3, healthy)) == (
+            allowed,
+            holds_unready,
+        )
 
     def test_a_budget_does_not_delay_the_loss(self):
         assert counts(nodes(), deployment("web", "a b c"), budget(minAvailable=3)) == (2, 3, 0)

@@ -2,15 +2,14 @@
 
 import pytest
 
-from shiftbook.clients.files import read_objects
 from shiftbook.errors import BadInput
-from shiftbook.forecast.assumed import ready_to_forecast
+from shiftbook.forecast.manifest_placement import ready_to_forecast
+from shiftbook.inputs.files import read_objects
 from shiftbook.model.aws import Alarm, Cluster, LoadBalancer, Surroundings
 from shiftbook.model.labels import NODE_POOL, ZONE
 from shiftbook.rules.audit import RULES, audit
 from shiftbook.rules.proof import prove_patches
 from support import builders
-from support.bench import SHARED
 from support.clusters import (
     apart,
     audited,
@@ -25,6 +24,7 @@ from support.clusters import (
     stateful_set,
     thing,
 )
+from support.shared import outside_file
 
 BIG = {"containers": containers("3")}
 HEALTHY = nodes(), deployment("web", "a b c")
@@ -189,7 +189,6 @@ def test_the_ids_are_stable():
     )
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the public manifests in ../shared/corpus are not here")
 @pytest.mark.parametrize(
     ("name", "rules"),
     [
@@ -209,6 +208,6 @@ def test_the_ids_are_stable():
     ],
 )
 def test_public_manifests(name, rules):
-    found = audit(ready_to_forecast(read_objects([SHARED / "corpus" / name])), builders.settings())
+    found = audit(ready_to_forecast(read_objects([outside_file(f"corpus/{name}")])), builders.settings())
     assert {finding.rule for finding in found.findings} == rules
     assert not {finding.subject.kind for finding in found.findings} & {"DaemonSet", "Job"}

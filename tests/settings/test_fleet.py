@@ -7,7 +7,7 @@ import yaml
 
 from shiftbook.errors import BadInput
 from shiftbook.settings import load_settings, load_usable_settings
-from support.bench import run_here
+from support.commands import run_here
 
 FLEET = """
 region = "us-west-2"

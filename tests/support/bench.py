@@ -2,30 +2,27 @@
 
 import json
 import os
-import signal
-import subprocess
-import time
+import shutil
 import tomllib
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import boto3
 import httpx
 
-from shiftbook import cli
 from shiftbook.clients.kube import MERGE, Kube
 from shiftbook.errors import NotFound
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN, KARPENTER_ROLE
 from shiftbook.sandbox.copy.original import read_input
-from shiftbook.sandbox.handle import Order, Sandbox
+from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.loading import packaged
 from shiftbook.sandbox.programs import find_programs
 from shiftbook.settings.writing import assignments
+from support.commands import Command, Forked, outlasting_the_cordon, run_here, without_prefect
+from support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
-SHARED = ROOT.parent / "shared"
 ZONE_A, ZONE_B, ZONE_C = "us-west-2a", "us-west-2b", "us-west-2c"
 ID_A, ID_B = "usw2-az2", "usw2-az1"
 KARPENTER = "/apis/apps/v1/namespaces/kube-system/deployments/karpenter"
@@ -35,20 +32,12 @@ ALARM = {"name": "shop-errors", "namespace": "Shop", "metric": "ErrorRate", "thr
 READS = ("Get", "List", "Describe", "Simulate")
 
 
-def eventually(condition, timeout=90):
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
-    return value
-
-
 @contextmanager
 def start_sandbox(folder, paths=None, zones=3):
     sandbox = Sandbox(folder / "sandbox")
     original, manifests = read_input(paths) if paths else (None, None)
     sandbox.start(
-        Order(str(find_programs(None)), zones, manifests, prefect_home=None, attached=True, original=original)
+        SandboxSpec(str(find_programs(None)), zones, manifests, prefect_home=None, attached=True, original=original)
     )
     try:
         sandbox.wait()
@@ -70,46 +59,6 @@ class _Patient(httpx.HTTPTransport):
         return eventually(lambda: (response := send(request)).status_code != 503 and response)
 
 
-class Ran(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-    @property
-    def text(self):
-        return self.out + self.err
-
-    @property
-    def steps(self):
-        return {step["step"]: step for step in self.json["steps"]}
-
-    @property
-    def problems(self):
-        return " ".join(self.json["problems"])
-
-    def workload(self, name):
-        return next(fate for fate in self.json["drill"]["workloads"] if fate["name"] == name)
-
-    def check(self, name):
-        return next(check for check in self.json["drill"]["checks"] if check["name"] == name)
-
-
-def run_here(capfd, *arguments):
-    capfd.readouterr()
-    code = cli.run(list(map(str, arguments)))
-    return Ran(code, *capfd.readouterr())
-
-
-def _as_from_a_terminal():
-    """A test run in the background would pass on its ignored signals."""
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
 def includes(now, stored):
     """Whether all that was stored is still there, beside any fields that were added since."""
     if isinstance(stored, dict):
@@ -119,50 +68,18 @@ def includes(now, stored):
     return now == stored
 
 
-class Command:
-    """`shiftbook` in a process of its own."""
-
-    def __init__(self, folder, *arguments, **variables):
-        self._out, self._err = (folder / f"{time.monotonic_ns()}.{name}" for name in ("out", "err"))
-        with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = subprocess.Popen(
-                ["shiftbook", *map(str, arguments)],
-                stdin=subprocess.PIPE,
-                preexec_fn=_as_from_a_terminal,
-                stdout=out,
-                stderr=err,
-                env=os.environ | variables,
-            )
-
-    def said(self, text, times=1):
-        def has_said():
-            ended, so_far = self.process.poll() is not None, self._err.read_text()
-            assert so_far.count(text) >= times or not ended, so_far + self._out.read_text()
-            return so_far.count(text) >= times and so_far
-
-        return eventually(has_said)
-
-    def type(self, line):
-        self.process.stdin.write(f"{line}\n".encode())
-        self.process.stdin.flush()
-
-    def finish(self, timeout=120):
-        self.process.communicate(timeout=timeout)
-        return Ran(self.process.returncode, self._out.read_text(), self._err.read_text())
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-        self.process.stdin.close()
-
-
 class Bench(ExitStack):
-    def __init__(self, sandbox, prefect, folder, capfd):
+    def __init__(self, sandbox, folder, capfd, prefect=None):
+        """With no Prefect server's address, commands use the plain runtime."""
         super().__init__()
         self.sandbox, self.folder, self._capfd = sandbox, folder, capfd
-        self.prefect = self.enter_context(
+        self.prefect = prefect and self.enter_context(
             httpx.Client(base_url=prefect, timeout=30, headers={"Connection": "close"}, transport=_Patient())
         )
+        self.states = [] if prefect else self.enter_context(without_prefect())
+        self.short_drills = self.enter_context(ExitStack())
+        self.short_drills.enter_context(outlasting_the_cordon())
+        self.callback(shutil.rmtree, Path(os.environ["SHIFTBOOK_HOME"], "outbox"), ignore_errors=True)
         os.environ.update(sandbox.environment(dict(os.environ)))
         self.kube = Kube.from_kubeconfig(None, timeout=30, file=os.environ["KUBECONFIG"])
         self.arc, self.eks, self.iam, self.elb, self.cloudwatch = (
@@ -173,6 +90,7 @@ class Bench(ExitStack):
         self.callback(self._kill_commands)
         self.switch(update_delay=0.1, registration_delay=0.1, cordon_delay=0.2, uncordon_delay=0.2)
         self.configure()
+        self._audit_log = sandbox.folder / "audit.jsonl"
         self.forget_calls()
 
     def configure(self, **settings):
@@ -182,7 +100,7 @@ class Bench(ExitStack):
         for layer in (
             quicker,
             {"watch": {"poll": "0.3s", "soak": "1s"}},
-            {"drill": {"duration": "3s"}, "load_balancers": [], "records": str(self.folder / "records")},
+            {"drill": {"duration": "1s"}, "load_balancers": [], "records": str(self.folder / "records")},
             settings,
         ):
             for key, value in layer.items():
@@ -201,6 +119,10 @@ class Bench(ExitStack):
         return self.run(*arguments, "--yes", "--format", "json")
 
     def start(self, *arguments, **variables):
+        self._commands.append(command := Forked(self.folder, bool(self.prefect), *arguments, **variables))
+        return command
+
+    def start_installed(self, *arguments, **variables):
         self._commands.append(command := Command(self.folder, *arguments, **variables))
         return command
 
@@ -270,7 +192,8 @@ class Bench(ExitStack):
         return [json.loads(record["data"]["journal.json"]) for record in found]
 
     def forget_calls(self):
-        self._calls_seen, self._audit_seen = len(self.sandbox.control("calls")), len(self._audit())
+        self._calls_seen = len(self.sandbox.control("calls"))
+        self._audit_seen = self._audit_log.stat().st_size if self._audit_log.exists() else 0
 
     def calls(self, *names):
         calls = self.sandbox.control("calls")[self._calls_seen :]
@@ -285,7 +208,11 @@ class Bench(ExitStack):
         return [event for event in self.kubernetes_calls() if event["verb"] not in ("get", "list", "watch")]
 
     def kubernetes_calls(self):
-        return self._audit()[self._audit_seen :]
+        if not self._audit_log.exists():
+            return []
+        with self._audit_log.open("rb") as log:
+            log.seek(self._audit_seen)
+            return [json.loads(line) for line in log if line.endswith(b"\n")]
 
     def state(self):
         """All that a run could change and must put back."""
@@ -346,6 +273,7 @@ class Bench(ExitStack):
         self._kill_commands()
         self.close()
         self.sandbox.control("reset")
+        self.switch(uncordon_delay=0)
         for name in set(self.iam.list_role_policies(RoleName=KARPENTER_ROLE)["PolicyNames"]) - {"controller"}:
             self.iam.delete_role_policy(RoleName=KARPENTER_ROLE, PolicyName=name)
         for alarm in self.cloudwatch.describe_alarms()["MetricAlarms"]:
@@ -356,7 +284,8 @@ class Bench(ExitStack):
         self.kube.send("DELETE", RECORDS)
         self.kube.send("DELETE", LEASE.rpartition("/")[0])
         for name in self.cordoned():
-            self.patch(f"/api/v1/nodes/{name}", {"spec": {"unschedulable": False}})
+            with suppress(NotFound):  # Karpenter may have just removed it
+                self.patch(f"/api/v1/nodes/{name}", {"spec": {"unschedulable": False}})
         original = {key: self._karpenter["metadata"][key] for key in ("name", "labels")}
         self.kube.send("PUT", KARPENTER, {"metadata": original, "spec": self._karpenter["spec"]})
         eventually(lambda: not any(node["spec"].get("taints") for node in self.items("/api/v1/nodes")))
@@ -406,7 +335,3 @@ class Bench(ExitStack):
     def _kill_commands(self):
         for command in self._commands:
             command.kill()
-
-    def _audit(self):
-        log = self.sandbox.folder / "audit.jsonl"
-        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []

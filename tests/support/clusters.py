@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from shiftbook.clients.files import read_objects
-from shiftbook.forecast.assumed import ready_to_forecast
 from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.outlook import forecast
+from shiftbook.inputs.files import read_objects
 from shiftbook.model.kube import Ref
 from shiftbook.model.labels import HOST, ZONE
 from shiftbook.model.objects import KINDS

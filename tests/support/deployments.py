@@ -6,7 +6,7 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 
-from support.bench import eventually
+from support.waiting import eventually
 
 
 @contextmanager

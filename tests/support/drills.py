@@ -1,8 +1,11 @@
 """Starting drills, and the things in a cluster that they react to."""
 
+import re
 import signal
+import time
 
-from support.bench import ZONE_A, eventually
+from support.bench import ZONE_A
+from support.waiting import eventually
 
 APPS = "/apis/apps/v1/namespaces"
 CRON_JOBS, JOBS = (f"/apis/batch/v1/namespaces/kube-system/{kind}" for kind in ("cronjobs", "jobs"))
@@ -10,12 +13,21 @@ CRON_JOBS, JOBS = (f"/apis/batch/v1/namespaces/kube-system/{kind}" for kind in (
 
 def start_drill(bench, *flags, duration="5m"):
     command = bench.start("drill", "--zone", ZONE_A, "--duration", duration, "--yes", "--format", "json", *flags)
-    command.said("nodes cordoned")
+    eventually(lambda: re.search(r": (\d+) of \1 nodes cordoned", command.said("nodes cordoned")))
     return command
 
 
+def seconds_since(bench, call):
+    return time.time() - bench.calls(call)[-1]["at"]
+
+
+def is_between(measured, injected, seen_by):
+    """No sooner than the sandbox made it happen, and no later than the test knew of it. Half a second is rounding."""
+    return injected - 0.5 <= measured <= seen_by + 0.5
+
+
 def stop(command):
-    command.process.send_signal(signal.SIGINT)
+    command.send(signal.SIGINT)
     return command.finish()
 
 

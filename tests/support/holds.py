@@ -6,13 +6,14 @@ from pathlib import Path
 
 from shiftbook.changes.capacity import CREATABLE
 from shiftbook.clients.kube import path_to
-from shiftbook.clients.manifests import Manifest
+from shiftbook.inputs.manifests import Manifest
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN
 from shiftbook.sandbox.cluster.nodes import USUAL, new_node, zone_labels
 from shiftbook.sandbox.loading import load
-from support.bench import ZONE_A, ZONE_B, eventually
+from support.bench import ZONE_A, ZONE_B
 from support.drills import APPS, CRON_JOBS, JOBS, deploy, descheduler, put_alarm
 from support.servers import Proxy
+from support.waiting import eventually
 
 HPAS = "/apis/autoscaling/v2/namespaces/shop/horizontalpodautoscalers"
 SCALED = "/apis/keda.sh/v1alpha1/namespaces/shop/scaledobjects"

@@ -3,7 +3,7 @@
 import json
 from urllib.parse import urlsplit
 
-from shiftbook.clients.manifests import Manifest
+from shiftbook.inputs.manifests import Manifest
 from shiftbook.sandbox import ACCOUNT, CLUSTER, CLUSTER_ARN, REGION
 from shiftbook.sandbox.loading import load
 

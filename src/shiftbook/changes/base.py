@@ -28,7 +28,7 @@ class Change(Struct, tag_field="kind"):
     def describe_undo(self) -> str:
         raise NotImplementedError
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         raise NotImplementedError
 
     def apply(self, clients: Clients) -> None:
@@ -59,7 +59,7 @@ class ValueChange(Change):
     def check_undo_is_safe(self, clients: Clients) -> None:
         """Raise Refused if something still depends on the change."""
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return bool(self.read(clients) == self.after)
 
     def apply(self, clients: Clients) -> None:

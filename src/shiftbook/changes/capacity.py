@@ -77,11 +77,11 @@ class CreateObject(_OurObject, tag="create-object"):
     def describe_undo(self) -> str:
         return f"Delete {self.ref.key}"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return self._find(clients) is not None
 
     def apply(self, clients: Clients) -> None:
-        if self.holds(clients):
+        if self.is_applied(clients):
             return
         body = self.manifest
         if self.user_data_of:
@@ -113,7 +113,7 @@ class UpdateObject(_OurObject, tag="update-object"):
     def describe(self) -> str:
         return f"Update {self.ref.key}"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return False
 
     def apply(self, clients: Clients) -> None:

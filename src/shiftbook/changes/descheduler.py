@@ -37,7 +37,7 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
     def describe_undo(self) -> str:
         return f"Resume the descheduler {self.target}, once {self.zone} is Ready and schedulable"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return not self._size(clients) and not any(job.running for job in self._jobs(clients))
 
     def apply(self, clients: Clients) -> None:
@@ -131,7 +131,7 @@ class RunDescheduler(Change, tag="run-descheduler"):
         return f"shiftbook-descheduler-{self.run[-12:]}"
 
     def describe(self) -> str:
-        return f"Run the descheduler {self.cron_job} once. What it evicts cannot be put back"
+        return f"Run the descheduler {self.cron_job} once. What it evicts cannot be restored"
 
     def describe_undo(self) -> str:
         return f"Delete the descheduler's Job {self.job}"
@@ -142,11 +142,11 @@ class RunDescheduler(Change, tag="run-descheduler"):
         except NotFound:
             return None
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return self.find(clients) is not None
 
     def apply(self, clients: Clients) -> None:
-        if self.holds(clients):
+        if self.is_applied(clients):
             return
         _, namespace, name = self.cron_job
         found = clients.kube.raw(CronJob, namespace, name)

@@ -9,9 +9,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from shiftbook.changes.journal import AnyChange, Entry, Journal
+from shiftbook.changes.journal_validation import could_be_ours, refuse_if_forged
 from shiftbook.changes.lock import Lock
 from shiftbook.changes.shift import DrillShift
-from shiftbook.changes.vetting import is_one_we_make, refuse_if_forged
 from shiftbook.errors import ApiError, Conflict, Displaced, Refused, ShiftbookError
 from shiftbook.model.aws import Zone
 from shiftbook.waiting import retrying
@@ -32,13 +32,13 @@ class Engine:
     def shifts(self) -> list[DrillShift]:
         """Those not yet undone, newest first: the cluster's, then its load balancers'."""
         shifts = (entry.change for entry in self.journal.to_undo if isinstance(entry.change, DrillShift))
-        return [shift for shift in shifts if is_one_we_make(shift, self.clients.arn)]
+        return [shift for shift in shifts if could_be_ours(shift, self.clients.arn)]
 
     def make(self, change: AnyChange) -> bool:
         """Safe to call again after an error. False if someone else had made the change already."""
         entry = next((e for e in self.journal.entries if e.change == change and e.state != "undone"), None)
         if first_try := entry is None:
-            if change.holds(self.clients):
+            if change.is_applied(self.clients):
                 return False  # so it is not ours to undo
             self.journal.entries.append(Entry(change))
         entry = entry or self.journal.entries[-1]
@@ -66,7 +66,7 @@ class Engine:
             raise
         self.finished = True
 
-    def hold(self) -> None:
+    def save_as_held(self) -> None:
         """From here on, neither this run's end nor `recover` undoes it."""
         self.journal.state, self.finished = "held", True
         self._save()
@@ -83,7 +83,7 @@ class Engine:
                 with self._cancelling:
                     self._retrying(partial(shift.cancel, self.clients))
             except ShiftbookError as error:
-                log.error("The shift of %s lapses within %s minutes. %s", shift.name, shift.minutes, error)
+                log.error("The shift of %s expires within %s minutes. %s", shift.name, shift.minutes, error)
 
     def undo(self, entries: Iterable[Entry]) -> None:
         """One that fails does not stop the rest; its entry says what happened."""
@@ -101,7 +101,7 @@ class Engine:
                 is_conflict, is_unsafe = isinstance(error, Conflict), isinstance(error, Refused)
                 entry.state = "conflict" if is_conflict else "unsafe" if is_unsafe else "failed"
                 entry.note = str(error) if isinstance(error, ShiftbookError) else repr(error)
-                log.error("Not put back: %s", entry)
+                log.error("Not restored: %s", entry)
             self._even_if_unreachable(self._save)
 
     def roll_back(self, abandon: bool = False) -> None:

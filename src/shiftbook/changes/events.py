@@ -32,15 +32,15 @@ class CreateEventQueue(Change, tag="create-event-queue"):
     def describe_undo(self) -> str:
         return f"Delete SQS queue {self.route.name}"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return _is_ours(clients.events.queue_is(self.route), f"Queue {self.route.name}")
 
     def apply(self, clients: Clients) -> None:
-        if not self.holds(clients):
+        if not self.is_applied(clients):
             clients.events.create_queue(self.route)
 
     def undo(self, clients: Clients) -> None:
-        if self.holds(clients):
+        if self.is_applied(clients):
             clients.events.delete_queue(self.route)
 
 
@@ -56,11 +56,11 @@ class CreateEventRule(Change, tag="create-event-rule"):
     def describe_undo(self) -> str:
         return f"Delete EventBridge rule {self.route.name}"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return self._exists(clients) and self.route.queue_arn in clients.events.targets(self.route)
 
     def apply(self, clients: Clients) -> None:
-        if not self.holds(clients):
+        if not self.is_applied(clients):
             clients.events.create_rule(self.route)
 
     def undo(self, clients: Clients) -> None:

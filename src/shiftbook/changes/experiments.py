@@ -55,7 +55,7 @@ class CreateExperimentTemplate(Change, tag="create-experiment-template"):
     def describe_undo(self) -> str:
         return "Delete the FIS experiment template"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return clients.fis.template(self.run) is not None
 
     def apply(self, clients: Clients) -> None:
@@ -80,11 +80,11 @@ class StartExperiment(ShiftCluster, tag="start-experiment"):
     def describe(self) -> str:
         return f"Start the FIS experiment, which shifts {self.name} away from {self.zone}"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return not clients.fis.why_ended(self.run)
 
     def apply(self, clients: Clients) -> None:
-        if not self.holds(clients):
+        if not self.is_applied(clients):
             refuse_during_shift(clients, self.arn)
             clients.fis.start(self.run)
 
@@ -102,7 +102,7 @@ class StartExperiment(ShiftCluster, tag="start-experiment"):
             log.info("Stopped the FIS experiment, and so the shift of %s away from %s.", self.name, self.zone)
 
     def _is_still_on(self, clients: Clients) -> bool:
-        return self.holds(clients)
+        return self.is_applied(clients)
 
     def _ours(self, shifts: list[Shift]) -> Shift | None:
         return next((s for s in shifts if s.kind == "FIS_EXPERIMENT" and s.zone_id == self.zone.id), None)

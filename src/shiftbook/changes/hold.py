@@ -75,7 +75,7 @@ def with_toleration(workload: dict[str, Any], key: str, value: str, wanted: bool
     others = [
         t for t in workload["spec"]["template"]["spec"].get("tolerations", []) if {"operator": "Equal"} | t != ours
     ]
-    return others + [ours] * wanted or None
+    return others + ([ours] if wanted else []) or None
 
 
 def patch_template(clients: Clients, ref: Ref, as_read: dict[str, Any], spec: dict[str, Any]) -> None:

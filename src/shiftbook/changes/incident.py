@@ -25,7 +25,7 @@ def incident_shifts(clients: Clients) -> list[Shift]:
 
 
 class IncidentShift(Change, tag="incident-shift"):
-    """The one change that may be made before it is journalled. `shiftbook.departure` makes it."""
+    """The one change that may be made before it is journalled. `incident.shift` makes it."""
 
     needs: ClassVar[Needs] = (Iam("arc-zonal-shift", "CancelZonalShift", "shiftable"), PATCH_NODES)
     needs_to_make: ClassVar[Needs] = (
@@ -48,7 +48,7 @@ class IncidentShift(Change, tag="incident-shift"):
     def comment(self, cluster: str) -> str:
         return incident_comment(self.run, cluster, self.reason)
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return bool(self._ours(clients, clients.arc.active_shifts(self.arn)))
 
     def undo(self, clients: Clients) -> None:
@@ -61,7 +61,7 @@ class IncidentShift(Change, tag="incident-shift"):
             clients.arc.cancel(shift)
         wait_until(
             "ARC to show the shift as ended",
-            lambda: "it is still listed" if self.holds(clients) else None,
+            lambda: "it is still listed" if self.is_applied(clients) else None,
             clients.timing.aws_timeout,
             clients.timing.poll,
         )

@@ -16,14 +16,14 @@ from shiftbook.changes.events import CreateEventQueue, CreateEventRule
 from shiftbook.changes.experiments import CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFloor
 from shiftbook.changes.incident import IncidentShift
+from shiftbook.changes.journal_validation import why_invalid
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
 from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
 from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
-from shiftbook.changes.vetting import objection_to
 from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseAutoscalerFloor, RestartWorkload, Scale
-from shiftbook.model.incident import Hold, Moment
+from shiftbook.model.incident import Hold, TimelineEvent
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
@@ -101,7 +101,7 @@ class Journal(Struct, kw_only=True):
     approvals: list[Approval] = []
     entries: list[Entry] = []
     hold: Hold | None = None  # not on a journal that an incident only inherited
-    moments: list[Moment] = []
+    moments: list[TimelineEvent] = []
 
     @property
     def name(self) -> str:
@@ -157,7 +157,7 @@ def read_journals(clients: Clients) -> Journals:
     for name, data in records.read_all(clients.kube, "journal").items():
         try:
             journal = parse_journal(data.get(_KEY, ""))
-            if objection := objection_to(journal, name, clients.arn):
+            if objection := why_invalid(journal, name, clients.arn):
                 raise msgspec.DecodeError(objection)
             found.readable.append(journal)
         except (msgspec.DecodeError, RecursionError) as error:

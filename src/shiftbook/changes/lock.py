@@ -36,7 +36,7 @@ class Holder(Struct):
 
 
 def lock_holder(kube: Kube, name: Name = "lock") -> Holder | None:
-    """None if the lock is free, or has lapsed."""
+    """None if the lock is free, or has expired."""
     return _live_holder(kube.find(f"{_LEASES}/{name}"))
 
 
@@ -54,7 +54,7 @@ class Lock:
 
     def __init__(self, clients: Clients, run: str, name: Name = "lock") -> None:
         self.run, self._clients, self._name, self._path = run, clients, name, f"{_LEASES}/{name}"
-        self.held = False
+        self.acquired = False
         self.lost: Displaced | None = None
         self._seconds = math.ceil(clients.timing.lease)
         self._writing = threading.Lock()
@@ -65,30 +65,33 @@ class Lock:
         return self._clients.kube
 
     def acquire(self, by_force: bool = False) -> None:
-        if self.held:
+        if self.acquired:
             return self.confirm()
         ensure_namespace(self._kube)
         self._owner = f"{self._clients.caller} on {socket.gethostname()}"
         lease = self._kube.find(self._path)
         if (holder := _live_holder(lease)) and holder.run != self.run:
             if not by_force:
-                raise Refused(f"The cluster is locked by {holder}. A dead run's lock lapses by itself.")
+                raise Refused(f"The cluster is locked by {holder}. A dead run's lock expires by itself.")
             log.warning("Taking the lock from %s.", holder)
-        try:
-            self._write(lease)
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            raise Transient("Another run reached for the lock at the same moment.") from error
-        self.held = True
+        with self._writing:
+            if self._released.is_set():
+                raise Displaced("This run has released the lock.")
+            try:
+                self._write(lease)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+                raise Transient("Another run reached for the lock at the same moment.") from error
+            self.acquired = True
         threading.Thread(target=self._keep_renewing, name="lock", daemon=True).start()
         return None
 
     def confirm(self) -> None:
         """Renew the lock now, or raise Displaced."""
         with self._writing:
-            if not self.held or self._released.is_set():
-                raise Displaced("This run does not hold the lock.")
+            if not self.acquired or self._released.is_set():
+                raise Displaced("This run does not have the lock.")
             if not self.lost and (lease := self._still_ours()):
                 self._write(lease)
             if self.lost:
@@ -97,13 +100,13 @@ class Lock:
     def release(self) -> None:
         with self._writing:
             self._released.set()
-            if not self.held or self.lost:
+            if not self.acquired or self.lost:
                 return
             try:
                 if lease := self._still_ours():
                     self._kube.send("PUT", self._path, lease | {"spec": {}})
             except ApiError as error:
-                log.warning("The lock was not released, and lapses in %ss. %s", self._seconds, error)
+                log.warning("The lock was not released, and expires in %ss. %s", self._seconds, error)
 
     def _still_ours(self) -> dict[str, Any] | None:
         lease = self._kube.find(self._path)
@@ -132,5 +135,5 @@ class Lock:
                 self.confirm()
             except Displaced:
                 return
-            except ApiError as error:
+            except Exception as error:
                 log.warning("The lock was not renewed. %s", error)

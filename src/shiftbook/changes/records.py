@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from shiftbook.errors import ApiError, NotFound, Transient
@@ -18,7 +16,6 @@ NAMESPACE = "shiftbook"
 LABELS = {"app.kubernetes.io/managed-by": "shiftbook"}
 _PATH = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 _KIND = "shiftbook/record"
-_NOTICES_KEPT = 500
 
 
 def _path(name: str) -> str:
@@ -50,7 +47,7 @@ def update(kube: Kube, kind: str, name: str, revise: Callable[[dict[str, str]], 
     return True
 
 
-def fence(kube: Kube, kind: str, run: str) -> None:
+def fail_pending_updates(kube: Kube, kind: str, run: str) -> None:
     """Fails any update that is under way, so that what is read next is the last word of whoever had the lock."""
     for name in read_all(kube, kind):
         with suppress(NotFound):
@@ -66,28 +63,3 @@ def read_all(kube: Kube, kind: str) -> dict[str, dict[str, str]]:
 def delete(kube: Kube, name: str) -> None:
     with suppress(NotFound):
         kube.send("DELETE", _path(name))
-
-
-def note_ended(kube: Kube, what: Literal["shift", "sweep"]) -> None:
-    """ARC does not say when a shift was cancelled, and nothing else shows that sweeps are running."""
-    update(kube, f"last-{what}", f"last-{what}", lambda _: {"version": "1", "ended": datetime.now(UTC).isoformat()})
-
-
-def last_ended(kube: Kube, what: Literal["shift", "sweep"]) -> datetime | None:
-    ended = kube.config_map(NAMESPACE, f"last-{what}").get("data", {}).get("ended")
-    try:
-        return min(datetime.fromisoformat(ended or "").astimezone(UTC), datetime.now(UTC))
-    except (ValueError, OverflowError):
-        return None
-
-
-def is_news(kube: Kube, topic: str) -> bool:
-    """True once for each topic, among all watchers and sweeps."""
-    mark = hashlib.sha256(topic.encode()).hexdigest()[:12]
-
-    def add(data: dict[str, str]) -> dict[str, str] | None:
-        told = data.get("told", "").split()
-        return None if mark in told else {"version": "1", "told": " ".join([*told[-_NOTICES_KEPT:], mark])}
-
-    ensure_namespace(kube)
-    return update(kube, "notices", "notices", add)

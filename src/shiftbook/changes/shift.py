@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from shiftbook.changes.base import Change
 from shiftbook.changes.comments import drill_comment, drill_that_started, is_an_incidents, was_displaced
-from shiftbook.changes.records import note_ended
+from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.zone import cordon_again, still_away
 from shiftbook.errors import ApiError, Displaced, NoGo, Refused, ShiftEnded
 from shiftbook.model.aws import Shift, Zone
@@ -35,7 +35,7 @@ class DrillShift(Change):
     def describe_undo(self) -> str:
         return f"Cancel the shift of {self.name} away from {self.zone}"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return self._ours(clients.arc.active_shifts(self.arn)) is not None
 
     def apply(self, clients: Clients) -> None:
@@ -56,11 +56,11 @@ class DrillShift(Change):
                 self.minutes * 60,
                 clients.timing.poll,
             )
-            if not self.holds(clients):
+            if not self.is_applied(clients):
                 raise
 
-    def keep_alive(self, clients: Clients) -> None:
-        """Renew the shift when a third of it has run, unless it is no longer this drill's to renew."""
+    def keep_alive(self, clients: Clients, renew: bool = True) -> None:
+        """Raises if the shift is no longer this drill's. Otherwise renews it, once a third of it has run."""
         shifts = clients.arc.active_shifts(self.arn)
         ours = self._ours(shifts)
         others = [shift for shift in shifts if shift is not ours]
@@ -75,12 +75,9 @@ class DrillShift(Change):
         if not ours and any(was_displaced(shift, self.run) for shift in clients.arc.past_shifts(self.arn)):
             raise Displaced("The drill's shift was ended by an incident. The drill touched nothing more.")
         if not ours:
-            raise ShiftEnded(f"The shift of {self.name} ended early: it lapsed, or someone cancelled it.")
-        if (
-            not self.ends_by_itself
-            and ours.expires
-            and ours.expires - datetime.now(UTC) < timedelta(minutes=self.minutes * 2 / 3)
-        ):
+            raise ShiftEnded(f"The shift of {self.name} ended early: it expired, or someone cancelled it.")
+        is_due = ours.expires and ours.expires - datetime.now(UTC) < timedelta(minutes=self.minutes * 2 / 3)
+        if renew and is_due and not self.ends_by_itself:
             clients.arc.renew(ours, self.minutes)
 
     def cancel(self, clients: Clients) -> None:
@@ -97,7 +94,7 @@ class DrillShift(Change):
 
     def undo(self, clients: Clients) -> None:
         wait_until(
-            "ARC to list the shift, or for it to lapse",
+            "ARC to list the shift, or for it to expire",
             lambda: "its start got no reply" if clients.arc.may_have_unlisted_shift(self.arn) else None,
             clients.timing.aws_timeout,
             clients.timing.poll,

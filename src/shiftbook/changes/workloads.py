@@ -106,7 +106,7 @@ class _RemovePod(Change):
     pod: Ref
     uid: str
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         try:
             found = clients.kube.get(Pod, self.pod.namespace, self.pod.name)
         except NotFound:
@@ -121,7 +121,7 @@ class DeletePod(_RemovePod, tag="delete-pod"):
         return f"Delete pod {self.pod}, whatever its PDB allows"
 
     def apply(self, clients: Clients) -> None:
-        if not self.holds(clients):
+        if not self.is_applied(clients):
             clients.kube.delete(Pod, self.pod.namespace, self.pod.name, self.uid)
 
 
@@ -134,7 +134,7 @@ class EvictPod(_RemovePod, tag="evict-pod"):
         return f"Evict pod {self.pod} from {self.zone}"
 
     def apply(self, clients: Clients) -> None:
-        if not self.holds(clients):
+        if not self.is_applied(clients):
             clients.kube.evict_pod(self.pod, self.uid)
 
 
@@ -148,7 +148,7 @@ class RestartWorkload(Change, tag="restart-workload"):
     def describe(self) -> str:
         return f"Restart {self.workload}, by a rollout"
 
-    def holds(self, clients: Clients) -> bool:
+    def is_applied(self, clients: Clients) -> bool:
         return False  # but applying it again changes nothing
 
     def apply(self, clients: Clients) -> None:

@@ -21,8 +21,8 @@ from shiftbook.cli import (
     sandbox,
     servers,
 )
-from shiftbook.cli.console import ProgressHandler, complain
 from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.runtime.console import ProgressHandler, tell
 
 
 def completion(shell: Annotated[Literal["bash", "zsh", "fish"], Parameter(help="Yours.")], /) -> None:
@@ -81,10 +81,10 @@ def run(arguments: list[str]) -> int:
     except CycloptsError:
         return Exit.BAD_INPUT
     except ShiftbookError as error:
-        complain(str(error))
+        tell(str(error), "red")
         return error.exit_code
     except KeyboardInterrupt:
-        complain("Interrupted.")
+        tell("Interrupted.", "red")
         return Exit.REFUSED
     finally:
         logger.removeHandler(progress)

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from shiftbook.cli.console import console, tell
-from shiftbook.cli.options import FROM_SETTINGS, Reason, Target
+from shiftbook import flags
+from shiftbook.cli.options import FROM_SETTINGS, Target
 from shiftbook.cli.servers import prefect_server
 from shiftbook.errors import BadInput, Refused, ShiftbookError
+from shiftbook.runtime.console import console, tell
 
 RunName = Annotated[str | None, Parameter(help="Its name, or either end of its id. Default: the only one waiting.")]
 Which = Annotated[str | None, Parameter(help="Answer only this question, like onboard or shift.")]
@@ -20,7 +21,7 @@ def approve(
     /,
     *,
     question: Which = None,
-    reason: Reason = None,
+    reason: flags.Reason = None,
     dry_run: Look = False,
     target: Target = FROM_SETTINGS,
 ) -> None:
@@ -33,7 +34,7 @@ def reject(
     /,
     *,
     question: Which = None,
-    reason: Reason = None,
+    reason: flags.Reason = None,
     dry_run: Look = False,
     target: Target = FROM_SETTINGS,
 ) -> None:
@@ -48,7 +49,7 @@ def _answer(run: str | None, key: str | None, approved: bool, reason: str, dry_r
 
     settings = target.settings()
     with prefect_server(start=False):
-        from shiftbook.tasks.answers import open_questions, send_answer
+        from shiftbook.orchestration.answers import open_questions, send_answer
 
         waiting = [
             question

@@ -5,15 +5,15 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from shiftbook.cli import console
 from shiftbook.cli.options import FROM_SETTINGS, All, Format, Target, connect
 from shiftbook.errors import BadInput, Exit
+from shiftbook.runtime import console
 
 
 def status(*, everything: All = False, format: Format = "text", target: Target = FROM_SETTINGS) -> Exit:
-    """Show which zone is unwell and whether it is safe to leave, with any shifts and holds."""
+    """Show which zone is unhealthy and whether it is safe to leave, with any shifts and holds."""
     from shiftbook.cli.fleet import ask_each
-    from shiftbook.cli.status import status_of
+    from shiftbook.incident.status import status_of
     from shiftbook.report.fleet import STATUS_COLUMNS, describe_fleet, fleet_json, status_answer, worst_code
     from shiftbook.report.status import describe_status
 
@@ -53,7 +53,7 @@ def init(
     clients = connect(settings)
     text = starter_settings(take_snapshot(clients, settings), load_balancers(clients, ["*"]), settings)
     if dry_run:
-        console.write([text.encode()], None)
+        console.print_bytes([text.encode()])
         return
     try:
         if output.exists():

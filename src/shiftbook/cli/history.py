@@ -5,9 +5,9 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from shiftbook.cli import console
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.errors import Exit
+from shiftbook.runtime import console
 
 
 def history(
@@ -20,9 +20,9 @@ def history(
     """Show how drills have gone, for each cluster and zone."""
     from shiftbook.clients.connection import cluster_name
     from shiftbook.clients.store import store_for
-    from shiftbook.records import newest_first
     from shiftbook.report.document import Styled
     from shiftbook.report.record import describe_history
+    from shiftbook.runtime.history import newest_first
 
     settings = target.settings()
     if settings.fleet:

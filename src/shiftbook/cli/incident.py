@@ -5,103 +5,102 @@ from __future__ import annotations
 import logging
 import threading
 import uuid
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from cyclopts import Parameter
-
-from shiftbook.cli.options import FROM_SETTINGS, DryRun, Format, Reason, Target, Yes
+from shiftbook import flags
+from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.servers import send_outbox
-from shiftbook.cli.terminal import Terminal
 from shiftbook.errors import Exit, Refused
-from shiftbook.interrupts import Interrupted, interruptible_once
+from shiftbook.runtime.interrupts import Interrupted, interruptible_once
 
 if TYPE_CHECKING:
+    from shiftbook.runtime.run import Run
     from shiftbook.settings import Settings
-    from shiftbook.tasks.run import Run
 
 log = logging.getLogger(__name__)
 
-Expires = Annotated[str | None, Parameter(help="How long from now the shift lasts, at most 72h. Default: 4h.")]
-Now = Annotated[bool, Parameter(help="Skip the pause that EKS and Karpenter need between two shift operations.")]
 _REDELIVER_EVERY = 600
 
 
 def start(
     *,
-    zone: Annotated[str, Parameter(help="The zone to leave, by name or id.")],
-    reason: Annotated[str, Parameter(help="What is wrong. It goes in the shift's comment and the timeline.")],
-    expires: Expires = None,
-    now: Now = False,
-    replace: Annotated[bool, Parameter(help="First end a manual shift away from another zone.")] = False,
-    dry_run: DryRun = False,
-    yes: Annotated[bool, Parameter(alias="-y", help="Shift at once, and forecast afterwards.")] = False,
+    zone: flags.FailingZone,
+    reason: flags.Why,
+    expires: flags.Expires = None,
+    now: flags.Now = False,
+    replace: flags.Replace = False,
+    dry_run: flags.DryRun = False,
+    yes: flags.ShiftAtOnce = False,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Shift away from a failing zone, and hold the cluster there."""
-    from shiftbook.departure import Departure, Order
+    from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 
-    run, started, (settings, wrong) = str(uuid.uuid4()), datetime.now(UTC), target.usable_settings()
-    departure = Departure(settings, Order(zone, reason, expires, now, replace), run)
+    started, (settings, wrong) = datetime.now(UTC), target.usable_settings()
+    starter = ShiftStarter(settings, ShiftRequest(zone, reason, expires, now, replace), str(uuid.uuid4()))
     try:
         with interruptible_once():
             if yes and not dry_run:
-                departure.hurry()  # before the rest is even imported
-            from shiftbook.runbooks import incident
+                starter.start_early()  # before the rest is even imported
+            from shiftbook.incident.start import start_incident
     except Interrupted:
         raise Refused(
             "Interrupted. A shift that has started stays: see `shiftbook status`, or run this again."
         ) from None
-    runbook = partial(incident.start, departure=departure)
-    return _run_offline("incident-start", runbook, (settings, wrong), format, dry_run, yes, reason, run, started)
+    with _offline(
+        "incident-start", settings, wrong, format, id=starter.run, dry_run=dry_run, yes=yes, reason=reason
+    ) as run:
+        run.result.started = started
+        start_incident(run, starter)
+    return run.result.exit_code
 
 
 def extend(
     *,
-    expires: Expires = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    reason: Reason = None,
+    expires: flags.Expires = None,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Move the expiry of the incident's shift."""
-    from shiftbook.runbooks import incident
+    from shiftbook.incident.extend import extend_incident
 
-    runbook = partial(incident.extend, expires=expires)
-    return _run_offline("incident-extend", runbook, target.usable_settings(), format, dry_run, yes, reason)
+    with _offline("incident-extend", *target.usable_settings(), format, dry_run=dry_run, yes=yes, reason=reason) as run:
+        extend_incident(run, expires)
+    return run.result.exit_code
 
 
 def end(
     *,
-    force: Annotated[
-        bool, Parameter(help="Go ahead although the zone does not look healthy, or cannot be seen.")
-    ] = False,
-    now: Now = False,
-    rebalance: Annotated[bool, Parameter(help="With --yes, accept the rebalance too.")] = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    reason: Reason = None,
+    force: flags.Force = False,
+    now: flags.Now = False,
+    rebalance: flags.Rebalance = False,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Bring the zone back, release the hold, and write the timeline."""
-    from shiftbook.runbooks import incident
+    from shiftbook.incident.end import end_incident
 
-    runbook = partial(incident.end, force=force, now=now, rebalance=rebalance)
-    return _run_offline("incident-end", runbook, target.usable_settings(), format, dry_run, yes, reason)
+    with _offline("incident-end", *target.usable_settings(), format, dry_run=dry_run, yes=yes, reason=reason) as run:
+        end_incident(run, force, now, rebalance)
+    return run.result.exit_code
 
 
 def watch(*, format: Format = "text", target: Target = FROM_SETTINGS) -> None:
-    """Hold the cluster for shifts that others start, and warn before an incident's lapses."""
+    """Hold the cluster for shifts that others start, and warn before an incident's shift expires."""
     from shiftbook.clients.connection import Clients
-    from shiftbook.runbooks.watch import watch as keep_watch
-    from shiftbook.tasks.lookout import Lookout
-    from shiftbook.tasks.run import terminal
+    from shiftbook.incident.poller import ShiftPoller
+    from shiftbook.incident.watch import watch_shifts
+    from shiftbook.runtime.terminal import Terminal
 
     settings, reacted = target.settings(), threading.Event()
 
@@ -111,36 +110,23 @@ def watch(*, format: Format = "text", target: Target = FROM_SETTINGS) -> None:
             send_outbox()
             reacted.wait(_REDELIVER_EVERY)
 
-    clients = Clients(settings).connect_if_possible()
+    clients = Clients(settings).check_identity_if_possible()
     threading.Thread(target=keep_delivering, name="outbox", daemon=True).start()
-    terminal.set(Terminal(as_json=format == "json"))
-    with suppress(Interrupted), interruptible_once(), closing(Lookout(clients, settings)) as lookout:
-        keep_watch(lookout, reacted.set)
+    with suppress(Interrupted), interruptible_once(), closing(ShiftPoller(clients, settings)) as poller:
+        watch_shifts(poller, Terminal(format), reacted)
     log.info("Stopped. Any hold stays until `watch` runs again, or `shiftbook incident end`.")
 
 
-def _run_offline(
-    flow: str,
-    runbook: Callable[[Run], None],
-    usable: tuple[Settings, list[str]],
-    format: str,
-    dry_run: bool,
-    yes: bool,
-    reason: str | None,
-    run_id: str = "",
-    started: datetime | None = None,
-) -> Exit:
+@contextmanager
+def _offline(flow: str, settings: Settings, wrong: list[str], format: str, **options: Any) -> Iterator[Run]:
     from shiftbook.clients.connection import cluster_name
-    from shiftbook.report.result import Result
-    from shiftbook.tasks.offline import conduct_offline
-    from shiftbook.tasks.run import Run
+    from shiftbook.runtime.offline import run_offline
+    from shiftbook.runtime.run import Run
+    from shiftbook.runtime.terminal import Terminal
 
-    cluster_name(usable[0])
-    result = Result(flow=flow, run=run_id or str(uuid.uuid4()), dry_run=dry_run, started=started or datetime.now(UTC))
-    run = Run(result, usable[0], yes, reason or "")
-    run.terminal, run.wrong_settings = Terminal(as_json=format == "json"), usable[1]
-    conduct_offline(run, runbook)
+    cluster_name(settings)
+    with run_offline(run := Run(flow, settings, terminal=Terminal(format), wrong_settings=wrong, **options)):
+        yield run
     with suppress(KeyboardInterrupt):
-        if not dry_run and (run.stopped_by or not send_outbox()):
+        if not run.dry_run and (run.stopped_by or not send_outbox()):
             log.info("Prefect gets the record of this run from the next command that reaches it.")
-    return result.exit_code

@@ -1,4 +1,4 @@
-"""Flags that commands share."""
+"""Flags that only commands have. `shiftbook.flags` has those that flows have too."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Group, Parameter
 
 from shiftbook.errors import BadInput
+from shiftbook.flags import Cluster, Region
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
     from shiftbook.settings import Settings
 
 Format = Annotated[Literal["text", "json"], Parameter(help="With json, stdout is one JSON document.")]
-DryRun = Annotated[bool, Parameter(help="Show the plan, and change nothing.")]
-Yes = Annotated[bool, Parameter(alias="-y", help="Approve every question in advance.")]
-Reason = Annotated[str | None, Parameter(help="Why. It is recorded with your answers.")]
 All = Annotated[
     bool, Parameter(name="--all", help="Every cluster of the fleet, in one table. Implied if none is chosen.")
 ]
@@ -28,8 +26,8 @@ All = Annotated[
 @dataclass(frozen=True)
 class Target:
     config: Annotated[Path | None, Parameter(help="The settings file. Default: shiftbook.toml.")] = None
-    cluster: Annotated[str | None, Parameter(help="The EKS cluster's name, or its table's in a fleet.")] = None
-    region: Annotated[str | None, Parameter(help="Its Region.")] = None
+    cluster: Cluster = None
+    region: Region = None
 
     def settings(self) -> Settings:
         from shiftbook.settings import load_settings
@@ -68,4 +66,4 @@ def connect(settings: Settings) -> Clients:
     from shiftbook.clients.connection import Clients
     from shiftbook.waiting import retrying
 
-    return retrying(lambda: Clients(settings).connect(), settings.timing.retry, retries=2)
+    return retrying(lambda: Clients(settings).check_identity(), settings.timing.retry, retries=2)

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from shiftbook.cli.console import tell, write
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
+from shiftbook.runtime.console import print_bytes, tell
 
 
 def permissions(
@@ -42,7 +42,7 @@ def permissions(
         )
         whole = f"# The IAM policy\n{as_json}---\n# Kubernetes RBAC\n{as_yaml}"
         text = {"iam": as_json, "rbac": as_yaml, None: whole}[only]
-    write([text.encode()], None)
+    print_bytes([text.encode()])
     if policy and not (settings.cluster_arn or ((settings.account or settings.role_arn) and settings.region)):
         tell("The account or the Region is * in these ARNs. Set both, or run `shiftbook init`.", "yellow")
     if settings.role_arn:

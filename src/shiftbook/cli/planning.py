@@ -2,40 +2,39 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from shiftbook.cli import console
-from shiftbook.cli.options import FROM_SETTINGS, DryRun, Format, Reason, Target, Yes, connect
+from shiftbook import flags
+from shiftbook.cli.options import FROM_SETTINGS, Format, Target, connect
+from shiftbook.cli.output import write_files
 from shiftbook.cli.runbooks import run_flow
 from shiftbook.cli.source import Context, From, read
 from shiftbook.errors import BadInput, Exit
+from shiftbook.runtime import console
 
 File = Annotated[Path | None, Parameter(name=["--config-file", "-f"], help="An eksctl ClusterConfig.")]
 
 
 def capacity(
     *,
-    option: Annotated[
-        Literal["warm-seats", "launch-insurance", "capacity-buffer"],
-        Parameter(help="How to hold it. Default: warm-seats."),
-    ] = "warm-seats",
-    peak: Annotated[list[str] | None, Parameter(help="Size for hpa, 1.5x or NAMESPACE/NAME=N. Repeatable.")] = None,
-    workload: Annotated[list[str] | None, Parameter(help="Only this may use it, like shop/*. Repeatable.")] = None,
-    instance_type: Annotated[str | None, Parameter(help="For the new pool. Default: what the pods run on.")] = None,
+    option: flags.Option = "warm-seats",
+    peak: flags.Peak = None,
+    workload: flags.Workloads = None,
+    instance_type: flags.InstanceType = None,
     output: Annotated[Path | None, Parameter(alias="-o", help="Write the manifests into this folder.")] = None,
-    apply: Annotated[bool, Parameter(help="Apply them, after an approval. `offboard` removes them.")] = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    reason: Reason = None,
+    apply: flags.Apply = False,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
     paths: From = None,
     context: Context = None,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
 ) -> Exit:
-    """Work out what is missing without a zone, and print manifests that would hold it."""
-    from shiftbook.forecast.assumed import ready_to_forecast
+    """Work out what is missing without a zone, and print manifests that would provide it."""
+    from shiftbook.forecast.manifest_placement import ready_to_forecast
     from shiftbook.plans.capacity import Request, plan_capacity
     from shiftbook.report.capacity import as_files, as_stream, capacity_json, describe_capacity
 
@@ -50,12 +49,12 @@ def capacity(
     found = plan_capacity(objects, settings, Request(option, peak or (), workload or (), instance_type))
     found.notes += objects.notes
     if output and (files := as_files(found)):
-        console.write_files(files, output)
+        write_files(files, output)
     if format == "json" or output or not found.manifests:
         console.report(capacity_json(found), describe_capacity(found), format == "json")
     else:
         console.show(describe_capacity(found))
-        console.write([as_stream(found).encode()], None)
+        console.print_bytes([as_stream(found).encode()])
     if output:
         console.tell(f"Wrote {len(files)} files to {output}." if files else "There is nothing to write.")
     return Exit.FINE
@@ -63,8 +62,8 @@ def capacity(
 
 def upgrade_check(
     *,
-    replace: Annotated[list[str] | None, Parameter(help="A node group that is to be replaced. Repeatable.")] = None,
-    zones: Annotated[list[str] | None, Parameter(help="The zones of its replacement, like A,B.")] = None,
+    replace: flags.ReplacedGroups = None,
+    zones: flags.Zones = None,
     config_file: File = None,
     paths: From = None,
     context: Context = None,
@@ -72,8 +71,8 @@ def upgrade_check(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Find pods that would have no node in their volume's zone once nodes are replaced."""
-    from shiftbook.clients.eksctl import parse_config, read_config_text
-    from shiftbook.forecast.assumed import ready_to_forecast
+    from shiftbook.forecast.manifest_placement import ready_to_forecast
+    from shiftbook.inputs.eksctl import parse_config, read_config_text
     from shiftbook.plans.upgrade import check_upgrade
     from shiftbook.report.upgrade import describe_upgrade
 
@@ -86,28 +85,22 @@ def upgrade_check(
 
 def node_repair(
     *,
-    nodegroup: Annotated[list[str] | None, Parameter(help="A managed node group. Repeatable. Default: all.")] = None,
-    enable_node_repair: Annotated[
-        bool | None, Parameter(negative="--disable-node-repair", help="Turn repair on, or off.")
-    ] = None,
-    node_repair_max_unhealthy_percentage: Annotated[
-        int | None, Parameter(help="Repair stops above this share.")
-    ] = None,
-    node_repair_max_unhealthy_count: Annotated[
-        int | None, Parameter(help="Or above this many unhealthy nodes.")
-    ] = None,
-    node_repair_max_parallel_percentage: Annotated[int | None, Parameter(help="The share to repair at once.")] = None,
-    node_repair_max_parallel_count: Annotated[int | None, Parameter(help="Or the number.")] = None,
+    nodegroup: flags.NodeGroups = None,
+    enable_node_repair: flags.Enable = None,
+    node_repair_max_unhealthy_percentage: flags.MaxUnhealthyShare = None,
+    node_repair_max_unhealthy_count: flags.MaxUnhealthyCount = None,
+    node_repair_max_parallel_percentage: flags.MaxParallelShare = None,
+    node_repair_max_parallel_count: flags.MaxParallelCount = None,
     config_file: File = None,
-    undo: Annotated[bool, Parameter(help="Undo the last change that this command made.")] = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    reason: Reason = None,
+    undo: flags.Undo = False,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Show or set how EKS repairs managed node groups, and what that means when a zone fails."""
-    from shiftbook.clients.eksctl import parse_config, read_config_text
+    from shiftbook.inputs.eksctl import parse_config, read_config_text
     from shiftbook.plans.repair import repair_flags, wanted_repair
 
     limits = {
@@ -117,8 +110,8 @@ def node_repair(
         "max_parallel_count": node_repair_max_parallel_count,
     }
     settings, text = target.settings(), read_config_text(config_file) if config_file else None
-    flags = repair_flags(enable_node_repair, *limits.values())
-    wanted = wanted_repair(flags, parse_config(text) if text else None, settings.node_repair, nodegroup or ())
+    given = repair_flags(enable_node_repair, *limits.values())
+    wanted = wanted_repair(given, parse_config(text) if text else None, settings.node_repair, nodegroup or ())
     if undo and (wanted.flags or text or nodegroup):
         raise BadInput("--undo steps back the whole of the last change, so it takes no configuration or --nodegroup.")
     if wanted or undo:

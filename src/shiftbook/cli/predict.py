@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from shiftbook.cli import console
+from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, All, Format, Target
+from shiftbook.cli.output import write, write_files
 from shiftbook.cli.source import Context, From, read
-from shiftbook.errors import BadInput, Exit, Refused
-from shiftbook.report.document import Document, Styled
+from shiftbook.errors import BadInput, Exit
+from shiftbook.report.document import Document
+from shiftbook.runtime import console
 from shiftbook.text import plural
 
 if TYPE_CHECKING:
@@ -32,13 +34,13 @@ def snapshot(
     *, output: Output = None, paths: From = None, context: Context = None, target: Target = FROM_SETTINGS
 ) -> None:
     """Save what the audit reads. It holds no Secret, env value or argument."""
-    from shiftbook.clients.files import snapshot_file
+    from shiftbook.inputs.files import snapshot_file
 
     with _no_cycle_collection():
         objects = read(paths, context, target.settings(), with_groups=True)
         if not (objects.by_kind or objects.unread):
             raise BadInput("The input has nothing that Shiftbook reads.")
-        console.write(snapshot_file(objects), output)
+        write(snapshot_file(objects), output)
     for part, why in objects.unread.items():
         console.tell(f"Not read: {part}. {why}", "yellow")
     console.tell(f"Saved {plural(len(objects.nodes), 'node')} and {plural(len(objects.pods), 'pod')}.")
@@ -55,33 +57,12 @@ def forecast(
     target: Target = FROM_SETTINGS,
 ) -> None:
     """Say what becomes of each workload when a zone is lost."""
-    from shiftbook.forecast import outlook
-    from shiftbook.forecast.assumed import ready_to_forecast
-    from shiftbook.forecast.census import parse_scales
-    from shiftbook.forecast.cluster import Cluster
-    from shiftbook.forecast.pools import known_zones
-    from shiftbook.model.aws import find_zone
-    from shiftbook.report.forecast import describe_forecast, legend_for, outlook_json
-    from shiftbook.rules.evidence import Evidence
+    from shiftbook.report.forecast import forecast_report
 
     settings = target.settings()
     with _no_cycle_collection():
-        objects = ready_to_forecast(read(paths, context, settings), (zone or "").strip().lower())
-        if denied := objects.unread.get("Node") or objects.unread.get("Pod"):
-            raise Refused(f"A forecast needs the nodes and the pods. {denied}")
-        zones = [find_zone(known_zones(objects), zone)] if zone else objects.node_zones
-        cluster = Cluster(objects, parse_scales(scale or [], objects, "--scale"))
-        evidence, rows = Evidence(cluster, settings), []
-        document: Document = [Styled(note, "yellow") for note in objects.notes]
-        shown = []
-        for lost in zones:
-            found = outlook.forecast(cluster, lost.name, scenario)
-            listed = [one for one in found.workloads.values() if one.ref.kind != "Pod"]
-            rows += [outlook_json(found, one) for one in listed]
-            document += describe_forecast(found, lost, evidence.minimum, listed)
-            shown += listed
-    as_json = {"schema": 1, "notes": objects.notes, "workloads": rows}
-    console.report(as_json, [*document, legend_for(shown)], format == "json")
+        found = forecast_report(read(paths, context, settings), settings, zone, scenario, scale or [])
+    console.report(*found, format == "json")
 
 
 def audit(
@@ -89,10 +70,7 @@ def audit(
     paths: From = None,
     format: Annotated[AuditFormat, Parameter(help="Default: text.")] = "text",
     output: Output = None,
-    fail_on: Annotated[
-        Literal["critical", "high", "medium", "low", "never"] | None,
-        Parameter(help="The least severity that gives exit code 1. Default: low."),
-    ] = None,
+    fail_on: flags.FailOn = None,
     namespace: Annotated[list[str] | None, Parameter(alias="-n", help="Report on this one alone. Repeatable.")] = None,
     exclude_namespace: Annotated[list[str] | None, Parameter(help="Leave this one out. Repeatable.")] = None,
     patches: Annotated[Path | None, Parameter(help="Write the patches that help into this folder.")] = None,
@@ -101,15 +79,15 @@ def audit(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Find what would break if any zone were lost, and how to fix it."""
-    from shiftbook.forecast.assumed import ready_to_forecast
+    from shiftbook.forecast.manifest_placement import ready_to_forecast
     from shiftbook.rules import audit as rules
     from shiftbook.rules.proof import prove_patches
 
-    flags = {"fail_on": fail_on, "namespaces": namespace, "exclude_namespaces": exclude_namespace}
+    given = {"fail_on": fail_on, "namespaces": namespace, "exclude_namespaces": exclude_namespace}
 
     def examine(target: Target) -> tuple[Audit, list[Finding]]:
         settings = target.settings()
-        wanted = settings.audit.model_copy(update={key: value for key, value in flags.items() if value})
+        wanted = settings.audit.model_copy(update={key: value for key, value in given.items() if value})
         objects = ready_to_forecast(read(paths, context, settings))
         found = rules.audit(objects, settings.model_copy(update={"audit": wanted}))
         return found, prove_patches(found) if patches or len(objects.pods) <= _ALWAYS_PROVE_UP_TO else []
@@ -134,7 +112,7 @@ def _audit_fleet(fleet: list[Target], examine: Callable[[Target], Audit], format
 
     answers = ask_each(fleet, lambda one: audit_answer(examine(one)))
     if format == "json":
-        console.write_json(fleet_json(answers), output)
+        write(console.json_bytes(fleet_json(answers)), output)
     else:
         _write_document(describe_fleet(answers, AUDIT_COLUMNS, "audit"), format, output)
     return worst_code(answers)
@@ -145,9 +123,11 @@ def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: s
     from shiftbook.report.ci import to_junit, to_sarif
 
     if format in ("json", "sarif"):
-        console.write_json(audit_json(found) if format == "json" else to_sarif(found, version("shiftbook")), output)
+        write(
+            console.json_bytes(audit_json(found) if format == "json" else to_sarif(found, version("shiftbook"))), output
+        )
     elif format == "junit":
-        console.write([to_junit(found, threshold).encode()], output)
+        write([to_junit(found, threshold).encode()], output)
     else:
         on_screen = format == "text" and not output
         _write_document(describe_audit(found, _TERMINAL_ROWS if on_screen else None), format, output)
@@ -161,15 +141,15 @@ def _write_document(document: Document, format: str, output: Path | None) -> Non
     if format == "text" and not output:
         console.report(None, document, as_json=False)
     elif format == "html":
-        console.write([to_html("Shiftbook audit", document).encode()], output)
+        write([to_html("Shiftbook audit", document).encode()], output)
     else:
-        console.write([(to_markdown if format == "markdown" else as_text)(document).encode()], output)
+        write([(to_markdown if format == "markdown" else as_text)(document).encode()], output)
 
 
 def _write_patches(proven: list[Finding], folder: Path) -> None:
     from shiftbook.report.patches import patch_file
 
-    console.write_files(dict(map(patch_file, proven)), folder)
+    write_files(dict(map(patch_file, proven)), folder)
     console.tell(
         f"Wrote {len(proven)} {'patch' if len(proven) == 1 else 'patches'} to {folder}. Each says how to apply it."
     )

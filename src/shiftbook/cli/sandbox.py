@@ -16,15 +16,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from shiftbook.cli.console import report, show, tell
-from shiftbook.cli.options import FROM_SETTINGS, DryRun, Format, Target, Yes
+from shiftbook import flags
+from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.runbooks import flow_result
 from shiftbook.errors import Exit, Refused
-from shiftbook.interrupts import interruptible_once
+from shiftbook.runtime.console import report, show, tell
+from shiftbook.runtime.interrupts import interruptible_once
 from shiftbook.text import plural
 
 if TYPE_CHECKING:
-    from shiftbook.sandbox.handle import Order, Sandbox
+    from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +45,8 @@ def demo(
     *,
     paths: Paths = None,
     zone: Annotated[str | None, Parameter(help="The zone to lose. Default: the first.")] = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
 ) -> Exit:
@@ -58,12 +59,12 @@ def demo(
     from shiftbook.sandbox.handle import Sandbox
     from shiftbook.settings import home
 
-    order = _order(paths, 3, target, attached=True)
+    spec = _spec(paths, 3, target, attached=True)
     with interruptible_once(), ExitStack() as stack:
         sandbox = Sandbox(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shiftbook-")), "sandbox"))
         stack.enter_context(LocalServer(home()).in_use())
         stack.callback(sandbox.stop)
-        _start(sandbox, order)
+        _start(sandbox, spec)
         zones = sandbox.started.zones
         lost = (find_zone(zones, zone) if zone else zones[0]).name
         stack.enter_context(_environment(sandbox.environment(dict(os.environ)) | {"SHIFTBOOK_HOME": str(home())}))
@@ -73,7 +74,7 @@ def demo(
         code = result.exit_code
         if outage and all(approval.approved for approval in result.approvals):
             code = max(code, _rehearse_outage(sandbox, lost, yes, onboarded=result.drill is not None))
-    local = " --local" * ("PREFECT_API_URL" in os.environ)
+    local = " --local" if "PREFECT_API_URL" in os.environ else ""
     tell(f"\nThe sandbox is gone. To see this run in Prefect: shiftbook ui{local}")
     if result.report:
         tell(f"Open the drill's report: {Path(result.report).as_uri()}", "bold")
@@ -110,17 +111,17 @@ def up(
     from shiftbook.deployments.local import LocalServer
     from shiftbook.settings import home
 
-    order, sandbox = _order(paths, zones, target, attached=False), _in_background()
+    spec, sandbox = _spec(paths, zones, target, attached=False), _in_background()
     if sandbox.running:
         raise Refused("A sandbox is already running. Stop it with `shiftbook sandbox down`.")
     try:
         with interruptible_once():
-            _start(sandbox, order)
+            _start(sandbox, spec)
     except BaseException:
         sandbox.stop()
         raise
 
-    programs = Path(order.programs)
+    programs = Path(spec.programs)
     ours = sandbox.environment({}) | {"PREFECT_API_URL": LocalServer(home()).api}
     wanted = sandbox.environment(dict(os.environ)) | ours
     if not shutil.which("kubectl") and (programs / "kubectl").exists():
@@ -173,9 +174,9 @@ def _running() -> Sandbox:
     return sandbox
 
 
-def _order(paths: list[Path] | None, zones: int, target: Target, attached: bool) -> Order:
+def _spec(paths: list[Path] | None, zones: int, target: Target, attached: bool) -> SandboxSpec:
     from shiftbook.sandbox.copy.original import read_input
-    from shiftbook.sandbox.handle import Order, require_extra
+    from shiftbook.sandbox.handle import SandboxSpec, require_extra
     from shiftbook.sandbox.programs import find_programs
     from shiftbook.settings import home
     from shiftbook.settings.writing import assignments
@@ -187,13 +188,13 @@ def _order(paths: list[Path] | None, zones: int, target: Target, attached: bool)
     original, manifests = read_input(paths) if paths else (None, None)
     own = settings.model_dump(include=_OWN_SETTINGS, exclude_unset=True, exclude_none=True) if original else {}
     programs, prefect_home = str(find_programs(settings.sandbox.programs)), None if attached else str(home())
-    return Order(programs, zones, manifests, prefect_home, attached, original, "\n".join(assignments(own)))
+    return SandboxSpec(programs, zones, manifests, prefect_home, attached, original, "\n".join(assignments(own)))
 
 
-def _start(sandbox: Sandbox, order: Order) -> None:
-    sandbox.start(order)
+def _start(sandbox: Sandbox, spec: SandboxSpec) -> None:
+    sandbox.start(spec)
     log.info("Starting a Kubernetes control plane, stand-ins for AWS, and Prefect, all on this machine.")
-    if original := order.original:
+    if original := spec.original:
         kinds = Counter(body["kind"] for body in original.objects)
         log.info("Copying %s and %s.", plural(kinds["Node"], "node"), plural(kinds["Pod"], "pod"))
     sandbox.wait()

@@ -11,10 +11,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from shiftbook.cli.console import tell
 from shiftbook.cli.options import FROM_SETTINGS, Target
 from shiftbook.errors import Refused
-from shiftbook.interrupts import Interrupted, interruptible_once
+from shiftbook.runtime.console import tell
+from shiftbook.runtime.interrupts import Interrupted, interruptible_once
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,9 @@ def prefect_server(local: bool = False, start: bool = True) -> Iterator[None]:
     from shiftbook.deployments.local import NO_TELEMETRY, LocalServer
 
     os.environ.update(NO_TELEMETRY)
-    from shiftbook.outbox import waiting
+    from shiftbook.orchestration import server
+    from shiftbook.runtime.outbox import waiting
     from shiftbook.settings import home
-    from shiftbook.tasks import server
 
     # Prefect's own lines, tracebacks among them, still reach the UI.
     logging.getLogger().handlers = [logging.NullHandler()]
@@ -60,7 +60,7 @@ def _deliver_here() -> None:
 def send_outbox() -> bool:
     """Whether it is empty now. In a process of its own, so that Prefect can neither slow nor hang this one."""
     from shiftbook.deployments.local import NO_TELEMETRY
-    from shiftbook.outbox import waiting
+    from shiftbook.runtime.outbox import waiting
 
     if waiting():
         with suppress(subprocess.TimeoutExpired):
@@ -81,7 +81,7 @@ def ui(*, local: Annotated[bool, Parameter(help="The local server, even if anoth
     from shiftbook.settings import home
 
     with suppress(Interrupted), interruptible_once(), prefect_server(local):
-        from shiftbook.tasks.server import ui_address
+        from shiftbook.orchestration.server import ui_address
 
         print(f"{ui_address()}/runs", flush=True)
         ours = LocalServer(home())
@@ -95,7 +95,7 @@ def serve(*, target: Target = FROM_SETTINGS) -> None:
     target.settings()  # a typo should not have to wait for Prefect to start
     with prefect_server():
         from shiftbook.deployments.specs import FLOWS, serve_all
-        from shiftbook.tasks.server import ui_address
+        from shiftbook.orchestration.server import ui_address
 
         log.info("Serving %s. Start them at %s/deployments. Press Ctrl-C to stop.", ", ".join(FLOWS), ui_address())
         serve_all(**target.flags())

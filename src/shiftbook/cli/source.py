@@ -29,7 +29,7 @@ def read(paths: list[Path] | None, context: str | None, settings: Settings, with
     if paths and context:
         raise BadInput("Give --from or --context, not both.")
     if paths:
-        from shiftbook.clients.files import read_objects
+        from shiftbook.inputs.files import read_objects
 
         return read_objects(paths)
     return _live(context, settings, with_groups)

@@ -15,7 +15,7 @@ class Arc:
         self._aws = aws
         # ARC can take minutes to list a new shift, and one that we started must be cancellable at once.
         self._not_listed_yet: dict[str, Shift] = {}
-        self._unanswered: dict[str, float] = {}  # by resource, when a start that got no clear reply would lapse
+        self._unanswered: dict[str, float] = {}  # by resource, when a start that got no clear reply would expire
 
     def resource(self, arn: str) -> ManagedResource | None:
         """None if ARC does not know the resource."""

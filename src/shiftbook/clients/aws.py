@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import botocore.session
 from botocore import exceptions
@@ -16,8 +16,10 @@ from botocore.credentials import DeferredRefreshableCredentials
 from botocore.parsers import ResponseParserError
 
 from shiftbook.errors import ApiError, BadInput, Denied, NotFound, Transient
+from shiftbook.waiting import check_write_deadline
 
 if TYPE_CHECKING:
+    import boto3
     from mypy_boto3_arc_zonal_shift import ARCZonalShiftClient
     from mypy_boto3_autoscaling import AutoScalingClient
     from mypy_boto3_cloudwatch import CloudWatchClient
@@ -33,7 +35,10 @@ if TYPE_CHECKING:
 
     from shiftbook.settings import Settings
 
-_CAN_PASS = {
+T = TypeVar("T")
+
+_READS = ("Assume", "Describe", "Get", "List", "Simulate")
+_TRANSIENT = {
     "AWS.SimpleQueueService.QueueDeletedRecently",
     "ConcurrentModificationException",
     "ConcurrentModification",
@@ -56,13 +61,35 @@ _NOT_FOUND = {
 }
 
 
+class _Client(Generic[T]):
+    """An attribute of `Aws` that creates its client when first used."""
+
+    def __init__(self, service: str) -> None:
+        self._service = service
+
+    def __get__(self, aws: Aws, owner: type) -> T:
+        return cast(T, aws._client(self._service))
+
+
 class Aws:
-    def __init__(self, region: str | None, timeout: float, profile: str | None = None) -> None:
+    arc: _Client[ARCZonalShiftClient] = _Client("arc-zonal-shift")
+    autoscaling: _Client[AutoScalingClient] = _Client("autoscaling")
+    cloudwatch: _Client[CloudWatchClient] = _Client("cloudwatch")
+    ec2: _Client[EC2Client] = _Client("ec2")
+    eks: _Client[EKSClient] = _Client("eks")
+    elb: _Client[ElasticLoadBalancingv2Client] = _Client("elbv2")
+    events: _Client[EventBridgeClient] = _Client("events")
+    fis: _Client[FISClient] = _Client("fis")
+    iam: _Client[IAMClient] = _Client("iam")
+    s3: _Client[S3Client] = _Client("s3")
+    sqs: _Client[SQSClient] = _Client("sqs")
+    sts: _Client[STSClient] = _Client("sts")
+
+    def __init__(self, region: str | None, timeout: float, session: botocore.session.Session) -> None:
+        """The session may be a user's own, so it is never changed."""
+        self._session = session
         try:
-            self._session = botocore.session.Session(profile=profile)
-            if region:
-                self._session.set_config_variable("region", region)
-            self.region: str = self._session.get_config_variable("region")
+            self.region: str = region or session.get_config_variable("region")
         except exceptions.BotoCoreError as error:
             raise BadInput(f"{error}.") from error
         if not self.region:
@@ -75,61 +102,15 @@ class Aws:
         self._creating = threading.Lock()
 
     @classmethod
-    def of(cls, settings: Settings) -> Aws:
-        session = functools.partial(cls, settings.region, settings.timing.request_timeout, settings.profile)
-        aws = session()
-        if settings.role_arn:
-            role = _AssumedRole(session(), settings.role_arn, settings.external_id)
-            aws._session.register_component("credential_provider", role)
-        return aws
-
-    @property
-    def arc(self) -> ARCZonalShiftClient:
-        return self._client("arc-zonal-shift")  # type: ignore[no-any-return]
-
-    @property
-    def autoscaling(self) -> AutoScalingClient:
-        return self._client("autoscaling")  # type: ignore[no-any-return]
-
-    @property
-    def cloudwatch(self) -> CloudWatchClient:
-        return self._client("cloudwatch")  # type: ignore[no-any-return]
-
-    @property
-    def ec2(self) -> EC2Client:
-        return self._client("ec2")  # type: ignore[no-any-return]
-
-    @property
-    def eks(self) -> EKSClient:
-        return self._client("eks")  # type: ignore[no-any-return]
-
-    @property
-    def elb(self) -> ElasticLoadBalancingv2Client:
-        return self._client("elbv2")  # type: ignore[no-any-return]
-
-    @property
-    def events(self) -> EventBridgeClient:
-        return self._client("events")  # type: ignore[no-any-return]
-
-    @property
-    def sqs(self) -> SQSClient:
-        return self._client("sqs")  # type: ignore[no-any-return]
-
-    @property
-    def fis(self) -> FISClient:
-        return self._client("fis")  # type: ignore[no-any-return]
-
-    @property
-    def s3(self) -> S3Client:
-        return self._client("s3")  # type: ignore[no-any-return]
-
-    @property
-    def iam(self) -> IAMClient:
-        return self._client("iam")  # type: ignore[no-any-return]
-
-    @property
-    def sts(self) -> STSClient:
-        return self._client("sts")  # type: ignore[no-any-return]
+    def of(cls, settings: Settings, session: boto3.Session | None = None) -> Aws:
+        """A session takes the place of the settings' profile. Their role is assumed from it."""
+        source = session._session if session else botocore.session.Session(profile=settings.profile)
+        aws = cls(settings.region, settings.timing.request_timeout, source)
+        if not settings.role_arn:
+            return aws
+        assumed = botocore.session.Session(profile=source.profile)
+        assumed.register_component("credential_provider", _AssumedRole(aws, settings.role_arn, settings.external_id))
+        return cls(aws.region, settings.timing.request_timeout, assumed)
 
     def caller(self) -> str:
         return self.sts.get_caller_identity()["Arn"]
@@ -163,7 +144,9 @@ class Aws:
 
     def _create(self, service: str) -> Any:
         try:
-            client: Any = self._session.create_client(service, config=self._config)
+            client: Any = self._session.create_client(service, self.region, config=self._config)
+        except exceptions.ProfileNotFound as error:
+            raise BadInput(f"{error}.") from error
         except exceptions.BotoCoreError as error:
             raise _translate(error, service) from error
         except ValueError as error:
@@ -173,6 +156,8 @@ class Aws:
         # Every operation and paginator goes through this one method.
         @functools.wraps(call)
         def translated(operation: str, arguments: dict[str, Any]) -> Any:
+            if not operation.startswith(_READS):
+                check_write_deadline(f"{service} {operation}")
             try:
                 return call(operation, arguments)
             except (exceptions.BotoCoreError, exceptions.ClientError) as error:
@@ -221,7 +206,7 @@ def _translate(error: Exception, call: str) -> ApiError:
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     reason = str(error.response.get("reason") or code)
     message = f"AWS refused {call} ({code})" + (f": {said}." if said else ".")
-    if code in _CAN_PASS or status == 429 or status >= 500:
+    if code in _TRANSIENT or status == 429 or status >= 500:
         return Transient(message, status, reason)
     if code in _NOT_FOUND:
         return NotFound(message, status, reason)

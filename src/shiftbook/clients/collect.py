@@ -22,19 +22,21 @@ from shiftbook.settings import Settings
 from shiftbook.waiting import retrying
 
 _READERS = 6
+_RETRIES = 2
 
 
 def read_cluster(kube: Kube, retry: float) -> Objects:
     """Any Kubernetes cluster, without AWS."""
-    objects = _read_kinds(kube, retry)
+    objects = _read_kinds(kube, retry, _RETRIES)
     with _unless_denied(objects, "Karpenter"):
-        raw = retrying(lambda: find_controller(kube), retry, retries=2)
+        raw = retrying(lambda: find_controller(kube), retry, _RETRIES)
         objects.karpenter = describe_controller(raw, kube.config_map) if raw else None
     return objects
 
 
-def take_snapshot(clients: Clients, settings: Settings) -> Snapshot:
-    cluster, objects = clients.eks.describe(), _read_kinds(clients.kube, settings.timing.retry)
+def take_snapshot(clients: Clients, settings: Settings, retries: int = _RETRIES) -> Snapshot:
+    """Each Kubernetes kind is retried here, so that one failure does not read them all again."""
+    cluster, objects = clients.eks.describe(), _read_kinds(clients.kube, settings.timing.retry, retries)
     snapshot = Snapshot(**asdict(objects), cluster=cluster, zones=objects.node_zones)
     with _unless_denied(snapshot, "zones"):
         snapshot.zones = zones_of(snapshot.nodes, clients.aws.zone_ids())
@@ -78,13 +80,13 @@ def add_node_groups(snapshot: Snapshot, clients: Clients) -> Snapshot:
     return snapshot
 
 
-def _read_kinds(kube: Kube, retry: float) -> Objects:
+def _read_kinds(kube: Kube, retry: float, retries: int) -> Objects:
     objects = Objects()
 
     def read(kind: type[Resource]) -> None:
         with _unless_denied(objects, kind.__name__):
             try:
-                objects.by_kind[kind.__name__] = retrying(lambda: kube.all(kind), retry, retries=2)
+                objects.by_kind[kind.__name__] = retrying(lambda: kube.all(kind), retry, retries)
             except NotFound:
                 if kind is Node:  # any other may simply not be installed
                     raise
@@ -93,7 +95,7 @@ def _read_kinds(kube: Kube, retry: float) -> Objects:
     with ThreadPoolExecutor(_READERS) as readers:
         list(readers.map(read, [kind for kind in KINDS.values() if kind is not Node]))
     with _unless_denied(objects, "The descheduler's policy"):
-        objects.descheduler_policies = retrying(lambda: list(_policies(kube, objects)), retry, retries=2)
+        objects.descheduler_policies = retrying(lambda: list(_policies(kube, objects)), retry, retries)
     return objects
 
 

@@ -9,7 +9,7 @@ from shiftbook.clients.managers import Managers
 from shiftbook.clients.probes import fetch
 from shiftbook.errors import Denied, NotFound
 from shiftbook.model.aws import ManagedResource, alarm_name
-from shiftbook.model.conditions import AlarmState, Conditions, Descheduler, Holdings
+from shiftbook.model.conditions import AlarmState, Conditions, Descheduler, HoldTargets
 from shiftbook.model.kube import CronJob, Deployment, HorizontalPodAutoscaler, Resource, ScaledObject
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import Snapshot
@@ -32,11 +32,11 @@ def read_conditions(clients: Clients, settings: Settings, snapshot: Snapshot, fo
         updates=[f"{what} is {status}" for what, status in changing.items()],
         deschedulers=list(map(_described, _deschedulers(snapshot))),
         failing_probes=[why for probe in settings.probes if (why := _why_failing(probe))],
-        holdings=read_holdings(clients, settings, snapshot) if for_a_hold else None,
+        hold_targets=read_hold_targets(clients, settings, snapshot) if for_a_hold else None,
     )
 
 
-def read_holdings(clients: Clients, settings: Settings, objects: Objects) -> Holdings:
+def read_hold_targets(clients: Clients, settings: Settings, objects: Objects) -> HoldTargets:
     hold, deschedulers = settings.hold, _deschedulers(objects)
     autoscalers = [hpa for hpa in objects.all(HorizontalPodAutoscaler) if hold.raises(hpa.target)]
     scaled: list[ScaledObject] = []
@@ -46,7 +46,7 @@ def read_holdings(clients: Clients, settings: Settings, objects: Objects) -> Hol
     chosen = [workload for workload in objects.workloads if hold.raises(workload.ref) or hold.moves(workload.ref)]
     managers = Managers(clients.kube)
     targets: list[Resource] = [*deschedulers, *autoscalers, *scaled, *chosen]
-    return Holdings(
+    return HoldTargets(
         deschedulers=list(map(_described, deschedulers)),
         keda_floors={found.ref: found.spec.min_replica_count for found in scaled},
         managers={target.ref: manager for target in targets if (manager := managers.of(target))},

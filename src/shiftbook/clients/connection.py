@@ -23,9 +23,11 @@ from shiftbook.clients.iam import Iam
 from shiftbook.errors import ApiError, BadInput, NotFound, Refused, ShiftbookError, TimedOut
 from shiftbook.model.aws import Cluster, Zone, find_zone
 from shiftbook.settings import Settings
-from shiftbook.waiting import retrying, within
+from shiftbook.waiting import read_with_timeout, retrying
 
 if TYPE_CHECKING:
+    import boto3
+
     from shiftbook.clients.karpenter import KarpenterApi
     from shiftbook.clients.kube import Kube
     from shiftbook.model.gitops import Manager
@@ -46,9 +48,9 @@ def _cached(read: Callable[[Any], T]) -> cached_property[T]:
 class Clients:
     """Everything that can be called for one cluster. Each is reached only when needed, so ARC can be used alone."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, session: boto3.Session | None = None) -> None:
         self.name, self.timing, self._settings = cluster_name(settings), settings.timing, settings
-        self.aws = Aws.of(settings)
+        self.aws = Aws.of(settings, session)
         self.eks = Eks(self.aws, self.name)
         self.arc = Arc(self.aws)
         self.alarms = Alarms(self.aws)
@@ -57,17 +59,17 @@ class Clients:
         self.fis = Fis(self.aws)
         self.iam = Iam(self.aws)
 
-    def connect(self) -> Self:
+    def check_identity(self) -> Self:
         """For runs that need everything: finds out now whose credentials these are, and for which cluster."""
         self.caller = self.aws.caller()
         self._check_account(self.caller)
         self.arn, _ = self.cluster.arn, self.kube
         return self
 
-    def connect_if_possible(self) -> Self:
+    def check_identity_if_possible(self) -> Self:
         """For an outage. The wrong account or cluster is still refused, but only ARC has to answer."""
         with suppress(ApiError, TimedOut):
-            within(min(self.timing.request_timeout, _FIRST_ANSWER), "AWS", self.connect)
+            read_with_timeout(min(self.timing.request_timeout, _FIRST_ANSWER), "AWS", self.check_identity)
         _ = self.arn
         return self
 
@@ -75,13 +77,13 @@ class Clients:
         """Raises soon if it does not answer, where a real call would wait and try again for minutes."""
         patience = min(self.timing.request_timeout, _FIRST_ANSWER)
         ask = partial(retrying, lambda: self.kube.send("GET", "/version"), self.timing.retry, retries=2)
-        within(patience, "Kubernetes to answer", ask)
+        read_with_timeout(patience, "Kubernetes to answer", ask)
 
     @_cached
     def caller(self) -> str:
         """Only for the record, so nothing waits long for it."""
         try:
-            return within(min(self.timing.request_timeout, _FIRST_ANSWER) / 2, "STS", self.aws.caller)
+            return read_with_timeout(min(self.timing.request_timeout, _FIRST_ANSWER) / 2, "STS", self.aws.caller)
         except (ApiError, TimedOut):
             return "an unknown AWS caller"
 
@@ -150,7 +152,7 @@ class Clients:
     def zone_as_known(self, zone_id: str) -> Zone:
         """With no name, if that cannot be had at once."""
         try:
-            return within(_FIRST_ANSWER / 2, "EC2", partial(self.zone, zone_id))
+            return read_with_timeout(_FIRST_ANSWER / 2, "EC2", partial(self.zone, zone_id))
         except ShiftbookError:
             return Zone("", zone_id)
 

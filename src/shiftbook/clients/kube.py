@@ -17,6 +17,7 @@ from yaml import YAMLError
 from shiftbook.errors import ApiError, BadInput, Denied, NotFound, Transient
 from shiftbook.model.kube import Pod, Ref, Resource
 from shiftbook.model.sharing import Sharing
+from shiftbook.waiting import check_write_deadline
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -147,8 +148,8 @@ class Kube:
             if not (next_page := page.metadata.next_page):
                 return items, page.metadata.resource_version
 
-    def watch(self, path: str, version: str, seconds: int) -> Iterator[bytes]:
-        """The lines of one watch request, which the server ends after `seconds`."""
+    def stream(self, path: str, version: str, seconds: int) -> Iterator[bytes]:
+        """The lines of one Kubernetes watch request, which the server ends after `seconds`."""
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
         with self._translated():
             response = self._open("GET", path, query | {"timeoutSeconds": str(seconds)}, idle=seconds)
@@ -161,6 +162,8 @@ class Kube:
                 response.close()
 
     def _call(self, method: str, path: str, body: object = None, as_type: str = "", **query: str) -> bytes:
+        if method != "GET":
+            check_write_deadline(f"{method} {path}")
         with self._translated():
             payload = None if body is None else msgspec.json.encode(body)
             return self._open(method, path, query, payload, as_type).data

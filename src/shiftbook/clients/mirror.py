@@ -1,6 +1,7 @@
-"""A live copy of one kind of object, kept by a list and then a watch."""
+"""A live copy of one kind of object, kept by a list and then a stream of events."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -12,7 +13,7 @@ from shiftbook.model.sharing import Sharing
 
 T = TypeVar("T")
 
-_WATCH_SECONDS = 30  # short, so that a connection that died silently is noticed
+_STREAM_SECONDS = 5  # the server then ends it, which is how a quiet stream shows that it is alive
 _RECONNECT_SECONDS = 1
 
 
@@ -31,7 +32,7 @@ class _Identified(msgspec.Struct):
 
 
 class Mirror(Generic[T]):
-    """`problem` says why the copy may be stale, while it may be. `seen` gets every version of an object."""
+    """`seen` gets every version of an object."""
 
     def __init__(
         self,
@@ -42,13 +43,19 @@ class Mirror(Generic[T]):
         stop: threading.Event,
         seen: Callable[[T], None] = lambda _: None,
     ) -> None:
-        self.problem: str | None = None
-        self._kube, self.path, self._changed, self._stop = kube, path, changed, stop
+        self._kube, self.name, self._changed, self._stop = kube, path, changed, stop
         self._seen = seen
         self._decode = msgspec.json.Decoder(kind).decode
         self._objects: dict[str, T] = {}
         self._version = self._list()
-        threading.Thread(target=self._follow, name=f"watch {path}", daemon=True).start()
+        self._error, self._heartbeat = "", time.monotonic()
+        threading.Thread(target=self._follow, name=f"mirror {path}", daemon=True).start()
+
+    @property
+    def problem(self) -> str:
+        """Why the copy may be stale. Only the stream clears it: a list may work while every stream stalls."""
+        silent = time.monotonic() - self._heartbeat > 2 * _STREAM_SECONDS
+        return self._error or (f"The events of {self.name} have stopped coming." if silent else "")
 
     def items(self) -> list[T]:
         return list(self._objects.values())
@@ -56,7 +63,7 @@ class Mirror(Generic[T]):
     def _list(self) -> str:
         sharing = Sharing()
         found, version = self._kube.listing_as(
-            self.path, msgspec.Raw, lambda raw: (_identity(raw).uid, sharing(self._decode(raw))), {}
+            self.name, msgspec.Raw, lambda raw: (_identity(raw).uid, sharing(self._decode(raw))), {}
         )
         self._objects = dict(found)
         return version
@@ -66,31 +73,31 @@ class Mirror(Generic[T]):
             try:
                 if not self._version:
                     self._version = self._list()
-                    self.problem = None
                     self._changed()
-                self._watch()
-            except ShiftbookError as error:
-                self.problem, self._version = str(error), ""
-                self._changed()
+                for line in self._kube.stream(self.name, self._version, 1 if self._error else _STREAM_SECONDS):
+                    if self._stop.is_set():
+                        return
+                    self._apply(msgspec.json.decode(line, type=_Event))
+                    self._error, self._heartbeat = "", time.monotonic()
+                self._error, self._heartbeat = "", time.monotonic()
+            except Exception as error:
+                unreadable = f"An event of {self.name} cannot be read: {error}."
+                self._error, self._version = str(error) if isinstance(error, ShiftbookError) else unreadable, ""
                 self._stop.wait(_RECONNECT_SECONDS)
 
-    def _watch(self) -> None:
-        for line in self._kube.watch(self.path, self._version, _WATCH_SECONDS):
-            if self._stop.is_set():
-                return
-            event = msgspec.json.decode(line, type=_Event)
-            if event.type == "ERROR":
-                raise Transient(f"The watch on {self.path} fell behind.")
-            identity = _identity(event.object)
-            self._version = identity.resource_version
-            if event.type == "BOOKMARK":
-                continue
-            self._seen(found := self._decode(event.object))
-            if event.type == "DELETED":
-                self._objects.pop(identity.uid, None)
-            else:
-                self._objects[identity.uid] = found
-            self._changed()
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise Transient(f"The events of {self.name} fell behind.")
+        identity = _identity(event.object)
+        self._version = identity.resource_version
+        if event.type == "BOOKMARK":
+            return
+        self._seen(found := self._decode(event.object))
+        if event.type == "DELETED":
+            self._objects.pop(identity.uid, None)
+        else:
+            self._objects[identity.uid] = found
+        self._changed()
 
 
 def _identity(raw: msgspec.Raw) -> _Identity:

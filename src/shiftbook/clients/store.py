@@ -1,10 +1,16 @@
 """Where drills' records are kept: a folder, or an S3 prefix."""
 
+from __future__ import annotations
+
 from mimetypes import guess_type
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shiftbook.errors import ApiError
 from shiftbook.settings import Settings, home
+
+if TYPE_CHECKING:
+    import boto3
 
 
 class Folder:
@@ -34,12 +40,12 @@ class Folder:
 
 
 class Bucket:
-    def __init__(self, address: str, settings: Settings) -> None:
+    def __init__(self, address: str, settings: Settings, session: boto3.Session | None) -> None:
         from shiftbook.clients.aws import Aws  # slow to import, and a folder needs none of it
 
         self._bucket, _, prefix = address.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
-        self._aws = Aws.of(settings)
+        self._aws = Aws.of(settings, session)
 
     def put(self, name: str, text: str) -> str:
         kind = f"{guess_type(name)[0]}; charset=utf-8"
@@ -64,9 +70,8 @@ def local_store() -> Folder:
     return Folder(home() / "records")
 
 
-def store_for(settings: Settings) -> Folder | Bucket:
+def store_for(settings: Settings, session: boto3.Session | None = None) -> Folder | Bucket:
     if not settings.records:
         return local_store()
-    return (
-        Bucket(settings.records, settings) if settings.records.startswith("s3://") else Folder(Path(settings.records))
-    )
+    in_s3 = settings.records.startswith("s3://")
+    return Bucket(settings.records, settings, session) if in_s3 else Folder(Path(settings.records))

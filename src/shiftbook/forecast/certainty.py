@@ -24,7 +24,7 @@ def counts(run: Simulation, group: Group) -> tuple[int, int]:
     return settled, pending
 
 
-def order_doubts(run: Simulation, most_trials: int = MOST_TRIALS) -> dict[Group, str]:
+def order_assumptions(run: Simulation, most_trials: int = MOST_TRIALS) -> dict[Group, str]:
     """Run it again with other choices. Where few such trials can be afforded, ask for a margin instead."""
     work = len(run.placed) + sum(counts(run, group)[1] for group in run.slots) + len(run.refusals)
     if not work:
@@ -38,17 +38,17 @@ def order_doubts(run: Simulation, most_trials: int = MOST_TRIALS) -> dict[Group,
         other = Simulation(run.cluster, run.zone, run.scenario, trial).run()
         for group in run.slots | other.slots:
             seen.setdefault(group, {counts(run, group)}).add(counts(other, group))
-    doubts = {group: _range_of(found) for group, found in seen.items() if len(found) > 1}
-    return dict.fromkeys(_open_to_extra_preemption(run), f"{_ORDER}.") | doubts
+    assumptions = {group: _range_of(found) for group, found in seen.items() if len(found) > 1}
+    return dict.fromkeys(_open_to_extra_preemption(run), f"{_ORDER}.") | assumptions
 
 
 def _open_to_extra_preemption(run: Simulation) -> Iterator[Group]:
     """While a preemptor waits for its victims to go, its siblings do not count it, and may preempt needlessly."""
     for cohort in run.preemptors:
-        reach, filters = run.board.filters(cohort)
+        reach, filters = run.scheduler.filters(cohort)
         if filters and sum(pod.cohort is cohort for pod in run.placed) > 1:
             for node in bits(reach):
-                yield from (pod.group for pod in run.board.residents(node) if pod.cohort.priority < cohort.priority)
+                yield from (pod.group for pod in run.scheduler.residents(node) if pod.cohort.priority < cohort.priority)
 
 
 def _range_of(found: set[tuple[int, int]]) -> str:
@@ -57,7 +57,7 @@ def _range_of(found: set[tuple[int, int]]) -> str:
 
 
 def _without_margin(run: Simulation) -> Iterator[Group]:
-    board = run.board
+    scheduler = run.scheduler
     moving: dict[Cohort, Counter[str]] = {}  # where its pods went; "" for nowhere
     for placed in run.placed:
         moving.setdefault(placed.cohort, Counter())[placed.zone] += 1
@@ -70,16 +70,16 @@ def _without_margin(run: Simulation) -> Iterator[Group]:
     for cohort, went in moving.items():
         if went[""] and cohort in run.refusals:
             shaky |= {other.owner for other in run.cluster.labels.in_namespace[cohort.namespace] if other in moving}
-        elif not (reach := board.filters(cohort)[0]):
+        elif not (reach := scheduler.filters(cohort)[0]):
             continue
         elif _is_tight(run, cohort, went):
             tight[cohort] = reach
-        elif reach & board.lost or _is_entangled(run, cohort, went, moving):
+        elif reach & scheduler.lost or _is_entangled(run, cohort, went, moving):
             shaky.add(cohort.owner)
     contested, highest = 0, max((cohort.priority for cohort in tight), default=run.cluster.lowest_priority)
     for reach in tight.values():
         contested |= reach
-    shaky |= {cohort.owner for cohort in moving if board.filters(cohort)[0] & contested}
+    shaky |= {cohort.owner for cohort in moving if scheduler.filters(cohort)[0] & contested}
     for group in run.cluster.groups.values():
         victim = highest > run.cluster.lowest_priority and any(
             pod.node != NO_NODE and pod.cohort.priority < highest and contested >> pod.node & 1 for pod in group.members
@@ -90,15 +90,15 @@ def _without_margin(run: Simulation) -> Iterator[Group]:
 
 def _is_tight(run: Simulation, cohort: Cohort, went: Counter[str]) -> bool:
     """Whether its pods would lack a node each if they came last, in any zone that they went to."""
-    board = run.board
-    reach, filters = board.filters(cohort)
-    if cohort in run.preemptors or (went[""] and board.allowed(cohort)):
+    scheduler = run.scheduler
+    reach, filters = scheduler.filters(cohort)
+    if cohort in run.preemptors or (went[""] and scheduler.allowed(cohort)):
         return True
     for one in filters:
         if one.constraint.kind == "port" or (one.constraint.kind == "anti-affinity" and one.tally.size > len(went) + 2):
             reach &= one.allowed()
     return any(
-        sum(1 for _ in islice(board.with_room(cohort, reach & run.cluster.nodes.in_zone[zone], _after(run)), count))
+        sum(1 for _ in islice(scheduler.with_room(cohort, reach & run.cluster.nodes.in_zone[zone], _after(run)), count))
         < count
         for zone, count in went.items()
         if zone
@@ -111,7 +111,7 @@ def _after(run: Simulation) -> int:
 
 def _is_entangled(run: Simulation, cohort: Cohort, went: Counter[str], moving: dict[Cohort, Counter[str]]) -> bool:
     """Whether its rules count pods that others are moving, or could have let more through on the way."""
-    filters = run.board.filters(cohort)[1]
+    filters = run.scheduler.filters(cohort)[1]
     spreads = [one for one in filters if one.constraint.spread]
     for one in filters:
         counted = one.constraint.match.cohorts
@@ -121,7 +121,7 @@ def _is_entangled(run: Simulation, cohort: Cohort, went: Counter[str], moving: d
         return True
     for constraint, tally in spreads if went[""] else ():
         # Evictions come one by one, and until the last of them the lost zone is not yet empty.
-        leaving = sum(pod in run.board.terminating for other in constraint.match.cohorts for pod in other.members)
+        leaving = sum(pod in run.scheduler.terminating for other in constraint.match.cohorts for pod in other.members)
         healthy = [count for domain, count in tally.counts.items() if domain != run.zone] or [0]
         if constraint.spread and leaving > 1 and min(healthy) + 1 - (leaving - 1) <= constraint.spread.max_skew:
             return True

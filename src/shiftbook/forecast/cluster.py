@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import cache, cached_property
 
-from shiftbook.forecast.census import Census
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, LabelIndex, Member
 from shiftbook.forecast.constraints import Constraints
 from shiftbook.forecast.gates import Gate, find_gates, find_quotas
 from shiftbook.forecast.nodes import Mask, NodeIndex, bits
+from shiftbook.forecast.pod_index import PodIndex
 from shiftbook.forecast.pools import Pools, known_zones
-from shiftbook.forecast.resources import ATTACHED, ONE, Lanes
+from shiftbook.forecast.resources import ATTACHED, ONE, PackedResources
 from shiftbook.forecast.volumes import Volumes
 from shiftbook.model.admission import Namespace
 from shiftbook.model.kube import PodDisruptionBudget, Ref
@@ -23,8 +23,8 @@ class Cluster:
     def __init__(self, objects: Objects, scale: Mapping[Ref, int] | None = None) -> None:
         self.objects = objects
         self.nodes = NodeIndex(objects.nodes, known_zones(objects))
-        census = Census(objects, self.nodes, scale or {})
-        self.groups, self.cohorts = census.groups, census.cohorts
+        pod_index = PodIndex(objects, self.nodes, scale or {})
+        self.groups, self.cohorts = pod_index.groups, pod_index.cohorts
         self.labels = LabelIndex(self.cohorts)
         self.volumes = Volumes(objects, self.nodes, self.cohorts)
         self.namespaces: dict[str, dict[str, str]] = {name: {} for name in self.labels.in_namespace}
@@ -73,16 +73,20 @@ class Cluster:
                 if attached := Counter(name for name in drivers if name in limited):
                     cohort.requests = cohort.requests + Counter({name: n * ONE for name, n in attached.items()})
 
-        self.lanes = lanes = Lanes({name for cohort in self.cohorts for name in cohort.requests})
+        self.packed_resources = packed_resources = PackedResources(
+            {name for cohort in self.cohorts for name in cohort.requests}
+        )
         self.capacity = [
-            lanes.room(amounts(node.status.allocatable or node.status.capacity) | attach_limits.get(node.name, {}))
+            packed_resources.room(
+                amounts(node.status.allocatable or node.status.capacity) | attach_limits.get(node.name, {})
+            )
             for node in self.nodes.nodes
         ]
         self.free = self.capacity + [0] * len(self.nodes.launched)
         self.residents: list[list[Member]] = [[] for _ in self.free]
         for cohort in self.cohorts:
-            cohort.demand = lanes.demand(cohort.requests)
-            cohort.guards = sum(lanes.guards[name] for name, amount in cohort.requests.items() if amount)
+            cohort.demand = packed_resources.demand(cohort.requests)
+            cohort.guards = sum(packed_resources.guards[name] for name, amount in cohort.requests.items() if amount)
             for member in cohort.members:
                 if member.node != NO_NODE:
                     self.free[member.node] -= cohort.demand

@@ -23,7 +23,7 @@ class Cohort:
     requests: Counter[str]
     members: list[Member] = field(default_factory=list)
     demand: int = 0  # the requests, packed
-    guards: int = 0  # the lanes that they use
+    guards: int = 0  # the packed_resources that they use
 
     @property
     def namespace(self) -> str:
@@ -61,7 +61,7 @@ class Group:
     slots: list[Member | None] = field(default_factory=list)
     successors: list[Cohort] = field(default_factory=list)
     names: list[str] = field(default_factory=list)  # of the slots, where they have stable ones
-    doubts: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
 
     @property
     def reported(self) -> bool:

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from shiftbook.forecast.admission import evicted_after
-from shiftbook.forecast.board import Board, Filter
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, Member
 from shiftbook.forecast.gates import Gate
 from shiftbook.forecast.nodes import Mask, bits
 from shiftbook.forecast.reasons import Cause, Reason
+from shiftbook.forecast.scheduler_state import Filter, SchedulerState
 from shiftbook.forecast.simulation import Simulation
 from shiftbook.model.labels import HOST, ZONE_KEYS
 from shiftbook.text import listing, plural
@@ -44,7 +44,7 @@ def _not_created(run: Simulation, group: Group, number: int) -> Reason:
 
 
 def _not_counted(run: Simulation, pod: Member) -> Reason:
-    if pod.terminating or (pod in run.board.terminating and pod.group.controller != "none"):
+    if pod.terminating or (pod in run.scheduler.terminating and pod.group.controller != "none"):
         return Reason("stuck", f"stuck Terminating: a {pod.group.ref.kind} waits until the pod or its Node is deleted")
     if pod.zone != run.zone:
         return Reason("unready", "not Ready already")
@@ -59,13 +59,13 @@ def _not_counted(run: Simulation, pod: Member) -> Reason:
 
 def _unschedulable(run: Simulation, group: Group, cohort: Cohort) -> Reason:
     """Narrow the nodes down, filter by filter. The one that leaves none is the cause."""
-    board = run.board
+    scheduler = run.scheduler
     prefix = f"preempted by {run.preempted[group].owner}, then Pending" if group in run.preempted else "Pending"
     if cohort.spec.scheduling_gates:
         return Reason("gated", f"{prefix}: a scheduling gate holds it back")
-    left = board.present & ~board.lost & ~board.cluster.nodes.fargate
+    left = scheduler.present & ~scheduler.lost & ~scheduler.cluster.nodes.fargate
     narrowed: list[str] = []
-    for cause, allowed, name, text in _hurdles(board, cohort):
+    for cause, allowed, name, text in _hurdles(scheduler, cohort):
         if not left & allowed:
             among = f", among the nodes left by {listing(dict.fromkeys(narrowed))}" if narrowed else ""
             return (
@@ -78,47 +78,47 @@ def _unschedulable(run: Simulation, group: Group, cohort: Cohort) -> Reason:
     lacking = {
         name
         for node, _ in zip(bits(left), range(_SAMPLED_NODES), strict=False)
-        for name in board.short_of(cohort, node)
+        for name in scheduler.short_of(cohort, node)
     }
     wanted = listing(sorted({"pods": "pod slots", "cpu": "CPU"}.get(name, name) for name in lacking)) or "room"
     among = f" left by {listing(dict.fromkeys(narrowed))}" if narrowed else ""
     return Reason("room", f"{prefix}: no node{among} has enough {wanted}")
 
 
-def _hurdles(board: Board, cohort: Cohort) -> Iterator[tuple[Cause, Mask, str, str]]:
-    cluster = board.cluster
+def _hurdles(scheduler: SchedulerState, cohort: Cohort) -> Iterator[tuple[Cause, Mask, str, str]]:
+    cluster = scheduler.cluster
     for pin in cluster.volumes.pins(cohort):
         if not pin.zones:
             text = pin.problem or f"no node can have the volume of {pin.claim}"
-        elif board.zone in pin.zones:
-            text = f"the volume of {pin.claim} is in {board.zone}"
+        elif scheduler.zone in pin.zones:
+            text = f"the volume of {pin.claim} is in {scheduler.zone}"
         else:
             text = f"the volume of {pin.claim} is in {listing(pin.zones)}, where no node matches it"
         yield "volume", pin.nodes, "its volume", text
     selected = cluster.reach(cohort)[1]
-    only = f"only nodes in {board.zone}" if selected and not selected & ~board.lost else "no node"
+    only = f"only nodes in {scheduler.zone}" if selected and not selected & ~scheduler.lost else "no node"
     yield "selector", selected, "its node selector", f"its node selector or affinity matches {only}"
     yield (
         "taints",
-        board.tolerated(cohort),
+        scheduler.tolerated(cohort),
         "taints",
         "every node is cordoned, or has a taint that it does not tolerate",
     )
     # Rules over zones go first: more nodes would not satisfy them.
-    for one in sorted(board.filters(cohort)[1], key=lambda one: one.constraint.key not in ZONE_KEYS):
-        yield one.constraint.kind, one.allowed(), *_in_words(board, one)
+    for one in sorted(scheduler.filters(cohort)[1], key=lambda one: one.constraint.key not in ZONE_KEYS):
+        yield one.constraint.kind, one.allowed(), *_in_words(scheduler, one)
 
 
-def _in_words(board: Board, one: Filter) -> tuple[str, str]:
+def _in_words(scheduler: SchedulerState, one: Filter) -> tuple[str, str]:
     constraint, tally = one
     domain = "zone" if constraint.key in ZONE_KEYS else "node" if constraint.key == HOST else constraint.key
     if spread := constraint.spread:
         name = f"its spread by {domain}"
         if tally.size < (spread.min_domains or 1):
             return name, f"DoNotSchedule by {domain} has fewer domains than its minDomains of {spread.min_domains}"
-        if not tally.labelled & board.present:
+        if not tally.labelled & scheduler.present:
             return name, f"no node has the label {constraint.key}, which its spread needs"
-        counts_lost = tally.among & board.lost & board.present & ~tally.above(tally.least)
+        counts_lost = tally.among & scheduler.lost & scheduler.present & ~tally.above(tally.least)
         if counts_lost:
             return name, f"DoNotSchedule by {domain} still counts the lost {'zone' if domain == 'zone' else 'nodes'}"
         return name, f"DoNotSchedule by {domain} allows no more skew"

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from shiftbook.forecast.board import Board, Filter
 from shiftbook.forecast.cohorts import Cohort
 from shiftbook.forecast.nodes import WHOLE_CLUSTER, bits
 from shiftbook.forecast.pools import Pool
 from shiftbook.forecast.reasons import Reason
 from shiftbook.forecast.resources import ATTACHED
+from shiftbook.forecast.scheduler_state import Filter, SchedulerState
 from shiftbook.model.labels import ZONE_KEYS
 from shiftbook.text import listing
 
@@ -23,18 +23,20 @@ class _NewNode:
 
 
 class Launcher:
-    def __init__(self, board: Board) -> None:
-        self._board, self._nodes, self._pools = board, board.cluster.nodes, board.cluster.pools
+    def __init__(self, scheduler: SchedulerState) -> None:
+        self._scheduler, self._nodes, self._pools = scheduler, scheduler.cluster.nodes, scheduler.cluster.pools
         self.obstacles: dict[Cohort, Reason] = {}
         self._offers: dict[Cohort, list[tuple[Pool, str]]] = {}
         self._new: dict[tuple[Pool, str], list[_NewNode]] = defaultdict(list)
         self._arrivals: Counter[str] = Counter()
         # A node counts against its pool's limits for as long as it is listed, dead or not.
-        self._used = {pool: self._nodes.capacity(pool.members & board.present) for pool in self._pools if pool.limits}
+        self._used = {
+            pool: self._nodes.capacity(pool.members & scheduler.present) for pool in self._pools if pool.limits
+        }
 
     def __call__(self, cohort: Cohort) -> int | None:
         offers = self._offers_for(cohort)
-        filters = self._board.filters(cohort)[1]
+        filters = self._scheduler.filters(cohort)[1]
         for one in filters:
             if not offers:
                 return None
@@ -51,13 +53,15 @@ class Launcher:
 
     def _offers_for(self, cohort: Cohort) -> list[tuple[Pool, str]]:
         if cohort not in self._offers:
-            by_volumes, spec = self._board.cluster.reach(cohort)[0], cohort.spec
+            by_volumes, spec = self._scheduler.cluster.reach(cohort)[0], cohort.spec
             self._offers[cohort] = [
                 (pool, zone)
                 for pool in self._pools
                 if self._has_the_hardware(pool, cohort) and not spec.scheduling_gates
                 for zone in pool.zones
-                if zone != self._board.zone and by_volumes >> self._nodes.launched[zone] & 1 and pool.takes(spec, zone)
+                if zone != self._scheduler.zone
+                and by_volumes >> self._nodes.launched[zone] & 1
+                and pool.takes(spec, zone)
             ]
             if not self._offers[cohort]:
                 self.obstacles[cohort] = Reason("no-pool", "No NodePool can launch a node for it in another zone.")
@@ -77,7 +81,9 @@ class Launcher:
             return False
         if not constraint.spread:
             return True
-        everywhere = self._board.tally(constraint.match, constraint.key, self._board.present, with_terminating=False)
+        everywhere = self._scheduler.tally(
+            constraint.match, constraint.key, self._scheduler.present, with_terminating=False
+        )
         counts = [everywhere.at(self._nodes.launched[counted]) for counted in self._counted_zones(cohort, one)]
         least = min(counts) if len(counts) >= (constraint.spread.min_domains or 1) else 0
         return everywhere.at(node) + constraint.counts_itself - least <= constraint.spread.max_skew
@@ -100,7 +106,7 @@ class Launcher:
             phantoms = [
                 f"{z} (NodePool {p.ref} lists it, with no subnet)" for z, p in counted.items() if z in p.without_subnet
             ]
-            still = phantoms + [zone for zone in counted if zone == self._board.zone]
+            still = phantoms + [zone for zone in counted if zone == self._scheduler.zone]
             text = f"Karpenter launches no more, since it counts {listing(still)} for spread." if still else text
         self.obstacles[cohort] = Reason(kind, text)
 

@@ -53,7 +53,7 @@ class NodeIndex:
             self.in_zone[zone] |= 1 << number
         self._tainted: dict[tuple[str, str, str], Mask] = defaultdict(int)
         for number, node in enumerate(nodes):
-            for taint in node.spec.taints + [CORDON] * node.spec.unschedulable:
+            for taint in node.spec.taints + ([CORDON] if node.spec.unschedulable else []):
                 self._tainted[taint.key, taint.effect, taint.value] |= 1 << number
         self._masks: dict[bytes, Mask] = {}
         self.domains = cache(self._domains)

@@ -5,14 +5,14 @@ from collections import Counter
 from msgspec import Struct
 
 from shiftbook.forecast.admission import evicted_after
-from shiftbook.forecast.board import Scenario
-from shiftbook.forecast.certainty import MOST_TRIALS, counts, order_doubts
+from shiftbook.forecast.assumptions import model_assumptions
+from shiftbook.forecast.certainty import MOST_TRIALS, counts, order_assumptions
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import NO_NODE, Group
-from shiftbook.forecast.doubts import model_doubts
 from shiftbook.forecast.explain import explain
 from shiftbook.forecast.launches import Launcher
 from shiftbook.forecast.reasons import Reason
+from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.forecast.simulation import Simulation
 from shiftbook.model.kube import Ref
 
@@ -30,17 +30,22 @@ class Outlook(Struct):
     with_launches: int
     reasons: list[Reason]  # why `settled` is short
     obstacles: list[Reason]  # why launches do not make that up
-    doubts: list[str]
+    assumptions: list[str]
     recovery_seconds: int | None  # until `with_launches` is reached; None if nothing comes back
 
     @property
     def certain(self) -> bool:
-        return not self.doubts
+        return not self.assumptions
 
     @property
     def explanation(self) -> list[str]:
-        launches = [f"With Karpenter's launches: {self.with_launches}."] * (self.with_launches > self.settled)
-        return [*(reason.text for reason in self.reasons), *launches, *(o.text for o in self.obstacles), *self.doubts]
+        launches = [f"With Karpenter's launches: {self.with_launches}."] if self.with_launches > self.settled else []
+        return [
+            *(reason.text for reason in self.reasons),
+            *launches,
+            *(o.text for o in self.obstacles),
+            *self.assumptions,
+        ]
 
 
 class Forecast(Struct):
@@ -53,7 +58,7 @@ class Forecast(Struct):
 def forecast(cluster: Cluster, zone: str, scenario: Scenario, trials: int | None = MOST_TRIALS) -> Forecast:
     """With `trials` None, nothing is said of whether the order matters."""
     run = Simulation(cluster, zone, scenario).run()
-    by_order = {} if trials is None else order_doubts(run, trials)
+    by_order = {} if trials is None else order_assumptions(run, trials)
     groups = [group for group in cluster.groups.values() if group.reported]
     outlooks = {group.ref: _outlook(run, group, by_order.get(group)) for group in groups}
 
@@ -65,7 +70,9 @@ def forecast(cluster: Cluster, zone: str, scenario: Scenario, trials: int | None
             outlook.obstacles = obstacles.get(group, [])
         if outlook.with_launches > outlook.surviving:
             outlook.recovery_seconds = _recovery(run, group, launched=outlook.with_launches > outlook.settled)
-    arrivals = Counter(pod.zone for pod in run.placed if not pod.cohort.spec.host_network and pod not in run.board.gone)
+    arrivals = Counter(
+        pod.zone for pod in run.placed if not pod.cohort.spec.host_network and pod not in run.scheduler.gone
+    )
     return Forecast(zone, scenario, outlooks, arrivals)
 
 
@@ -82,7 +89,7 @@ def _outlook(run: Simulation, group: Group, by_order: str | None) -> Outlook:
         with_launches=settled,
         reasons=explain(run, group) if settled < len(group.slots) else [],
         obstacles=[],
-        doubts=list(dict.fromkeys([*([by_order] if by_order else []), *model_doubts(run, group)])),
+        assumptions=list(dict.fromkeys([*([by_order] if by_order else []), *model_assumptions(run, group)])),
         recovery_seconds=None,
     )
 
@@ -91,7 +98,7 @@ def _launch(run: Simulation, outlooks: dict[Ref, Outlook]) -> dict[Group, list[R
     """Carry the simulation on with Karpenter. Returns what stops it, for each group that still has Pending pods."""
     karpenter = run.cluster.objects.karpenter
     controller = outlooks.get(karpenter.deployment) if karpenter else None
-    launcher, down = Launcher(run.board), None
+    launcher, down = Launcher(run.scheduler), None
     if controller and controller.ready and not controller.settled and run.scenario != "shift":
         down = Reason("karpenter-down", "Karpenter itself is down, so no node is launched.")
     else:
@@ -108,7 +115,7 @@ def _launch(run: Simulation, outlooks: dict[Ref, Outlook]) -> dict[Group, list[R
 def _recovery(run: Simulation, group: Group, launched: bool) -> int:
     lost = [pod for pod in group.members if pod.zone == run.zone] if run.scenario != "shift" else []
     if lost and run.scenario == "outage":
-        noticed = _NODE_GRACE + _PER_NODE * ((run.board.lost & run.board.present).bit_count() - 1)
+        noticed = _NODE_GRACE + _PER_NODE * ((run.scheduler.lost & run.scheduler.present).bit_count() - 1)
         noticed += max(evicted_after(cohort.spec) or 0 for cohort in {pod.cohort for pod in lost})
     else:
         noticed = _POD_COLLECTION if lost else 0

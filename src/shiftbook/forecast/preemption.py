@@ -4,9 +4,9 @@ from itertools import islice
 from random import Random
 from typing import NamedTuple
 
-from shiftbook.forecast.board import Board
 from shiftbook.forecast.cohorts import Cohort, Member
 from shiftbook.forecast.nodes import Mask, bits
+from shiftbook.forecast.scheduler_state import SchedulerState
 
 _CANDIDATES = 8  # on a large cluster the scheduler, too, looks at only some nodes
 
@@ -18,22 +18,22 @@ class Eviction(NamedTuple):
 
 
 class Preemptor:
-    def __init__(self, board: Board, chance: Random | None) -> None:
-        self._board, self._chance = board, chance
+    def __init__(self, scheduler: SchedulerState, chance: Random | None) -> None:
+        self._scheduler, self._chance = scheduler, chance
         self._hopeless: dict[tuple[int, int], Mask] = {}  # by priority and demand: too small even when cleared
 
     def choose(self, cohort: Cohort) -> Eviction | None:
-        board = self._board
-        if cohort.priority <= board.cluster.lowest_priority or cohort.spec.preemption_policy == "Never":
+        scheduler = self._scheduler
+        if cohort.priority <= scheduler.cluster.lowest_priority or cohort.spec.preemption_policy == "Never":
             return None
-        mask, filters = board.filters(cohort)
+        mask, filters = scheduler.filters(cohort)
         for one in filters:
             lower = any(other.priority < cohort.priority for other in one.constraint.match.cohorts)
             if one.constraint.kind == "affinity" or not lower:
                 mask &= one.allowed()
         mask &= ~self._hopeless.get((cohort.priority, cohort.demand), 0)
-        if board.scenario != "shift":
-            mask &= ~board.lost  # a victim there would never finish terminating
+        if scheduler.scenario != "shift":
+            mask &= ~scheduler.lost  # a victim there would never finish terminating
         options = filter(None, (self._on(cohort, node) for node in bits(mask)))
         found = list(islice(options, None if mask.bit_count() <= 100 else _CANDIDATES))
         if self._chance:
@@ -42,19 +42,19 @@ class Preemptor:
 
     def _on(self, cohort: Cohort, node: int) -> Eviction | None:
         """Lift every lesser pod, then put back as many as leave room, the most important first."""
-        board = self._board
-        lesser = [member for member in board.residents(node) if member.cohort.priority < cohort.priority]
-        cleared = board.free[node] + sum(member.cohort.demand for member in lesser)
+        scheduler = self._scheduler
+        lesser = [member for member in scheduler.residents(node) if member.cohort.priority < cohort.priority]
+        cleared = scheduler.free[node] + sum(member.cohort.demand for member in lesser)
         if (cleared - cohort.demand) & cohort.guards != cohort.guards:
             need = (cohort.priority, cohort.demand)
             self._hopeless[need] = self._hopeless.get(need, 0) | 1 << node
             return None
 
         def fits() -> bool:
-            return board.fits(cohort, node) and bool(board.allowed(cohort) >> node & 1)
+            return scheduler.fits(cohort, node) and bool(scheduler.allowed(cohort) >> node & 1)
 
         for member in lesser:
-            board.lift(member)
+            scheduler.lift(member)
         victims, protected = lesser, set()
         if possible := fits():
             if self._chance:
@@ -62,12 +62,12 @@ class Preemptor:
             lesser.sort(key=lambda member: -member.cohort.priority)
             victims, protected = [], self._over_budget(lesser)
             for member in sorted(lesser, key=lambda member: member not in protected):
-                board.put_back(member)
+                scheduler.put_back(member)
                 if not fits():
-                    board.lift(member)
+                    scheduler.lift(member)
                     victims.append(member)
         for member in victims:
-            board.put_back(member)
+            scheduler.put_back(member)
         if not (possible and victims):
             return None
         priorities = [member.cohort.priority for member in victims]
@@ -80,7 +80,7 @@ class Preemptor:
         left: dict[str, int] = {}
         over = set()
         for member in members:
-            for budget in self._board.cluster.budgets_of.get(member.cohort, ()):
+            for budget in self._scheduler.cluster.budgets_of.get(member.cohort, ()):
                 allowed = budget.status.disruptions_allowed
                 left.setdefault(
                     key := str(budget.ref), self._chance.randint(0, allowed + 1) if self._chance else allowed

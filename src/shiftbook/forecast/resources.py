@@ -45,7 +45,7 @@ def _of_containers(spec: PodSpec, pick: Callable[[Resources], dict[str, Quantity
     return running | peak
 
 
-class Lanes:
+class PackedResources:
     """Packs the amounts of every resource into one integer, so that one subtraction tests them all.
 
     The room on a node has the top bit of each lane set. Taking more than there is borrows that bit.

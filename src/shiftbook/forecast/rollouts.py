@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from shiftbook.forecast.board import Scenario
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.outlook import forecast
+from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.model.kube import Ref, Workload
 from shiftbook.model.objects import Objects, by_kind
 from shiftbook.model.podspec import PodSpec
@@ -53,7 +53,7 @@ def _short(objects: Objects, zone: str, specs: Mapping[Ref, PodSpec], scale: Map
                     [f"{outlook.with_launches} of {outlook.desired} pods would run.", *outlook.explanation]
                 )
             elif ref in specs and not outlook.certain:
-                short[ref] = " ".join(["The forecast is not certain.", *outlook.doubts])
+                short[ref] = " ".join(["The forecast is not certain.", *outlook.assumptions])
     if short or not cluster.quotas:
         return short
     # A Deployment starts a new pod before it stops an old one.

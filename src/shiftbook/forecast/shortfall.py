@@ -49,7 +49,7 @@ def bins_for(pods: Iterable[Cohort], size: Counter[str], apart: Callable[[Cohort
             and not (pod.owner in rooms[n][1] and apart(pod))
         )
         first[pod.owner] = number = next(fits, len(rooms))
-        rooms += [(size.copy(), set())] * (number == len(rooms))
+        rooms += [(size.copy(), set())] if number == len(rooms) else []
         rooms[number][0].subtract({name: pod.requests[name] for name in size})
         rooms[number][1].add(pod.owner)
     return len(rooms)

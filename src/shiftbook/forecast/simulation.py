@@ -4,12 +4,12 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from shiftbook.forecast.admission import evicted_after
-from shiftbook.forecast.board import Board, Scenario
-from shiftbook.forecast.choosing import Contrary, Likely
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, Member
 from shiftbook.forecast.gates import Gate, Quota
 from shiftbook.forecast.preemption import Preemptor
+from shiftbook.forecast.scheduler_state import Scenario, SchedulerState
+from shiftbook.forecast.scoring import DefaultScoring, RandomScoring
 
 _MOST_ROUNDS = 200
 
@@ -19,15 +19,15 @@ class Simulation:
 
     def __init__(self, cluster: Cluster, zone: str | None, scenario: Scenario, trial: int | None = None) -> None:
         self.cluster, self.zone, self.scenario = cluster, zone, scenario
-        self.board = Board(cluster, zone, scenario)
+        self.scheduler = SchedulerState(cluster, zone, scenario)
         self.slots: dict[Group, list[Member | None]] = {}  # of the groups in which anything happened
         self.refusals: dict[Cohort, str | Gate] = {}
         self.preempted: dict[Group, Cohort] = {}  # and by whom
         self.preemptors: set[Cohort] = set()
         self.placed: list[Member] = []
         self.launch: Callable[[Cohort], int | None] | None = None
-        self._choices = Likely(self.board) if trial is None else Contrary(self.board, trial)
-        self._preemptor = Preemptor(self.board, self._choices.chance)
+        self._choices = DefaultScoring(self.scheduler) if trial is None else RandomScoring(self.scheduler, trial)
+        self._preemptor = Preemptor(self.scheduler, self._choices.chance)
         self._staggered = trial is not None and trial % 2 == 0
         self._used: dict[Quota, Counter[str]] = {}
         self._waiting: list[Member] = []
@@ -58,11 +58,11 @@ class Simulation:
     def settle(self) -> None:
         self._failed_at.clear()
         for _ in range(_MOST_ROUNDS):  # each round must place a pod, so only a chain of preemptions runs long
-            before = self.board.changes
+            before = self.scheduler.changes
             created = self._create([pod for group in list(self.slots) for pod in self._wanted(group)])
             pods, self._waiting = self._waiting + created, []
             self._schedule(self._choices.in_order(pods))
-            if self.board.changes == before:
+            if self.scheduler.changes == before:
                 return
 
     def pods_of(self, group: Group) -> list[Member | None]:
@@ -99,12 +99,12 @@ class Simulation:
         if self.scenario == "removed":
             self._delete(member)
             return
-        self.board.terminate(member)
+        self.scheduler.terminate(member)
         if member.group.controller == "replaces":
             self._vacate(member)
 
     def _delete(self, member: Member) -> None:
-        self.board.remove(member)
+        self.scheduler.remove(member)
         for quota in self.cluster.quotas.get(member.cohort.owner.namespace, ()):
             self._used_of(quota).subtract(quota.charge(member.cohort))
         self._vacate(member)
@@ -137,7 +137,7 @@ class Simulation:
 
     def _admits(self, cohort: Cohort) -> bool:
         for gate in self.cluster.gates_of(cohort) if self.cluster.gates else ():
-            if not any(self.is_ready(pod) for backend in gate.backends for pod in self.board.members(backend)):
+            if not any(self.is_ready(pod) for backend in gate.backends for pod in self.scheduler.members(backend)):
                 self.refusals[cohort] = gate
                 return False
         quotas = self.cluster.quotas.get(cohort.owner.namespace, ())
@@ -150,18 +150,18 @@ class Simulation:
         return True
 
     def _schedule(self, pods: list[Member]) -> None:
-        queue, board = deque(pods), self.board
+        queue, scheduler = deque(pods), self.scheduler
         while queue:
             pod = queue.popleft()
-            node = None if self._failed_at.get(pod.cohort) == board.changes else self._node_for(pod)
+            node = None if self._failed_at.get(pod.cohort) == scheduler.changes else self._node_for(pod)
             if node is None:
-                self._failed_at[pod.cohort] = board.changes
+                self._failed_at[pod.cohort] = scheduler.changes
                 self._waiting.append(pod)
                 continue
             placed = Member(
                 pod.cohort, pod.group, pod.name, node, self.cluster.nodes.zone_of[node], True, slot=pod.slot
             )
-            board.add(placed)
+            scheduler.add(placed)
             self.placed.append(placed)
             self._slots_of(pod.group)[pod.slot or 0] = placed
             if pod.group.controller == "ordered":
@@ -173,7 +173,7 @@ class Simulation:
             return None
         if pod.group in self.cluster.on_fargate:  # which makes a node for each pod
             return next((node for zone, node in self.cluster.nodes.launched.items() if zone != self.zone), None)
-        if (allowed := self.board.allowed(cohort)) and (node := self._choices.node_for(pod, allowed)) is not None:
+        if (allowed := self.scheduler.allowed(cohort)) and (node := self._choices.node_for(pod, allowed)) is not None:
             return node
         if eviction := self._preemptor.choose(cohort):
             self.preemptors.add(cohort)

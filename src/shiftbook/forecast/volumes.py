@@ -19,7 +19,7 @@ class Pin(NamedTuple):
     driver: str = ""
     exclusive: bool = False
     problem: str = ""
-    doubt: str = ""
+    assumption: str = ""
 
 
 def named_zones(volume: PersistentVolume) -> list[str]:
@@ -87,7 +87,7 @@ class Volumes:
             return self._bound(name, volume, users)._replace(exclusive="ReadWriteOncePod" in claim.access_modes)
         if (claim and claim.volume_name) or self._attached_zone(users):
             if claim and {"ReadWriteMany", "ReadOnlyMany"}.intersection(claim.access_modes):
-                return Pin(name, self._nodes.everything, doubt=f"The input lacks the shared volume of {name}.")
+                return Pin(name, self._nodes.everything, assumption=f"The input lacks the shared volume of {name}.")
             return self._where_attached(name, users, "is not in the input")
         if wanted := claim or self.template_for(cohort.namespace, name):
             return self._unbound(name, wanted, users)
@@ -104,20 +104,20 @@ class Volumes:
         return Pin(name, mask, tuple(nodes.zones_in(mask) or named_zones(volume)), volume.driver)
 
     def _unbound(self, name: str, claim: ClaimSpec | ClaimTemplateSpec, users: list[Cohort]) -> Pin:
-        found, doubt = self.class_of(claim), ""
+        found, assumption = self.class_of(claim), ""
         if found is None or found.provisioner == "kubernetes.io/no-provisioner":
-            doubt = f"Claim {name} is not bound, and is taken to get a volume wherever its pod goes."
+            assumption = f"Claim {name} is not bound, and is taken to get a volume wherever its pod goes."
         elif found.volume_binding_mode == "Immediate" and found.is_ebs:
-            doubt = f"Claim {name} gets its volume in any zone, before its pod is placed."
+            assumption = f"Claim {name} gets its volume in any zone, before its pod is placed."
         elif found.is_ebs and sum(len(cohort.members) for cohort in users) > 1:
-            doubt = f"The first pod to use claim {name} decides the zone of the rest."
-        return Pin(name, self.provisionable(found), driver=found.provisioner if found else "", doubt=doubt)
+            assumption = f"The first pod to use claim {name} decides the zone of the rest."
+        return Pin(name, self.provisionable(found), driver=found.provisioner if found else "", assumption=assumption)
 
     def _where_attached(self, name: str, users: list[Cohort], why: str) -> Pin:
         if zone := self._attached_zone(users):
-            doubt = f"The volume of {name} {why}, and is taken to be in {zone}, where it is attached."
-            return Pin(name, self._nodes.in_zone[zone], (zone,), doubt=doubt)
-        return Pin(name, self._nodes.everything, doubt=f"The volume of {name} {why}, and may be in any zone.")
+            assumption = f"The volume of {name} {why}, and is taken to be in {zone}, where it is attached."
+            return Pin(name, self._nodes.in_zone[zone], (zone,), assumption=assumption)
+        return Pin(name, self._nodes.everything, assumption=f"The volume of {name} {why}, and may be in any zone.")
 
     def _attached_zone(self, users: list[Cohort]) -> str:
         members = [member for cohort in users for member in cohort.members if member.zone]

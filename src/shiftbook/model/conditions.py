@@ -21,7 +21,7 @@ class Descheduler(Struct):
     replicas: int  # for a CronJob, 0 if it is suspended
 
 
-class Holdings(Struct):
+class HoldTargets(Struct):
     """What a hold must know beyond a snapshot."""
 
     deschedulers: list[Descheduler] = []
@@ -36,4 +36,4 @@ class Conditions(Struct, kw_only=True):
     updates: list[str] = []  # what EKS is changing
     deschedulers: list[Descheduler] = []
     failing_probes: list[str] = []
-    holdings: Holdings | None = None  # read only for a drill that holds
+    hold_targets: HoldTargets | None = None  # read only for a drill that holds

@@ -17,7 +17,7 @@ class Health(Struct):
     nodes_down: int  # not Ready, and not just booting
     pods: int
     pods_not_ready: int
-    symptom: str = ""  # empty if it looks well
+    symptom: str = ""  # empty if it looks healthy
 
     @property
     def trouble(self) -> float:

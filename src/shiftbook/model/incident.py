@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from shiftbook.model.aws import Zone
 
 
-class Moment(Struct):
+class TimelineEvent(Struct):
     """A line of the post-mortem's timeline."""
 
     text: str

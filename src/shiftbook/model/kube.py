@@ -412,7 +412,7 @@ class PodDisruptionBudget(Resource):
             return max(expected - count(self.spec.max_unavailable), 0)
         return count(self.spec.min_available or 0)
 
-    def holds_unready_pods(self, expected: int, healthy: int) -> bool:
+    def protects_unready_pods(self, expected: int, healthy: int) -> bool:
         return self.spec.unhealthy_pod_eviction_policy != "AlwaysAllow" and healthy < self.must_stay(expected)
 
 

@@ -42,13 +42,13 @@ def _marks(
         if name in seconds
     ]
     firsts = {
-        "The exercises begin": [h.at for h in timeline.happenings if h.kind == "exercise"],
+        "The exercises begin": [h.at for h in timeline.events if h.kind == "exercise"],
         "A new node joins": [at for at, _ in joined.values()],
-        "EC2 has no capacity": [h.at for h in timeline.happenings if h.kind == "no-capacity"],
+        "EC2 has no capacity": [h.at for h in timeline.events if h.kind == "no-capacity"],
         "An alarm fires": [
             at for at, _, alarm in timeline.alarms.between(start, math.inf) if alarm and alarm.state == "ALARM"
         ],
-        "A watch is lost": [at for at, _, why in timeline.gaps.between(start, math.inf) if why],
+        "Shiftbook loses sight": [at for at, _, why in timeline.gaps.between(start, math.inf) if why],
         "The shift ends": [timeline.cancelled] if timeline.cancelled else [],
         "The zone is back": [timeline.returned] if timeline.returned else [],
     }

@@ -25,7 +25,7 @@ class Predicted(Struct):
     certain: bool
 
 
-class Fate(Struct):
+class WorkloadResult(Struct):
     """One workload. `ready`, `outside` and `pending` are as the shift ended; `lowest` is the least `outside`."""
 
     kind: str
@@ -64,7 +64,7 @@ class Fate(Struct):
         return self.forecast is None or (self.forecast.outside, self.forecast.pending) == (self.outside, self.pending)
 
 
-class InAnOutage(Struct):
+class OutageResult(Struct):
     """A workload that the forecast has doing worse in an outage than a shift can show."""
 
     workload: str
@@ -92,9 +92,9 @@ class DrillReport(Struct):
     verdict: Literal["pass", "fail", "unknown"]
     seconds: float
     checks: list[Check]
-    workloads: list[Fate]
+    workloads: list[WorkloadResult]
     new_nodes: dict[str, int]
     no_pod_outside: list[str]
     probes: list[Service]
-    outage: list[InAnOutage]
+    outage: list[OutageResult]
     chart: Chart

@@ -4,13 +4,13 @@ import logging
 import math
 import threading
 import time
-from contextvars import copy_context
 
 from shiftbook.changes.engine import Engine
 from shiftbook.durations import format_duration
 from shiftbook.errors import Aborted, Refused, ShiftbookError, Transient
-from shiftbook.observe.fates import below_minimum
-from shiftbook.observe.timeline import Timeline
+from shiftbook.observe.loop import PATIENCE, Loop
+from shiftbook.observe.recorder import Recorder
+from shiftbook.observe.workload_results import below_minimum
 from shiftbook.plans.drill import Expectations
 from shiftbook.settings import Settings
 from shiftbook.text import plural
@@ -21,44 +21,52 @@ _TICK = 0.1
 
 
 class Guard:
-    def __init__(self, engine: Engine, timeline: Timeline, expected: Expectations, settings: Settings) -> None:
-        self._engine, self._timeline, self._expected = engine, timeline, expected
+    def __init__(self, engine: Engine, recorder: Recorder, expected: Expectations, settings: Settings) -> None:
+        self._engine, self._recorder, self._timeline, self._expected = engine, recorder, recorder.timeline, expected
         self._grace, self._poll = settings.drill.grace, settings.timing.poll
         self._asked_arc = -math.inf
         self._arc_problem = ""
         self.trouble: ShiftbookError | None = None
         self._stopped = threading.Event()
+        self._loop: Loop | None = None
         self._since: dict[object, float] = {}
 
     def start(self) -> None:
         """With no grace: what is wrong now keeps the shift from starting."""
-        self._at_once()
-        self._after(grace=0)
+        self._check_alarms_and_probes()
+        self._check_workloads_and_gaps(grace=0)
         self._ask_arc()
-        threading.Thread(target=copy_context().run, args=(self._stand_guard,), name="guard", daemon=True).start()
+        self._loop = Loop("the drill's guard", self._guard, _TICK, self._stopped)
 
     def stop(self) -> None:
         self._stopped.set()
+        if self._loop:
+            self._loop.thread.join(PATIENCE)
+            if self.trouble:  # it is sending the cancel
+                self._loop.thread.join()
 
     def check(self) -> None:
+        """The drill's own thread calls this, so a drill that hangs renews nothing."""
         if trouble := self._engine.lock.lost or self.trouble:
             raise trouble
+        if self._loop and (why := self._loop.problem):
+            raise Refused(f"The drill was blind, so it was ended. {why}")
         if time.monotonic() - self._asked_arc >= self._poll:
             self._ask_arc()
 
-    def _stand_guard(self) -> None:
+    def _guard(self) -> None:
         """It sends the cancel itself, since the drill may be stuck in a call to Kubernetes."""
-        while not self._stopped.wait(_TICK):
-            try:
-                self._at_once()
-                self._after(self._grace)
-            except ShiftbookError as trouble:
-                self.trouble = trouble
-                if not self._engine.lock.lost:
-                    self._engine.cancel_shifts()
-                return
+        try:
+            self._check_alarms_and_probes()
+            self._check_workloads_and_gaps(self._grace)
+        except Exception as error:
+            failed = Refused(f"The drill was blind, so it was ended. Error in its guard: {error!r}.")
+            self.trouble = error if isinstance(error, ShiftbookError) else failed
+            self._stopped.set()
+            if not self._engine.lock.lost:
+                self._engine.cancel_shifts()
 
-    def _at_once(self) -> None:
+    def _check_alarms_and_probes(self) -> None:
         for alarm in self._timeline.alarms.latest.values():
             if alarm.state == "ALARM":
                 ending = Aborted if alarm.role == "outcome" else Refused
@@ -67,12 +75,9 @@ class Guard:
             if why := probe.over_budget():
                 raise Aborted(f"{why}, so the drill was ended.")
 
-    def _after(self, grace: float) -> None:
-        goals, zone, lasted = (
-            self._expected.goals,
-            self._expected.zone.name,
-            f" for {format_duration(grace)}" * bool(grace),
-        )
+    def _check_workloads_and_gaps(self, grace: float) -> None:
+        goals, zone = self._expected.goals, self._expected.zone.name
+        lasted = f" for {format_duration(grace)}" if grace else ""
         troubles: dict[object, Exception] = {
             ref: Aborted(
                 f"{ref} had {plural(count, 'Ready pod')} outside {zone}{lasted}, below its minimum of "
@@ -80,7 +85,7 @@ class Guard:
             )
             for ref, count in below_minimum(self._timeline, goals, zone).items()
         }
-        for source, why in {**self._timeline.gaps.latest, "ARC": self._arc_problem}.items():
+        for source, why in {**self._recorder.gaps, "ARC": self._arc_problem}.items():
             if why:
                 troubles[source] = Refused(f"The drill was blind{lasted}, so it was ended. {why}")
 
@@ -96,7 +101,7 @@ class Guard:
             if autoshifts := clients.arc.region_autoshifts():
                 raise Refused(f"The drill stood down: AWS started an autoshift away from {autoshifts[0]}.")
             for shift in self._engine.shifts:
-                shift.keep_alive(clients)
+                shift.keep_alive(clients, renew=not self._recorder.gaps)
             self._arc_problem = ""
         except Transient as error:
             log.warning("%s", error)

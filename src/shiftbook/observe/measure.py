@@ -6,9 +6,15 @@ from collections.abc import Iterator, Mapping
 from shiftbook.durations import format_duration
 from shiftbook.model.kube import Ref
 from shiftbook.observe.chart import chart_of
-from shiftbook.observe.fates import fates_of, hidden_by_a_shift, histories, newly_skewed, not_recovered
 from shiftbook.observe.findings import Check, DrillReport, Finding
-from shiftbook.observe.timeline import Happening, NodeState, Timeline
+from shiftbook.observe.timeline import ClusterEvent, NodeState, Timeline
+from shiftbook.observe.workload_results import (
+    hidden_by_a_shift,
+    histories,
+    newly_skewed,
+    not_recovered,
+    workload_results,
+)
 from shiftbook.plans.drill import Expectations
 from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
@@ -37,9 +43,9 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         verdict="fail" if "fail" in results else "unknown" if "unknown" in results else "pass",
         seconds=round(shift.end - shift.start, 1),
         checks=checks,
-        workloads=shift.fates,
+        workloads=shift.workloads,
         new_nodes=dict(sorted(Counter(node.zone for _, node in shift.joined.values()).items())),
-        no_pod_outside=sorted(fate.label for fate in shift.fates if not fate.outside),
+        no_pod_outside=sorted(workload.label for workload in shift.workloads if not workload.outside),
         probes=[service for log in timeline.probes for service in log.summary()],
         outage=sorted(hidden_by_a_shift(expected), key=lambda found: found.state),
         chart=chart_of(timeline, checks, shift.joined, now),
@@ -52,7 +58,7 @@ class _Shift:
         self.settings, self.objectives, self.conditions = settings, settings.objectives, expected.conditions
         self.start, self.end, self.now = timeline.shifted or 0, timeline.cancelled or now, now
         self.during = histories(timeline, self.start, self.end)
-        self.fates = fates_of(timeline, expected, self.during, self.end - self.objectives.floor)
+        self.workloads = workload_results(timeline, expected, self.during, self.end - self.objectives.floor)
         known = timeline.nodes.at(self.start)
         self.joined: dict[str, tuple[float, NodeState]] = {}
         for at, name, node in timeline.nodes.between(self.start, self.end):
@@ -90,17 +96,21 @@ class _Shift:
             check = Check("endpoints", "not-applicable", f"No Service had endpoints both in and out of {self.zone}.")
         else:
             check = self._timed("endpoints", "Services left the zone", at - self.start, most)
-        check.detail += f" EKS's fail-safe kept {listing(kept)} there." * bool(kept)
+        check.detail += f" EKS's fail-safe kept {listing(kept)} there." if kept else ""
         check.evidence = evidence
         return check
 
     def floors(self) -> Check:
-        most, protected = self.objectives.floor, [fate for fate in self.fates if fate.protected]
+        most, protected = self.objectives.floor, [workload for workload in self.workloads if workload.protected]
         if not protected:
             return Check("floor", "not-applicable", "No workload is protected.")
-        times = {fate.label: fate.seconds_to_floor for fate in protected if fate.binding and not fate.fails}
-        short = sum(fate.state != "fine" for fate in protected)
-        if failing := [fate.label for fate in protected if fate.fails]:
+        times = {
+            workload.label: workload.seconds_to_floor
+            for workload in protected
+            if workload.binding and not workload.fails
+        }
+        short = sum(workload.state != "fine" for workload in protected)
+        if failing := [workload.label for workload in protected if workload.fails]:
             check = Check(
                 "floor", "fail", f"Below their minimum or floor: {listing(failing)}.", objective=_within(most)
             )
@@ -115,7 +125,7 @@ class _Shift:
         else:
             detail = f"{len(protected) - short} of {len(protected)} protected stayed at their floor."
             check = Check("floor", "pass", detail, 0, _within(most))
-        check.detail += f" {short} fell short, as expected." * bool(short and not failing)
+        check.detail += f" {short} fell short, as expected." if short and not failing else ""
         check.evidence = [
             f"{f.label} had {f.outside}, and needs {max(f.floor, f.minimum)}." for f in protected if f.state != "fine"
         ]
@@ -146,7 +156,7 @@ class _Shift:
             detail = (
                 f"New nodes only in healthy zones: {by_zone}." if self.joined else "No node joined during the shift."
             )
-        detail += f" Karpenter drained {plural(len(drained), 'node')}." * bool(drained)
+        detail += f" Karpenter drained {plural(len(drained), 'node')}." if drained else ""
         return Check("launches", result, detail, None, f"none in the zone after {format_duration(lag)}", evidence)
 
     def platform(self) -> Check:
@@ -167,26 +177,25 @@ class _Shift:
 
     def state(self) -> Check:
         stateful = [
-            (fate, self.goals[ref])
-            for fate in self.fates
-            if (goal := self.goals[ref := Ref(fate.kind, fate.namespace, fate.name)]).quorum or goal.has_volumes
+            (workload, self.goals[ref])
+            for workload in self.workloads
+            if (goal := self.goals[ref := Ref(workload.kind, workload.namespace, workload.name)]).quorum
+            or goal.has_volumes
         ]
         if not stateful:
             return Check("state", "not-applicable", "No workload has a quorum or a volume.")
         troubles = [
-            (fate, f"{fate.label} had {fate.lowest} outside the zone, and its quorum is {goal.quorum}.")
-            for fate, goal in stateful
-            if fate.lowest < goal.quorum
+            (workload, f"{workload.label} had {workload.lowest} outside the zone, and its quorum is {goal.quorum}.")
+            for workload, goal in stateful
+            if workload.lowest < goal.quorum
         ]
         troubles += [
-            (fate, f"{fate.label} had {plural(fate.pending, 'pod')} Pending on a volume.")
-            for fate, _ in stateful
-            if fate.pending and "volume" in fate.why_pending.lower()
+            (workload, f"{workload.label} had {plural(workload.pending, 'pod')} Pending on a volume.")
+            for workload, _ in stateful
+            if workload.pending and "volume" in workload.why_pending.lower()
         ]
-        failing = [text for fate, text in troubles if fate.binding]
-        excused = (
-            f"Only where expected, or not protected: {listing(dict.fromkeys(fate.label for fate, _ in troubles))}."
-        )
+        failing = [text for workload, text in troubles if workload.binding]
+        excused = f"Only where expected, or not protected: {listing(dict.fromkeys(one.label for one, _ in troubles))}."
         detail = " ".join(failing[:3]) or (
             excused if troubles else "No quorum was lost, and no pod waited for a volume."
         )
@@ -201,7 +210,7 @@ class _Shift:
         unreserved, most = len(self.joined) - reserved, self.objectives.unreserved_nodes
         starved = [
             f.label
-            for f in self.fates
+            for f in self.workloads
             if f.binding
             and f.pending
             and ("Insufficient" in f.why_pending or "Too many" in f.why_pending)
@@ -241,7 +250,10 @@ class _Shift:
         )
         result: Finding = "fail"
         if not self.conditions.deschedulers:
-            result, detail = "not-applicable", "There is no descheduler." + f" Left skewed: {skewed}." * bool(skewed)
+            result, detail = (
+                "not-applicable",
+                "There is no descheduler." + (f" Left skewed: {skewed}." if skewed else ""),
+            )
         elif running:
             detail = f"It was not paused for the whole shift: {listing(sorted(map(str, running)))}."
         elif harmed:
@@ -329,8 +341,8 @@ class _Shift:
         result = "fail" if most and total > most else "pass"
         return Check(name, result, f"{what} after {format_duration(total)}.", round(total, 1), objective)
 
-    def _happened(self, kind: str, until: float) -> list[Happening]:
-        return [found for found in self.timeline.happenings if found.kind == kind and self.start < found.at <= until]
+    def _happened(self, kind: str, until: float) -> list[ClusterEvent]:
+        return [found for found in self.timeline.events if found.kind == kind and self.start < found.at <= until]
 
     def _since(self, at: float) -> str:
         return format_duration(at - self.start + self.timeline.late_by)

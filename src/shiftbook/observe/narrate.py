@@ -37,7 +37,7 @@ class Narrator:
             "endpoints": f"{zone}: endpoints of {plural(serving, 'Service')}.",
             **{name: f"Node {name} joined in {node.zone}." for name, node in nodes.items() if node.zone},
             **{ref: f"{ref}: {_placement(now, zone)}." for ref, now in timeline.workloads.latest.items()},
-            **{path: f"Lost the watch on {path}. {why}" for path, why in timeline.gaps.latest.items()},
+            **{path: f"Lost sight of {path}. {why}" for path, why in timeline.gaps.latest.items()},
         }
 
 

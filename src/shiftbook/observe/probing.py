@@ -2,9 +2,7 @@
 
 import math
 import threading
-import time
 from collections import Counter, deque
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -39,14 +37,6 @@ class ProbeLog:
         self._latencies: dict[Phase, Counter[float]] = {}
         self._failures: Counter[Phase] = Counter()
         self._writing = threading.Lock()
-
-    def follow(
-        self, fetch: Callable[[Probe], tuple[float, str]], phase: Callable[[], Phase], stop: threading.Event
-    ) -> None:
-        while not stop.is_set():
-            seconds, problem = fetch(self.probe)
-            self.record(time.monotonic(), phase(), seconds, problem)
-            stop.wait(self.probe.every - seconds)
 
     def record(self, at: float, phase: Phase, seconds: float, problem: str) -> None:
         with self._writing:

@@ -1,55 +1,31 @@
-"""Follows the cluster through watches, polls and probes, and records each change in a timeline."""
+"""Follows the cluster through event streams, polls and probes, and records each change in a timeline."""
 
 import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.kube import R, path_to
 from shiftbook.clients.mirror import Mirror
 from shiftbook.clients.probes import fetch
-from shiftbook.errors import ApiError, ShiftbookError
+from shiftbook.errors import ApiError
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import CronJob, Deployment, EndpointSlice, Event, Job, Node, Pod, Ref, StatefulSet
 from shiftbook.model.snapshot import endpoints_by_zone, placements
+from shiftbook.observe.loop import PATIENCE, Loop
 from shiftbook.observe.probing import ProbeLog
-from shiftbook.observe.timeline import Happening, NodeState, Timeline
+from shiftbook.observe.timeline import ClusterEvent, NodeState, Timeline
 from shiftbook.settings import Settings
 
-T = TypeVar("T")
-
 _RESOLUTION = 0.1  # seconds; a burst of events becomes one sample
-_SILENCE, _EVENTS_EVERY = 5, 900
+_EVENTS_EVERY = 900
 _DISRUPTIONS: dict[str, Literal["evicted", "preempted"]] = {
     "EvictionByEvictionAPI": "evicted",
     "PreemptionByScheduler": "preempted",
 }
-
-
-class _Poll(Generic[T]):
-    def __init__(self, path: str, read: Callable[[], T], every: float, stop: threading.Event) -> None:
-        self.path, self.value = path, read()
-        self._read, self._every, self._stop = read, every, stop
-        self._error = ""
-        self._asked: float | None = None
-        threading.Thread(target=self._follow, name=f"poll {path}", daemon=True).start()
-
-    @property
-    def problem(self) -> str | None:
-        silent = (asked := self._asked) is not None and time.monotonic() - asked > _SILENCE
-        return self._error or (f"There is no answer from {self.path}." if silent else None)
-
-    def _follow(self) -> None:
-        while not self._stop.wait(self._every):
-            self._asked = time.monotonic()
-            try:
-                self.value, self._error = self._read(), ""
-            except ShiftbookError as error:
-                self._error = str(error)
-            self._asked = None
 
 
 class Recorder:
@@ -57,7 +33,7 @@ class Recorder:
         self.timeline = Timeline()
         self._clients, self._settings, self._conditions = clients, settings, conditions
         self._changed, self._stop = threading.Event(), threading.Event()
-        self._sources: list[Mirror[Any] | _Poll[Any]] = []
+        self._sources: list[Mirror[Any] | Loop] = []
         self._disrupted: set[str] = set()
         self._counts: dict[str, int] = {}  # of events
 
@@ -67,22 +43,24 @@ class Recorder:
         except BaseException:
             self._stop.set()
             raise
-        self._sample_cluster(time.monotonic())
-        self._sample_polls(time.monotonic())
-        threading.Thread(target=self._keep_sampling, name="recorder", daemon=True).start()
-        for probe in self._settings.probes:
-            self.timeline.probes.append(log := ProbeLog(probe))
-            threading.Thread(target=log.follow, args=(fetch, self.timeline.phase, self._stop), daemon=True).start()
         return self
+
+    @property
+    def gaps(self) -> dict[str, str]:
+        """What cannot be seen now, and why. It asks each source directly, so that it can tell of a dead sampler."""
+        gaps = {source.name: why for source in self._sources if (why := source.problem)}
+        alarms = self.timeline.alarms.latest.values()
+        return gaps | {alarm.name: f"Alarm {alarm.name} is gone." for alarm in alarms if alarm.state == "MISSING"}
 
     def finish(self) -> None:
         """It reads once more, so cancel the shift first."""
+        self.timeline.gaps.record(time.monotonic(), gaps := self.gaps)
         self._stop.set()
-        if not self.timeline.gaps.latest:
+        if not gaps:
             self._read_capacity_events()
 
     def _open(self) -> None:
-        clients, poll = self._clients, self._settings.timing.poll
+        poll = self._settings.timing.poll
         self._nodes, self._slices = self._mirror(Node), self._mirror(EndpointSlice)
         self._pods = self._mirror(Pod, seen=self._note_disruption)
         self._workloads = [self._mirror(Deployment), self._mirror(StatefulSet)]
@@ -91,17 +69,29 @@ class Recorder:
             [self._mirror(CronJob, home) for home in homes],
             [self._mirror(Job, home) for home in homes],
         )
-        # Events have no watch cache, so a quiet watch on them goes stale. They last an hour, so a rare list will do.
+        # Events have no watch cache, so a quiet stream of them goes stale. They last an hour, so a rare list will do.
         self._read_capacity_events(first=True)
-        _Poll("events", self._read_capacity_events, _EVENTS_EVERY, self._stop)
-        # Twice in a poll, so that a cancel follows an alarm within one.
-        roles = {alarm.name: alarm.role for alarm in self._conditions.alarms}
-        self._alarms = _Poll("CloudWatch", partial(clients.alarms.states, roles), poll / 2, self._stop)
-        # A watch whose connection has died silently looks like a quiet cluster.
+        Loop("events", self._read_capacity_events, _EVENTS_EVERY, self._stop)
+        self._read_alarms()
+        self._sample_cluster(time.monotonic())
         self._sources += [
-            self._alarms,
-            _Poll("Kubernetes", partial(clients.kube.send, "GET", "/version"), poll, self._stop),
+            Loop("CloudWatch", self._read_alarms, poll / 2, self._stop),  # so a cancel follows an alarm within a poll
+            Loop("Shiftbook's sampler", self._sample, _RESOLUTION, self._stop),
         ]
+        for probe in self._settings.probes:
+            self.timeline.probes.append(log := ProbeLog(probe))
+            patience = PATIENCE + 2 * probe.timeout  # to connect, and to answer
+            self._sources.append(
+                Loop(f"probe {probe.name}", partial(self._probe, log), probe.every, self._stop, patience)
+            )
+
+    def _read_alarms(self) -> None:
+        alarms = self._clients.alarms.states({alarm.name: alarm.role for alarm in self._conditions.alarms})
+        self.timeline.alarms.record(time.monotonic(), {alarm.name: alarm for alarm in alarms})
+
+    def _probe(self, log: ProbeLog) -> None:
+        seconds, problem = fetch(log.probe)
+        log.record(time.monotonic(), self.timeline.phase(), seconds, problem)
 
     def _mirror(self, kind: type[R], namespace: str = "", seen: Callable[[R], None] = lambda _: None) -> Mirror[R]:
         mirror = Mirror(self._clients.kube, path_to(kind, namespace), kind, self._changed.set, self._stop, seen)
@@ -111,8 +101,8 @@ class Recorder:
     def _note_disruption(self, pod: Pod) -> None:
         if (kind := _DISRUPTIONS.get(pod.disrupted_by)) and pod.metadata.uid not in self._disrupted:
             self._disrupted.add(pod.metadata.uid)
-            self.timeline.happenings.append(
-                Happening(time.monotonic(), kind, str(pod.ref), pod.workload, pod.should_stay)
+            self.timeline.events.append(
+                ClusterEvent(time.monotonic(), kind, str(pod.ref), pod.workload, pod.should_stay)
             )
 
     def _read_capacity_events(self, first: bool = False) -> None:
@@ -125,22 +115,14 @@ class Recorder:
             if self._counts.get(event.metadata.uid) != event.count and not first:
                 age = (datetime.now(UTC) - event.last_timestamp).total_seconds() if event.last_timestamp else 0
                 at = max(time.monotonic() - age, (self.timeline.shifted or 0) + _RESOLUTION)  # it has whole seconds
-                self.timeline.happenings.append(Happening(at, "no-capacity", event.message[:300]))
+                self.timeline.events.append(ClusterEvent(at, "no-capacity", event.message[:300]))
             self._counts[event.metadata.uid] = event.count
 
-    def _keep_sampling(self) -> None:
-        while not self._stop.wait(_RESOLUTION):
-            if self._changed.is_set():
-                self._changed.clear()
-                self._sample_cluster(time.monotonic())
-            self._sample_polls(time.monotonic())
-
-    def _sample_polls(self, now: float) -> None:
-        alarms = self._alarms.value
-        gaps = {source.path: why for source in self._sources if (why := source.problem)}
-        gaps |= {alarm.name: f"Alarm {alarm.name} is gone." for alarm in alarms if alarm.state == "MISSING"}
-        self.timeline.alarms.record(now, {alarm.name: alarm for alarm in alarms})
-        self.timeline.gaps.record(now, gaps)
+    def _sample(self) -> None:
+        self.timeline.gaps.record(time.monotonic(), self.gaps)
+        if self._changed.is_set() or self.timeline.gaps.latest:  # the last sample may be what failed
+            self._changed.clear()
+            self._sample_cluster(time.monotonic())
 
     def _sample_cluster(self, now: float) -> None:
         timeline, nodes = self.timeline, self._nodes.items()

@@ -20,7 +20,7 @@ class NodeState(NamedTuple):
     draining: bool = False  # by Karpenter
 
 
-class Happening(NamedTuple):
+class ClusterEvent(NamedTuple):
     at: float
     kind: Literal["evicted", "preempted", "no-capacity", "exercise"]
     what: str
@@ -65,10 +65,10 @@ class Timeline:
         self.nodes: Series[str, NodeState] = Series()
         self.workloads: Series[Ref, Placement] = Series()
         self.endpoints: Series[Ref, Mapping[str, int]] = Series()  # Ready ones, by zone
-        self.gaps: Series[str, str] = Series()  # the watches that are down, and why
+        self.gaps: Series[str, str] = Series()  # the sources that are down, and why
         self.alarms: Series[str, AlarmState] = Series()
         self.deschedulers: Series[Ref, bool] = Series()  # whether each is running
-        self.happenings: list[Happening] = []
+        self.events: list[ClusterEvent] = []
         self.probes: list[ProbeLog] = []
         self.capacity_events_unread = ""
         self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what held it up

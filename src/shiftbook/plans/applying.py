@@ -19,7 +19,7 @@ def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
     applied = {change.ref: change.manifest for change in earlier if isinstance(change, CreateObject | UpdateObject)}
     objects: list[AnyChange | str] = []
     for manifest in capacity.manifests:
-        create = CreateObject(manifest, capacity.user_data_of * (manifest["kind"] == "EC2NodeClass"))
+        create = CreateObject(manifest, capacity.user_data_of if manifest["kind"] == "EC2NodeClass" else "")
         ref, known = create.ref, snapshot.by_kind.get(create.ref.kind)
         if not (ref in applied if known is None else any(found.ref == ref for found in known)):
             objects.append(create)
@@ -39,13 +39,13 @@ def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
     nothing = "They are there already." if capacity.manifests else "Nothing is needed."
     return Plan(
         key="capacity",
-        title=f"Hold spare capacity in {snapshot.cluster.name}",
+        title=f"Keep spare capacity in {snapshot.cluster.name}",
         steps=[
             step_of("Create the objects", objects, nothing),
             patches,
-            *[Step(name="Buy the reservations", skipped=unbought, snippet=buying)] * bool(buying),
+            *([Step(name="Buy the reservations", skipped=unbought, snippet=buying)] if buying else []),
         ],
-        notes=[capacity.summary] * bool(capacity.summary),
+        notes=[capacity.summary] if capacity.summary else [],
         no_go=active_shifts(snapshot),
     )
 

@@ -31,7 +31,7 @@ class Assessment(Struct):
 
 def assess(evidence: Evidence, outage: Forecast, now: datetime) -> Assessment:
     zone, health = outage.zone, health_by_zone(evidence.objects.nodes, evidence.objects.pods, now)
-    dangers, cautions = list(look_worse(health, zone)), []
+    dangers, cautions = list(zones_that_look_worse(health, zone)), []
     judged = [outage.workloads[ref] for ref in evidence.judged]
     cramped = [o for o in judged if any(reason.cause in ("room", "quota") for reason in o.reasons)]
     if short := [f"{o.ref} ({o.with_launches} of {o.desired})" for o in cramped if o.with_launches < o.desired]:
@@ -42,7 +42,7 @@ def assess(evidence: Evidence, outage: Forecast, now: datetime) -> Assessment:
         dangers.append(f"The cluster has no node outside {zone}.")
     if zone not in health:
         cautions.append(f"The cluster has no node in {zone}.")
-    cautions += [f"Not read, so not judged: {listing(evidence.objects.unread)}."] * bool(evidence.objects.unread)
+    cautions += [f"Not read, so not judged: {listing(evidence.objects.unread)}."] if evidence.objects.unread else []
     minimums = {ref: quorum.size for ref, quorum in evidence.quorums.items()}
     groups = evidence.cluster.groups
     # Placeholders are there to be lost.
@@ -50,12 +50,12 @@ def assess(evidence: Evidence, outage: Forecast, now: datetime) -> Assessment:
     return Assessment(replace(outage, workloads=shown), minimums, dangers, cautions, list(_stuck(evidence, outage)))
 
 
-def look_worse(health: dict[str, Health], zone: str) -> Iterator[str]:
+def zones_that_look_worse(health: dict[str, Health], zone: str) -> Iterator[str]:
     own = health.get(zone)
     for name, other in health.items():
         if name != zone and other.symptom:
             worse = not own or other.trouble > own.trouble
-            yield f"{name} looks {f'worse than {zone}' if worse else 'unwell too'}: {other.symptom}."
+            yield f"{name} looks {f'worse than {zone}' if worse else 'unhealthy too'}: {other.symptom}."
 
 
 def _stuck(evidence: Evidence, outage: Forecast) -> Iterator[Stuck]:

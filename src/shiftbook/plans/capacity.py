@@ -15,9 +15,9 @@ from msgspec import Struct
 from shiftbook.changes.capacity import Access, AdmitToBuffer, PinToReservedPool, access_of, widening
 from shiftbook.changes.hold import PoolChoice, pool_choice, toleration_for
 from shiftbook.errors import BadInput, Refused
-from shiftbook.forecast.census import MOST_NEW_PODS, parse_scales
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import Cohort
+from shiftbook.forecast.pod_index import MOST_NEW_PODS, parse_scales
 from shiftbook.forecast.pools import Pool, size_of
 from shiftbook.forecast.rollouts import does_not_roll
 from shiftbook.forecast.shortfall import Share, Shortfall, bins_for, shape_by_name
@@ -168,7 +168,7 @@ class _Planner:
         pool_manifest = manifests.node_pool(
             base, BUFFER_KEY, BUFFER, instance_type, list(counts), 2 * nodes * size_of(instance_type)[0]
         )
-        result.manifests = [*[manifests.priority_class()] * (not as_buffer), pool_manifest]
+        result.manifests = [*([manifests.priority_class()] if not as_buffer else []), pool_manifest]
         result.manifests += [
             m for zone, count in counts.items() for m in manifests.seats(base, zone, count, +seat, as_buffer)
         ]
@@ -232,8 +232,10 @@ class _Planner:
             objects.cluster.name if isinstance(objects, Snapshot) else self.evidence.settings.cluster,
         )
         tags = manifests.reservation_tags(cluster or "CLUSTER")
-        result.notes += ["The input does not name the cluster. Pass --cluster, or replace CLUSTER in the tags."] * (
-            not cluster
+        result.notes += (
+            ["The input does not name the cluster. Pass --cluster, or replace CLUSTER in the tags."]
+            if not cluster
+            else []
         )
         result.reservations = [self._to_reserve(zone, instance_type, needed, tags) for zone in zones]
         result.manifests = [
@@ -243,9 +245,11 @@ class _Planner:
             ),
         ]
         result.user_data_of = base_class.name if base_class.spec.user_data else ""
-        result.notes += [
-            f"Copy userData from EC2NodeClass {base_class.name}; it is never read into a plan. --apply copies it."
-        ] * bool(result.user_data_of)
+        result.notes += (
+            [f"Copy userData from EC2NodeClass {base_class.name}; it is never read into a plan. --apply copies it."]
+            if result.user_data_of
+            else []
+        )
         result.summary = (
             f"{plural(needed, f'{instance_type} instance')} reserved in each zone, for {listing(map(str, pods))}."
         )

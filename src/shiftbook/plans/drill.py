@@ -20,10 +20,10 @@ from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.exercises import plan_drain, plan_exercises
-from shiftbook.plans.go import calendar_forbids, surroundings_forbid, workloads_forbid
 from shiftbook.plans.goals import Goal, goals_for
 from shiftbook.plans.hold import Earlier, Floor, HoldSteps, pause_descheduler, plan_hold, replicas_after
 from shiftbook.plans.plan import Plan, Step
+from shiftbook.plans.preconditions import calendar_forbids, surroundings_forbid, workloads_forbid
 from shiftbook.rules.evidence import Evidence
 from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
@@ -152,9 +152,9 @@ def _plan(
         conditions.deschedulers, "drill", settings.drill.pause_descheduler, zone.name, run, excused, set()
     )
     hold, before, after = None, [], []
-    if conditions.holdings:
+    if conditions.hold_targets:
         earlier = Earlier([*descheduler.changes, *exercises.changes])
-        hold = plan_hold(snapshot, conditions.holdings, settings.hold, zone.name, run, earlier, excused)
+        hold = plan_hold(snapshot, conditions.hold_targets, settings.hold, zone.name, run, earlier, excused)
         descheduler = descheduler if descheduler.changes else hold.descheduler
         before, after = [hold.gitops], [hold.floors, hold.reserved]
     expected = expect(snapshot, conditions, settings, zone, exercises.changes + (hold.floors.changes if hold else []))
@@ -170,7 +170,13 @@ def _plan(
     return Drill(
         key="shift",
         title=f"Shift {snapshot.cluster.name} away from {zone} for {format_duration(request.seconds)}",
-        steps=[*before, *list(steps.values())[:3], *after, exercises, *[steps["drain"]] * settings.drill.drain_node],
+        steps=[
+            *before,
+            *list(steps.values())[:3],
+            *after,
+            exercises,
+            *([steps["drain"]] if settings.drill.drain_node else []),
+        ],
         hold=hold,
         notes=_notes(snapshot, expected, settings, once_onboarded),
         no_go=[
@@ -267,7 +273,7 @@ def _notes(snapshot: Snapshot, expected: Expectations, settings: Settings, once_
         and outlook.with_launches
         < (floor := max(expected.goals[ref].floor_for(outlook.desired), expected.goals[ref].quorum))
     ]
-    notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] * bool(short)
+    notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] if short else []
     guards = [f"alarm {alarm.name}" for alarm in expected.conditions.alarms] + [
         f"probe {p.name}" for p in settings.probes
     ]

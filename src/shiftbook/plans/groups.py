@@ -24,7 +24,7 @@ _PASSING = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpent
 
 
 @dataclass
-class Fleet:
+class GroupNodes:
     """A group, and the nodes that it has today."""
 
     group: NodeGroup
@@ -63,10 +63,10 @@ def subnets_by_zone(objects: Objects) -> dict[str, str]:
     return found
 
 
-def fleets_today(objects: Objects) -> dict[str, Fleet]:
+def groups_today(objects: Objects) -> dict[str, GroupNodes]:
     """Where AWS was not read, or does not know a node, its labels have to do."""
     known = (objects.surroundings.node_groups if isinstance(objects, Snapshot) else None) or []
-    fleets = {group.name: Fleet(group, []) for group in known}
+    node_groups = {group.name: GroupNodes(group, []) for group in known}
     by_instance = {instance: group.name for group in known for instance in group.instances}
     rest: dict[str, list[Node]] = defaultdict(list)
     for node in (node for node in objects.nodes if NODE_POOL not in node.labels and not node.fargate):
@@ -74,33 +74,39 @@ def fleets_today(objects: Objects) -> dict[str, Fleet]:
             node.labels[key] for key in (MANAGED, EKSCTL, *sorted(node.labels)) if "group" in key and key in node.labels
         )
         name = by_instance.get(node.spec.provider_id.rpartition("/")[2]) or next(named, node.name)
-        (fleets[name].members if name in fleets else rest[name]).append(node)
+        (node_groups[name].members if name in node_groups else rest[name]).append(node)
     for name, nodes in rest.items():
-        fleets[name] = Fleet(
+        node_groups[name] = GroupNodes(
             NodeGroup(name=name, kind="assumed", zones=sorted({n.zone for n in nodes}), size=len(nodes)), nodes
         )
-    return fleets
+    return node_groups
 
 
-def fleets_planned(
+def groups_planned(
     objects: Objects, replaced: Sequence[str], zones: Sequence[str], config: ClusterConfig | None
-) -> tuple[dict[str, Fleet], list[Node]]:
+) -> tuple[dict[str, GroupNodes], list[Node]]:
     """And the nodes whose groups are gone."""
-    fleets, ids = fleets_today(objects), {zone.id: zone.name for zone in known_zones(objects)}
-    if missing := [name for name in replaced if name not in fleets]:
-        raise BadInput(f"--replace: there is no node group {listing(missing)}. There are: {listing(fleets) or 'none'}.")
+    node_groups, ids = groups_today(objects), {zone.id: zone.name for zone in known_zones(objects)}
+    if missing := [name for name in replaced if name not in node_groups]:
+        raise BadInput(
+            f"--replace: there is no node group {listing(missing)}. There are: {listing(node_groups) or 'none'}."
+        )
     wanted = [ids.get(zone, zone) for text in zones for zone in text.lower().replace(",", " ").split()]
     if (wanted and not replaced) or (replaced and not (wanted or config)):
         raise BadInput("Give --replace GROUP together with --zones A,B, or with the ClusterConfig that replaces it.")
     for name in replaced if wanted else ():
-        fleets[name] = Fleet(_planned(fleets[name], _checked(objects, wanted)), fleets[name].members)
+        node_groups[name] = GroupNodes(
+            _planned(node_groups[name], _checked(objects, wanted)), node_groups[name].members
+        )
     retired = [
-        fleets.pop(name) for name in replaced if not wanted and name not in [g.name for g, _ in _groups_of(config)]
+        node_groups.pop(name) for name in replaced if not wanted and name not in [g.name for g, _ in _groups_of(config)]
     ]
     for group, key in _groups_of(config):
         assert config
-        old = fleets.get(group.name) or (
-            retired[0] if len(retired) == 1 else Fleet(NodeGroup(name=group.name, kind="planned", zones=[], size=2), [])
+        old = node_groups.get(group.name) or (
+            retired[0]
+            if len(retired) == 1
+            else GroupNodes(NodeGroup(name=group.name, kind="planned", zones=[], size=2), [])
         )
         planned = _planned(old, _checked(objects, _zones_of(group, config, objects)), group.name)
         labels = {
@@ -111,11 +117,11 @@ def fleets_planned(
         planned.taints = planned.taints if group.taints is None else _taints(group.taints)
         planned.size = next((n for n in (group.desired_capacity, group.min_size) if n is not None), planned.size)
         planned.minimum = next((n for n in (group.min_size, group.desired_capacity) if n is not None), planned.minimum)
-        fleets[group.name] = Fleet(planned, old.members)
-    return fleets, [node for fleet in retired for node in fleet.members]
+        node_groups[group.name] = GroupNodes(planned, old.members)
+    return node_groups, [node for node_group in retired for node in node_group.members]
 
 
-def _planned(old: Fleet, zones: list[str], name: str = "") -> NodeGroup:
+def _planned(old: GroupNodes, zones: list[str], name: str = "") -> NodeGroup:
     size = len(old.members) or old.group.size
     minimum = size if old.group.minimum is None else old.group.minimum
     return replace(

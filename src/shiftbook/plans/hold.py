@@ -11,7 +11,7 @@ from shiftbook.changes.hold import MoveToReservedPool, PoolChoice, RaiseKedaFloo
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import RaiseAutoscalerFloor, Scale
 from shiftbook.forecast.rollouts import stuck_rollouts
-from shiftbook.model.conditions import Descheduler, Holdings
+from shiftbook.model.conditions import Descheduler, HoldTargets
 from shiftbook.model.kube import HorizontalPodAutoscaler, Ref, Workload
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import pods_by_workload
@@ -46,7 +46,7 @@ class Earlier(Struct):
 
 def plan_hold(
     objects: Objects,
-    holdings: Holdings,
+    hold_targets: HoldTargets,
     settings: HoldSettings,
     zone: str,
     run: str,
@@ -57,7 +57,7 @@ def plan_hold(
     """`excused` are the zone's nodes that the descheduler will not wait for."""
     paused = {c.target for c in earlier.for_this_zone if isinstance(c, PauseDescheduler)}
     descheduler = pause_descheduler(
-        holdings.deschedulers, "hold", settings.pause_descheduler, zone, run, excused, paused
+        hold_targets.deschedulers, "hold", settings.pause_descheduler, zone, run, excused, paused
     )
     floors, reserved = (
         Step(name="Raise the floors", skipped=_ONLY_THE_DESCHEDULER),
@@ -67,14 +67,14 @@ def plan_hold(
         floors, reserved = (Step(name=step.name, left_to_you=unread) for step in (floors, reserved))
     elif whole:
         floors = step_of(
-            floors.name, [*_floors(objects, holdings, settings, zone, earlier)], "hold.raise_floors is empty."
+            floors.name, [*_floors(objects, hold_targets, settings, zone, earlier)], "hold.raise_floors is empty."
         )
         scale = replicas_after(objects, [*earlier.others, *earlier.for_this_zone, *floors.changes])
         reserved = step_of(
             reserved.name, [*_moves(objects, settings, zone, scale, earlier)], "hold.move_to_reserved is empty."
         )
     changes = [*earlier.others, *earlier.for_this_zone, *descheduler.changes, *floors.changes, *reserved.changes]
-    return HoldSteps(plan_gitops(changes, holdings.managers, settings.pause_gitops), descheduler, floors, reserved)
+    return HoldSteps(plan_gitops(changes, hold_targets.managers, settings.pause_gitops), descheduler, floors, reserved)
 
 
 def pause_descheduler(
@@ -89,7 +89,7 @@ def pause_descheduler(
 
 def replicas_after(objects: Objects, changes: Sequence[AnyChange]) -> dict[Ref, int]:
     """For each workload whose floor is raised, the replicas that it will want."""
-    scales = {floor_holder(hpa): hpa.target for hpa in objects.all(HorizontalPodAutoscaler)}
+    scales = {floor_owner(hpa): hpa.target for hpa in objects.all(HorizontalPodAutoscaler)}
     today = {workload.ref: workload.spec.replicas for workload in objects.workloads}
     floors = {scales.get(ref, ref): c.after for c in changes if isinstance(c, Floor) and (ref := target_of(c))}
     return {ref: max(floor, today[ref]) for ref, floor in floors.items() if ref in today}
@@ -106,7 +106,7 @@ def _unmatched(objects: Objects, key: str, patterns: list[str]) -> Iterator[str]
 
 
 def _floors(
-    objects: Objects, holdings: Holdings, settings: HoldSettings, zone: str, earlier: Earlier
+    objects: Objects, hold_targets: HoldTargets, settings: HoldSettings, zone: str, earlier: Earlier
 ) -> Iterator[AnyChange | str]:
     yield from _unmatched(objects, "raise_floors", settings.raise_floors)
     owned, zone_of = pods_by_workload(objects.pods), objects.zone_of_node
@@ -116,24 +116,26 @@ def _floors(
     for workload in (workload for workload in objects.workloads if settings.raises(workload.ref)):
         ref, autoscaler = workload.ref, autoscalers.get(workload.ref)
         lost = sum(zone_of.get(pod.spec.node_name) == zone for pod in owned[ref])
-        if (floor_holder(autoscaler) if autoscaler else ref) in raised:  # or each run would add to the last
+        if (floor_owner(autoscaler) if autoscaler else ref) in raised:  # or each run would add to the last
             yield f"{ref} is raised already."
         elif not lost:
             yield f"{ref} has no pod in {zone}."
         elif autoscaler:
-            yield from _autoscaled(autoscaler, workload.spec.replicas + lost, holdings)
+            yield from _autoscaled(autoscaler, workload.spec.replicas + lost, hold_targets)
         else:
             yield _plain(workload, original.get(ref, workload.spec.replicas) + lost)
 
 
-def floor_holder(autoscaler: HorizontalPodAutoscaler) -> Ref:
+def floor_owner(autoscaler: HorizontalPodAutoscaler) -> Ref:
     owner = autoscaler.metadata.controller
     return Ref(owner.kind, autoscaler.namespace, owner.name) if owner else autoscaler.ref
 
 
-def _autoscaled(autoscaler: HorizontalPodAutoscaler, needed: int, holdings: Holdings) -> Iterator[AnyChange | str]:
-    ref, holder, most = autoscaler.target, floor_holder(autoscaler), autoscaler.spec.max_replicas
-    if holder != autoscaler.ref and holder not in holdings.keda_floors:
+def _autoscaled(
+    autoscaler: HorizontalPodAutoscaler, needed: int, hold_targets: HoldTargets
+) -> Iterator[AnyChange | str]:
+    ref, holder, most = autoscaler.target, floor_owner(autoscaler), autoscaler.spec.max_replicas
+    if holder != autoscaler.ref and holder not in hold_targets.keda_floors:
         yield f"{ref} is not raised: {holder.kind} {holder.name} would rewrite its HPA."
         return
     if needed > most:
@@ -143,12 +145,12 @@ def _autoscaled(autoscaler: HorizontalPodAutoscaler, needed: int, holdings: Hold
     if holder == autoscaler.ref:
         yield RaiseAutoscalerFloor(autoscaler=holder, before=autoscaler.spec.min_replicas, after=floor)
     else:
-        yield RaiseKedaFloor(scaled_object=holder, before=holdings.keda_floors[holder], after=floor)
+        yield RaiseKedaFloor(scaled_object=holder, before=hold_targets.keda_floors[holder], after=floor)
 
 
 def _plain(workload: Workload, needed: int) -> AnyChange | str:
     if owner := workload.metadata.controller:
-        return f"{workload.ref} is not raised: {owner.kind} {owner.name} would put it back."
+        return f"{workload.ref} is not raised: {owner.kind} {owner.name} would revert it."
     if workload.spec.replicas >= needed:
         return f"{workload.ref} has {workload.spec.replicas} replicas already."
     return Scale(workload=workload.ref, before=workload.spec.replicas, after=needed)
@@ -166,7 +168,7 @@ def _moves(
         if (choice := pool_choice(spec, key, value)) == there or ref in moved:
             yield f"{ref} is moved already."
         elif owner := workload.metadata.controller:
-            yield f"{ref} is not moved: {owner.kind} {owner.name} would put it back."
+            yield f"{ref} is not moved: {owner.kind} {owner.name} would revert it."
         else:
             tolerations = [*spec.tolerations, toleration_for(key, value)]
             before[ref] = choice

@@ -10,13 +10,20 @@ from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.durations import format_duration, format_time
 from shiftbook.model.aws import Shift, Zone, resource_name
 from shiftbook.model.health import Health
-from shiftbook.plans.departure import Move, cancel_command
 from shiftbook.plans.hold import HoldSteps
+from shiftbook.plans.incident_shift import Move, cancel_command
 from shiftbook.plans.plan import Plan, Step, step_of
 from shiftbook.text import sentence
 
 
-def plan_start(cluster: Move, balancers: list[Move], spacing: float, hold: HoldSteps | None) -> Plan:
+class StartPlan(Plan, kw_only=True):
+    move: Move  # the cluster's
+
+    def is_as_approved(self, approved: Plan) -> bool:
+        return isinstance(approved, StartPlan) and self.move.gist == approved.move.gist
+
+
+def plan_start(cluster: Move, balancers: list[Move], spacing: float, hold: HoldSteps | None) -> StartPlan:
     """The hold is a preview. It is planned again once the shift is in place."""
     theirs = [item for move in balancers for item in _items(move)]
     ours = step_of("Shift the cluster", _items(cluster), "")
@@ -25,8 +32,10 @@ def plan_start(cluster: Move, balancers: list[Move], spacing: float, hold: HoldS
     elif cluster.action == "replace" and spacing:
         ours.notes.append(f"EKS and Karpenter then need {format_duration(spacing)} before this one. --now skips that.")
     later = [Step(name="Hold the cluster", skipped="Not yet planned. It follows the shift, as [hold] declares.")]
-    return Plan(
+    return StartPlan(
         key="incident",
+        move=cluster,
+        always_acts=True,
         title=f"Shift {resource_name(cluster.shift.arn)} away from {cluster.shift.zone}, and hold it there",
         steps=[step_of("Shift load balancers", theirs, "None is opted in."), ours, *(hold.steps if hold else later)],
     )
@@ -34,7 +43,7 @@ def plan_start(cluster: Move, balancers: list[Move], spacing: float, hold: HoldS
 
 def _items(move: Move) -> list[AnyChange | str]:
     change: list[AnyChange | str] = [move.shift] if move.action in ("start", "take-over", "replace") else []
-    return change + [move.why] * bool(move.why)
+    return [*change, move.why] if move.why else change
 
 
 class Situation(Struct, kw_only=True):
@@ -46,7 +55,7 @@ class Situation(Struct, kw_only=True):
     others: list[Shift]  # on the cluster
     journals: list[Journal] | None = None  # the held ones, newest first; None if they cannot be read
     health: dict[str, Health] | None = None
-    doubts: list[str] = []  # alarms, autoshifts in the Region, and what could not be read
+    concerns: list[str] = []  # alarms, autoshifts in the Region, and what could not be read
 
     @property
     def zone(self) -> Zone | None:
@@ -63,32 +72,41 @@ class Situation(Struct, kw_only=True):
         return known + [IncidentShift(s.resource, self.zones[s.zone_id], "", reason_in(s), 0, s.id) for s in unrecorded]
 
 
-def plan_extend(found: Situation, minutes: int) -> Plan:
+class ExtendPlan(Plan, kw_only=True):
+    found: Situation
+
+
+def plan_extend(found: Situation, minutes: int) -> ExtendPlan:
     name, lasts = "Move the expiry", format_duration(minutes * 60)
     changes: list[AnyChange] = [
         IncidentShift(s.resource, found.zones[s.zone_id], "", reason_in(s), minutes, s.id) for s in found.ours
     ]
-    notes = [f"As it stands, it lapses at {format_time(shift.expires)}." for shift in found.ours[:1]]
+    notes = [f"As it stands, it expires at {format_time(shift.expires)}." for shift in found.ours[:1]]
     joined = [_not_ours(shift) for shift in found.others if found.zone and shift.zone_id == found.zone.id]
     if not any(shift.resource == found.cluster for shift in found.ours) and not (changes and joined):
-        why = joined[0] if joined else "No incident has a shift on it. If one lapsed, run `shiftbook incident start`."
+        why = joined[0] if joined else "No incident has a shift. If it expired, run `shiftbook incident start`."
         step = Step(name=name, blocked=why)
     else:
         step = Step(name=name, changes=changes, notes=notes + joined)
-    return Plan(key="extend", title=f"Keep {resource_name(found.cluster)} shifted for {lasts} from now", steps=[step])
+    title = f"Keep {resource_name(found.cluster)} shifted for {lasts} from now"
+    return ExtendPlan(key="extend", title=title, steps=[step], found=found)
 
 
-class Ending(Plan, kw_only=True):
+class EndPlan(Plan, kw_only=True):
+    found: Situation
     zone: Zone
     cluster: list[IncidentShift]
     balancers: list[IncidentShift]
     releases: bool
 
     def is_as_approved(self, approved: Plan) -> bool:
-        return [change.describe_undo() for change in self.changes] == [c.describe_undo() for c in approved.changes]
+        def gist(plan: Plan) -> list[tuple[str, str]]:
+            return [(change.describe_undo(), getattr(change, "id", "")) for change in plan.changes]
+
+        return gist(self) == gist(approved)
 
 
-def plan_end(found: Situation, zone: Zone, force: bool) -> Ending:
+def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
     stays_away = any(shift.zone_id == zone.id and not shift.is_rehearsal for shift in found.others)
     cluster = [shift for shift in found.shifts if shift.arn == found.cluster]
     balancers = [] if stays_away else [shift for shift in found.shifts if shift.arn != found.cluster]
@@ -103,24 +121,26 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> Ending:
     else:
         release = step_of("Release the hold", held, "Nothing is held.")
     active = {shift.id for shift in found.ours}
-    doubts = [] if stays_away else list(_doubts(found, zone))
-    no_go = [f"{' '.join(doubts)} To go ahead all the same, pass --force."] * bool(doubts and not force)
+    concerns = [] if stays_away else list(_concerns(found, zone))
+    no_go = [f"{' '.join(concerns)} To go ahead all the same, pass --force."] if concerns and not force else []
     if found.others and not active.intersection(shift.id for shift in cluster + balancers):
         no_go = [release.left_to_you]
-    lapsed = (
+    expired = (
         [] if not cluster or active.intersection(s.id for s in cluster) else ["ARC does not list it: it has ended."]
     )
-    return Ending(
+    return EndPlan(
         key="end",
         title=f"Bring {zone} back into {resource_name(found.cluster)}",
         steps=[
-            step_of("Cancel the shift", [*cluster, *lapsed], "The incident has none of its own on the cluster."),
+            step_of("Cancel the shift", [*cluster, *expired], "The incident has none of its own on the cluster."),
             step_of("Return load balancers", balancers, "They return last." if stays_away else "None is shifted."),
             release,
         ],
-        notes=doubts if force else [] if doubts or stays_away else [_looks_healthy(found, zone)],
+        notes=concerns if force else [] if concerns or stays_away else [_looks_healthy(found, zone)],
         no_go=no_go,
         undoing=True,
+        always_acts=True,
+        found=found,
         zone=zone,
         cluster=cluster,
         balancers=balancers,
@@ -128,12 +148,12 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> Ending:
     )
 
 
-def _doubts(found: Situation, zone: Zone) -> Iterator[str]:
+def _concerns(found: Situation, zone: Zone) -> Iterator[str]:
     if (health := (found.health or {}).get(zone.name)) and health.symptom:
         yield f"{zone.name} does not look healthy: {health.symptom}."
     if not zone.name:
         yield f"The name of {zone} is not known, so neither is its health."
-    yield from found.doubts
+    yield from found.concerns
 
 
 def _looks_healthy(found: Situation, zone: Zone) -> str:

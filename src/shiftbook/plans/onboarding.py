@@ -9,7 +9,7 @@ from shiftbook.model.aws import Alarm, AlarmDefinition, EventRoute, Practice, cr
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.applying import pools_in_use
 from shiftbook.plans.karpenter import plan_karpenter
-from shiftbook.plans.plan import Plan, Step, active_shifts
+from shiftbook.plans.plan import Plan, Step, UndoPlan, active_shifts
 from shiftbook.settings import AlarmSettings, Settings
 from shiftbook.text import listing
 
@@ -59,12 +59,12 @@ def plan_autoshift(snapshot: Snapshot, settings: Settings) -> Plan:
     return Plan(key="autoshift", title=f"Let AWS shift {snapshot.cluster.name} by itself", steps=[step])
 
 
-def plan_offboarding(snapshot: Snapshot, journals: list[Journal]) -> Plan:
+def plan_offboarding(snapshot: Snapshot, journals: list[Journal]) -> UndoPlan:
     changes = [entry.change for journal in journals for entry in journal.to_undo]
     name, title = "Undo the onboarding", f"Offboard {snapshot.cluster.name}"
     if not changes:
         step = Step(name=name, skipped="Shiftbook has no onboarding on record here, and undoes only its own.")
-        return Plan(key="offboard", title=title, steps=[step])
+        return UndoPlan(key="offboard", title=title, steps=[step], journals=[])
 
     no_go = active_shifts(snapshot)
     no_go += [f"AWS has an autoshift away from {zone} in this Region." for zone in snapshot.region_autoshifts]
@@ -81,7 +81,7 @@ def plan_offboarding(snapshot: Snapshot, journals: list[Journal]) -> Plan:
     if karpenter and karpenter.manager and ours:
         notes.append(f"If you committed the setting to {karpenter.manager}, remove it there first.")
     step = Step(name=name, changes=changes, notes=notes)
-    return Plan(key="offboard", title=title, steps=[step], no_go=no_go, undoing=True)
+    return UndoPlan(key="offboard", title=title, steps=[step], no_go=no_go, journals=journals)
 
 
 def _register(snapshot: Snapshot) -> Step:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from shiftbook.changes.journal import AnyChange, Journals
+from shiftbook.changes.journal import AnyChange, Journal, Journals
 from shiftbook.model.snapshot import Snapshot
 
 
@@ -42,6 +42,7 @@ class Plan(Struct, kw_only=True):
     notes: list[str] = []
     no_go: list[str] = []
     undoing: bool = False
+    always_acts: bool = False  # even with no change to show
 
     @property
     def changes(self) -> list[AnyChange]:
@@ -50,9 +51,22 @@ class Plan(Struct, kw_only=True):
     def is_as_approved(self, approved: "Plan") -> bool:
         return self.changes == approved.changes
 
+    def why_dropped(self, approved: "Plan") -> str:
+        """Empty if this plan, made after the approval, may be applied in place of the approved one."""
+        if self.blockers:
+            return "Since the plan was shown: " + " ".join(self.blockers)
+        if not self.is_as_approved(approved):
+            return f"The cluster changed while the plan waited, so it was dropped: {approved.title}."
+        return ""
+
     @property
     def blockers(self) -> list[str]:
         return self.no_go + [step.blocked for step in self.steps if step.blocked]
+
+
+class UndoPlan(Plan, kw_only=True):
+    journals: list[Journal]  # newest first
+    undoing: bool = True
 
 
 def active_shifts(snapshot: Snapshot) -> list[str]:

@@ -17,7 +17,7 @@ from shiftbook.model.kube import CronJob, Pod, PodDisruptionBudget, Ref, Workloa
 from shiftbook.model.labels import ZONE
 from shiftbook.model.snapshot import Snapshot, pods_by_workload
 from shiftbook.plans.plan import Plan, Step, active_shifts
-from shiftbook.rules.descheduler import traps_in
+from shiftbook.rules.descheduler import unsafe_settings_in
 from shiftbook.settings import Settings
 from shiftbook.text import listing
 
@@ -60,7 +60,7 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evi
     for workload in snapshot.workloads:
         ref, spreads = workload.ref, workload.spec.template.spec.topology_spread_constraints
         max_skew = min((spread.max_skew for spread in spreads if spread.topology_key == ZONE), default=None)
-        singletons += [str(ref)] * (workload.spec.replicas == 1)
+        singletons += [str(ref)] if workload.spec.replicas == 1 else []
         ready = [member for member in cluster.groups[ref].members if member.ready]
         if max_skew is None or not ready:
             continue
@@ -88,7 +88,7 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evi
         notes = [
             f"Expected: {format_change(counts, after)}.",
             *launches,
-            *[f"Then no more: {stopped}."] * bool(stopped),
+            *([f"Then no more: {stopped}."] if stopped else []),
         ]
         if not moves:
             step = Step(name=name, skipped=f"{stays}: {stopped}.")
@@ -108,7 +108,7 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evi
         key="rebalance",
         title=f"Rebalance {snapshot.cluster.name} over its zones",
         steps=[_one_pass(snapshot, run), *steps] if method == "descheduler" and skewed else steps,
-        notes=[f"Singletons are never moved: {listing(singletons)}."] * bool(singletons and skewed),
+        notes=[f"Singletons are never moved: {listing(singletons)}."] if singletons and skewed else [],
         no_go=list(_not_yet(snapshot)),
         method=method,
         skewed=skewed,
@@ -198,6 +198,8 @@ def _one_pass(snapshot: Snapshot, run: str) -> Step:
     name = "Run the descheduler"
     if not (cron_job := next((found for found in snapshot.deschedulers if isinstance(found, CronJob)), None)):
         return Step(name=name, blocked="The cluster has no descheduler CronJob. `--method evict` needs none.")
-    traps = dict.fromkeys(trap for policy in snapshot.descheduler_policies for trap in traps_in(policy, snapshot))
+    traps = dict.fromkeys(
+        trap for policy in snapshot.descheduler_policies for trap in unsafe_settings_in(policy, snapshot)
+    )
     notes = ["It follows its own policy, and not Shiftbook's caps and exceptions.", *(text for _, text in traps)]
     return Step(name=name, changes=[RunDescheduler(cron_job.ref, run)], notes=notes)

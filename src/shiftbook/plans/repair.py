@@ -16,7 +16,7 @@ from shiftbook.model.eksctl import ClusterConfig
 from shiftbook.model.groups import NodeGroup, Override, Repair
 from shiftbook.model.labels import NODE_POOL
 from shiftbook.model.objects import Objects
-from shiftbook.plans.plan import Plan, Step, step_of
+from shiftbook.plans.plan import Plan, Step, UndoPlan, step_of
 from shiftbook.text import listing, plural
 
 ALL = "*"
@@ -94,7 +94,7 @@ def _checked(fields: Mapping[str, object], where: str, notices: list[str]) -> Re
     try:
         repair = msgspec.convert({key: value for key, value in fields.items() if value is not None}, Repair)
     except msgspec.ValidationError as error:
-        whole = " An override needs all four of its fields." * ("missing" in str(error))
+        whole = " An override needs all four of its fields." if "missing" in str(error) else ""
         raise BadInput(f"{where}: {str(error).replace('`', '').replace('$.', '')}.{whole}") from None
     values = msgspec.to_builtins(repair)
     for limit in _LIMITS:
@@ -136,7 +136,11 @@ def plan_repair(objects: Objects, groups: list[NodeGroup], wanted: Wanted, clust
     current = {group.name: group.repair or Repair() for group in groups}
     named = [name for name in wanted.whole if name != ALL]
     if missing := [name for name in wanted.groups or named if name not in current]:
-        hint = " To give another group its configuration, pass --nodegroup." * (not wanted.groups and len(named) == 1)
+        hint = (
+            " To give another group its configuration, pass --nodegroup."
+            if not wanted.groups and len(named) == 1
+            else ""
+        )
         raise BadInput(
             f"{cluster} has no managed node group {listing(missing)}. It has {listing(current) or 'none'}.{hint}"
         )
@@ -150,13 +154,15 @@ def plan_repair(objects: Objects, groups: list[NodeGroup], wanted: Wanted, clust
         after = _with_flags(wanted.whole.get(name) or fallback or before, wanted.flags)
         step = step_of(
             f"Node group {name}",
-            [ConfigureRepair(group=name, before=before, after=after)] * (after != before),
+            [ConfigureRepair(group=name, before=before, after=after)] if after != before else [],
             f"It stays: {before}.",
         )
-        step.notes += [f"It was: {before}."] * (after != before) + [_meaning(objects, name, after)]
+        step.notes += ([f"It was: {before}."] if after != before else []) + [_meaning(objects, name, after)]
         steps.append(step)
-    elsewhere = [f"The file is for cluster {wanted.cluster}, and this is {cluster}."] * (
-        wanted.cluster not in ("", cluster)
+    elsewhere = (
+        [f"The file is for cluster {wanted.cluster}, and this is {cluster}."]
+        if wanted.cluster not in ("", cluster)
+        else []
     )
     return Plan(
         key="node-repair",
@@ -166,13 +172,12 @@ def plan_repair(objects: Objects, groups: list[NodeGroup], wanted: Wanted, clust
     )
 
 
-def plan_unrepair(journals: list[Journal], cluster: str) -> Plan:
+def plan_unrepair(journals: list[Journal], cluster: str) -> UndoPlan:
     """The last run's changes only, so that each undo steps back once."""
     changes = [entry.change for journal in journals[:1] for entry in journal.to_undo]
     step = step_of("Undo node repair", changes, "Shiftbook has no change to node repair on record here.")
-    return Plan(
-        key="node-repair", title=f"Undo the last change to node repair in {cluster}", steps=[step], undoing=True
-    )
+    title = f"Undo the last change to node repair in {cluster}"
+    return UndoPlan(key="node-repair", title=title, steps=[step], journals=journals[:1])
 
 
 def _with_flags(repair: Repair, flags: Mapping[str, Any]) -> Repair:

@@ -65,10 +65,17 @@ def needs_of(role: Role, settings: Settings) -> Iterator[Iam | Rbac]:
     if observes:
         yield from _OBSERVING
     if in_s3:
-        yield from (Iam("s3", "ListBucket", "bucket"), Iam("s3", "GetObject" + " PutObject" * observes, "records"))
+        yield from (
+            Iam("s3", "ListBucket", "bucket"),
+            Iam("s3", "GetObject" + (" PutObject" if observes else ""), "records"),
+        )
     if settings.watch.events:
         yield Iam("events", "DescribeRule", "rule")
-        yield Iam("sqs", "GetQueueUrl ListQueueTags" + " ReceiveMessage DeleteMessage" * (role == "incident"), "queue")
+        yield Iam(
+            "sqs",
+            "GetQueueUrl ListQueueTags" + (" ReceiveMessage DeleteMessage" if role == "incident" else ""),
+            "queue",
+        )
     for kind in made_by(role, settings):
         yield from kind.needs + kind.needs_to_make
     for kind in made_by("drill", settings) if role == "incident" else ():  # it inherits a drill's journal

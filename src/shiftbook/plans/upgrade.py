@@ -21,7 +21,7 @@ from shiftbook.model.labels import NODE_POOL, ZONE_KEYS
 from shiftbook.model.objects import Objects
 from shiftbook.model.quantities import amounts
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
-from shiftbook.plans.groups import Fleet, fleets_planned, subnets_by_zone
+from shiftbook.plans.groups import GroupNodes, groups_planned, subnets_by_zone
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.recovery import declared_callers, dependents
 from shiftbook.settings import Settings
@@ -83,7 +83,7 @@ def check_upgrade(
         if kind in objects.unread:
             raise Refused(f"The check needs every {kind}. {objects.unread[kind]}")
     evidence = Evidence(Cluster(objects), settings)
-    judge = _Judge(evidence, *fleets_planned(objects, replaced, zones, config))
+    judge = _Judge(evidence, *groups_planned(objects, replaced, zones, config))
     users = {cohort: None for cohorts in evidence.cluster.volumes.users.values() for cohort in cohorts}
     answers = {
         (cohort.owner, f"{cohort.namespace}/{member.name}"): judge.answer(cohort, f"{cohort.namespace}/{member.name}")
@@ -101,9 +101,9 @@ def check_upgrade(
 
 
 class _Judge:
-    def __init__(self, evidence: Evidence, fleets: dict[str, Fleet], retired: list[Node]) -> None:
+    def __init__(self, evidence: Evidence, node_groups: dict[str, GroupNodes], retired: list[Node]) -> None:
         objects = evidence.objects
-        self._cluster, self._nodes, self._fleets = evidence.cluster, objects.nodes, list(fleets.values())
+        self._cluster, self._nodes, self._node_groups = evidence.cluster, objects.nodes, list(node_groups.values())
         self._retired = {node.name for node in retired}
         self._zones, self._subnets = {zone.name: zone for zone in known_zones(objects)}, subnets_by_zone(objects)
         volumes = {volume.name: volume for volume in objects.all(PersistentVolume)}
@@ -118,16 +118,18 @@ class _Judge:
         zones = sorted(set.intersection(*zonal)) if zonal else []
         answer = Answer(pod, str(cohort.owner), listing(zones), "unknown", "")
         if not zonal:
-            doubts = [pin.doubt or pin.problem for pin in pins if pin.doubt or pin.problem]
+            assumptions = [pin.assumption or pin.problem for pin in pins if pin.assumption or pin.problem]
             answer.verdict, answer.why = (
-                ("unknown", doubts[0]) if doubts else ("safe", "Its volumes are in no one zone.")
+                ("unknown", assumptions[0]) if assumptions else ("safe", "Its volumes are in no one zone.")
             )
             return answer
 
-        def fits(fleet: Fleet) -> bool:
-            return any(not self._refusal(cohort, zones, self._new(fleet, z)) for z in zones if z in fleet.group.zones)
+        def fits(node_group: GroupNodes) -> bool:
+            return any(
+                not self._refusal(cohort, zones, self._new(node_group, z)) for z in zones if z in node_group.group.zones
+            )
 
-        able = [fleet for fleet in self._fleets if fits(fleet)]
+        able = [node_group for node_group in self._node_groups if fits(node_group)]
         sure = [f.group for f in able if set(f.group.zones) <= set(zones) and (f.group.minimum or 0) >= 1]
         assumed = [f.group for f in able if f.group.kind == "assumed" and set(f.group.zones) <= set(zones)]
         if pool := self._pool_for(cohort, zones):
@@ -161,27 +163,31 @@ class _Judge:
     def _pool_for(self, cohort: Cohort, zones: list[str]) -> Ref | None:
         for pool in self._cluster.pools:
             members = [node for node in self._nodes if node.labels.get(NODE_POOL) == pool.ref.name]
-            fleet = Fleet(NodeGroup(name=f"pool {pool.ref}", kind="planned", zones=pool.zones), members)
+            node_group = GroupNodes(NodeGroup(name=f"pool {pool.ref}", kind="planned", zones=pool.zones), members)
             usable = pool.smallest_node_for(cohort.requests) and 0 not in pool.limits.values()
             for zone in (zone for zone in zones if usable and zone in pool.zones and pool.takes(cohort.spec, zone)):
-                if self._volumes_fit(cohort, zones, self._new(fleet, zone)):
+                if self._volumes_fit(cohort, zones, self._new(node_group, zone)):
                     return pool.ref
         return None
 
-    def _new(self, fleet: Fleet, zone: str) -> Node:
-        if (key := (fleet.group.name, zone)) not in self._made:
-            self._made[key] = fleet.node_in(self._zones.get(zone, Zone(zone, "")), self._nodes)
+    def _new(self, node_group: GroupNodes, zone: str) -> Node:
+        if (key := (node_group.group.name, zone)) not in self._made:
+            self._made[key] = node_group.node_in(self._zones.get(zone, Zone(zone, "")), self._nodes)
         return self._made[key]
 
-    def _nodes_after(self, unlucky: list[Fleet], zones: list[str]) -> list[Node]:
+    def _nodes_after(self, unlucky: list[GroupNodes], zones: list[str]) -> list[Node]:
         """Planned groups are new. Those that merely span the zone are taken to miss it."""
         nodes, gone = [], set(self._retired)
-        for fleet in self._fleets:
-            group, is_unlucky = fleet.group, any(fleet is other for other in unlucky)
-            if is_unlucky or group.kind == "planned" or any(node.zone not in group.zones for node in fleet.members):
+        for node_group in self._node_groups:
+            group, is_unlucky = node_group.group, any(node_group is other for other in unlucky)
+            if (
+                is_unlucky
+                or group.kind == "planned"
+                or any(node.zone not in group.zones for node in node_group.members)
+            ):
                 where = [zone for zone in group.zones if not is_unlucky or zone not in zones]
-                nodes += [self._new(fleet, zone) for zone in islice(cycle(where), group.size or 0)]
-                gone |= {node.name for node in fleet.members}
+                nodes += [self._new(node_group, zone) for zone in islice(cycle(where), group.size or 0)]
+                gone |= {node.name for node in node_group.members}
         return nodes + [node for node in self._nodes if node.name not in gone]
 
     def _refusal(self, cohort: Cohort, zones: list[str], node: Node) -> str:
@@ -242,7 +248,7 @@ def _at_stake(evidence: Evidence, ref: Ref, lost: int, callers: list[Ref]) -> st
     text = f"At worst, {ref} would have {max(desired - lost, 0)} of {plural(desired, 'pod')}"
     text += f", and its quorum needs {quorum.size}." if quorum else "."
     down = desired - lost < (quorum.size if quorum else 1)
-    return text + f" That takes {listing(map(str, callers), most=20)} down too." * bool(callers and down)
+    return text + (f" That takes {listing(map(str, callers), most=20)} down too." if callers and down else "")
 
 
 def _volumes(evidence: Evidence, now: datetime) -> list[Volume]:
@@ -279,4 +285,4 @@ def _age(volume: PersistentVolume, now: datetime) -> str:
         years, days = divmod(max((now - datetime.fromisoformat(volume.metadata.creation_timestamp or "")).days, 0), 365)
     except (ValueError, TypeError):
         return ""
-    return f"{years}y" * bool(years) + f"{days}d"
+    return (f"{years}y" if years else "") + f"{days}d"

@@ -6,9 +6,32 @@ from shiftbook.changes.comments import drill_that_started, is_incident_of
 from shiftbook.changes.experiments import StartExperiment
 from shiftbook.changes.journal import Journals
 from shiftbook.model.aws import Shift
+from shiftbook.plans.plan import Plan
 from shiftbook.settings.schema import WatchSettings
 
 Duty = Literal["rest", "hold", "follow"]
+
+
+class Reaction(Plan, kw_only=True):
+    """The settings approve it in advance. Its steps are planned once it has the lock."""
+
+    cluster: str
+    duty: Duty
+    zone_id: str | None
+
+    def why_dropped(self, approved: Plan) -> str:
+        assert isinstance(approved, Reaction)
+        if self == approved:
+            return ""
+        if approved.duty == "hold":
+            return f"The shift on {self.cluster} ended or changed before its hold was applied, so nothing was changed."
+        return f"A shift or an incident began on {self.cluster} before its hold was released, so the hold stays."
+
+
+def plan_reaction(cluster: str, duty: Duty, shift: Shift | None) -> Reaction:
+    return Reaction(
+        key="watch", title="", steps=[], cluster=cluster, duty=duty, zone_id=shift.zone_id if shift else None
+    )
 
 
 def is_ours(shift: Shift, cluster: str, journals: Journals | None) -> bool:

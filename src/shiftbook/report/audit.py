@@ -113,11 +113,13 @@ def _rows(findings: list[Finding]) -> Iterator[list[str | Styled]]:
         alike = list(group)
         for finding in alike:
             yield [Styled(severity.upper(), _SEVERITY_STYLES[severity]), str(finding.subject), finding.message]
-        yield ["", Styled(rule, "dim"), Styled(f"Fix{' for each' * (len(alike) > 1)}: {fix}", "cyan")]
+        yield ["", Styled(rule, "dim"), Styled(f"{'Fix for each' if len(alike) > 1 else 'Fix'}: {fix}", "cyan")]
 
 
 def _more(count: int, most: int | None) -> Document:
     hidden = count - (most or count)
-    return [
-        Styled(f"{hidden} more. `shiftbook audit --format markdown`, or any other format, has them all.", "dim")
-    ] * (hidden > 0)
+    return (
+        [Styled(f"{hidden} more. `shiftbook audit --format markdown`, or any other format, has them all.", "dim")]
+        if hidden > 0
+        else []
+    )

@@ -32,8 +32,10 @@ def describe_capacity(capacity: Capacity) -> Document:
         ]
     if capacity.summary:
         document += [Heading(f"{_TITLES[capacity.option]}, for {capacity.sized_for}"), Styled(capacity.summary)]
-        document += [Styled(f"To patch, which restarts them: {listing(map(str, capacity.patches), most=20)}.")] * bool(
-            capacity.patches
+        document += (
+            [Styled(f"To patch, which restarts them: {listing(map(str, capacity.patches), most=20)}.")]
+            if capacity.patches
+            else []
         )
     if capacity.reservations:
         rows: list[list[str | Styled]] = [
@@ -47,9 +49,11 @@ def describe_capacity(capacity: Capacity) -> Document:
             Code("\n".join(commands)),
         ]
     document += [Styled(note, "yellow") for note in capacity.notes]
-    hints = [_OTHER] * bool(capacity.summary and not capacity.reservations)
-    hints += ["The peak is the HPAs' maximums. To size for it: --peak hpa."] * (
-        PEAK in capacity.sums and capacity.sized_for == TODAY
+    hints = [_OTHER] if capacity.summary and not capacity.reservations else []
+    hints += (
+        ["The peak is the HPAs' maximums. To size for it: --peak hpa."]
+        if PEAK in capacity.sums and capacity.sized_for == TODAY
+        else []
     )
     return document + [Styled(hint, "dim") for hint in hints]
 
@@ -89,7 +93,9 @@ def as_stream(capacity: Capacity) -> str:
     """For `kubectl apply -f -`, which cannot take a patch, so those are comments."""
     commands = [patch_command(ref, "--patch", json.dumps(patch)) for ref, patch in capacity.patches.items()]
     patches = "".join(f"# {command}\n" for command in commands)
-    return "---\n".join(map(to_yaml, _manifests(capacity))) + f"\n# Then, for the workloads:\n{patches}" * bool(patches)
+    return "---\n".join(map(to_yaml, _manifests(capacity))) + (
+        f"\n# Then, for the workloads:\n{patches}" if patches else ""
+    )
 
 
 def as_files(capacity: Capacity) -> dict[str, str]:
@@ -106,6 +112,6 @@ def as_files(capacity: Capacity) -> dict[str, str]:
 
 def _manifests(capacity: Capacity) -> list[dict[str, Any]]:
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": LABELS}}
-    return [namespace] * any(
-        "namespace" in manifest["metadata"] for manifest in capacity.manifests
+    return (
+        [namespace] if any("namespace" in manifest["metadata"] for manifest in capacity.manifests) else []
     ) + capacity.manifests

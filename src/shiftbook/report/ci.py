@@ -81,7 +81,9 @@ def to_junit(audit: Audit, threshold: str) -> str:
     ]
     cases += [_Case(found.rule, found.subject.key, "skipped", f"Accepted: {why}") for found, why in audit.accepted]
     quiet = [rule for rule in RULES if rule not in {finding.rule for finding in audit.findings}]
-    cases += [_Case(rule, rule, "skipped" * (rule in audit.skipped), audit.skipped.get(rule, "")) for rule in quiet]
+    cases += [
+        _Case(rule, rule, "skipped" if rule in audit.skipped else "", audit.skipped.get(rule, "")) for rule in quiet
+    ]
     return _junit("shiftbook audit", cases)
 
 

@@ -1,7 +1,7 @@
 """What a drill showed: in brief for a terminal, and at length for its report."""
 
 from shiftbook.durations import format_duration
-from shiftbook.observe.findings import Check, DrillReport, Fate
+from shiftbook.observe.findings import Check, DrillReport, WorkloadResult
 from shiftbook.report.chart import chart_figure
 from shiftbook.report.document import Document, Heading, Styled, Table
 from shiftbook.text import listing, plural
@@ -27,37 +27,41 @@ def word(text: str) -> Styled:
 
 
 def summarise_drill(drill: DrillReport) -> Document:
-    states = [fate.state for fate in drill.workloads]
+    states = [workload.state for workload in drill.workloads]
     counts = f"{states.count('down')} down, {states.count('short')} short, {states.count('fine')} fine"
-    shown = [fate for fate in drill.workloads if fate.state != "fine" or fate.pending or fate.desired != fate.before]
+    shown = [
+        workload
+        for workload in drill.workloads
+        if workload.state != "fine" or workload.pending or workload.desired != workload.before
+    ]
     document: Document = [
         Heading(f"{format_duration(drill.seconds)} without {drill.zone}: {counts}"),
         Table(["Check", "Result", "Details"], [[c.name, word(c.result), c.detail] for c in drill.checks]),
     ]
     if shown:
-        document.append(Table(["", "Workload", "Ready", "Why"], [_fate(fate) for fate in shown]))
+        document.append(Table(["", "Workload", "Ready", "Why"], [_workload_row(workload) for workload in shown]))
         document.append(Styled("Ready: before the shift → outside the zone during it → afterwards.", "dim"))
     if drill.no_pod_outside:
         document.append(Styled(f"No pod outside {drill.zone.name}: {listing(drill.no_pod_outside, most=30)}."))
     return document
 
 
-def _fate(fate: Fate) -> list[str | Styled]:
+def _workload_row(workload: WorkloadResult) -> list[str | Styled]:
     why = (
-        [f"Scaled to {fate.desired}, with {fate.ready} Ready."]
-        if fate.desired > fate.before and fate.desired > fate.after
+        [f"Scaled to {workload.desired}, with {workload.ready} Ready."]
+        if workload.desired > workload.before and workload.desired > workload.after
         else []
     )
-    if fate.state != "fine":
-        why.append(f"Needs {fate.minimum if fate.state == 'down' else fate.floor} outside the zone.")
-        why.append("Expected." if fate.expected else "" if fate.protected else "Not protected.")
-    if fate.pending:
-        reason = fate.why_pending.partition("available: ")[2] or fate.why_pending or "no reason given yet"
-        why.append(f"{fate.pending} Pending: {reason}.")
+    if workload.state != "fine":
+        why.append(f"Needs {workload.minimum if workload.state == 'down' else workload.floor} outside the zone.")
+        why.append("Expected." if workload.expected else "" if workload.protected else "Not protected.")
+    if workload.pending:
+        reason = workload.why_pending.partition("available: ")[2] or workload.why_pending or "no reason given yet"
+        why.append(f"{workload.pending} Pending: {reason}.")
     return [
-        Styled(fate.state.upper(), _STYLES.get(fate.state, "yellow")),
-        fate.label,
-        f"{fate.before} → {fate.outside} → {fate.after}",
+        Styled(workload.state.upper(), _STYLES.get(workload.state, "yellow")),
+        workload.label,
+        f"{workload.before} → {workload.outside} → {workload.after}",
         " ".join(filter(None, why)),
     ]
 
@@ -81,16 +85,16 @@ def describe_drill(drill: DrillReport) -> Document:
             Table(["Probe", "When", "Requests", "Answered", "Median", "95th percentile"], served),
         ]
 
-    fates = sorted(drill.workloads, key=lambda fate: not fate.fails and fate.as_forecast)
-    matched = sum(fate.as_forecast for fate in fates)
+    workloads = sorted(drill.workloads, key=lambda workload: not workload.fails and workload.as_forecast)
+    matched = sum(workload.as_forecast for workload in workloads)
     document += [
         Heading("Forecast and observed"),
-        Styled(f"{matched} of {plural(len(fates), 'workload')} ended as forecast, in Ready pods outside the zone."),
+        Styled(f"{matched} of {plural(len(workloads), 'workload')} ended as forecast, in Ready pods outside the zone."),
         Table(
             ["Workload", "State", "Forecast", "Observed", "Floor", "Notes"],
-            list(map(_beside_forecast, fates[:_MOST_ROWS])),
+            list(map(_beside_forecast, workloads[:_MOST_ROWS])),
         ),
-        *_more(len(fates)),
+        *_more(len(workloads)),
         Heading("What an outage would add"),
     ]
     if not drill.outage:
@@ -108,7 +112,7 @@ def describe_drill(drill: DrillReport) -> Document:
 
 
 def _more(count: int) -> Document:
-    return [Styled(f"{count - _MOST_ROWS} more are in the JSON record.", "dim")] * (count > _MOST_ROWS)
+    return [Styled(f"{count - _MOST_ROWS} more are in the JSON record.", "dim")] if count > _MOST_ROWS else []
 
 
 def _check(check: Check) -> list[str | Styled]:
@@ -116,13 +120,15 @@ def _check(check: Check) -> list[str | Styled]:
     return [check.name, word(check.result), check.objective, "\n".join([check.detail, *evidence])]
 
 
-def _beside_forecast(fate: Fate) -> list[str | Styled]:
+def _beside_forecast(workload: WorkloadResult) -> list[str | Styled]:
     def counts(outside: int, pending: int) -> str:
-        return f"{outside}" + f", and {pending} Pending" * bool(pending)
+        return f"{outside}" + (f", and {pending} Pending" if pending else "")
 
-    predicted = fate.forecast
+    predicted = workload.forecast
     forecast = (
-        counts(predicted.outside, predicted.pending) + " (not certain)" * (not predicted.certain) if predicted else ""
+        counts(predicted.outside, predicted.pending) + (" (not certain)" if not predicted.certain else "")
+        if predicted
+        else ""
     )
-    observed = Styled(counts(fate.outside, fate.pending), "" if fate.as_forecast else "bold yellow")
-    return [fate.label, word(fate.state), forecast, observed, str(fate.floor), _fate(fate)[-1]]
+    observed = Styled(counts(workload.outside, workload.pending), "" if workload.as_forecast else "bold yellow")
+    return [workload.label, word(workload.state), forecast, observed, str(workload.floor), _workload_row(workload)[-1]]

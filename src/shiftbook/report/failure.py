@@ -18,11 +18,11 @@ def describe_failure(failure: Failure) -> Document:
             Styled(_state(count), STYLES[_state(count)]),
             f"{count.namespace}/{count.name}",
             f"{count.ready} → {count.surviving} → {count.settled}",
-            f"{count.pending} Pending: {count.why_pending.rstrip('.')}." * bool(count.pending),
+            f"{count.pending} Pending: {count.why_pending.rstrip('.')}." if count.pending else "",
         ]
         for count in (*groups["DOWN"], *groups["SHORT"])
     ]
-    launched = f" That includes {plural(len(failure.new_nodes), 'new node')}." * bool(failure.new_nodes)
+    launched = f" That includes {plural(len(failure.new_nodes), 'new node')}." if failure.new_nodes else ""
     heading = Heading(f"{failure.zone} has failed: {down} went down, {short} stayed short, {fine} fine")
     return (
         [heading, Table(["", "Workload", "Ready", "Why"], rows), Styled(LEGEND + launched, "dim")]

@@ -27,31 +27,31 @@ def audit_answer(audit: Audit) -> Answer:
     code, unread = audit.exit_code(audit.evidence.settings.audit.fail_on), listing(audit.evidence.objects.unread)
     worst = [f"{finding.subject}: {finding.rule}" for finding in audit.findings[:3]]
     count = Styled(audit_headline(audit), "red" if code == Exit.FAILED else "")
-    details = "\n".join(worst + [f"Not read: {unread}."] * bool(unread))
+    details = "\n".join(worst + ([f"Not read: {unread}."] if unread else []))
     return Answer(code, [count, details], audit_json(audit), f"{count.text}.")
 
 
 def status_answer(status: Status) -> Answer:
-    unwell = [f"{zone.name}: {zone.symptom}" for zone in status.zones or () if zone.symptom]
-    zones = "unknown" if status.zones is None else "\n".join(unwell) or f"{len(status.zones)} look well"
+    unhealthy = [f"{zone.name}: {zone.symptom}" for zone in status.zones or () if zone.symptom]
+    zones = "unknown" if status.zones is None else "\n".join(unhealthy) or f"{len(status.zones)} look healthy"
     shifts = "unknown" if status.shifts is None else "\n".join(dict.fromkeys(map(str, status.shifts))) or "none"
     arc = "unknown" if status.registered is None else "registered" if status.registered else "not registered"
     journals = status.journals or []
     attention = [
         *(f"AWS has an autoshift away from {zone}." for zone in status.region_autoshifts or ()),
         *(f"Alarm {alarm.name} is firing." for alarm in status.alarms or () if alarm.state == "ALARM"),
-        *["A run did not put everything back."] * any(journal.dead for journal in journals),
-        *["It is held."] * any(journal.state == "held" for journal in journals),
+        *(["A run did not restore everything."] if any(journal.dead for journal in journals) else []),
+        *(["It is held."] if any(journal.state == "held" for journal in journals) else []),
         *status.reverted,
         *status.unknown,
     ]
     cells: list[str | Styled] = [
-        Styled(zones, "red" if unwell else ""),
+        Styled(zones, "red" if unhealthy else ""),
         Styled(shifts, "yellow" if status.shifts else ""),
         "autoshift on" if status.autoshift else arc,
         Styled("\n".join(attention), "yellow"),
     ]
-    return Answer(status.exit_code, cells, status, f"{'; '.join(unwell) or f'zones: {zones}'}.")
+    return Answer(status.exit_code, cells, status, f"{'; '.join(unhealthy) or f'zones: {zones}'}.")
 
 
 def describe_fleet(answers: dict[str, Answer], columns: list[str], command: str) -> Document:

@@ -4,10 +4,19 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from shiftbook.durations import rough_duration
-from shiftbook.forecast.outlook import Forecast, Outlook
-from shiftbook.model.aws import Zone
+from shiftbook.errors import Refused
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.manifest_placement import ready_to_forecast
+from shiftbook.forecast.outlook import Forecast, Outlook, forecast
+from shiftbook.forecast.pod_index import parse_scales
+from shiftbook.forecast.pools import known_zones
+from shiftbook.forecast.scheduler_state import Scenario
+from shiftbook.model.aws import Zone, find_zone
 from shiftbook.model.kube import Ref
+from shiftbook.model.objects import Objects
 from shiftbook.report.document import Document, Heading, Styled, Table
+from shiftbook.rules.evidence import Evidence
+from shiftbook.settings import Settings
 
 State = Literal["DOWN", "SHORT", "FINE"]
 Minimum = Callable[[Ref], int]
@@ -25,13 +34,15 @@ def state_of(outlook: Outlook, minimum: int) -> State:
 
 
 def counts_of(outlook: Outlook) -> str:
-    launches = f" (+{outlook.with_launches - outlook.settled})" * (outlook.with_launches > outlook.settled)
+    launches = f" (+{outlook.with_launches - outlook.settled})" if outlook.with_launches > outlook.settled else ""
     return f"{outlook.ready} → {outlook.surviving} → {outlook.settled}{launches}{'' if outlook.certain else ' ?'}"
 
 
 def legend_for(outlooks: list[Outlook]) -> Styled:
-    launches = " (+n): more once Karpenter has launched nodes." * any(o.with_launches > o.settled for o in outlooks)
-    return Styled(LEGEND + launches + " ?: not certain." * any(not o.certain for o in outlooks), "dim")
+    launches = (
+        " (+n): more once Karpenter has launched nodes." if any(o.with_launches > o.settled for o in outlooks) else ""
+    )
+    return Styled(LEGEND + launches + (" ?: not certain." if any(not o.certain for o in outlooks) else ""), "dim")
 
 
 def headline(zone: Zone, scenario: str, states: list[State]) -> str:
@@ -52,6 +63,26 @@ def describe_forecast(found: Forecast, zone: Zone, minimum: Minimum, listed: Ite
     ]
     heading = Heading(headline(zone, found.scenario, [state for state, _ in outlooks]))
     return [heading, Table(["", "", "", ""], rows)] if rows else [heading]
+
+
+def forecast_report(
+    objects: Objects, settings: Settings, zone: str | None, scenario: Scenario, scales: list[str]
+) -> tuple[dict[str, Any], Document]:
+    """As JSON, and for people. With no zone, each is lost in turn."""
+    objects = ready_to_forecast(objects, (zone or "").strip().lower())
+    if denied := objects.unread.get("Node") or objects.unread.get("Pod"):
+        raise Refused(f"A forecast needs the nodes and the pods. {denied}")
+    zones = [find_zone(known_zones(objects), zone)] if zone else objects.node_zones
+    cluster = Cluster(objects, parse_scales(scales, objects, "--scale"))
+    evidence, rows, shown = Evidence(cluster, settings), [], []
+    document: Document = [Styled(note, "yellow") for note in objects.notes]
+    for lost in zones:
+        found = forecast(cluster, lost.name, scenario)
+        listed = [one for one in found.workloads.values() if one.ref.kind != "Pod"]
+        rows += [outlook_json(found, one) for one in listed]
+        document += describe_forecast(found, lost, evidence.minimum, listed)
+        shown += listed
+    return {"schema": 1, "notes": objects.notes, "workloads": rows}, [*document, legend_for(shown)]
 
 
 def outlook_json(found: Forecast, outlook: Outlook) -> dict[str, Any]:

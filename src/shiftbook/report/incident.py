@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from shiftbook.model.aws import Zone
-from shiftbook.model.incident import Moment
+from shiftbook.model.incident import TimelineEvent
 from shiftbook.plans.assessment import Assessment, Stuck
 from shiftbook.report.document import Document, Heading, Styled, Table
 from shiftbook.report.forecast import LEGEND, describe_forecast
@@ -20,7 +20,7 @@ class IncidentReport(Struct):
     dangers: list[str] = []
     warnings: list[str] = []
     cannot_help: list[Stuck] = []
-    timeline: list[Moment] = []
+    timeline: list[TimelineEvent] = []
 
 
 def describe_assessment(found: Assessment, zone: Zone) -> Document:
@@ -28,7 +28,7 @@ def describe_assessment(found: Assessment, zone: Zone) -> Document:
     heading, *tables = describe_forecast(found.outage, zone, lambda ref: found.minimums.get(ref, 1), outlooks)
     document: Document = [heading]
     for table in (table for table in tables if isinstance(table, Table)):
-        more = f" {len(table.rows) - _ROWS} more: `shiftbook forecast`." * (len(table.rows) > _ROWS)
+        more = f" {len(table.rows) - _ROWS} more: `shiftbook forecast`." if len(table.rows) > _ROWS else ""
         document += [Table(table.headers, table.rows[:_ROWS]), Styled(LEGEND + more, "dim")]
     return document + [Styled(caution, "yellow") for caution in found.cautions] + _loudly(found.dangers)
 
@@ -47,7 +47,7 @@ def describe_incident(report: IncidentReport, brief: bool) -> Document:
     return document + [Styled(warning, "yellow") for warning in report.warnings] + _loudly(report.dangers)
 
 
-def describe_timeline(moments: list[Moment]) -> Document:
+def describe_timeline(moments: list[TimelineEvent]) -> Document:
     rows: list[list[str | Styled]] = [[f"{moment.at:%Y-%m-%d %H:%M:%S}", moment.text] for moment in moments]
     return [Heading("Timeline"), Table(["When (UTC)", "What"], rows)]
 

@@ -47,10 +47,10 @@ def what_got_worse(before: DrillReport, now: DrillReport) -> Iterator[str]:
             and check.seconds > max(then.seconds * _SLOWER, then.seconds + _NOISE)
         ):
             yield f"{check.name} took {format_duration(check.seconds)}, against {format_duration(then.seconds)}."
-    states = {fate.label: fate.state for fate in before.workloads}
-    for fate in (fate for fate in now.workloads if fate.protected and fate.label in states):
-        if _STATES.index(fate.state) > _STATES.index(states[fate.label]):
-            yield f"{fate.label} went from {states[fate.label]} to {fate.state}."
+    states = {workload.label: workload.state for workload in before.workloads}
+    for workload in (workload for workload in now.workloads if workload.protected and workload.label in states):
+        if _STATES.index(workload.state) > _STATES.index(states[workload.label]):
+            yield f"{workload.label} went from {states[workload.label]} to {workload.state}."
     served = {found.probe: found for found in before.probes if found.phase == "during"}
     for found in (found for found in now.probes if found.phase == "during" and found.probe in served):
         if found.availability < (was := served[found.probe].availability) - 0.01:

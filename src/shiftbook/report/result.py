@@ -18,10 +18,10 @@ _VERDICTS = {
     Exit.FAILED: ("failed", "bold red"),
     Exit.BAD_INPUT: ("could not start", "bold red"),
     Exit.REFUSED: ("did not finish", "bold yellow"),
-    Exit.NOT_PUT_BACK: ("has not put everything back", "bold red"),
+    Exit.NOT_RESTORED: ("has not restored everything", "bold red"),
 }
 # Which of two endings a person must hear about first.
-_GRAVITY = [Exit.FINE, Exit.REFUSED, Exit.BAD_INPUT, Exit.FAILED, Exit.NOT_PUT_BACK]
+_GRAVITY = [Exit.FINE, Exit.REFUSED, Exit.BAD_INPUT, Exit.FAILED, Exit.NOT_RESTORED]
 
 
 class Outcome(Struct):
@@ -72,11 +72,15 @@ class Result(Struct, kw_only=True):
         if self.summary:
             return self.summary
         verdict = _VERDICTS[self.exit_code][0]
-        if self.outcome in ("aborted", "skipped") and self.exit_code != Exit.NOT_PUT_BACK:
+        if self.outcome in ("aborted", "skipped") and self.exit_code != Exit.NOT_RESTORED:
             verdict = f"was {self.outcome}"
         elif self.drill and self.exit_code == Exit.FINE:
             verdict = "passed"
         return f"{sentence(subject)} {verdict}."
+
+    @property
+    def message(self) -> str:
+        return " ".join([self.headline, *self.problems])
 
     @property
     def style(self) -> str:
@@ -105,7 +109,7 @@ def describe_result(result: Result, brief: bool = False) -> Document:
     document += [Styled(f"Worse than last time: {line}", "yellow") for line in result.worse]
     if result.not_put_back:
         document.append(Table(["Still to do"], [[entry] for entry in result.not_put_back]))
-    return document + [Code(f"The report: {result.report}")] * bool(result.report)
+    return document + ([Code(f"The report: {result.report}")] if result.report else [])
 
 
 def _brief(outcome: Outcome) -> list[str]:

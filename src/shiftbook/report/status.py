@@ -27,7 +27,7 @@ class ZoneStatus(Struct):
     state: str
     pods: int
     pods_not_ready: int
-    symptom: str  # empty if it looks well
+    symptom: str  # empty if it looks healthy
     safe_to_leave: bool | None = None  # None with no forecast
     dangers: list[str] = []
     if_left: str = ""
@@ -67,7 +67,7 @@ class Status(Struct, kw_only=True):
     @property
     def exit_code(self) -> Exit:
         if any(journal.dead for journal in self.journals or ()):
-            return Exit.NOT_PUT_BACK
+            return Exit.NOT_RESTORED
         return Exit.REFUSED if self.unknown else Exit.FINE
 
 
@@ -103,8 +103,8 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
         document.append(Table(headers, [_zone(zone) for zone in status.zones]))
     if status.journals:
         document.append(Table(["Journal", "State", "To undo"], [_journal(j) for j in status.journals]))
-    if status.exit_code == Exit.NOT_PUT_BACK:
-        document.append(Styled("A run ended without putting everything back. Run `shiftbook recover`.", "red"))
+    if status.exit_code == Exit.NOT_RESTORED:
+        document.append(Styled("A run ended without restoring everything. Run `shiftbook recover`.", "red"))
     document += [Styled(line, "red") for line in status.reverted] + _verdict(status, name_in_fleet)
     return document + [Styled(f"Could not tell: {why}", "yellow") for why in status.unknown]
 
@@ -115,21 +115,21 @@ def _verdict(status: Status, name_in_fleet: str | None) -> Document:
         if not zone.symptom and zone.id not in (status.region_autoshifts or ()):
             continue
         symptom = zone.symptom or "AWS has an autoshift away from it"
-        document.append(Heading(f"{zone.name} looks unwell: {symptom}.", "bold red"))
+        document.append(Heading(f"{zone.name} looks unhealthy: {symptom}.", "bold red"))
         if zone.state != "in service":
             continue
         if zone.safe_to_leave is None:
             document.append(Styled(f"Whether it is safe to leave is not known. {status.no_forecast}", "yellow"))
         elif zone.safe_to_leave:
             document.append(
-                Styled("It is safe to leave: the other zones look well, and have room or can launch it.", "green")
+                Styled("It is safe to leave: the other zones look healthy, and have room or can launch it.", "green")
             )
         else:
             document.append(Styled(f"It may not be safe to leave. {' '.join(zone.dangers)}", "red"))
         which = f" --cluster {name_in_fleet}" if name_in_fleet else ""
         document.append(Code(f'shiftbook incident start{which} --zone {zone.name} --reason "{symptom}"'))
     if status.zones and not document:
-        return [Heading("No zone looks unwell from inside the cluster.", "bold green")]
+        return [Heading("No zone looks unhealthy from inside the cluster.", "bold green")]
     return document
 
 

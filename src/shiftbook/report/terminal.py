@@ -11,9 +11,9 @@ from rich.text import Text
 from shiftbook.report.document import Code, Document, Heading, Styled, Table, printable, styled
 
 
-class SturdyConsole(Console):
+class SafeConsole(Console):
     def _check_buffer(self) -> None:
-        # A closed terminal or pipe must not stop a run that is putting things back.
+        # A closed terminal or pipe must not stop a run that is undoing its changes.
         try:
             self._write_buffer()
         except OSError:

@@ -50,17 +50,19 @@ def describe_upgrade(found: Upgrade) -> Document:
             [
                 Styled(verdict.upper().replace("-", " "), _STYLES[verdict]),
                 workload,
-                f"{pods}{f' in {zone}' * bool(zone)}: {first}",
+                f"{pods} in {zone}: {first}" if zone else f"{pods}: {first}",
             ]
         )
         rows += [["", "", line] for line in rest]
     document += [Table(["", "", ""], rows)] if rows else []
-    myths = [_MYTHS] * any(answer.verdict in ("stranded", "at-risk") for answer in found.pods)
+    myths = [_MYTHS] if any(answer.verdict in ("stranded", "at-risk") for answer in found.pods) else []
     return document + [Styled(note, "yellow") for note in (*found.notes, *myths)]
 
 
 def _lines(answer: Answer) -> list[str]:
     counts = ", ".join(f"{count} node(s) {reason}" for reason, count in answer.reasons.items())
     when = "If it misses, the scheduler would say" if answer.verdict == "at-risk" else "The scheduler would say"
-    scheduler = f"{when}: {answer.reasons.get('fit', 0)}/{answer.nodes} nodes are available: {counts}." * bool(counts)
+    scheduler = (
+        f"{when}: {answer.reasons.get('fit', 0)}/{answer.nodes} nodes are available: {counts}." if counts else ""
+    )
     return list(filter(None, [answer.why, scheduler, answer.at_stake, answer.cure and f"Fix: {answer.cure}"]))

@@ -18,7 +18,7 @@ def not_registered(evidence: Evidence) -> Iterator[Finding]:
     if not cluster.registered:
         crashes = bool(karpenter and karpenter.setting == "on")
         message = "It is not registered with ARC, so it cannot be shifted."
-        message += " Karpenter's setting is on, so it crashes at its next start." * crashes
+        message += " Karpenter's setting is on, so it crashes at its next start." if crashes else ""
         yield Finding(Ref("Cluster", "", cluster.name), [], message, "critical" if crashes else "high")
 
 

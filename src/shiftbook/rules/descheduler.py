@@ -39,7 +39,9 @@ def descheduler_unsafe(evidence: Evidence) -> Iterator[Finding]:
     """
     objects = evidence.objects
     for policy in objects.descheduler_policies:
-        if traps := sorted(dict.fromkeys(traps_in(policy, objects)), key=lambda trap: SEVERITIES.index(trap[0])):
+        if traps := sorted(
+            dict.fromkeys(unsafe_settings_in(policy, objects)), key=lambda trap: SEVERITIES.index(trap[0])
+        ):
             yield Finding(policy.source, [], " ".join(text for _, text in traps), traps[0][0])
     shifted = any(node.impaired for node in objects.nodes) or (isinstance(objects, Snapshot) and objects.shifts)
     for found in objects.deschedulers:
@@ -54,7 +56,7 @@ def descheduler_unsafe(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(ref, [], message, fix=f"Remove it. To keep a pod, use {_STAY}.")
 
 
-def traps_in(policy: Policy, objects: Objects) -> Iterator[Trap]:
+def unsafe_settings_in(policy: Policy, objects: Objects) -> Iterator[Trap]:
     if policy.problem or policy.api_version != _VERSION:
         yield "high", f"A current descheduler cannot load it: {policy.problem or f'it is not {_VERSION}'}."
         return

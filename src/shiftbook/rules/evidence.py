@@ -4,11 +4,11 @@ from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from shiftbook.forecast.board import SCENARIOS, Scenario
 from shiftbook.forecast.certainty import MOST_TRIALS
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.outlook import Forecast, Outlook, forecast
 from shiftbook.forecast.reasons import Cause, Reason
+from shiftbook.forecast.scheduler_state import SCENARIOS, Scenario
 from shiftbook.model.kube import Ref, Workload
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.rules.quorum import Quorum, quorum_of

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from shiftbook.forecast.assumed import with_pods_placed
+from shiftbook.forecast.manifest_placement import with_pods_placed
 from shiftbook.model.kube import Pod, Ref, Resource
 from shiftbook.model.objects import Objects
 from shiftbook.rules.audit import Audit, audit

@@ -39,7 +39,7 @@ _PLATFORM = [
 
 def platform_part(ref: Ref, cohort: Cohort) -> Component | None:
     names = [ref.name, cohort.labels.get("k8s-app", ""), *(image_name(c.image) for c in cohort.spec.containers)]
-    names += ["karpenter"] * (cohort.labels.get("app.kubernetes.io/name") == "karpenter")
+    names += ["karpenter"] if cohort.labels.get("app.kubernetes.io/name") == "karpenter" else []
     return next((part for part in _PLATFORM if any(re.fullmatch(part.pattern, name) for name in names)), None)
 
 
@@ -90,8 +90,8 @@ def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
             f"Webhook {gate.webhook.name} fails closed, and {gate.backends[0].owner} serves it only from {zone}. "
             f"Without it, {plural(len(covered), 'workload')} in {listing(namespaces)} can create no pod."
         )
-        message += " It covers its own pods too, so it cannot heal." * own
-        message += " Its match conditions were not evaluated." * bool(gate.webhook.match_conditions)
+        message += " It covers its own pods too, so it cannot heal." if own else ""
+        message += " Its match conditions were not evaluated." if gate.webhook.match_conditions else ""
         yield Finding(gate.configuration, [zone], message, "critical" if own else "high")
 
 

@@ -65,8 +65,12 @@ def pdb_blocks_drain(evidence: Evidence) -> Iterator[Finding]:
             worst, never = min(zones, key=healthy.__getitem__), needed >= expected
             message = f"With {worst} down, {healthy[worst]} of {expected} pods are healthy and it needs {needed}, "
             message += "so it allows no eviction."
-            message += " It allows none today either." * never
-            message += " It holds even pods that are not Ready." * budget.holds_unready_pods(expected, healthy[worst])
+            message += " It allows none today either." if never else ""
+            message += (
+                " It protects even pods that are not Ready."
+                if budget.protects_unready_pods(expected, healthy[worst])
+                else ""
+            )
             yield Finding(budget.ref, zones, message, "medium" if never else "low")
 
 

@@ -1,4 +1,4 @@
-"""The sandbox's own process. `handle.Sandbox` starts it in a folder that holds its order."""
+"""The sandbox's own process. `handle.Sandbox` starts it in a folder that holds its spec."""
 
 import logging
 import os
@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
-from shiftbook.clients.manifests import read_manifests
 from shiftbook.deployments.local import LocalServer
 from shiftbook.errors import BadInput, ShiftbookError
+from shiftbook.inputs.manifests import read_manifests
 from shiftbook.model.aws import Zone
 from shiftbook.model.kube import Pod
 from shiftbook.sandbox import CLUSTER_ARN
@@ -29,7 +29,7 @@ from shiftbook.sandbox.cluster.world import World
 from shiftbook.sandbox.control_plane import ControlPlane
 from shiftbook.sandbox.copy.original import Original
 from shiftbook.sandbox.copy.rebuild import rebuild
-from shiftbook.sandbox.handle import Order, Started
+from shiftbook.sandbox.handle import SandboxSpec, Started
 from shiftbook.sandbox.loading import load, packaged, with_platform
 from shiftbook.sandbox.settling import settle
 from shiftbook.settings.writing import assignments
@@ -39,21 +39,21 @@ from shiftbook.waiting import wait_until
 _START_SECONDS = 300
 
 
-def build(order: Order, stack: ExitStack) -> tuple[Started, ControlPlane]:
-    prefect = LocalServer(Path(order.prefect_home)) if order.prefect_home else None
+def build(spec: SandboxSpec, stack: ExitStack) -> tuple[Started, ControlPlane]:
+    prefect = LocalServer(Path(spec.prefect_home)) if spec.prefect_home else None
     if prefect:
         stack.enter_context(prefect.in_use())
-    aws, original = AwsServer(), order.original
+    aws, original = AwsServer(), spec.original
     os.environ["AWS_ENDPOINT_URL"] = aws.url
-    control_plane = stack.enter_context(ControlPlane(Path.cwd(), Path(order.programs)))
+    control_plane = stack.enter_context(ControlPlane(Path.cwd(), Path(spec.programs)))
     control_plane.start(token_webhook=f"{aws.url}/_sandbox/token-review")
-    zone_ids = adopt_zones(original.zones) if original else own_zones(order.zones)
+    zone_ids = adopt_zones(original.zones) if original else own_zones(spec.zones)
     account = Account(zone_ids, original.groups if original else {"system": list(zone_ids)})
     aws.eks.vpc = account.vpc
     aws.zone_ids += zone_ids.values()
     kube = control_plane.finish_starting()
     aws.eks.endpoint, aws.eks.certificate = control_plane.endpoint, control_plane.certificate
-    _write_settings(order, zone_ids)
+    _write_settings(spec, zone_ids)
 
     stop = threading.Event()
     stack.callback(stop.set)
@@ -61,12 +61,12 @@ def build(order: Order, stack: ExitStack) -> tuple[Started, ControlPlane]:
         load(kube, [found for found in with_platform([]) if found.body["kind"] == "CustomResourceDefinition"])
         notes = _copy(original, _start_stand_ins(World(kube, aws, account, stop)))
         control_plane.start_controllers()
-        notes += load(kube, order.manifests or [])
+        notes += load(kube, spec.manifests or [])
     else:
         control_plane.start_controllers()
         for node in first_nodes(zone_ids):
             kube.send("POST", "/api/v1/nodes", node)
-        notes = load(kube, with_platform(order.manifests or read_manifests([packaged("demo.yaml")])))
+        notes = load(kube, with_platform(spec.manifests or read_manifests([packaged("demo.yaml")])))
         _start_stand_ins(World(kube, aws, account, stop))
     if waiting := settle(kube, control_plane.check):
         notes.append(f"Not fully Ready: {listing(waiting)}.")
@@ -75,11 +75,11 @@ def build(order: Order, stack: ExitStack) -> tuple[Started, ControlPlane]:
     return Started(aws.url, notes, [Zone(*pair) for pair in zone_ids.items()]), control_plane
 
 
-def _write_settings(order: Order, zone_ids: dict[str, str]) -> None:
+def _write_settings(spec: SandboxSpec, zone_ids: dict[str, str]) -> None:
     # The demo's file carries on from the [drill] table that ends the other.
-    files = [packaged("settings.toml"), *[packaged("demo.toml")] * (order.manifests is None)]
+    files = [packaged("settings.toml"), *([packaged("demo.toml")] if spec.manifests is None else [])]
     as_init_would = assignments({"cluster_arn": CLUSTER_ARN, "zones": zone_ids})
-    lines = [*as_init_would, order.settings, "".join(path.read_text() for path in files)]
+    lines = [*as_init_would, spec.settings, "".join(path.read_text() for path in files)]
     Path("shiftbook.toml").write_text("\n".join(lines), encoding="utf-8")
 
 
@@ -139,12 +139,12 @@ def _stop(*_: object) -> None:
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s")
     signal.signal(signal.SIGTERM, _stop)
-    order = msgspec.json.decode(Path("order.json").read_bytes(), type=Order)
-    if order.attached:
+    spec = msgspec.json.decode(Path("order.json").read_bytes(), type=SandboxSpec)
+    if spec.attached:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     with ExitStack() as stack:
         try:
-            started, control_plane = build(order, stack)
+            started, control_plane = build(spec, stack)
         except ShiftbookError as error:
             _announce(Started(error=str(error), bad_input=isinstance(error, BadInput)))
             return

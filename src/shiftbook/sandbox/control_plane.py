@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from shiftbook.clients.kube import Kube
+from shiftbook.deployments.loopback import HOST, free_ports
 from shiftbook.errors import ApiError, Refused
-from shiftbook.loopback import HOST, free_ports
 from shiftbook.sandbox import CLUSTER
 from shiftbook.waiting import wait_until
 

@@ -15,11 +15,11 @@ from typing import Any
 import msgspec
 
 from shiftbook.clients.kube import Kube
-from shiftbook.clients.manifests import Manifest
+from shiftbook.deployments.filelock import FileLock
 from shiftbook.deployments.local import NO_TELEMETRY
+from shiftbook.deployments.loopback import HOST, opener
 from shiftbook.errors import BadInput, Refused
-from shiftbook.filelock import FileLock
-from shiftbook.loopback import HOST, opener
+from shiftbook.inputs.manifests import Manifest
 from shiftbook.model.aws import Zone
 from shiftbook.sandbox import ACCESS_KEY, REGION
 from shiftbook.sandbox.copy.original import Original
@@ -29,7 +29,7 @@ _START_SECONDS = 600
 _STOP_SECONDS = 60
 
 
-class Order(msgspec.Struct):
+class SandboxSpec(msgspec.Struct):
     """What the sandbox's process is asked to build."""
 
     programs: str
@@ -94,13 +94,13 @@ class Sandbox:
     def started(self) -> Started:
         return msgspec.json.decode((self.folder / "started.json").read_bytes(), type=Started)
 
-    def start(self, order: Order) -> None:
+    def start(self, spec: SandboxSpec) -> None:
         """Returns at once: see `wait`."""
         if self.running:
             raise Refused("A sandbox is already running. Stop it with `shiftbook sandbox down`.")
         self.stop()
         self.folder.mkdir(parents=True, mode=0o700)
-        (self.folder / "order.json").write_bytes(msgspec.json.encode(order))
+        (self.folder / "order.json").write_bytes(msgspec.json.encode(spec))
         with self._alive.own() as alive, (self.folder / "sandbox.log").open("w") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "shiftbook.sandbox"],
@@ -110,7 +110,7 @@ class Sandbox:
                 stdout=log,
                 stderr=log,
                 pass_fds=[alive.fileno()],
-                start_new_session=True,  # so Ctrl-C leaves it up while a run puts things back
+                start_new_session=True,  # so Ctrl-C leaves it up while a run undoes its changes
             )
             (self.folder / "pid").write_text(str(self._process.pid))
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from shiftbook.clients.kube import MERGE, Json, Kube
-from shiftbook.clients.manifests import Manifest, read_manifests
 from shiftbook.errors import ApiError, BadInput
+from shiftbook.inputs.manifests import Manifest, read_manifests
 from shiftbook.waiting import retrying, wait_until
 
 _FIRST = ("CustomResourceDefinition", "Namespace", "PriorityClass", "StorageClass", "LimitRange", "ResourceQuota")

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
+from shiftbook.deployments.filelock import FileLock
 from shiftbook.errors import BadInput, Refused
-from shiftbook.filelock import FileLock
 
 
 class Package(NamedTuple):

@@ -160,7 +160,7 @@ class DrillSettings(Section):
 
 class IncidentSettings(Section):
     expires: Duration = Field(14400, description="How long an incident's shift lasts, unless it is extended.")
-    warn_before: Duration = Field(1800, description="How long before it lapses `watch` or the sweep warns.")
+    warn_before: Duration = Field(1800, description="How long before it expires `watch` or the sweep warns.")
     forecast_budget: Duration = Field(4, description="How long the question waits for the forecast.")
 
 

@@ -25,8 +25,10 @@ PREFIX = "SHIFTBOOK_"
 DEFAULT_FILE = Path("shiftbook.toml")
 _NOT_SETTINGS = {"SHIFTBOOK_CONFIG", "SHIFTBOOK_HOME"}
 _WHICH_CLUSTER = {"cluster", "region", "account", "cluster_arn", "clusters", "profile", "role_arn"}
+_FLAGS = ("cluster", "region")
 _MOST_LEFT_OUT = 50
 
+GivenSettings = Settings | Mapping[str, Any] | None
 Location = Sequence[str | int]
 Complain = Callable[[str, str], None]  # about a key, with the problem; it may raise
 
@@ -41,12 +43,17 @@ def home() -> Path:
     return Path(_variable("SHIFTBOOK_HOME") or state).expanduser().absolute()
 
 
-def load_settings(**flags: str | None) -> Settings:
+def load_settings(**flags: Any) -> Settings:
     layers = _layers(flags, _refuse)
     try:
         return Settings.model_validate(_merge(layers))
     except ValidationError as error:
         raise BadInput("\n".join(_explain(problem, layers) for problem in error.errors())) from None
+
+
+def resolve_settings(given: GivenSettings) -> Settings:
+    """A mapping goes over what the variables and the file say, as flags do."""
+    return given if isinstance(given, Settings) else load_settings(**given or {})
 
 
 def cluster_names() -> list[str]:
@@ -59,7 +66,7 @@ def chosen_by_variable() -> str | None:
     return _variable("SHIFTBOOK_CLUSTER")
 
 
-def load_usable_settings(**flags: str | None) -> tuple[Settings, list[str]]:
+def load_usable_settings(**flags: Any) -> tuple[Settings, list[str]]:
     """For an incident. It leaves out what is wrong, and says what, unless that decides which cluster is meant."""
     problems: list[str] = []
 
@@ -90,9 +97,11 @@ def _refuse(key: str, problem: str) -> None:
     raise BadInput(problem)
 
 
-def _layers(flags: dict[str, str | None], complain: Complain) -> list[_Layer]:
+def _layers(flags: dict[str, Any], complain: Complain) -> list[_Layer]:
+    given = {key: value for key, value in flags.items() if value is not None}
     above = [
-        _Layer({key: value for key, value in flags.items() if value is not None}, "the --{key} flag"),
+        _Layer({key: value for key, value in given.items() if key in _FLAGS}, "the --{key} flag"),
+        _Layer({key: value for key, value in given.items() if key not in _FLAGS}, "the `settings` argument"),
         _from_variables(os.environ, "the variable {variable}", complain),
         _from_variables(_dotenv(complain), "{variable} in .env", complain),
     ]

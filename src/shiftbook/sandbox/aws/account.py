@@ -4,6 +4,7 @@ import json
 from fnmatch import fnmatchcase
 from typing import Any
 
+import botocore.session
 from moto.backends import get_backend
 from moto.ec2.models.availability_zones_and_regions import RegionsAndZonesBackend, Zone
 
@@ -14,7 +15,7 @@ from shiftbook.sandbox import ACCOUNT, CLUSTER, CLUSTER_ARN, KARPENTER_ROLE, REG
 class Account:
     def __init__(self, zone_ids: dict[str, str], groups: dict[str, list[str]]) -> None:
         """`groups` are the managed node groups, with the zone of each of their nodes."""
-        self._aws = aws = Aws(REGION, timeout=120)
+        self._aws = aws = Aws(REGION, 120, botocore.session.Session())
         self.zone_ids = zone_ids
         self.vpc = vpc = aws.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
         self._subnets = [

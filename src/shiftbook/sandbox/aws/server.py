@@ -13,7 +13,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 from werkzeug.test import run_wsgi_app
 
-from shiftbook.loopback import HOST
+from shiftbook.deployments.loopback import HOST
 from shiftbook.sandbox import CLUSTER
 from shiftbook.sandbox.aws import account, events, tokens
 from shiftbook.sandbox.aws.arc import Arc

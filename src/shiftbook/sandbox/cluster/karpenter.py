@@ -132,7 +132,7 @@ class Karpenter:
             (labels(n).get(ZONE), labels(n).get(_CAPACITY_TYPE)) == (zone, "reserved") for n in world.all("nodes")
         )
         has_room = used < world.aws.reservations.count(terms, zone, offer.get(TYPE, ""))
-        for kind in (*["reserved"] * has_room, "on-demand"):
+        for kind in (*(["reserved"] if has_room else []), "on-demand"):
             if _pool_allows(template, typed := offer | {_CAPACITY_TYPE: kind}) and _pod_allows(spec, typed):
                 return kind
         return "spot"

@@ -1,1 +1,1 @@
-"""A copy of the user's own cluster: `original` reads it, `likeness` edits each object, and `rebuild` loads them."""
+"""A copy of the user's own cluster: `original` reads it, `sanitize` edits each object, and `rebuild` loads them."""

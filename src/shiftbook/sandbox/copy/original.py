@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from shiftbook.clients.files import objects_in
 from shiftbook.clients.kube import Json
-from shiftbook.clients.manifests import Manifest, manifests_in, read_files
 from shiftbook.errors import BadInput
+from shiftbook.inputs.files import objects_in
+from shiftbook.inputs.manifests import Manifest, manifests_in, read_files
 from shiftbook.model.labels import BETA_ZONE, ZONE
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import Snapshot

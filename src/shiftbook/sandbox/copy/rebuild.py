@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from shiftbook.clients.files import without_nulls
 from shiftbook.clients.kube import Json, Kube
 from shiftbook.errors import ApiError
-from shiftbook.sandbox.copy.likeness import implied_by, is_copied, is_karpenter, karpenter_account, likeness
+from shiftbook.inputs.files import without_nulls
 from shiftbook.sandbox.copy.original import Original
+from shiftbook.sandbox.copy.sanitize import implied_by, is_copied, is_karpenter, karpenter_account, sanitize
 from shiftbook.sandbox.loading import Loader, identity, refusal
 
 _HASH, _REVISION = "pod-template-hash", "controller-revision-hash"
@@ -69,7 +69,11 @@ class _Copy:
     @property
     def notes(self) -> list[str]:
         more = len(self._refused) - _MOST_TOLD
-        return [*self._loader.notes, *sorted(self._refused)[:_MOST_TOLD], *[f"Left out {more} more."] * (more > 0)]
+        return [
+            *self._loader.notes,
+            *sorted(self._refused)[:_MOST_TOLD],
+            *([f"Left out {more} more."] if more > 0 else []),
+        ]
 
     def add(self, bodies: Iterable[Json]) -> None:
         for created in self._create_all(filter(None, map(self._likeness, bodies))):
@@ -108,7 +112,7 @@ class _Copy:
 
     def _likeness(self, body: Json) -> Json | None:
         try:
-            return likeness(body, self._follows_shifts)
+            return sanitize(body, self._follows_shifts)
         except (LookupError, TypeError, AttributeError):
             self._refuse(body, "it is not a whole, well-formed object.")
             return None
@@ -175,7 +179,7 @@ def _revision(workload: Json) -> Json:
     for character in "<>&\u2028\u2029":
         data = data.replace(character.encode(), f"\\u{ord(character):04x}".encode())
     # A StatefulSet and a DaemonSet may have one name.
-    name = f"{about['name']}-{_COPIED}" + "-daemon" * (workload["kind"] == "DaemonSet")
+    name = f"{about['name']}-{_COPIED}" + ("-daemon" if workload["kind"] == "DaemonSet" else "")
     metadata = {"namespace": about["namespace"], "name": name, "ownerReferences": [_reference(workload)]}
     return {
         "apiVersion": "apps/v1",

@@ -1,0 +1,24 @@
+"""When the last shift and the last sweep ended, as records in the cluster."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Literal
+
+from shiftbook.changes.records import NAMESPACE, update
+
+if TYPE_CHECKING:
+    from shiftbook.clients.kube import Kube
+
+
+def note_ended(kube: Kube, what: Literal["shift", "sweep"]) -> None:
+    """ARC does not say when a shift was cancelled, and nothing else shows that sweeps are running."""
+    update(kube, f"last-{what}", f"last-{what}", lambda _: {"version": "1", "ended": datetime.now(UTC).isoformat()})
+
+
+def last_ended(kube: Kube, what: Literal["shift", "sweep"]) -> datetime | None:
+    ended = kube.config_map(NAMESPACE, f"last-{what}").get("data", {}).get("ended")
+    try:
+        return min(datetime.fromisoformat(ended or "").astimezone(UTC), datetime.now(UTC))
+    except (ValueError, OverflowError):
+        return None

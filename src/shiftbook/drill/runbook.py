@@ -1,0 +1,56 @@
+"""The drill runbook. On any error or signal the shift is cancelled first, and the run's ending undoes the rest."""
+
+import logging
+import time
+from datetime import UTC, datetime
+
+from shiftbook.changes.last_ended import last_ended
+from shiftbook.clients.conditions import read_conditions
+from shiftbook.drill.exercises import check_hold, run_exercises
+from shiftbook.drill.shift import cancel_shift, observe, prepare, rehearsing, start_shift
+from shiftbook.durations import format_duration
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.plans.drill import Drill, Request, plan_drill, spacing_left
+from shiftbook.runtime.applying import undo
+from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.audit import show_audit
+from shiftbook.runtime.measuring import wait_for_workloads
+from shiftbook.runtime.reading import read_again
+from shiftbook.runtime.run import Run, step
+
+log = logging.getLogger(__name__)
+
+
+def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
+    shown = make_plan(run, snapshot, request)
+    show_audit(run, snapshot)
+    if shown.passed_over and not run.dry_run:
+        run.result.problems.append(shown.passed_over)
+    if not (plan := authorize(run, shown, lambda: make_plan(run, read_again(run), shown.request), _lock_and_wait)):
+        return
+
+    with rehearsing(run, plan) as rehearsal:
+        prepare(run, rehearsal)
+        start_shift(run, rehearsal)
+        run_exercises(run, rehearsal)
+        observe(run, rehearsal)
+        check_hold(run, rehearsal)
+        cancel_shift(run, rehearsal)
+        undo(run, rehearsal.engine, "Put the rest back")
+        wait_for_workloads(run, rehearsal)
+
+
+@step("Plan the drill")
+def make_plan(run: Run, snapshot: Snapshot, request: Request, once_onboarded: bool = False) -> Drill:
+    conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
+    return plan_drill(snapshot, conditions, run.settings, run.id, request, once_onboarded)
+
+
+@step("Take the lock, and keep the spacing")
+def _lock_and_wait(run: Run) -> None:
+    run.acquire_lock()
+    clients, spacing = run.clients, run.settings.timing.shift_spacing
+    past = clients.arc.past_shifts(clients.arn)
+    if left := spacing_left(past, last_ended(clients.kube, "shift"), spacing, datetime.now(UTC)):
+        log.info("Waiting %s: EKS needs %s between shift operations.", *map(format_duration, (left, spacing)))
+        time.sleep(left)

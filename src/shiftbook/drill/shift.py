@@ -1,0 +1,132 @@
+"""A drill's own shift, from the last checks before it to the zone's return."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.shift import DrillShift, ShiftCluster
+from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftEnded, TimedOut
+from shiftbook.observe.guard import Guard
+from shiftbook.observe.recorder import Recorder
+from shiftbook.plans.drill import Drill
+from shiftbook.report.result import Outcome
+from shiftbook.runtime.applying import perform
+from shiftbook.runtime.measuring import TICK, Measurement, measuring
+from shiftbook.runtime.run import Run, step
+from shiftbook.waiting import retrying, wait_until
+
+_NEARLY_OVER = 30  # ARC may end a practice run a little before our own clock does
+
+
+class Rehearsal(Measurement):
+    """A drill of our own, under way."""
+
+    def __init__(self, run: Run, plan: Drill, engine: Engine, recorder: Recorder) -> None:
+        super().__init__(plan.expected, recorder)
+        self.plan, self.engine = plan, engine
+        self.guard = Guard(engine, recorder, plan.expected, run.settings)
+        self.ends = math.inf
+
+    @property
+    def over(self) -> bool:
+        return time.monotonic() >= self.ends
+
+    def keep_shifted(self, until: Callable[[], bool] = lambda: False, seconds: float = math.inf) -> None:
+        """The shift is renewed here, and not by a thread, so that a run that hangs lets it expire."""
+        deadline = time.monotonic() + seconds
+        while not self.over:
+            try:
+                self.guard.check()
+            except ShiftEnded:
+                if self.plan.request.via != "practice-run" or self.ends - time.monotonic() > _NEARLY_OVER:
+                    raise
+                self.ends = time.monotonic()
+            self.log_progress()
+            if until() or time.monotonic() >= deadline:
+                return
+            time.sleep(TICK)
+
+    def cordoned(self) -> bool:
+        return all(node.cordoned for node in self.timeline.nodes.latest.values() if node.zone == self.plan.zone.name)
+
+
+@contextmanager
+def rehearsing(run: Run, plan: Drill) -> Iterator[Rehearsal]:
+    with measuring(run, plan.expected, plan.request.via) as recorder:
+        drill = Rehearsal(run, plan, run.journal("drill"), recorder)
+        try:
+            yield drill
+        except BaseException as error:
+            if not isinstance(error, Displaced) and not drill.engine.lock.lost:
+                drill.engine.cancel_shifts()  # before anything is measured
+            if isinstance(error, Refused) and drill.guard.trouble:  # which is why the shift had ended
+                raise drill.guard.trouble from None
+            raise
+        finally:
+            drill.guard.stop()
+
+
+def prepare(run: Run, drill: Rehearsal) -> None:
+    """What would end the drill later keeps it from starting now."""
+    if run.settings.probes:
+        run.step("Probe before the shift", lambda: time.sleep(run.settings.drill.baseline))
+    if drill.plan.hold:
+        perform(run, drill.engine, drill.plan.hold.gitops)
+    if drill.plan.descheduler.changes:
+        perform(run, drill.engine, drill.plan.descheduler)
+        running = drill.timeline.deschedulers
+        with suppress(TimedOut):
+            wait_until("the timeline to show it", lambda: "not yet" if any(running.latest.values()) else None, 5, TICK)
+    try:
+        drill.guard.start()
+    except (Aborted, Refused) as error:
+        raise NoGo(f"Just before the shift: {error}") from None
+
+
+def start_shift(run: Run, drill: Rehearsal) -> None:
+    perform(run, drill.engine, drill.plan.shift_balancers)
+    drill.guard.check()
+    asked = time.monotonic()
+    perform(run, drill.engine, drill.plan.shift_cluster)
+    drill.timeline.shifted = asked
+    # Retries and FIS take their time, so ARC's start time is used, as far as our own clock allows it.
+    with suppress(ApiError):
+        for found in run.clients.arc.active_shifts(run.clients.arn):
+            age = max((datetime.now(UTC) - found.started).total_seconds(), 0)
+            drill.timeline.shifted = max(asked, time.monotonic() - age)
+    drill.ends = time.monotonic() + drill.plan.request.seconds
+
+
+@step("Observe")
+def observe(run: Run, drill: Rehearsal) -> None:
+    drill.keep_shifted()
+
+
+def cancel_shift(run: Run, drill: Rehearsal) -> None:
+    """The cluster returns first, and its load balancers once it can serve them in the zone."""
+    engine = drill.engine
+    shifts = [entry for entry in engine.journal.to_undo if isinstance(entry.change, DrillShift)]
+    cluster, *balancers = engine.shifts
+    timing = run.settings.timing
+
+    def still_away() -> str | None:
+        for balancer in balancers:
+            balancer.keep_alive(run.clients)
+        return cluster.still_away(run.clients) if isinstance(cluster, ShiftCluster) else None
+
+    def cancel_and_wait() -> None:
+        drill.guard.stop()
+        if drill.guard.trouble:
+            raise drill.guard.trouble
+        drill.timeline.cancelled = time.monotonic()
+        retrying(lambda: cluster.cancel(run.clients), timing.retry)
+        wait_until(f"{cluster.zone.name} to return", still_away, timing.zone_timeout, timing.poll)
+        drill.note_return()
+        engine.undo(shifts)
+
+    run.step("Cancel the shift", cancel_and_wait, retry=False)
+    if undone := [f"{entry.change.describe_undo()}." for entry in shifts if entry.state == "undone"]:
+        run.result.steps.append(Outcome("Cancel the shift", "undone", undone))

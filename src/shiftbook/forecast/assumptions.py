@@ -1,0 +1,51 @@
+"""What a forecast had to assume about a workload."""
+
+from collections.abc import Iterator
+
+from shiftbook.forecast.certainty import counts
+from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group
+from shiftbook.forecast.gates import Gate
+from shiftbook.forecast.simulation import Simulation
+from shiftbook.text import listing
+
+_MATTERS = ("Deployment", "StatefulSet", "ResourceQuota", "LimitRange", "CSINode", "Namespace")
+
+
+def model_assumptions(run: Simulation, group: Group) -> Iterator[str]:
+    moved: dict[Cohort, None] = {}
+    for pod, old, successor in zip(run.pods_of(group), group.slots, group.successors, strict=True):
+        if pod is not old or pod is None or pod.node == NO_NODE:
+            moved[pod.cohort if pod else successor] = None
+        elif pod.starting and pod.zone != run.zone:
+            yield "Some of its pods are still starting, and are taken to become Ready."
+    if moved or group.ref.kind in ("Deployment", "StatefulSet") or any(pod.zone == run.zone for pod in group.members):
+        yield from group.assumptions
+    for cohort in moved:
+        yield from _about_pods(run, group, cohort)
+    if moved and (unread := [kind for kind in _MATTERS if kind in run.cluster.objects.unread]):
+        yield f"{listing(unread)} could not be read."
+
+
+def _about_pods(run: Simulation, group: Group, cohort: Cohort) -> Iterator[str]:
+    spec, cluster, refusal = cohort.spec, run.cluster, run.refusals.get(cohort)
+    if spec.scheduler_name != "default-scheduler":
+        yield f"It uses the scheduler {spec.scheduler_name}, which is taken to act like the default."
+    if group in cluster.on_fargate:
+        yield "Fargate is taken to start its pods in a healthy zone."
+    if spec.resource_claims:
+        yield "Its resource claims are not modelled."
+    if spec.scheduling_gates:
+        yield "Whatever removes its scheduling gates is not modelled."
+    if spec.priority is None and spec.priority_class_name:
+        yield f"The input lacks PriorityClass {spec.priority_class_name}."
+    yield from (pin.assumption for pin in cluster.volumes.pins(cohort) if pin.assumption)
+    if isinstance(refusal, Gate) and refusal.webhook.match_conditions:
+        yield f"The match conditions of webhook {refusal.webhook.name} are not evaluated."
+    if run.scenario == "outage":
+        if isinstance(refusal, str):
+            yield "Terminating pods hold their quota until its controller next recounts, within about 5 min."
+        on_dead_nodes = (
+            cohort.priority > cluster.lowest_priority and run.scheduler.filters(cohort)[0] & run.scheduler.lost
+        )
+        if on_dead_nodes and (cohort in run.preemptors or counts(run, group)[1]):
+            yield "It may preempt pods on a dead node, and wait there for ever."

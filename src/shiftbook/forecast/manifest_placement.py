@@ -1,0 +1,240 @@
+"""Manifests say nothing of where pods run, so they are placed first: on the input's nodes, or on made-up ones."""
+
+from collections.abc import Collection, Iterator
+from string import ascii_lowercase
+from typing import Any
+
+from msgspec.structs import replace
+
+from shiftbook.errors import BadInput
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cohorts import NO_NODE, Member
+from shiftbook.forecast.pools import known_zones, node_options
+from shiftbook.forecast.simulation import Simulation
+from shiftbook.model.kube import (
+    Condition,
+    HorizontalPodAutoscaler,
+    Meta,
+    Node,
+    NodeStatus,
+    Owner,
+    Pod,
+    PodStatus,
+    Ref,
+)
+from shiftbook.model.labels import HOST, ZONE, ZONE_ID, ZONE_KEYS, ZONE_NAMES, Requirement
+from shiftbook.model.objects import Objects, by_kind
+from shiftbook.model.podspec import Affinity, NodeAffinity, NodeSelector, NodeTerm, PodAffinity, PodSpec
+from shiftbook.model.quantities import MOST, Quantity
+from shiftbook.model.storage import (
+    EBS,
+    ClaimSpec,
+    Csi,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAffinity,
+    VolumeSpec,
+)
+from shiftbook.text import listing, plural
+
+_READY = [Condition("Ready", "True")]
+_MOST_NODES_IN_A_ZONE = 1000
+_REGIONAL = ("efs", "nfs", "fsx", "s3")
+
+
+def ready_to_forecast(objects: Objects, zone_hint: str = "") -> Objects:
+    if "Node" in objects.unread or "Pod" in objects.unread:
+        return objects
+    if not (objects.workloads or objects.pods):
+        raise BadInput("The input has no workload to judge: no Deployment, StatefulSet or Pod.")
+    if not objects.nodes:
+        return _on_made_up_nodes(objects, zone_hint)
+    if not objects.node_zones:
+        raise BadInput(f"No node has the label {ZONE}, so their zones are unknown.")
+    from_manifests = [w for w in objects.workloads if not (objects.pods and w.metadata.uid)]
+    running = {pod.workload for pod in objects.pods}.difference(objects.redefined) if from_manifests else set()
+    if unplaced := {w.ref for w in from_manifests if w.spec.replicas and w.ref not in running}:
+        note = f"Assumed: the pods of {listing(sorted(map(str, unplaced)))} were placed afresh, from their manifests."
+        return with_pods_placed(
+            _at_autoscaler_floors(replace(objects, notes=[*objects.notes, note]), unplaced), unplaced
+        )
+    return objects
+
+
+def _at_autoscaler_floors(objects: Objects, workloads: Collection[Ref]) -> Objects:
+    floors = {
+        hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler) if hpa.target in workloads
+    }
+    raised = [
+        replace(w, spec=replace(w.spec, replicas=floors[w.ref])) if 0 < w.spec.replicas < floors.get(w.ref, 0) else w
+        for w in objects.workloads
+    ]
+    return _with(objects, **by_kind(raised))
+
+
+def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None) -> Objects:
+    """As if those workloads, or all, had just been rolled out."""
+    kept = [pod for pod in objects.pods if workloads is None or pod.workload not in workloads]
+    cluster = _cluster(_with(objects, Pod=kept))
+    run = Simulation(cluster, None, "shift").run()
+    redone = [group for ref, group in cluster.groups.items() if workloads is None or ref in workloads]
+    members = [pod for group in redone for pod in run.pods_of(group) if pod]
+    gone = {(pod.cohort.namespace, pod.name) for pod in run.scheduler.gone if pod.name}
+    pods = [pod for pod in kept if workloads is not None and (pod.namespace, pod.name) not in gone]
+    placed = _with(objects, Pod=pods + [_as_pod(cluster, member) for member in members])
+    return _with_volumes(
+        placed,
+        cluster,
+        [(member.cohort.namespace, claim, member.zone) for member in members for claim in member.cohort.spec.claims],
+    )
+
+
+def _cluster(objects: Objects) -> Cluster:
+    if not objects.made_up_nodes:
+        return Cluster(objects)
+    templates = [workload.spec.template for workload in objects.workloads]
+    known = [template.metadata.labels for template in templates] + [pod.labels for pod in objects.pods]
+    relaxed = [
+        replace(
+            workload, spec=replace(workload.spec, template=replace(template, spec=_for_any_node(template.spec, known)))
+        )
+        for workload, template in zip(objects.workloads, templates, strict=True)
+    ]
+    return Cluster(_with(objects, **by_kind(relaxed)))
+
+
+def _with(objects: Objects, **kinds: list[Any]) -> Objects:
+    return replace(objects, by_kind=objects.by_kind | kinds)
+
+
+def _as_pod(cluster: Cluster, member: Member) -> Pod:
+    cohort, (kind, namespace, name) = member.cohort, member.group.ref
+    owners = [] if kind == "Pod" else [Owner(kind, name, controller=True)]
+    meta = Meta(member.name or f"{name}-{member.slot}", namespace, labels=cohort.labels, owner_references=owners)
+    if member.node == NO_NODE:
+        return Pod(meta, replace(cohort.spec, node_name=""))
+    return Pod(
+        meta, replace(cohort.spec, node_name=cluster.nodes.nodes[member.node].name), PodStatus("Running", "", _READY)
+    )
+
+
+def _with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, str, str]]) -> Objects:
+    """Bind each claim that has no volume: to a zonal one, unless it is for many nodes or its class is regional."""
+    claims = {(claim.namespace, claim.name): claim for claim in objects.all(PersistentVolumeClaim)}
+    volumes = {volume.name: volume for volume in objects.all(PersistentVolume)}
+    for namespace, name, zone in wanted:
+        claim = claims.get((namespace, name))
+        if not zone or (claim and claim.spec.volume_name in volumes):
+            continue
+        spec = claim.spec if claim else cluster.volumes.template_for(namespace, name) or ClaimSpec()
+        found = cluster.volumes.class_of(spec)
+        provider = found.provisioner if found else spec.storage_class_name or ""
+        shared = {"ReadWriteMany", "ReadOnlyMany"}.intersection(spec.access_modes)
+        regional = not (found and found.is_ebs) and (shared or any(word in provider for word in _REGIONAL))
+        there = VolumeAffinity(NodeSelector([NodeTerm([Requirement(ZONE, "In", [zone])])]))
+        volume = PersistentVolume(
+            Meta(f"{namespace}-{name}"), VolumeSpec() if regional else VolumeSpec(Csi(EBS), None, there)
+        )
+        volumes[volume.name] = volume
+        bound = ClaimSpec(volume.name, spec.storage_class_name, spec.access_modes)
+        claims[namespace, name] = PersistentVolumeClaim(claim.metadata if claim else Meta(name, namespace), bound)
+    return _with(objects, PersistentVolumeClaim=list(claims.values()), PersistentVolume=list(volumes.values()))
+
+
+def _on_made_up_nodes(objects: Objects, zone_hint: str) -> Objects:
+    known = {workload.ref for workload in objects.workloads}
+    had_nodes = any(pod.spec.node_name for pod in objects.pods)
+    pods = [
+        Pod(pod.metadata, _for_any_node(pod.spec, []))
+        for pod in objects.pods
+        if pod.active and pod.workload not in known and (not pod.workload or pod.workload.kind != "DaemonSet")
+    ]
+    objects = _with(_at_autoscaler_floors(objects, known), Pod=pods)
+    specs = [w.spec.template.spec for w in objects.workloads] + [pod.spec for pod in pods]
+    zones = _zones_for(objects, specs, zone_hint)
+    size = min(max([3, *(w.spec.replicas for w in objects.workloads)]), _MOST_NODES_IN_A_ZONE)
+    note = (
+        f"Assumed: the input has no nodes, so its pods were placed on a roomy cluster in {plural(len(zones), 'zone')}. "
+        "Only their rules about zones and hosts were kept."
+    ) + (" Where they really run is unknown: add the nodes to the dump." if had_nodes else "")
+    objects = _with(
+        replace(objects, notes=[*objects.notes, note], made_up_nodes=True), Node=list(_roomy_nodes(zones, size, specs))
+    )
+    return with_pods_placed(_with_shared_claims_bound(objects))
+
+
+def _with_shared_claims_bound(objects: Objects) -> Objects:
+    """The first pod would decide their zone, and the rest would have to follow."""
+    claims = objects.all(PersistentVolumeClaim)
+    named = {claim.spec.volume_name for claim in claims}
+    spare = [volume.name for volume in objects.all(PersistentVolume) if volume.name not in named]
+    claims = [
+        replace(c, spec=replace(c.spec, volume_name=spare.pop(0)))
+        if spare and c.spec.storage_class_name == "" and not c.spec.volume_name
+        else c
+        for c in claims
+    ]
+    objects = _with(objects, PersistentVolumeClaim=claims)
+    cluster, specs = _cluster(objects), {(claim.namespace, claim.name): claim.spec for claim in claims}
+    wanted = []
+    for (namespace, name), users in cluster.volumes.users.items():
+        if not cluster.volumes.template_for(namespace, name):
+            allowed = cluster.volumes.provisionable(cluster.volumes.class_of(specs.get((namespace, name), ClaimSpec())))
+            wanted += [
+                (namespace, name, zone) for zone in cluster.nodes.zones_in(allowed & cluster.reach(users[0])[1])[:1]
+            ]
+    return _with_volumes(objects, cluster, wanted)
+
+
+def _for_any_node(spec: PodSpec, known: list[dict[str, str]]) -> PodSpec:
+    """`known` has the labels of the input's pods. An affinity to any other is taken as met."""
+    options = [[r for r in option if r.key in ZONE_KEYS] for option in node_options(spec)]
+    required = NodeSelector([NodeTerm(option) for option in options]) if options and all(options) else None
+
+    near = [t for t in spec.pod_affinity.required if t.label_selector and any(map(t.label_selector.matches, known))]
+
+    def kept(rules: PodAffinity) -> PodAffinity:
+        return PodAffinity(
+            [term for term in rules.required if term.topology_key in (*ZONE_KEYS, HOST)], rules.preferred
+        )
+
+    return replace(
+        spec,
+        node_name="",
+        node_selector={},
+        affinity=Affinity(NodeAffinity(required), kept(PodAffinity(near)), kept(spec.anti_affinity)),
+        topology_spread_constraints=[
+            spread
+            if spread.topology_key in (*ZONE_KEYS, HOST)
+            else replace(spread, when_unsatisfiable="ScheduleAnyway")
+            for spread in spec.topology_spread_constraints
+        ],
+    )
+
+
+def _zones_for(objects: Objects, specs: list[PodSpec], hint: str) -> dict[str, str]:
+    """Names and ids: those that the input mentions, and then neighbours, up to three."""
+    wanted = [r for spec in specs for option in node_options(spec) for r in option if r.operator == "In"]
+    for found in objects.all(StorageClass):
+        wanted += [
+            Requirement(e.key, "In", e.values) for t in found.allowed_topologies for e in t.match_label_expressions
+        ]
+    names = {zone.name for zone in known_zones(objects)} | {v for r in wanted if r.key in ZONE_NAMES for v in r.values}
+    ids = sorted(
+        {value for r in wanted if r.key == ZONE_ID for value in r.values} | ({hint} if "-az" in hint else set())
+    )
+    names = (names or ({hint} if "-az" not in hint else set())) - {""} or {"us-west-2a"}
+    for letter in ascii_lowercase:
+        names |= {min(names)[:-1] + letter} if len(names) < max(3, len(ids)) else set()
+    return {name: ids[index] if index < len(ids) else "" for index, name in enumerate(sorted(names))}
+
+
+def _roomy_nodes(zones: dict[str, str], size: int, specs: list[PodSpec]) -> Iterator[Node]:
+    resources = [c.resources for spec in specs for c in spec.containers + spec.init_containers if c.resources]
+    names = {"cpu", "memory", "pods", *(name for found in resources for name in found.requests | found.limits)}
+    room: dict[str, Quantity] = dict.fromkeys(names, MOST // 1000)
+    for number in range(1, size + 1):
+        for zone, zone_id in zones.items():
+            labels = dict.fromkeys(ZONE_NAMES, zone) | {HOST: f"{zone}-{number}", ZONE_ID: zone_id or zone}
+            yield Node(Meta(labels[HOST], labels=labels), status=NodeStatus(_READY, room, {"cpu": 0}))

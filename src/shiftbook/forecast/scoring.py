@@ -1,0 +1,94 @@
+"""Which of the nodes that fit is chosen, and in what order pods are tried."""
+
+from collections.abc import Iterator
+from itertools import islice
+from random import Random
+
+from shiftbook.forecast.cohorts import Cohort, Match, Member
+from shiftbook.forecast.nodes import EVERY_NODE, Mask
+from shiftbook.forecast.scheduler_state import SchedulerState
+from shiftbook.model.labels import ZONE
+
+_SCORED_UP_TO = 60  # nodes
+
+
+class DefaultScoring:
+    """Near to the scheduler's defaults: priority first, then spread, then the emptiest node."""
+
+    chance: Random | None = None
+
+    def __init__(self, scheduler: SchedulerState) -> None:
+        self._scheduler = scheduler
+        self._scored = len(scheduler.cluster.nodes.nodes) <= _SCORED_UP_TO
+        self._next = 0
+        self._siblings: dict[object, Match] = {}
+
+    def in_order(self, pods: list[Member]) -> list[Member]:
+        # Controllers work side by side, so their pods take turns.
+        turns: dict[object, int] = {}
+        places = {}
+        for pod in pods:
+            turns[pod.group] = turn = turns.get(pod.group, 0) + 1
+            places[pod] = (-pod.cohort.priority, turn)
+        return sorted(pods, key=places.__getitem__)
+
+    def node_for(self, pod: Member, allowed: Mask) -> int | None:
+        scheduler = self._scheduler
+        if self._scored:
+            node = self._best(pod, scheduler.with_room(pod.cohort, allowed, self._next))
+        elif scheduler.zone is None:  # a first placement decides what survives, so it must be spread
+            zones = scheduler.cluster.nodes.in_zone.values()
+            node = self._best(
+                pod,
+                (n for zone in zones for n in islice(scheduler.with_room(pod.cohort, allowed & zone, self._next), 2)),
+            )
+        else:
+            node = next(scheduler.with_room(pod.cohort, allowed, self._next), None)
+        self._next = self._next if node is None else node + 1
+        return node
+
+    def _best(self, pod: Member, nodes: Iterator[int]) -> int | None:
+        scheduler, group = self._scheduler, pod.group
+        if group not in self._siblings:
+            self._siblings[group] = Match(list(dict.fromkeys(group.successors)))
+        zones, hosts = (
+            scheduler.tally(self._siblings[group], key, scheduler.present, False) for key in (ZONE, EVERY_NODE)
+        )
+        return min(nodes, key=lambda n: (zones.at(n), hosts.at(n), self._fullness(pod.cohort, n)), default=None)
+
+    def _fullness(self, cohort: Cohort, node: int) -> float:
+        cluster, after = self._scheduler.cluster, self._scheduler.free[node] - cohort.demand
+        left = cluster.packed_resources.left
+        return -sum(left(after, name) / (left(cluster.capacity[node], name) or 1) for name in ("cpu", "memory"))
+
+
+class RandomScoring(DefaultScoring):
+    """Other choices that the scheduler and the controllers could make. Each trial has a bias of its own."""
+
+    chance: Random
+
+    def __init__(self, scheduler: SchedulerState, trial: int) -> None:
+        super().__init__(scheduler)
+        self.chance = Random(trial)
+        self._order, self._pick = trial % 5, trial // 2 % 4
+        self._rank: dict[object, float] = {}
+
+    def in_order(self, pods: list[Member]) -> list[Member]:
+        keys = [
+            lambda pod: -pod.cohort.requests["cpu"] - self._ranked(pod.group),
+            lambda pod: pod.cohort.requests["cpu"] + self._ranked(pod.group),
+            lambda pod: self.chance.random(),
+        ]
+        return sorted(pods, key=keys[self._order] if self._order < len(keys) else lambda pod: self._ranked(pod.group))
+
+    def _best(self, pod: Member, nodes: Iterator[int]) -> int | None:
+        found = list(nodes)
+        self.chance.shuffle(found)
+        if self._pick == 0 or len(found) < 2:
+            return super()._best(pod, iter(found))
+        if self._pick == 1:
+            return min(found, key=lambda node: self._fullness(pod.cohort, node))
+        return found[0] if self._pick == 2 else min(found, key=self._ranked)
+
+    def _ranked(self, what: object) -> float:
+        return self._rank.setdefault(what, self.chance.random())

@@ -1,0 +1,1 @@
+"""The incident runbook, its hold, and `watch`. It needs no Prefect, and `shift` imports little."""

@@ -1,0 +1,218 @@
+"""`incident end`. If it cannot finish, the hold stays for the next one."""
+
+import logging
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from shiftbook.changes.comments import reason_in
+from shiftbook.changes.incident import IncidentShift
+from shiftbook.changes.journal import AnyChange, Approval, read_journals
+from shiftbook.changes.last_ended import note_ended
+from shiftbook.changes.zone import still_away
+from shiftbook.durations import format_duration
+from shiftbook.errors import ApiError, Exit, NoGo, Refused, Rejected, ShiftbookError, TimedOut
+from shiftbook.incident import hold
+from shiftbook.incident.reporting import note, open_report
+from shiftbook.incident.situation import add_zone_health, find_shifts
+from shiftbook.model.aws import Zone, resource_name
+from shiftbook.model.incident import TimelineEvent
+from shiftbook.observe.hold_checks import reverted, unsettled, workloads_of
+from shiftbook.plans.incident import EndPlan, plan_end
+from shiftbook.plans.rebalance import plan_rebalance
+from shiftbook.rebalance.runbook import apply_rebalance
+from shiftbook.report.incident import IncidentReport
+from shiftbook.report.result import Outcome, describe_approval
+from shiftbook.runtime.approval import authorize, show
+from shiftbook.runtime.history import keep_timeline
+from shiftbook.runtime.reading import read_again
+from shiftbook.runtime.run import Run, step
+from shiftbook.text import listing
+from shiftbook.waiting import wait_until
+
+log = logging.getLogger(__name__)
+
+
+def end_incident(run: Run, force: bool, now: bool, rebalance: bool) -> None:
+    run.connect()
+    run.notifies, run.result.summary = "incident", "Nothing was changed."
+    began, replan = datetime.now(UTC), partial(_plan, run, force)
+    # The lock comes later, since the shift can be cancelled without it. With --yes, the plan has not waited.
+    if not (plan := authorize(run, replan(), None if run.yes else replan, lock=None)):
+        return
+
+    report = _open_timeline(run, plan)
+    run.result.summary = f"The incident on {run.clients.name} is not over."
+    try:
+        _restore_zone(run, plan, report, spacing=0 if now else run.settings.timing.shift_spacing)
+    except BaseException as error:
+        if any(engine.journal.state == "held" for engine in run.engines) or not run.engines:
+            _keep_hold(run, report, since=began)
+            run.result.note_problem(Exit.NOT_RESTORED, "The hold stays. To finish, run `shiftbook incident end` again.")
+        if not isinstance(error, ShiftbookError):
+            raise
+        run.result.note_problem(Exit.NOT_RESTORED, str(error))
+        return
+    finally:
+        _write_timeline(run, report)
+
+    if hold.is_released(run):
+        run.result.summary = f"The incident on {run.clients.name} is over: {plan.zone} is back, and the hold released."
+        _offer_rebalance(run, report, asked_for=rebalance)
+
+
+def _restore_zone(run: Run, plan: EndPlan, report: IncidentReport, spacing: float) -> None:
+    has_journals = plan.found.journals is not None and _take_journals(run, report)
+    _cancel(run, plan, "Cancel the shift", plan.cluster, spacing, report)
+    if has_journals and (plan.releases or plan.balancers):
+        _wait_for_zone(run, plan.zone, report)
+    _cancel(run, plan, "Return load balancers", plan.balancers, 0, report)
+    if not (plan.releases and has_journals):
+        raise Refused(plan.steps[-1].left_to_you or "The incident's journal cannot be written.")
+    _refuse_if_shifted_again(run)
+    _write_timeline(run, report)  # now, since the journals that it comes from are about to go
+    _wait_for_workloads(run, hold.release(run), report)
+    ending = "The incident is over." if hold.is_released(run) else "Not everything is restored."
+    report.timeline.append(TimelineEvent(ending))
+
+
+def _plan(run: Run, force: bool) -> EndPlan:
+    found = add_zone_health(run, find_shifts(run))
+    if found.zone:
+        return plan_end(found, found.zone, force)
+    if found.journals is None:
+        raise NoGo(found.concerns[0])
+    if read_journals(run.clients).that_are("running"):
+        raise NoGo("There is no incident. If a run died while undoing its changes, run `shiftbook recover`.")
+    other = [f"Cluster {run.clients.name} has {shift}, which no incident started." for shift in found.others[:1]]
+    raise NoGo(" ".join(["There is no incident.", *other]))
+
+
+def _open_timeline(run: Run, plan: EndPlan) -> IncidentReport:
+    report, found = open_report(run, plan.zone), plan.found
+    for shift in found.others if found.journals else found.others + found.ours:
+        text = f"ARC started the shift of {resource_name(shift.resource)} away from {shift.zone_id}: {reason_in(shift)}"
+        report.timeline.append(TimelineEvent(text, shift.started))
+    report.timeline += [*_as_events(run.result.approvals), *map(TimelineEvent, plan.notes)]
+    return report
+
+
+def _as_events(approvals: Iterable[Approval]) -> list[TimelineEvent]:
+    return [TimelineEvent(f"{approval.question}. {describe_approval(approval)}", approval.at) for approval in approvals]
+
+
+def _take_journals(run: Run, report: IncidentReport) -> bool:
+    """And what they remember, for the timeline."""
+    try:
+        journals = [engine.journal for engine in run.step("Take the lock", partial(hold.inherit, run, by_force=True))]
+        for line in reverted(run.clients, journals[::-1]):
+            note(report, line)
+    except ApiError as error:
+        run.result.note_problem(Exit.NOT_RESTORED, str(error))
+        return False
+    for journal in journals:
+        if journal.hold:
+            opened = f"Hold opened by {journal.flow} run {journal.run} ({journal.owner}): {journal.hold.reason}"
+            report.timeline += [
+                TimelineEvent(opened, journal.started),
+                *journal.moments,
+                *_as_events(journal.approvals),
+            ]
+    return True
+
+
+def _cancel(
+    run: Run, plan: EndPlan, name: str, shifts: list[IncidentShift], spacing: float, report: IncidentReport
+) -> None:
+    active = {shift.id: shift for shift in plan.found.ours}
+    for shift in shifts:
+        age = (datetime.now(UTC) - active[shift.id].started).total_seconds() if shift.id in active else spacing
+        if (left := min(spacing - age, spacing)) > 0:
+            log.info("Waiting %s: EKS can mishandle a quicker cancel. --now skips it.", format_duration(left))
+            time.sleep(left)
+        run.step(f"{name}: {resource_name(shift.arn)}", partial(shift.undo, run.clients))
+        line = (
+            f"Cancelled the shift of {resource_name(shift.arn)} away from {shift.zone}."
+            if shift.id in active
+            else f"The shift of {resource_name(shift.arn)} had ended already."
+        )
+        note(report, line)
+        run.result.steps.append(Outcome(name, "undone", [line]))
+        for entry in (entry for engine in run.engines for entry in engine.journal.entries if entry.change == shift):
+            entry.state = "undone"
+
+
+@step("Wait for the zone")
+def _wait_for_zone(run: Run, zone: Zone, report: IncidentReport) -> None:
+    clients, timing, zone = run.clients, run.settings.timing, zone if zone.name else run.clients.zone(zone.id)
+    cordoned = [name for engine in run.engines if engine.journal.hold for name in engine.journal.hold.cordoned]
+
+    def obstacle() -> str | None:
+        run.acquire_lock()  # which confirms that it is still this run's
+        if again := next((s for s in clients.arc.active_shifts(clients.arn) if s.zone_id == zone.id), None):
+            raise Refused(f"The cluster now has {again}.")
+        return still_away(clients.kube, zone.name, cordoned)
+
+    note_ended(clients.kube, "shift")
+    log.info("Waiting for the cluster to show %s back. Ctrl-C is safe: run this again later.", zone.name)
+    wait_until(f"{zone.name} to return", obstacle, timing.zone_timeout, timing.poll)
+    note(report, f"The cluster shows {zone.name} back in service.")
+
+
+@step("Check that no shift has started")
+def _refuse_if_shifted_again(run: Run) -> None:
+    if shifts := run.clients.arc.active_shifts(run.clients.arn):
+        raise Refused(f"The cluster now has {shifts[0]}.")
+
+
+def _wait_for_workloads(run: Run, undone: list[AnyChange], report: IncidentReport) -> None:
+    def wait() -> None:
+        timing, touched = run.settings.timing, workloads_of(run.clients, undone)
+        wait_until(
+            "workloads to settle",
+            lambda: listing(f"{ref}: {why}" for ref, why in unsettled(run.clients, touched).items()),
+            timing.rollout_timeout,
+            timing.poll,
+        )
+
+    if undone:
+        released = listing((change.describe_undo() for change in undone), most=20)
+        report.timeline.append(TimelineEvent(f"Released the hold: {released}."))
+    try:
+        run.step("Wait for the workloads", wait, retry=False)
+    except (TimedOut, ApiError) as error:
+        report.warnings.append(str(error))
+
+
+def _write_timeline(run: Run, report: IncidentReport) -> None:
+    known = {event.text for event in report.timeline}
+    report.timeline += [TimelineEvent(problem) for problem in run.result.problems if problem not in known]
+    report.timeline.sort(key=lambda event: event.at)
+    keep_timeline(run)
+
+
+def _keep_hold(run: Run, report: IncidentReport, since: datetime) -> None:
+    held = [engine for engine in run.engines if engine.journal.hold and engine.journal.state == "held"]
+    with suppress(ShiftbookError):
+        for engine in held[-1:]:
+            engine.journal.moments += [event for event in report.timeline if event.at >= since]
+        for engine in held:
+            engine.save_as_held()
+
+
+def _offer_rebalance(run: Run, report: IncidentReport, asked_for: bool) -> None:
+    """Only an offer: --yes alone does not accept it, and neither a no nor a failure spoils the end."""
+    run.release_lock()  # the question may stay open for long
+    try:
+        if not (plan := plan_rebalance(read_again(run), run.settings)).changes:
+            return
+        if run.yes and not asked_for:
+            show(run, plan)
+            raise Rejected
+        apply_rebalance(run, plan)
+    except Rejected:
+        report.warnings.append("Some workloads are still skewed. When you are ready, run `shiftbook rebalance`.")
+    except ShiftbookError as error:
+        report.warnings.append(f"No rebalance was made. {error}")

@@ -1,0 +1,62 @@
+"""`incident extend`. It needs only ARC."""
+
+from functools import partial
+
+from shiftbook.durations import format_time
+from shiftbook.errors import ApiError, Exit, ShiftbookError
+from shiftbook.incident import hold
+from shiftbook.incident.reporting import note, open_report
+from shiftbook.incident.shift import expiry_minutes
+from shiftbook.incident.situation import find_shifts
+from shiftbook.model.aws import Shift, resource_name
+from shiftbook.observe.hold_checks import reverted
+from shiftbook.plans.incident import plan_extend
+from shiftbook.report.incident import IncidentReport
+from shiftbook.report.result import Outcome
+from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.run import Run
+from shiftbook.waiting import retrying
+
+
+def extend_incident(run: Run, expires: str | None) -> None:
+    minutes = expiry_minutes(expires, run.settings)
+    run.connect()
+    run.notifies, run.result.summary = "incident", "No shift was extended."
+
+    plan = plan_extend(find_shifts(run), minutes)
+    if fresh := authorize(run, plan, lambda: plan_extend(find_shifts(run), minutes), lock=None):
+        assert fresh.found.zone
+        report = open_report(run, fresh.found.zone)
+        for shift in fresh.found.ours:
+            _extend(run, shift, minutes, report)
+        _add_to_timeline(run, report)
+
+
+def _extend(run: Run, shift: Shift, minutes: int, report: IncidentReport) -> None:
+    name = resource_name(shift.resource)
+    try:
+        renewed = run.step(f"Extend: {name}", partial(run.clients.arc.renew, shift, minutes))
+    except ApiError as error:
+        problem = f"The shift of {name} still ends at {format_time(shift.expires)}. {error}"
+        run.result.note_problem(Exit.REFUSED, problem)
+        return
+    note(report, line := f"The shift of {name} now lasts until {format_time(renewed.expires)}.")
+    run.result.steps.append(Outcome("Extend", "done", [line]))
+    if not report.shifted:
+        report.shifted, report.expires, run.result.summary = True, renewed.expires, line
+
+
+def _add_to_timeline(run: Run, report: IncidentReport) -> None:
+    """It waits for no lock, and takes none from a start or an end that is under way."""
+    try:
+        run.clients.reach_kubernetes()
+        engines = retrying(partial(hold.inherit, run, by_force=False), run.settings.timing.retry, retries=1)
+        report.warnings += reverted(run.clients, [e.journal for e in reversed(engines) if e.journal.state == "held"])
+        for engine in [engine for engine in engines if engine.journal.hold][-1:]:
+            engine.journal.moments += report.timeline
+            engine.journal.approvals += run.result.approvals
+            hold.save(run, engine)
+    except ShiftbookError as error:
+        report.warnings.append(f"The incident's timeline will not show this. {error}")
+    finally:
+        run.engines = []

@@ -1,0 +1,136 @@
+"""Polls ARC and the journals for `watch`. An event only makes it poll sooner."""
+
+import logging
+import math
+import threading
+import time
+import uuid
+from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
+
+from shiftbook.changes.comments import drill_that_started
+from shiftbook.changes.journal import Journals, read_journals
+from shiftbook.changes.lock import Lock, lock_holder
+from shiftbook.clients.connection import Clients
+from shiftbook.errors import ApiError, Refused, ShiftbookError
+from shiftbook.incident.reminders import Reminders
+from shiftbook.model.aws import EventRoute, Shift, applied
+from shiftbook.plans.watch import Duty, duty, is_ours, outranks_the_lock
+from shiftbook.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_ARC_LAG = 120  # seconds for which it keeps looking often after an event
+_LONG_POLL = 10
+_PRACTICE_LOOK_BACK = timedelta(hours=1)
+
+
+class WatchState(Struct):
+    duty: Duty
+    shift: Shift | None = None
+    journals: Journals | None = None
+    locked: bool = False
+    blind: bool = False
+
+
+class ShiftPoller:
+    def __init__(self, clients: Clients, settings: Settings) -> None:
+        self.clients, self.settings, self.reminders = clients, settings, Reminders(clients, settings)
+        self._id = str(uuid.uuid4())
+        self._lease = Lock(clients, self._id, "watch")
+        self._prompted, self._stopped = threading.Event(), threading.Event()
+        self._polled = self._eager_until = -math.inf
+        self._state = WatchState("rest", blind=True)
+        self._logged: dict[str, str] = {}
+        self._since = datetime.now(UTC) - _PRACTICE_LOOK_BACK
+        if settings.watch.events:
+            threading.Thread(target=self._receive_events, name="events", daemon=True).start()
+
+    def close(self) -> None:
+        self._stopped.set()
+        self._lease.release()
+
+    def state(self, fresh: bool = False) -> WatchState:
+        """The last one, unless another poll is due."""
+        now, quick = time.monotonic(), min(self.settings.timing.poll, self.settings.watch.poll)
+        if self._prompted.is_set() and now - self._polled >= min(quick, 1):
+            self._prompted.clear()
+            self._eager_until, fresh = now + _ARC_LAG, True
+        # A reaction that waits for the lock is tried again soon, too.
+        eager = now < self._eager_until or self._state.duty == "hold"
+        if fresh or now - self._polled >= (quick if eager else self.settings.watch.poll):
+            self._state, self._polled = self._poll(), time.monotonic()
+        return self._state
+
+    def _poll(self) -> WatchState:
+        clients, journals, locked = self.clients, None, False
+        try:
+            clients.reach_kubernetes()
+            if not self._is_on_duty():
+                return WatchState("rest")
+            journals, locked = read_journals(clients), lock_holder(clients.kube) is not None
+            self._log_change("Kubernetes", "")
+        except ShiftbookError as error:
+            self._log_change("Kubernetes", f"Shifts are still notified, but nothing can be held or released. {error}")
+        try:
+            shift = applied(clients.arc.active_shifts(clients.arn))
+            self._log_change("ARC", "")
+        except ApiError as error:
+            self._log_change("ARC", f"Shifts cannot be seen. {error}")
+            return WatchState(self._state.duty, blind=True)
+        self._notify(shift, journals, locked)
+        if journals is None:
+            return WatchState(self._state.duty, shift, blind=True)
+        waits = locked and not outranks_the_lock(shift, journals)
+        return WatchState(duty(shift, clients.name, journals, self.settings.watch), shift, journals, waits)
+
+    def _is_on_duty(self) -> bool:
+        if self._lease.lost:
+            self._lease = Lock(self.clients, self._id, "watch")
+        try:
+            self._lease.acquire()
+        except Refused:
+            self._log_change("duty", "Another watcher is on duty. This one takes over if that stops.", logging.INFO)
+            return False
+        self._log_change("duty", f"Watching {self.clients.name}. Press Ctrl-C to stop.", logging.INFO)
+        return True
+
+    def _notify(self, shift: Shift | None, journals: Journals | None, locked: bool) -> None:
+        reminders, name = self.reminders, self.clients.name
+        if shift and not is_ours(shift, name, journals):
+            reminders.send_once("shift", f"{shift.id} {shift.zone_id} {shift.started}", f"Cluster {name} has {shift}.")
+        try:
+            reminders.check_expiry()
+            for past in self.clients.arc.past_shifts(self.clients.arn):
+                ended_badly = past.outcome not in ("", "PENDING", "SUCCEEDED")
+                if ended_badly and past.started > self._since and not drill_that_started(past):
+                    outcome = past.outcome.lower().replace("_", " ")
+                    title = f"The practice run of {name}, away from {past.zone_id}, ended: {outcome}."
+                    reminders.send_once("failed" if "failed" in outcome else "aborted", f"practice {past.id}", title)
+            if journals and not locked:
+                reminders.check_hold(journals)
+            self._log_change("warnings", "")
+        except ApiError as error:
+            self._log_change("warnings", f"Some warnings may be missed. {error}")
+
+    def _receive_events(self) -> None:
+        seconds = max(min(_LONG_POLL, int(self.settings.timing.request_timeout / 2)), 1)
+        while not self._stopped.wait(0.1):
+            if not self._lease.acquired or self._lease.lost:  # the events are for the watcher on duty
+                continue
+            try:
+                if self.clients.events.take(EventRoute(self.clients.arn), seconds):
+                    self._prompted.set()
+                self._log_change("events", "")
+            except ApiError as error:
+                self._log_change(
+                    "events", f"There are no events, so it only polls. Has `shiftbook onboard` run? {error}"
+                )
+                self._stopped.wait(self.settings.watch.poll)
+
+    def _log_change(self, subject: str, text: str, level: int = logging.WARNING) -> None:
+        """Only when it changes."""
+        if text != self._logged.get(subject, ""):
+            log.log(level if text else logging.INFO, "%s", text or f"No more trouble with {subject}.")
+        self._logged[subject] = text

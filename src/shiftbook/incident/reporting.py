@@ -1,0 +1,35 @@
+"""What an incident's run says of itself: its report, its timeline, and the parts that failed."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.model.aws import Zone
+from shiftbook.model.incident import TimelineEvent
+from shiftbook.report.incident import IncidentReport
+from shiftbook.runtime.run import Run
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def continue_on_error(run: Run, what: str) -> Iterator[None]:
+    """In an incident, one part that fails never costs the others."""
+    try:
+        yield
+    except Exception as error:
+        problem = f"Could not {what}. {error if isinstance(error, ShiftbookError) else repr(error)}"
+        log.error("%s", problem)
+        run.result.note_problem(Exit.REFUSED, problem)
+
+
+def open_report(run: Run, zone: Zone) -> IncidentReport:
+    wrong = [f"Left out, and its default used: {problem}" for problem in run.wrong_settings]
+    run.result.incident = report = IncidentReport(zone, warnings=wrong)
+    return report
+
+
+def note(report: IncidentReport, text: str) -> None:
+    report.timeline.append(TimelineEvent(text))
+    log.info("%s", text)

@@ -1,0 +1,268 @@
+"""Starting an incident's shift. It needs only ARC, and imports little, since nothing else happens until it is done."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Iterable
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from shiftbook.changes.comments import displaced_comment, drill_that_started
+from shiftbook.changes.incident import IncidentShift
+from shiftbook.clients.connection import Clients
+from shiftbook.durations import format_duration, format_time, parse_duration
+from shiftbook.errors import ApiError, BadInput, Denied, NoGo, ShiftbookError, Transient
+from shiftbook.model.aws import Shift, applied, resource_name
+from shiftbook.model.incident import TimelineEvent
+from shiftbook.plans.incident_shift import Move, plan_move
+from shiftbook.settings import Settings
+from shiftbook.text import listing, sentence
+from shiftbook.waiting import read_with_timeout, retrying, wait_until, writing_in_background
+
+if TYPE_CHECKING:
+    import boto3
+
+log = logging.getLogger(__name__)
+
+# In seconds.
+_FOR_THE_CLUSTER, _FOR_A_BALANCER, _BALANCERS_HEAD_START, _COUNTDOWN_STEP = 180, 20, 5, 10
+
+
+class ShiftRequest(Struct):
+    zone: str
+    reason: str
+    expires: str | None = None
+    now: bool = False
+    replace: bool = False
+
+
+def expiry_minutes(expires: str | None, settings: Settings) -> int:
+    try:
+        return math.ceil((settings.incident.expires if expires is None else parse_duration(expires)) / 60)
+    except ValueError as error:
+        raise BadInput(f"Bad expiry: {error}.") from None
+
+
+class ShiftStarter:
+    """Call `prepare` and then `shift_cluster`, both inside `with starter.writers`."""
+
+    def __init__(
+        self, settings: Settings, request: ShiftRequest, run: str, session: boto3.Session | None = None
+    ) -> None:
+        self.clients, self.request, self._settings, self.run = Clients(settings, session), request, settings, run
+        self.minutes = expiry_minutes(request.expires, settings)
+        self.zone = self.clients.zone(request.zone, needs_name=False)
+        self.spacing = 0 if request.now else settings.timing.shift_spacing
+        self.shifts: dict[str, Shift] = {}  # by resource, those in place, whoever started them
+        self.ours: dict[str, IncidentShift] = {}
+        self.events: list[TimelineEvent] = []
+        self.blind = False  # it started a shift without seeing what others there were
+        self.unanswered: set[str] = set()  # resources whose start may have landed
+        self.writers = ExitStack()  # those that work beside the cluster's shift, which never waits for them
+        self._logged = 0
+        self._taken_over: dict[str, float] = {}
+        self._ended: set[str] = set()  # ARC may go on listing them
+        self._first_seen: dict[str, str] = {}  # by resource, the only shift that --replace may end
+        self._failure: ShiftbookError | None = None
+        self._not_before = 0.0
+        self._last_look: tuple[float, Move] | None = None
+
+    def start_early(self) -> None:
+        """At once, unless that means a countdown. What goes wrong is raised later, by `prepare`."""
+        try:
+            if (move := self.plan_cluster()).action != "replace" or not self.spacing:
+                with self.writers:
+                    self.prepare(move)
+                    self.shift_cluster()
+        except ShiftbookError as error:
+            self._failure = error
+
+    def plan_cluster(self) -> Move:
+        return self._plan(self.clients.arn)
+
+    def plan_balancers(self) -> list[Move]:
+        def read() -> list[Move]:
+            return list(map(self._plan, self._balancers()[0]))
+
+        try:
+            return read_with_timeout(_BALANCERS_HEAD_START, "the load balancers", read)
+        except ShiftbookError as error:  # `finish_balancers` tries again, and reports it
+            log.warning("%s The cluster goes first.", error)
+            return []
+
+    def prepare(self, move: Move | None) -> float:
+        """Ends a shift that is in the way, and shifts load balancers. Returns how long the cluster must wait."""
+        if self._failure:
+            raise self._failure
+        if self.clients.arn in self.shifts:
+            return 0
+        if (move := move or self.plan_cluster()).action == "refuse":
+            raise NoGo(move.why)
+        self._last_look = time.monotonic(), move
+        if move.action == "replace" and self._end(move):
+            self._not_before = time.monotonic() + self.spacing
+        if self._settings.load_balancers:
+            deadline, moves = time.monotonic() + _BALANCERS_HEAD_START, self.plan_balancers()
+            left = deadline - time.monotonic()
+            writer = writing_in_background(left, "load balancers", lambda: self._try_balancers(moves))
+            wait([self.writers.enter_context(writer)], left)
+        return max(self._not_before - time.monotonic(), 0)
+
+    def shift_cluster(self) -> Shift:
+        if (arn := self.clients.arn) not in self.shifts:
+            assert self._last_look, "prepare comes first"
+            self._count_down()
+            looked, move = self._last_look
+            is_fresh = move.action != "replace" and time.monotonic() - looked < 1
+            self._shift(arn, _FOR_THE_CLUSTER, move if is_fresh else None)
+        return self.shifts[arn]
+
+    def finish_balancers(self, found_since: Iterable[str]) -> list[str]:
+        """Shifts those that are not yet, and returns what stood in the way."""
+        arns, unknown = retrying(self._balancers, self.clients.timing.retry, retries=2)
+        problems = [f"ARC does not know load balancer {name}, so it is not shifted." for name in unknown]
+        for arn in (arn for arn in dict.fromkeys([*arns, *found_since]) if arn not in self.shifts):
+            try:
+                self._shift(arn, _FOR_A_BALANCER)
+            except ShiftbookError as error:
+                problems.append(f"{sentence(resource_name(arn))} is not shifted. {error}")
+        return problems
+
+    def check_takeovers(self, after: float) -> None:
+        """The drill may have had a renewal or a cancel on its way. It looks `after` seconds from the takeover."""
+        for arn, at in list(self._taken_over.items()):
+            time.sleep(max(at + after - time.monotonic(), 0))
+            promised, found = self.shifts[arn], self._plan(arn).found
+            if not found or found.id != promised.id:
+                self._shift(arn, _FOR_A_BALANCER)
+            elif found.expires and promised.expires and found.expires < promised.expires - timedelta(seconds=1):
+                self._record(self._renew(found), "had its expiry cut by the drill. It is shifted again")
+
+    def _try_balancers(self, moves: list[Move]) -> None:
+        for move in moves:
+            with suppress(ShiftbookError):  # `finish_balancers` tries again, and reports it
+                self._shift(move.shift.arn, _BALANCERS_HEAD_START / 4, move)
+
+    def _balancers(self) -> tuple[list[str], list[str]]:
+        if not (wanted := self._settings.load_balancers):
+            return [], []
+        known, unknown = self.clients.balancers.known_to_arc(wanted, self.clients.name)
+        return [arn for arn, zones in known.items() if {self.zone.id, self.zone.name}.intersection(zones)], unknown
+
+    def _count_down(self) -> None:
+        if self._not_before > time.monotonic():
+            self._log_events()
+            log.warning("EKS and Karpenter need %s between two shifts. --now skips it.", format_duration(self.spacing))
+        while (left := self._not_before - time.monotonic()) > 0:
+            log.info("Shifting away from %s in %s.", self.zone, format_duration(left))
+            time.sleep(min(left, _COUNTDOWN_STEP))
+
+    def _shift(self, arn: str, patience: float, move: Move | None = None) -> None:
+        moves = [move] if move else []
+
+        def obstacle() -> str | None:
+            try:
+                self._apply(moves.pop() if moves else self._plan(arn))
+            except ApiError as error:
+                # The call has no client token, so after a lost reply the conflict is with our own shift.
+                if not (error.is_about_another_shift or isinstance(error, Transient)):
+                    raise
+                if error.status != 429:
+                    self.unanswered.add(arn)
+                log.warning("%s Looking again.", error)
+                return str(error).rstrip(".")
+            return None
+
+        wait_until(f"ARC to shift {resource_name(arn)}", obstacle, patience, min(self.clients.timing.poll, 1))
+
+    def _apply(self, move: Move) -> None:
+        arn, found, comment = move.shift.arn, move.found, move.shift.comment(self.clients.name)
+        if move.action == "refuse":
+            raise NoGo(move.why)
+        if found and move.action == "join":
+            self.shifts[arn] = found
+            self._note(move.why)
+        elif found and move.action == "keep" and not self.clients.arc.is_still_active(found):
+            self._ended.add(found.id)
+            self._apply(self._plan(arn))
+        elif found and move.action == "keep":
+            self._record(found, "is shifted" if found.comment == comment else "was already shifted")
+        elif found and move.action == "take-over":
+            self._record(self._renew(found), "had a drill's shift, which is taken over. It is shifted")
+            self._taken_over[arn] = time.monotonic()
+        elif move.action == "replace" and self._end(move):
+            self._apply(self._plan(arn))
+        else:
+            self.blind |= move.blind
+            try:
+                started = self.clients.arc.start(arn, self.zone.id, self.minutes, comment)
+            except Denied as error:
+                if not error.is_about_registration:
+                    raise
+                why = "It is not onboarded, or these credentials are for another account."
+                raise NoGo(f"ARC does not know {arn}. {why}") from None
+            self._record(started, "is shifted")
+
+    def _end(self, move: Move) -> bool:
+        """False for a practice run that would not be cancelled, and which our shift will interrupt anyway."""
+        arc, other = self.clients.arc, move.found
+        assert other
+        with suppress(ApiError):  # a mistyped id must not cost the shift that there is
+            if (known := arc.resource(other.resource)) and known.zone_ids and self.zone.id not in known.zone_ids:
+                raise BadInput(f"{other.resource} is not in {self.zone}. Its zones: {listing(known.zone_ids)}.")
+        if drill_that_started(other):
+            with suppress(ApiError):
+                arc.renew(other, 1, displaced_comment(other))
+        try:
+            retrying(lambda: arc.cancel(other), self.clients.timing.retry, retries=0 if other.is_rehearsal else 3)
+        except ApiError:
+            if other.is_rehearsal:
+                return False
+            raise
+        self._ended.add(other.id)
+        self._note(f"Ended {other}, on {resource_name(other.resource)}.")
+        return True
+
+    def _plan(self, arn: str) -> Move:
+        def from_either_list() -> list[Shift]:
+            with suppress(ApiError):
+                return self.clients.arc.active_shifts(arn)
+            return [shift for shift in self.clients.arc.all_active_shifts() if shift.resource == arn]
+
+        try:
+            listed = retrying(from_either_list, self.clients.timing.retry / 2, retries=3)
+        except Transient as error:
+            log.warning("%s Going on without knowing what shifts there are.", error)
+            return Move(self._wanted(arn), "start", blind=True)
+        now = datetime.now(UTC)
+        active = [s for s in listed if s.id not in self._ended and not (s.is_manual and (s.expires or now) < now)]
+        top_id = top.id if (top := applied(active)) else ""
+        may_replace = self.request.replace and self._first_seen.setdefault(arn, top_id) == top_id
+        return plan_move(self._wanted(arn), self.clients.name, active, may_replace)
+
+    def _wanted(self, arn: str, shift_id: str = "") -> IncidentShift:
+        return IncidentShift(arn, self.zone, self.run, self.request.reason, self.minutes, shift_id)
+
+    def _renew(self, shift: Shift) -> Shift:
+        return self.clients.arc.renew(shift, self.minutes, self._wanted(shift.resource).comment(self.clients.name))
+
+    def _record(self, shift: Shift, how: str) -> None:
+        arn = shift.resource
+        self.shifts[arn], self.ours[arn] = shift, self._wanted(arn, shift.id)
+        self._note(f"{sentence(resource_name(arn))} {how} away from {self.zone}, until {format_time(shift.expires)}.")
+
+    def _note(self, text: str) -> None:
+        self.events.append(TimelineEvent(text))
+        if self.clients.arn in self.shifts:  # not before: even printing takes time to import
+            self._log_events()
+
+    def _log_events(self) -> None:
+        unlogged, self._logged = self.events[self._logged :], len(self.events)
+        for event in unlogged:
+            log.info("%s", event.text)

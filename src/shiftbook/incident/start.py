@@ -1,0 +1,226 @@
+"""`incident start`. It fails static: whatever ends the run, the shift and the hold stay."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from msgspec.structs import replace
+
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.journal import Entry, read_journals
+from shiftbook.clients.balancers import ALL
+from shiftbook.clients.collect import load_balancers
+from shiftbook.durations import format_time
+from shiftbook.errors import ApiError, Exit, NoGo, ShiftbookError
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.outlook import forecast
+from shiftbook.incident import hold
+from shiftbook.incident.reminders import is_watched
+from shiftbook.incident.reporting import continue_on_error, open_report
+from shiftbook.incident.shift import ShiftStarter
+from shiftbook.model.aws import Shift, Zone, resource_name
+from shiftbook.model.incident import Hold, TimelineEvent
+from shiftbook.model.objects import Objects
+from shiftbook.observe.hold_checks import reverted
+from shiftbook.plans.assessment import Assessment, assess
+from shiftbook.plans.hold import HoldSteps
+from shiftbook.plans.incident import plan_start
+from shiftbook.plans.incident_shift import Move
+from shiftbook.report.document import Document, Heading, Styled
+from shiftbook.report.incident import IncidentReport, describe_assessment
+from shiftbook.report.result import Outcome
+from shiftbook.rules.evidence import Evidence
+from shiftbook.runtime.approval import authorize, in_advance
+from shiftbook.runtime.run import Run, step
+from shiftbook.text import sentence
+from shiftbook.waiting import read_with_timeout, retrying, writing_in_background
+
+log = logging.getLogger(__name__)
+
+
+def start_incident(run: Run, starter: ShiftStarter) -> None:
+    run.connect(starter.clients)
+    run.notifies, run.result.summary = "incident", f"Cluster {run.clients.name} was not shifted."
+    report, move = open_report(run, starter.zone), None
+
+    if (run.dry_run or not run.yes) and not (move := _ask(run, starter)):
+        return
+    _shift(run, starter, move, report)
+
+    reachable, journal = False, None
+    with continue_on_error(run, "hold the cluster, or forecast. Run this again when you can"):
+        run.clients.reach_kubernetes()
+        reachable = True
+        journal = _open_journal(run, starter)
+    with continue_on_error(run, "shift every load balancer"):
+        _finish_balancers(run, starter, with_kubernetes=reachable)
+    if reachable:
+        with continue_on_error(run, "finish the hold. Run this again when you can"):
+            cluster = hold.read_objects(run)
+            with continue_on_error(run, "forecast"):
+                _warn_of_dangers(run, cluster, report)
+            _check_expiry(run, starter, after=0)
+            if journal:
+                _check_hold(run, hold.hold_cluster(run, journal, cluster, reapply=True), report)
+
+    _check_expiry(run, starter, after=run.settings.timing.poll)
+    with continue_on_error(run, "finish the journal"):
+        _warn_if_unwatched(run, starter, report, with_kubernetes=reachable)
+        if journal and not journal.lock.lost:
+            _journal_shifts(run, journal, starter, report.timeline)
+
+
+def _ask(run: Run, starter: ShiftStarter) -> Move | None:
+    """What to do about the cluster's shift, once that is approved. There is no lock: the shift waits for nothing."""
+    move, balancers = starter.plan_cluster(), starter.plan_balancers()
+    held = _preview(run, starter) if move.action != "refuse" else None
+    plan_for = partial(plan_start, balancers=balancers, spacing=starter.spacing, hold=held)
+    plan = authorize(run, plan_for(move), lambda: plan_for(starter.plan_cluster()), lock=None)
+    return plan.move if plan else None
+
+
+def _preview(run: Run, starter: ShiftStarter) -> HoldSteps | None:
+    """Shows as much of the forecast as its budget allows, and returns the hold if there was time to plan it."""
+    briefing: Document = []
+
+    def read() -> HoldSteps:
+        zone, objects = run.clients.zone(starter.zone.id), hold.read_objects(run)
+        briefing.extend(describe_assessment(_assess(run, objects, zone), zone))
+        return hold.plan_from(run, objects, zone, read_journals(run.clients).that_are("held")[::-1])
+
+    held, budget = None, run.settings.incident.forecast_budget
+    try:
+        held = run.step("Forecast", lambda: read_with_timeout(budget, "the cluster", read), retry=False)
+        run.briefing = briefing
+    except Exception as error:  # nothing here may stand in the shift's way
+        why = Styled(f"{error if isinstance(error, ShiftbookError) else repr(error)} It follows the shift.", "yellow")
+        run.briefing = briefing.copy() or [Heading("There is no forecast"), why]
+    run.show("incident-forecast", f"Without {starter.zone}", run.briefing)
+    return held
+
+
+def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentReport) -> None:
+    def shift_away() -> Shift:
+        with starter.writers:
+            if countdown := starter.prepare(move):  # which is time to stop a drill; it is done again after the shift
+                take_over = partial(_take_over, run, starter, datetime.now(UTC))
+                starter.writers.enter_context(writing_in_background(countdown, "take over", take_over))
+            return starter.shift_cluster()
+
+    name, result = run.clients.name, run.result
+    try:
+        shift = run.step("Shift", shift_away, retry=False)
+    except BaseException:
+        for arn in sorted(starter.unanswered - starter.shifts.keys()):
+            unknown = f"{sentence(resource_name(arn))} may be shifted: ARC has not said. See `shiftbook status`."
+            if arn == run.clients.arn:
+                result.summary = unknown
+            else:
+                result.note_problem(Exit.REFUSED, unknown)
+        if starter.events and run.clients.arn not in starter.unanswered:
+            advice = "Wait a minute and run this again, or give up with `shiftbook incident end`."
+            result.note_problem(Exit.REFUSED, f"What is listed above stays, and the cluster may be held. {advice}")
+        raise
+    finally:
+        report.timeline = starter.events.copy()
+        result.steps += [Outcome("Shift", "done", [event.text]) for event in starter.events]
+    report.shifted, report.expires = True, None if shift.is_autoshift else shift.expires
+    starter.zone = report.zone = run.clients.zone_as_known(starter.zone.id)
+    until = "AWS ends its autoshift" if shift.is_autoshift else format_time(shift.expires)
+    result.summary = f"Cluster {name} is shifted away from {starter.zone} until {until}."
+    if starter.blind:
+        unseen = "ARC would not list the shifts that there were, so this one may override an autoshift."
+        result.note_problem(Exit.REFUSED, f"{unseen} See `shiftbook status`.")
+    if run.yes:
+        result.approvals.append(in_advance(run, f"Shift cluster {name} away from {starter.zone}"))
+
+
+@step("Take the lock, and any journals")
+def _open_journal(run: Run, starter: ShiftStarter) -> Engine:
+    """Only now, since the shift does not wait for Kubernetes."""
+    own = _take_over(run, starter, starter.shifts[run.clients.arn].started)
+    _journal_shifts(run, own, starter)
+    return own
+
+
+def _take_over(run: Run, starter: ShiftStarter, shifted: datetime) -> Engine:
+    wanted = Hold(run.clients.zone(starter.zone.id), starter.request.reason)
+    return hold.take_over(run, "incident", wanted, shifted, by_force=True)
+
+
+def _journal_shifts(run: Run, own: Engine, starter: ShiftStarter, more: Sequence[TimelineEvent] = ()) -> None:
+    journal = own.journal
+    assert journal.hold
+    known = {getattr(entry.change, "id", None) for entry in journal.entries}
+    fresh = [replace(shift, zone=journal.hold.zone) for shift in starter.ours.values() if shift.id not in known]
+    journal.entries += [Entry(shift, "made") for shift in fresh]
+    for event in (*starter.events, *more):
+        if event not in journal.moments:
+            journal.moments.append(event)
+    hold.save(run, own)
+
+
+def _finish_balancers(run: Run, starter: ShiftStarter, with_kubernetes: bool) -> None:
+    def shift_the_rest() -> list[str]:
+        found = []
+        if with_kubernetes and ALL in run.settings.load_balancers:  # some are known only by a Service's host name
+            zone = run.clients.zone(starter.zone.id).name
+            everything = retrying(lambda: load_balancers(run.clients, [ALL]), run.settings.timing.retry, retries=2)
+            found = [balancer.arn for balancer in everything if zone in balancer.zones]
+        return starter.finish_balancers(found)
+
+    before = len(starter.events)
+    for problem in run.step("Shift the other load balancers", shift_the_rest, retry=False):
+        run.result.note_problem(Exit.REFUSED, problem)
+    run.result.steps += [Outcome("Shift", "done", [event.text]) for event in starter.events[before:]]
+
+
+def _warn_of_dangers(run: Run, objects: Objects, report: IncidentReport) -> None:
+    zone = run.clients.zone(report.zone.id)
+    found = run.step("Forecast", lambda: _assess(run, objects, zone), retry=False)
+    report.dangers, report.cannot_help = found.dangers, found.stuck
+    if run.yes:
+        run.show("incident-forecast", f"Without {zone}", describe_assessment(found, zone))
+    report.timeline += [TimelineEvent(f"Warned: {danger}") for danger in found.dangers]
+
+
+def _assess(run: Run, objects: Objects, zone: Zone) -> Assessment:
+    if unread := objects.unread.get("Node") or objects.unread.get("Pod"):
+        raise NoGo(unread)
+    cluster = Cluster(objects)
+    outage = forecast(cluster, zone.name, "outage", trials=None)
+    found = assess(Evidence(cluster, run.settings), outage, datetime.now(UTC))
+    with suppress(ApiError):
+        impaired = (other for other in run.clients.arc.region_autoshifts() if other != zone.id)
+        found.dangers += [f"AWS finds {other} impaired, and has an autoshift away from it." for other in impaired]
+    return found
+
+
+def _check_expiry(run: Run, starter: ShiftStarter, after: float) -> None:
+    with continue_on_error(run, "check the expiry of the drill's shift. See `shiftbook status`"):
+        run.step("Check the expiry", lambda: starter.check_takeovers(after), retry=False)
+
+
+@step("Check the hold")
+def _check_hold(run: Run, held: HoldSteps, report: IncidentReport) -> None:
+    if held.gitops.changes or held.gitops.left_to_you:
+        time.sleep(run.settings.timing.poll)  # self-healing takes a few seconds
+    for line in reverted(run.clients, [engine.journal for engine in reversed(run.engines)]):
+        run.result.note_problem(Exit.REFUSED, line)
+    report.warnings += filter(None, [held.gitops.left_to_you])
+
+
+def _warn_if_unwatched(run: Run, starter: ShiftStarter, report: IncidentReport, with_kubernetes: bool) -> None:
+    if not report.expires:
+        return
+    remedy = "use `shiftbook incident extend`" if run.clients.arn in starter.ours else "have its owner extend it"
+    advice = f"The shift expires at {format_time(report.expires)}. Set a reminder, and {remedy}."
+    if not with_kubernetes:
+        report.warnings.append(f"Kubernetes does not answer, so it is not known if anything will warn you. {advice}")
+    elif not is_watched(run.clients, run.settings):
+        report.warnings.append(f"Neither `watch` nor the sweep is running, so nothing will warn you. {advice}")
+    elif not (run.settings.notify.urls and "warning" in run.settings.notify.on):
+        report.warnings.append(f"These settings send no warnings (see [notify]), so one may only be logged. {advice}")

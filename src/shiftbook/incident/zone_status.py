@@ -1,0 +1,54 @@
+"""Each zone's row in `status`: its state, and whether it is safe to leave. Pure."""
+
+from datetime import datetime
+
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.outlook import forecast
+from shiftbook.model.aws import Zone
+from shiftbook.model.health import health_by_zone
+from shiftbook.model.kube import Node, Pod
+from shiftbook.model.objects import Objects
+from shiftbook.plans.assessment import assess
+from shiftbook.report.status import Status, ZoneStatus, if_left
+from shiftbook.rules.evidence import Evidence
+from shiftbook.settings import Settings
+from shiftbook.text import listing
+
+
+def zone_statuses(
+    status: Status, zones: dict[str, Zone], nodes: list[Node], pods: list[Pod], now: datetime
+) -> list[ZoneStatus]:
+    rows = []
+    for name, health in health_by_zone(nodes, pods, now).items():
+        zone, there = zones[name], [node for node in nodes if node.zone == name]
+        counts = len(there), sum(node.ready for node in there), sum(node.cordoned for node in there)
+        state = _state(zone, there, status)
+        rows.append(ZoneStatus(name, zone.id, *counts, state, health.pods, health.pods_not_ready, health.symptom))
+    return rows
+
+
+def _state(zone: Zone, nodes: list[Node], status: Status) -> str:
+    if any(shift.zone_id == zone.id and shift.resource == status.arn for shift in status.shifts or ()):
+        return "shifted away" if all(node.cordoned for node in nodes) else "shift starting"
+    if any(node.impaired for node in nodes):
+        return "shifted away" if status.shifts is None else "not yet restored"
+    return "in service"
+
+
+def add_forecasts(status: Status, objects: Objects, settings: Settings, now: datetime) -> None:
+    cluster = Cluster(objects)
+    if unread := [*objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
+        status.no_forecast = f"Not read: {listing(unread)}."
+    evidence = Evidence(cluster, settings, with_certainty=False)
+    for zone in sorted(status.zones or (), key=lambda zone: not zone.symptom):  # the one that matters first
+        found = assess(evidence, forecast(cluster, zone.name, "outage", trials=None), now)
+        away = [
+            f"{other.name} is {other.state}."
+            for other in status.zones or ()
+            if other is not zone and other.state != "in service"
+        ]
+        away += [
+            f"AWS has an autoshift away from {other}." for other in status.region_autoshifts or () if other != zone.id
+        ]
+        zone.dangers, zone.if_left = away + found.dangers, if_left(found)
+        zone.safe_to_leave = False if zone.dangers else None if status.no_forecast else True

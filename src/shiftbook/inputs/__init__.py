@@ -1,0 +1,1 @@
+"""Files, folders, manifests and eksctl's ClusterConfig, read into a snapshot."""

@@ -1,0 +1,133 @@
+"""What became of each workload, from the timeline, beside what the forecast said. Pure."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from shiftbook.durations import rough_duration
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Placement
+from shiftbook.observe.findings import OutageResult, Predicted, WorkloadResult
+from shiftbook.observe.timeline import Timeline
+from shiftbook.plans.drill import Expectations
+from shiftbook.plans.goals import Goal
+
+History = list[tuple[float, Placement]]
+
+
+def below_minimum(timeline: Timeline, goals: Mapping[Ref, Goal], zone: str) -> dict[Ref, int]:
+    latest = timeline.workloads.latest
+    return {
+        ref: latest[ref].outside(zone)
+        for ref, goal in goals.items()
+        if goal.binding and ref in latest and latest[ref].outside(zone) < min(goal.minimum, latest[ref].desired)
+    }
+
+
+def not_recovered(timeline: Timeline) -> list[Ref]:
+    """Workloads that, since the zone returned, have at no moment been as Ready as before the shift."""
+    before = timeline.workloads.at(timeline.shifted or 0)
+    return [
+        ref
+        for ref, history in histories(timeline, timeline.returned or math.inf, math.inf).items()
+        if ref in before and all(now.total < min(before[ref].total, now.desired) for _, now in history)
+    ]
+
+
+def shedding(timeline: Timeline, expected: Expectations) -> list[Ref]:
+    """Those that an exercise scaled up, and that have yet to settle at their old size."""
+    scaled = (
+        ref
+        for ref, outlook in expected.shift.workloads.items()
+        if outlook.desired != expected.outage.workloads[ref].desired
+    )
+    return [ref for ref in scaled if (now := timeline.workloads.latest.get(ref)) and now.total > now.desired]
+
+
+def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:
+    """Those that were within their maxSkew before the shift, and are not now."""
+    before, now = timeline.workloads.at(timeline.shifted or 0), timeline.workloads.latest
+    zones = {node.zone for node in timeline.nodes.latest.values() if node.zone}
+
+    def skew(placement: Placement) -> int:
+        counts = [placement.ready.get(zone, 0) for zone in zones]
+        return max(counts) - min(counts)
+
+    movable = (
+        ref for ref, goal in goals.items() if goal.max_skew and not goal.has_volumes and ref in before and ref in now
+    )
+    return [ref for ref in movable if skew(before[ref]) <= goals[ref].max_skew < skew(now[ref])]
+
+
+def histories(timeline: Timeline, start: float, end: float) -> dict[Ref, History]:
+    found = {ref: [(start, placement)] for ref, placement in timeline.workloads.at(start).items()}
+    for at, ref, placement in timeline.workloads.between(start, end):
+        if placement is None:
+            found.pop(ref, None)
+        elif ref in found:
+            found[ref].append((at, placement))
+    return found
+
+
+def workload_results(
+    timeline: Timeline, expected: Expectations, during: Mapping[Ref, History], recent: float
+) -> list[WorkloadResult]:
+    """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the floor."""
+    results = [
+        _fate(ref, expected, during[ref], timeline.workloads.latest.get(ref), recent)
+        for ref in expected.goals
+        if ref in during and during[ref][-1][1].desired
+    ]
+    order = ["down", "short", "fine"]
+    return sorted(results, key=lambda f: (not f.fails, order.index(f.state), not f.protected, f.namespace, f.name))
+
+
+def _fate(ref: Ref, expected: Expectations, history: History, after: Placement | None, recent: float) -> WorkloadResult:
+    goal, zone, outlook = expected.goals[ref], expected.zone.name, expected.shift.workloads.get(ref)
+    (_, before), (_, ending) = history[0], history[-1]
+    planned = max(
+        [outlook.desired if outlook else 0, *[placement.desired for at, placement in history if at <= recent][-1:]]
+    )
+    outside, floor = ending.outside(zone), goal.floor_for(min(ending.desired, planned))
+    fell: float | None = None
+    longest = 0.0
+    for at, placement in history:
+        if placement.outside(zone) < goal.floor_for(placement.desired):
+            fell = at if fell is None else fell
+        elif fell is not None:
+            longest, fell = max(longest, at - fell), None
+    launched = outlook.with_launches - outlook.settled if outlook else 0
+    return WorkloadResult(
+        *ref,
+        state="down" if outside < min(goal.minimum, ending.desired) else "short" if outside < floor else "fine",
+        protected=goal.protected,
+        expected=goal.expected,
+        minimum=goal.minimum,
+        floor=floor,
+        desired=ending.desired,
+        before=before.total,
+        lowest=min(placement.outside(zone) for _, placement in history),
+        ready=ending.total,
+        outside=outside,
+        pending=ending.pending,
+        why_pending=ending.why_pending,
+        after=after.total if after else 0,
+        seconds_to_floor=None if outside < floor else round(longest, 1),
+        forecast=Predicted(outlook.with_launches, max(outlook.pending - launched, 0), outlook.certain)
+        if outlook
+        else None,
+    )
+
+
+def hidden_by_a_shift(expected: Expectations) -> Iterator[OutageResult]:
+    """In a shift the zone's pods keep running, and EKS keeps sending traffic to those that have no peer elsewhere."""
+    for ref, goal in sorted(expected.goals.items()):
+        outlook = expected.outage.workloads[ref]
+        down = bool(outlook.ready) and outlook.surviving < min(max(goal.minimum, goal.quorum), outlook.desired)
+        if (down or outlook.with_launches < outlook.ready) and not goal.placeholder:
+            back = (
+                [f"It is out for about {rough_duration(seconds)}."]
+                if down and (seconds := outlook.recovery_seconds)
+                else []
+            )
+            counts = outlook.ready, outlook.surviving, outlook.with_launches
+            yield OutageResult(str(ref), "down" if down else "short", *counts, " ".join(back + outlook.explanation))

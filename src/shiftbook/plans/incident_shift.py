@@ -1,0 +1,69 @@
+"""How an incident leaves a zone, given the shifts that are there already."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from shiftbook.changes.comments import drill_that_started, is_incident_of
+from shiftbook.changes.incident import IncidentShift
+from shiftbook.durations import format_time
+from shiftbook.model.aws import Shift, applied, resource_name
+from shiftbook.text import sentence
+
+Action = Literal["start", "take-over", "replace", "keep", "join", "refuse"]
+
+
+class Move(Struct):
+    """For one resource."""
+
+    shift: IncidentShift
+    action: Action
+    found: Shift | None = None
+    why: str = ""
+    blind: bool = False  # ARC would not say what shifts there are
+
+    @property
+    def gist(self) -> tuple[str, str]:
+        """What an approval is for. Rehearsals come and go, and never stand in an incident's way."""
+        if not self.found or self.found.is_rehearsal or drill_that_started(self.found):
+            return "start", ""
+        return self.action, self.found.id
+
+
+def cancel_command(shift: Shift) -> str:
+    region = shift.resource.split(":")[3]
+    return f"aws arc-zonal-shift cancel-zonal-shift --region {region} --zonal-shift-id {shift.id or 'ID'}"
+
+
+def plan_move(shift: IncidentShift, cluster: str, active: list[Shift], may_replace: bool) -> Move:
+    name, top = sentence(resource_name(shift.arn)), applied(active)
+    if top is None:
+        return Move(shift, "start")
+    here = top.zone_id == shift.zone.id
+    if here and is_incident_of(cluster, top):
+        return Move(shift, "keep", top, f"{name} has this incident's shift already{_until(top)}.")
+    for other in active:
+        if other.is_autoshift and other.zone_id != shift.zone.id:
+            why = (
+                f"{name} has {other}: AWS finds that zone impaired, and a shift of yours would send traffic back "
+                f"into it. To hold the cluster for it, run this with --zone {other.zone_id}. To overrule AWS, first "
+                f"run: {cancel_command(other)}"
+            )
+            return Move(shift, "refuse", other, why)
+    if top.is_rehearsal and (here or top.kind == "FIS_EXPERIMENT"):  # FIS would renew a shift that was cancelled
+        return Move(shift, "start", top, f"That interrupts {top}.")
+    if here and drill_that_started(top):
+        return Move(shift, "take-over", top, "A drill's shift is there. It becomes the incident's, with no gap.")
+    if here:
+        return Move(shift, "join", top, f"{name} has {top}{_until(top)}. The incident joins it, and never ends it.")
+    if top.is_rehearsal or drill_that_started(top) or may_replace:
+        return Move(shift, "replace", top, f"First, {top} is ended.")
+    why = (
+        f"{name} has {top}{_until(top)}, and ARC applies only one. Ask whoever started it. If {top.zone_id} is "
+        f"healthy, run this again with --replace. If it is not, run this with --zone {top.zone_id}."
+    )
+    return Move(shift, "refuse", top, why)
+
+
+def _until(shift: Shift) -> str:
+    return f", until {format_time(shift.expires)}" if shift.expires and not shift.is_autoshift else ""

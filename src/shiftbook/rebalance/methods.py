@@ -1,0 +1,108 @@
+"""The three ways to even workloads out. Each stops if a shift starts."""
+
+import logging
+from functools import partial
+
+from shiftbook.changes.descheduler import RunDescheduler
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.registration import refuse_during_shift
+from shiftbook.clients.connection import Clients
+from shiftbook.errors import Refused, Transient
+from shiftbook.model.kube import WORKLOAD_KINDS, Node, Pod
+from shiftbook.model.snapshot import placements
+from shiftbook.plans.rebalance import Rebalance, Skewed, format_change, unevenness
+from shiftbook.report.result import Outcome
+from shiftbook.runtime.applying import skip
+from shiftbook.runtime.run import Run
+from shiftbook.text import plural
+from shiftbook.waiting import retrying, wait_until
+
+log = logging.getLogger(__name__)
+
+
+def evict_one_by_one(run: Run, engine: Engine, plan: Rebalance) -> None:
+    for skewed in plan.skewed:
+        if skewed.step.changes:
+            run.step(skewed.step.name, partial(_evict_while_it_helps, run, engine, skewed), retry=False)
+        else:
+            skip(run, skewed.step)
+
+
+def restart_a_few_at_a_time(run: Run, engine: Engine, plan: Rebalance) -> None:
+    def restart(some: list[Skewed]) -> None:
+        for skewed in some:
+            _make(engine, skewed.step.changes[0])
+        for skewed in some:
+            _report(run, skewed, _counts_once_settled(run.clients, skewed), "by a restart")
+
+    for skewed in (skewed for skewed in plan.skewed if not skewed.step.changes):
+        skip(run, skewed.step)
+    due, size = [skewed for skewed in plan.skewed if skewed.step.changes], run.settings.rebalance.restarts_at_once
+    for first in range(0, len(due), size):
+        run.step(f"Restart from {due[first].workload}", partial(restart, due[first : first + size]), retry=False)
+
+
+def run_the_descheduler(run: Run, engine: Engine, plan: Rebalance) -> None:
+    (change,), clients = plan.changes, run.clients
+    assert isinstance(change, RunDescheduler)
+
+    def obstacle() -> str | None:
+        refuse_during_shift(clients, clients.arn)  # and the undo then deletes the Job
+        if not (job := change.find(clients)) or job.ended == "Failed":
+            raise Refused(f"The descheduler's Job {change.job} {'failed' if job else 'is gone'}.")
+        return None if job.ended else "it is running"
+
+    def one_pass() -> None:
+        _make(engine, change)
+        wait_until("the descheduler", obstacle, clients.timing.rollout_timeout, clients.timing.poll)
+        for skewed in plan.skewed:
+            _report(run, skewed, _counts_once_settled(clients, skewed), "after one pass of the descheduler")
+
+    run.step(plan.steps[0].name, one_pass, retry=False)
+
+
+def _evict_while_it_helps(run: Run, engine: Engine, skewed: Skewed) -> None:
+    counts, evicted, stopped = skewed.counts, 0, ""
+    for eviction in skewed.step.changes:
+        try:
+            evicted += _make(engine, eviction)
+        except Transient as error:
+            if error.status != 429:
+                raise
+            stopped = ". Stopped: its PDB allows no more"
+            break
+        before, counts = counts, _counts_once_settled(run.clients, skewed)
+        if unevenness(counts) >= unevenness(before):
+            stopped = ". Stopped: the last one did not help"
+            break
+    _report(run, skewed, counts, f"with {plural(evicted, 'eviction')}{stopped}")
+
+
+def _make(engine: Engine, change: AnyChange) -> bool:
+    def unless_shifted() -> bool:
+        refuse_during_shift(engine.clients, engine.clients.arn)
+        return engine.make(change)
+
+    return retrying(unless_shifted, engine.clients.timing.retry)
+
+
+def _report(run: Run, skewed: Skewed, counts: dict[str, int], how: str) -> None:
+    summary = f"{format_change(skewed.counts, counts)}, {how}."
+    log.info("%s: %s", skewed.workload, summary)
+    run.result.steps.append(Outcome(skewed.step.name, "done", [summary]))
+
+
+def _counts_once_settled(clients: Clients, skewed: Skewed) -> dict[str, int]:
+    """Raises TimedOut if a replacement never becomes Ready, which stops the whole rebalance."""
+    kind, namespace, name = skewed.workload
+    counts: dict[str, int] = {}
+
+    def obstacle() -> str | None:
+        workload, pods = clients.kube.get(WORKLOAD_KINDS[kind], namespace, name), clients.kube.all(Pod, namespace)
+        now = placements([workload], pods, {node.name: node.zone for node in clients.kube.all(Node)})[skewed.workload]
+        counts.update({zone: now.ready.get(zone, 0) for zone in skewed.counts})
+        return f"{now.total} of {now.desired} pods are Ready" if now.total != now.desired else workload.unsettled
+
+    wait_until(f"{skewed.workload} to replace its pods", obstacle, clients.timing.rollout_timeout, clients.timing.poll)
+    return counts

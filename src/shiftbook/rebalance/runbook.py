@@ -1,0 +1,27 @@
+"""The rebalance runbook."""
+
+from shiftbook.errors import Rejected
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.plans.rebalance import Method, Rebalance, plan_rebalance
+from shiftbook.rebalance.methods import evict_one_by_one, restart_a_few_at_a_time, run_the_descheduler
+from shiftbook.runtime.applying import decline, undo
+from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.reading import read_again
+from shiftbook.runtime.run import Run
+
+_METHODS = {"evict": evict_one_by_one, "restart": restart_a_few_at_a_time, "descheduler": run_the_descheduler}
+
+
+def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> None:
+    plan = plan_rebalance(snapshot, run.settings, method, run.id)
+    try:
+        apply_rebalance(run, plan)
+    except Rejected:
+        decline(run, plan)
+
+
+def apply_rebalance(run: Run, plan: Rebalance) -> None:
+    if fresh := authorize(run, plan, lambda: plan_rebalance(read_again(run), run.settings, plan.method, run.id)):
+        journal = run.journal("rebalance")
+        _METHODS[plan.method](run, journal, fresh)
+        undo(run, journal, "Clean up")

@@ -1,0 +1,97 @@
+"""A plan's steps, and their undo, as steps of a run."""
+
+import logging
+
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.journal import AnyChange, Journal
+from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.plans.plan import Plan, Step
+from shiftbook.report.result import Outcome
+from shiftbook.runtime.run import Run, step
+
+log = logging.getLogger(__name__)
+
+
+def perform(run: Run, engine: Engine, planned: Step) -> None:
+    if not planned.changes:
+        return skip(run, planned)
+
+    try:
+        details = run.step(planned.name, lambda: [make(engine, change) for change in planned.changes])
+    except ShiftbookError as error:
+        run.result.steps.append(Outcome(planned.name, "failed", [str(error)]))
+        raise
+    return _record(run, planned, details)
+
+
+def make(engine: Engine, change: AnyChange) -> str:
+    return f"{change.describe()}." if engine.make(change) else f"{change.describe()}: done by someone else."
+
+
+def skip(run: Run, planned: Step) -> None:
+    run.step(planned.name, lambda: log.info("%s: %s", planned.name, planned.skipped or planned.left_to_you))
+    _record(run, planned, [])
+
+
+def record_unapplied(run: Run, plan: Plan) -> None:
+    """For a dry run, or a plan with nothing in it: each step still gets its line."""
+    for planned in plan.steps:
+        if planned.changes:
+            described = [c.describe_undo() if plan.undoing else c.describe() for c in planned.changes]
+            run.result.steps.append(Outcome(planned.name, "planned", described, planned.snippet))
+        else:
+            skip(run, planned)
+
+
+def decline(run: Run, plan: Plan) -> None:
+    """For an optional plan that was not approved. The run carries on without it."""
+    run.result.steps += [Outcome(s.name, "rejected", ["Not approved."]) for s in plan.steps if s.changes]
+    run.result.note_problem(Exit.REFUSED, f"Not approved: {plan.title}.")
+
+
+@step("Keep the journal")
+def keep(run: Run, engine: Engine) -> None:
+    engine.keep()
+
+
+def apply_and_keep(run: Run, flow: str, plan: Plan) -> None:
+    engine = run.journal(flow)
+    for planned in plan.steps:
+        perform(run, engine, planned)
+    keep(run, engine)
+
+
+def undo_journals(run: Run, journals: list[Journal], name: str) -> None:
+    """They are all reopened first, so that `recover` finishes the whole offboarding if this run dies."""
+    engines = [run.adopt(journal) for journal in reversed(journals)][::-1]  # a run lists them oldest first
+
+    def mark_as_running() -> None:
+        for engine in engines:
+            engine.reopen()
+
+    run.step("Reopen the journals", mark_as_running)
+    for engine in engines:
+        undo(run, engine, name)
+
+
+def undo(run: Run, engine: Engine, name: str) -> None:
+    """The engine does the retrying, so that one undo that fails does not stop the rest."""
+    entries = engine.journal.to_undo
+    if not engine.journal.entries:
+        engine.finished = True
+        return
+    run.step(name, engine.roll_back, retry=False)
+    if undone := [f"{entry.change.describe_undo()}." for entry in entries if entry.state == "undone"]:
+        run.result.steps.append(Outcome(name, "undone", undone))
+
+
+def _record(run: Run, planned: Step, details: list[str]) -> None:
+    if planned.left_to_you:
+        run.result.steps.append(Outcome(planned.name, "left-to-you", [*details, planned.left_to_you], planned.snippet))
+        if not run.dry_run:
+            run.result.note_problem(Exit.REFUSED, f"{planned.name} is left to you.")
+    elif details:
+        notes = planned.notes if planned.snippet else []
+        run.result.steps.append(Outcome(planned.name, "done", details + notes, planned.snippet))
+    else:
+        run.result.steps.append(Outcome(planned.name, "skipped", [planned.skipped]))

@@ -1,0 +1,74 @@
+"""Show, ask, lock, check again. Every plan is applied only after this, and no answer means no."""
+
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from shiftbook.changes.journal import Approval
+from shiftbook.errors import NoGo, Rejected
+from shiftbook.plans.plan import Plan
+from shiftbook.report.document import Heading, Styled
+from shiftbook.report.plan import describe_plan
+from shiftbook.report.result import describe_approval
+from shiftbook.runtime.applying import record_unapplied
+from shiftbook.runtime.run import Run, step
+
+log = logging.getLogger(__name__)
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
+Locking = Callable[[Run], None] | None
+
+
+@step("Take the lock")
+def take_lock(run: Run, by_force: bool = False) -> None:
+    run.acquire_lock(by_force)
+
+
+def authorize(
+    run: Run, plan: AnyPlan, replan: Callable[[], AnyPlan] | None, lock: Locking = take_lock
+) -> AnyPlan | None:
+    """The plan to apply, as it is now. None after a dry run, or if there is nothing to do."""
+    show(run, plan)
+    if run.dry_run or not (plan.changes or plan.always_acts):
+        record_unapplied(run, plan)
+        return None
+    if not _ask(run, plan).approved:
+        raise Rejected(f"Not approved: {plan.title}.")
+    return lock_and_check_again(run, plan, replan, lock)
+
+
+def lock_and_check_again(run: Run, approved: AnyPlan, replan: Callable[[], AnyPlan] | None, lock: Locking) -> AnyPlan:
+    """Raises NoGo unless the plan is still the one that was approved. `replan` owns its retries."""
+
+    def check(fresh: AnyPlan) -> AnyPlan:
+        if why := fresh.why_dropped(approved):
+            raise NoGo(why)
+        return fresh
+
+    if lock:
+        lock(run)
+    return run.step(f"Check again: {approved.key}", lambda: check(replan()), retry=False) if replan else approved
+
+
+def show(run: Run, plan: Plan) -> None:
+    """Raises NoGo if the plan cannot go ahead."""
+    run.show(f"{plan.key}-plan", plan.title, describe_plan(plan))
+    if plan.blockers:
+        raise NoGo(" ".join(plan.blockers))
+
+
+def in_advance(run: Run, question: str) -> Approval:
+    via, reason = ("with --yes", run.reason or "") if run.yes else ("by the settings", "on schedule")
+    return Approval(question, True, run.clients.caller, "AWS caller", via, reason, datetime.now(UTC))
+
+
+def _ask(run: Run, plan: Plan) -> Approval:
+    def get_answer() -> Approval:
+        answer = in_advance(run, plan.title) if run.yes or run.unattended else run.ask(plan)
+        log.info("%s", describe_approval(answer))
+        return answer
+
+    run.result.approvals.append(approval := run.step(f"Approve: {plan.key}", get_answer, retry=False))
+    document = [Styled(describe_approval(approval)), Styled(f"{approval.at:%Y-%m-%d %H:%M:%S} UTC")]
+    run.publish(f"{plan.key}-approval", plan.title, [Heading(plan.title), *document])
+    return approval

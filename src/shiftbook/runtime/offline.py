@@ -1,0 +1,47 @@
+"""Running with no Prefect, which gets the record afterwards."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from shiftbook.report.markdown import to_markdown
+from shiftbook.runtime import outbox
+from shiftbook.runtime.ending import run_with_cleanup
+from shiftbook.runtime.outbox import Artifact, LogLine, OfflineRun
+from shiftbook.runtime.run import Run
+
+_MOST_LINES = 2000
+
+
+class _LogBuffer(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: deque[LogLine] = deque(maxlen=_MOST_LINES)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(LogLine(datetime.fromtimestamp(record.created, UTC), record.levelno, record.getMessage()))
+
+
+@contextmanager
+def run_offline(run: Run) -> Iterator[None]:
+    result, buffer, logger = run.result, _LogBuffer(), logging.getLogger("shiftbook")
+    logger.addHandler(buffer)
+    try:
+        with run_with_cleanup(run):
+            yield
+    finally:
+        logger.removeHandler(buffer)
+        record = OfflineRun(
+            flow=result.flow,
+            run=result.run,
+            started=result.started,
+            exit_code=result.exit_code,
+            outcome=result.outcome,
+            message=result.message,
+            log=list(buffer.lines),
+            artifacts=[Artifact(key, title, to_markdown(document)) for key, title, document in run.artifacts],
+        )
+        if not run.dry_run:
+            outbox.add(record)

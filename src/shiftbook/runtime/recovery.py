@@ -1,0 +1,133 @@
+"""Finishing the undo of runs that died, for `recover` and the sweep. It needs neither Prefect nor local state."""
+
+import logging
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from shiftbook.changes.comments import drill_that_started
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.journal import Entry, Journal, read_journals
+from shiftbook.changes.lock import lock_holder
+from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
+from shiftbook.clients.connection import Clients
+from shiftbook.durations import format_duration
+from shiftbook.errors import ApiError, Exit, Refused, TimedOut
+from shiftbook.model.aws import Shift
+from shiftbook.plans.recovery import Recovery, plan_recovery
+from shiftbook.report.result import Outcome
+from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.run import Run, step
+from shiftbook.waiting import retrying
+
+log = logging.getLogger(__name__)
+
+
+def recover(run: Run, abandon: bool = False) -> None:
+    run.connect().check_identity_if_possible()
+    if not _recover(run, abandon):
+        run.result.steps.append(Outcome("Recover", "skipped", ["No dead run was found."]))
+
+
+def recover_unattended(run: Run) -> None:
+    """It asks nobody, and does not wait for another run's lock."""
+    with suppress(ApiError, TimedOut):  # a dead drill's shift can be found without Kubernetes
+        run.clients.reach_kubernetes()
+        if (holder := lock_holder(run.clients.kube)) and holder.run != run.id:
+            log.info("The lock belongs to %s. If that run is dead, the next sweep will find its lock expired.", holder)
+            return
+    run.unattended = True
+    _recover(run, abandon=False)
+
+
+def _recover(run: Run, abandon: bool) -> bool:
+    """Whether there was a dead run."""
+    plan = _find_dead_runs(run)
+    for exit_code, problem in plan.problems:
+        run.result.note_problem(exit_code, problem)
+    if not plan.journals:
+        return False
+    if not plan.has_kubernetes:  # so no lock either, but each cancel reads its shift's comment again
+        if authorize(run, plan, replan=None, lock=None):
+            run.step("Cancel the shifts", lambda: _cancel_shifts(run, plan), retry=False)
+            run.result.note_problem(Exit.NOT_RESTORED, "Run `shiftbook recover` again when Kubernetes answers.")
+    elif fresh := authorize(run, plan, lambda: _find_dead_runs(run)):
+        run.step("Recover dead runs", lambda: _undo(run, fresh, abandon), retry=False)
+    return True
+
+
+@step("Find dead runs")
+def _find_dead_runs(run: Run) -> Recovery:
+    clients = run.clients
+    try:
+        clients.reach_kubernetes()
+        if not (run.lock and run.lock.acquired):
+            retrying(lambda: _wait_for_lock_to_expire(clients), clients.timing.retry, retries=1)
+        journals = retrying(lambda: read_journals(clients), clients.timing.retry, retries=1)
+    except (ApiError, TimedOut) as error:
+        return plan_recovery(clients.name, _shifts_with_no_journal(clients, []), str(error))
+    return plan_recovery(clients.name, _shifts_with_no_journal(clients, journals.readable), journals)
+
+
+def _cancel_shifts(run: Run, plan: Recovery) -> list[Engine]:
+    """The run does not adopt these journals, so that a signal stops a recovery instead of starting it again."""
+    assert run.lock
+    engines = [Engine(run.clients, run.lock, journal) for journal in plan.journals]
+    for engine in engines:
+        engine.cancel_shifts()
+    return engines
+
+
+def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
+    result, advice = run.result, "To finish, run `shiftbook recover` again."
+    try:
+        for planned, engine in zip(plan.steps, _cancel_shifts(run, plan), strict=True):
+            entries = engine.journal.to_undo
+            engine.journal.approvals += result.approvals
+            engine.roll_back(abandon)
+            if undone := [str(entry) for entry in entries if entry.state == "undone"]:
+                result.steps.append(Outcome(planned.name, "undone", undone))
+            if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
+                result.steps.append(Outcome("Abandoned", "left-to-you", abandoned))
+        advice = "Clear the cause and run `shiftbook recover` again, or leave things as they are with --abandon."
+    finally:
+        result.not_put_back += [str(entry) for journal in plan.journals for entry in journal.to_undo]
+        if result.not_put_back:
+            result.note_problem(Exit.NOT_RESTORED, advice)
+
+
+def _wait_for_lock_to_expire(clients: Clients) -> None:
+    """A live run renews its lock well before then, and that is how the two are told apart."""
+    if (first := lock_holder(clients.kube)) is None:
+        return
+    left = max((first.expires - datetime.now(UTC)).total_seconds(), 0)
+    log.info("Run %s has the lock. If that run is dead, the lock expires in %s.", first.run, format_duration(left))
+    while holder := lock_holder(clients.kube):
+        if holder != first:
+            raise Refused(f"The lock belongs to {holder}, which is alive. There is nothing to recover from it.")
+        time.sleep(min(clients.timing.poll, 1))
+
+
+def _shifts_with_no_journal(clients: Clients, journals: list[Journal]) -> list[Journal]:
+    """Made-up journals for the drills that only their ARC comments tell of. Needs only ARC."""
+    shifts = [(run, shift) for shift in clients.arc.all_active_shifts() if (run := drill_that_started(shift))]
+    on_cluster = {run: shift for run, shift in shifts if shift.resource == clients.arn}
+
+    def entry(run: str, shift: Shift) -> Entry:
+        kind = ShiftCluster if shift.resource == clients.arn else ShiftLoadBalancer
+        zone = clients.zone_as_known(shift.zone_id)
+        return Entry(kind(shift.resource.split(":", 5)[-1], shift.resource, zone, run, minutes=5))
+
+    return [
+        Journal(
+            run=run,
+            flow="drill",
+            cluster=clients.arn,
+            owner="unknown",
+            started=found.started,
+            entries=[entry(run, shift) for its_run, shift in shifts if its_run == run and shift is not found]
+            + [entry(run, found)],
+        )
+        for run, found in on_cluster.items()
+        if run.split()[0] not in {journal.run for journal in journals}
+    ]

@@ -1,0 +1,77 @@
+"""The tasks that only read. They can be submitted, and they raise if the input cannot be read."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import get_args
+
+import boto3
+import msgspec
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from shiftbook import flags
+from shiftbook.errors import BadInput
+from shiftbook.forecast.manifest_placement import ready_to_forecast
+from shiftbook.forecast.scheduler_state import Scenario
+from shiftbook.inputs.files import read_objects
+from shiftbook.orchestration.run import new_run
+from shiftbook.report.audit import audit_json
+from shiftbook.report.forecast import forecast_report
+from shiftbook.rules.audit import audit as apply_rules
+from shiftbook.runtime.audit import publish_audit
+from shiftbook.runtime.reading import read_snapshot, with_surroundings
+from shiftbook.settings import GivenSettings, resolve_settings
+from shiftbook.tasks.results import AuditResult, ForecastResult, Snapshot
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def take_snapshot(
+    *, paths: Sequence[str | Path] = (), settings: GivenSettings = None, session: boto3.Session | None = None
+) -> Snapshot:
+    """Read the settings' cluster or, with `paths`, snapshots, kubectl dumps, manifests and folders of them."""
+    if paths:
+        return read_objects([Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)])
+    run = new_run("snapshot", resolve_settings(settings), session=session)
+    return with_surroundings(run, read_snapshot(run))
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def audit(
+    snapshot: Snapshot | None = None,
+    *,
+    fail_on: flags.FailOn = None,
+    settings: GivenSettings = None,
+    session: boto3.Session | None = None,
+) -> AuditResult:
+    """Find what would break if any zone were lost, and publish it. With no snapshot, it takes one."""
+    check_choice("fail_on", fail_on or "never", flags.Threshold)
+    run = new_run("audit", resolve_settings(settings))
+    found = apply_rules(ready_to_forecast(snapshot or take_snapshot(settings=settings, session=session)), run.settings)
+    publish_audit(run, found)
+    exit_code = int(found.exit_code(fail_on or run.settings.audit.fail_on))
+    return msgspec.convert(audit_json(found) | {"exit_code": exit_code}, AuditResult)
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def forecast(
+    snapshot: Snapshot | None = None,
+    *,
+    zone: str | None = None,
+    scenario: Scenario = "outage",
+    scale: Mapping[str, int] | None = None,
+    settings: GivenSettings = None,
+    session: boto3.Session | None = None,
+) -> ForecastResult:
+    """Say what becomes of each workload when a zone is lost, or each zone in turn. With no snapshot, it takes one."""
+    check_choice("scenario", scenario, Scenario)
+    objects = snapshot or take_snapshot(settings=settings, session=session)
+    scales = [f"{name}={replicas}" for name, replicas in (scale or {}).items()]
+    return msgspec.convert(
+        forecast_report(objects, resolve_settings(settings), zone, scenario, scales)[0], ForecastResult
+    )
+
+
+def check_choice(name: str, value: object, choices: object) -> None:
+    """Prefect checks the arguments of a flow, but not those of a task."""
+    if value not in get_args(choices):
+        raise BadInput(f"{name} cannot be {value!r}. It is one of: {', '.join(get_args(choices))}.")

@@ -1,0 +1,56 @@
+"""What the tasks return. The fields are named like the keys of the commands' JSON."""
+
+from msgspec import Struct
+
+from shiftbook.model.objects import Objects as Snapshot
+from shiftbook.report.result import Result
+
+__all__ = ["AuditResult", "Finding", "ForecastResult", "Result", "SkippedRule", "Snapshot", "WorkloadForecast"]
+
+
+class WorkloadForecast(Struct):
+    kind: str
+    namespace: str
+    name: str
+    zone: str
+    scenario: str
+    desired: int
+    ready: int
+    surviving: int
+    settled: int
+    pending: int
+    with_launches: int
+    certain: bool
+    recovery_seconds: int | None
+    reasons: list[str]
+
+
+class ForecastResult(Struct):
+    workloads: list[WorkloadForecast]
+    notes: list[str]
+
+
+class Finding(Struct):
+    rule: str
+    severity: str
+    kind: str
+    namespace: str
+    name: str
+    zones: list[str]
+    message: str
+    fix: str
+    reason: str = ""  # why it is accepted
+
+
+class SkippedRule(Struct):
+    rule: str
+    why: str
+
+
+class AuditResult(Struct):
+    exit_code: int
+    findings: list[Finding]
+    accepted: list[Finding]
+    skipped: list[SkippedRule]
+    notes: list[str]
+    workloads: list[WorkloadForecast]

@@ -1,0 +1,146 @@
+import json
+import signal
+
+import pytest
+
+from shiftbook.sandbox import CLUSTER_ARN
+from support.bench import ID_A, LEASE, ZONE_A, ZONE_B
+from support.drills import descheduler, put_alarm, suspended
+from support.holds import configure_practice, end, everything, fail_zone, pinned, practice_run, start
+from support.servers import Site
+from support.waiting import eventually
+
+
+@pytest.fixture
+def site(registered):
+    descheduler(registered)
+    pinned(registered, "plain")
+    site = registered.enter_context(Site())
+    site.settings = {"hold": {"raise_floors": ["shop/plain"]}, "notify": {"urls": [f"json://{site.address}"]}}
+    registered.configure(**site.settings)
+    return site
+
+
+def titles(site):
+    return [json.loads(post)["title"] for post in site.posts]
+
+
+def held(bench):
+    return suspended(bench) == [True, True], bench.deployment("plain")["spec"]["replicas"]
+
+
+def watch(bench, **variables):
+    command = bench.start("watch", **variables)
+    command.said("Watching sandbox")
+    return command
+
+
+def test_two_watchers_and_a_restart_act_once_and_wait_for_a_healthy_zone(registered, prefect, site):
+    registered.configure(**site.settings, timing={"lease": "5m"})
+    before = everything(registered)
+    first, second = watch(registered), registered.start("watch")
+    second.said("Another watcher is on duty")
+    registered.shift(ID_A)
+    first.said("Observing a shift")
+    assert held(registered) == (True, 2)
+
+    first.kill()
+    registered.patch(LEASE.replace("/lock", "/watch"), {"spec": {"renewTime": None}})  # as if it had expired
+    second.said("Observing a shift")
+    fail_zone(registered, ZONE_A)
+    registered.sandbox.control("age", seconds=3600)  # an expiry, which has no event
+    eventually(lambda: not registered.cordoned())
+    looks = len(registered.calls("ListAutoshifts"))
+    eventually(lambda: len(registered.calls("ListAutoshifts")) > looks + 6)  # longer than the soak
+    assert held(registered) == (True, 2)
+    fail_zone(registered, None)
+    eventually(lambda: len(site.posts) == 2)
+
+    assert everything(registered) == before
+    assert titles(site) == [
+        'Cluster sandbox has a shift away from usw2-az2 ("by hand").',
+        "us-west-2a (usw2-az2) is back in sandbox, and the hold is released.",
+    ]
+    assert len([write for write in registered.writes() if "/deployments/plain" in write]) == 2
+    assert registered.run("history", "--format", "json").json["drills"][0]["drill"]["via"] == "zonal-shift"
+    runs = {"flows": {"name": {"any_": ["watch"]}}, "flow_runs": {"state": {"type": {"not_any_": ["PENDING"]}}}}
+    eventually(lambda: registered.prefect.post("/flow_runs/count", json=runs).json() >= 2)
+    second.send(signal.SIGTERM)
+    assert second.finish().code == 0
+
+
+def test_a_practice_run_holds_only_the_descheduler_and_its_failure_is_told(registered, site):
+    watch(registered)
+    practice_run(registered, ID_A)
+    eventually(lambda: [journal["hold"]["complete"] for journal in registered.journals()] == [True])
+    assert held(registered) == (True, 1)
+    put_alarm(registered, "errors", "ALARM")
+    eventually(lambda: "The practice run of sandbox, away from usw2-az2, ended: failed." in titles(site))
+
+    shift = registered.shift(ID_A)
+    eventually(lambda: held(registered) == (True, 2))
+    put_alarm(registered, "errors")
+    registered.arc.cancel_zonal_shift(zonalShiftId=shift)
+    eventually(lambda: held(registered) == (False, 1) and not registered.journals())
+
+
+def test_an_event_is_only_a_prompt(registered, site):
+    before = everything(registered)
+    registered.configure(**site.settings, watch={"events": True, "poll": "1h"}, karpenter={"enable": False})
+    assert registered.do("onboard").code == 0
+    assert "already there" in registered.do("onboard").steps["Send ARC's events to a queue"]["details"][0]
+    sqs = registered.client("sqs")
+    (queue,) = sqs.list_queues()["QueueUrls"]
+    registered.forget_calls()
+    watch(registered)
+    eventually(
+        lambda: len(registered.calls("ListZonalShifts")) >= 3
+    )  # its first look is over, and the next an hour off
+    shift = registered.shift(ID_A)
+    eventually(lambda: held(registered) == (True, 2))
+    registered.arc.cancel_zonal_shift(zonalShiftId=shift)
+    eventually(lambda: len(site.posts) == 2)
+
+    registered.forget_calls()
+    late = {
+        "detail-type": "Manual Shift Started",
+        "resources": [CLUSTER_ARN],
+        "detail": {"metadata": {"awayFrom": ID_A}},
+    }
+    for event in (late, late, late | {"resources": ["another"]}, {"detail-type": "Autoshift Completed"}, "{"):
+        sqs.send_message(QueueUrl=queue, MessageBody=event if event == "{" else json.dumps(event))
+    eventually(lambda: registered.calls("DeleteMessageBatch") and len(registered.calls("ListZonalShifts")) > 9)
+    assert (held(registered), len(site.posts), registered.journals()[0]["flow"]) == ((False, 1), 2, "onboard")
+    assert (registered.do("offboard").code, everything(registered)) == (0, before)
+
+
+def test_our_own_drills_and_incidents_are_left_to_their_owners(registered, site):
+    fis = {"via": "fis", "fis_role_arn": "arn:aws:iam::123456789012:role/fis"}
+    registered.configure(hold=site.settings["hold"], notify=site.settings["notify"] | {"on": ["warning"]}, drill=fis)
+    watcher = watch(registered)
+    assert registered.do("drill", "--zone", ZONE_A).code == 0
+    assert start(registered).json["incident"]["warnings"] == []
+    registered.sandbox.control("age", seconds=3.9 * 3600)
+    eventually(lambda: site.posts)
+    registered.sandbox.control("age", seconds=3600)
+    eventually(lambda: len(site.posts) == 2 and not registered.cordoned())
+    looks = len(registered.calls("ListZonalShifts"))
+    eventually(lambda: len(registered.calls("ListZonalShifts")) > looks + 15)  # longer than the soak
+
+    assert (held(registered), [journal["flow"] for journal in registered.journals()]) == ((True, 2), ["incident"])
+    assert "Cluster sandbox has" not in watcher.said("expires in")
+    assert end(registered).code == 0
+
+
+def test_a_real_autoshift_is_held_for_while_a_drill_is_still_standing_down(registered, site):
+    configure_practice(registered)
+    registered.arc.update_zonal_autoshift_configuration(resourceIdentifier=CLUSTER_ARN, zonalAutoshiftStatus="ENABLED")
+    before = everything(registered)
+    watch(registered)
+    drill = registered.start("drill", "--zone", ZONE_B, "--duration", "5m", "--yes")
+    drill.said("nodes cordoned")
+    registered.switch(cordon_delay=600)  # so the drill's zone does not return
+    registered.sandbox.control("autoshift", zone_id=ID_A)
+    eventually(lambda: held(registered) == (True, 2))
+    registered.sandbox.control("autoshift", zone_id=None)
+    eventually(lambda: everything(registered) == before)

@@ -1,0 +1,208 @@
+"""Running `shiftbook`: in this process, in a fork of one that has imported everything, or as a user would."""
+
+import gc
+import json
+import multiprocessing
+import multiprocessing.connection
+import multiprocessing.forkserver
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+from shiftbook import cli
+from shiftbook.drill.shift import Rehearsal
+from support.waiting import eventually
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def steps(self):
+        return {step["step"]: step for step in self.json["steps"]}
+
+    @property
+    def problems(self):
+        return " ".join(self.json["problems"])
+
+    def workload(self, name):
+        return next(found for found in self.json["drill"]["workloads"] if found["name"] == name)
+
+    def check(self, name):
+        return next(check for check in self.json["drill"]["checks"] if check["name"] == name)
+
+
+def run_here(capfd, *arguments):
+    capfd.readouterr()
+    code = cli.run(list(map(str, arguments)))
+    return Ran(code, *capfd.readouterr())
+
+
+@contextmanager
+def without_prefect():
+    """Flows run by their `.fn`, on the plain runtime, and records stay in the outbox. Yields the flows' states."""
+    states = []
+
+    def launch(name, local, **parameters):
+        from shiftbook.deployments.specs import flow_named
+        from shiftbook.orchestration.server import result_in
+
+        states.append(flow_named(name).fn(**parameters))
+        return result_in(states[-1])
+
+    with (
+        patch("shiftbook.cli.runbooks.launch_flow", launch),
+        patch("shiftbook.cli.incident.send_outbox", return_value=False),
+    ):
+        yield states
+
+
+def outlasting_the_cordon():
+    """A short drill goes on until the cluster has shown its shift, however busy the machine is."""
+    time_is_up = Rehearsal.over.fget
+
+    def over(drill):
+        zone, services = drill.plan.zone.name, drill.timeline.endpoints.latest.values()
+        serving = any(by_zone.get(zone) and sum(by_zone.values()) > by_zone[zone] for by_zone in services)
+        return drill.ends == 0 or (time_is_up(drill) and drill.cordoned() and not serving)
+
+    return patch.object(Rehearsal, "over", property(over))
+
+
+class Command:
+    """`shiftbook` in a process of its own, as it is installed."""
+
+    def __init__(self, folder, *arguments, **variables):
+        self._out, self._err = (folder / f"{time.monotonic_ns()}.{name}" for name in ("out", "err"))
+        self._out.touch(), self._err.touch()
+        reading, writing = os.pipe()
+        self._stdin = os.fdopen(writing, "w")
+        self._start(list(map(str, arguments)), os.environ | variables, reading)
+
+    def _start(self, arguments, environment, stdin):
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self._process = subprocess.Popen(
+                ["shiftbook", *arguments],
+                stdin=stdin,
+                stdout=out,
+                stderr=err,
+                env=environment,
+                preexec_fn=_as_from_a_terminal,
+            )
+        os.close(stdin)
+
+    @property
+    def code(self):
+        return self._process.poll()
+
+    def send(self, number):
+        if self.code is None:
+            os.kill(self._process.pid, number)
+
+    def said(self, text, times=1):
+        def has_said():
+            ended, so_far = self.code is not None, self._err.read_text()
+            assert so_far.count(text) >= times or not ended, so_far + self._out.read_text()
+            return so_far.count(text) >= times and so_far
+
+        return eventually(has_said)
+
+    def type(self, line):
+        print(line, file=self._stdin, flush=True)
+
+    def finish(self, timeout=120):
+        self._stdin.close()
+        eventually(lambda: self.code is not None, timeout)
+        return Ran(self.code, self._out.read_text(), self._err.read_text())
+
+    def kill(self):
+        self.send(signal.SIGKILL)
+        self.finish()
+
+
+class Forked(Command):
+    """As real a process, without the seconds that importing takes."""
+
+    def __init__(self, folder, with_prefect, *arguments, **variables):
+        self._with_prefect = with_prefect
+        super().__init__(folder, *arguments, **variables)
+
+    def _start(self, arguments, environment, stdin):
+        with multiprocessing.connection.Connection(stdin, writable=False) as pipe:
+            given = (arguments, environment, Path.cwd(), pipe, self._out, self._err, self._with_prefect)
+            self._process = _fork_server().Process(target=_main, args=given)
+            self._process.start()
+
+    @property
+    def code(self):
+        return self._process.exitcode
+
+    def time_is_up(self):
+        """Ends a long drill as if its duration had passed, so that a test need not act within a short one."""
+        self.send(signal.SIGUSR1)
+        return self.finish()
+
+
+@cache
+def _fork_server():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["support.preloaded"])
+    with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1])):
+        multiprocessing.forkserver.ensure_running()
+    return context
+
+
+def _as_from_a_terminal():
+    """A test run in the background would pass on its ignored signals."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def _end_the_drill(*_):
+    for drill in (found for found in gc.get_objects() if type(found) is Rehearsal):
+        drill.ends = 0
+
+
+def _main(arguments, environment, folder, stdin, out, err, with_prefect):
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    os.dup2(stdin.fileno(), 0)
+    os.dup2(os.open(out, os.O_WRONLY), 1)
+    os.dup2(os.open(err, os.O_WRONLY), 2)
+    _as_from_a_terminal()
+    signal.signal(signal.SIGUSR1, _end_the_drill)
+    with ExitStack() as stack:
+        stack.enter_context(outlasting_the_cordon())
+        if not with_prefect:
+            stack.enter_context(without_prefect())
+        sys.exit(cli.run(arguments))
+
+
+def processes_under(folder):
+    """Everything that Shiftbook starts works in a folder of its own."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if int(process.name) != os.getpid() and (process / "cwd").readlink().is_relative_to(folder):
+                found.append(process)
+        except OSError:
+            continue
+    return found
