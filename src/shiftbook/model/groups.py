@@ -29,19 +29,15 @@ class Repair(Object):
         def either(count: int | None, percentage: int | None) -> str:
             return f"{percentage}%" if percentage else str(count or "")
 
-        stop = either(self.max_unhealthy_node_threshold_count, self.max_unhealthy_node_threshold_percentage)
-        parallel = either(self.max_parallel_nodes_repaired_count, self.max_parallel_nodes_repaired_percentage)
-        parts = [
-            "on" if self.enabled else "off",
-            stop and f"stops above {stop} unhealthy",
-            parallel and f"{parallel} at a time",
-        ]
-        parts += [
-            f"{o.repair_action} after {o.min_repair_wait_time_mins}m "
-            f"of {o.node_monitoring_condition}/{o.node_unhealthy_reason}"
-            for o in self.node_repair_config_overrides
-        ]
-        return ", ".join(filter(None, parts))
+        parts = ["on" if self.enabled else "off"]
+        if stop := either(self.max_unhealthy_node_threshold_count, self.max_unhealthy_node_threshold_percentage):
+            parts.append(f"stops above {stop} unhealthy")
+        if parallel := either(self.max_parallel_nodes_repaired_count, self.max_parallel_nodes_repaired_percentage):
+            parts.append(f"{parallel} at a time")
+        for override in self.node_repair_config_overrides:
+            cause = f"{override.node_monitoring_condition}/{override.node_unhealthy_reason}"
+            parts.append(f"{override.repair_action} after {override.min_repair_wait_time_mins}m of {cause}")
+        return ", ".join(parts)
 
 
 class NodeGroup(Struct, kw_only=True):

@@ -90,10 +90,8 @@ def variable_in(container: Json, name: str) -> Json:
 
 def _gates(container: Json) -> list[str]:
     flags = [str(word).partition("=")[2] for word in container.get("args", []) if "-feature-gates=" in str(word)]
-    pairs = (
-        gate.partition("=")
-        for gate in [str(variable_in(container, "FEATURE_GATES").get("value", "")), *flags][-1].split(",")
-    )
+    gates = flags[-1] if flags else str(variable_in(container, "FEATURE_GATES").get("value", ""))
+    pairs = (gate.partition("=") for gate in gates.split(","))
     return [name.strip() for name, _, value in pairs if is_true(value.strip())]
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, NamedTuple
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from shiftbook.model.labels import BETA_ZONE, IMPAIRED, ZONE, Object, Selector
 from shiftbook.model.podspec import PodSpec, Present, Taint
@@ -186,9 +187,8 @@ class Pod(Resource):
     @property
     def disrupted_by(self) -> str:
         """Like EvictionByEvictionAPI or PreemptionByScheduler."""
-        return next(
-            (c.reason for c in self.status.conditions if c.type == "DisruptionTarget" and c.status == "True"), ""
-        )
+        reasons = (c.reason for c in self.status.conditions if c.type == "DisruptionTarget" and c.status == "True")
+        return next(reasons, "")
 
     @property
     def should_stay(self) -> bool:
@@ -267,6 +267,9 @@ class Workload(Resource):
 
     spec: WorkloadSpec = field(default_factory=WorkloadSpec)
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+    def with_pod_spec(self, spec: PodSpec) -> "Workload":
+        return replace(self, spec=replace(self.spec, template=replace(self.spec.template, spec=spec)))
 
     @property
     def unsettled(self) -> str | None:

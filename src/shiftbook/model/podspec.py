@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from shiftbook.model.labels import Labels, Object, Requirement, Selector, has_all
+from shiftbook.model.labels import ZONE, Labels, Object, Requirement, Selector, has_all
 from shiftbook.model.quantities import Quantity, amounts
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -74,6 +74,10 @@ class WeightedTerm(Object):
 class PodAffinity(Object):
     required: list[PodTerm] = field(name=_REQUIRED, default=[])
     preferred: list[WeightedTerm] = field(name=_PREFERRED, default=[])
+
+    @property
+    def terms(self) -> list[PodTerm]:
+        return self.required + [weighted.pod_affinity_term for weighted in self.preferred]
 
 
 class Affinity(Object):
@@ -191,11 +195,14 @@ class PodSpec(Object):
     def anti_affinity(self) -> PodAffinity:
         return (self.affinity and self.affinity.pod_anti_affinity) or PodAffinity()
 
+    @property
+    def zone_max_skew(self) -> int | None:
+        return min((s.max_skew for s in self.topology_spread_constraints if s.topology_key == ZONE), default=None)
+
     def selects(self, name: str, labels: Labels) -> bool:
         required = self.node_affinity
         return has_all(labels, self.node_selector) and (not required or required.matches(name, labels))
 
     def tolerates(self, taints: list[Taint]) -> bool:
-        return all(
-            taint.effect == "PreferNoSchedule" or any(t.tolerates(taint) for t in self.tolerations) for taint in taints
-        )
+        barring = (taint for taint in taints if taint.effect != "PreferNoSchedule")
+        return all(any(toleration.tolerates(taint) for toleration in self.tolerations) for taint in barring)

@@ -6,13 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct, field
 
 from shiftbook.model.aws import Alarm, Cluster, LoadBalancer, ManagedResource, Ownership, Shift, Surroundings, Zone
-from shiftbook.model.kube import (
-    EndpointSlice,
-    Pod,
-    Ref,
-    Service,
-    Workload,
-)
+from shiftbook.model.kube import EndpointSlice, Pod, Ref, Service, Workload
 from shiftbook.model.labels import has_all
 from shiftbook.model.objects import Objects
 

@@ -3,8 +3,8 @@
 from msgspec import field
 
 from shiftbook.model.kube import Resource
-from shiftbook.model.labels import Object
-from shiftbook.model.podspec import NodeSelector, Present
+from shiftbook.model.labels import ZONE, Object, Requirement
+from shiftbook.model.podspec import NodeSelector, NodeTerm, Present
 
 EBS = "ebs.csi.aws.com"
 _EBS_NAMES = (EBS, "ebs.csi.eks.amazonaws.com", "kubernetes.io/aws-ebs")
@@ -25,11 +25,19 @@ class VolumeSpec(Object):
     node_affinity: VolumeAffinity | None = None
     storage_class_name: str = ""
 
+    @classmethod
+    def ebs_in(cls, zone: str) -> "VolumeSpec":
+        return cls(Csi(EBS), node_affinity=VolumeAffinity(NodeSelector([NodeTerm([Requirement(ZONE, "In", [zone])])])))
+
 
 class PersistentVolume(Resource):
     api, plural, namespaced = "api/v1", "persistentvolumes", False
 
     spec: VolumeSpec = field(default_factory=VolumeSpec)
+
+    @property
+    def required_nodes(self) -> NodeSelector | None:
+        return self.spec.node_affinity.required if self.spec.node_affinity else None
 
     @property
     def driver(self) -> str:
