@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from msgspec import Struct
 
 from shiftbook.errors import Conflict, NotFound
+from shiftbook.model.kube import WORKLOAD_KINDS, Ref, Resource, Workload
 from shiftbook.model.needs import Needs
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
-    from shiftbook.model.kube import Ref, Resource
 
 
 class Change(Struct, tag_field="kind"):
@@ -83,6 +83,19 @@ class ValueChange(Change):
         elif found != self.before:
             raise Conflict(f"Someone has changed it since, to {found}.")
         self.settle(clients, self.before)
+
+
+class WorkloadChange(ValueChange, kw_only=True):
+    """Of a value in a Deployment or a StatefulSet."""
+
+    workload: Ref
+
+    def check_undo_is_safe(self, clients: Clients) -> None:
+        refuse_unless_we_wrote(clients, WORKLOAD_KINDS[self.workload.kind], self.workload)
+
+
+def get_workload(clients: Clients, ref: Ref) -> Workload:
+    return clients.kube.get(WORKLOAD_KINDS[ref.kind], ref.namespace, ref.name)
 
 
 def refuse_unless_we_wrote(clients: Clients, kind: type[Resource], ref: Ref) -> None:

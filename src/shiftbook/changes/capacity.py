@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
 
-from shiftbook.changes.base import Change, ValueChange, refuse_unless_we_wrote
-from shiftbook.changes.hold import MoveToReservedPool, patch_template, toleration_for, with_toleration
+from shiftbook.changes.base import Change, get_workload
+from shiftbook.changes.hold import MoveToReservedPool, PoolChange, toleration_for, with_toleration
 from shiftbook.changes.records import LABELS
 from shiftbook.errors import Conflict, NotFound, Refused
 from shiftbook.model.admission import PriorityClass
-from shiftbook.model.kube import WORKLOAD_KINDS, Deployment, Node, Pod, Ref, Resource
+from shiftbook.model.kube import Deployment, Node, Pod, Ref, Resource
 from shiftbook.model.labels import NODE_POOL, has_all
-from shiftbook.model.needs import PATCH_WORKLOADS, Needs, Rbac
+from shiftbook.model.needs import Needs, Rbac
 from shiftbook.model.podspec import PodSpec
 from shiftbook.model.pools import CapacityBuffer, EC2NodeClass, NodePool, PodTemplate
 from shiftbook.text import listing
@@ -141,12 +141,7 @@ def widening(pools: list[str]) -> Json:
     return {"nodeSelector": {NODE_POOL: one}, "affinity": {"nodeAffinity": {_REQUIRED: None if one else terms}}}
 
 
-class AdmitToBuffer(ValueChange, tag="admit-to-buffer", kw_only=True):
-    needs: ClassVar[Needs] = (PATCH_WORKLOADS,)
-
-    workload: Ref
-    key: str
-    value: str
+class AdmitToBuffer(PoolChange, tag="admit-to-buffer", kw_only=True):
     before: Access
     after: Access
 
@@ -157,37 +152,26 @@ class AdmitToBuffer(ValueChange, tag="admit-to-buffer", kw_only=True):
         return f"Keep {self.workload} out of the pool {self.key}={self.value} again, which restarts its pods"
 
     def read(self, clients: Clients) -> Access:
-        kind, namespace, name = self.workload
-        return access_of(
-            clients.kube.get(WORKLOAD_KINDS[kind], namespace, name).spec.template.spec, self.key, self.value
-        )
+        return access_of(get_workload(clients, self.workload).spec.template.spec, self.key, self.value)
 
     def write(self, clients: Clients, value: Access) -> None:
-        kind, namespace, name = self.workload
-        found = clients.kube.raw(WORKLOAD_KINDS[kind], namespace, name)
+        found = self._raw(clients)
         spec = widening(value.pools) if self.before.pools != self.after.pools else {}
         if self.before.tolerates != self.after.tolerates:
             spec["tolerations"] = with_toleration(found, self.key, self.value, value.tolerates)
         affinity = found["spec"]["template"]["spec"].get("affinity", {})
         if len(value.pools) == 1 and "affinity" in spec and list(affinity.get("nodeAffinity", ())) == [_REQUIRED]:
             spec["affinity"] = {"nodeAffinity": None} if len(affinity) > 1 else None  # leaving no empty shell
-        patch_template(clients, self.workload, found, spec)
+        self._patch_template(clients, found, spec)
 
     def settle(self, clients: Clients, value: Access) -> None:
         _wait_until_settled(clients, self.workload)
 
-    def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_unless_we_wrote(clients, WORKLOAD_KINDS[self.workload.kind], self.workload)
-
 
 def _wait_until_settled(clients: Clients, ref: Ref) -> None:
+    timeout, poll = clients.timing.rollout_timeout, clients.timing.poll
     with suppress(NotFound):
-        wait_until(
-            f"{ref} to be Ready",
-            lambda: clients.kube.get(WORKLOAD_KINDS[ref.kind], ref.namespace, ref.name).unsettled,
-            clients.timing.rollout_timeout,
-            clients.timing.poll,
-        )
+        wait_until(f"{ref} to be Ready", lambda: get_workload(clients, ref).unsettled, timeout, poll)
 
 
 class PinToReservedPool(MoveToReservedPool, tag="pin-to-reserved-pool", kw_only=True):

@@ -82,16 +82,13 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
     def _wait_for_the_zone(self, clients: Clients) -> None:
         def obstacle() -> str | None:
             refuse_during_shift(clients, clients.arn)
-            nodes = [
-                node for node in clients.kube.all(Node) if node.zone == self.zone and node.name not in self.excused
-            ]
+            nodes = [n for n in clients.kube.all(Node) if n.zone == self.zone and n.name not in self.excused]
             out = [node.name for node in nodes if node.cordoned or not node.ready]
             return listing(out) if len(out) > len(nodes) * CHURN else None
 
+        timing = clients.timing
         try:
-            wait_until(
-                "nodes to be Ready and schedulable", obstacle, clients.timing.rollout_timeout, clients.timing.poll
-            )
+            wait_until("nodes to be Ready and schedulable", obstacle, timing.rollout_timeout, timing.poll)
         except TimedOut as error:
             raise Refused(str(error)) from None
 

@@ -6,25 +6,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from shiftbook.changes.base import ValueChange, refuse_unless_we_wrote
+from shiftbook.changes.base import ValueChange, WorkloadChange, get_workload, refuse_unless_we_wrote
 from shiftbook.model.gitops import ARGO, PAUSES
-from shiftbook.model.kube import (
-    WORKLOAD_KINDS,
-    Application,
-    CronJob,
-    HorizontalPodAutoscaler,
-    Ref,
-    Resource,
-    ScaledObject,
-)
+from shiftbook.model.kube import WORKLOAD_KINDS, Application, CronJob, HorizontalPodAutoscaler, Ref, ScaledObject
 from shiftbook.model.needs import PATCH_WORKLOADS, Needs, Rbac
 from shiftbook.model.podspec import PodSpec, Toleration
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
 
-_OTHERS: list[type[Resource]] = [Application, CronJob, HorizontalPodAutoscaler, ScaledObject]
-_PAUSABLE = {kind.__name__: kind for kind in _OTHERS} | WORKLOAD_KINDS
+_PAUSABLE = {k.__name__: k for k in (Application, CronJob, HorizontalPodAutoscaler, ScaledObject)} | WORKLOAD_KINDS
 
 
 class RaiseKedaFloor(ValueChange, tag="raise-keda-floor", kw_only=True):
@@ -72,25 +63,30 @@ def toleration_for(key: str, value: str) -> Toleration:
 
 def with_toleration(workload: dict[str, Any], key: str, value: str, wanted: bool) -> list[dict[str, Any]] | None:
     ours = {"key": key, "operator": "Equal", "value": value, "effect": "NoSchedule"}
-    others = [
-        t for t in workload["spec"]["template"]["spec"].get("tolerations", []) if {"operator": "Equal"} | t != ours
-    ]
+    tolerations = workload["spec"]["template"]["spec"].get("tolerations", [])
+    others = [toleration for toleration in tolerations if {"operator": "Equal"} | toleration != ours]
     return others + ([ours] if wanted else []) or None
 
 
-def patch_template(clients: Clients, ref: Ref, as_read: dict[str, Any], spec: dict[str, Any]) -> None:
-    """A list is replaced whole, so the version guards what others have put in it."""
-    version = {"resourceVersion": as_read["metadata"]["resourceVersion"]}
-    patch = {"metadata": version, "spec": {"template": {"spec": spec}}}
-    clients.kube.patch(WORKLOAD_KINDS[ref.kind], ref.namespace, ref.name, patch)
+class PoolChange(WorkloadChange, kw_only=True):
+    """Of what a pod template says about the pool with this label and taint."""
 
-
-class MoveToReservedPool(ValueChange, tag="move-to-reserved-pool", kw_only=True):
     needs: ClassVar[Needs] = (PATCH_WORKLOADS,)
 
-    workload: Ref
     key: str
     value: str
+
+    def _raw(self, clients: Clients) -> dict[str, Any]:
+        return clients.kube.raw(WORKLOAD_KINDS[self.workload.kind], self.workload.namespace, self.workload.name)
+
+    def _patch_template(self, clients: Clients, as_read: dict[str, Any], spec: dict[str, Any]) -> None:
+        """A list is replaced whole, so the version guards what others have put in it."""
+        version = {"resourceVersion": as_read["metadata"]["resourceVersion"]}
+        patch = {"metadata": version, "spec": {"template": {"spec": spec}}}
+        clients.kube.patch(WORKLOAD_KINDS[self.workload.kind], self.workload.namespace, self.workload.name, patch)
+
+
+class MoveToReservedPool(PoolChange, tag="move-to-reserved-pool", kw_only=True):
     before: PoolChoice
     after: PoolChoice
 
@@ -101,20 +97,14 @@ class MoveToReservedPool(ValueChange, tag="move-to-reserved-pool", kw_only=True)
         return f"Move {self.workload} back from the pool {self.key}={self.value}, which restarts its pods"
 
     def read(self, clients: Clients) -> PoolChoice:
-        kind, namespace, name = self.workload
-        spec = clients.kube.get(WORKLOAD_KINDS[kind], namespace, name).spec.template.spec
-        return pool_choice(spec, self.key, self.value)
+        return pool_choice(get_workload(clients, self.workload).spec.template.spec, self.key, self.value)
 
     def write(self, clients: Clients, value: PoolChoice) -> None:
-        kind, namespace, name = self.workload
-        found = clients.kube.raw(WORKLOAD_KINDS[kind], namespace, name)
+        found = self._raw(clients)
         spec: dict[str, Any] = {"nodeSelector": {self.key: value.selects}}
         if self.before.tolerates != self.after.tolerates:
             spec["tolerations"] = with_toleration(found, self.key, self.value, value.tolerates)
-        patch_template(clients, self.workload, found, spec)
-
-    def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_unless_we_wrote(clients, WORKLOAD_KINDS[self.workload.kind], self.workload)
+        self._patch_template(clients, found, spec)
 
 
 class PauseGitOps(ValueChange, tag="pause-gitops", kw_only=True):
@@ -140,9 +130,8 @@ class PauseGitOps(ValueChange, tag="pause-gitops", kw_only=True):
 
     def write(self, clients: Clients, value: str | None) -> None:
         kind, namespace, name = self.target
-        clients.kube.patch(
-            _PAUSABLE[kind], namespace, name, {"metadata": {"annotations": {PAUSES[self.tool][0]: value}}}
-        )
+        annotations = {PAUSES[self.tool][0]: value}
+        clients.kube.patch(_PAUSABLE[kind], namespace, name, {"metadata": {"annotations": annotations}})
 
     def check_undo_is_safe(self, clients: Clients) -> None:
         refuse_unless_we_wrote(clients, _PAUSABLE[self.target.kind], self.target)

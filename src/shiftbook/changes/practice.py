@@ -49,12 +49,10 @@ class PutAlarm(ValueChange, tag="put-alarm", kw_only=True):
 
 class _ArcSetting(ValueChange):
     def settle(self, clients: Clients, value: object) -> None:
-        wait_until(
-            "ARC to show the change",
-            lambda: None if self.read(clients) == value else "it does not yet",
-            clients.timing.aws_timeout,
-            clients.timing.poll,
-        )
+        def obstacle() -> str | None:
+            return None if self.read(clients) == value else "it does not yet"
+
+        wait_until("ARC to show the change", obstacle, clients.timing.aws_timeout, clients.timing.poll)
 
     def undo(self, clients: Clients) -> None:
         # ARC's reads lag its writes, so the old value proves nothing. If it is true, this write is refused or idle.

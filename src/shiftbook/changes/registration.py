@@ -30,12 +30,11 @@ def refuse_while_karpenter_needs_it(clients: Clients) -> None:
 
 
 def _wait_for_arc(clients: Clients, arn: str, known: bool) -> None:
-    wait_until(
-        f"ARC to {'know' if known else 'forget'} {arn}",
-        lambda: None if (clients.arc.resource(arn) is not None) == known else "it has not yet",
-        clients.timing.aws_timeout,
-        clients.timing.poll,
-    )
+    def obstacle() -> str | None:
+        return None if (clients.arc.resource(arn) is not None) == known else "it has not yet"
+
+    what = f"ARC to {'know' if known else 'forget'} {arn}"
+    wait_until(what, obstacle, clients.timing.aws_timeout, clients.timing.poll)
 
 
 def _refuse_while_arc_uses_it(clients: Clients, arn: str) -> None:

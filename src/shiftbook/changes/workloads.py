@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, ClassVar
 
-from shiftbook.changes.base import Change, ValueChange, refuse_unless_we_wrote
+from shiftbook.changes.base import Change, ValueChange, WorkloadChange, get_workload, refuse_unless_we_wrote
 from shiftbook.errors import NotFound, Refused
 from shiftbook.model.kube import WORKLOAD_KINDS, HorizontalPodAutoscaler, Node, Pod, Ref
 from shiftbook.model.needs import PATCH_NODES, PATCH_WORKLOADS, Needs, Rbac
@@ -16,10 +16,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Scale(ValueChange, tag="scale", kw_only=True):
+class Scale(WorkloadChange, tag="scale", kw_only=True):
     needs: ClassVar[Needs] = (Rbac("patch", "apps", "deployments/scale statefulsets/scale"),)
 
-    workload: Ref
     before: int
     after: int
 
@@ -30,8 +29,7 @@ class Scale(ValueChange, tag="scale", kw_only=True):
         return f"Scale {self.workload} back to {self.before}"
 
     def read(self, clients: Clients) -> int:
-        kind, namespace, name = self.workload
-        return clients.kube.get(WORKLOAD_KINDS[kind], namespace, name).spec.replicas
+        return get_workload(clients, self.workload).spec.replicas
 
     def write(self, clients: Clients, value: int) -> None:
         kind, namespace, name = self.workload
@@ -43,9 +41,6 @@ class Scale(ValueChange, tag="scale", kw_only=True):
             log.warning("%s has an HPA now, so its replicas are left to that.", self.workload)
         else:
             super().undo(clients)
-
-    def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_unless_we_wrote(clients, WORKLOAD_KINDS[self.workload.kind], self.workload)
 
 
 class RaiseAutoscalerFloor(ValueChange, tag="raise-autoscaler-floor", kw_only=True):
