@@ -27,9 +27,8 @@ def parse_config(text: str, source: str = "The ClusterConfig") -> ClusterConfig:
         config = msgspec.convert(found[0][1], ClusterConfig, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(f"{source} is not a ClusterConfig: {str(error).replace('`', '').replace('$.', '')}.") from None
-    if config.kind != "ClusterConfig" or not (
-        groups := [*(config.managed_node_groups or ()), *(config.node_groups or ())]
-    ):
+    groups = [*(config.managed_node_groups or ()), *(config.node_groups or ())]
+    if config.kind != "ClusterConfig" or not groups:
         raise BadInput(f"{source} is not a ClusterConfig with managedNodeGroups or nodeGroups.")
     if len({group.name for group in groups}) < len(groups):
         raise BadInput(f"{source} has two node groups with the same name.")

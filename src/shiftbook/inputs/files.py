@@ -131,12 +131,8 @@ class _Reader:
         where = f"{source}, line {line}" if line else source
         if not name:
             raise BadInput(f"{where}: a {kind} has no metadata.name.")
-        if (
-            not whole
-            and isinstance(spec := body.get("spec"), dict)
-            and kind in _WHOLE_WITH
-            and _WHOLE_WITH[kind] not in spec
-        ):
+        spec = body.get("spec")
+        if not whole and isinstance(spec, dict) and kind in _WHOLE_WITH and _WHOLE_WITH[kind] not in spec:
             self._patches.append((Ref(kind, str(namespace or "default") * KINDS[kind].namespaced, name), manifest))
             return
         try:
@@ -158,11 +154,9 @@ class _Reader:
     def _keep(self, resource: Resource, source: str, line: int) -> None:
         resource.metadata.namespace = (resource.namespace or "default") if resource.namespaced else ""
         earlier = self._found.get(ref := resource.ref)
-        if (
-            isinstance(earlier, Workload)
-            and isinstance(resource, Workload)
-            and self._one_of(earlier, resource) is earlier
-        ):
+        if isinstance(earlier, Workload) and isinstance(resource, Workload):
+            resource = self._one_of(earlier, resource)
+        if resource is earlier:
             return
         self._found[ref] = self._sharing(resource)
         if not (isinstance(resource, Pod) and resource.metadata.owner_references):

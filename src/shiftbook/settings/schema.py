@@ -74,6 +74,13 @@ Label = Annotated[str, _shaped(r"[A-Za-z0-9][\w./-]*=[A-Za-z0-9][\w.-]*", "key=v
 RoleArn = Annotated[str, _shaped(r"arn:[\w-]+:iam::\d{12}:role/.+", "arn:aws:iam::…:role/…")]
 ClusterName = Annotated[str, _shaped(r"[0-9A-Za-z][\w-]{0,99}", "a cluster's name")]
 Cron = Annotated[str, _shaped(r"off|(?:[\w*/,#-]+\s+){4}[\w*/,#-]+", '"0 10 * * 2", or "off"')]
+Region = Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "us-west-2")]
+Account = Annotated[str, _shaped(r"\d{12}", '"012345678901" (12 digits, quoted)')]
+WebAddress = Annotated[str, AfterValidator(_web_address)]
+Statistic = Literal["Average", "Sum", "Minimum", "Maximum", "SampleCount"]
+MissingData = Literal["missing", "breaching", "notBreaching", "ignore"]
+Threshold = Literal["critical", "high", "medium", "low", "never"]
+Via = Literal["shift", "practice-run", "fis"]
 CommaSeparated = BeforeValidator(_one_or_many)
 
 
@@ -102,16 +109,12 @@ class AlarmSettings(Section):
     metric: str | None = Field(None, description="The metric. Leave it out to use an existing alarm.")
     namespace: str | None = Field(None, description="The metric's namespace.")
     dimensions: dict[str, str] = Field({}, description="The metric's dimensions.")
-    statistic: Literal["Average", "Sum", "Minimum", "Maximum", "SampleCount"] = Field(
-        "Average", description="Average, Sum, Minimum, Maximum or SampleCount."
-    )
+    statistic: Statistic = Field("Average", description="Average, Sum, Minimum, Maximum or SampleCount.")
     comparison: Literal[">", ">=", "<", "<="] = Field(">", description="`>`, `>=`, `<` or `<=`.")
     threshold: float | None = Field(None, allow_inf_nan=False, description="The value to compare with.")
     period: Duration = Field(60, description="The length of one data point, in whole minutes.")
     periods: int = Field(3, ge=1, description="How many data points must breach.")
-    missing_data: Literal["missing", "breaching", "notBreaching", "ignore"] = Field(
-        "missing", description="missing, breaching, notBreaching or ignore."
-    )
+    missing_data: MissingData = Field("missing", description="missing, breaching, notBreaching or ignore.")
 
     @model_validator(mode="after")
     def _whole_or_existing(self) -> Self:
@@ -145,7 +148,7 @@ class PracticeSettings(Section):
 class DrillSettings(Section):
     zone: str | None = Field(None, description="The zone to leave. Default: the least recently shifted.")
     duration: Duration = Field(600, description="How long the shift lasts.")
-    via: Literal["shift", "practice-run", "fis"] = Field("shift", description="shift, practice-run or fis.")
+    via: Via = Field("shift", description="shift, practice-run or fis.")
     fis_role_arn: RoleArn | None = Field(None, description="The role that an FIS experiment runs as.")
     grace: Duration = Field(
         30, description="How long a protected workload may be below its minimum, or the drill blind."
@@ -206,9 +209,7 @@ class Objectives(Section):
 
 class Probe(Section):
     name: str = Field(min_length=1, description="What reports call it. They never show its URL.")
-    url: Annotated[str, AfterValidator(_web_address)] = Field(
-        description="Fetched with GET. A status below 400 passes."
-    )
+    url: WebAddress = Field(description="Fetched with GET. A status below 400 passes.")
     every: Duration = Field(1, description="The time between requests.")
     timeout: Duration = Field(5, description="A slower answer is an error.")
     window: Duration = Field(
@@ -252,9 +253,7 @@ class Accepted(Section):
 
 
 class AuditSettings(Section):
-    fail_on: Literal["critical", "high", "medium", "low", "never"] = Field(
-        "low", description="The least severity that makes `audit` exit 1, or `never`."
-    )
+    fail_on: Threshold = Field("low", description="The least severity that makes `audit` exit 1, or `never`.")
     namespaces: Annotated[list[str], CommaSeparated] = Field([], description="Report on these alone.")
     exclude_namespaces: Annotated[list[str], CommaSeparated] = Field([], description="Or on all but these.")
     depends_on: dict[WorkloadName, list[WorkloadName]] = Field(
@@ -306,12 +305,8 @@ class Settings(Section):
     clusters: dict[ClusterName, dict[str, object]] = Field(
         {}, description="A [fleet](fleets.md): a table of settings for each cluster, over those outside it."
     )
-    region: Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "us-west-2")] | None = Field(
-        None, description="Its Region. Default: that of your AWS profile."
-    )
-    account: Annotated[str, _shaped(r"\d{12}", '"012345678901" (12 digits, quoted)')] | None = Field(
-        None, description="Refuse to run with credentials for any other account."
-    )
+    region: Region | None = Field(None, description="Its Region. Default: that of your AWS profile.")
+    account: Account | None = Field(None, description="Refuse to run with credentials for any other account.")
     profile: str | None = Field(None, min_length=1, description="An AWS profile. Default: as in any AWS program.")
     role_arn: RoleArn | None = Field(None, description="A role to assume with those credentials. It is renewed.")
     external_id: str | None = Field(None, description="If that role's trust policy asks for one.")
