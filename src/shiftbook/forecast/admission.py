@@ -50,10 +50,8 @@ class Admission:
                 for c in spec.containers
             ]
         if not any(t.key in ("", UNREACHABLE) and t.effect in ("", "NoExecute") for t in spec.tolerations):
-            spec.tolerations = [
-                *spec.tolerations,
-                Toleration(UNREACHABLE, "Exists", "", "NoExecute", _DEFAULT_TOLERATION),
-            ]
+            default = Toleration(UNREACHABLE, "Exists", "", "NoExecute", _DEFAULT_TOLERATION)
+            spec.tolerations = [*spec.tolerations, default]
         return spec
 
     def with_defaults(self, namespace: str, spec: PodSpec) -> PodSpec:

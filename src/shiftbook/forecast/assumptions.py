@@ -44,8 +44,7 @@ def _about_pods(run: Simulation, group: Group, cohort: Cohort) -> Iterator[str]:
     if run.scenario == "outage":
         if isinstance(refusal, str):
             yield "Terminating pods hold their quota until its controller next recounts, within about 5 min."
-        on_dead_nodes = (
-            cohort.priority > cluster.lowest_priority and run.scheduler.filters(cohort)[0] & run.scheduler.lost
-        )
+        may_preempt = cohort.priority > cluster.lowest_priority
+        on_dead_nodes = may_preempt and run.scheduler.filters(cohort)[0] & run.scheduler.lost
         if on_dead_nodes and (cohort in run.preemptors or counts(run, group)[1]):
             yield "It may preempt pods on a dead node, and wait there for ever."

@@ -97,16 +97,11 @@ def _is_tight(run: Simulation, cohort: Cohort, went: Counter[str]) -> bool:
     for one in filters:
         if one.constraint.kind == "port" or (one.constraint.kind == "anti-affinity" and one.tally.size > len(went) + 2):
             reach &= one.allowed()
-    return any(
-        sum(1 for _ in islice(scheduler.with_room(cohort, reach & run.cluster.nodes.in_zone[zone], _after(run)), count))
-        < count
-        for zone, count in went.items()
-        if zone
-    )
-
-
-def _after(run: Simulation) -> int:
-    return run.placed[-1].node if run.placed else 0
+    start, in_zone = run.placed[-1].node if run.placed else 0, run.cluster.nodes.in_zone
+    for zone, count in went.items():
+        if zone and len(list(islice(scheduler.with_room(cohort, reach & in_zone[zone], start), count))) < count:
+            return True
+    return False
 
 
 def _is_entangled(run: Simulation, cohort: Cohort, went: Counter[str], moving: dict[Cohort, Counter[str]]) -> bool:

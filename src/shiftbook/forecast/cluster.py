@@ -33,9 +33,7 @@ class Cluster:
         self.constraints = Constraints(self.cohorts, self.labels, self.volumes, self.namespaces)
         self.quotas, self.gates = find_quotas(objects, self.labels), find_gates(objects, self.labels)
         self.pools = Pools(objects, self.nodes, self.groups)
-        self.lowest_priority = min(
-            (cohort.priority for cohort in self.cohorts if cohort.owner.kind != "Node"), default=0
-        )
+        self.lowest_priority = min((c.priority for c in self.cohorts if c.owner.kind != "Node"), default=0)
         self.reach = cache(self._reach)
         self._measure_room()
         self.on_fargate = {pod.group for node in bits(self.nodes.fargate) for pod in self.residents[node]}
@@ -73,20 +71,16 @@ class Cluster:
                 if attached := Counter(name for name in drivers if name in limited):
                     cohort.requests = cohort.requests + Counter({name: n * ONE for name, n in attached.items()})
 
-        self.packed_resources = packed_resources = PackedResources(
-            {name for cohort in self.cohorts for name in cohort.requests}
-        )
+        self.packed_resources = packed = PackedResources({name for cohort in self.cohorts for name in cohort.requests})
         self.capacity = [
-            packed_resources.room(
-                amounts(node.status.allocatable or node.status.capacity) | attach_limits.get(node.name, {})
-            )
+            packed.room(amounts(node.status.allocatable or node.status.capacity) | attach_limits.get(node.name, {}))
             for node in self.nodes.nodes
         ]
         self.free = self.capacity + [0] * len(self.nodes.launched)
         self.residents: list[list[Member]] = [[] for _ in self.free]
         for cohort in self.cohorts:
-            cohort.demand = packed_resources.demand(cohort.requests)
-            cohort.guards = sum(packed_resources.guards[name] for name, amount in cohort.requests.items() if amount)
+            cohort.demand = packed.demand(cohort.requests)
+            cohort.guards = sum(packed.guards[name] for name, amount in cohort.requests.items() if amount)
             for member in cohort.members:
                 if member.node != NO_NODE:
                     self.free[member.node] -= cohort.demand

@@ -1,6 +1,7 @@
 """Everything that ties a pod's place to other pods. Each is a count of some pods over some topology."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from shiftbook.forecast.cohorts import Cohort, LabelIndex, Match, narrowed
@@ -45,43 +46,32 @@ class Constraints:
 
     def of(self, cohort: Cohort) -> list[Constraint]:
         if cohort not in self._of:
-            spec = cohort.spec
-            self._of[cohort] = [
-                *self._affinity(cohort),
-                *(
-                    Constraint(
-                        "exclusive-claim",
-                        Match(self._volumes.users[cohort.namespace, pin.claim]),
-                        WHOLE_CLUSTER,
-                        about=pin.claim,
-                    )
-                    for pin in self._volumes.pins(cohort)
-                    if pin.exclusive
-                ),
-                *(
-                    Constraint("anti-affinity", self.matched_by(cohort, t), t.topology_key)
-                    for t in spec.anti_affinity.required
-                ),
-                *self._repelled.get(cohort, ()),
-                *(self.spread(cohort, spread) for spread in spec.topology_spread_constraints if spread.hard),
-                *(Constraint("port", self._clashing(p), EVERY_NODE, about=str(p.host_port)) for p in _host_ports(spec)),
-            ]
+            self._of[cohort] = list(self._find(cohort))
         return self._of[cohort]
+
+    def _find(self, cohort: Cohort) -> Iterator[Constraint]:
+        yield from self._affinity(cohort)
+        for claim in (pin.claim for pin in self._volumes.pins(cohort) if pin.exclusive):
+            users = Match(self._volumes.users[cohort.namespace, claim])
+            yield Constraint("exclusive-claim", users, WHOLE_CLUSTER, about=claim)
+        for term in cohort.spec.anti_affinity.required:
+            yield Constraint("anti-affinity", self.matched_by(cohort, term), term.topology_key)
+        yield from self._repelled.get(cohort, ())
+        yield from (self.spread(cohort, spread) for spread in cohort.spec.topology_spread_constraints if spread.hard)
+        for port in _host_ports(cohort.spec):
+            yield Constraint("port", self._clashing(port), EVERY_NODE, about=str(port.host_port))
 
     def spread(self, cohort: Cohort, spread: Spread) -> Constraint:
         selector = narrowed(spread.label_selector, cohort.labels, spread.match_label_keys, [])
         # Unlike everywhere else, an empty selector counts no pods here.
         match = self._index.match([cohort.namespace], None if selector and selector.empty else selector)
-        return Constraint(
-            "spread", match, spread.topology_key, bool(selector and selector.matches(cohort.labels)), spread
-        )
+        counts_itself = bool(selector and selector.matches(cohort.labels))
+        return Constraint("spread", match, spread.topology_key, counts_itself, spread)
 
     def matched_by(self, cohort: Cohort, term: PodTerm) -> Match:
         namespaces = term.namespaces
-        if term.namespace_selector:
-            namespaces = namespaces + [
-                n for n, labels in self._namespaces.items() if term.namespace_selector.matches(labels)
-            ]
+        if chooser := term.namespace_selector:
+            namespaces = namespaces + [name for name, labels in self._namespaces.items() if chooser.matches(labels)]
         elif not namespaces:
             namespaces = [cohort.namespace]
         selector = narrowed(term.label_selector, cohort.labels, term.match_label_keys, term.mismatch_label_keys)
@@ -106,7 +96,5 @@ class Constraints:
 
 
 def _host_ports(spec: PodSpec) -> list[Port]:
-    running = spec.containers + [
-        container for container in spec.init_containers if container.restart_policy == "Always"
-    ]
-    return [port for container in running for port in container.ports if port.host_port]
+    sidecars = [container for container in spec.init_containers if container.restart_policy == "Always"]
+    return [port for container in spec.containers + sidecars for port in container.ports if port.host_port]

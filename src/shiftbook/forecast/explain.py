@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 from shiftbook.forecast.admission import evicted_after
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, Member
@@ -64,22 +65,16 @@ def _unschedulable(run: Simulation, group: Group, cohort: Cohort) -> Reason:
     if cohort.spec.scheduling_gates:
         return Reason("gated", f"{prefix}: a scheduling gate holds it back")
     left = scheduler.present & ~scheduler.lost & ~scheduler.cluster.nodes.fargate
+    if not left:
+        return Reason("room", f"{prefix}: no other zone has a node")
     narrowed: list[str] = []
     for cause, allowed, name, text in _hurdles(scheduler, cohort):
         if not left & allowed:
             among = f", among the nodes left by {listing(dict.fromkeys(narrowed))}" if narrowed else ""
-            return (
-                Reason(cause, f"{prefix}: {text}{among}")
-                if left
-                else Reason("room", f"{prefix}: no other zone has a node")
-            )
+            return Reason(cause, f"{prefix}: {text}{among}")
         narrowed += [name] if left & ~allowed and name else []
         left &= allowed
-    lacking = {
-        name
-        for node, _ in zip(bits(left), range(_SAMPLED_NODES), strict=False)
-        for name in scheduler.short_of(cohort, node)
-    }
+    lacking = {name for node in islice(bits(left), _SAMPLED_NODES) for name in scheduler.short_of(cohort, node)}
     wanted = listing(sorted({"pods": "pod slots", "cpu": "CPU"}.get(name, name) for name in lacking)) or "room"
     among = f" left by {listing(dict.fromkeys(narrowed))}" if narrowed else ""
     return Reason("room", f"{prefix}: no node{among} has enough {wanted}")
@@ -98,12 +93,8 @@ def _hurdles(scheduler: SchedulerState, cohort: Cohort) -> Iterator[tuple[Cause,
     selected = cluster.reach(cohort)[1]
     only = f"only nodes in {scheduler.zone}" if selected and not selected & ~scheduler.lost else "no node"
     yield "selector", selected, "its node selector", f"its node selector or affinity matches {only}"
-    yield (
-        "taints",
-        scheduler.tolerated(cohort),
-        "taints",
-        "every node is cordoned, or has a taint that it does not tolerate",
-    )
+    barred = "every node is cordoned, or has a taint that it does not tolerate"
+    yield "taints", scheduler.tolerated(cohort), "taints", barred
     # Rules over zones go first: more nodes would not satisfy them.
     for one in sorted(scheduler.filters(cohort)[1], key=lambda one: one.constraint.key not in ZONE_KEYS):
         yield one.constraint.kind, one.allowed(), *_in_words(scheduler, one)

@@ -57,11 +57,7 @@ def _in_scope(scope: Scope, cohort: Cohort) -> bool:
     spec = cohort.spec
     if scope.scope_name == "PriorityClass":
         return Requirement("", scope.operator, scope.values).allows(spec.priority_class_name or None)
-    terms = [
-        t
-        for a in (spec.pod_affinity, spec.anti_affinity)
-        for t in (*a.required, *(p.pod_affinity_term for p in a.preferred))
-    ]
+    terms = spec.pod_affinity.terms + spec.anti_affinity.terms
     holds = {
         "BestEffort": not (cohort.requests["cpu"] or cohort.requests["memory"]),
         "Terminating": spec.active_deadline_seconds is not None,

@@ -30,9 +30,8 @@ class Launcher:
         self._new: dict[tuple[Pool, str], list[_NewNode]] = defaultdict(list)
         self._arrivals: Counter[str] = Counter()
         # A node counts against its pool's limits for as long as it is listed, dead or not.
-        self._used = {
-            pool: self._nodes.capacity(pool.members & scheduler.present) for pool in self._pools if pool.limits
-        }
+        limited = (pool for pool in self._pools if pool.limits)
+        self._used = {pool: self._nodes.capacity(pool.members & scheduler.present) for pool in limited}
 
     def __call__(self, cohort: Cohort) -> int | None:
         offers = self._offers_for(cohort)
@@ -81,9 +80,8 @@ class Launcher:
             return False
         if not constraint.spread:
             return True
-        everywhere = self._scheduler.tally(
-            constraint.match, constraint.key, self._scheduler.present, with_terminating=False
-        )
+        scheduler = self._scheduler
+        everywhere = scheduler.tally(constraint.match, constraint.key, scheduler.present, with_terminating=False)
         counts = [everywhere.at(self._nodes.launched[counted]) for counted in self._counted_zones(cohort, one)]
         least = min(counts) if len(counts) >= (constraint.spread.min_domains or 1) else 0
         return everywhere.at(node) + constraint.counts_itself - least <= constraint.spread.max_skew
@@ -103,10 +101,9 @@ class Launcher:
         kind, text = one.constraint.kind, "New nodes would not help."
         if kind == "spread":
             counted = self._counted_zones(cohort, one)
-            phantoms = [
-                f"{z} (NodePool {p.ref} lists it, with no subnet)" for z, p in counted.items() if z in p.without_subnet
-            ]
-            still = phantoms + [zone for zone in counted if zone == self._scheduler.zone]
+            phantoms = {zone: pool.ref for zone, pool in counted.items() if zone in pool.without_subnet}
+            still = [f"{zone} (NodePool {pool} lists it, with no subnet)" for zone, pool in phantoms.items()]
+            still += [zone for zone in counted if zone == self._scheduler.zone]
             text = f"Karpenter launches no more, since it counts {listing(still)} for spread." if still else text
         self.obstacles[cohort] = Reason(kind, text)
 

@@ -11,31 +11,12 @@ from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import NO_NODE, Member
 from shiftbook.forecast.pools import known_zones, node_options
 from shiftbook.forecast.simulation import Simulation
-from shiftbook.model.kube import (
-    Condition,
-    HorizontalPodAutoscaler,
-    Meta,
-    Node,
-    NodeStatus,
-    Owner,
-    Pod,
-    PodStatus,
-    Ref,
-)
+from shiftbook.model.kube import Condition, HorizontalPodAutoscaler, Meta, Node, NodeStatus, Owner, Pod, PodStatus, Ref
 from shiftbook.model.labels import HOST, ZONE, ZONE_ID, ZONE_KEYS, ZONE_NAMES, Requirement
 from shiftbook.model.objects import Objects, by_kind
 from shiftbook.model.podspec import Affinity, NodeAffinity, NodeSelector, NodeTerm, PodAffinity, PodSpec
 from shiftbook.model.quantities import MOST, Quantity
-from shiftbook.model.storage import (
-    EBS,
-    ClaimSpec,
-    Csi,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-    VolumeAffinity,
-    VolumeSpec,
-)
+from shiftbook.model.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeSpec
 from shiftbook.text import listing, plural
 
 _READY = [Condition("Ready", "True")]
@@ -56,16 +37,14 @@ def ready_to_forecast(objects: Objects, zone_hint: str = "") -> Objects:
     running = {pod.workload for pod in objects.pods}.difference(objects.redefined) if from_manifests else set()
     if unplaced := {w.ref for w in from_manifests if w.spec.replicas and w.ref not in running}:
         note = f"Assumed: the pods of {listing(sorted(map(str, unplaced)))} were placed afresh, from their manifests."
-        return with_pods_placed(
-            _at_autoscaler_floors(replace(objects, notes=[*objects.notes, note]), unplaced), unplaced
-        )
+        objects = replace(objects, notes=[*objects.notes, note])
+        return with_pods_placed(_at_autoscaler_floors(objects, unplaced), unplaced)
     return objects
 
 
 def _at_autoscaler_floors(objects: Objects, workloads: Collection[Ref]) -> Objects:
-    floors = {
-        hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler) if hpa.target in workloads
-    }
+    autoscalers = (hpa for hpa in objects.all(HorizontalPodAutoscaler) if hpa.target in workloads)
+    floors = {hpa.target: hpa.spec.min_replicas for hpa in autoscalers}
     raised = [
         replace(w, spec=replace(w.spec, replicas=floors[w.ref])) if 0 < w.spec.replicas < floors.get(w.ref, 0) else w
         for w in objects.workloads
@@ -83,24 +62,15 @@ def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None)
     gone = {(pod.cohort.namespace, pod.name) for pod in run.scheduler.gone if pod.name}
     pods = [pod for pod in kept if workloads is not None and (pod.namespace, pod.name) not in gone]
     placed = _with(objects, Pod=pods + [_as_pod(cluster, member) for member in members])
-    return _with_volumes(
-        placed,
-        cluster,
-        [(member.cohort.namespace, claim, member.zone) for member in members for claim in member.cohort.spec.claims],
-    )
+    claims = [(pod.cohort.namespace, claim, pod.zone) for pod in members for claim in pod.cohort.spec.claims]
+    return _with_volumes(placed, cluster, claims)
 
 
 def _cluster(objects: Objects) -> Cluster:
     if not objects.made_up_nodes:
         return Cluster(objects)
-    templates = [workload.spec.template for workload in objects.workloads]
-    known = [template.metadata.labels for template in templates] + [pod.labels for pod in objects.pods]
-    relaxed = [
-        replace(
-            workload, spec=replace(workload.spec, template=replace(template, spec=_for_any_node(template.spec, known)))
-        )
-        for workload, template in zip(objects.workloads, templates, strict=True)
-    ]
+    known = [w.spec.template.metadata.labels for w in objects.workloads] + [pod.labels for pod in objects.pods]
+    relaxed = [w.with_pod_spec(_for_any_node(w.spec.template.spec, known)) for w in objects.workloads]
     return Cluster(_with(objects, **by_kind(relaxed)))
 
 
@@ -114,9 +84,8 @@ def _as_pod(cluster: Cluster, member: Member) -> Pod:
     meta = Meta(member.name or f"{name}-{member.slot}", namespace, labels=cohort.labels, owner_references=owners)
     if member.node == NO_NODE:
         return Pod(meta, replace(cohort.spec, node_name=""))
-    return Pod(
-        meta, replace(cohort.spec, node_name=cluster.nodes.nodes[member.node].name), PodStatus("Running", "", _READY)
-    )
+    node = cluster.nodes.nodes[member.node]
+    return Pod(meta, replace(cohort.spec, node_name=node.name), PodStatus("Running", "", _READY))
 
 
 def _with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, str, str]]) -> Objects:
@@ -132,10 +101,7 @@ def _with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, st
         provider = found.provisioner if found else spec.storage_class_name or ""
         shared = {"ReadWriteMany", "ReadOnlyMany"}.intersection(spec.access_modes)
         regional = not (found and found.is_ebs) and (shared or any(word in provider for word in _REGIONAL))
-        there = VolumeAffinity(NodeSelector([NodeTerm([Requirement(ZONE, "In", [zone])])]))
-        volume = PersistentVolume(
-            Meta(f"{namespace}-{name}"), VolumeSpec() if regional else VolumeSpec(Csi(EBS), None, there)
-        )
+        volume = PersistentVolume(Meta(f"{namespace}-{name}"), VolumeSpec() if regional else VolumeSpec.ebs_in(zone))
         volumes[volume.name] = volume
         bound = ClaimSpec(volume.name, spec.storage_class_name, spec.access_modes)
         claims[namespace, name] = PersistentVolumeClaim(claim.metadata if claim else Meta(name, namespace), bound)
@@ -158,9 +124,8 @@ def _on_made_up_nodes(objects: Objects, zone_hint: str) -> Objects:
         f"Assumed: the input has no nodes, so its pods were placed on a roomy cluster in {plural(len(zones), 'zone')}. "
         "Only their rules about zones and hosts were kept."
     ) + (" Where they really run is unknown: add the nodes to the dump." if had_nodes else "")
-    objects = _with(
-        replace(objects, notes=[*objects.notes, note], made_up_nodes=True), Node=list(_roomy_nodes(zones, size, specs))
-    )
+    objects = replace(objects, notes=[*objects.notes, note], made_up_nodes=True)
+    objects = _with(objects, Node=list(_roomy_nodes(zones, size, specs)))
     return with_pods_placed(_with_shared_claims_bound(objects))
 
 
@@ -181,9 +146,8 @@ def _with_shared_claims_bound(objects: Objects) -> Objects:
     for (namespace, name), users in cluster.volumes.users.items():
         if not cluster.volumes.template_for(namespace, name):
             allowed = cluster.volumes.provisionable(cluster.volumes.class_of(specs.get((namespace, name), ClaimSpec())))
-            wanted += [
-                (namespace, name, zone) for zone in cluster.nodes.zones_in(allowed & cluster.reach(users[0])[1])[:1]
-            ]
+            zones = cluster.nodes.zones_in(allowed & cluster.reach(users[0])[1])
+            wanted += [(namespace, name, zone) for zone in zones[:1]]
     return _with_volumes(objects, cluster, wanted)
 
 
@@ -194,36 +158,25 @@ def _for_any_node(spec: PodSpec, known: list[dict[str, str]]) -> PodSpec:
 
     near = [t for t in spec.pod_affinity.required if t.label_selector and any(map(t.label_selector.matches, known))]
 
-    def kept(rules: PodAffinity) -> PodAffinity:
-        return PodAffinity(
-            [term for term in rules.required if term.topology_key in (*ZONE_KEYS, HOST)], rules.preferred
-        )
-
-    return replace(
-        spec,
-        node_name="",
-        node_selector={},
-        affinity=Affinity(NodeAffinity(required), kept(PodAffinity(near)), kept(spec.anti_affinity)),
-        topology_spread_constraints=[
-            spread
-            if spread.topology_key in (*ZONE_KEYS, HOST)
-            else replace(spread, when_unsatisfiable="ScheduleAnyway")
-            for spread in spec.topology_spread_constraints
-        ],
-    )
+    keys, anti = (*ZONE_KEYS, HOST), spec.anti_affinity
+    together = PodAffinity([term for term in near if term.topology_key in keys])
+    apart = PodAffinity([term for term in anti.required if term.topology_key in keys], anti.preferred)
+    affinity = Affinity(NodeAffinity(required), together, apart)
+    spreads = [
+        spread if spread.topology_key in keys else replace(spread, when_unsatisfiable="ScheduleAnyway")
+        for spread in spec.topology_spread_constraints
+    ]
+    return replace(spec, node_name="", node_selector={}, affinity=affinity, topology_spread_constraints=spreads)
 
 
 def _zones_for(objects: Objects, specs: list[PodSpec], hint: str) -> dict[str, str]:
     """Names and ids: those that the input mentions, and then neighbours, up to three."""
     wanted = [r for spec in specs for option in node_options(spec) for r in option if r.operator == "In"]
     for found in objects.all(StorageClass):
-        wanted += [
-            Requirement(e.key, "In", e.values) for t in found.allowed_topologies for e in t.match_label_expressions
-        ]
+        labels = (label for topology in found.allowed_topologies for label in topology.match_label_expressions)
+        wanted += [Requirement(label.key, "In", label.values) for label in labels]
     names = {zone.name for zone in known_zones(objects)} | {v for r in wanted if r.key in ZONE_NAMES for v in r.values}
-    ids = sorted(
-        {value for r in wanted if r.key == ZONE_ID for value in r.values} | ({hint} if "-az" in hint else set())
-    )
+    ids = sorted({v for r in wanted if r.key == ZONE_ID for v in r.values} | ({hint} if "-az" in hint else set()))
     names = (names or ({hint} if "-az" not in hint else set())) - {""} or {"us-west-2a"}
     for letter in ascii_lowercase:
         names |= {min(names)[:-1] + letter} if len(names) < max(3, len(ids)) else set()

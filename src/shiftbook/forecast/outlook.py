@@ -40,12 +40,8 @@ class Outlook(Struct):
     @property
     def explanation(self) -> list[str]:
         launches = [f"With Karpenter's launches: {self.with_launches}."] if self.with_launches > self.settled else []
-        return [
-            *(reason.text for reason in self.reasons),
-            *launches,
-            *(o.text for o in self.obstacles),
-            *self.assumptions,
-        ]
+        reasons, obstacles = [reason.text for reason in self.reasons], [reason.text for reason in self.obstacles]
+        return reasons + launches + obstacles + self.assumptions
 
 
 class Forecast(Struct):
@@ -70,10 +66,8 @@ def forecast(cluster: Cluster, zone: str, scenario: Scenario, trials: int | None
             outlook.obstacles = obstacles.get(group, [])
         if outlook.with_launches > outlook.surviving:
             outlook.recovery_seconds = _recovery(run, group, launched=outlook.with_launches > outlook.settled)
-    arrivals = Counter(
-        pod.zone for pod in run.placed if not pod.cohort.spec.host_network and pod not in run.scheduler.gone
-    )
-    return Forecast(zone, scenario, outlooks, arrivals)
+    running = (pod for pod in run.placed if pod not in run.scheduler.gone)
+    return Forecast(zone, scenario, outlooks, Counter(pod.zone for pod in running if not pod.cohort.spec.host_network))
 
 
 def _outlook(run: Simulation, group: Group, by_order: str | None) -> Outlook:

@@ -20,6 +20,9 @@ MOST_NEW_PODS = 200_000
 _REVISION = "controller-revision-hash"
 _UNCONTROLLED = ("Pod", "Node", "DaemonSet")
 _MODELLED = (*_UNCONTROLLED, "Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "Rollout", "Job")
+_RESIZED = "Its pods do not request what its template does. New ones are taken to be alike."
+_ON_MISSING_NODES = "Some of its pods are on nodes that the input lacks. They are taken to be gone."
+_OUT_OF_DATE = "Some of its pods are of an older revision, and are taken to return as the newest."
 
 
 def parse_scales(given: list[str], objects: Objects, flag: str) -> dict[Ref, int]:
@@ -61,9 +64,7 @@ class PodIndex:
             else:
                 self._fill(group, workload, scale.get(ref, wanted.get(ref)))
             if workload and group.members and _was_resized(group.members[0].cohort.spec, workload.spec.template.spec):
-                group.assumptions.append(
-                    "Its pods do not request what its template does. New ones are taken to be alike."
-                )
+                group.assumptions.append(_RESIZED)
             for number, member in enumerate(group.slots):
                 if member:
                     member.slot = number
@@ -82,13 +83,10 @@ class PodIndex:
                 ref = self._workload_of(pod)
                 group = owners[identity] = self.groups.setdefault(ref, Group(ref, "replaces"))
             node = self._nodes.number.get(spec.node_name, NO_NODE)
-            terminating = bool(meta.deletion_timestamp) or (
-                node in dead and not pod.ready and evicted_after(spec) is not None
-            )
+            evicted = node in dead and not pod.ready and evicted_after(spec) is not None
+            terminating = bool(meta.deletion_timestamp) or evicted
             if spec.node_name and node == NO_NODE:
-                group.assumptions.append(
-                    "Some of its pods are on nodes that the input lacks. They are taken to be gone."
-                )
+                group.assumptions.append(_ON_MISSING_NODES)
             elif not terminating or (node != NO_NODE and not self._nodes.nodes[node].ready):
                 cohort = self._cohort_of(pod, group.ref, identity)
                 zone = self._nodes.zone_of[node] if node != NO_NODE else ""
@@ -173,9 +171,7 @@ class PodIndex:
         revision = workload.status.update_revision
         current = [m for m in group.members if m.cohort.labels.get(_REVISION, revision) == revision or not revision]
         if len(current) < len(group.members):
-            group.assumptions.append(
-                "Some of its pods are of an older revision, and are taken to return as the newest."
-            )
+            group.assumptions.append(_OUT_OF_DATE)
         up_to_date, first = set(current), spec.ordinals.start if spec.ordinals else 0
         for ordinal in range(first, first + desired):
             name = f"{workload.name}-{ordinal}"
@@ -186,9 +182,8 @@ class PodIndex:
                 successor = self._successor(member.cohort)
             elif current:
                 sibling = self._successor(current[0].cohort)
-                successor = self._new_cohort(
-                    group.ref, sibling.labels | identity, replace(sibling.spec, volumes=volumes)
-                )
+                labels = sibling.labels | identity
+                successor = self._new_cohort(group.ref, labels, replace(sibling.spec, volumes=volumes))
             else:
                 successor = self._from_template(workload, identity | {_REVISION: revision or "new"}, volumes)
             group.slots.append(member)

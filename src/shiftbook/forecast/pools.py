@@ -18,15 +18,8 @@ from shiftbook.model.pools import EC2NodeClass, NodePool
 from shiftbook.model.quantities import amounts
 from shiftbook.model.storage import PersistentVolume
 
-_AWS = "karpenter.k8s.aws/"
-_WELL_KNOWN = (
-    _AWS,
-    "eks.amazonaws.com/instance-",
-    "karpenter.sh/",
-    "kubernetes.io/",
-    "node.kubernetes.io/",
-    "topology.",
-)
+_AWS, _AUTO_MODE = "karpenter.k8s.aws/", "eks.amazonaws.com/instance-"
+_WELL_KNOWN = (_AWS, _AUTO_MODE, "karpenter.sh/", "kubernetes.io/", "node.kubernetes.io/", "topology.")
 _CPUS = {"medium": 1, "large": 2, "xlarge": 4} | {f"{n}xlarge": 4 * n for n in (2, 4, 8, 12, 16, 24, 32, 48)}
 _GIB_PER_CPU = {"c": 2, "m": 4, "t": 4}
 _RESERVED = Counter(cpu=80, memory=ONE * 2**30)  # roughly what the kubelet keeps
@@ -116,7 +109,7 @@ class Pool:
         return any(all(requirement.allows(value) for requirement in (wanted, *own)) for value in candidates)
 
     def _permits(self, name: str, value: object) -> bool:
-        keys = (f"{_AWS}instance-{name}", f"eks.amazonaws.com/instance-{name}")
+        keys = (f"{_AWS}instance-{name}", f"{_AUTO_MODE}{name}")
         return all(r.allows(str(value)) for key in keys for r in self._requirements.get(key, ()))
 
     def _permits_type(self, name: str) -> bool:
@@ -156,12 +149,9 @@ class Pools(list[Pool]):
 def _daemons(objects: Objects, groups: Mapping[Ref, Group]) -> Iterator[tuple[PodSpec, Counter[str]]]:
     """Requests come from a live pod, and the affinity from the template: a live pod's names one node."""
     admission = Admission(objects)
-    templates = {
-        found.ref: admission.admit(found.namespace, found.spec.template.spec) for found in objects.all(DaemonSet)
-    }
+    templates = {one.ref: admission.admit(one.namespace, one.spec.template.spec) for one in objects.all(DaemonSet)}
     live = {ref: g.members[0].cohort for ref, g in groups.items() if ref.kind == "DaemonSet" and g.members}
-    for ref in templates | live:
-        spec = templates.get(ref) or PodSpec(
-            node_selector=live[ref].spec.node_selector, tolerations=live[ref].spec.tolerations
-        )
+    for ref, spec in templates.items():
         yield spec, live[ref].requests if ref in live else requests_of(spec)
+    for pod in (pod for ref, pod in live.items() if ref not in templates):
+        yield PodSpec(node_selector=pod.spec.node_selector, tolerations=pod.spec.tolerations), pod.requests

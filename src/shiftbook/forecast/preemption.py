@@ -71,9 +71,8 @@ class Preemptor:
         if not (possible and victims):
             return None
         priorities = [member.cohort.priority for member in victims]
-        return Eviction(
-            (len(protected.intersection(victims)), max(priorities), len(victims), sum(priorities)), node, victims
-        )
+        cost = (len(protected.intersection(victims)), max(priorities), len(victims), sum(priorities))
+        return Eviction(cost, node, victims)
 
     def _over_budget(self, members: list[Member]) -> set[Member]:
         """A PDB only steers the choice. What it allows by then is unknown, so a trial may take it as spent."""
@@ -81,10 +80,8 @@ class Preemptor:
         over = set()
         for member in members:
             for budget in self._scheduler.cluster.budgets_of.get(member.cohort, ()):
-                allowed = budget.status.disruptions_allowed
-                left.setdefault(
-                    key := str(budget.ref), self._chance.randint(0, allowed + 1) if self._chance else allowed
-                )
+                key, allowed = str(budget.ref), budget.status.disruptions_allowed
+                left.setdefault(key, self._chance.randint(0, allowed + 1) if self._chance else allowed)
                 left[key] -= 1
                 over |= {member} if left[key] < 0 else set()
         return over

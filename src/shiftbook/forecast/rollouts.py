@@ -39,19 +39,15 @@ def does_not_roll(workload: Workload) -> str:
 
 
 def _short(objects: Objects, zone: str, specs: Mapping[Ref, PodSpec], scale: Mapping[Ref, int]) -> dict[Ref, str]:
-    workloads = [
-        replace(w, spec=replace(w.spec, template=replace(w.spec.template, spec=specs[w.ref]))) if w.ref in specs else w
-        for w in objects.workloads
-    ]
+    workloads = [w.with_pod_spec(specs[w.ref]) if w.ref in specs else w for w in objects.workloads]
     pods = [pod for pod in objects.pods if pod.workload not in specs]
     rolled = replace(objects, by_kind=objects.by_kind | by_kind(workloads) | {"Pod": [*pods]})
     cluster, short = Cluster(rolled, scale), {}
     for scenario in _SCENARIOS:
         for ref, outlook in forecast(cluster, zone, scenario).workloads.items():
             if ref in specs and outlook.with_launches < outlook.desired:
-                short[ref] = " ".join(
-                    [f"{outlook.with_launches} of {outlook.desired} pods would run.", *outlook.explanation]
-                )
+                counts = f"{outlook.with_launches} of {outlook.desired} pods would run."
+                short[ref] = " ".join([counts, *outlook.explanation])
             elif ref in specs and not outlook.certain:
                 short[ref] = " ".join(["The forecast is not certain.", *outlook.assumptions])
     if short or not cluster.quotas:

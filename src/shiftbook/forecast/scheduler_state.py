@@ -92,9 +92,8 @@ class SchedulerState:
 
     def tolerated(self, cohort: Cohort) -> Mask:
         mask = self.cluster.reach(cohort)[2] & self.present
-        return (
-            mask if self.scenario == "removed" or cohort.spec.tolerates(_TAINTS[self.scenario]) else mask & ~self.lost
-        )
+        unbarred = self.scenario == "removed" or cohort.spec.tolerates(_TAINTS[self.scenario])
+        return mask if unbarred else mask & ~self.lost
 
     def filters(self, cohort: Cohort) -> tuple[Mask, list[Filter]]:
         """The nodes that no other pod could open to it, and the filters that depend on other pods."""
@@ -103,11 +102,8 @@ class SchedulerState:
             tolerated = self.tolerated(cohort)
             constraints = self.cluster.constraints.of(cohort)
             filters = [Filter(c, self.tally_for(cohort, c, tolerated)) for c in constraints]
-            gated = cohort.spec.scheduling_gates
-            self._filters[cohort] = (
-                0 if gated else by_volumes & selected & tolerated & ~self.cluster.nodes.fargate,
-                filters,
-            )
+            mask = by_volumes & selected & tolerated & ~self.cluster.nodes.fargate
+            self._filters[cohort] = (0 if cohort.spec.scheduling_gates else mask, filters)
         return self._filters[cohort]
 
     def allowed(self, cohort: Cohort) -> Mask:

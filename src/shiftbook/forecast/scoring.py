@@ -38,10 +38,8 @@ class DefaultScoring:
             node = self._best(pod, scheduler.with_room(pod.cohort, allowed, self._next))
         elif scheduler.zone is None:  # a first placement decides what survives, so it must be spread
             zones = scheduler.cluster.nodes.in_zone.values()
-            node = self._best(
-                pod,
-                (n for zone in zones for n in islice(scheduler.with_room(pod.cohort, allowed & zone, self._next), 2)),
-            )
+            in_each_zone = (scheduler.with_room(pod.cohort, allowed & zone, self._next) for zone in zones)
+            node = self._best(pod, (found for nodes in in_each_zone for found in islice(nodes, 2)))
         else:
             node = next(scheduler.with_room(pod.cohort, allowed, self._next), None)
         self._next = self._next if node is None else node + 1
@@ -51,9 +49,8 @@ class DefaultScoring:
         scheduler, group = self._scheduler, pod.group
         if group not in self._siblings:
             self._siblings[group] = Match(list(dict.fromkeys(group.successors)))
-        zones, hosts = (
-            scheduler.tally(self._siblings[group], key, scheduler.present, False) for key in (ZONE, EVERY_NODE)
-        )
+        zones = scheduler.tally(self._siblings[group], ZONE, scheduler.present, False)
+        hosts = scheduler.tally(self._siblings[group], EVERY_NODE, scheduler.present, False)
         return min(nodes, key=lambda n: (zones.at(n), hosts.at(n), self._fullness(pod.cohort, n)), default=None)
 
     def _fullness(self, cohort: Cohort, node: int) -> float:

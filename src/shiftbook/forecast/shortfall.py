@@ -30,10 +30,8 @@ class Share:
 
 
 def one_to_a_node(pod: Cohort) -> bool:
-    apart = any(
-        t.topology_key == HOST and t.label_selector and t.label_selector.matches(pod.labels)
-        for t in pod.spec.anti_affinity.required
-    )
+    by_host = (term.label_selector for term in pod.spec.anti_affinity.required if term.topology_key == HOST)
+    apart = any(selector and selector.matches(pod.labels) for selector in by_host)
     return apart or any(port.host_port for container in pod.spec.containers for port in container.ports)
 
 
@@ -62,15 +60,8 @@ class Shortfall:
         self._cluster, self._nodes, self._buffer = cluster, cluster.nodes, buffer
         self._open = self._nodes.real & ~buffer & ~reserved & ~self._nodes.fargate
         self.zones = self._nodes.zones_in(self._open)
-        self.groups = {
-            ref: group
-            for ref, group in cluster.groups.items()
-            if group.reported
-            and group.successors
-            and group.controller != "none"
-            and ref not in placeholders
-            and group not in cluster.on_fargate
-        }
+        replaced = (g for g in cluster.groups.values() if g.reported and g.successors and g.controller != "none")
+        self.groups = {g.ref: g for g in replaced if g.ref not in placeholders and g not in cluster.on_fargate}
         self._free = cluster.free.copy()
         for member in (member for ref in placeholders for member in cluster.groups[ref].members if member.zone):
             self._free[member.node] += member.cohort.demand
@@ -99,9 +90,8 @@ class Shortfall:
 
     def type_of(self, ref: Ref) -> str:
         """The commonest among its nodes."""
-        types = Counter(
-            self._types[m.node] for m in self.groups[ref].members if m.zone and self._types[m.node] in self.shapes
-        )
+        in_use = (self._types[member.node] for member in self.groups[ref].members if member.zone)
+        types = Counter(name for name in in_use if name in self.shapes)
         return max(sorted(types or self.shapes), key=types.__getitem__)
 
     def zones_for(self, pod: Cohort) -> list[str]:
@@ -124,9 +114,7 @@ class Shortfall:
     def _find_room(self, share: Share, last: Collection[Ref]) -> None:
         cluster, free = self._cluster, self._free.copy()
         left: dict[Cohort, Mask] = {}
-        for pod in sorted(
-            share.pods, key=lambda pod: (pod.owner in last, -pod.requests["cpu"], -pod.requests["memory"])
-        ):
+        for pod in sorted(share.pods, key=lambda p: (p.owner in last, -p.requests["cpu"], -p.requests["memory"])):
             if pod not in left:
                 _, selected, tolerated = cluster.reach(pod)
                 taken = sum({1 << m.node for m in cluster.groups[pod.owner].members if m.zone}) * one_to_a_node(pod)
@@ -139,10 +127,8 @@ class Shortfall:
                     break
             else:
                 share.homeless.append(pod)
-        by_type, types = (
-            defaultdict(list),
-            {owner: self.type_of(owner) for owner in {pod.owner for pod in share.homeless}},
-        )
+        types = {owner: self.type_of(owner) for owner in {pod.owner for pod in share.homeless}}
+        by_type = defaultdict(list)
         for pod in share.homeless:
             by_type[types[pod.owner]].append(pod)
         share.nodes.update({name: bins_for(pods, self.shapes[name]) for name, pods in by_type.items()})

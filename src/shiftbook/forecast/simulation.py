@@ -158,9 +158,8 @@ class Simulation:
                 self._failed_at[pod.cohort] = scheduler.changes
                 self._waiting.append(pod)
                 continue
-            placed = Member(
-                pod.cohort, pod.group, pod.name, node, self.cluster.nodes.zone_of[node], True, slot=pod.slot
-            )
+            zone = self.cluster.nodes.zone_of[node]
+            placed = Member(pod.cohort, pod.group, pod.name, node, zone, ready=True, slot=pod.slot)
             scheduler.add(placed)
             self.placed.append(placed)
             self._slots_of(pod.group)[pod.slot or 0] = placed

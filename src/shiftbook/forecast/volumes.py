@@ -23,17 +23,11 @@ class Pin(NamedTuple):
 
 
 def named_zones(volume: PersistentVolume) -> list[str]:
-    required = volume.spec.node_affinity.required if volume.spec.node_affinity else None
-    named = [
-        value
-        for term in (required.node_selector_terms if required else ())
-        for requirement in term.match_expressions
-        if requirement.key in ZONE_KEYS and requirement.operator == "In"
-        for value in requirement.values
-    ]
-    return named or [
-        zone for key in (ZONE, BETA_ZONE) if key in volume.labels for zone in volume.labels[key].split("__")
-    ]
+    terms = volume.required_nodes.node_selector_terms if volume.required_nodes else []
+    requirements = (requirement for term in terms for requirement in term.match_expressions)
+    named = [value for r in requirements if r.key in ZONE_KEYS and r.operator == "In" for value in r.values]
+    labelled = (volume.labels[key] for key in (ZONE, BETA_ZONE) if key in volume.labels)
+    return named or [zone for label in labelled for zone in label.split("__")]
 
 
 class Volumes:
@@ -94,8 +88,8 @@ class Volumes:
         return Pin(name, 0, problem=f"its claim {name} does not exist")
 
     def _bound(self, name: str, volume: PersistentVolume, users: list[Cohort]) -> Pin:
-        nodes, affinity = self._nodes, volume.spec.node_affinity
-        mask = nodes.matching(affinity.required if affinity else None)
+        nodes = self._nodes
+        mask = nodes.matching(volume.required_nodes)
         for key in volume.labels.keys() & {ZONE, BETA_ZONE}:  # a label is translated; an affinity's key is not
             mask &= sum(nodes.in_zone[zone] for zone in {"", *volume.labels[key].split("__")})
         if mask == nodes.everything:
