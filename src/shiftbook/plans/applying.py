@@ -55,7 +55,5 @@ def pools_in_use(snapshot: Snapshot, undoing: list[AnyChange]) -> Iterator[str]:
     leaving = {change.workload for change in undoing if isinstance(change, PinToReservedPool)}
     for pool in (c.ref.name for c in undoing if isinstance(c, CreateObject) and c.ref.kind == "NodePool"):
         if guests := [pod for pod in guests_of(pool, snapshot.nodes, snapshot.pods) if pod.workload not in leaving]:
-            yield (
-                f"NodePool {pool} carries {listing(str(pod.ref) for pod in guests)}. Move them first: "
-                f"kubectl drain --ignore-daemonsets -l {NODE_POOL}={pool}"
-            )
+            drain = f"kubectl drain --ignore-daemonsets -l {NODE_POOL}={pool}"
+            yield f"NodePool {pool} carries {listing(str(pod.ref) for pod in guests)}. Move them first: {drain}"

@@ -72,16 +72,11 @@ def _stuck(evidence: Evidence, outage: Forecast) -> Iterator[Stuck]:
     for pod in evidence.objects.pods if dead else ():
         if (node := pod.spec.node_name) in dead and (owner := pod.workload) and owner.kind == "StatefulSet":
             taint = f"kubectl taint nodes {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
-            yield Stuck(
-                str(owner),
-                f"{pod.name} is on {node}, which is down. It is not replaced while it might still run.",
-                f"Only once you know that the instance has stopped, or two could write at once: {taint}",
-            )
+            problem = f"{pod.name} is on {node}, which is down. It is not replaced while it might still run."
+            caution = "Only once you know that the instance has stopped, or two could write at once"
+            yield Stuck(str(owner), problem, f"{caution}: {taint}")
     for ref in evidence.judged:
         if ref not in pinned and not outage.workloads[ref].surviving:
             restart = f"kubectl -n {ref.namespace} rollout restart {ref.kind.lower()}/{ref.name}"
-            yield Stuck(
-                str(ref),
-                f"All its Ready pods are in {zone}, so its traffic still goes there.",
-                f"Once the zone is cordoned, move them: {restart}",
-            )
+            problem = f"All its Ready pods are in {zone}, so its traffic still goes there."
+            yield Stuck(str(ref), problem, f"Once the zone is cordoned, move them: {restart}")

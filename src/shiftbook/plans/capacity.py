@@ -85,9 +85,8 @@ class _Planner:
         reserved = sum(pool.members for pool in self.spare.pools if pool.ref.name == self.ours[1])
         self.sum = Shortfall(evidence.cluster, self.spare.placeholders, buffer, reserved)
         if len(self.sum.zones) < 2:
-            raise Refused(
-                f"The sum needs nodes in two zones or more, and there are some in {listing(self.sum.zones) or 'none'}."
-            )
+            zones = listing(self.sum.zones) or "none"
+            raise Refused(f"The sum needs nodes in two zones or more, and there are some in {zones}.")
         self.named = [ref for ref in self.sum.groups if any(fnmatchcase(str(ref), name) for name in request.workloads)]
         for name in request.workloads:
             if not any(fnmatchcase(str(ref), name) for ref in self.named):
@@ -99,16 +98,13 @@ class _Planner:
         self.size = peak if self.request.peak else {}
         self.result = result = Capacity(self.request.option, sums, PEAK if self.size else TODAY)
         self.shares = sums[result.sized_for]
-        if self.sum.stranded:
-            result.notes.append(
-                f"No capacity helps pods that are tied to their zone: {listing(sorted(map(str, self.sum.stranded)))}."
-            )
+        if stranded := sorted(map(str, self.sum.stranded)):
+            result.notes.append(f"No capacity helps pods that are tied to their zone: {listing(stranded)}.")
         if hard := [str(ref) for ref in self.evidence.losses("spread", "anti-affinity")]:
             why = "a hard spread or anti-affinity keeps pods Pending even where there is room"
             result.notes.append(f"Room alone is not enough for {listing(hard)}: {why}. See `shiftbook audit`.")
-        result.notes += [
-            f"{part} could not be read. {why}" for part, why in self.evidence.objects.unread.items() if part != "AWS"
-        ]
+        unread = self.evidence.objects.unread
+        result.notes += [f"{part} could not be read. {why}" for part, why in unread.items() if part != "AWS"]
         if self.request.option == "launch-insurance":
             self._launch_insurance()
         elif any(share.homeless for share in self.shares):
@@ -125,25 +121,21 @@ class _Planner:
         for factor in factors:
             apps = (ref for ref in self.named or groups if ref.kind == "Deployment" and ref.namespace != "kube-system")
             peak |= {ref: max(math.ceil(groups[ref].desired * float(factor[1])), peak.get(ref, 0)) for ref in apps}
-        peak |= parse_scales(
-            [text for text in stated if text.strip() not in [f[0] for f in factors]], objects, "--peak"
-        )
+        counts = [text for text in stated if text.strip() not in [factor[0] for factor in factors]]
+        peak |= parse_scales(counts, objects, "--peak")
         if sum(peak.values()) > MOST_NEW_PODS:
             raise BadInput(f"That peak is {sum(peak.values()):,} pods. The limit is {MOST_NEW_PODS:,}.")
         return {ref: count for ref, count in peak.items() if ref in groups and count > groups[ref].desired}
 
     def _warm_seats(self) -> None:
         result, karpenter = self.result, self.evidence.objects.karpenter
-        as_buffer, gate_is_on = (
-            self.request.option == "capacity-buffer",
-            bool(karpenter and "CapacityBuffer" in karpenter.gates),
-        )
+        as_buffer = self.request.option == "capacity-buffer"
+        gate_is_on = bool(karpenter and "CapacityBuffer" in karpenter.gates)
         if as_buffer and karpenter and not gate_is_on:
             raise Refused("Karpenter's feature gate CapacityBuffer is off. Turn it on, or use --option warm-seats.")
         if gate_is_on and not as_buffer:
-            result.notes.append(
-                "Karpenter's CapacityBuffer gate is on, so --option capacity-buffer needs no placeholders."
-            )
+            note = "Karpenter's CapacityBuffer gate is on, so --option capacity-buffer needs no placeholders."
+            result.notes.append(note)
         moving = {pod.owner: pod for share in self.shares for pod in share.pods}
         homeless = [pod for share in self.shares for pod in share.homeless]
         if not (base := self._base(homeless)):
@@ -165,22 +157,18 @@ class _Planner:
         to_a_node = max(min(shape[name] // max(seat[name], 1) for name in seat), 1)
         nodes = sum(math.ceil(count / to_a_node) for count in counts.values())
         # Twice over, so that seats that have been taken can be replaced.
-        pool_manifest = manifests.node_pool(
-            base, BUFFER_KEY, BUFFER, instance_type, list(counts), 2 * nodes * size_of(instance_type)[0]
-        )
-        result.manifests = [*([manifests.priority_class()] if not as_buffer else []), pool_manifest]
-        result.manifests += [
-            m for zone, count in counts.items() for m in manifests.seats(base, zone, count, +seat, as_buffer)
-        ]
+        cpus = 2 * nodes * size_of(instance_type)[0]
+        result.manifests = [] if as_buffer else [manifests.priority_class()]
+        result.manifests.append(manifests.node_pool(base, BUFFER_KEY, BUFFER, instance_type, list(counts), cpus))
+        for zone, count in counts.items():
+            result.manifests += manifests.seats(base, zone, count, +seat, as_buffer)
         size = listing(f"{format_amount(name, amount)} {name.replace('cpu', 'CPU')}" for name, amount in seat.items())
         where = listing(f"{count} in {zone}" for zone, count in counts.items())
-        result.summary = (
-            f"Seats of {size}: {where}. That keeps {plural(nodes, f'on-demand {instance_type} node')} running."
-        )
+        running = plural(nodes, f"on-demand {instance_type} node")
+        result.summary = f"Seats of {size}: {where}. That keeps {running} running."
 
     def _admit(self, pod: Cohort, pool: Pool, shape: Counter[str]) -> bool:
-        ref, workload = pod.owner, self.evidence.workloads.get(pod.owner)
-        spec = workload.spec.template.spec if workload else pod.spec
+        ref, spec = pod.owner, self._template_of(pod)
         before = access_of(spec, BUFFER_KEY, BUFFER)
         widens = NODE_POOL in spec.node_selector and not spec.node_affinity and BUFFER not in before.pools
         after = Access(True, [*before.pools, BUFFER] if widens else before.pools)
@@ -191,10 +179,7 @@ class _Planner:
         if why:
             self.result.notes.append(f"{ref} cannot use the seats. {why}")
         elif before != after:
-            self.result.patches[ref] = {"spec": {"template": {"spec": patch}}}
-            self.result.changes.append(
-                AdmitToBuffer(workload=ref, key=BUFFER_KEY, value=BUFFER, before=before, after=after)
-            )
+            self._patch(AdmitToBuffer(workload=ref, key=BUFFER_KEY, value=BUFFER, before=before, after=after), patch)
         return not why
 
     def _launch_insurance(self) -> None:
@@ -207,56 +192,38 @@ class _Planner:
         if not pods or not (base := self._base(list(pods.values()))):
             return
         if not (base_class := self.spare.class_of(base)):
-            result.notes.append(
-                f"NodePool {base.ref} has no EC2NodeClass in the input to copy, so no reservation can be selected."
-            )
+            problem = f"NodePool {base.ref} has no EC2NodeClass in the input to copy"
+            result.notes.append(f"{problem}, so no reservation can be selected.")
             return
-        (instance_type, shape), zones, name = (
-            self._instance_type(list(pods.values()), base),
-            self._zones(base),
-            value.lower().replace("_", "-"),
-        )
+        instance_type, shape = self._instance_type(list(pods.values()), base)
+        zones, name = self._zones(base), value.lower().replace("_", "-")
         pool = self._as_pool(manifests.node_pool(base, key, value, instance_type, zones, 1, base_class.name))
         pods = {ref: pod for ref, pod in pods.items() if self._pin(pod, pool, shape, key, value)}
         if not pods:
             return
 
         # Every pod of theirs runs in the pool, so each zone takes its share of them all.
-        each = [
-            pod
-            for ref, pod in pods.items()
-            for _ in range(math.ceil(self.size.get(ref, groups[ref].desired) / max(len(zones) - 1, 1)))
-        ]
-        needed, cluster = (
-            bins_for(each, shape),
-            objects.cluster.name if isinstance(objects, Snapshot) else self.evidence.settings.cluster,
-        )
-        tags = manifests.reservation_tags(cluster or "CLUSTER")
-        result.notes += (
-            ["The input does not name the cluster. Pass --cluster, or replace CLUSTER in the tags."]
-            if not cluster
-            else []
-        )
+        in_a_zone: list[Cohort] = []
+        for ref, pod in pods.items():
+            in_a_zone += [pod] * math.ceil(self.size.get(ref, groups[ref].desired) / max(len(zones) - 1, 1))
+        needed = bins_for(in_a_zone, shape)
+        cluster = objects.cluster.name if isinstance(objects, Snapshot) else self.evidence.settings.cluster
+        if not cluster:
+            cluster = "CLUSTER"
+            result.notes.append("The input does not name the cluster. Pass --cluster, or replace CLUSTER in the tags.")
+        tags, cpus = manifests.reservation_tags(cluster), 2 * needed * len(zones) * size_of(instance_type)[0]
         result.reservations = [self._to_reserve(zone, instance_type, needed, tags) for zone in zones]
-        result.manifests = [
-            manifests.node_class(base_class, name, cluster or "CLUSTER"),
-            manifests.node_pool(
-                base, key, value, instance_type, zones, 2 * needed * len(zones) * size_of(instance_type)[0], name
-            ),
-        ]
-        result.user_data_of = base_class.name if base_class.spec.user_data else ""
-        result.notes += (
-            [f"Copy userData from EC2NodeClass {base_class.name}; it is never read into a plan. --apply copies it."]
-            if result.user_data_of
-            else []
-        )
-        result.summary = (
-            f"{plural(needed, f'{instance_type} instance')} reserved in each zone, for {listing(map(str, pods))}."
-        )
+        pool_manifest = manifests.node_pool(base, key, value, instance_type, zones, cpus, name)
+        result.manifests = [manifests.node_class(base_class, name, cluster), pool_manifest]
+        if base_class.spec.user_data:
+            result.user_data_of = base_class.name
+            why = "it is never read into a plan. --apply copies it."
+            result.notes.append(f"Copy userData from EC2NodeClass {base_class.name}; {why}")
+        instances = plural(needed, f"{instance_type} instance")
+        result.summary = f"{instances} reserved in each zone, for {listing(map(str, pods))}."
 
     def _pin(self, pod: Cohort, pool: Pool, shape: Counter[str], key: str, value: str) -> bool:
-        ref, workload = pod.owner, self.evidence.workloads.get(pod.owner)
-        spec = workload.spec.template.spec if workload else pod.spec
+        ref, spec = pod.owner, self._template_of(pod)
         before, after = pool_choice(spec, key, value), PoolChoice(value, True)
         patch = self._tolerating(spec, key, value) | {"nodeSelector": {key: value}}
         if why := self._why_not(pod, pool, shape, patch, restarts=before != after):
@@ -264,25 +231,24 @@ class _Planner:
         elif self.hold.moves(ref):
             self.result.notes.append(f"{ref} gets no patch: the hold moves it when a shift starts.")
         elif before != after:
-            self.result.patches[ref] = {"spec": {"template": {"spec": patch}}}
-            self.result.changes.append(
-                PinToReservedPool(workload=ref, key=key, value=value, before=before, after=after)
-            )
+            self._patch(PinToReservedPool(workload=ref, key=key, value=value, before=before, after=after), patch)
         return not why
 
+    def _template_of(self, pod: Cohort) -> PodSpec:
+        workload = self.evidence.workloads.get(pod.owner)
+        return workload.spec.template.spec if workload else pod.spec
+
+    def _patch(self, change: AdmitToBuffer | PinToReservedPool, spec: Json) -> None:
+        self.result.patches[change.workload] = {"spec": {"template": {"spec": spec}}}
+        self.result.changes.append(change)
+
     def _to_reserve(self, zone: str, instance_type: str, needed: int, tags: dict[str, str]) -> ToReserve:
-        ours = [
-            r
-            for r in self.spare.in_aws or ()
-            if (r.zone, r.instance_type) == (zone, instance_type) and tags.items() <= r.tags.items()
-        ]
-        held = sum(reservation.count or 0 for reservation in ours)
-        tagging = (
-            f"ResourceType=capacity-reservation,Tags=[{','.join(f'{{Key={k},Value={v}}}' for k, v in tags.items())}]"
-        )
-        region = (
-            f" --region {self.evidence.objects.cluster.region}" if isinstance(self.evidence.objects, Snapshot) else ""
-        )
+        objects, in_aws = self.evidence.objects, self.spare.in_aws
+        alike = (found for found in in_aws or () if (found.zone, found.instance_type) == (zone, instance_type))
+        held = sum(found.count or 0 for found in alike if tags.items() <= found.tags.items())
+        pairs = ",".join(f"{{Key={key},Value={value}}}" for key, value in tags.items())
+        tagging = f"ResourceType=capacity-reservation,Tags=[{pairs}]"
+        region = f" --region {objects.cluster.region}" if isinstance(objects, Snapshot) else ""
         command = (
             f"aws ec2 create-capacity-reservation{region} --availability-zone {shlex.quote(zone)} "
             f"--instance-type {shlex.quote(instance_type)} "
@@ -290,7 +256,7 @@ class _Planner:
             f"--tag-specifications {shlex.quote(tagging)}"
         )
         return ToReserve(
-            zone, instance_type, needed, None if self.spare.in_aws is None else held, command if needed > held else ""
+            zone, instance_type, needed, None if in_aws is None else held, command if needed > held else ""
         )
 
     def _why_not(self, pod: Cohort, pool: Pool, shape: Counter[str], patch: Json, restarts: bool) -> str:
@@ -298,11 +264,8 @@ class _Planner:
         patched = msgspec.convert(merged(msgspec.to_builtins(pod.spec), patch), PodSpec)
         if not any(pool.takes(patched, zone) for zone in pool.zones):
             return "Its selectors or affinity tie it to other nodes."
-        if any(
-            amount > shape[name]
-            for name, amount in pod.requests.items()
-            if name not in ("pods", "ephemeral-storage") and " " not in name
-        ):
+        sized = (name for name in pod.requests if name not in ("pods", "ephemeral-storage") and " " not in name)
+        if any(pod.requests[name] > shape[name] for name in sized):
             return "It does not fit the instance type."
         if restarts and (not workload or workload.metadata.controller):
             return "An operator owns its template, so give it the toleration there."
@@ -316,18 +279,12 @@ class _Planner:
         """The pool to copy: the one that most of these pods can use today."""
         pools = [pool for pool in self.spare.pools if pool.ref.name not in self.ours and pool not in self.spare.buffers]
         if not pools:
-            self.result.notes.append(
-                "Each option needs a Karpenter NodePool to copy, and there is none. Add the nodes above to your groups."
-            )
+            problem = "Each option needs a Karpenter NodePool to copy, and there is none."
+            self.result.notes.append(f"{problem} Add the nodes above to your groups.")
             return None
         counts = Counter(pods)
-        return max(
-            pools,
-            key=lambda pool: (
-                sum(n for pod, n in counts.items() if self.spare.takes(pool, pod)),
-                pool.members.bit_count(),
-            ),
-        )
+        users = {pool: sum(count for pod, count in counts.items() if self.spare.takes(pool, pod)) for pool in pools}
+        return max(pools, key=lambda pool: (users[pool], pool.members.bit_count()))
 
     def _zones(self, base: Pool) -> list[str]:
         return [zone for zone in self.sum.zones if zone in base.zones] or base.zones

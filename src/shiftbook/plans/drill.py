@@ -2,7 +2,6 @@
 
 import math
 from datetime import UTC, datetime
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,9 +25,8 @@ from shiftbook.plans.plan import Plan, Step
 from shiftbook.plans.preconditions import calendar_forbids, surroundings_forbid, workloads_forbid
 from shiftbook.rules.evidence import Evidence
 from shiftbook.settings import Settings
+from shiftbook.settings.schema import Via as Via
 from shiftbook.text import listing, plural
-
-Via = Literal["shift", "practice-run", "fis"]
 
 
 class Request(Struct):
@@ -109,9 +107,8 @@ def expect(
     for descheduler in conditions.deschedulers:
         goals.pop(descheduler.ref, None)
     exercised = _exercised(snapshot, exercises) if exercises else today
-    return Expectations(
-        zone, goals, forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage"), conditions
-    )
+    shift, outage = forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage")
+    return Expectations(zone, goals, shift, outage, conditions)
 
 
 def plan_drill(
@@ -124,12 +121,11 @@ def plan_drill(
 ) -> Drill:
     """With `once_onboarded`, a preview of the drill that will follow an onboarding."""
     zones = [find_zone(snapshot.zones, request.zone)] if request.zone else _least_recently_shifted_first(snapshot)
-    plans = (_plan(snapshot, conditions, settings, run, request, zone, once_onboarded) for zone in zones)
+    plans = map(_Planner(snapshot, conditions, settings, run, request, once_onboarded).plan, zones)
     first = next(plans)
     # Or a workload that lives in one zone would keep the others from ever being drilled.
-    if first.no_go and first.no_go == list(
-        workloads_forbid(snapshot, settings, first.expected.goals, first.expected.shift)
-    ):
+    for_workloads = workloads_forbid(snapshot, settings, first.expected.goals, first.expected.shift)
+    if first.no_go and first.no_go == list(for_workloads):
         for plan in (plan for plan in plans if not plan.blockers):
             plan.notes.insert(0, f"It is the turn of {first.zone.name}, but that is a no-go. {' '.join(first.no_go)}")
             plan.passed_over = plan.notes[0]
@@ -137,57 +133,98 @@ def plan_drill(
     return first
 
 
-def _plan(
-    snapshot: Snapshot,
-    conditions: Conditions,
-    settings: Settings,
-    run: str,
-    request: Request,
-    zone: Zone,
-    once_onboarded: bool,
-) -> Drill:
-    exercises = plan_exercises(snapshot, settings, zone)
-    excused = sorted(n.name for n in snapshot.nodes if n.zone == zone.name and (n.cordoned or not n.ready))
-    descheduler = pause_descheduler(
-        conditions.deschedulers, "drill", settings.drill.pause_descheduler, zone.name, run, excused, set()
-    )
-    hold, before, after = None, [], []
-    if conditions.hold_targets:
-        earlier = Earlier([*descheduler.changes, *exercises.changes])
-        hold = plan_hold(snapshot, conditions.hold_targets, settings.hold, zone.name, run, earlier, excused)
-        descheduler = descheduler if descheduler.changes else hold.descheduler
-        before, after = [hold.gitops], [hold.floors, hold.reserved]
-    expected = expect(snapshot, conditions, settings, zone, exercises.changes + (hold.floors.changes if hold else []))
-    minutes = int(settings.timing.shift_expiry // 60)
-    steps = {
-        "descheduler": descheduler,
-        "shift_balancers": _shift_balancers(snapshot, zone, run, minutes, once_onboarded),
-        "shift_cluster": _shift_cluster(snapshot, conditions, settings, zone, run, request, once_onboarded),
-        "exercises": exercises,
-        "drain": plan_drain(snapshot, settings, zone, expected.goals, request.node),
-    }
-    node = next((getattr(change, "node", None) for change in steps["drain"].changes), None)
-    return Drill(
-        key="shift",
-        title=f"Shift {snapshot.cluster.name} away from {zone} for {format_duration(request.seconds)}",
-        steps=[
-            *before,
-            *list(steps.values())[:3],
-            *after,
-            exercises,
-            *([steps["drain"]] if settings.drill.drain_node else []),
-        ],
-        hold=hold,
-        notes=_notes(snapshot, expected, settings, once_onboarded),
-        no_go=[
-            *surroundings_forbid(snapshot, conditions, zone, once_onboarded),
-            *calendar_forbids(snapshot, settings, conditions.now, request.seconds),
-            *workloads_forbid(snapshot, settings, expected.goals, expected.shift),
-        ],
-        request=replace(request, zone=zone.name, node=node),
-        expected=expected,
-        **steps,  # type: ignore[arg-type]
-    )
+class _Planner(Struct):
+    snapshot: Snapshot
+    conditions: Conditions
+    settings: Settings
+    run: str
+    request: Request
+    once_onboarded: bool
+
+    def plan(self, zone: Zone) -> Drill:
+        snapshot, conditions, settings, request = self.snapshot, self.conditions, self.settings, self.request
+        exercises = plan_exercises(snapshot, settings, zone)
+        excused = sorted(n.name for n in snapshot.nodes if n.zone == zone.name and (n.cordoned or not n.ready))
+        wanted = settings.drill.pause_descheduler
+        descheduler = pause_descheduler(conditions.deschedulers, "drill", wanted, zone.name, self.run, excused, set())
+        hold, before, after = None, [], []
+        if conditions.hold_targets:
+            earlier = Earlier([*descheduler.changes, *exercises.changes])
+            hold = plan_hold(snapshot, conditions.hold_targets, settings.hold, zone.name, self.run, earlier, excused)
+            descheduler = descheduler if descheduler.changes else hold.descheduler
+            before, after = [hold.gitops], [hold.floors, hold.reserved]
+        floors = hold.floors.changes if hold else []
+        expected = expect(snapshot, conditions, settings, zone, exercises.changes + floors)
+        balancers, cluster = self._shift_balancers(zone), self._shift_cluster(zone)
+        drain = plan_drain(snapshot, settings, zone, expected.goals, request.node)
+        steps = [*before, descheduler, balancers, cluster, *after, exercises]
+        node = next((getattr(change, "node", None) for change in drain.changes), None)
+        return Drill(
+            key="shift",
+            title=f"Shift {snapshot.cluster.name} away from {zone} for {format_duration(request.seconds)}",
+            steps=[*steps, drain] if settings.drill.drain_node else steps,
+            notes=self._notes(expected),
+            no_go=[
+                *surroundings_forbid(snapshot, conditions, zone, self.once_onboarded),
+                *calendar_forbids(snapshot, settings, conditions.now, request.seconds),
+                *workloads_forbid(snapshot, settings, expected.goals, expected.shift),
+            ],
+            request=replace(request, zone=zone.name, node=node),
+            expected=expected,
+            descheduler=descheduler,
+            shift_balancers=balancers,
+            shift_cluster=cluster,
+            exercises=exercises,
+            drain=drain,
+            hold=hold,
+        )
+
+    def _shift_balancers(self, zone: Zone) -> Step:
+        name, minutes = "Shift load balancers", int(self.settings.timing.shift_expiry // 60)
+        there = [balancer for balancer in self.snapshot.load_balancers if zone.name in balancer.zones]
+        if not there:
+            return Step(name=name, skipped=f"The settings opt in none that is in {zone.name}.")
+        if (unregistered := [b.name for b in there if not b.registered]) and not self.once_onboarded:
+            return Step(name=name, blocked=f"ARC does not know {listing(unregistered)}. Run `shiftbook onboard`.")
+        return Step(name=name, changes=[ShiftLoadBalancer(b.name, b.arn, zone, self.run, minutes) for b in there])
+
+    def _shift_cluster(self, zone: Zone) -> Step:
+        name, cluster, arc, run = "Shift the cluster", self.snapshot.cluster, self.snapshot.arc, self.run
+        cordoned = sorted(node.name for node in self.snapshot.nodes if node.zone == zone.name and node.cordoned)
+        changes: list[AnyChange]
+        if self.request.via == "practice-run":
+            if not (arc and arc.practice) and not (self.once_onboarded and self.settings.alarms):
+                why = "A practice run needs a practice configuration. Onboard with an outcome alarm."
+                return Step(name=name, blocked=why)
+            minutes = PRACTICE_MINUTES
+            changes = [StartPracticeRun(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
+        elif self.request.via == "fis":
+            minutes, role = math.ceil(self.request.seconds / 60) + 1, self.settings.drill.fis_role_arn or ""
+            alarms = [alarm.arn for alarm in self.conditions.alarms if alarm.role == "outcome" and alarm.arn]
+            template = CreateExperimentTemplate(cluster.arn, zone, run, minutes, role, alarms[:5])
+            changes = [template, StartExperiment(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
+        else:
+            minutes = int(self.settings.timing.shift_expiry // 60)
+            changes = [ShiftCluster(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
+        note = f"If this run dies, the shift ends within {plural(minutes, 'minute')}."
+        return Step(name=name, changes=changes, notes=[note])
+
+    def _notes(self, expected: Expectations) -> list[str]:
+        stranded, short = [], []
+        for ref, goal in sorted(expected.goals.items()):
+            outlook = expected.shift.workloads[ref]
+            if not outlook.surviving and not goal.placeholder:
+                stranded.append(str(ref))
+            if goal.protected and outlook.with_launches < (floor := max(goal.floor_for(outlook.desired), goal.quorum)):
+                short.append(f"{ref} ({outlook.with_launches} of {floor})")
+        notes = [f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}."] if stranded else []
+        notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] if short else []
+        guards = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
+        guards += [f"probe {probe.name}" for probe in self.settings.probes]
+        notes.append(f"It ends early for {listing([*guards, 'a protected workload below its minimum'])}.")
+        if self.snapshot.karpenter and self.snapshot.karpenter.setting == "off" and not self.once_onboarded:
+            notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")
+        return notes
 
 
 def spacing_left(past: list[Shift], last_cancel: datetime | None, spacing: float, now: datetime) -> float:
@@ -209,75 +246,7 @@ def _least_recently_shifted_first(snapshot: Snapshot) -> list[Zone]:
     return sorted(snapshot.zones, key=last_shifted)
 
 
-def _shift_balancers(snapshot: Snapshot, zone: Zone, run: str, minutes: int, once_onboarded: bool) -> Step:
-    name = "Shift load balancers"
-    there = [balancer for balancer in snapshot.load_balancers if zone.name in balancer.zones]
-    if not there:
-        return Step(name=name, skipped=f"The settings opt in none that is in {zone.name}.")
-    if (unregistered := [b.name for b in there if not b.registered]) and not once_onboarded:
-        return Step(name=name, blocked=f"ARC does not know {listing(unregistered)}. Run `shiftbook onboard`.")
-    return Step(name=name, changes=[ShiftLoadBalancer(b.name, b.arn, zone, run, minutes) for b in there])
-
-
-def _shift_cluster(
-    snapshot: Snapshot,
-    conditions: Conditions,
-    settings: Settings,
-    zone: Zone,
-    run: str,
-    request: Request,
-    once_onboarded: bool,
-) -> Step:
-    name, cluster = "Shift the cluster", snapshot.cluster
-    cordoned = sorted(node.name for node in snapshot.nodes if node.zone == zone.name and node.cordoned)
-    changes: list[AnyChange]
-    if request.via == "practice-run":
-        if not (snapshot.arc and snapshot.arc.practice) and not (once_onboarded and settings.alarms):
-            return Step(
-                name=name, blocked="A practice run needs a practice configuration. Onboard with an outcome alarm."
-            )
-        minutes = PRACTICE_MINUTES
-        changes = [StartPracticeRun(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
-    elif request.via == "fis":
-        minutes = math.ceil(request.seconds / 60) + 1
-        alarms = [alarm.arn for alarm in conditions.alarms if alarm.role == "outcome" and alarm.arn]
-        changes = [
-            CreateExperimentTemplate(cluster.arn, zone, run, minutes, settings.drill.fis_role_arn or "", alarms[:5]),
-            StartExperiment(cluster.name, cluster.arn, zone, run, minutes, cordoned),
-        ]
-    else:
-        minutes = int(settings.timing.shift_expiry // 60)
-        changes = [ShiftCluster(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
-    return Step(
-        name=name, changes=changes, notes=[f"If this run dies, the shift ends within {plural(minutes, 'minute')}."]
-    )
-
-
 def _exercised(snapshot: Snapshot, exercises: list[AnyChange]) -> Cluster:
     deleted = {change.pod for change in exercises if isinstance(change, DeletePod)}
     pods = [pod for pod in snapshot.pods if not deleted or pod.ref not in deleted]
     return Cluster(replace(snapshot, by_kind=snapshot.by_kind | {"Pod": [*pods]}), replicas_after(snapshot, exercises))
-
-
-def _notes(snapshot: Snapshot, expected: Expectations, settings: Settings, once_onboarded: bool) -> list[str]:
-    outlooks = {ref: expected.shift.workloads[ref] for ref in sorted(expected.goals)}
-    notes = []
-    if stranded := [
-        str(ref) for ref, outlook in outlooks.items() if not outlook.surviving and not expected.goals[ref].placeholder
-    ]:
-        notes.append(f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}.")
-    short = [
-        f"{ref} ({outlook.with_launches} of {floor})"
-        for ref, outlook in outlooks.items()
-        if expected.goals[ref].protected
-        and outlook.with_launches
-        < (floor := max(expected.goals[ref].floor_for(outlook.desired), expected.goals[ref].quorum))
-    ]
-    notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] if short else []
-    guards = [f"alarm {alarm.name}" for alarm in expected.conditions.alarms] + [
-        f"probe {p.name}" for p in settings.probes
-    ]
-    notes.append(f"It ends early for {listing([*guards, 'a protected workload below its minimum'])}.")
-    if snapshot.karpenter and snapshot.karpenter.setting == "off" and not once_onboarded:
-        notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")
-    return notes

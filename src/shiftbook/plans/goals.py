@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from shiftbook.model.kube import Ref
-from shiftbook.model.labels import ZONE
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.recovery import platform_part
 from shiftbook.settings import WorkloadSettings
@@ -36,13 +35,9 @@ def goals_for(evidence: Evidence, zones: int) -> dict[Ref, Goal]:
     for ref, workload in evidence.workloads.items():
         if not (group := evidence.cluster.groups[ref]).successors:
             continue
-        listed, cohort, quorum = (
-            evidence.settings.workloads.get(str(ref)),
-            group.successors[0],
-            evidence.quorums.get(ref),
-        )
+        listed, cohort = evidence.settings.workloads.get(str(ref)), group.successors[0]
+        quorum = evidence.quorums.get(ref)
         own, placeholder = listed or WorkloadSettings(), cohort.priority < 0
-        part = platform_part(ref, cohort)
         goals[ref] = Goal(
             protected=listed is not None or (workload.spec.replicas >= 2 and not placeholder),
             minimum=quorum.size if quorum and not quorum.guessed_from else own.minimum,
@@ -50,11 +45,9 @@ def goals_for(evidence: Evidence, zones: int) -> dict[Ref, Goal]:
             zones=zones,
             expected=own.expected,
             quorum=quorum.size if quorum else 0,
-            platform=part is not None,
+            platform=platform_part(ref, cohort) is not None,
             placeholder=placeholder,
             has_volumes=bool(cohort.spec.claims),
-            max_skew=min(
-                (s.max_skew for s in cohort.spec.topology_spread_constraints if s.topology_key == ZONE), default=0
-            ),
+            max_skew=cohort.spec.zone_max_skew or 0,
         )
     return goals

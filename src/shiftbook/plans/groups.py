@@ -35,16 +35,11 @@ class GroupNodes:
         common = common_labels(self.members)
         keys = [key for key in ZONE_KEYS if key == ZONE or all(key in node.labels for node in self.members or others)]
         labels = common | self.group.labels | {key: zone.id if key == ZONE_ID else zone.name for key in keys}
-        seen = (
-            [t for t in self.members[0].spec.taints if all(t in n.spec.taints for n in self.members)]
-            if self.members
-            else []
-        )
-        taints = (
-            [taint for taint in seen if not taint.key.startswith(_PASSING)]
-            if self.group.taints is None
-            else self.group.taints
-        )
+        taints = self.group.taints
+        if taints is None:
+            seen = self.members[0].spec.taints if self.members else []
+            shared = (taint for taint in seen if all(taint in node.spec.taints for node in self.members))
+            taints = [taint for taint in shared if not taint.key.startswith(_PASSING)]
         status = NodeStatus(allocatable=self.members[0].status.allocatable if self.members else {})
         return Node(Meta(f"(new in {self.group.name})", labels=labels), NodeSpec(taints=taints), status)
 
@@ -76,9 +71,8 @@ def groups_today(objects: Objects) -> dict[str, GroupNodes]:
         name = by_instance.get(node.spec.provider_id.rpartition("/")[2]) or next(named, node.name)
         (node_groups[name].members if name in node_groups else rest[name]).append(node)
     for name, nodes in rest.items():
-        node_groups[name] = GroupNodes(
-            NodeGroup(name=name, kind="assumed", zones=sorted({n.zone for n in nodes}), size=len(nodes)), nodes
-        )
+        zones = sorted({node.zone for node in nodes})
+        node_groups[name] = GroupNodes(NodeGroup(name=name, kind="assumed", zones=zones, size=len(nodes)), nodes)
     return node_groups
 
 
@@ -88,31 +82,21 @@ def groups_planned(
     """And the nodes whose groups are gone."""
     node_groups, ids = groups_today(objects), {zone.id: zone.name for zone in known_zones(objects)}
     if missing := [name for name in replaced if name not in node_groups]:
-        raise BadInput(
-            f"--replace: there is no node group {listing(missing)}. There are: {listing(node_groups) or 'none'}."
-        )
+        known = listing(node_groups) or "none"
+        raise BadInput(f"--replace: there is no node group {listing(missing)}. There are: {known}.")
     wanted = [ids.get(zone, zone) for text in zones for zone in text.lower().replace(",", " ").split()]
     if (wanted and not replaced) or (replaced and not (wanted or config)):
         raise BadInput("Give --replace GROUP together with --zones A,B, or with the ClusterConfig that replaces it.")
     for name in replaced if wanted else ():
-        node_groups[name] = GroupNodes(
-            _planned(node_groups[name], _checked(objects, wanted)), node_groups[name].members
-        )
-    retired = [
-        node_groups.pop(name) for name in replaced if not wanted and name not in [g.name for g, _ in _groups_of(config)]
-    ]
+        node_groups[name].group = _planned(node_groups[name], _checked(objects, wanted))
+    configured = {group.name for group, _ in _groups_of(config)}
+    retired = [node_groups.pop(name) for name in replaced if not wanted and name not in configured]
     for group, key in _groups_of(config):
         assert config
-        old = node_groups.get(group.name) or (
-            retired[0]
-            if len(retired) == 1
-            else GroupNodes(NodeGroup(name=group.name, kind="planned", zones=[], size=2), [])
-        )
+        new = GroupNodes(NodeGroup(name=group.name, kind="planned", zones=[], size=2), [])
+        old = node_groups.get(group.name) or (retired[0] if len(retired) == 1 else new)
         planned = _planned(old, _checked(objects, _zones_of(group, config, objects)), group.name)
-        labels = {
-            name: str(value).lower() if isinstance(value, bool) else str(value)
-            for name, value in (group.labels or {}).items()
-        }
+        labels = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in (group.labels or {}).items()}
         planned.labels = planned.labels | labels | {key: group.name, EKSCTL: group.name}
         planned.taints = planned.taints if group.taints is None else _taints(group.taints)
         planned.size = next((n for n in (group.desired_capacity, group.min_size) if n is not None), planned.size)
@@ -122,11 +106,9 @@ def groups_planned(
 
 
 def _planned(old: GroupNodes, zones: list[str], name: str = "") -> NodeGroup:
-    size = len(old.members) or old.group.size
+    size, name = len(old.members) or old.group.size, name or old.group.name
     minimum = size if old.group.minimum is None else old.group.minimum
-    return replace(
-        old.group, name=name or old.group.name, kind="planned", zones=zones, subnets={}, size=size, minimum=minimum
-    )
+    return replace(old.group, name=name, kind="planned", zones=zones, subnets={}, size=size, minimum=minimum)
 
 
 def _checked(objects: Objects, zones: list[str]) -> list[str]:
@@ -146,26 +128,19 @@ def _zones_of(group: Group, config: ClusterConfig, objects: Objects) -> list[str
     declared = (config.vpc and config.vpc.subnets) or {}
     zone_of = {subnet: zone for zone, subnet in subnets_by_zone(objects).items()}
     zone_of |= {s.id: s.zone for s in objects.surroundings.subnets} if isinstance(objects, Snapshot) else {}
-    names = {zone.name for zone in known_zones(objects)}
+    regions = {zone.name[:-1] for zone in known_zones(objects)}
     for name, subnet in (item for subnets in declared.values() for item in (subnets or {}).items()):
-        if zone := (subnet and (subnet.az or zone_of.get(subnet.id))) or (
-            name if name[:-1] in {n[:-1] for n in names} else ""
-        ):
+        if zone := (subnet and (subnet.az or zone_of.get(subnet.id))) or (name if name[:-1] in regions else ""):
             zone_of |= {name: zone, subnet.id if subnet else name: zone}
-    subnets = group.subnets or list(
-        declared.get("private" if group.private_networking else "public") or declared.get("private") or ()
-    )
     if group.availability_zones:
         return group.availability_zones
+    side = "private" if group.private_networking else "public"
+    subnets = group.subnets or list(declared.get(side) or declared.get("private") or ())
     if unknown := [subnet for subnet in subnets if subnet not in zone_of]:
-        raise BadInput(
-            f"The zone of {unknown[0]}, in node group {group.name}, is not known. Give it an `az` under vpc.subnets."
-        )
-    return (
-        [zone_of[subnet] for subnet in subnets]
-        or config.availability_zones
-        or [zone.name for zone in objects.node_zones]
-    )
+        problem = f"The zone of {unknown[0]}, in node group {group.name}, is not known."
+        raise BadInput(f"{problem} Give it an `az` under vpc.subnets.")
+    zones = [zone_of[subnet] for subnet in subnets]
+    return zones or config.availability_zones or [zone.name for zone in objects.node_zones]
 
 
 def _taints(given: list[Taint] | dict[str, str]) -> list[Taint]:

@@ -56,23 +56,19 @@ def plan_hold(
 ) -> HoldSteps:
     """`excused` are the zone's nodes that the descheduler will not wait for."""
     paused = {c.target for c in earlier.for_this_zone if isinstance(c, PauseDescheduler)}
-    descheduler = pause_descheduler(
-        hold_targets.deschedulers, "hold", settings.pause_descheduler, zone, run, excused, paused
-    )
-    floors, reserved = (
-        Step(name="Raise the floors", skipped=_ONLY_THE_DESCHEDULER),
-        Step(name="Move to the reserved pool", skipped=_ONLY_THE_DESCHEDULER),
-    )
-    if whole and (settings.raise_floors or settings.move_to_reserved) and (unread := _unread(objects)):
+    wanted = settings.pause_descheduler
+    descheduler = pause_descheduler(hold_targets.deschedulers, "hold", wanted, zone, run, excused, paused)
+    floors = Step(name="Raise the floors", skipped=_ONLY_THE_DESCHEDULER)
+    reserved = Step(name="Move to the reserved pool", skipped=_ONLY_THE_DESCHEDULER)
+    unread = next((objects.unread[kind] for kind in _NEEDED if kind in objects.unread), "")
+    if whole and (settings.raise_floors or settings.move_to_reserved) and unread:
         floors, reserved = (Step(name=step.name, left_to_you=unread) for step in (floors, reserved))
     elif whole:
-        floors = step_of(
-            floors.name, [*_floors(objects, hold_targets, settings, zone, earlier)], "hold.raise_floors is empty."
-        )
+        raises = list(_floors(objects, hold_targets, settings, zone, earlier))
+        floors = step_of(floors.name, raises, "hold.raise_floors is empty.")
         scale = replicas_after(objects, [*earlier.others, *earlier.for_this_zone, *floors.changes])
-        reserved = step_of(
-            reserved.name, [*_moves(objects, settings, zone, scale, earlier)], "hold.move_to_reserved is empty."
-        )
+        moves = list(_moves(objects, settings, zone, scale, earlier))
+        reserved = step_of(reserved.name, moves, "hold.move_to_reserved is empty.")
     changes = [*earlier.others, *earlier.for_this_zone, *descheduler.changes, *floors.changes, *reserved.changes]
     return HoldSteps(plan_gitops(changes, hold_targets.managers, settings.pause_gitops), descheduler, floors, reserved)
 
@@ -93,10 +89,6 @@ def replicas_after(objects: Objects, changes: Sequence[AnyChange]) -> dict[Ref, 
     today = {workload.ref: workload.spec.replicas for workload in objects.workloads}
     floors = {scales.get(ref, ref): c.after for c in changes if isinstance(c, Floor) and (ref := target_of(c))}
     return {ref: max(floor, today[ref]) for ref, floor in floors.items() if ref in today}
-
-
-def _unread(objects: Objects) -> str:
-    return next((objects.unread[kind] for kind in _NEEDED if kind in objects.unread), "")
 
 
 def _unmatched(objects: Objects, key: str, patterns: list[str]) -> Iterator[str]:
@@ -131,11 +123,9 @@ def floor_owner(autoscaler: HorizontalPodAutoscaler) -> Ref:
     return Ref(owner.kind, autoscaler.namespace, owner.name) if owner else autoscaler.ref
 
 
-def _autoscaled(
-    autoscaler: HorizontalPodAutoscaler, needed: int, hold_targets: HoldTargets
-) -> Iterator[AnyChange | str]:
+def _autoscaled(autoscaler: HorizontalPodAutoscaler, needed: int, targets: HoldTargets) -> Iterator[AnyChange | str]:
     ref, holder, most = autoscaler.target, floor_owner(autoscaler), autoscaler.spec.max_replicas
-    if holder != autoscaler.ref and holder not in hold_targets.keda_floors:
+    if holder != autoscaler.ref and holder not in targets.keda_floors:
         yield f"{ref} is not raised: {holder.kind} {holder.name} would rewrite its HPA."
         return
     if needed > most:
@@ -145,7 +135,7 @@ def _autoscaled(
     if holder == autoscaler.ref:
         yield RaiseAutoscalerFloor(autoscaler=holder, before=autoscaler.spec.min_replicas, after=floor)
     else:
-        yield RaiseKedaFloor(scaled_object=holder, before=hold_targets.keda_floors[holder], after=floor)
+        yield RaiseKedaFloor(scaled_object=holder, before=targets.keda_floors[holder], after=floor)
 
 
 def _plain(workload: Workload, needed: int) -> AnyChange | str:

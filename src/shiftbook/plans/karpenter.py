@@ -43,12 +43,9 @@ def plan_karpenter(snapshot: Snapshot, settings: Settings, temporary: bool = Fal
     if karpenter.missing_actions:
         policy = policy_for(karpenter.missing_actions, snapshot.cluster.arn)
         if not settings.karpenter.add_permission:
-            return Step(
-                name=NAME,
-                blocked=f"{karpenter.role} may not call {listing(karpenter.missing_actions)}, so Karpenter "
-                "would crash. Add the statement shown, or set karpenter.add_permission = true.",
-                snippet=json.dumps(policy, indent=2),
-            )
+            why = f"{karpenter.role} may not call {listing(karpenter.missing_actions)}, so Karpenter would crash."
+            cure = "Add the statement shown, or set karpenter.add_permission = true."
+            return Step(name=NAME, blocked=f"{why} {cure}", snippet=json.dumps(policy, indent=2))
         grant = [GrantKarpenter(role=karpenter.role, policy=policy_name(snapshot.cluster.name), after=policy)]
     if karpenter.setting == "on":
         return Step(name=NAME, changes=grant)
@@ -66,12 +63,9 @@ def _without_advice_to_commit(step: Step) -> Step:
 
 def _unchecked_role(karpenter: Karpenter, cluster_arn: str) -> Step:
     problem = karpenter.role_problem or "Neither IRSA nor Pod Identity names one; set karpenter.role_arn."
-    return Step(
-        name=NAME,
-        blocked=f"Karpenter's IAM role could not be checked, and a wrong one would crash it. {problem} "
-        "To onboard without this step, set karpenter.enable = false.",
-        snippet=json.dumps(policy_for(list(NEEDED_ACTIONS), cluster_arn), indent=2),
-    )
+    why = f"Karpenter's IAM role could not be checked, and a wrong one would crash it. {problem}"
+    policy = json.dumps(policy_for(list(NEEDED_ACTIONS), cluster_arn), indent=2)
+    return Step(name=NAME, blocked=f"{why} To onboard without this step, set karpenter.enable = false.", snippet=policy)
 
 
 def _turn_on(karpenter: Karpenter, grant: list[AnyChange], during_shift: bool) -> Step:

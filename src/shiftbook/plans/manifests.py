@@ -28,9 +28,8 @@ def _manifest(kind: str, name: str, **fields: object) -> Json:
 
 def priority_class() -> Json:
     about = "Holds room for the loss of a zone. Any other pod may preempt it."
-    return _manifest(
-        "PriorityClass", _PRIORITY_CLASS, value=PLACEHOLDER_PRIORITY, preemptionPolicy="Never", description=about
-    )
+    fields = {"value": PLACEHOLDER_PRIORITY, "preemptionPolicy": "Never", "description": about}
+    return _manifest("PriorityClass", _PRIORITY_CLASS, **fields)
 
 
 def node_pool(
@@ -38,33 +37,26 @@ def node_pool(
 ) -> Json:
     """Like `base`, so that pods' other selectors still match. With a node class of its own, it is the reserved one."""
     template = base.spec.template
-    taints = [{"key": key, "value": value, "effect": "NoSchedule"}, *msgspec.to_builtins(template.spec.taints)]
     class_ref = template.spec.node_class_ref
-    spec = {
+    capacity_types = ["reserved", "on-demand"] if node_class else ["on-demand"]
+    allowed = {CAPACITY_TYPE: capacity_types, INSTANCE_TYPE: [instance_type], ZONE: zones}
+    startup_taints = msgspec.to_builtins(template.spec.startup_taints)
+    node = {
         "nodeClassRef": {"group": class_ref.group, "kind": class_ref.kind, "name": node_class or class_ref.name},
-        "taints": taints,
-        **(
-            {"startupTaints": msgspec.to_builtins(template.spec.startup_taints)} if template.spec.startup_taints else {}
-        ),
-        "requirements": [
-            {
-                "key": CAPACITY_TYPE,
-                "operator": "In",
-                "values": ["reserved", "on-demand"] if node_class else ["on-demand"],
-            },
-            {"key": INSTANCE_TYPE, "operator": "In", "values": [instance_type]},
-            {"key": ZONE, "operator": "In", "values": zones},
-        ],
+        "taints": _taints(base, key, value),
+        **({"startupTaints": startup_taints} if startup_taints else {}),
+        "requirements": [{"key": label, "operator": "In", "values": values} for label, values in allowed.items()],
     }
-    return _manifest(
-        "NodePool",
-        value.lower().replace("_", "-"),
-        spec={
-            "limits": {"cpu": str(cpus)},
-            "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "10m"},
-            "template": {"metadata": {"labels": template.metadata.labels | {key: value}}, "spec": spec},
-        },
-    )
+    spec = {
+        "limits": {"cpu": str(cpus)},
+        "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "10m"},
+        "template": {"metadata": {"labels": template.metadata.labels | {key: value}}, "spec": node},
+    }
+    return _manifest("NodePool", value.lower().replace("_", "-"), spec=spec)
+
+
+def _taints(base: Pool, key: str, value: str) -> list[Json]:
+    return [{"key": key, "value": value, "effect": "NoSchedule"}, *msgspec.to_builtins(base.spec.template.spec.taints)]
 
 
 def reservation_tags(cluster: str) -> dict[str, str]:
@@ -73,26 +65,18 @@ def reservation_tags(cluster: str) -> dict[str, str]:
 
 def node_class(base: EC2NodeClass, name: str, cluster: str) -> Json:
     spec = msgspec.to_builtins(replace(base.spec, user_data=None, capacity_reservation_selector_terms=[]))
-    return _manifest(
-        "EC2NodeClass", name, spec=spec | {"capacityReservationSelectorTerms": [{"tags": reservation_tags(cluster)}]}
-    )
+    spec["capacityReservationSelectorTerms"] = [{"tags": reservation_tags(cluster)}]
+    return _manifest("EC2NodeClass", name, spec=spec)
 
 
 def seats(base: Pool, zone: str, count: int, size: Counter[str], as_buffer: bool) -> list[Json]:
     """For one zone: a spread constraint would not keep each zone's count."""
-    name, requests = (
-        f"warm-seats-{zone}",
-        {resource: format_amount(resource, amount) for resource, amount in size.items()},
-    )
+    name = f"warm-seats-{zone}"
     labels = OURS | {"app.kubernetes.io/name": "warm-seats", "app.kubernetes.io/instance": name}
-    taints = [
-        {"key": BUFFER_KEY, "value": BUFFER, "effect": "NoSchedule"},
-        *msgspec.to_builtins(base.spec.template.spec.taints),
-    ]
     container = {
         "name": "pause",
         "image": "registry.k8s.io/pause:3.10",
-        "resources": {"requests": requests},
+        "resources": {"requests": {resource: format_amount(resource, amount) for resource, amount in size.items()}},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     pod = {
@@ -103,7 +87,7 @@ def seats(base: Pool, zone: str, count: int, size: Counter[str], as_buffer: bool
             "automountServiceAccountToken": False,
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
             "nodeSelector": {BUFFER_KEY: BUFFER, ZONE: zone},
-            "tolerations": [taint | {"operator": "Equal"} for taint in taints],
+            "tolerations": [taint | {"operator": "Equal"} for taint in _taints(base, BUFFER_KEY, BUFFER)],
             "containers": [container],
         },
     }

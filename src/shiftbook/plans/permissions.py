@@ -22,9 +22,8 @@ def iam_policy(roles: list[Role], settings: Settings) -> Json:
     for need in (need for role in roles for need in needs_of(role, settings) if isinstance(need, Iam)):
         actions[need.on] |= {f"{need.service}:{action}" for action in need.actions.split()}
     if "iam:PutRolePolicy" in actions["karpenter role"] and not settings.karpenter.role_arn:
-        raise BadInput(
-            "With karpenter.add_permission, set karpenter.role_arn too, so that only that role can be edited."
-        )
+        why = "so that only that role can be edited"
+        raise BadInput(f"With karpenter.add_permission, set karpenter.role_arn too, {why}.")
     targets = _targets(settings)
     statements = [
         {"Sid": "Anywhere" if scope == "*" else scope.title().replace(" ", ""), "Effect": "Allow"}
@@ -51,10 +50,8 @@ def _targets(settings: Settings) -> dict[Scope, Json]:
     def service_role(service: str) -> Json:
         return on(arn("iam", f"role/aws-service-role/{service}/*"), StringEquals={"iam:AWSServiceName": service})
 
-    route, records = (
-        EventRoute(arn("eks", f"cluster/{name}")),
-        (settings.records or "").removeprefix("s3://").strip("/"),
-    )
+    route = EventRoute(arn("eks", f"cluster/{name}"))
+    records = (settings.records or "").removeprefix("s3://").strip("/")
     balancers = [
         found if found.startswith("arn:") else arn("elasticloadbalancing", f"loadbalancer/*/{found}/*")
         for found in settings.load_balancers
@@ -71,7 +68,7 @@ def _targets(settings: Settings) -> dict[Scope, Json]:
         "rule": on(route.rule_arn),
         "karpenter role": on(settings.karpenter.role_arn or arn("iam", "role/*")),
         "experiments": on(
-            *(arn("fis", part) for part in ("action/aws:arc:*", "experiment-template/*", "experiment/*"))
+            arn("fis", "action/aws:arc:*"), arn("fis", "experiment-template/*"), arn("fis", "experiment/*")
         ),
         "fis role": on(settings.drill.fis_role_arn or "", StringEquals={"iam:PassedToService": "fis.amazonaws.com"}),
         "arc service role": service_role("practice-run.arc-zonal-shift.amazonaws.com"),

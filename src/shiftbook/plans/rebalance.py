@@ -6,7 +6,6 @@ from typing import Literal
 from msgspec import Struct
 
 from shiftbook.changes.descheduler import RunDescheduler
-from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import EvictPod, RestartWorkload
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import Group, Member
@@ -14,7 +13,6 @@ from shiftbook.forecast.landing import Mover
 from shiftbook.forecast.nodes import bits
 from shiftbook.forecast.rollouts import does_not_roll
 from shiftbook.model.kube import CronJob, Pod, PodDisruptionBudget, Ref, Workload
-from shiftbook.model.labels import ZONE
 from shiftbook.model.snapshot import Snapshot, pods_by_workload
 from shiftbook.plans.plan import Plan, Step, active_shifts
 from shiftbook.rules.descheduler import unsafe_settings_in
@@ -24,6 +22,7 @@ from shiftbook.text import listing
 Method = Literal["evict", "restart", "descheduler"]
 
 _SYSTEM_CRITICAL = 2_000_000_000
+_CAPPED = "the caps in [rebalance] are used up"
 
 
 class Skewed(Struct):
@@ -58,8 +57,7 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evi
     cluster, owned, wanted = Cluster(snapshot), pods_by_workload(snapshot.pods), settings.rebalance
     mover, budget, skewed, singletons = Mover(cluster), wanted.max_evictions, [], []
     for workload in snapshot.workloads:
-        ref, spreads = workload.ref, workload.spec.template.spec.topology_spread_constraints
-        max_skew = min((spread.max_skew for spread in spreads if spread.topology_key == ZONE), default=None)
+        ref, max_skew = workload.ref, workload.spec.template.spec.zone_max_skew
         singletons += [str(ref)] if workload.spec.replicas == 1 else []
         ready = [member for member in cluster.groups[ref].members if member.ready]
         if max_skew is None or not ready:
@@ -68,28 +66,13 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evi
         if skew(counts) <= max_skew:
             continue
         name, stays = f"Rebalance {ref}", f"It stays at {_spread(counts)}"
-        most = (
-            len(ready)
-            if method != "evict"
-            else min(budget, budget if wanted.max_per_workload is None else wanted.max_per_workload)
-        )
-        if why := _why_not(snapshot, workload, owned[ref], settings, method) or (
-            "" if most else "the caps in [rebalance] are used up"
-        ):
+        cap = budget if wanted.max_per_workload is None else min(budget, wanted.max_per_workload)
+        most = cap if method == "evict" else len(ready)
+        if why := _why_not(snapshot, workload, owned[ref], settings, method) or ("" if most else _CAPPED):
             skewed.append(Skewed(ref, counts, Step(name=name, skipped=f"{stays}: {why}.")))
             continue
         moves, after, stopped = _moves(cluster, mover, ready, counts, max_skew, most)
         budget -= len(moves)
-        uids = {pod.name: pod.metadata.uid for pod in owned[ref]}
-        changes: list[AnyChange] = [
-            EvictPod(Ref("Pod", ref.namespace, pod.name), uids[pod.name], pod.zone) for pod in moves
-        ]
-        launches = [f"Karpenter would launch a node in {zone}." for zone in mover.launched_for(ref)]
-        notes = [
-            f"Expected: {format_change(counts, after)}.",
-            *launches,
-            *([f"Then no more: {stopped}."] if stopped else []),
-        ]
         if not moves:
             step = Step(name=name, skipped=f"{stays}: {stopped}.")
         elif method == "descheduler":
@@ -98,12 +81,16 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evi
             note = f"It is at {_spread(counts)}. Old pods count for spread during a rollout, so it may not end even."
             step = Step(name=name, changes=[RestartWorkload(ref, run)], notes=[note])
         else:
-            step = Step(name=name, changes=changes, notes=notes)
+            uids = {pod.name: pod.metadata.uid for pod in owned[ref]}
+            evictions = [EvictPod(Ref("Pod", ref.namespace, pod.name), uids[pod.name], pod.zone) for pod in moves]
+            notes = [f"Expected: {format_change(counts, after)}."]
+            notes += [f"Karpenter would launch a node in {zone}." for zone in mover.launched_for(ref)]
+            notes += [f"Then no more: {stopped}."] if stopped else []
+            step = Step(name=name, changes=list(evictions), notes=notes)
         skewed.append(Skewed(ref, counts, step))
 
-    steps = [one.step for one in skewed] or [
-        Step(name="Rebalance", skipped="Every workload with a zone spread is within its maxSkew.")
-    ]
+    nothing = Step(name="Rebalance", skipped="Every workload with a zone spread is within its maxSkew.")
+    steps = [one.step for one in skewed] or [nothing]
     return Rebalance(
         key="rebalance",
         title=f"Rebalance {snapshot.cluster.name} over its zones",
@@ -127,9 +114,8 @@ def _not_yet(snapshot: Snapshot) -> Iterator[str]:
 def _zones_for(cluster: Cluster, group: Group) -> list[str]:
     """Those with a node that it may use, or in which a NodePool could give it one."""
     spec, nodes = group.members[0].cohort.spec, cluster.nodes
-    usable = {
-        nodes.zone_of[n] for n in bits(nodes.selected_by(spec) & nodes.tolerated_by(spec)) if nodes.nodes[n].ready
-    }
+    allowed = nodes.selected_by(spec) & nodes.tolerated_by(spec)
+    usable = {nodes.zone_of[number] for number in bits(allowed) if nodes.nodes[number].ready}
     return sorted(usable.union(zone for pool in cluster.pools for zone in pool.zones if pool.takes(spec, zone)) - {""})
 
 
@@ -140,10 +126,9 @@ def _moves(
     counts, moves = dict(before), list[Member]()
     while skew(counts) > max_skew:
         if len(moves) == most:
-            return moves, counts, "the caps in [rebalance] are used up"
-        candidates = sorted(
-            (pod for pod in ready if pod not in moves), key=lambda pod: (-counts.get(pod.zone, 0), pod.name)
-        )
+            return moves, counts, _CAPPED
+        unmoved = (pod for pod in ready if pod not in moves)
+        candidates = sorted(unmoved, key=lambda pod: (-counts.get(pod.zone, 0), pod.name))
         for pod in {pod.node: pod for pod in candidates if counts.get(pod.zone, 0) > min(counts.values()) + 1}.values():
             if counts.get((to := mover.landing(pod, counts)).zone, counts[pod.zone]) < counts[pod.zone] - 1:
                 break
@@ -158,12 +143,10 @@ def _moves(
 
 def _why_no_better(cluster: Cluster, pod: Member, counts: dict[str, int]) -> str:
     emptiest, nodes, spec = min(sorted(counts), key=counts.__getitem__), cluster.nodes, pod.cohort.spec
-    has_node = nodes.in_zone[emptiest] & nodes.selected_by(spec) & nodes.tolerated_by(spec)
-    why = (
-        f"no node in {emptiest} has room, or its other constraints forbid it"
-        if has_node
-        else f"{emptiest} has no node for it"
-    )
+    if nodes.in_zone[emptiest] & nodes.selected_by(spec) & nodes.tolerated_by(spec):
+        why = f"no node in {emptiest} has room, or its other constraints forbid it"
+    else:
+        why = f"{emptiest} has no node for it"
     if any(emptiest in pool.zones and pool.takes(spec, emptiest) for pool in cluster.pools):
         return f"{why}. Karpenter would not launch one there, since a replacement would not be left Pending for it"
     return f"{why}, and no NodePool could launch one"
@@ -198,8 +181,7 @@ def _one_pass(snapshot: Snapshot, run: str) -> Step:
     name = "Run the descheduler"
     if not (cron_job := next((found for found in snapshot.deschedulers if isinstance(found, CronJob)), None)):
         return Step(name=name, blocked="The cluster has no descheduler CronJob. `--method evict` needs none.")
-    traps = dict.fromkeys(
-        trap for policy in snapshot.descheduler_policies for trap in unsafe_settings_in(policy, snapshot)
-    )
+    policies = snapshot.descheduler_policies
+    traps = dict.fromkeys(trap for policy in policies for trap in unsafe_settings_in(policy, snapshot))
     notes = ["It follows its own policy, and not Shiftbook's caps and exceptions.", *(text for _, text in traps)]
     return Step(name=name, changes=[RunDescheduler(cron_job.ref, run)], notes=notes)

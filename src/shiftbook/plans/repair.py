@@ -21,13 +21,8 @@ from shiftbook.text import listing, plural
 
 ALL = "*"
 _LIMITS = ("maxUnhealthyNodeThreshold", "maxParallelNodesRepaired")
-_ACTIONS = {
-    "Replace": "Replace",
-    "Reboot": "Reboot",
-    "NoAction": "NoAction",
-    "Terminate": "Replace",
-    "Restart": "Reboot",
-}
+_ACTIONS = ("Replace", "Reboot", "NoAction")
+_ACTION_ALIASES = {"Terminate": "Replace", "Restart": "Reboot"}
 _CONDITIONS = (
     "AcceleratedHardwareReady",
     "ContainerRuntimeReady",
@@ -74,16 +69,14 @@ def wanted_repair(
     if config:
         if unmanaged := [group.name for group in config.node_groups or () if group.node_repair_config]:
             raise BadInput(f"Node repair is only for managed node groups, and {unmanaged[0]} is under nodeGroups.")
-        sources = {
-            g.name: g.node_repair_config for g in config.managed_node_groups or () if g.node_repair_config is not None
-        }
+        managed = config.managed_node_groups or ()
+        sources = {group.name: group.node_repair_config for group in managed if group.node_repair_config is not None}
         if not sources:
             raise BadInput("No managed node group in the ClusterConfig has a nodeRepairConfig.")
     where = "nodeRepairConfig of {}" if config else "Setting node_repair.{}"
     whole = {name: _checked(fields, where.format(name), notices) for name, fields in sources.items()}
-    return Wanted(
-        whole, given, groups, list(dict.fromkeys(notices)), config is not None, config.metadata.name if config else ""
-    )
+    cluster = config.metadata.name if config else ""
+    return Wanted(whole, given, groups, list(dict.fromkeys(notices)), config is not None, cluster)
 
 
 def _checked(fields: Mapping[str, object], where: str, notices: list[str]) -> Repair:
@@ -118,13 +111,13 @@ def _only_known(fields: Mapping[str, object], shape: type[Struct], where: str) -
 
 def _correct(override: Override, where: str) -> Iterator[str]:
     action, condition = override.repair_action, override.node_monitoring_condition
-    if action not in _ACTIONS:
+    if (sent := _ACTION_ALIASES.get(action, action)) not in _ACTIONS:
         raise BadInput(f"{where}: repairAction must be Replace, Reboot or NoAction, and is {action!r}.")
     if override.min_repair_wait_time_mins < 1:
         raise BadInput(f"{where}: minRepairWaitTimeMins must be 1 or more.")
     if not (condition.strip() and override.node_unhealthy_reason.strip()):
         raise BadInput(f"{where}: an override needs all four of its fields, and one is empty.")
-    if (sent := _ACTIONS[action]) != action:
+    if sent != action:
         override.repair_action = sent
         yield f"{action} is sent as {sent}, which is the API's word for it."
     if condition not in _CONDITIONS:
@@ -136,34 +129,25 @@ def plan_repair(objects: Objects, groups: list[NodeGroup], wanted: Wanted, clust
     current = {group.name: group.repair or Repair() for group in groups}
     named = [name for name in wanted.whole if name != ALL]
     if missing := [name for name in wanted.groups or named if name not in current]:
-        hint = (
-            " To give another group its configuration, pass --nodegroup."
-            if not wanted.groups and len(named) == 1
-            else ""
-        )
-        raise BadInput(
-            f"{cluster} has no managed node group {listing(missing)}. It has {listing(current) or 'none'}.{hint}"
-        )
-    # A file's only group may stand for any that is named.
-    fallback = wanted.whole.get(ALL) or (
-        wanted.whole[named[0]] if wanted.groups and len(named) == 1 and wanted.from_a_file else None
-    )
+        problem = f"{cluster} has no managed node group {listing(missing)}. It has {listing(current) or 'none'}."
+        if not wanted.groups and len(named) == 1:
+            problem += " To give another group its configuration, pass --nodegroup."
+        raise BadInput(problem)
+    fallback = wanted.whole.get(ALL)
+    if not fallback and wanted.groups and len(named) == 1 and wanted.from_a_file:
+        fallback = wanted.whole[named[0]]  # a file's only group may stand for any that is named
     steps = []
     for name in wanted.groups or (named if named and ALL not in wanted.whole else current):
         before = current[name]
         after = _with_flags(wanted.whole.get(name) or fallback or before, wanted.flags)
-        step = step_of(
-            f"Node group {name}",
-            [ConfigureRepair(group=name, before=before, after=after)] if after != before else [],
-            f"It stays: {before}.",
-        )
-        step.notes += ([f"It was: {before}."] if after != before else []) + [_meaning(objects, name, after)]
-        steps.append(step)
-    elsewhere = (
-        [f"The file is for cluster {wanted.cluster}, and this is {cluster}."]
-        if wanted.cluster not in ("", cluster)
-        else []
-    )
+        title, meaning = f"Node group {name}", _meaning(objects, name, after)
+        if after == before:
+            steps.append(Step(name=title, skipped=f"It stays: {before}.", notes=[meaning]))
+        else:
+            change = ConfigureRepair(group=name, before=before, after=after)
+            steps.append(Step(name=title, changes=[change], notes=[f"It was: {before}.", meaning]))
+    for_another = wanted.cluster not in ("", cluster)
+    elsewhere = [f"The file is for cluster {wanted.cluster}, and this is {cluster}."] if for_another else []
     return Plan(
         key="node-repair",
         title=f"Node repair in {cluster}",

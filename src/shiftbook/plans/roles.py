@@ -65,17 +65,13 @@ def needs_of(role: Role, settings: Settings) -> Iterator[Iam | Rbac]:
     if observes:
         yield from _OBSERVING
     if in_s3:
-        yield from (
-            Iam("s3", "ListBucket", "bucket"),
-            Iam("s3", "GetObject" + (" PutObject" if observes else ""), "records"),
-        )
+        yield Iam("s3", "ListBucket", "bucket")
+        yield Iam("s3", "GetObject PutObject" if observes else "GetObject", "records")
     if settings.watch.events:
         yield Iam("events", "DescribeRule", "rule")
-        yield Iam(
-            "sqs",
-            "GetQueueUrl ListQueueTags" + (" ReceiveMessage DeleteMessage" if role == "incident" else ""),
-            "queue",
-        )
+        yield Iam("sqs", "GetQueueUrl ListQueueTags", "queue")
+        if role == "incident":
+            yield Iam("sqs", "ReceiveMessage DeleteMessage", "queue")
     for kind in made_by(role, settings):
         yield from kind.needs + kind.needs_to_make
     for kind in made_by("drill", settings) if role == "incident" else ():  # it inherits a drill's journal

@@ -19,6 +19,7 @@ from shiftbook.model.groups import NodeGroup
 from shiftbook.model.kube import Node, Ref
 from shiftbook.model.labels import NODE_POOL, ZONE_KEYS
 from shiftbook.model.objects import Objects
+from shiftbook.model.podspec import NodeSelector
 from shiftbook.model.quantities import amounts
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from shiftbook.plans.groups import GroupNodes, groups_planned, subnets_by_zone
@@ -66,9 +67,9 @@ class Upgrade(Struct, kw_only=True):
     @property
     def exit_code(self) -> Exit:
         verdicts = {answer.verdict for answer in self.pods}
-        return (
-            Exit.FAILED if verdicts & {"stranded", "at-risk"} else Exit.REFUSED if "unknown" in verdicts else Exit.FINE
-        )
+        if verdicts & {"stranded", "at-risk"}:
+            return Exit.FAILED
+        return Exit.REFUSED if "unknown" in verdicts else Exit.FINE
 
 
 def check_upgrade(
@@ -107,9 +108,8 @@ class _Judge:
         self._retired = {node.name for node in retired}
         self._zones, self._subnets = {zone.name: zone for zone in known_zones(objects)}, subnets_by_zone(objects)
         volumes = {volume.name: volume for volume in objects.all(PersistentVolume)}
-        self._bound = {
-            (c.namespace, c.name): volumes.get(c.spec.volume_name) for c in objects.all(PersistentVolumeClaim)
-        }
+        claims = objects.all(PersistentVolumeClaim)
+        self._bound = {(claim.namespace, claim.name): volumes.get(claim.spec.volume_name) for claim in claims}
         self._made: dict[tuple[str, str], Node] = {}
 
     def answer(self, cohort: Cohort, pod: str) -> Answer:
@@ -119,15 +119,13 @@ class _Judge:
         answer = Answer(pod, str(cohort.owner), listing(zones), "unknown", "")
         if not zonal:
             assumptions = [pin.assumption or pin.problem for pin in pins if pin.assumption or pin.problem]
-            answer.verdict, answer.why = (
-                ("unknown", assumptions[0]) if assumptions else ("safe", "Its volumes are in no one zone.")
-            )
+            answer.verdict = "unknown" if assumptions else "safe"
+            answer.why = assumptions[0] if assumptions else "Its volumes are in no one zone."
             return answer
 
         def fits(node_group: GroupNodes) -> bool:
-            return any(
-                not self._refusal(cohort, zones, self._new(node_group, z)) for z in zones if z in node_group.group.zones
-            )
+            new = (self._new(node_group, zone) for zone in zones if zone in node_group.group.zones)
+            return any(not self._refusal(cohort, zones, node) for node in new)
 
         able = [node_group for node_group in self._node_groups if fits(node_group)]
         sure = [f.group for f in able if set(f.group.zones) <= set(zones) and (f.group.minimum or 0) >= 1]
@@ -135,25 +133,18 @@ class _Judge:
         if pool := self._pool_for(cohort, zones):
             answer.verdict, answer.why = "safe", f"NodePool {pool} can launch a node there."
         elif sure:
-            answer.verdict, answer.why = (
-                "safe",
-                f"{_named(sure[0])} is only in that zone, and keeps {plural(sure[0].minimum or 0, 'node')} or more.",
-            )
+            kept = plural(sure[0].minimum or 0, "node")
+            answer.verdict, answer.why = "safe", f"{_named(sure[0])} is only in that zone, and keeps {kept} or more."
         elif assumed:
             name = assumed[0].name
-            answer.why = (
-                f"Node {name} is there today, but the input does not say what would replace it."
-                if any(node.name == name for node in self._nodes)
-                else f"The nodes of {name} are all there today, but its subnets are not in the input."
-            )
+            if any(node.name == name for node in self._nodes):
+                answer.why = f"Node {name} is there today, but the input does not say what would replace it."
+            else:
+                answer.why = f"The nodes of {name} are all there today, but its subnets are not in the input."
             answer.cure = f"Run this against the live cluster, or say what is planned: --replace {name} --zones …"
         else:
-            answer.verdict = "at-risk" if able else "stranded"
-            answer.why = (
-                _by_luck(able[0].group, zones)
-                if able
-                else f"No node that it is allowed on will be in {answer.zone or 'the zones of all its volumes'}."
-            )
+            no_node = f"No node that it is allowed on will be in {answer.zone or 'the zones of all its volumes'}."
+            answer.verdict, answer.why = ("at-risk", _by_luck(able[0].group, zones)) if able else ("stranded", no_node)
             nodes = self._nodes_after(unlucky=able, zones=zones)
             answer.nodes = len(nodes)
             answer.reasons = dict(Counter(self._refusal(cohort, zones, node) or "fit" for node in nodes).most_common())
@@ -180,11 +171,8 @@ class _Judge:
         nodes, gone = [], set(self._retired)
         for node_group in self._node_groups:
             group, is_unlucky = node_group.group, any(node_group is other for other in unlucky)
-            if (
-                is_unlucky
-                or group.kind == "planned"
-                or any(node.zone not in group.zones for node in node_group.members)
-            ):
+            has_strays = any(node.zone not in group.zones for node in node_group.members)
+            if is_unlucky or group.kind == "planned" or has_strays:
                 where = [zone for zone in group.zones if not is_unlucky or zone not in zones]
                 nodes += [self._new(node_group, zone) for zone in islice(cycle(where), group.size or 0)]
                 gone |= {node.name for node in node_group.members}
@@ -204,33 +192,26 @@ class _Judge:
 
     def _volumes_fit(self, cohort: Cohort, zones: list[str], node: Node) -> bool:
         """An affinity's keys are matched literally: an old key does not fit a node that has only the new one."""
+        return node.zone in zones and all(one.matches(node.name, node.labels) for one in self._affinities(cohort))
+
+    def _affinities(self, cohort: Cohort) -> list[NodeSelector]:
         volumes = (self._bound.get((cohort.namespace, claim)) for claim in cohort.spec.claims)
-        required = [v.spec.node_affinity.required for v in volumes if v and v.spec.node_affinity]
-        return node.zone in zones and all(one.matches(node.name, node.labels) for one in required if one)
+        return [volume.required_nodes for volume in volumes if volume and volume.required_nodes]
 
     def _cure(self, cohort: Cohort, zones: list[str]) -> str:
         if not zones:
             return "Restore its volumes into one zone."
-        volumes = [volume for claim in cohort.spec.claims if (volume := self._bound.get((cohort.namespace, claim)))]
-        terms = [
-            t
-            for v in volumes
-            if v.spec.node_affinity and v.spec.node_affinity.required
-            for t in v.spec.node_affinity.required.node_selector_terms
-        ]
+        terms = [term for affinity in self._affinities(cohort) for term in affinity.node_selector_terms]
         keys = {requirement.key for term in terms for requirement in term.match_expressions}
         if keys - set(ZONE_KEYS):
             return f"Its volume is tied to {listing(sorted(keys - set(ZONE_KEYS)))}, so move its data first."
         rare = [key for key in sorted(keys) if not all(key in node.labels for node in self._nodes if not node.fargate)]
-        subnet = (
-            f"on {self._subnets[zones[0]]}" if zones[0] in self._subnets else "on a subnet there (the input has no ids)"
-        )
-        labels = [f"{key}={value}" for key, value in cohort.spec.node_selector.items()] + [
-            f"{key}={zones[0]}" for key in rare
-        ]
-        return f"Add a node group only in {zones[0]}, {subnet}, with a minimum of 1" + (
-            f" and the labels {listing(labels)}." if labels else "."
-        )
+        zone = zones[0]
+        subnet = self._subnets.get(zone, "a subnet there (the input has no ids)")
+        labels = [f"{key}={value}" for key, value in cohort.spec.node_selector.items()]
+        labels += [f"{key}={zone}" for key in rare]
+        cure = f"Add a node group only in {zone}, on {subnet}, with a minimum of 1"
+        return f"{cure} and the labels {listing(labels)}." if labels else f"{cure}."
 
 
 def _named(group: NodeGroup) -> str:
@@ -265,18 +246,8 @@ def _volumes(evidence: Evidence, now: datetime) -> list[Volume]:
         kind = (classes[name].parameters.type or default) if name in classes else ""
         zones = list(pins[0].zones) if pins else named_zones(volume)
         workloads = listing(sorted({str(user.owner) for user in users}))
-        rows.append(
-            Volume(
-                volume.name,
-                str(claim.ref),
-                workloads,
-                name,
-                kind or volume.driver,
-                _age(volume, now),
-                zones,
-                bool(zones) or volume.is_ebs,
-            )
-        )
+        age, zonal = _age(volume, now), bool(zones) or volume.is_ebs
+        rows.append(Volume(volume.name, str(claim.ref), workloads, name, kind or volume.driver, age, zones, zonal))
     return sorted(rows, key=lambda row: row.claim)
 
 

@@ -76,9 +76,8 @@ def fargate(evidence: Evidence) -> Iterator[Finding]:
     """A zonal shift does not affect pods on Fargate."""
     on_fargate = evidence.cluster.nodes.fargate
     for ref in evidence.judged if on_fargate else ():
-        if zones := sorted(
-            {m.zone for m in evidence.cluster.groups[ref].members if m.zone and on_fargate >> m.node & 1}
-        ):
+        members = evidence.cluster.groups[ref].members
+        if zones := sorted({member.zone for member in members if member.zone and on_fargate >> member.node & 1}):
             yield Finding(ref, zones, "It runs on Fargate, so its pods go on getting traffic in a shifted zone.")
 
 

@@ -48,11 +48,9 @@ class Audit(Struct):
     @property
     def unjudged(self) -> list[Ref]:
         """With no Ready pod, there is no telling what a workload would lose."""
-        groups = self.evidence.cluster.groups.items() if self.evidence.zones else ()
-        wanted = [
-            (ref, group) for ref, group in groups if group.reported and group.desired and self.covers(ref.namespace)
-        ]
-        return [ref for ref, group in wanted if not any(pod.ready or pod.cohort.priority < 0 for pod in group.members)]
+        groups = self.evidence.cluster.groups.values() if self.evidence.zones else ()
+        wanted = [group for group in groups if group.reported and group.desired and self.covers(group.ref.namespace)]
+        return [group.ref for group in wanted if not any(pod.ready or pod.cohort.priority < 0 for pod in group.members)]
 
     def covers(self, namespace: str) -> bool:
         wanted = self.evidence.settings.audit
@@ -92,32 +90,20 @@ def _why_skipped(rule: Rule, objects: Objects) -> str:
         return objects.unread.get(AWS, "The input has nothing from AWS.")
     if "role" in rule.needs and (karpenter := objects.karpenter) and karpenter.missing_actions is None:
         return f"Karpenter's role could not be checked. {karpenter.role_problem or 'Set karpenter.role_arn.'}"
-    return next(
-        (
-            f"{part} could not be read. {objects.unread[part]}"
-            for part in rule.needs
-            if part != AWS and part in objects.unread
-        ),
-        "",
-    )
+    unread = [part for part in rule.needs if part != AWS and part in objects.unread]
+    return f"{unread[0]} could not be read. {objects.unread[unread[0]]}" if unread else ""
 
 
 def _accepted_by_settings(finding: Finding, settings: Settings) -> str:
-    matching = (
-        a for a in settings.audit.accept if a.rule == finding.rule and fnmatchcase(str(finding.subject), a.name)
-    )
-    return next((accepted.reason for accepted in matching), "")
+    for_the_rule = (accepted for accepted in settings.audit.accept if accepted.rule == finding.rule)
+    return next((accepted.reason for accepted in for_the_rule if fnmatchcase(str(finding.subject), accepted.name)), "")
 
 
 def _accepted_by_annotation(evidence: Evidence) -> Iterator[tuple[tuple[Ref, str], str]]:
     """One `rule: reason` to a line."""
     others = (kind for name, kind in KINDS.items() if name not in ("Pod", "ReplicaSet"))
-    texts = {
-        found.ref: text
-        for kind in others
-        for found in evidence.objects.all(kind)
-        if (text := found.metadata.annotations.get(_ACCEPT))
-    }
+    resources = (found for kind in others for found in evidence.objects.all(kind))
+    texts = {found.ref: text for found in resources if (text := found.metadata.annotations.get(_ACCEPT))}
     texts |= {ref: text for ref in evidence.cluster.groups if (text := evidence.annotation(ref, "accept"))}
     for ref, text in texts.items():
         for line in filter(str.strip, re.split(rf"\n|;\s*(?=(?:{'|'.join(RULES)}):)", text)):
@@ -125,9 +111,8 @@ def _accepted_by_annotation(evidence: Evidence) -> Iterator[tuple[tuple[Ref, str
             if name in RULES and reason:
                 yield (ref, name), reason
             else:
-                evidence.notes.append(
-                    f"{ref}: {_ACCEPT} was ignored. It needs a rule and a reason, like `single-zone: a batch tool`."
-                )
+                hint = "It needs a rule and a reason, like `single-zone: a batch tool`."
+                evidence.notes.append(f"{ref}: {_ACCEPT} was ignored. {hint}")
 
 
 def _gaps(result: Audit) -> list[str]:
@@ -143,8 +128,5 @@ def _gaps(result: Audit) -> list[str]:
 
 def _routing_note(objects: Objects) -> list[str]:
     hinted = {str(one.service) for one in objects.all(EndpointSlice) if any(e.hints for e in one.endpoints or ())}
-    note = (
-        f"Traffic to {listing(sorted(hinted))} is kept within each zone. After a loss it may cross zones, "
-        "which adds load and cost, and is no outage."
-    )
-    return [note] if hinted else []
+    effect = "After a loss it may cross zones, which adds load and cost, and is no outage."
+    return [f"Traffic to {listing(sorted(hinted))} is kept within each zone. {effect}"] if hinted else []

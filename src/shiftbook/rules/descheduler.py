@@ -13,6 +13,7 @@ from shiftbook.rules.rule import SEVERITIES, Finding, Severity, rule
 from shiftbook.settings.schema import RebalanceSettings
 from shiftbook.text import listing
 
+_NEEDS = ("Pod", "CronJob", "The descheduler's policy")
 _VERSION = "descheduler/v1alpha2"
 _SPREAD, _TAINTS = "RemovePodsViolatingTopologySpreadConstraint", "RemovePodsViolatingNodeTaints"
 _EVICT, _STAY = "descheduler.alpha.kubernetes.io/evict", "descheduler.alpha.kubernetes.io/prefer-no-eviction"
@@ -28,20 +29,15 @@ _DEPRECATED = (
 Trap = tuple[Severity, str]
 
 
-@rule(
-    "medium",
-    ("Pod", "CronJob", "The descheduler's policy"),
-    "`shiftbook rebalance --print-policy` prints a safe policy.",
-)
+@rule("medium", _NEEDS, "`shiftbook rebalance --print-policy` prints a safe policy.")
 def descheduler_unsafe(evidence: Evidence) -> Iterator[Finding]:
     """The descheduler's policy does not load, could empty a shifted zone, evicts what cannot move, has no cap, fights
     itself, or leaves soft spread alone. Also a CronJob left suspended, and a pod marked `evict` in the hope of staying.
     """
     objects = evidence.objects
     for policy in objects.descheduler_policies:
-        if traps := sorted(
-            dict.fromkeys(unsafe_settings_in(policy, objects)), key=lambda trap: SEVERITIES.index(trap[0])
-        ):
+        if traps := list(dict.fromkeys(unsafe_settings_in(policy, objects))):
+            traps.sort(key=lambda trap: SEVERITIES.index(trap[0]))
             yield Finding(policy.source, [], " ".join(text for _, text in traps), traps[0][0])
     shifted = any(node.impaired for node in objects.nodes) or (isinstance(objects, Snapshot) and objects.shifts)
     for found in objects.deschedulers:
@@ -49,9 +45,8 @@ def descheduler_unsafe(evidence: Evidence) -> Iterator[Finding]:
             fix = "Resume it. If you run it only by `rebalance --method descheduler`, accept this finding."
             yield Finding(found.ref, [], "It is suspended with no shift on, so skew never heals.", fix=fix)
     marked = (pod for pod in objects.pods if _EVICT in pod.metadata.annotations)
-    for ref in dict.fromkeys(
-        p.workload or p.ref for p in marked if p.spec.claims or p.metadata.annotations[_EVICT] == "false"
-    ):
+    meant_to_stay = (pod for pod in marked if pod.spec.claims or pod.metadata.annotations[_EVICT] == "false")
+    for ref in dict.fromkeys(pod.workload or pod.ref for pod in meant_to_stay):
         message = "Its pods have the annotation `evict`. With any value, that overrides every protection."
         yield Finding(ref, [], message, fix=f"Remove it. To keep a pod, use {_STAY}.")
 
@@ -82,9 +77,8 @@ def _plugin_traps(profile: Profile, objects: Objects) -> Iterator[Trap]:
     if spread.get("topologyBalanceNodeFit") is False:
         yield "medium", "With topologyBalanceNodeFit off, it evicts pods that have nowhere better to go."
     spreads = (s for workload in objects.workloads for s in workload.spec.template.spec.topology_spread_constraints)
-    if "ScheduleAnyway" not in _items(spread, "constraints") and any(
-        s.topology_key == ZONE and not s.hard for s in spreads
-    ):
+    soft = (found for found in spreads if found.topology_key == ZONE and not found.hard)
+    if "ScheduleAnyway" not in _items(spread, "constraints") and any(soft):
         yield "low", "Its constraints lack ScheduleAnyway, so it ignores soft spread."
 
 

@@ -73,10 +73,8 @@ class Evidence:
 
     @cached_property
     def quorums(self) -> dict[Ref, Quorum]:
-        found = {
-            ref: quorum_of(self.cluster.groups[ref], self.annotation(ref, "quorum"), self.settings)
-            for ref in self.judged
-        }
+        groups = (self.cluster.groups[ref] for ref in self.judged)
+        found = {group.ref: quorum_of(group, self.annotation(group.ref, "quorum"), self.settings) for group in groups}
         return {ref: quorum for ref, quorum in found.items() if quorum}
 
     @cached_property
@@ -118,9 +116,8 @@ class Evidence:
 
     @cached_property
     def _pod_annotations(self) -> dict[Ref, dict[str, str]]:
-        return {
-            pod.workload or pod.ref: pod.metadata.annotations for pod in self.objects.pods if pod.metadata.annotations
-        }
+        annotated = (pod for pod in self.objects.pods if pod.metadata.annotations)
+        return {pod.workload or pod.ref: pod.metadata.annotations for pod in annotated}
 
 
 def zones_of(losses: list[Loss]) -> list[str]:

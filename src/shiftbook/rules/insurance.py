@@ -25,17 +25,11 @@ def pool_overlap(evidence: Evidence) -> Iterator[Finding]:
     for pool in (pool for pool in dict.fromkeys([*spare.reserved, *spare.buffers]) if not spare.is_tainted(pool)):
         others = [other for other in spare.ordinary if not spare.is_tainted(other)]
         if heavier := [str(other.ref) for other in others if other.spec.weight > pool.spec.weight]:
-            yield Finding(
-                pool.ref,
-                [],
-                f"It has no taint, and a lower weight than {listing(heavier)}. That does not make it a fallback.",
-            )
+            message = f"It has no taint, and a lower weight than {listing(heavier)}. That does not make it a fallback."
+            yield Finding(pool.ref, [], message)
         elif others:
-            yield Finding(
-                pool.ref,
-                [],
-                f"It has no taint, so any pod may use it as well as {listing(str(o.ref) for o in others)}.",
-            )
+            names = listing(str(other.ref) for other in others)
+            yield Finding(pool.ref, [], f"It has no taint, so any pod may use it as well as {names}.")
     insured = [pool for pool in spare.reserved if spare.is_tainted(pool)]
     for ref, cohort in spare.workloads.items() if insured else ():
         homes = spare.pools_for(cohort)
@@ -55,9 +49,8 @@ def reserved_burned(evidence: Evidence) -> Iterator[Finding]:
         if pool in spare.buffers:
             yield Finding(pool.ref, [], "Its placeholder pods take the reserved instances.")
         elif pool.lists(CAPACITY_TYPE, "spot") or not (spare.is_tainted(pool) or lighter):
-            yield Finding(
-                pool.ref, [], "It mixes reserved capacity with everyday capacity, so the reservation goes first."
-            )
+            message = "It mixes reserved capacity with everyday capacity, so the reservation goes first."
+            yield Finding(pool.ref, [], message)
 
 
 @rule("high", POOLS, "`shiftbook capacity --option launch-insurance` prints a set that fits together.")
@@ -68,9 +61,8 @@ def reservation_unusable(evidence: Evidence) -> Iterator[Finding]:
     spare = Spare(evidence)
     for pool in spare.reserved:
         if (found := spare.class_of(pool)) and spare.selected_by(found) == []:
-            yield Finding(
-                pool.ref, [], f"It allows reserved capacity, but EC2NodeClass {found.ref} selects no reservation."
-            )
+            message = f"It allows reserved capacity, but EC2NodeClass {found.ref} selects no reservation."
+            yield Finding(pool.ref, [], message)
         elif spare.workloads and pool not in spare.buffers and not _is_reached(evidence, spare, pool):
             fix = "Give a workload its selector and toleration, or name one in hold.move_to_reserved."
             yield Finding(pool.ref, [], "No workload can reach this pool, so its reservations stay unused.", fix=fix)
@@ -95,9 +87,8 @@ def reservation_missing_zone(evidence: Evidence) -> Iterator[Finding]:
     for pool in spare.reserved:
         covered = sorted({r.zone for r in _reservations(spare) if pool in _pools_for(spare, r)})
         if covered and (missing := [zone for zone in evidence.zones or pool.zones if zone not in covered]):
-            yield Finding(
-                pool.ref, missing, f"It has reservations in {listing(covered)}, and none in {listing(missing)}."
-            )
+            message = f"It has reservations in {listing(covered)}, and none in {listing(missing)}."
+            yield Finding(pool.ref, missing, message)
 
 
 @rule("medium", POOLS, "`shiftbook capacity` prints warm seats that work.")
@@ -115,14 +106,14 @@ def buffer_unusable(evidence: Evidence) -> Iterator[Finding]:
         outranked = listing((str(user.owner) for user in users if 0 <= user.priority <= cohort.priority), most=3)
         group = evidence.cluster.groups[ref]
         pods = [pod for pod in evidence.objects.pods if pod.workload == ref] if own else []
+        on_spot = any(node.get(CAPACITY_TYPE) == "spot" for node in labels) or (spot and not insists)
+        protected = pods and all(pod.should_stay for pod in pods)
+        consolidates = own and own.spec.disruption.takes_busy_nodes
         problems = {
-            "They may be on Spot, which goes first in a scramble.": any(n.get(CAPACITY_TYPE) == "spot" for n in labels)
-            or (spot and not insists),
+            "They may be on Spot, which goes first in a scramble.": on_spot,
             f"Their priority is {cohort.priority}, so {outranked} cannot preempt them.": outranked,
             f"No workload tolerates the taint of {own and own.ref}.": own and spare.workloads and not users,
-            f"Consolidation may take the nodes of {own and own.ref}.": own
-            and own.spec.disruption.takes_busy_nodes
-            and not (pods and all(pod.should_stay for pod in pods)),
+            f"Consolidation may take the nodes of {own and own.ref}.": consolidates and not protected,
         }
         if group.desired and (found := [text for text, holds in problems.items() if holds]):
             yield Finding(ref, [], " ".join(found))
@@ -137,13 +128,8 @@ def _pools_for(spare: Spare, reservation: Reservation) -> list[Pool]:
     def selects(found: EC2NodeClass | None) -> bool:
         return bool(found and reservation.id in [r.id for r in spare.selected_by(found) or ()])
 
-    return [
-        pool
-        for pool in spare.reserved
-        if selects(spare.class_of(pool))
-        and reservation.zone in pool.zones
-        and pool.allows(INSTANCE_TYPE, reservation.instance_type)
-    ]
+    selecting = (pool for pool in spare.reserved if selects(spare.class_of(pool)) and reservation.zone in pool.zones)
+    return [pool for pool in selecting if pool.allows(INSTANCE_TYPE, reservation.instance_type)]
 
 
 def _is_reached(evidence: Evidence, spare: Spare, pool: Pool) -> bool:

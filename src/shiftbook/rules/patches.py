@@ -52,17 +52,14 @@ def select_own_pods(evidence: Evidence, ref: Ref, keys: list[str]) -> Patch | No
         return None
     # A hard constraint that began to work would begin to block recovery too.
     own = {key: Spread(key, 1, _SOFT, workload.spec.selector) for key in keys}
-    others = [
-        spread for spread in workload.spec.template.spec.topology_spread_constraints if spread.topology_key not in own
-    ]
+    spreads = workload.spec.template.spec.topology_spread_constraints
+    others = [spread for spread in spreads if spread.topology_key not in own]
     return _spreads([*others, *own.values()], moves_pods=True)
 
 
 def prefer_apart(evidence: Evidence, ref: Ref) -> Patch | None:
-    if (
-        not (workload := evidence.workloads.get(ref))
-        or not (rules := workload.spec.template.spec.anti_affinity).required
-    ):
+    workload = evidence.workloads.get(ref)
+    if not workload or not (rules := workload.spec.template.spec.anti_affinity).required:
         return None
     # One by zone is what blocks, if there is one. Those by host can then stay.
     relaxed = [term for term in rules.required if term.topology_key in ZONE_KEYS] or rules.required

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 
 from shiftbook.durations import rough_duration
-from shiftbook.forecast.cohorts import Cohort
-from shiftbook.model.kube import Ref
 from shiftbook.rules import patches
 from shiftbook.rules.evidence import Evidence, Loss, zones_of
 from shiftbook.rules.recovery import covered_elsewhere
@@ -61,10 +59,9 @@ def spread_selects_nothing(evidence: Evidence) -> Iterator[Finding]:
     """
     constraints = evidence.cluster.constraints
     for ref in evidence.judged:
-        cohort = _sample(evidence, ref)
-        spreads, anti = cohort.spec.topology_spread_constraints, cohort.spec.anti_affinity
+        cohort = evidence.cluster.groups[ref].members[0].cohort
+        spreads, terms = cohort.spec.topology_spread_constraints, cohort.spec.anti_affinity.terms
         idle = [s.topology_key for s in spreads if cohort not in constraints.spread(cohort, s).match.cohorts]
-        terms = anti.required + [weighted.pod_affinity_term for weighted in anti.preferred]
         if idle:
             message = f"Its spread over {idle[0]} has no effect on where its pods go: the selector does not match them."
             yield Finding(ref, [], message, patch=patches.select_own_pods(evidence, ref, idle))
@@ -88,10 +85,6 @@ def tolerates_lost_zone(evidence: Evidence) -> Iterator[Finding]:
     for ref, losses in evidence.losses("never-evicted", "lands-there").items():
         if ref not in evidence.only_zone:
             yield Finding(ref, zones_of(losses), losses[0].summary)
-
-
-def _sample(evidence: Evidence, ref: Ref) -> Cohort:
-    return evidence.cluster.groups[ref].members[0].cohort
 
 
 RULES = [

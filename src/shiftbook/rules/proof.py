@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from shiftbook.forecast.manifest_placement import with_pods_placed
-from shiftbook.model.kube import Pod, Ref, Resource
+from shiftbook.model.kube import Ref, Resource
 from shiftbook.model.objects import Objects
 from shiftbook.rules.audit import Audit, audit
 from shiftbook.rules.patches import merged
@@ -45,11 +45,8 @@ def _standing(ref: Ref, found: Audit) -> tuple[bool, int]:
 
 
 def _outcome(finding: Finding, after: Audit) -> str:
-    outlooks = [
-        found.workloads[finding.subject]
-        for found in after.evidence.outage.values()
-        if finding.subject in found.workloads
-    ]
+    outages = (found.workloads for found in after.evidence.outage.values())
+    outlooks = [workloads[finding.subject] for workloads in outages if finding.subject in workloads]
     if not outlooks:
         return ""
     worst = min(outlooks, key=lambda outlook: (outlook.with_launches, outlook.surviving))
@@ -66,12 +63,9 @@ def _patched(objects: Objects, patches: dict[Ref, Patch]) -> Objects:
         for kind, resources in objects.by_kind.items()
         if kind in kinds
     }
-    templates = {
-        ref: patch.body["spec"]["template"] for ref, patch in patches.items() if "template" in patch.body["spec"]
-    }
+    specs = {ref: patch.body["spec"] for ref, patch in patches.items()}
+    templates = {ref: spec["template"] for ref, spec in specs.items() if "template" in spec}
     moved = {ref for ref in templates if patches[ref].moves_pods or objects.made_up_nodes}
-    changed["Pod"] = [
-        apply(pod, templates[ref]) if (ref := pod.workload) in templates else pod for pod in objects.all(Pod)
-    ]
+    changed["Pod"] = [apply(pod, templates[ref]) if (ref := pod.workload) in templates else pod for pod in objects.pods]
     patched = replace(objects, by_kind=objects.by_kind | changed)
     return with_pods_placed(patched, moved) if moved else patched

@@ -63,14 +63,8 @@ def platform_single_zone(evidence: Evidence) -> Iterator[Finding]:
         else:
             then = f"for about {rough_duration(outlook.recovery_seconds)}."
         message = f"It runs only in {zone}. {component.effect} {then}"
-        yield Finding(
-            ref,
-            [zone],
-            message,
-            severity,
-            patches.fix_if_spread_already(evidence, ref),
-            patches.spread_out(evidence, ref),
-        )
+        fix = patches.fix_if_spread_already(evidence, ref)
+        yield Finding(ref, [zone], message, severity, fix, patches.spread_out(evidence, ref))
 
 
 @rule(
@@ -122,9 +116,8 @@ def dependency_lost(evidence: Evidence) -> Iterator[Finding]:
         for caller in dependents(ref, callers):
             if zones := [zone for zone in down if evidence.outage[zone].workloads[caller].surviving]:
                 how = "calls" if caller in callers[ref] else "depends, through others, on"
-                yield Finding(
-                    caller, zones, f"It survives the loss of {listing(zones)}, but {how} {ref}, which does not."
-                )
+                message = f"It survives the loss of {listing(zones)}, but {how} {ref}, which does not."
+                yield Finding(caller, zones, message)
 
 
 def dependents(ref: Ref, callers: dict[Ref, list[Ref]]) -> list[Ref]:
@@ -163,10 +156,8 @@ def _exposed_gates(evidence: Evidence) -> Iterator[tuple[Gate, str, set[Ref]]]:
     for gate in cluster.gates:
         zones = {member.zone for cohort in gate.backends for member in cohort.members if member.ready}
         if len(zones) == 1:
-            covered = {
-                c.owner for c in cluster.cohorts if gate.webhook.covers(cluster.namespaces[c.namespace], c.labels)
-            }
-            if covered := {ref for ref in covered if cluster.groups[ref].controller != "none"}:
+            cohorts = (c for c in cluster.cohorts if gate.webhook.covers(cluster.namespaces[c.namespace], c.labels))
+            if covered := {cohort.owner for cohort in cohorts if cluster.groups[cohort.owner].controller != "none"}:
                 yield gate, zones.pop(), covered
 
 

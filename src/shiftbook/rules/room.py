@@ -66,11 +66,8 @@ def pdb_blocks_drain(evidence: Evidence) -> Iterator[Finding]:
             message = f"With {worst} down, {healthy[worst]} of {expected} pods are healthy and it needs {needed}, "
             message += "so it allows no eviction."
             message += " It allows none today either." if never else ""
-            message += (
-                " It protects even pods that are not Ready."
-                if budget.protects_unready_pods(expected, healthy[worst])
-                else ""
-            )
+            if budget.protects_unready_pods(expected, healthy[worst]):
+                message += " It protects even pods that are not Ready."
             yield Finding(budget.ref, zones, message, "medium" if never else "low")
 
 
@@ -108,11 +105,8 @@ def nodepool_limit(evidence: Evidence) -> Iterator[Finding]:
             limits = listing(f"{name} {format_amount(name, amount)}" for name, amount in pool.limits.items())
             message = f"Its limit of {limits} stops the launches that {names} would need. Dead nodes still count."
             wanted = _limits_for_one_zone_more(evidence, pool)
-            fix = (
-                f"Raise its limits to {listing(f'{name} {amount}' for name, amount in wanted.items())}."
-                if wanted
-                else ""
-            )
+            raised = listing(f"{name} {amount}" for name, amount in wanted.items())
+            fix = f"Raise its limits to {raised}." if wanted else ""
             yield Finding(pool.ref, zones_of(losses), message, fix=fix, patch=Patch({"spec": {"limits": wanted}}))
 
 
@@ -131,9 +125,7 @@ def subnet_addresses(evidence: Evidence) -> Iterator[Finding]:
     for zone in evidence.zones:
         subnets = [subnet for subnet in evidence.aws.surroundings.subnets if subnet.zone == zone and subnet.holds_pods]
         free = sum(subnet.free for subnet in subnets)
-        arriving = {
-            lost: found.arrivals[zone] for lost, found in evidence.outage.items() if found.arrivals[zone] > free
-        }
+        arriving = {lost: count for lost, found in evidence.outage.items() if (count := found.arrivals[zone]) > free}
         if subnets and arriving:
             worst = max(arriving, key=arriving.__getitem__)
             pods = plural(arriving[worst], "pod")

@@ -43,10 +43,8 @@ class Spare:
         for ref, cohort in self.placeholders.items():
             homes = self.pools_for(cohort)
             for pool in homes if len(homes) == 1 and len(self.pools) > 1 else ():
-                if (
-                    self.is_tainted(pool)
-                    or pool.spec.template.metadata.labels.items() & cohort.spec.node_selector.items()
-                ):
+                selected = pool.spec.template.metadata.labels.items() & cohort.spec.node_selector.items()
+                if self.is_tainted(pool) or selected:
                     found.setdefault(pool, []).append(ref)
         return found
 
@@ -66,11 +64,8 @@ class Spare:
     def selected_by(self, node_class: EC2NodeClass) -> list[Reservation] | None:
         """None if neither AWS nor the class's status tells."""
         terms, status = node_class.spec.capacity_reservation_selector_terms, node_class.status
-        listed = [
-            Reservation(r.id, r.availability_zone, r.instance_type, r.instance_match_criteria)
-            for r in status.capacity_reservations
-            if r.state == "active"
-        ]
+        active = (found for found in status.capacity_reservations if found.state == "active")
+        listed = [Reservation(r.id, r.availability_zone, r.instance_type, r.instance_match_criteria) for r in active]
         if self.in_aws is None:
             return listed if listed or status.subnets or not terms else None
         return [found for found in self.in_aws if any(_selects(term, found) for term in terms)]
