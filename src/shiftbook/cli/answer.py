@@ -51,11 +51,9 @@ def _answer(run: str | None, key: str | None, approved: bool, reason: str, dry_r
     with prefect_server(start=False):
         from shiftbook.orchestration.answers import open_questions, send_answer
 
-        waiting = [
-            question
-            for question in open_questions()
-            if not run or run == question.name or str(question.run).startswith(run) or str(question.run).endswith(run)
-        ]
+        waiting = open_questions()
+        if run:
+            waiting = [q for q in waiting if run == q.name or str(q.run).startswith(run) or str(q.run).endswith(run)]
         if not waiting:
             raise Refused(f"No run{f' named {run!r}' if run else ''} is waiting for an answer.")
         if len(waiting) > 1:

@@ -27,6 +27,7 @@ def permissions(
 
     from shiftbook.clients.connection import cluster_name
     from shiftbook.plans.permissions import iam_policy, rbac
+    from shiftbook.report.patches import NoAliasDumper
 
     settings, roles = target.settings(), list(dict.fromkeys(roles))
     cluster_name(settings)
@@ -37,9 +38,7 @@ def permissions(
         text = json.dumps({"iam": policy, "rbac": listed, None: both}[only], indent=2) + "\n"
     else:
         as_json = json.dumps(policy, indent=2) + "\n"
-        as_yaml = yaml.safe_dump_all(
-            json.loads(json.dumps(objects)), sort_keys=False, default_flow_style=None, width=120
-        )
+        as_yaml = yaml.dump_all(objects, Dumper=NoAliasDumper, sort_keys=False, default_flow_style=None, width=120)
         whole = f"# The IAM policy\n{as_json}---\n# Kubernetes RBAC\n{as_yaml}"
         text = {"iam": as_json, "rbac": as_yaml, None: whole}[only]
     print_bytes([text.encode()])

@@ -121,19 +121,14 @@ def node_repair(
     from shiftbook.clients.collect import read_cluster
     from shiftbook.clients.groups import read_groups
     from shiftbook.plans.repair import plan_repair
-    from shiftbook.report.document import Document, Styled, Table
+    from shiftbook.report.document import Document, Rows, Styled, Table
 
     clients = connect(settings)
     groups = read_groups(clients.aws, clients.eks, clients.name, managed_only=True)
     plan = plan_repair(read_cluster(clients.kube, settings.timing.retry), groups, wanted, clients.name)
-    shown = {
-        "schema": 1,
-        "node_groups": {g.name: g.repair for g in groups},
-        "notes": [n for s in plan.steps for n in s.notes] + plan.notes,
-    }
-    rows: list[list[str | Styled]] = [
-        [s.name, " ".join([s.skipped.removeprefix("It stays: "), *s.notes])] for s in plan.steps
-    ]
+    notes = [note for step in plan.steps for note in step.notes] + plan.notes
+    shown = {"schema": 1, "node_groups": {group.name: group.repair for group in groups}, "notes": notes}
+    rows: Rows = [[step.name, " ".join([step.skipped.removeprefix("It stays: "), *step.notes])] for step in plan.steps]
     document: Document = [Table(["", "Repair"], rows), *map(Styled, plan.notes)]
     console.report(shown, document, format == "json")
     return Exit.FINE

@@ -122,10 +122,10 @@ def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: s
     from shiftbook.report.audit import audit_json, describe_audit
     from shiftbook.report.ci import to_junit, to_sarif
 
-    if format in ("json", "sarif"):
-        write(
-            console.json_bytes(audit_json(found) if format == "json" else to_sarif(found, version("shiftbook"))), output
-        )
+    if format == "json":
+        write(console.json_bytes(audit_json(found)), output)
+    elif format == "sarif":
+        write(console.json_bytes(to_sarif(found, version("shiftbook"))), output)
     elif format == "junit":
         write([to_junit(found, threshold).encode()], output)
     else:
@@ -150,9 +150,8 @@ def _write_patches(proven: list[Finding], folder: Path) -> None:
     from shiftbook.report.patches import patch_file
 
     write_files(dict(map(patch_file, proven)), folder)
-    console.tell(
-        f"Wrote {len(proven)} {'patch' if len(proven) == 1 else 'patches'} to {folder}. Each says how to apply it."
-    )
+    noun = "patch" if len(proven) == 1 else "patches"
+    console.tell(f"Wrote {len(proven)} {noun} to {folder}. Each says how to apply it.")
 
 
 @contextmanager

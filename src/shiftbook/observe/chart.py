@@ -35,19 +35,14 @@ def _marks(
     timeline: Timeline, checks: list[Check], joined: Mapping[str, tuple[float, NodeState]], start: float
 ) -> list[Mark]:
     seconds = {check.name: check.seconds for check in checks if check.seconds}
-    marks = [(0.0, "The shift starts")]
-    marks += [
-        (seconds[name], what)
-        for name, what in {"cordon": "The zone is cordoned", "endpoints": "Services have left it"}.items()
-        if name in seconds
-    ]
+    timed = {"cordon": "The zone is cordoned", "endpoints": "Services have left it"}
+    marks = [(0.0, "The shift starts"), *((seconds[name], what) for name, what in timed.items() if name in seconds)]
+    alarms = timeline.alarms.between(start, math.inf)
     firsts = {
         "The exercises begin": [h.at for h in timeline.events if h.kind == "exercise"],
         "A new node joins": [at for at, _ in joined.values()],
         "EC2 has no capacity": [h.at for h in timeline.events if h.kind == "no-capacity"],
-        "An alarm fires": [
-            at for at, _, alarm in timeline.alarms.between(start, math.inf) if alarm and alarm.state == "ALARM"
-        ],
+        "An alarm fires": [at for at, _, alarm in alarms if alarm and alarm.state == "ALARM"],
         "Shiftbook loses sight": [at for at, _, why in timeline.gaps.between(start, math.inf) if why],
         "The shift ends": [timeline.cancelled] if timeline.cancelled else [],
         "The zone is back": [timeline.returned] if timeline.returned else [],

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from shiftbook.changes.base import get_workload
 from shiftbook.changes.hold import PauseGitOps
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.clients.connection import Clients
@@ -39,5 +40,5 @@ def unsettled(clients: Clients, workloads: list[Ref]) -> dict[Ref, str]:
     found = {}
     for ref in workloads:
         with suppress(NotFound):
-            found[ref] = clients.kube.get(WORKLOAD_KINDS[ref.kind], ref.namespace, ref.name).unsettled
+            found[ref] = get_workload(clients, ref).unsettled
     return {ref: why for ref, why in found.items() if why}

@@ -25,14 +25,8 @@ _MOST_EVIDENCE = 30
 def measure(timeline: Timeline, expected: Expectations, settings: Settings, via: str, now: float) -> DrillReport:
     shift = _Shift(timeline, expected, settings, now)
     checks = [shift.cordon(), shift.endpoints(), shift.floors(), shift.launches(), shift.platform(), shift.state()]
-    checks += [
-        shift.capacity(),
-        shift.descheduler(),
-        *shift.drain(),
-        *shift.probes(),
-        shift.zone_return(),
-        *shift.gaps(),
-    ]
+    checks += [shift.capacity(), shift.descheduler(), *shift.drain(), *shift.probes()]
+    checks += [shift.zone_return(), *shift.gaps()]
     for check in checks:
         if len(check.evidence) > _MOST_EVIDENCE:
             check.evidence[_MOST_EVIDENCE:] = [f"{len(check.evidence) - _MOST_EVIDENCE} more."]
@@ -84,9 +78,7 @@ class _Shift:
             return 0 < by_zone.get(self.zone, 0) < sum(by_zone.values())
 
         ending, most = self.timeline.endpoints.at(self.end), self.objectives.endpoints
-        kept = sorted(
-            str(ref) for ref, by_zone in ending.items() if 0 < by_zone.get(self.zone, 0) == sum(by_zone.values())
-        )
+        kept = sorted(str(ref) for ref, zones in ending.items() if 0 < zones.get(self.zone, 0) == sum(zones.values()))
         evidence = [f"EKS's fail-safe kept {name} in the zone: it has no endpoint elsewhere." for name in kept]
         at, left = self.timeline.endpoints.cleared(should_leave, self.start, self.end)
         if left:
@@ -104,31 +96,17 @@ class _Shift:
         most, protected = self.objectives.floor, [workload for workload in self.workloads if workload.protected]
         if not protected:
             return Check("floor", "not-applicable", "No workload is protected.")
-        times = {
-            workload.label: workload.seconds_to_floor
-            for workload in protected
-            if workload.binding and not workload.fails
-        }
-        short = sum(workload.state != "fine" for workload in protected)
+        times = {one.label: one.seconds_to_floor for one in protected if one.binding and not one.fails}
+        short = [workload for workload in protected if workload.state != "fine"]
+        fine = f"{len(protected) - len(short)} of {len(protected)} protected"
         if failing := [workload.label for workload in protected if workload.fails]:
-            check = Check(
-                "floor", "fail", f"Below their minimum or floor: {listing(failing)}.", objective=_within(most)
-            )
+            check = Check("floor", "fail", f"Below their minimum or floor: {listing(failing)}.", None, _within(most))
         elif slowest := max((seconds or 0 for seconds in times.values()), default=0):
-            check = self._timed(
-                "floor",
-                f"{len(protected) - short} of {len(protected)} protected were at their floor",
-                slowest,
-                most,
-                from_the_start=False,
-            )
+            check = self._timed("floor", f"{fine} were at their floor", slowest, most, from_the_start=False)
         else:
-            detail = f"{len(protected) - short} of {len(protected)} protected stayed at their floor."
-            check = Check("floor", "pass", detail, 0, _within(most))
-        check.detail += f" {short} fell short, as expected." if short and not failing else ""
-        check.evidence = [
-            f"{f.label} had {f.outside}, and needs {max(f.floor, f.minimum)}." for f in protected if f.state != "fine"
-        ]
+            check = Check("floor", "pass", f"{fine} stayed at their floor.", 0, _within(most))
+        check.detail += f" {len(short)} fell short, as expected." if short and not failing else ""
+        check.evidence = [f"{one.label} had {one.outside}, and needs {max(one.floor, one.minimum)}." for one in short]
         check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
         return check
 
@@ -138,24 +116,18 @@ class _Shift:
         evidence = [f"{name} joined {node.zone} after {self._since(at)}." for name, (at, node) in self.joined.items()]
         evidence += [f"Karpenter began to drain {name}, in {zone}." for name, zone in drained.items()]
         counts = Counter(node.zone for _, node in self.joined.values())
-        by_zone, lag = (
-            listing(f"{count} in {name}" for name, count in sorted(counts.items())),
-            self.settings.timing.karpenter_lag,
-        )
-        late = [
-            at
-            for at, node in self.joined.values()
-            if node.zone == self.zone and at - self.start + self.timeline.late_by > lag
-        ]
+        by_zone = listing(f"{count} in {name}" for name, count in sorted(counts.items()))
+        lag, late_by = self.settings.timing.karpenter_lag, self.timeline.late_by
+        late = any(node.zone == self.zone and at - self.start + late_by > lag for at, node in self.joined.values())
         result: Finding = "fail" if late else "pass" if self.joined else "not-applicable"
         if late:
             detail = f"New nodes joined the shifted zone: {by_zone}."
         elif counts[self.zone]:
             detail = f"New nodes: {by_zone}. Those in {self.zone} were already on their way."
+        elif self.joined:
+            detail = f"New nodes only in healthy zones: {by_zone}."
         else:
-            detail = (
-                f"New nodes only in healthy zones: {by_zone}." if self.joined else "No node joined during the shift."
-            )
+            detail = "No node joined during the shift."
         detail += f" Karpenter drained {plural(len(drained), 'node')}." if drained else ""
         return Check("launches", result, detail, None, f"none in the zone after {format_duration(lag)}", evidence)
 
@@ -170,18 +142,13 @@ class _Shift:
             evidence.append(f"{ref}: {before} Ready, never below {lowest}, and {outside} outside the zone.")
             if not self.goals[ref].expected and any(now.total < min(max(before, 1), now.desired) for _, now in history):
                 dipped.append(str(ref))
-        detail = (
-            f"Lost Ready pods: {listing(dipped)}." if dipped else f"Stayed Ready: {listing(ref.name for ref in parts)}."
-        )
+        names = listing(ref.name for ref in parts)
+        detail = f"Lost Ready pods: {listing(dipped)}." if dipped else f"Stayed Ready: {names}."
         return Check("platform", "fail" if dipped else "pass", detail, None, "no Ready pod lost", evidence)
 
     def state(self) -> Check:
-        stateful = [
-            (workload, self.goals[ref])
-            for workload in self.workloads
-            if (goal := self.goals[ref := Ref(workload.kind, workload.namespace, workload.name)]).quorum
-            or goal.has_volumes
-        ]
+        with_goals = ((one, self.goals[Ref(one.kind, one.namespace, one.name)]) for one in self.workloads)
+        stateful = [(workload, goal) for workload, goal in with_goals if goal.quorum or goal.has_volumes]
         if not stateful:
             return Check("state", "not-applicable", "No workload has a quorum or a volume.")
         troubles = [
@@ -196,9 +163,8 @@ class _Shift:
         ]
         failing = [text for workload, text in troubles if workload.binding]
         excused = f"Only where expected, or not protected: {listing(dict.fromkeys(one.label for one, _ in troubles))}."
-        detail = " ".join(failing[:3]) or (
-            excused if troubles else "No quorum was lost, and no pod waited for a volume."
-        )
+        otherwise = excused if troubles else "No quorum was lost, and no pod waited for a volume."
+        detail = " ".join(failing[:3]) or otherwise
         objective = "no quorum lost, and no pod Pending on a volume"
         return Check("state", "fail" if failing else "pass", detail, None, objective, [text for _, text in troubles])
 
@@ -208,20 +174,12 @@ class _Shift:
         seats = [found for found in self._happened("preempted", self.end) if found.workload in placeholders]
         reserved = sum(node.reserved for _, node in self.joined.values())
         unreserved, most = len(self.joined) - reserved, self.objectives.unreserved_nodes
-        starved = [
-            f.label
-            for f in self.workloads
-            if f.binding
-            and f.pending
-            and ("Insufficient" in f.why_pending or "Too many" in f.why_pending)
-            and "spread" not in f.why_pending
-        ]
+        waiting = {one.label: one.why_pending for one in self.workloads if one.binding and one.pending}
+        starved = [name for name, why in waiting.items() if _is_for_room(why)]
         surge = sum(max(history[-1][1].desired - history[0][1].desired, 0) for history in self.during.values())
         sources = {"placeholder": len(seats), "reserved node": reserved, "unreserved node": unreserved}
         used = listing(plural(count, name) for name, count in sources.items() if count) or "spare room alone"
-        objective = "no capacity error" + (
-            f", and at most {plural(most, 'unreserved node')}" if most is not None else ""
-        )
+        limit = "" if most is None else f", and at most {plural(most, 'unreserved node')}"
         result: Finding
         if refusals:
             result, detail = "fail", f"EC2 had no capacity for {plural(len(refusals), 'launch attempt')}."
@@ -235,25 +193,20 @@ class _Shift:
             result, detail = "unknown", f"Karpenter's events could not be read. {unread}"
         else:
             result, detail = "pass", f"The surge took {used}, with no capacity error."
-        return Check(
-            "capacity", result, detail, None, objective, refusals + [f"{seat.what} gave way." for seat in seats]
-        )
+        evidence = refusals + [f"{seat.what} gave way." for seat in seats]
+        return Check("capacity", result, detail, None, f"no capacity error{limit}", evidence)
 
     def descheduler(self) -> Check:
         timeline, most = self.timeline, self.objectives.skew
         running = {ref for ref, on in timeline.deschedulers.at(self.start).items() if on}
         running |= {ref for _, ref, on in timeline.deschedulers.between(self.start, self.end) if on}
         evicted = self._happened("evicted", self.now)
-        harmed, skewed = (
-            [h.what for h in evicted if h.should_stay],
-            listing(map(str, newly_skewed(timeline, self.goals))),
-        )
+        harmed = [event.what for event in evicted if event.should_stay]
+        skewed = listing(map(str, newly_skewed(timeline, self.goals)))
         result: Finding = "fail"
         if not self.conditions.deschedulers:
-            result, detail = (
-                "not-applicable",
-                "There is no descheduler." + (f" Left skewed: {skewed}." if skewed else ""),
-            )
+            result = "not-applicable"
+            detail = "There is no descheduler." + (f" Left skewed: {skewed}." if skewed else "")
         elif running:
             detail = f"It was not paused for the whole shift: {listing(sorted(map(str, running)))}."
         elif harmed:
@@ -274,17 +227,11 @@ class _Shift:
             node, seconds, obstacle = self.timeline.drain
             objective = _within(self.objectives.drain)
             if seconds is not None:
-                yield Check(
-                    "drain", "pass", f"{node} was drained in {format_duration(seconds)}.", round(seconds, 1), objective
-                )
+                detail = f"{node} was drained in {format_duration(seconds)}."
+                yield Check("drain", "pass", detail, round(seconds, 1), objective)
             else:
-                yield Check(
-                    "drain",
-                    "fail" if obstacle else "unknown",
-                    f"{node} was not drained. {obstacle}".strip(),
-                    None,
-                    objective,
-                )
+                detail = f"{node} was not drained. {obstacle}".strip()
+                yield Check("drain", "fail" if obstacle else "unknown", detail, None, objective)
 
     def probes(self) -> Iterator[Check]:
         for log in self.timeline.probes:
@@ -295,13 +242,8 @@ class _Shift:
                 continue
             over = during.availability < 1 - probe.error_budget or during.p95 > probe.latency_budget * 1000
             detail = f"{during.availability:.1%} of {during.requests} answered, 95% within {during.p95:g} ms."
-            yield Check(
-                name,
-                "fail" if over or (not self.timeline.cancelled and log.over_budget()) else "pass",
-                detail,
-                None,
-                objective,
-            )
+            failed = over or (not self.timeline.cancelled and log.over_budget())
+            yield Check(name, "fail" if failed else "pass", detail, None, objective)
 
     def zone_return(self) -> Check:
         timeline, most = self.timeline, self.objectives.zone_return
@@ -314,9 +256,8 @@ class _Shift:
             detail = f"Not as Ready as before the drill: {listing(map(str, lagging))}."
         else:
             detail = f"The zone was back after {format_duration(seconds)}."
-        return Check(
-            "return", "fail" if lagging or seconds > most else "pass", detail, round(seconds, 1), _within(most)
-        )
+        result: Finding = "fail" if lagging or seconds > most else "pass"
+        return Check("return", result, detail, round(seconds, 1), _within(most))
 
     def gaps(self) -> Iterator[Check]:
         gaps = [(self.start, why) for why in self.timeline.gaps.at(self.start).values()]
@@ -331,13 +272,8 @@ class _Shift:
         total, objective = seconds + self.timeline.late_by * from_the_start, _within(most) if most else ""
         if not seconds and self.timeline.late_by:  # it was so at the first look, so only a bound is known
             result: Finding = "pass" if not most or total <= most else "unknown"
-            return Check(
-                name,
-                result,
-                f"{what} before the watch began, {format_duration(total)} into the shift.",
-                None,
-                objective,
-            )
+            detail = f"{what} before the watch began, {format_duration(total)} into the shift."
+            return Check(name, result, detail, None, objective)
         result = "fail" if most and total > most else "pass"
         return Check(name, result, f"{what} after {format_duration(total)}.", round(total, 1), objective)
 
@@ -346,6 +282,10 @@ class _Shift:
 
     def _since(self, at: float) -> str:
         return format_duration(at - self.start + self.timeline.late_by)
+
+
+def _is_for_room(why_pending: str) -> bool:
+    return ("Insufficient" in why_pending or "Too many" in why_pending) and "spread" not in why_pending
 
 
 def _within(seconds: float) -> str:

@@ -59,16 +59,12 @@ class ProbeLog:
 
     def summary(self) -> list[Service]:
         with self._writing:
-            return [
-                Service(
-                    self.probe.name,
-                    phase,
-                    latencies.total(),
-                    round(1 - self._failures[phase] / latencies.total(), 4),
-                    *(_percentile(latencies, share) for share in (0.5, 0.95)),
-                )
-                for phase, latencies in self._latencies.items()
-            ]
+            return [self._service(phase, latencies) for phase, latencies in self._latencies.items()]
+
+    def _service(self, phase: Phase, latencies: Counter[float]) -> Service:
+        availability = round(1 - self._failures[phase] / latencies.total(), 4)
+        p50, p95 = _percentile(latencies, 0.5), _percentile(latencies, 0.95)
+        return Service(self.probe.name, phase, latencies.total(), availability, p50, p95)
 
 
 def _percentile(counts: Counter[float], share: float) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from shiftbook.durations import rough_duration
+from shiftbook.forecast.outlook import Outlook
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
 from shiftbook.observe.findings import OutageResult, Predicted, WorkloadResult
@@ -35,11 +36,8 @@ def not_recovered(timeline: Timeline) -> list[Ref]:
 
 def shedding(timeline: Timeline, expected: Expectations) -> list[Ref]:
     """Those that an exercise scaled up, and that have yet to settle at their old size."""
-    scaled = (
-        ref
-        for ref, outlook in expected.shift.workloads.items()
-        if outlook.desired != expected.outage.workloads[ref].desired
-    )
+    today = expected.outage.workloads
+    scaled = (ref for ref, outlook in expected.shift.workloads.items() if outlook.desired != today[ref].desired)
     return [ref for ref in scaled if (now := timeline.workloads.latest.get(ref)) and now.total > now.desired]
 
 
@@ -52,10 +50,9 @@ def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:
         counts = [placement.ready.get(zone, 0) for zone in zones]
         return max(counts) - min(counts)
 
-    movable = (
-        ref for ref, goal in goals.items() if goal.max_skew and not goal.has_volumes and ref in before and ref in now
-    )
-    return [ref for ref in movable if skew(before[ref]) <= goals[ref].max_skew < skew(now[ref])]
+    movable = (ref for ref, goal in goals.items() if goal.max_skew and not goal.has_volumes)
+    seen = (ref for ref in movable if ref in before and ref in now)
+    return [ref for ref in seen if skew(before[ref]) <= goals[ref].max_skew < skew(now[ref])]
 
 
 def histories(timeline: Timeline, start: float, end: float) -> dict[Ref, History]:
@@ -72,21 +69,17 @@ def workload_results(
     timeline: Timeline, expected: Expectations, during: Mapping[Ref, History], recent: float
 ) -> list[WorkloadResult]:
     """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the floor."""
-    results = [
-        _fate(ref, expected, during[ref], timeline.workloads.latest.get(ref), recent)
-        for ref in expected.goals
-        if ref in during and during[ref][-1][1].desired
-    ]
+    wanted = (ref for ref in expected.goals if ref in during and during[ref][-1][1].desired)
+    results = [_result(ref, expected, during[ref], timeline.workloads.latest.get(ref), recent) for ref in wanted]
     order = ["down", "short", "fine"]
     return sorted(results, key=lambda f: (not f.fails, order.index(f.state), not f.protected, f.namespace, f.name))
 
 
-def _fate(ref: Ref, expected: Expectations, history: History, after: Placement | None, recent: float) -> WorkloadResult:
+def _result(ref: Ref, expected: Expectations, history: History, end: Placement | None, recent: float) -> WorkloadResult:
     goal, zone, outlook = expected.goals[ref], expected.zone.name, expected.shift.workloads.get(ref)
     (_, before), (_, ending) = history[0], history[-1]
-    planned = max(
-        [outlook.desired if outlook else 0, *[placement.desired for at, placement in history if at <= recent][-1:]]
-    )
+    desired = [placement.desired for at, placement in history if at <= recent]
+    planned = max(outlook.desired if outlook else 0, desired[-1] if desired else 0)
     outside, floor = ending.outside(zone), goal.floor_for(min(ending.desired, planned))
     fell: float | None = None
     longest = 0.0
@@ -95,7 +88,6 @@ def _fate(ref: Ref, expected: Expectations, history: History, after: Placement |
             fell = at if fell is None else fell
         elif fell is not None:
             longest, fell = max(longest, at - fell), None
-    launched = outlook.with_launches - outlook.settled if outlook else 0
     return WorkloadResult(
         *ref,
         state="down" if outside < min(goal.minimum, ending.desired) else "short" if outside < floor else "fine",
@@ -110,12 +102,15 @@ def _fate(ref: Ref, expected: Expectations, history: History, after: Placement |
         outside=outside,
         pending=ending.pending,
         why_pending=ending.why_pending,
-        after=after.total if after else 0,
+        after=end.total if end else 0,
         seconds_to_floor=None if outside < floor else round(longest, 1),
-        forecast=Predicted(outlook.with_launches, max(outlook.pending - launched, 0), outlook.certain)
-        if outlook
-        else None,
+        forecast=_predicted(outlook) if outlook else None,
     )
+
+
+def _predicted(outlook: Outlook) -> Predicted:
+    launched = outlook.with_launches - outlook.settled
+    return Predicted(outlook.with_launches, max(outlook.pending - launched, 0), outlook.certain)
 
 
 def hidden_by_a_shift(expected: Expectations) -> Iterator[OutageResult]:
@@ -124,10 +119,7 @@ def hidden_by_a_shift(expected: Expectations) -> Iterator[OutageResult]:
         outlook = expected.outage.workloads[ref]
         down = bool(outlook.ready) and outlook.surviving < min(max(goal.minimum, goal.quorum), outlook.desired)
         if (down or outlook.with_launches < outlook.ready) and not goal.placeholder:
-            back = (
-                [f"It is out for about {rough_duration(seconds)}."]
-                if down and (seconds := outlook.recovery_seconds)
-                else []
-            )
+            seconds = outlook.recovery_seconds
+            back = [f"It is out for about {rough_duration(seconds)}."] if down and seconds else []
             counts = outlook.ready, outlook.surviving, outlook.with_launches
             yield OutageResult(str(ref), "down" if down else "short", *counts, " ".join(back + outlook.explanation))

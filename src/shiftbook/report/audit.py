@@ -7,7 +7,7 @@ from typing import Any
 
 from shiftbook.forecast.outlook import Outlook
 from shiftbook.model.kube import Ref
-from shiftbook.report.document import Document, Heading, Styled, Table
+from shiftbook.report.document import Document, Heading, Row, Rows, Styled, Table
 from shiftbook.report.forecast import STYLES, State, counts_of, headline, legend_for, outlook_json, state_of
 from shiftbook.rules.audit import Audit
 from shiftbook.rules.rule import SEVERITIES, Finding
@@ -30,7 +30,7 @@ def describe_audit(audit: Audit, most: int | None = None) -> Document:
     if rows := list(_rows(audit.findings[:most])):
         document += [Table(["Severity", "What", "Finding"], rows), *_more(len(audit.findings), most)]
     if audit.accepted:
-        accepted: list[list[str | Styled]] = [[f.rule, str(f.subject), reason] for f, reason in audit.accepted[:most]]
+        accepted: Rows = [[f.rule, str(f.subject), reason] for f, reason in audit.accepted[:most]]
         document += [
             Heading("Accepted"),
             Table(["Rule", "What", "Reason"], accepted),
@@ -44,7 +44,7 @@ def describe_audit(audit: Audit, most: int | None = None) -> Document:
 
 def brief_audit(audit: Audit, most: int = 5) -> Document:
     """For just before an approval."""
-    rows: list[list[str | Styled]] = [
+    rows: Rows = [
         [Styled(f"{finding.subject}", _SEVERITY_STYLES[finding.severity or ""]), f"{finding.message} ({finding.rule})"]
         for finding in audit.findings[:most]
     ]
@@ -107,7 +107,7 @@ def _cell(state: State, outlook: Outlook) -> str | Styled:
     return Styled("fine", "dim") if state == "FINE" else Styled(f"{state:5} {counts_of(outlook)}", STYLES[state])
 
 
-def _rows(findings: list[Finding]) -> Iterator[list[str | Styled]]:
+def _rows(findings: list[Finding]) -> Iterator[Row]:
     """Neighbours with the same fix say it once."""
     for (severity, rule, fix), group in groupby(findings, lambda f: (f.severity or "", f.rule, f.fix)):
         alike = list(group)
@@ -118,8 +118,5 @@ def _rows(findings: list[Finding]) -> Iterator[list[str | Styled]]:
 
 def _more(count: int, most: int | None) -> Document:
     hidden = count - (most or count)
-    return (
-        [Styled(f"{hidden} more. `shiftbook audit --format markdown`, or any other format, has them all.", "dim")]
-        if hidden > 0
-        else []
-    )
+    hint = f"{hidden} more. `shiftbook audit --format markdown`, or any other format, has them all."
+    return [Styled(hint, "dim")] if hidden > 0 else []

@@ -8,7 +8,7 @@ from shiftbook.changes.records import LABELS, NAMESPACE
 from shiftbook.forecast.shortfall import Share
 from shiftbook.model.quantities import format_amount
 from shiftbook.plans.capacity import PEAK, TODAY, Capacity
-from shiftbook.report.document import Code, Document, Heading, Styled, Table
+from shiftbook.report.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.report.patches import file_name, patch_command, patch_text, to_yaml
 from shiftbook.text import listing, plural
 
@@ -20,45 +20,33 @@ def describe_capacity(capacity: Capacity) -> Document:
     document: Document = []
     for size, shares in capacity.sums.items():
         short = sorted({str(pod.owner) for share in shares for pod in share.homeless})
-        verdict = (
-            f"some pods of {listing(short, most=5)} would have no room"
-            if short
-            else "nothing is needed, since the other zones have room"
-        )
+        if short:
+            heading = Heading(f"At {size}, some pods of {listing(short, most=5)} would have no room", "bold yellow")
+        else:
+            heading = Heading(f"At {size}, nothing is needed, since the other zones have room", "bold green")
         headers = ["If lost", "Then", "Pods", "CPU", "Memory", "With no room", "Nodes to add"]
-        document += [
-            Heading(f"At {size}, {verdict}", "bold yellow" if short else "bold green"),
-            Table(headers, list(map(_row, shares))),
-        ]
+        document += [heading, Table(headers, list(map(_row, shares)))]
     if capacity.summary:
         document += [Heading(f"{_TITLES[capacity.option]}, for {capacity.sized_for}"), Styled(capacity.summary)]
-        document += (
-            [Styled(f"To patch, which restarts them: {listing(map(str, capacity.patches), most=20)}.")]
-            if capacity.patches
-            else []
-        )
+        if capacity.patches:
+            document.append(Styled(f"To patch, which restarts them: {listing(map(str, capacity.patches), most=20)}."))
     if capacity.reservations:
-        rows: list[list[str | Styled]] = [
+        rows: Rows = [
             [r.zone, r.instance_type, str(r.needed), "unknown" if r.held is None else str(r.held)]
             for r in capacity.reservations
         ]
         document.append(Table(["Zone", "Type", "Needed", "Reserved"], rows))
     if commands := [reservation.command for reservation in capacity.reservations if reservation.command]:
-        document += [
-            Styled("These cost money from the moment that they succeed, used or not:", "yellow"),
-            Code("\n".join(commands)),
-        ]
+        document.append(Styled("These cost money from the moment that they succeed, used or not:", "yellow"))
+        document.append(Code("\n".join(commands)))
     document += [Styled(note, "yellow") for note in capacity.notes]
     hints = [_OTHER] if capacity.summary and not capacity.reservations else []
-    hints += (
-        ["The peak is the HPAs' maximums. To size for it: --peak hpa."]
-        if PEAK in capacity.sums and capacity.sized_for == TODAY
-        else []
-    )
+    if PEAK in capacity.sums and capacity.sized_for == TODAY:
+        hints.append("The peak is the HPAs' maximums. To size for it: --peak hpa.")
     return document + [Styled(hint, "dim") for hint in hints]
 
 
-def _row(share: Share) -> list[str | Styled]:
+def _row(share: Share) -> Row:
     amounts = (format_amount(name, share.total(name)) if share.total(name) else "0" for name in ("cpu", "memory"))
     nodes = ", ".join(f"{count} {name}" for name, count in sorted(share.nodes.items())) or "0"
     homeless = plural(len(share.homeless), "pod") if share.homeless else "none"
@@ -93,25 +81,19 @@ def as_stream(capacity: Capacity) -> str:
     """For `kubectl apply -f -`, which cannot take a patch, so those are comments."""
     commands = [patch_command(ref, "--patch", json.dumps(patch)) for ref, patch in capacity.patches.items()]
     patches = "".join(f"# {command}\n" for command in commands)
-    return "---\n".join(map(to_yaml, _manifests(capacity))) + (
-        f"\n# Then, for the workloads:\n{patches}" if patches else ""
-    )
+    stream = "---\n".join(map(to_yaml, _manifests(capacity)))
+    return f"{stream}\n# Then, for the workloads:\n{patches}" if patches else stream
 
 
 def as_files(capacity: Capacity) -> dict[str, str]:
     files = {file_name(CreateObject(manifest).ref): to_yaml(manifest) for manifest in _manifests(capacity)}
     if files:
-        kustomization = {
-            "apiVersion": "kustomize.config.k8s.io/v1beta1",
-            "kind": "Kustomization",
-            "resources": list(files),
-        }
-        files["kustomization.yaml"] = to_yaml(kustomization)
+        head = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
+        files["kustomization.yaml"] = to_yaml({**head, "resources": list(files)})
     return files | {f"patches/{file_name(ref)}": patch_text(ref, patch, []) for ref, patch in capacity.patches.items()}
 
 
 def _manifests(capacity: Capacity) -> list[dict[str, Any]]:
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": LABELS}}
-    return (
-        [namespace] if any("namespace" in manifest["metadata"] for manifest in capacity.manifests) else []
-    ) + capacity.manifests
+    namespaced = any("namespace" in manifest["metadata"] for manifest in capacity.manifests)
+    return [namespace, *capacity.manifests] if namespaced else capacity.manifests

@@ -17,8 +17,9 @@ _LOOK = 'fill="none" font-family="sans-serif" font-size="14"'
 def chart_figure(drill: DrillReport) -> Figure:
     chart = drill.chart
     first, last = min([0, *chart.seconds]), max([1, *chart.seconds])
-    step = _round_step(max([1, *(count for counts in chart.ready.values() for count in counts)]) / 4)
-    most = step * (max([0, *(count for counts in chart.ready.values() for count in counts)]) // step + 1)
+    highest = max((count for counts in chart.ready.values() for count in counts), default=0)
+    step = _round_step(max(highest, 1) / 4)
+    most = step * (highest // step + 1)
 
     def x(seconds: float) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * (seconds - first) / (last - first), 1)
@@ -55,15 +56,13 @@ def chart_figure(drill: DrillReport) -> Figure:
         parts.append(_text(_LEFT + index * (_RIGHT - _LEFT) / len(chart.ready), 24, f"━ {zone}", "start", colour))
 
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}" {_LOOK}>'
-    return Figure(
-        opening + "".join(parts) + "</svg>", f"Ready pods in each zone, around the shift away from {drill.zone.name}"
-    )
+    alt = f"Ready pods in each zone, around the shift away from {drill.zone.name}"
+    return Figure(opening + "".join(parts) + "</svg>", alt)
 
 
 def _text(x: float, y: float, text: object, anchor: str = "middle", colour: str = "#333") -> str:
-    return (
-        f'<text x="{x}" y="{y}" dy=".35em" text-anchor="{anchor}" fill="{colour}">{escape(printable(str(text)))}</text>'
-    )
+    content = escape(printable(str(text)))
+    return f'<text x="{x}" y="{y}" dy=".35em" text-anchor="{anchor}" fill="{colour}">{content}</text>'
 
 
 def _round_step(least: float) -> int:

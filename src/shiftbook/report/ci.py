@@ -70,20 +70,15 @@ class _Case(NamedTuple):
 
 def to_junit(audit: Audit, threshold: str) -> str:
     """A case for each finding, and one for each rule that found nothing. Only those at the threshold fail."""
-    cases = [
-        _Case(
-            f.rule,
-            f.subject.key,
-            "failure" if f.reaches(threshold) else "system-out",
-            f"{f.severity}: {f.message} Fix: {f.fix}",
-        )
-        for f in audit.findings
-    ]
+    cases = []
+    for found in audit.findings:
+        outcome = "failure" if found.reaches(threshold) else "system-out"
+        text = f"{found.severity}: {found.message} Fix: {found.fix}"
+        cases.append(_Case(found.rule, found.subject.key, outcome, text))
     cases += [_Case(found.rule, found.subject.key, "skipped", f"Accepted: {why}") for found, why in audit.accepted]
-    quiet = [rule for rule in RULES if rule not in {finding.rule for finding in audit.findings}]
-    cases += [
-        _Case(rule, rule, "skipped" if rule in audit.skipped else "", audit.skipped.get(rule, "")) for rule in quiet
-    ]
+    for rule in RULES:
+        if not any(finding.rule == rule for finding in audit.findings):
+            cases.append(_Case(rule, rule, "skipped" if rule in audit.skipped else "", audit.skipped.get(rule, "")))
     return _junit("shiftbook audit", cases)
 
 
@@ -93,21 +88,16 @@ def drill_junit(result: Result) -> str:
     cases = [_Case(result.cluster, result.flow, ending, " ".join([result.headline, *result.problems]))]
     outcomes = {"pass": "system-out", "fail": "failure", "unknown": "error", "not-applicable": "skipped"}
     for check in result.drill.checks if result.drill else ():
-        cases.append(
-            _Case(result.cluster, check.name, outcomes[check.result], " ".join([check.detail, *check.evidence]))
-        )
+        text = " ".join([check.detail, *check.evidence])
+        cases.append(_Case(result.cluster, check.name, outcomes[check.result], text))
     return _junit("shiftbook drill", cases)
 
 
 def _junit(name: str, cases: list[_Case]) -> str:
     outcomes = [case.outcome for case in cases]
-    counts = {
-        "tests": len(cases),
-        "failures": outcomes.count("failure"),
-        "errors": outcomes.count("error"),
-        "skipped": outcomes.count("skipped"),
-    }
-    attributes = {"name": name} | {key: str(count) for key, count in counts.items()}
+    counted = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+    attributes = {"name": name, "tests": str(len(cases))}
+    attributes |= {attribute: str(outcomes.count(outcome)) for attribute, outcome in counted.items()}
     root = ElementTree.Element("testsuites", attributes)
     suite = ElementTree.SubElement(root, "testsuite", attributes)
     for case in cases:

@@ -16,9 +16,13 @@ class Heading(NamedTuple):
     style: str = "bold"
 
 
+Row = list[str | Styled]
+Rows = list[Row]
+
+
 class Table(NamedTuple):
     headers: list[str]
-    rows: list[list[str | Styled]]
+    rows: Rows
 
 
 class Code(NamedTuple):

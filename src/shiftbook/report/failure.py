@@ -1,7 +1,7 @@
 """A zone's failure in the sandbox, for people."""
 
 from shiftbook.model.failure import Count, Failure
-from shiftbook.report.document import Document, Heading, Styled, Table
+from shiftbook.report.document import Document, Heading, Rows, Styled, Table
 from shiftbook.report.forecast import LEGEND, STYLES, State
 from shiftbook.text import plural
 
@@ -13,19 +13,12 @@ def _state(count: Count) -> State:
 def describe_failure(failure: Failure) -> Document:
     groups = {state: [count for count in failure.workloads if _state(count) == state] for state in STYLES}
     down, short, fine = map(len, groups.values())
-    rows: list[list[str | Styled]] = [
-        [
-            Styled(_state(count), STYLES[_state(count)]),
-            f"{count.namespace}/{count.name}",
-            f"{count.ready} → {count.surviving} → {count.settled}",
-            f"{count.pending} Pending: {count.why_pending.rstrip('.')}." if count.pending else "",
-        ]
-        for count in (*groups["DOWN"], *groups["SHORT"])
-    ]
+    rows: Rows = []
+    for count in (*groups["DOWN"], *groups["SHORT"]):
+        state, ready = _state(count), f"{count.ready} → {count.surviving} → {count.settled}"
+        why = f"{count.pending} Pending: {count.why_pending.rstrip('.')}." if count.pending else ""
+        rows.append([Styled(state, STYLES[state]), f"{count.namespace}/{count.name}", ready, why])
     launched = f" That includes {plural(len(failure.new_nodes), 'new node')}." if failure.new_nodes else ""
     heading = Heading(f"{failure.zone} has failed: {down} went down, {short} stayed short, {fine} fine")
-    return (
-        [heading, Table(["", "Workload", "Ready", "Why"], rows), Styled(LEGEND + launched, "dim")]
-        if rows
-        else [heading]
-    )
+    table = Table(["", "Workload", "Ready", "Why"], rows)
+    return [heading, table, Styled(LEGEND + launched, "dim")] if rows else [heading]

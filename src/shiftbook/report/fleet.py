@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from shiftbook.errors import Exit
 from shiftbook.report.audit import audit_headline, audit_json
-from shiftbook.report.document import Document, Styled, Table
+from shiftbook.report.document import Document, Row, Styled, Table
 from shiftbook.report.status import Status
 from shiftbook.rules.audit import Audit
 from shiftbook.text import listing
@@ -17,7 +17,7 @@ STATUS_COLUMNS = ["Zones", "Shifts", "ARC", "Needs attention"]
 
 class Answer(Struct):
     exit_code: Exit
-    cells: list[str | Styled] = []
+    cells: Row = []
     as_json: object = None
     headline: str = ""
     error: str = ""
@@ -45,7 +45,7 @@ def status_answer(status: Status) -> Answer:
         *status.reverted,
         *status.unknown,
     ]
-    cells: list[str | Styled] = [
+    cells: Row = [
         Styled(zones, "red" if unhealthy else ""),
         Styled(shifts, "yellow" if status.shifts else ""),
         "autoshift on" if status.autoshift else arc,
@@ -55,7 +55,7 @@ def status_answer(status: Status) -> Answer:
 
 
 def describe_fleet(answers: dict[str, Answer], columns: list[str], command: str) -> Document:
-    failed: list[str | Styled] = [Styled("unknown", "yellow")] * (len(columns) - 1)
+    failed: Row = [Styled("unknown", "yellow")] * (len(columns) - 1)
     rows = [[name, *(answer.cells or [*failed, Styled(answer.error, "yellow")])] for name, answer in answers.items()]
     return [Table(["Cluster", *columns], rows), Styled(f"For one in full: shiftbook {command} --cluster NAME", "dim")]
 

@@ -14,7 +14,7 @@ from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.model.aws import Zone, find_zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
-from shiftbook.report.document import Document, Heading, Styled, Table
+from shiftbook.report.document import Document, Heading, Rows, Styled, Table
 from shiftbook.rules.evidence import Evidence
 from shiftbook.settings import Settings
 
@@ -39,10 +39,9 @@ def counts_of(outlook: Outlook) -> str:
 
 
 def legend_for(outlooks: list[Outlook]) -> Styled:
-    launches = (
-        " (+n): more once Karpenter has launched nodes." if any(o.with_launches > o.settled for o in outlooks) else ""
-    )
-    return Styled(LEGEND + launches + (" ?: not certain." if any(not o.certain for o in outlooks) else ""), "dim")
+    launches = any(outlook.with_launches > outlook.settled for outlook in outlooks)
+    legend = LEGEND + (" (+n): more once Karpenter has launched nodes." if launches else "")
+    return Styled(legend + ("" if all(outlook.certain for outlook in outlooks) else " ?: not certain."), "dim")
 
 
 def headline(zone: Zone, scenario: str, states: list[State]) -> str:
@@ -57,7 +56,7 @@ def describe_forecast(found: Forecast, zone: Zone, minimum: Minimum, listed: Ite
     outlooks = [(state_of(outlook, minimum(outlook.ref)), outlook) for outlook in listed if outlook.desired]
     shown = [(s, o) for s, o in outlooks if s != "FINE" or o.pending or not o.certain or o.desired != o.ready]
     shown.sort(key=lambda row: (list(STYLES).index(row[0]), row[1].with_launches > 0, row[1].ref[1:]))
-    rows: list[list[str | Styled]] = [
+    rows: Rows = [
         [Styled(state, STYLES[state]), str(outlook.ref), counts_of(outlook), _why(outlook, state, minimum(outlook.ref))]
         for state, outlook in shown
     ]
@@ -87,13 +86,8 @@ def forecast_report(
 
 def outlook_json(found: Forecast, outlook: Outlook) -> dict[str, Any]:
     counts = ("desired", "ready", "surviving", "settled", "pending", "with_launches", "certain", "recovery_seconds")
-    return {
-        **outlook.ref._asdict(),
-        "zone": found.zone,
-        "scenario": found.scenario,
-        **{name: getattr(outlook, name) for name in counts},
-        "reasons": outlook.explanation,
-    }
+    subject = {**outlook.ref._asdict(), "zone": found.zone, "scenario": found.scenario}
+    return subject | {name: getattr(outlook, name) for name in counts} | {"reasons": outlook.explanation}
 
 
 def _why(outlook: Outlook, state: State, minimum: int) -> str:

@@ -58,8 +58,7 @@ def _block(block: Block) -> str:
             return _element("pre", block.text)
         case Table():
             rows = [[_element("th", header) for header in block.headers]]
-            rows += [
-                [_element("td", *styled(cell), label=label) for cell, label in zip(row, block.headers, strict=True)]
-                for row in block.rows
-            ]
+            for row in block.rows:
+                cells = zip(row, block.headers, strict=True)
+                rows.append([_element("td", *styled(cell), label=label) for cell, label in cells])
             return "<table>\n" + "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows) + "\n</table>"

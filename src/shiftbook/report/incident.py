@@ -7,7 +7,7 @@ from msgspec import Struct
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import TimelineEvent
 from shiftbook.plans.assessment import Assessment, Stuck
-from shiftbook.report.document import Document, Heading, Styled, Table
+from shiftbook.report.document import Document, Heading, Rows, Styled, Table
 from shiftbook.report.forecast import LEGEND, describe_forecast
 
 _ROWS = 8
@@ -38,7 +38,7 @@ def describe_incident(report: IncidentReport, brief: bool) -> Document:
     if report.timeline and not brief:
         document += describe_timeline(report.timeline)
     if report.cannot_help:
-        rows: list[list[str | Styled]] = []
+        rows: Rows = []
         for stuck in report.cannot_help[: _ROWS * 3 if brief else None]:
             rows += [[stuck.workload, stuck.problem], ["", Styled(f"Next: {stuck.next_step}", "cyan")]]
         document += [Heading("What a shift cannot help"), Table(["", ""], rows)]
@@ -48,7 +48,7 @@ def describe_incident(report: IncidentReport, brief: bool) -> Document:
 
 
 def describe_timeline(moments: list[TimelineEvent]) -> Document:
-    rows: list[list[str | Styled]] = [[f"{moment.at:%Y-%m-%d %H:%M:%S}", moment.text] for moment in moments]
+    rows: Rows = [[f"{moment.at:%Y-%m-%d %H:%M:%S}", moment.text] for moment in moments]
     return [Heading("Timeline"), Table(["When (UTC)", "What"], rows)]
 
 

@@ -13,14 +13,14 @@ from shiftbook.report.document import printable
 from shiftbook.rules.rule import Finding
 
 
-class _Dumper(yaml.SafeDumper):
+class NoAliasDumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
 
 
 def to_yaml(body: object, comments: Iterable[str] = ()) -> str:
     header = "".join(f"# {' '.join(printable(comment).split())}\n" for comment in comments)
-    return header + yaml.dump(body, Dumper=_Dumper, sort_keys=False)
+    return header + yaml.dump(body, Dumper=NoAliasDumper, sort_keys=False)
 
 
 def file_name(ref: Ref) -> str:

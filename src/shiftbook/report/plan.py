@@ -2,11 +2,11 @@
 
 from shiftbook.changes.journal import AnyChange
 from shiftbook.plans.plan import Plan, Step
-from shiftbook.report.document import Code, Document, Heading, Styled, Table
+from shiftbook.report.document import Code, Document, Heading, Rows, Styled, Table
 
 
 def describe_plan(plan: Plan) -> Document:
-    rows: list[list[str | Styled]] = []
+    rows: Rows = []
     for step in plan.steps:
         rows += [["" if index else step.name, line] for index, line in enumerate(_lines(step, plan.undoing))]
     return [

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from shiftbook.durations import format_duration
 from shiftbook.observe.findings import DrillReport
-from shiftbook.report.document import Document, Heading, Styled, Table
-from shiftbook.report.drill import Rows, describe_drill, word
+from shiftbook.report.document import Document, Heading, Row, Rows, Styled, Table
+from shiftbook.report.drill import describe_drill, word
 from shiftbook.report.result import Result, describe_approval
 
 _TIMES = {"endpoints": "Endpoints", "floor": "Floor", "return": "Return"}
@@ -64,15 +64,11 @@ def describe_history(records: list[Result]) -> Document:
         seconds = {check.name: check.seconds for check in record.drill.checks} if record.drill else {}
         times = ["" if (found := seconds.get(name)) is None else format_duration(found) for name in _TIMES]
         notes = " ".join([*record.problems[:1], *(f"Worse: {line}" for line in record.worse)])
-        outcome = Styled(
-            record.outcome, {"passed": "green", "skipped": "dim", "stopped": "yellow"}.get(record.outcome, "red")
-        )
+        style = {"passed": "green", "skipped": "dim", "stopped": "yellow"}.get(record.outcome, "red")
         zone = str(record.drill.zone) if record.drill else "with no shift"
-        groups.setdefault((record.cluster, zone), []).append(
-            [f"{record.started:%Y-%m-%d %H:%M}", outcome, *times, notes]
-        )
-    return [
-        block
-        for (cluster, zone), rows in sorted(groups.items())
-        for block in (Heading(f"{cluster}, {zone}"), Table(["When (UTC)", "Outcome", *_TIMES.values(), "Notes"], rows))
-    ]
+        row: Row = [f"{record.started:%Y-%m-%d %H:%M}", Styled(record.outcome, style), *times, notes]
+        groups.setdefault((record.cluster, zone), []).append(row)
+    document: Document = []
+    for (cluster, zone), rows in sorted(groups.items()):
+        document += [Heading(f"{cluster}, {zone}"), Table(["When (UTC)", "Outcome", *_TIMES.values(), "Notes"], rows)]
+    return document

@@ -11,7 +11,7 @@ from shiftbook.errors import Exit
 from shiftbook.model.aws import LoadBalancer, Shift, resource_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.plans.assessment import Assessment
-from shiftbook.report.document import Code, Document, Heading, Styled, Table
+from shiftbook.report.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.report.forecast import state_of
 from shiftbook.text import listing, plural, sentence
 
@@ -83,9 +83,9 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
         return "unknown" if value is None else yes if value else no
 
     lock = "unknown" if status.journals is None else f"held by {status.lock}" if status.lock else "free"
-    shifts = "unknown" if status.shifts is None else "\n".join(map(_shift, status.shifts)) or "none"
+    shifts = _each(status.shifts, _shift, "none")
     firing = any(alarm.state == "ALARM" for alarm in status.alarms or ())
-    facts: list[list[str | Styled]] = [
+    facts: Rows = [
         ["Registered with ARC", said(status.registered, "yes", "no")],
         ["Practice runs", said(status.practice, "weekly", "not configured")],
         ["Autoshift", said(status.autoshift, "enabled", "disabled")],
@@ -121,9 +121,8 @@ def _verdict(status: Status, name_in_fleet: str | None) -> Document:
         if zone.safe_to_leave is None:
             document.append(Styled(f"Whether it is safe to leave is not known. {status.no_forecast}", "yellow"))
         elif zone.safe_to_leave:
-            document.append(
-                Styled("It is safe to leave: the other zones look healthy, and have room or can launch it.", "green")
-            )
+            verdict = "It is safe to leave: the other zones look healthy, and have room or can launch it."
+            document.append(Styled(verdict, "green"))
         else:
             document.append(Styled(f"It may not be safe to leave. {' '.join(zone.dangers)}", "red"))
         which = f" --cluster {name_in_fleet}" if name_in_fleet else ""
@@ -133,7 +132,7 @@ def _verdict(status: Status, name_in_fleet: str | None) -> Document:
     return document
 
 
-def _zone(zone: ZoneStatus) -> list[str | Styled]:
+def _zone(zone: ZoneStatus) -> Row:
     style = "red" if zone.symptom else ""
     nodes, pods = f"{zone.ready} of {zone.nodes}", f"{zone.pods - zone.pods_not_ready} of {zone.pods}"
     cells = [zone.name, zone.id, nodes, pods, str(zone.cordoned), zone.state, zone.if_left or "unknown"]
@@ -154,7 +153,7 @@ def _shift(shift: Shift) -> str:
     return f"{sentence(resource_name(shift.resource))} has {shift}{until}"
 
 
-def _journal(journal: OpenJournal) -> list[str | Styled]:
+def _journal(journal: OpenJournal) -> Row:
     return [
         f"{journal.flow} of {journal.started:%Y-%m-%d %H:%M} UTC, by {journal.owner}",
         Styled("dead", "red") if journal.dead else journal.state,

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from shiftbook.plans.upgrade import Answer, Upgrade
-from shiftbook.report.document import Document, Heading, Styled, Table
+from shiftbook.report.document import Document, Heading, Rows, Styled, Table
 from shiftbook.text import listing, plural
 
 _STYLES = {"stranded": "bold red", "at-risk": "yellow", "unknown": "yellow", "safe": "green"}
@@ -19,40 +19,22 @@ def upgrade_headline(found: Upgrade) -> str:
 
 
 def describe_upgrade(found: Upgrade) -> Document:
-    volumes: list[list[str | Styled]] = [
-        [
-            v.claim,
-            v.workload or "none",
-            v.storage_class,
-            v.type,
-            v.age,
-            listing(v.zones) or ("unknown" if v.zonal else "any"),
-            v.name,
-        ]
-        for v in found.volumes
-    ]
-    document: Document = (
-        [Table(["Claim", "Workload", "Class", "Type", "Age", "Zone", "Volume"], volumes)] if volumes else []
-    )
-    document.append(
-        Heading(
-            upgrade_headline(found),
-            "bold " + _STYLES[found.pods[0].verdict].removeprefix("bold ") if found.pods else "bold",
-        )
-    )
+    volumes: Rows = []
+    for one in found.volumes:
+        zones = listing(one.zones) or ("unknown" if one.zonal else "any")
+        volumes.append([one.claim, one.workload or "none", one.storage_class, one.type, one.age, zones, one.name])
+    headers = ["Claim", "Workload", "Class", "Type", "Age", "Zone", "Volume"]
+    document: Document = [Table(headers, volumes)] if volumes else []
+    style = "bold " + _STYLES[found.pods[0].verdict].removeprefix("bold ") if found.pods else "bold"
+    document.append(Heading(upgrade_headline(found), style))
     alike: dict[tuple[str, ...], list[Answer]] = {}
     for answer in found.pods:
         alike.setdefault((answer.verdict, answer.workload, answer.zone, *_lines(answer)), []).append(answer)
-    rows: list[list[str | Styled]] = []
+    rows: Rows = []
     for (verdict, workload, zone, first, *rest), answers in alike.items():
         pods = listing((answer.pod.partition("/")[2] for answer in answers), most=4)
-        rows.append(
-            [
-                Styled(verdict.upper().replace("-", " "), _STYLES[verdict]),
-                workload,
-                f"{pods} in {zone}: {first}" if zone else f"{pods}: {first}",
-            ]
-        )
+        label = Styled(verdict.upper().replace("-", " "), _STYLES[verdict])
+        rows.append([label, workload, f"{pods} in {zone}: {first}" if zone else f"{pods}: {first}"])
         rows += [["", "", line] for line in rest]
     document += [Table(["", "", ""], rows)] if rows else []
     myths = [_MYTHS] if any(answer.verdict in ("stranded", "at-risk") for answer in found.pods) else []
@@ -62,7 +44,6 @@ def describe_upgrade(found: Upgrade) -> Document:
 def _lines(answer: Answer) -> list[str]:
     counts = ", ".join(f"{count} node(s) {reason}" for reason, count in answer.reasons.items())
     when = "If it misses, the scheduler would say" if answer.verdict == "at-risk" else "The scheduler would say"
-    scheduler = (
-        f"{when}: {answer.reasons.get('fit', 0)}/{answer.nodes} nodes are available: {counts}." if counts else ""
-    )
+    available = f"{answer.reasons.get('fit', 0)}/{answer.nodes} nodes are available"
+    scheduler = f"{when}: {available}: {counts}." if counts else ""
     return list(filter(None, [answer.why, scheduler, answer.at_stake, answer.cure and f"Fix: {answer.cure}"]))
