@@ -8,6 +8,7 @@ from shiftbook.model.aws import Alarm, AlarmDefinition, Cluster, alarm_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.settings import AlarmSettings
 
+_TYPES = ["MetricAlarm", "CompositeAlarm"]
 _OPERATORS = {
     ">": "GreaterThanThreshold",
     ">=": "GreaterThanOrEqualToThreshold",
@@ -38,10 +39,7 @@ class Alarms:
     def states(self, roles: Mapping[str, Literal["outcome", "blocking"]]) -> list[AlarmState]:
         if not roles:
             return []
-        answer = self._aws.cloudwatch.describe_alarms(
-            AlarmNames=list(roles), AlarmTypes=["MetricAlarm", "CompositeAlarm"], MaxRecords=100
-        )
-        alarms: list[Mapping[str, Any]] = [*answer.get("MetricAlarms", []), *answer.get("CompositeAlarms", [])]
+        alarms = self._find(AlarmNames=list(roles), AlarmTypes=_TYPES, MaxRecords=100)
         found = {alarm["AlarmName"]: (alarm["StateValue"], alarm["AlarmArn"]) for alarm in alarms}
         return [AlarmState(name, role, *found.get(name, ("MISSING", ""))) for name, role in roles.items()]
 
@@ -72,16 +70,17 @@ class Alarms:
     def delete(self, name: str) -> None:
         self._aws.cloudwatch.delete_alarms(AlarmNames=[name])
 
+    def _find(self, **query: Any) -> list[Mapping[str, Any]]:
+        found = self._aws.cloudwatch.describe_alarms(**query)
+        return [*found.get("MetricAlarms", []), *found.get("CompositeAlarms", [])]
+
     def _describe(self, name: str) -> Mapping[str, Any] | None:
-        found = self._aws.cloudwatch.describe_alarms(AlarmNames=[name], AlarmTypes=["MetricAlarm", "CompositeAlarm"])
-        alarms: list[Mapping[str, Any]] = [*found.get("MetricAlarms", []), *found.get("CompositeAlarms", [])]
-        return alarms[0] if alarms else None
+        return next(iter(self._find(AlarmNames=[name], AlarmTypes=_TYPES)), None)
 
     def _alarm_has_data(self, alarm: Mapping[str, Any], seen: set[str]) -> bool:
         seen.add(alarm["AlarmName"])  # composite alarms can form a cycle
         if "AlarmRule" in alarm:
-            found = self._aws.cloudwatch.describe_alarms(ChildrenOfAlarmName=alarm["AlarmName"])
-            named: list[Mapping[str, Any]] = [*found["MetricAlarms"], *found.get("CompositeAlarms", [])]
+            named = self._find(ChildrenOfAlarmName=alarm["AlarmName"])
             children = (self._describe(c["AlarmName"]) for c in named if c["AlarmName"] not in seen)
             return any(child and self._alarm_has_data(child, seen) for child in children)
         metrics = [query["MetricStat"]["Metric"] for query in alarm.get("Metrics", []) if "MetricStat" in query]

@@ -20,12 +20,8 @@ class Balancers:
     def find(self, wanted: list[str], cluster: str, hostnames: set[str]) -> list[LoadBalancer]:
         """Those named in `wanted`. With ALL, also those tagged for the cluster or known to it by hostname."""
         pages = self._aws.elb.get_paginator("describe_load_balancers").paginate()
-        everyone = {
-            found["LoadBalancerArn"]: found
-            for page in pages
-            for found in page["LoadBalancers"]
-            if found["Type"] in ("application", "network")
-        }
+        listed = (found for page in pages for found in page["LoadBalancers"])
+        everyone = {found["LoadBalancerArn"]: found for found in listed if found["Type"] in ("application", "network")}
         chosen = set()
         for name in set(wanted) - {ALL}:
             named = {arn for arn, found in everyone.items() if name in (arn, found["LoadBalancerName"])}
@@ -56,14 +52,10 @@ class Balancers:
         )
 
     def _tagged_for(self, cluster: str, arns: list[str]) -> set[str]:
-        return {
-            found["ResourceArn"]
-            for start in range(0, len(arns), _TAGS_PER_CALL)
-            for found in self._aws.elb.describe_tags(ResourceArns=arns[start : start + _TAGS_PER_CALL])[
-                "TagDescriptions"
-            ]
-            if {"Key": "elbv2.k8s.aws/cluster", "Value": cluster} in found["Tags"]
-        }
+        batches = (arns[start : start + _TAGS_PER_CALL] for start in range(0, len(arns), _TAGS_PER_CALL))
+        answers = (self._aws.elb.describe_tags(ResourceArns=batch)["TagDescriptions"] for batch in batches)
+        ours = {"Key": "elbv2.k8s.aws/cluster", "Value": cluster}
+        return {found["ResourceArn"] for answer in answers for found in answer if ours in found["Tags"]}
 
     def _describe(self, found: Mapping[str, Any]) -> LoadBalancer:
         arn = found["LoadBalancerArn"]

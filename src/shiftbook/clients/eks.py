@@ -38,16 +38,12 @@ class Eks:
 
     def updates_in_progress(self, kind: str, group: str = "") -> list[str]:
         pages = self._aws.eks.get_paginator("list_updates").paginate(**self._scope(group))
-        updates = [
-            self._aws.eks.describe_update(updateId=update_id, **self._scope(group))["update"]
-            for page in pages
-            for update_id in page["updateIds"]
-        ]
+        updates = [self._update(update_id, group) for page in pages for update_id in page["updateIds"]]
         return [update["id"] for update in updates if update["type"] == kind and update["status"] == "InProgress"]
 
     def wait_for_update(self, update_id: str, timing: Timing, group: str = "") -> None:
         def obstacle() -> str | None:
-            update = self._aws.eks.describe_update(updateId=update_id, **self._scope(group))["update"]
+            update = self._update(update_id, group)
             if update["status"] in ("Failed", "Cancelled"):
                 errors = "; ".join(error.get("errorMessage", "") for error in update.get("errors", []))
                 raise ApiError(f"EKS update {update_id} ended as {update['status']}: {errors or 'no reason'}.")
@@ -87,6 +83,9 @@ class Eks:
             clusterName=self._name, associationId=found[0]["associationId"]
         )["association"]
         return association.get("targetRoleArn") or association["roleArn"]
+
+    def _update(self, update_id: str, group: str) -> Mapping[str, Any]:
+        return self._aws.eks.describe_update(updateId=update_id, **self._scope(group))["update"]
 
     def _scope(self, group: str) -> dict[str, Any]:
         return {"name": self._name} | ({"nodegroupName": group} if group else {})

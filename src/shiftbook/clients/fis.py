@@ -7,6 +7,7 @@ from shiftbook.clients.aws import Aws
 from shiftbook.errors import NotFound
 
 _TAG = "shiftbook/run"
+_ACTION, _RESOURCE_TYPE = "aws:arc:start-zonal-autoshift", "aws:arc:zonal-shift-managed-resource"
 _UNFINISHED = ("pending", "initiating", "running")
 
 
@@ -24,25 +25,14 @@ class Fis:
 
     def create_template(self, run: str, arn: str, zone_id: str, minutes: int, role: str, alarms: list[str]) -> None:
         stops: list[Any] = [{"source": "aws:cloudwatch:alarm", "value": alarm} for alarm in alarms]
+        shift = {"duration": f"PT{minutes}M", "availabilityZoneIdentifier": zone_id}
         created = self._aws.fis.create_experiment_template(
             clientToken=run,
             description=f"shiftbook drill {run}",
             roleArn=role,
             stopConditions=stops or [{"source": "none"}],
-            targets={
-                "cluster": {
-                    "resourceType": "aws:arc:zonal-shift-managed-resource",
-                    "resourceArns": [arn],
-                    "selectionMode": "ALL",
-                }
-            },
-            actions={
-                "shift": {
-                    "actionId": "aws:arc:start-zonal-autoshift",
-                    "parameters": {"duration": f"PT{minutes}M", "availabilityZoneIdentifier": zone_id},
-                    "targets": {"ManagedResources": "cluster"},
-                }
-            },
+            targets={"cluster": {"resourceType": _RESOURCE_TYPE, "resourceArns": [arn], "selectionMode": "ALL"}},
+            actions={"shift": {"actionId": _ACTION, "parameters": shift, "targets": {"ManagedResources": "cluster"}}},
             tags={_TAG: run},
         )
         self._templates[run] = created["experimentTemplate"]["id"]

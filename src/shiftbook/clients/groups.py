@@ -14,9 +14,8 @@ _TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
 
 
 def read_reservations(aws: Aws) -> list[Reservation]:
-    pages = aws.ec2.get_paginator("describe_capacity_reservations").paginate(
-        Filters=[{"Name": "state", "Values": ["active"]}]
-    )
+    paginator = aws.ec2.get_paginator("describe_capacity_reservations")
+    pages = paginator.paginate(Filters=[{"Name": "state", "Values": ["active"]}])
     return [
         Reservation(
             id=found["CapacityReservationId"],
@@ -37,19 +36,15 @@ def read_groups(aws: Aws, eks: Eks, cluster: str, managed_only: bool = False) ->
     ids = [subnet for group in managed for subnet in group.get("subnets", [])]
     ids += [subnet for group in theirs for subnet in _subnets_of(group)]
     # As a filter, since naming one that has been deleted would fail the call.
-    pages = aws.ec2.get_paginator("describe_subnets").paginate(
-        Filters=[{"Name": "subnet-id", "Values": sorted(set(ids))}]
-    )
-    zones = {
-        subnet["SubnetId"]: subnet["AvailabilityZone"] for page in (pages if ids else ()) for subnet in page["Subnets"]
-    }
+    paginator = aws.ec2.get_paginator("describe_subnets")
+    pages = paginator.paginate(Filters=[{"Name": "subnet-id", "Values": sorted(set(ids))}]) if ids else ()
+    zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for page in pages for subnet in page["Subnets"]}
     return [_managed(group, zones) for group in managed] + [_self_managed(group, zones) for group in theirs]
 
 
 def _auto_scaling_groups(aws: Aws, cluster: str) -> list[Mapping[str, Any]]:
-    pages = aws.autoscaling.get_paginator("describe_auto_scaling_groups").paginate(
-        Filters=[{"Name": "tag-key", "Values": [f"kubernetes.io/cluster/{cluster}"]}]
-    )
+    paginator = aws.autoscaling.get_paginator("describe_auto_scaling_groups")
+    pages = paginator.paginate(Filters=[{"Name": "tag-key", "Values": [f"kubernetes.io/cluster/{cluster}"]}])
     return [group for page in pages for group in page["AutoScalingGroups"] if "eks:nodegroup-name" not in _tags(group)]
 
 

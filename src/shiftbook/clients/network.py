@@ -55,12 +55,8 @@ def _holding(blocks: dict[str, str], addresses: list[str]) -> set[str]:
 
 def _zonal_gateways(aws: Aws, vpc: str, zones: dict[str, str]) -> dict[str, str]:
     pages = aws.ec2.get_paginator("describe_nat_gateways").paginate(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
-    return {
-        gateway["NatGatewayId"]: zones.get(gateway.get("SubnetId", ""), "")
-        for page in pages
-        for gateway in page["NatGateways"]
-        if gateway.get("AvailabilityMode") != "regional"
-    }
+    gateways = (found for page in pages for found in page["NatGateways"] if found.get("AvailabilityMode") != "regional")
+    return {gateway["NatGatewayId"]: zones.get(gateway.get("SubnetId", ""), "") for gateway in gateways}
 
 
 def _default_routes(aws: Aws, vpc: str) -> dict[str, str]:

@@ -53,9 +53,8 @@ class Bucket:
         return f"{self}{name}"
 
     def names(self, prefix: str) -> list[str]:
-        pages = self._aws.s3.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=self._prefix + prefix
-        )
+        paginator = self._aws.s3.get_paginator("list_objects_v2")
+        pages = paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
         keys = (found["Key"].removeprefix(self._prefix) for page in pages for found in page.get("Contents", []))
         return sorted(key for key in keys if key.endswith(".json"))
 

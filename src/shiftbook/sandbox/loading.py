@@ -11,11 +11,8 @@ from shiftbook.inputs.manifests import Manifest, read_manifests
 from shiftbook.waiting import retrying, wait_until
 
 _FIRST = ("CustomResourceDefinition", "Namespace", "PriorityClass", "StorageClass", "LimitRange", "ResourceQuota")
-_LEFT_OUT = {
-    "APIService": "nothing runs behind it",
-    "MutatingWebhookConfiguration": "nothing runs behind it",
-    "ValidatingWebhookConfiguration": "nothing runs behind it",
-}
+_NEED_A_BACKEND = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+_LEFT_OUT = dict.fromkeys(_NEED_A_BACKEND, "nothing runs behind it")
 _KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
 
 
@@ -46,9 +43,12 @@ def load(kube: Kube, manifests: list[Manifest]) -> list[str]:
     return loader.notes
 
 
+def metadata_of(body: Json) -> Json:
+    return metadata if isinstance(metadata := body.get("metadata"), dict) else {}
+
+
 def identity(body: Json) -> tuple[str, str, str]:
-    metadata = body.get("metadata")
-    metadata = metadata if isinstance(metadata, dict) else {}
+    metadata = metadata_of(body)
     return body["kind"], str(metadata.get("namespace") or ""), str(metadata.get("name") or "")
 
 
@@ -58,8 +58,7 @@ def refusal(error: ApiError) -> str:
 
 def as_new(body: Json) -> Json:
     """Without what another cluster had given it."""
-    metadata = body.get("metadata")
-    kept = {key: metadata[key] for key in _KEPT_METADATA if metadata.get(key)} if isinstance(metadata, dict) else {}
+    kept = {key: value for key in _KEPT_METADATA if (value := metadata_of(body).get(key))}
     fresh = {key: value for key, value in body.items() if key != "status"} | {"metadata": kept}
     if body["kind"] == "Service" and isinstance(spec := body.get("spec"), dict) and spec.get("clusterIP") != "None":
         fresh["spec"] = {key: value for key, value in spec.items() if key not in ("clusterIP", "clusterIPs")}

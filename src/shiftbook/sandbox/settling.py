@@ -39,18 +39,11 @@ def fail_zone(sandbox: Sandbox, name_or_id: str) -> Failure:
         raise Refused(f"{failed} has already failed. Bring it back first: shiftbook sandbox heal")
     nodes, before = {node.name for node in kube.all(Node)}, _placements(kube)
     _switch(sandbox, zone)
-    counts = [
-        Count(
-            *ref,
-            desired=now.desired,
-            ready=before.get(ref, now).total,
-            surviving=before.get(ref, now).outside(zone.name),
-            settled=now.outside(zone.name),
-            pending=now.pending,
-            why_pending=now.why_pending,
-        )
-        for ref, now in sorted(_placements(kube).items())
-    ]
+    counts = []
+    for ref, now in sorted(_placements(kube).items()):
+        then, settled = before.get(ref, now), now.outside(zone.name)
+        surviving = then.outside(zone.name)
+        counts.append(Count(*ref, now.desired, then.total, surviving, settled, now.pending, now.why_pending))
     launched = sorted(node.name for node in kube.all(Node) if node.name not in nodes)
     return Failure(zone=zone, workloads=counts, new_nodes=launched)
 

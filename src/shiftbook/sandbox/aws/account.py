@@ -18,12 +18,10 @@ class Account:
         self._aws = aws = Aws(REGION, 120, botocore.session.Session())
         self.zone_ids = zone_ids
         self.vpc = vpc = aws.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
-        self._subnets = [
-            aws.ec2.create_subnet(VpcId=vpc, AvailabilityZone=zone, CidrBlock=f"10.0.{index * 32}.0/19")["Subnet"][
-                "SubnetId"
-            ]
-            for index, zone in enumerate(self.zone_ids)
-        ]
+        self._subnets = []
+        for index, zone in enumerate(zone_ids):
+            created = aws.ec2.create_subnet(VpcId=vpc, AvailabilityZone=zone, CidrBlock=f"10.0.{index * 32}.0/19")
+            self._subnets.append(created["Subnet"]["SubnetId"])
         aws.eks.create_cluster(
             name=CLUSTER,
             version="1.34",
@@ -94,14 +92,13 @@ def alarm_state(arn: str) -> str | None:
     return next((alarm.state_value for alarm in alarms if alarm.alarm_arn == arn), None)
 
 
-def has_role(arn: str) -> bool:
-    return any(role.arn == arn for role in get_backend("iam")[ACCOUNT]["aws"].roles.values())
+def find_role(arn: str) -> Any:
+    return next((role for role in get_backend("iam")[ACCOUNT]["aws"].roles.values() if role.arn == arn), None)
 
 
 def decide(role_arn: str, action: str, resource: str, context: dict[str, str]) -> str | None:
     """IAM's decision from a role's own policies, or None if there is no such role. Of conditions, only strings'."""
-    roles = get_backend("iam")[ACCOUNT]["aws"].roles.values()
-    if not (role := next((role for role in roles if role.arn == role_arn), None)):
+    if not (role := find_role(role_arn)):
         return None
     attached = (next(v for v in policy.versions if v.is_default).document for policy in role.managed_policies.values())
     effects = {

@@ -66,13 +66,12 @@ class Arc:
         for arn, practice in self._practice.items():
             for shift in (shift for shift in self._active(arn) if shift["shiftType"] == "PRACTICE_RUN"):
                 if "ALARM" in self._alarm_states(practice, "outcomeAlarms"):
-                    shift |= {"status": "CANCELED", "practiceRunOutcome": "FAILED"}
+                    _finish(shift, "CANCELED", "FAILED")
                     self.events.append(("Practice Run Failed", shift))
 
     def start_experiment(self, arn: str, zone_id: str) -> str:
-        return str(
-            self._start(self._managed({"resourceIdentifier": arn}), zone_id, "FIS_EXPERIMENT", 60, "")["zonalShiftId"]
-        )
+        shift = self._start(self._managed({"resourceIdentifier": arn}), zone_id, "FIS_EXPERIMENT", 60, "")
+        return str(shift["zonalShiftId"])
 
     def knows(self, arn: str) -> bool:
         if arn == CLUSTER_ARN:
@@ -122,15 +121,11 @@ class Arc:
         }
 
     def ListManagedResources(self, request: Json) -> Json:
-        return _page(
-            [
-                self.GetManagedResource({"resourceIdentifier": arn})
-                | {"availabilityZones": self._zone_ids, "practiceRunStatus": _status(arn in self._practice)}
-                for arn in (CLUSTER_ARN, *account.registered_load_balancers())
-                if self.knows(arn)
-            ],
-            request,
-        )
+        resources = []
+        for arn in filter(self.knows, (CLUSTER_ARN, *account.registered_load_balancers())):
+            summary = {"availabilityZones": self._zone_ids, "practiceRunStatus": _status(arn in self._practice)}
+            resources.append(self.GetManagedResource({"resourceIdentifier": arn}) | summary)
+        return _page(resources, request)
 
     def ListAutoshifts(self, request: Json) -> Json:
         return _page([a for a in self._region_autoshifts if a["status"] == request.get("status", "ACTIVE")], request)
@@ -161,9 +156,8 @@ class Arc:
 
     def DeletePracticeRunConfiguration(self, request: Json) -> Json:
         if (arn := self._configured(request)) in self._autoshift_enabled:
-            raise _conflict(
-                "AutoShiftEnabled", "Zonal autoshift is ENABLED. Cannot delete a practice run configuration."
-            )
+            message = "Zonal autoshift is ENABLED. Cannot delete a practice run configuration."
+            raise _conflict("AutoShiftEnabled", message)
         del self._practice[arn]
         self._end(arn, "PRACTICE_RUN")
         return self._configuration(arn)
@@ -209,18 +203,14 @@ class Arc:
     def _end(self, arn: str, kind: str) -> None:
         for shift in self._active(arn):
             if shift["shiftType"] == kind:
-                shift |= {"status": "CANCELED"} | (
-                    {"practiceRunOutcome": "INTERRUPTED"} if kind == "PRACTICE_RUN" else {}
-                )
+                _finish(shift, "CANCELED", "INTERRUPTED")
                 self.events.append((_EVENTS[kind][1], shift))
 
     def _all(self) -> list[Json]:
         shifts = list(self._shifts.values())
         for shift in shifts:
             if shift["status"] == "ACTIVE" and shift["expiryTime"] <= time.time():
-                shift |= {"status": "EXPIRED"} | (
-                    {"practiceRunOutcome": "SUCCEEDED"} if "practiceRunOutcome" in shift else {}
-                )
+                _finish(shift, "EXPIRED", "SUCCEEDED")
         return shifts
 
     def _listed(self) -> list[Json]:
@@ -234,9 +224,8 @@ class Arc:
         if shift is None:
             raise AwsError(403, "AccessDeniedException", "")
         if shift["status"] != "ACTIVE":
-            raise _conflict(
-                "ZonalShiftStatusNotActive", "You can't update this zonal shift because it's no longer active"
-            )
+            message = "You can't update this zonal shift because it's no longer active"
+            raise _conflict("ZonalShiftStatusNotActive", message)
         return shift
 
     def _managed(self, request: Json) -> str:
@@ -265,6 +254,10 @@ class Arc:
 
     def _alarm_states(self, practice: Json, role: str) -> set[str | None]:
         return {account.alarm_state(alarm["alarmIdentifier"]) for alarm in practice.get(role, [])}
+
+
+def _finish(shift: Json, status: str, practice_outcome: str) -> None:
+    shift |= {"status": status} | ({"practiceRunOutcome": practice_outcome} if "practiceRunOutcome" in shift else {})
 
 
 def _status(enabled: bool) -> str:

@@ -64,24 +64,17 @@ class Eks:
         name = group["nodegroupName"]
         landed = [u for u in self._of(name) if u["ends"] <= time.time() and not u["fails"]]
         updating = self.switches.node_groups_updating or self._in_progress(name)
-        return (
-            group
-            | {"status": "UPDATING" if updating else "ACTIVE"}
-            | ({"nodeRepairConfig": landed[-1]["repair"]} if landed else {})
-        )
+        repair = {"nodeRepairConfig": landed[-1]["repair"]} if landed else {}
+        return group | {"status": "UPDATING" if updating else "ACTIVE"} | repair
 
     def UpdateNodegroupConfig(self, request: Json) -> Json:
-        token, name, repair = (
-            request.get("clientRequestToken"),
-            request["nodegroupName"],
-            request.get("nodeRepairConfig", {}),
-        )
+        token, name = request.get("clientRequestToken"), request["nodegroupName"]
+        repair = request.get("nodeRepairConfig", {})
         if repeat := next((update for update in self._of(name) if update["token"] == token), None):
             return {"update": self._view(repeat)}
         if other := self._in_progress(name):
-            raise AwsError(
-                409, "ResourceInUseException", f"Nodegroup {name} currently has update {other['id']} in progress"
-            )
+            message = f"Nodegroup {name} currently has update {other['id']} in progress"
+            raise AwsError(409, "ResourceInUseException", message)
         for limit in ("maxUnhealthyNodeThreshold", "maxParallelNodesRepaired"):
             if {f"{limit}Count", f"{limit}Percentage"} <= repair.keys():
                 raise AwsError(400, "InvalidParameterException", f"{limit} cannot be both a count and a percentage.")
@@ -117,12 +110,8 @@ class Eks:
 
     def _start(self, update: Json) -> Json:
         now, switches = time.time(), self.switches
-        update |= {
-            "id": str(uuid.uuid4()),
-            "createdAt": now,
-            "ends": now + switches.update_delay,
-            "fails": switches.update_fails,
-        }
+        update |= {"id": str(uuid.uuid4()), "createdAt": now}
+        update |= {"ends": now + switches.update_delay, "fails": switches.update_fails}
         self._updates[update["id"]] = update
         return {"update": self._view(update)}
 

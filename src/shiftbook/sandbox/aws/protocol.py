@@ -22,11 +22,7 @@ class AwsError(Exception):
 
     def as_xml(self, service: str) -> Response:
         error = f"<Error><Code>{self.code}</Code><Message>{self.message}</Message></Error>"
-        body = (
-            f"<Response><Errors>{error}</Errors></Response>"
-            if service == "ec2"
-            else f"<ErrorResponse>{error}</ErrorResponse>"
-        )
+        body = xml("Response", xml("Errors", error)) if service == "ec2" else xml("ErrorResponse", error)
         return Response(body, self.status, mimetype="text/xml")
 
 
@@ -56,9 +52,8 @@ class Routes:
     def __init__(self, service: str) -> None:
         model = botocore.session.get_session().get_service_model(service)
         operations = [model.operation_model(name) for name in model.operation_names]
-        self._routes = [
-            (re.compile(re.sub(r"\{(\w+)\+?\}", r"(?P<\1>[^/]+)", op.http["requestUri"])), op) for op in operations
-        ]
+        patterns = (re.sub(r"\{(\w+)\+?\}", r"(?P<\1>[^/]+)", operation.http["requestUri"]) for operation in operations)
+        self._routes = list(zip(map(re.compile, patterns), operations, strict=True))
 
     def match(self, request: Request) -> Call | None:
         path = request.environ["RAW_URI"].partition("?")[0]  # PATH_INFO has decoded the slash inside an ARN

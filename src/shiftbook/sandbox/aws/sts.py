@@ -26,10 +26,9 @@ class Sts:
 
     def assume_role(self, form: dict[str, str], lifetime: float) -> Response:
         role = form["RoleArn"]
-        if not account.has_role(role):
-            raise AwsError(
-                403, "AccessDenied", f"User is not authorized to perform: sts:AssumeRole on resource: {role}"
-            )
+        if not account.find_role(role):
+            message = f"User is not authorized to perform: sts:AssumeRole on resource: {role}"
+            raise AwsError(403, "AccessDenied", message)
         arn = f"arn:aws:sts::{role.split(':')[4]}:assumed-role/{role.rpartition('/')[2]}/{form['RoleSessionName']}"
         key, expires = f"ASIA{secrets.token_hex(8).upper()}", datetime.now(UTC) + timedelta(seconds=lifetime)
         self.sessions[key] = Session(role, arn, expires)

@@ -24,11 +24,9 @@ def provision_volumes(world: World) -> None:
 def _volume(claim: Json, zone: str) -> Json:
     about, spec = claim["metadata"], claim["spec"]
     in_zone = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}
+    annotations = {"pv.kubernetes.io/provisioned-by": "ebs.csi.aws.com"}
     return {
-        "metadata": {
-            "name": f"pvc-{about['uid']}",
-            "annotations": {"pv.kubernetes.io/provisioned-by": "ebs.csi.aws.com"},
-        },
+        "metadata": {"name": f"pvc-{about['uid']}", "annotations": annotations},
         "spec": {
             "capacity": spec["resources"]["requests"],
             "accessModes": spec["accessModes"],

@@ -53,11 +53,8 @@ class EndpointSlices:
 
     def __call__(self) -> None:
         world = self._world
-        if (
-            self._zone == world.shifted_zone
-            or time.time() - self._agreed >= world.switches.endpoints_delay
-            or self._zone
-        ):
+        waited = time.time() - self._agreed >= world.switches.endpoints_delay
+        if self._zone == world.shifted_zone or waited or self._zone:
             self._zone, self._agreed = world.shifted_zone, time.time()
         if self._written == (world.version, self._zone):
             return
@@ -81,17 +78,13 @@ class EndpointSlices:
             endpoints = elsewhere
         if found is None:
             owner = {"apiVersion": "v1", "kind": "Service", "name": about["name"], "uid": about["uid"]}
-            metadata = {
-                "name": name,
-                "namespace": about["namespace"],
-                "labels": _MANAGED_BY | {_SERVICE: about["name"]},
-            }
+            own_labels = _MANAGED_BY | {_SERVICE: about["name"]}
+            metadata = {"name": name, "namespace": about["namespace"], "labels": own_labels}
             body = {"metadata": metadata | {"ownerReferences": [owner]}, "addressType": "IPv4", "endpoints": endpoints}
             self._world.create("endpointslices", body)
         elif (found.get("endpoints") or [], labels(found).get(IMPAIRED)) != (endpoints, zone):
-            self._world.patch(
-                "endpointslices", found, {"metadata": {"labels": {IMPAIRED: zone}}, "endpoints": endpoints}
-            )
+            patch = {"metadata": {"labels": {IMPAIRED: zone}}, "endpoints": endpoints}
+            self._world.patch("endpointslices", found, patch)
 
 
 def _endpoint(pod: Json, zones: dict[str, str]) -> Json:

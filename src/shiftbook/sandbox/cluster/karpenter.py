@@ -53,13 +53,9 @@ class Karpenter:
     def _launch_one(self) -> None:
         for pod in self._world.all("pods"):
             unschedulable = condition(pod, "PodScheduled").get("reason") == "Unschedulable"
-            if (
-                unschedulable
-                and is_live(pod)
-                and "nominatedNodeName" not in pod["status"]
-                and time.time() - self._tried.get(pod["metadata"]["uid"], 0) > _TRY_AGAIN
-                and (node := self._node_for(pod))
-            ):
+            needs_a_node = unschedulable and is_live(pod) and "nominatedNodeName" not in pod["status"]
+            is_due = time.time() - self._tried.get(pod["metadata"]["uid"], 0) > _TRY_AGAIN
+            if needs_a_node and is_due and (node := self._node_for(pod)):
                 self._tried[pod["metadata"]["uid"]] = time.time()
                 if self._world.switches.no_capacity and labels(node)[_CAPACITY_TYPE] != "reserved":
                     self._report_no_capacity(node)
@@ -113,14 +109,8 @@ class Karpenter:
         counts, max_skew = self._spread(pod)
         # A shifted zone has no offerings, but still counts for spread.
         least = min((counts[offer[ZONE]] for offer in offers), default=0)
-        usable = [
-            offer
-            for offer in offers
-            if not self._is_blocked(offer[ZONE])
-            and offer[ZONE] != self._world.switches.failed_zone
-            and counts[offer[ZONE]] + 1 - least <= max_skew
-            and self._volumes_allow(pod, offer)
-        ]
+        offers = [o for o in offers if not self._is_blocked(o[ZONE]) and o[ZONE] != self._world.switches.failed_zone]
+        usable = [o for o in offers if counts[o[ZONE]] + 1 - least <= max_skew and self._volumes_allow(pod, o)]
         return min(usable, key=lambda offer: (offer[_CAPACITY_TYPE] != "reserved", counts[offer[ZONE]]), default=None)
 
     def _capacity_type(self, template: Json, spec: Json, offer: dict[str, str]) -> str:
@@ -128,9 +118,8 @@ class Karpenter:
         world, zone = self._world, offer[ZONE]
         node_class = world.named("ec2nodeclasses", template["spec"].get("nodeClassRef", {}).get("name", "")) or {}
         terms = node_class.get("spec", {}).get("capacityReservationSelectorTerms", [])
-        used = sum(
-            (labels(n).get(ZONE), labels(n).get(_CAPACITY_TYPE)) == (zone, "reserved") for n in world.all("nodes")
-        )
+        in_zone = (labels(node) for node in world.all("nodes") if labels(node).get(ZONE) == zone)
+        used = sum(found.get(_CAPACITY_TYPE) == "reserved" for found in in_zone)
         has_room = used < world.aws.reservations.count(terms, zone, offer.get(TYPE, ""))
         for kind in (*(["reserved"] if has_room else []), "on-demand"):
             if _pool_allows(template, typed := offer | {_CAPACITY_TYPE: kind}) and _pod_allows(spec, typed):
@@ -199,14 +188,12 @@ def _requested(spec: Json, resource: str) -> Decimal:
 
 
 def _tolerates(spec: Json, taints: list[Json]) -> bool:
-    return all(
-        any(
-            t.get("key", taint["key"]) == taint["key"]
-            and (t.get("operator") == "Exists" or t.get("value") == taint.get("value"))
-            for t in spec.get("tolerations", [])
-        )
-        for taint in taints
-    )
+    def matches(toleration: Json, taint: Json) -> bool:
+        any_value = toleration.get("operator") == "Exists"
+        same_key = toleration.get("key", taint["key"]) == taint["key"]
+        return bool(same_key and (any_value or toleration.get("value") == taint.get("value")))
+
+    return all(any(matches(toleration, taint) for toleration in spec.get("tolerations", [])) for taint in taints)
 
 
 def _pool_allows(template: Json, offer: dict[str, str]) -> bool:

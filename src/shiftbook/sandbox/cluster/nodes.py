@@ -85,10 +85,8 @@ class Kubelet:
             if "deletionTimestamp" in pod["metadata"]:
                 world.delete("pods", pod)
             elif pod["status"]["phase"] == "Pending":
-                if (
-                    time.time() - self._placed.setdefault(pod["metadata"]["uid"], time.time())
-                    < world.switches.start_delay
-                ):
+                placed = self._placed.setdefault(pod["metadata"]["uid"], time.time())
+                if time.time() - placed < world.switches.start_delay:
                     continue
                 healthy = UNREADY not in pod["metadata"].get("annotations", {}) and not would_crash(world, pod)
                 world.patch("pods", pod, {"status": self._started(pod, healthy)}, "/status")
@@ -97,20 +95,13 @@ class Kubelet:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         conditions = {"PodScheduled": True, "Initialized": True, "ContainersReady": healthy, "Ready": healthy}
         state = {"running": {"startedAt": now}} if healthy else {"waiting": {"reason": "CrashLoopBackOff"}}
+        status = {"imageID": "", "ready": healthy, "restartCount": 0, "state": state}
         return {
             "phase": "Running",
             "podIP": next(self._addresses),
             "startTime": now,
             "conditions": [{"type": k, "status": str(v), "lastTransitionTime": now} for k, v in conditions.items()],
             "containerStatuses": [
-                {
-                    "name": c["name"],
-                    "image": c["image"],
-                    "imageID": "",
-                    "ready": healthy,
-                    "restartCount": 0,
-                    "state": state,
-                }
-                for c in pod["spec"]["containers"]
+                {"name": c["name"], "image": c["image"], **status} for c in pod["spec"]["containers"]
             ],
         }

@@ -45,10 +45,9 @@ class Outage:
             ready = {"type": "Ready", "status": status, "reason": "NodeStatusUnknown" if fails else "KubeletReady"}
             self._world.patch("nodes", node, {"status": {"conditions": [ready]}}, "/status")
         elif any(taint["key"] == _UNREACHABLE for taint in taints) != fails:
-            ours = [{"key": _UNREACHABLE, "effect": effect} for effect in ("NoSchedule", "NoExecute")] * fails
-            self._world.patch(
-                "nodes", node, {"spec": {"taints": ours + [t for t in taints if t["key"] != _UNREACHABLE]}}
-            )
+            ours = [{"key": _UNREACHABLE, "effect": effect} for effect in ("NoSchedule", "NoExecute")] if fails else []
+            others = [taint for taint in taints if taint["key"] != _UNREACHABLE]
+            self._world.patch("nodes", node, {"spec": {"taints": ours + others}})
         else:
             return False
         return True
@@ -59,9 +58,6 @@ class Outage:
 
 
 def _runs_out_of_tolerance(pod: Json) -> bool:
-    matching = [
-        toleration
-        for toleration in pod["spec"].get("tolerations", [])
-        if toleration.get("key", _UNREACHABLE) == _UNREACHABLE and toleration.get("effect", "NoExecute") == "NoExecute"
-    ]
+    by_key = (found for found in pod["spec"].get("tolerations", []) if found.get("key", _UNREACHABLE) == _UNREACHABLE)
+    matching = [toleration for toleration in by_key if toleration.get("effect", "NoExecute") == "NoExecute"]
     return not matching or "tolerationSeconds" in matching[0]

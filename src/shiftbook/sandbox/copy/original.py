@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,7 @@ from shiftbook.model.labels import BETA_ZONE, ZONE
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim
-from shiftbook.sandbox.loading import identity
+from shiftbook.sandbox.loading import identity, metadata_of
 from shiftbook.text import plural
 
 MAX_PODS = 10_000
@@ -74,18 +75,13 @@ def _describe(objects: Objects, bodies: list[Json]) -> Original:
     return Original(bodies, zones, groups, registered, follows, bool(cluster and cluster.auto_mode), notes)
 
 
-def _policies(objects: Objects) -> list[Json]:
+def _policies(objects: Objects) -> Iterator[Json]:
     """A snapshot has the descheduler's policy, but not the ConfigMap that it was in."""
-    return [
-        {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"namespace": policy.source.namespace, "name": policy.source.name},
-            "data": {"policy.yaml": json.dumps(msgspec.to_builtins(policy) | {"kind": "DeschedulerPolicy"})},
-        }
-        for policy in objects.descheduler_policies
-        if policy.source.kind == "ConfigMap" and not policy.problem
-    ]
+    for policy in objects.descheduler_policies:
+        if policy.source.kind == "ConfigMap" and not policy.problem:
+            metadata = {"namespace": policy.source.namespace, "name": policy.source.name}
+            data = {"policy.yaml": json.dumps(msgspec.to_builtins(policy) | {"kind": "DeschedulerPolicy"})}
+            yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 
 
 def _key(body: Json) -> tuple[str, ...]:
@@ -93,14 +89,10 @@ def _key(body: Json) -> tuple[str, ...]:
     return str(body.get("apiVersion", "")).rpartition("/")[0], kind, namespace or "default", name
 
 
-def _metadata(body: Json) -> Json:
-    return metadata if isinstance(metadata := body.get("metadata"), dict) else {}
-
-
 def _has_run(body: Json) -> bool:
-    return bool(_metadata(body).get("uid"))
+    return bool(metadata_of(body).get("uid"))
 
 
 def _is_zonal_node(body: Json) -> bool:
-    labels = _metadata(body).get("labels")
+    labels = metadata_of(body).get("labels")
     return body["kind"] == "Node" and isinstance(labels, dict) and bool(labels.get(ZONE) or labels.get(BETA_ZONE))

@@ -69,21 +69,18 @@ class _Copy:
     @property
     def notes(self) -> list[str]:
         more = len(self._refused) - _MOST_TOLD
-        return [
-            *self._loader.notes,
-            *sorted(self._refused)[:_MOST_TOLD],
-            *([f"Left out {more} more."] if more > 0 else []),
-        ]
+        notes = self._loader.notes + sorted(self._refused)[:_MOST_TOLD]
+        return [*notes, f"Left out {more} more."] if more > 0 else notes
 
     def add(self, bodies: Iterable[Json]) -> None:
-        for created in self._create_all(filter(None, map(self._likeness, bodies))):
+        for created in self._create_all(filter(None, map(self._sanitized, bodies))):
             if created["kind"] in ("Deployment", "StatefulSet", "DaemonSet"):
                 self._workloads[identity(created)] = created
 
     def add_pods(self, pods: list[Json]) -> None:
         families: dict[Key | None, list[Json]] = defaultdict(list)
         for pod in pods:
-            if body := self._likeness(pod):
+            if body := self._sanitized(pod):
                 families[_workload_of(pod)].append(body)
         for workload, members in families.items():
             if workload:
@@ -110,7 +107,7 @@ class _Copy:
                 return _reference(created), labels
         return {"apiVersion": _NOBODY, "kind": kind, "name": name, "uid": _COPIED, "controller": True}, labels
 
-    def _likeness(self, body: Json) -> Json | None:
+    def _sanitized(self, body: Json) -> Json | None:
         try:
             return sanitize(body, self._follows_shifts)
         except (LookupError, TypeError, AttributeError):
@@ -164,12 +161,8 @@ def _replica_set(about: Json, deployment: Json | None, pods: list[Json], own: di
     metadata = spec["template"]["metadata"] | {"labels": spec["template"]["metadata"]["labels"] | own}
     spec["template"] = spec["template"] | {"metadata": metadata}
     spec["selector"] = spec["selector"] | {"matchLabels": spec["selector"].get("matchLabels", {}) | own}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "ReplicaSet",
-        "metadata": about | {"labels": metadata["labels"]},
-        "spec": spec,
-    }
+    about = about | {"labels": metadata["labels"]}
+    return {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": about, "spec": spec}
 
 
 def _revision(workload: Json) -> Json:
@@ -181,10 +174,6 @@ def _revision(workload: Json) -> Json:
     # A StatefulSet and a DaemonSet may have one name.
     name = f"{about['name']}-{_COPIED}" + ("-daemon" if workload["kind"] == "DaemonSet" else "")
     metadata = {"namespace": about["namespace"], "name": name, "ownerReferences": [_reference(workload)]}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "ControllerRevision",
-        "metadata": metadata | {"labels": template["metadata"]["labels"] | {_REVISION: _COPIED}},
-        "revision": 1,
-        "data": msgspec.Raw(data),
-    }
+    metadata["labels"] = template["metadata"]["labels"] | {_REVISION: _COPIED}
+    head = {"apiVersion": "apps/v1", "kind": "ControllerRevision", "metadata": metadata}
+    return {**head, "revision": 1, "data": msgspec.Raw(data)}
