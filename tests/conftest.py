@@ -1,37 +1,47 @@
+import gc
 import os
 import sys
 import tempfile
 from contextlib import chdir
-from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
-import botocore.session
 import pytest
 from hypothesis import settings
 
 from shiftbook.deployments.local import LocalServer
 from shiftbook.sandbox.handle import sealed
+from support import caches
 from support.bench import Bench, start_sandbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-# Before anything imports Prefect or boto3: dummy credentials, a dead loopback endpoint, no telemetry.
-_SCRATCH = tempfile.TemporaryDirectory(prefix="shiftbook-tests-")
-_sealed = sealed({k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}, Path(_SCRATCH.name))
+# The first process makes the folder. Its workers have a home each in it, and share one Prefect server.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _TEMPORARY = tempfile.TemporaryDirectory(prefix="shiftbook-tests-")
+    os.environ["TEST_SCRATCH"] = _TEMPORARY.name
+_SCRATCH = Path(os.environ["TEST_SCRATCH"])
+_HOME = _SCRATCH / os.environ.get("PYTEST_XDIST_WORKER", "main")
+_HOME.mkdir(exist_ok=True)
+(_SCRATCH / "server").mkdir(exist_ok=True)
+if not (_HOME / "prefect").exists():
+    (_HOME / "prefect").symlink_to(_SCRATCH / "server")
+
+# Before anything imports Prefect: dummy credentials, a dead loopback endpoint, no telemetry.
+_sealed = sealed({k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}, _SCRATCH)
 del _sealed["SHIFTBOOK_CONFIG"]
 _sealed.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package again
 os.environ.clear()
 os.environ.update(
     _sealed,
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
-    SHIFTBOOK_HOME=f"{_SCRATCH.name}/home",
-    PREFECT_HOME=f"{_SCRATCH.name}/prefect",
+    SHIFTBOOK_HOME=str(_HOME),
+    PREFECT_HOME=str(_HOME / "prefect-client"),
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{_sealed['PATH']}",
+    PYTHONPATH=str(Path(__file__).parent / "support/site"),
 )
-
-botocore.session.create_loader = cache(botocore.session.create_loader)  # or each run here parses the API models again
+caches.install()
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -44,15 +54,13 @@ def pytest_addoption(parser):
     parser.addoption("--all-faults", action="store_true", help="stop each run at every write, and not at a sample")
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"prefect", "shared_sandbox"} & set(item.fixturenames):
             item.add_marker(pytest.mark.sandbox)
-        if "prefect" in item.fixturenames and not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group("prefect"))  # so that few workers start a server
     # The longest go first, and the quick ones fill in at the end.
     items.sort(key=lambda item: (not item.get_closest_marker("slow"), not item.get_closest_marker("sandbox")))
+    gc.freeze()  # all that was imported stays, so collections need not walk it
 
 
 @pytest.fixture(autouse=True)

@@ -48,7 +48,6 @@ def test_failing_a_zone_of_a_dump_gives_the_cases_counts(tmp_path):
         }
 
 
-@pytest.mark.xdist_group("deployments")
 def test_a_copy_of_a_snapshot_is_the_same_cluster_and_takes_the_runbooks(registered, copy_of):
     def seen_by(bench):
         found = bench.run("audit", "--format", "json").json
@@ -72,7 +71,6 @@ def test_a_copy_of_a_snapshot_is_the_same_cluster_and_takes_the_runbooks(registe
     os.environ.update(environment)
 
 
-@pytest.mark.xdist_group("installed")
 def test_demo_does_the_whole_round_on_a_copy(tmp_path, prefect):
     ran = Command(tmp_path, "demo", "--from", ROOT / "tests/data/disagreements/case-11/cluster.json", "--yes").finish(
         600

@@ -29,7 +29,6 @@ def addresses_listened_on(processes):
     return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
 
 
-@pytest.mark.xdist_group("installed")
 def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp_path, capfd):
     strict = next(m.body for m in read_manifests([packaged("demo.yaml")]) if m.body["metadata"]["name"] == "strict")
     soft = json.loads(json.dumps(strict).replace("strict", "soft").replace("DoNotSchedule", "ScheduleAnyway"))
@@ -41,7 +40,8 @@ def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp
         assert "Left out Unknown" in up.err
         assert "unset AWS_PROFILE" in up.out
         assert f"export PREFECT_API_URL={prefect}" in up.out
-        assert addresses_listened_on(processes_under(folder.parent)) == {"0100007F"}
+        servers = processes_under(folder) + processes_under((folder.parent / "prefect").resolve())
+        assert addresses_listened_on(servers) == {"0100007F"}
 
         def in_a_shell(line):
             return subprocess.run(["sh", "-c", f"{up.out}\n{line}"], check=True, capture_output=True, text=True).stdout

@@ -2,6 +2,9 @@
 
 import json
 import threading
+import time
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from werkzeug import Request, Response
@@ -108,3 +111,33 @@ def test_who_manages_an_object_and_whether_it_reverts(scripted, labels, annotati
         )
     manager = Managers(kube).of(Deployment(Meta(name="it", namespace="ns", labels=labels, annotations=annotations)))
     assert (manager and (manager.tool, manager.reverts)) == found
+
+
+def test_an_event_that_cannot_be_read_is_a_gap_and_not_the_end(scripted):
+    kube, answers, _ = scripted
+    answers += [page("old"), (200, {"type": "ADDED", "object": {"metadata": {"name": 5}}}), page("new")]
+    mirror = Mirror(kube, "/api/v1/pods", Pod, lambda: None, stop := threading.Event())
+    assert "cannot be read" in eventually(lambda: mirror.problem)
+    eventually(lambda: [pod.name for pod in mirror.items()] == ["new"])
+    stop.set()
+
+
+def test_only_the_stream_ends_a_gap_since_a_list_may_work_while_every_stream_stalls():
+    def stream(*_):
+        if not failures:
+            failures.append(1)
+            raise Transient("No answer.")
+        stalled.set()
+        flowing.wait()
+        yield b'{"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "2"}}}'
+        stop.wait()
+
+    failures, (stalled, flowing, stop) = [], (threading.Event() for _ in range(3))
+    kube = SimpleNamespace(listing_as=lambda *_: ([], "1"), stream=stream)
+    mirror = Mirror(kube, "/api/v1/pods", Pod, lambda: None, stop)
+    assert (stalled.wait(60), mirror.problem) == (True, "No answer.")
+    flowing.set()
+    eventually(lambda: not mirror.problem)
+    with patch("shiftbook.clients.mirror.time", monotonic=lambda: time.monotonic() + 11):
+        assert "stopped coming" in mirror.problem
+    stop.set()

@@ -1,115 +1,88 @@
-import os
 import signal
-import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from support.bench import ROOT
-from support.deployments import finished, forget_deployments, start_run
+from shiftbook.changes.lock import lock_holder
+from shiftbook.deployments.specs import FLOWS, prefect_yaml
+from shiftbook.sandbox import CLUSTER
+from support.bench import PAUSES, ROOT
+from support.deployments import deployments_of, finished, forget_deployments, start_run
 from support.waiting import eventually
-
-pytestmark = pytest.mark.xdist_group("deployments")
-
-UNSCHEDULED = dict.fromkeys(["drill", "audit", "sweep"], "off")
 
 
 def test_prefect_yaml_is_generated_from_the_specs():
-    from shiftbook.deployments.specs import prefect_yaml
-
     assert (ROOT / "prefect.yaml").read_text() == prefect_yaml()
 
 
-def test_prefect_deploy_registers_every_flow(bench, prefect):
-    bench.prefect.post("/work_pools/", json={"name": "shiftbook", "type": "process"})
-    environment = os.environ | {"PREFECT_API_URL": prefect}
-    subprocess.run(
-        ["prefect", "--no-prompt", "deploy", "--all"], cwd=ROOT, env=environment, check=True, capture_output=True
-    )
-    deployments = bench.prefect.post("/deployments/filter", json={}).json()
-    forget_deployments(bench)
-    flows = [
-        "audit",
-        "capacity",
-        "drill",
-        "lifecycle",
-        "node_repair",
-        "offboard",
-        "onboard",
-        "rebalance",
-        "sweep",
-        "upgrade_check",
-    ]
-    entrypoints = [f"{name}.{name}" for name in flows] + [
-        f"incident.incident_{step}" for step in ("start", "extend", "end")
-    ]
-    assert {d["name"] for d in deployments if d["schedules"]} == {f"shiftbook-{n}" for n in ("audit", "drill", "sweep")}
-    assert sorted(d["entrypoint"] for d in deployments) == sorted(f"shiftbook.flows.{name}" for name in entrypoints)
-
-
-def test_a_served_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(registered, prefect):
-    registered.configure(schedules=UNSCHEDULED)
+@PAUSES
+@pytest.mark.slow
+def test_served_flows(registered, prefect):
+    """One `serve` for them all. Each run reads the settings for itself."""
+    daily = f"0 {(datetime.now(UTC).hour + 12) % 24} * * *"
+    fleet = {"cluster": None, "clusters": {"served": {"cluster": CLUSTER}}}
+    schedules = {"drill": daily, "audit": "off", "sweep": "off", "timezone": "Asia/Kolkata"}
+    registered.configure(**fleet, schedules=schedules, drill={"duration": "6s"})
     server = registered.start("serve")
-    found = eventually(lambda: registered.prefect.get("/deployments/name/drill/shiftbook-drill").json().get("id"))
-    registered.prefect.post(f"/deployments/{found}/create_flow_run", json={"parameters": {"duration": "10m"}})
+    registered.callback(forget_deployments, registered, "served")
+    eventually(lambda: len(deployments_of(registered, "served")) == len(FLOWS))
 
-    run = registered.paused_run()
-    assert registered.run("approve", "--reason", "weekly").code == 0
-    eventually(registered.cordoned)
-    registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
-    eventually(lambda: not registered.shifts())
-    eventually(lambda: registered.flow_run(run)["state_type"] == "CANCELLED")
-    assert (registered.shifts(), len(registered.shifts("CANCELED"))) == ([], 1)
-    eventually(lambda: not registered.journals())
-    assert "weekly" in registered.artifacts(run)["shift-approval"]
+    a_drill_fires_from_its_schedule_and_is_approved_through_the_api(registered)
+    a_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(registered)
+    registered.configure(**fleet, drill={"approval": False, "duration": "6s"})
+    a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(registered)
 
     server.send(signal.SIGINT)
     assert "Traceback" not in server.finish().text
 
 
-def serve(bench, **settings):
-    bench.configure(**settings)
-    bench.start("serve")
-    bench.callback(forget_deployments, bench)
-    return eventually(lambda: bench.prefect.get("/deployments/name/sweep/shiftbook-sweep").json().get("id"))
-
-
 def run_deployment(bench, name, **parameters):
-    return finished(bench, start_run(bench, name, f"shiftbook-{name}", **parameters))
+    return finished(bench, start_run(bench, name, f"shiftbook-{name}-served", **parameters))
 
 
-def test_a_drill_fires_from_its_schedule_and_is_approved_through_the_api(registered, prefect):
-    forget_deployments(registered)
-    daily = f"0 {(datetime.now(UTC).hour + 12) % 24} * * *"
-    serve(registered, schedules=UNSCHEDULED | {"drill": daily, "timezone": "Asia/Kolkata"}, drill={"duration": "6s"})
-    (schedule,) = registered.prefect.get("/deployments/name/drill/shiftbook-drill").json()["schedules"]
+def scheduled_for(moment):
+    return {"type": "SCHEDULED", "state_details": {"scheduled_time": str(moment)}}
+
+
+def a_drill_fires_from_its_schedule_and_is_approved_through_the_api(bench):
+    deployment = bench.prefect.get("/deployments/name/drill/shiftbook-drill-served").json()
+    (schedule,) = deployment["schedules"]
     assert (schedule["schedule"]["timezone"], schedule["parameters"]) == ("Asia/Kolkata", {"scheduled": True})
-    coming = {"flow_runs": {"state": {"type": {"any_": ["SCHEDULED"]}}}, "sort": "EXPECTED_START_TIME_ASC"}
-    first = eventually(lambda: registered.prefect.post("/flow_runs/filter", json=coming).json())[0]["id"]
-    its_time_has_come = {"type": "SCHEDULED", "state_details": {"scheduled_time": str(datetime.now(UTC))}}
-    registered.prefect.post(f"/flow_runs/{first}/set_state", json={"state": its_time_has_come, "force": True})
-    run = registered.paused_run()
-    assert registered.flow_run(run)["auto_scheduled"]
-    registered.prefect.post(
-        f"/flow_runs/{run}/resume",
-        json={"run_input": {"decision": "approve", "approver": "on-call", "reason": "weekly"}},
-    )
-    assert finished(registered, run)["state_type"] == "COMPLETED"
-    artifacts = registered.artifacts(run)
+    coming = {"deployments": {"id": {"any_": [deployment["id"]]}}, "sort": "EXPECTED_START_TIME_ASC"}
+    first = eventually(lambda: bench.prefect.post("/flow_runs/filter", json=coming).json())[0]["id"]
+    bench.prefect.post(f"/flow_runs/{first}/set_state", json={"state": scheduled_for(datetime.now(UTC)), "force": True})
+
+    run = bench.paused_run()
+    assert bench.flow_run(run)["auto_scheduled"]
+    answer = {"decision": "approve", "approver": "on-call", "reason": "weekly"}
+    bench.prefect.post(f"/flow_runs/{run}/resume", json={"run_input": answer})
+    assert finished(bench, run)["state_type"] == "COMPLETED"
+    artifacts = bench.artifacts(run)
     assert {"audit", "shift-plan", "shift-approval", "drill-report"} <= artifacts.keys()
     assert "](data:image/svg+xml;base64," in artifacts["drill-report"]
 
 
-def test_a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(registered, prefect):
-    forget_deployments(registered)
-    serve(registered, schedules=UNSCHEDULED, drill={"approval": False, "duration": "6s"})
-    yesterday = {"type": "SCHEDULED", "state_details": {"scheduled_time": str(datetime.now(UTC) - timedelta(days=1))}}
-    late = run_deployment(registered, "drill", scheduled=True, state=yesterday)
-    assert (late["state_name"], "late" in late["state"]["message"], registered.writes()) == ("Skipped", True, [])
+def a_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(bench):
+    earlier = len(bench.shifts("CANCELED"))
+    start_run(bench, "drill", "shiftbook-drill-served", duration="10m")
+    run = bench.paused_run()
+    assert bench.run("approve", "--reason", "weekly").code == 0
+    eventually(bench.cordoned)
+    bench.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+    eventually(lambda: bench.flow_run(run)["state_type"] == "CANCELLED" and not bench.shifts())
+    assert len(bench.shifts("CANCELED")) == earlier + 1
+    eventually(lambda: not bench.journals() and not lock_holder(bench.kube))
+    assert "weekly" in bench.artifacts(run)["shift-approval"]
 
-    on_time = run_deployment(registered, "drill", scheduled=True)
+
+def a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(bench):
+    bench.forget_calls()
+    late = run_deployment(bench, "drill", scheduled=True, state=scheduled_for(datetime.now(UTC) - timedelta(days=1)))
+    assert (late["state_name"], "late" in late["state"]["message"], bench.writes()) == ("Skipped", True, [])
+
+    on_time = run_deployment(bench, "drill", scheduled=True)
     assert on_time["state_type"] == "COMPLETED"
-    assert "by the settings" in registered.artifacts(on_time["id"])["shift-approval"]
+    assert "by the settings" in bench.artifacts(on_time["id"])["shift-approval"]
 
-    registered.shift(comment="shiftbook drill 00000000-dead")
-    assert (run_deployment(registered, "sweep")["state_type"], registered.shifts()) == ("COMPLETED", [])
+    bench.shift(comment="shiftbook drill 00000000-dead")
+    assert (run_deployment(bench, "sweep")["state_type"], bench.shifts()) == ("COMPLETED", [])

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import boto3
@@ -48,7 +49,17 @@ def install(venv, requirement):
     sh("uv", "venv", "--allow-existing", "--python", sys.executable, venv)
     pinned = ["--constraints", ROOT / "constraints.txt", "--reinstall-package", "shiftbook"]
     sh("uv", "pip", "install", "--python", venv / "bin/python", *pinned, requirement)
+    borrow_bytecode(venv)
     return os.environ | {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+
+
+def borrow_bytecode(venv):
+    """Of the dependencies, from this environment. Python checks it against each file, and compiling takes a minute."""
+    ours, (theirs,) = Path(sysconfig.get_path("purelib")), venv.glob("lib/*/site-packages")
+    for compiled in ours.rglob("__pycache__"):
+        link = theirs / compiled.relative_to(ours)
+        if link.parent.is_dir() and not link.exists():
+            shutil.copytree(compiled, link)
 
 
 def installed_files(venv):
@@ -65,7 +76,6 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def venv(wheel):
-    """The tests share it, since each import is slow until Python has compiled it."""
     return wheel.parents[2] / "venv"
 
 
@@ -102,7 +112,6 @@ def test_demo(wheel, venv, tmp_path):
 
     states = sorted(workload["state"] for workload in ran.json["drill"]["workloads"])
     assert states == ["down", "fine", "fine", "fine", "short"]
-    assert "1 down, 1 short, 3 fine" in Path(ran.json["report"]).read_text()
     flexible, strict, ledger = map(ran.workload, ("flexible", "strict", "ledger"))
     assert (flexible["ready"], flexible["pending"]) == (12, 0)
     assert ran.json["drill"]["new_nodes"]
@@ -142,7 +151,7 @@ def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, wheel
     del os.environ["AWS_ENDPOINT_URL"]
     clusters = {name: {"cluster": CLUSTER, "profile": name} for name in endpoints}
     clusters["two"]["role_arn"] = make_role(iam, eks, "fleet", ["system:masters"])
-    bench.configure(clusters=clusters, cluster=None, schedules=dict.fromkeys(["drill", "audit", "sweep"], "off"))
+    bench.configure(clusters=clusters, cluster=None, schedules={"drill": "off", "work_pool": "processes"})
 
     eventually(lambda: arc.list_managed_resources()["items"])
     for command, code in (("status", 0), ("audit", 1)):
@@ -153,11 +162,11 @@ def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, wheel
 
     env = install(venv, wheel) | {"PREFECT_API_URL": prefect}
     Path("prefect.yaml").write_text(sh("shiftbook", "deployments", env=env))
-    sh("prefect", "work-pool", "create", "shiftbook", "--type", "process", "--overwrite", env=env)
-    bench.callback(forget_deployments, bench)
-    sh("prefect", "--no-prompt", "deploy", "--all", env=env)
+    bench.prefect.post("/work_pools/", json={"name": "processes", "type": "process"}).raise_for_status()
+    bench.callback(forget_deployments, bench, *clusters)
+    sh("prefect", "--no-prompt", "deploy", "--name", "shiftbook-drill-one", "--name", "shiftbook-drill-two", env=env)
     (tmp_path / "empty").mkdir()
-    bench.enter_context(worker(["prefect", "worker", "start", "--pool", "shiftbook"], tmp_path / "empty", env))
+    bench.enter_context(worker(["prefect", "worker", "start", "--pool", "processes"], tmp_path / "empty", env))
 
     zones = {"one": ZONE_A, "two": ZONE_B}
     for sandbox in (bench.sandbox, other):

@@ -12,11 +12,14 @@ from shiftbook.inputs.manifests import read_manifests
 from shiftbook.sandbox.loading import load
 from shiftbook.sandbox.programs import find_programs
 from support.bench import ROOT, ZONE_A
-from support.deployments import finished, forget_deployments, start_run, worker
+from support.deployments import deployments_of, finished, forget_deployments, start_run, worker
 from support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployments")]
+pytestmark = pytest.mark.slow
 
+FLOWS = ["audit", "capacity", "drill", "lifecycle", "node_repair", "offboard", "onboard", "rebalance", "sweep"]
+ENTRYPOINTS = [f"{name}.{name}" for name in (*FLOWS, "upgrade_check")]
+ENTRYPOINTS += [f"incident.incident_{step}" for step in ("start", "extend", "end")]
 HERE = "namespaces/shiftbook-system"
 
 
@@ -65,13 +68,14 @@ def test_the_manifests_pass_our_audit_and_an_evicted_drill_does_not_start_again(
         assert [found for found in audit["findings"] if found["namespace"] or source] == []
 
     os.environ["PREFECT_API_URL"] = prefect
-    forget_deployments(bench)
     bench.callback(forget_deployments, bench)
     template = ["--base-job-template", "deployments/job-template.json"]
     prefect_cli("work-pool", "create", "shiftbook", "--type", "kubernetes", *template)
     prefect_cli("deploy", "--all")
-    for deployment in bench.prefect.post("/deployments/filter", json={}).json():
+    for deployment in (deployments := deployments_of(bench)):
         bench.prefect.post(f"/deployments/{deployment['id']}/pause_deployment")
+    assert {d["name"] for d in deployments if d["schedules"]} == {f"shiftbook-{n}" for n in ("audit", "drill", "sweep")}
+    assert sorted(d["entrypoint"] for d in deployments) == sorted(f"shiftbook.flows.{name}" for name in ENTRYPOINTS)
     pod = bench.deployment("shiftbook-worker", "shiftbook-system")["spec"]["template"]["spec"]
     run_container(bench, pod["containers"][0], **as_the_worker(bench))
 

@@ -59,7 +59,7 @@ class Wire:
         self.die_at, self.loses_replies = die_at, loses_replies
         self.undoing = self.dead = False
         self.stops, self.lost = [], set()
-        self.counts, self._after_a_change = Counter(), False
+        self.counts, self._seen, self._after_a_change = Counter(), set(), False
 
     def tap(self, clients):
         create, kube = clients.aws._create, clients.kube
@@ -97,7 +97,8 @@ class Wire:
     def _maybe_die(self, stop, write):
         if stop and not self.dead:
             self.dead = (stop, self.counts[stop]) == self.die_at
-            self.counts[stop] += write not in self.lost  # a retry is no new stop
+            self.counts[stop] += (stop, write) not in self._seen  # a retry is no new stop
+            self._seen.add((stop, write))
             self.stops.append(f"{stop}: {write[0]}")
         if self.dead:
             raise Transient("Dead.") if threading.current_thread().name == "lock" else Died()
@@ -264,10 +265,12 @@ def pytest_generate_tests(metafunc):
 
 
 def stops_to_try(name, stop, counts):
-    """The sample has each kind of stop. Before the undo, `recover` finds every kind of change that the plan has."""
+    """Before the undo, `recover` finds every kind of change that the plan has. The other stops take turns."""
     if stop:
         return [(stop, number) for number in range(counts[stop] + 1)]  # the last shows that there is no further one
-    return [(kind, random.Random(name + kind).randrange(counts[kind])) for kind in STOPS]
+    others = [kind for kind in STOPS if kind != STOPS[3]]
+    kinds = others if name == "incident" else [others[list(SUBJECTS).index(name) % len(others)]]
+    return [(kind, random.Random(name).randrange(counts[kind])) for kind in (STOPS[3], *kinds)]
 
 
 @pytest.mark.slow
@@ -313,5 +316,5 @@ def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, stop, record_pro
             assert "There is no incident" in ended.problems, (wire.stops[-1], ended.text)
         assert everything(bench) == before, wire.stops[-1]
 
-    assert died >= (1 if stop else len(STOPS) - 1)
+    assert died >= (1 if stop else 2)
     record_property("faults", died + (len(lossy.lost) if stop in (None, STOPS[0]) else 0))

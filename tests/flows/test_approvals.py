@@ -1,5 +1,7 @@
 import pytest
 
+from support.bench import PAUSES
+
 CALLER = "arn:aws:sts::123456789012:user/moto"
 
 
@@ -11,6 +13,7 @@ def answers(ran):
     return [(a["approved"], a["who"], a["identity"], a["via"], a["reason"]) for a in ran.json["approvals"]]
 
 
+@PAUSES
 def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench, prefect):
     alarm = {"name": "errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
     bench.configure(alarms=[alarm], practice={"autoshift": True})
@@ -46,6 +49,7 @@ def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench, prefect
 
 
 @pytest.mark.parametrize("how", ["terminal", "command", "ui", "timeout"])
+@PAUSES
 def test_no_changes_nothing(bench, prefect, how):
     bench.configure(timing={"approval_timeout": "2s" if how == "timeout" else "5m"})
     command = bench.start("onboard", "--format", "json")
@@ -64,6 +68,7 @@ def test_no_changes_nothing(bench, prefect, how):
     assert bench.flow_run(ran.json["run"])["state_type"] == "CANCELLED"
 
 
+@PAUSES
 def test_an_approver_with_no_aws_credentials_is_self_declared(bench, prefect):
     command = bench.start("onboard", "--format", "json")
     bench.paused_run()

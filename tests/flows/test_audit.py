@@ -2,6 +2,7 @@ import pytest
 
 from shiftbook.flows.audit import audit
 from shiftbook.orchestration.server import using
+from support.bench import PAUSES
 
 
 @pytest.mark.parametrize(("fail_on", "state"), [("high", "FAILED"), ("critical", "COMPLETED")])
@@ -15,6 +16,7 @@ def test_the_flow_publishes_the_audit(bench, prefect, fail_on, state):
 
 
 @pytest.mark.parametrize("command", ["onboard", "drill"])
+@PAUSES
 def test_it_is_shown_before_the_approval(registered, prefect, command):
     running = registered.start(command)
     run = registered.paused_run()

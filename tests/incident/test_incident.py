@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from shiftbook.sandbox import CLUSTER_ARN
-from support.bench import ID_A, ID_B, ROOT, ZONE_A, ZONE_B, ZONE_C
+from support.bench import ID_A, ID_B, PAUSES, ROOT, ZONE_A, ZONE_B, ZONE_C
 from support.drills import deploy, descheduler, put_alarm, start_drill, suspended
 from support.holds import (
     APPLICATIONS,
@@ -316,6 +316,7 @@ def test_the_rebalance_is_offered(registered):
     assert (ended.code, registered.spread("flexible"), registered.journals()) == (0, [2, 2, 2, 0], [])
 
 
+@PAUSES
 def test_from_prefect_with_an_approval(registered, prefect):
     from shiftbook.flows.incident import incident_end, incident_start
     from shiftbook.orchestration.server import using

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import boto3
 import httpx
+import pytest
 
 from shiftbook.clients.kube import MERGE, Kube
 from shiftbook.errors import NotFound
@@ -29,6 +30,8 @@ KARPENTER = "/apis/apps/v1/namespaces/kube-system/deployments/karpenter"
 RECORDS = "/api/v1/namespaces/shiftbook/configmaps"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/shiftbook/leases/lock"
 ALARM = {"name": "shop-errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
+# The workers share a Prefect server, and such tests take whichever run is waiting.
+PAUSES = pytest.mark.xdist_group("pauses")
 READS = ("Get", "List", "Describe", "Simulate")
 
 
@@ -256,7 +259,7 @@ class Bench(ExitStack):
         return self.prefect.get(f"/flow_runs/{run}").json()
 
     def paused_run(self, timeout=90):
-        """The id of the run that is waiting, once its form is there."""
+        """The id of the run that is waiting, once its form is there. Mark the test with PAUSES."""
 
         def waiting():
             for run in self.prefect.post(

@@ -164,7 +164,7 @@ class Forked(Command):
 def _fork_server():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["support.preloaded"])
-    with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1])):
+    with patch.dict(os.environ, PYTHONPATH=f"{Path(__file__).parents[1]}{os.pathsep}{os.environ['PYTHONPATH']}"):
         multiprocessing.forkserver.ensure_running()
     return context
 

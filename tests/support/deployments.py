@@ -34,7 +34,12 @@ def finished(bench, run):
     return eventually(lambda: (now := bench.flow_run(run))["state_type"] in ends and now, timeout=180)
 
 
-def forget_deployments(bench):
-    for deployment in bench.prefect.post("/deployments/filter", json={}).json():
+def deployments_of(bench, *clusters):
+    """A fleet's are tagged with their cluster, which keeps apart tests that share the server."""
+    found = bench.prefect.post("/deployments/filter", json={}).json()
+    return [deployment for deployment in found if deployment["tags"] in ([[name] for name in clusters] or [[]])]
+
+
+def forget_deployments(bench, *clusters):
+    for deployment in deployments_of(bench, *clusters):
         bench.prefect.delete(f"/deployments/{deployment['id']}")
-    bench.prefect.delete("/work_pools/shiftbook")

@@ -88,7 +88,11 @@ def _printed():
             yield from keys(part, path)
 
     for command, arguments in _PRINTED.items():
-        with tempfile.TemporaryDirectory() as empty, chdir(empty), redirect_stdout(io.TextIOWrapper(io.BytesIO())) as out:
+        with (
+            tempfile.TemporaryDirectory() as empty,
+            chdir(empty),
+            redirect_stdout(io.TextIOWrapper(io.BytesIO())) as out,
+        ):
             cli.run([command, *arguments, "--format", "json"])
         yield from keys(json.loads(out.buffer.getvalue()), command)
 

@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import threading
+import time
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import botocore.session
@@ -99,6 +100,7 @@ class Aws:
             connect_timeout=timeout, read_timeout=timeout, retries={"mode": "standard", "total_max_attempts": 2}
         )
         self._clients: dict[str, Any] = {}
+        self._token: tuple[object, str] = None, ""
         self._creating = threading.Lock()
 
     @classmethod
@@ -123,8 +125,12 @@ class Aws:
         return {zone["ZoneName"]: zone["ZoneId"] for zone in zones}
 
     def eks_token(self, cluster: str) -> str:
-        """A bearer token for the cluster. Signing is local."""
+        """A bearer token for the cluster. Signing is local, and gives the same token within one second."""
+        if self._token[0] != (key := (cluster, int(time.time()))):
+            self._token = key, self._sign_token(cluster)
+        return self._token[1]
 
+    def _sign_token(self, cluster: str) -> str:
         def name_the_cluster(request: Any, **_: object) -> None:
             request.headers["x-k8s-aws-id"] = cluster
 

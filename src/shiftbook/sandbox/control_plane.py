@@ -128,7 +128,7 @@ class ControlPlane(ExitStack):
             process = subprocess.Popen(
                 [self._programs / name, *flags],
                 cwd=self._folder,
-                env={},
+                env={"GOGC": "300"},  # less collecting, for more memory
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 class Fault(Struct, forbid_unknown_fields=True):
     call: str  # like "eks:UpdateClusterConfig"
-    error: Literal["throttled", "unavailable", "expired-token", "denied", "lost-reply"]
+    error: Literal["throttled", "unavailable", "expired-token", "denied", "lost-reply", "hangs"]  # until it is removed
     times: int = 1
 
 

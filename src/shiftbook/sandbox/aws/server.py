@@ -73,6 +73,9 @@ class AwsServer:
             self._calls.append({"call": name, "at": time.time(), "arguments": _arguments(request, call), **caller})
             if fault := next((f for f in self.switches.faults if f.call == name and f.times), None):
                 fault.times -= 1
+        while fault and fault.error == "hangs":
+            time.sleep(0.05)
+            fault = fault if fault in self.switches.faults else None
         try:
             if session and session.expired:
                 raise AwsError(*_FAULTS["expired-token"])

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
-from support.bench import ZONE_A
+from support.bench import PAUSES, ZONE_A
 from support.servers import Site
 
 
@@ -34,6 +34,7 @@ def test_records_in_s3_show_the_trend_and_what_got_worse(registered):
     assert "sandbox, us-west-2a (usw2-az2)" in registered.run("history").out
 
 
+@PAUSES
 def test_notifications_link_to_the_run_and_a_failed_one_is_harmless(registered, prefect):
     site = registered.enter_context(Site())
     urls = [f"json://{site.address}/hunter2", "json://user:hunter2@127.0.0.1:9/", "nonsense://hunter2"]

@@ -1,0 +1,22 @@
+"""What a command builds once for its process, and the tests would build again for every command."""
+
+from functools import cache
+
+import botocore.endpoint_provider
+import botocore.session
+
+from shiftbook import cli
+
+_rule_sets, _RuleSet = {}, botocore.endpoint_provider.RuleSet
+
+
+def _rule_set(**fields):
+    if (key := id(fields["rules"])) not in _rule_sets:  # the loader keeps them, and so their ids
+        _rule_sets[key] = _RuleSet(**fields)
+    return _rule_sets[key]
+
+
+def install():
+    botocore.session.create_loader = cache(botocore.session.create_loader)
+    botocore.endpoint_provider.RuleSet = _rule_set
+    cli.build_app = cache(cli.build_app)

@@ -1,0 +1,5 @@
+"""Every Python that the tests start imports this. It collects garbage as rarely as `shiftbook` does, for speed."""
+
+import gc
+
+gc.set_threshold(100_000)

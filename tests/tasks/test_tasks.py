@@ -1,0 +1,204 @@
+"""The public tasks, in flows that a user might write."""
+
+import os
+import runpy
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import boto3
+import pytest
+import yaml
+from prefect import Task, flow
+from prefect.exceptions import CancelledRun, FailedRun
+
+from shiftbook import tasks
+from shiftbook.errors import BadInput, Refused
+from shiftbook.flows.audit import audit
+from shiftbook.flows.drill import drill
+from shiftbook.orchestration.server import using
+from shiftbook.sandbox import ACCESS_KEY, REGION
+from shiftbook.sandbox.loading import packaged
+from shiftbook.sandbox.programs import find_programs
+from shiftbook.settings import load_settings
+from support.bench import ID_A, PAUSES, ROOT, ZONE_A, ZONE_B
+from support.commands import run_here
+from support.deployments import worker
+from support.drills import template
+from support.roles import make_role
+from support.waiting import eventually
+
+DEMO = packaged("demo.yaml")
+WRITERS = {
+    "drill": {},
+    "start_incident": {"zone": ZONE_A, "reason": "a"},
+    "end_incident": {},
+    "rebalance": {},
+    "recover": {},
+}
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+@pytest.fixture
+def in_prefect(registered, prefect):
+    with using(prefect):
+        yield registered
+
+
+def test_what_is_public_is_a_task_that_is_never_cached():
+    public = [getattr(tasks, name) for name in tasks.__all__]
+    assert {(type(task), task.persist_result, task.retries) for task in public} == {(Task, False, 0)}
+
+
+def test_the_audit_and_the_forecast_give_what_the_commands_print(capfd):
+    snapshot = tasks.take_snapshot.fn(paths=[DEMO])
+    found, printed = tasks.audit.fn(snapshot), run_here(capfd, "audit", "--from", DEMO, "--format", "json")
+    assert (found.exit_code, [f.message for f in found.findings]) == (
+        1,
+        [f["message"] for f in printed.json["findings"]],
+    )
+    assert tasks.audit.fn(snapshot, settings={"audit": {"fail_on": "never"}}).exit_code == 0
+
+    scaled = tasks.forecast.fn(snapshot, zone=ZONE_A, scenario="shift", scale={"shop/strict": 12})
+    (strict,) = [found for found in scaled.workloads if found.name == "strict"]
+    assert (strict.desired, strict.surviving, strict.zone, strict.scenario) == (12, 4, ZONE_A, "shift")
+
+
+@pytest.mark.parametrize(
+    ("task", "arguments", "message"),
+    [
+        (tasks.audit, {"fail_on": "severe"}, "fail_on cannot be 'severe'"),
+        (tasks.forecast, {"scenario": "flood"}, "one of: shift, outage, removed"),
+        (
+            tasks.audit,
+            {"settings": {"audit": {"fail_in": "high"}}},
+            "from the `settings` argument.*did you mean fail_on",
+        ),
+    ],
+)
+def test_a_bad_argument_is_named(task, arguments, message):
+    with pytest.raises(BadInput, match=message):
+        task.fn(tasks.take_snapshot.fn(paths=[DEMO]), **arguments)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_task_that_writes_is_refused_off_the_main_thread(name):
+    with ThreadPoolExecutor() as others, pytest.raises(Refused, match="reaches only that thread"):
+        others.submit(getattr(tasks, name).fn, **WRITERS[name]).result()
+
+
+def test_a_session_and_settings_take_the_place_of_the_environment(registered):
+    role = make_role(registered.iam, registered.eks, "from-a-session", ["system:masters"])
+    session, settings = boto3.Session(ACCESS_KEY, ACCESS_KEY, region_name="eu-west-1"), load_settings()
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "SHIFTBOOK_CONFIG"):
+        del os.environ[name]
+    given = {"session": session, "settings": settings}
+
+    assert tasks.take_snapshot.fn(**given).cluster.region == REGION
+    unasked = tasks.start_incident.fn(zone=ZONE_A, reason="packet loss", **given)
+    assert (unasked.exit_code, "yes=True" in unasked.approvals[0].reason, registered.shifts()) == (3, True, [])
+    started = tasks.start_incident.fn(zone=ZONE_A, reason="packet loss", yes=True, **given)
+    assert (started.exit_code, started.incident.shifted, len(registered.shifts())) == (0, True, 1)
+    given["settings"] = settings.model_copy(update={"role_arn": role})
+    ended = tasks.end_incident.fn(now=True, yes=True, **given)
+    assert (ended.exit_code, registered.calls("CancelZonalShift")[0]["role"]) == (0, role)
+    assert [task.fn(yes=True, **given).exit_code for task in (tasks.rebalance, tasks.recover)] == [0, 0]
+    assert (session.region_name, session.get_credentials().method) == ("eu-west-1", "explicit")
+
+
+def test_the_example_that_gates_a_deployment(in_prefect):
+    os.environ["PATH"] += os.pathsep + str(find_programs(None))
+    gated, path = example("gate_deployment")["gated_deployment"], "/apis/apps/v1/namespaces/shop/deployments/gated"
+
+    def manifest(**placement):
+        spec = {
+            "replicas": 3,
+            "selector": {"matchLabels": {"app": "gated"}},
+            "template": template("gated", **placement),
+        }
+        about = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "gated", "namespace": "shop"}}
+        Path("app.yaml").write_text(yaml.safe_dump(about | {"spec": spec}))
+        return "app.yaml"
+
+    with pytest.raises(RuntimeError, match="shop/gated"):
+        gated(manifest(nodeSelector={"topology.kubernetes.io/zone": ZONE_A}))
+    assert in_prefect.kube.find(path) is None
+    spread = {"topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    gated(manifest(topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": {"app": "gated"}}}]))
+    assert in_prefect.kube.send("DELETE", path)["status"] == "Success"
+
+
+@pytest.mark.xdist_group("game day")
+def test_the_example_that_drills_twice_between_steps_of_its_own(in_prefect):
+    before = in_prefect.state()
+    ended = example("game_day")["game_day"]([ZONE_A, ZONE_B], "1s", return_state=True)
+    assert (ended.is_completed(), in_prefect.state()) == (True, before)
+    first, second = (shift["comment"] for shift in in_prefect.shifts("CANCELED"))
+    assert (first != second, len(in_prefect.run("history", "--format", "json").json["drills"])) == (True, 2)
+
+    def names():
+        return [task["name"] for task in in_prefect.task_runs(str(ended.state_details.flow_run_id))]
+
+    eventually(lambda: sum(name.startswith("announce") for name in names()) == 4)
+    assert [names().count(step) for step in ("Pre-flight", "Shift the cluster", "Cancel the shift")] == [2, 2, 2]
+
+
+@PAUSES
+def test_each_task_of_a_flow_asks_its_own_question_and_submit_is_refused(in_prefect):
+    @flow
+    def twice():
+        refusal = tasks.drill.submit(yes=True).result(raise_on_failure=False)
+        return refusal, [tasks.drill(zone=ZONE_A) for _ in range(2)]
+
+    def reject(seen):
+        def question():
+            run = in_prefect.flow_run(in_prefect.paused_run())
+            return (key := run["state"]["state_details"].get("pause_key")) not in (*seen, None) and (run["id"], key)
+
+        run, key = eventually(question)
+        form = {"decision": "reject", "approver": f"person {len(seen)}", "reason": "freeze"}
+        in_prefect.prefect.post(f"/flow_runs/{run}/resume", json={"run_input": form}).raise_for_status()
+        return key
+
+    with ThreadPoolExecutor() as others:
+        others.submit(lambda: reject([reject([])]))
+        refusal, results = twice()
+    assert ("not with .submit()" in str(refusal), in_prefect.writes()) == (True, [])
+    assert [(result.exit_code, result.approvals[0].who) for result in results] == [(3, "person 0"), (3, "person 1")]
+
+
+@pytest.mark.fault
+@pytest.mark.parametrize("stop", ["SIGTERM", "cancel in Prefect"])
+@pytest.mark.xdist_group("game day")
+def test_a_users_flow_that_is_stopped_leaves_no_shift_and_does_not_go_on(registered, prefect, stop):
+    before, environment = registered.state(), os.environ | {"PREFECT_API_URL": prefect}
+    command = [sys.executable, ROOT / "examples/game_day.py", ZONE_A, ZONE_B]
+    with worker(command, registered.folder, environment) as process:
+        eventually(registered.cordoned)
+        if stop == "SIGTERM":
+            process.send_signal(signal.SIGTERM)
+        else:
+            running = {"flows": {"name": {"any_": ["game-day"]}}, "sort": "START_TIME_DESC"}
+            run = registered.prefect.post("/flow_runs/filter", json=running).json()[0]["id"]
+            registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+        assert process.wait(120) == -signal.SIGTERM
+    assert (registered.state(), [s["awayFrom"] for s in registered.shifts("CANCELED")]) == (before, [ID_A])
+
+
+def test_flows_give_their_result_as_data_in_every_state(in_prefect):
+    passed = audit(fail_on="never")
+    assert (passed.exit_code, passed.flow, passed.steps[0].step) == (0, "audit", "Audit")
+    with pytest.raises(FailedRun, match="finding") as failure:
+        audit(fail_on="low")
+    assert (failure.value.exit_code, failure.value.result.outcome) == (1, "failed")
+
+    in_prefect.shift()
+    state = drill(yes=True, return_state=True)
+    skipped = state.result(raise_on_failure=False)
+    assert (state.name, type(skipped), skipped.exit_code) == ("Skipped", CancelledRun, 3)
+    assert "by hand" in skipped.problems[0]
+    assert drill(cluster="a/b", return_state=True).result(raise_on_failure=False).exit_code == 2
