@@ -62,5 +62,5 @@ if __name__ == "__main__":
     local = LocalServer(home())
     if not (api := configured_api() or (local.running and local.api)):
         sys.exit(1)
-    with using(api, patience=2):
+    with using(api, is_local=local.running and api == local.api, patience=2):
         deliver()

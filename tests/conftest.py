@@ -39,6 +39,8 @@ os.environ.update(
     SHIFTBOOK_HOME=str(_HOME),
     PREFECT_HOME=str(_HOME / "prefect-client"),
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{_sealed['PATH']}",
+    GOGC="300",  # with several control planes on two cores, these save a fifth of their CPU
+    GOMAXPROCS="1",
     PYTHONPATH=str(Path(__file__).parent / "support/site"),
 )
 caches.install()

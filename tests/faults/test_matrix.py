@@ -6,7 +6,6 @@ A sample of the stops is tried by default, and every one with --all-faults.
 import functools
 import itertools
 import os
-import random
 import re
 import threading
 import typing
@@ -270,7 +269,7 @@ def stops_to_try(name, stop, counts):
         return [(stop, number) for number in range(counts[stop] + 1)]  # the last shows that there is no further one
     others = [kind for kind in STOPS if kind != STOPS[3]]
     kinds = others if name == "incident" else [others[list(SUBJECTS).index(name) % len(others)]]
-    return [(kind, random.Random(name).randrange(counts[kind])) for kind in (STOPS[3], *kinds)]
+    return [(kind, counts[kind] // 2) for kind in (STOPS[3], *kinds)]
 
 
 @pytest.mark.slow

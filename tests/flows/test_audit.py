@@ -7,7 +7,7 @@ from support.bench import PAUSES
 
 @pytest.mark.parametrize(("fail_on", "state"), [("high", "FAILED"), ("critical", "COMPLETED")])
 def test_the_flow_publishes_the_audit(bench, prefect, fail_on, state):
-    with using(prefect):
+    with using(prefect, is_local=True):
         ended = audit(fail_on=fail_on, return_state=True)
     run = str(ended.state_details.flow_run_id)
     assert bench.flow_run(run)["state_type"] == state

@@ -328,7 +328,7 @@ def test_from_prefect_with_an_approval(registered, prefect):
         registered.prefect.post(f"/flow_runs/{run}/resume", json={"run_input": answer}).raise_for_status()
 
     forms = []
-    with using(prefect), ThreadPoolExecutor() as others:
+    with using(prefect, is_local=True), ThreadPoolExecutor() as others:
         approving = others.submit(approve)
         assert incident_start(zone=ZONE_A, reason="packet loss", return_state=True).is_completed()
         approving.result()

@@ -67,7 +67,7 @@ def test_the_sweep_and_a_prefect_step_retry_once_over(registered, prefect):
 
     registered.configure(timing={"retry": "1ms"})
     registered.fault("arc-zonal-shift:ListZonalShifts", "throttled", times=9999)
-    with using(prefect):
+    with using(prefect, is_local=True):
         assert sweep(return_state=True).is_cancelled()
     assert len(registered.calls("ListZonalShifts")) == 2 + TRIES  # the reminders ask once, too
 

@@ -99,7 +99,7 @@ class Bench(ExitStack):
     def configure(self, **settings):
         """The sandbox's own settings, with quicker drills, no load balancer, and then these."""
         merged = tomllib.loads(packaged("settings.toml").read_text())
-        quicker = {"timing": {"shift_spacing": "1s", "poll": "0.2s", "lease": "6s", "retry": "0.02s"}}
+        quicker = {"timing": {"shift_spacing": "1s", "poll": "0.3s", "lease": "6s", "retry": "0.02s"}}
         for layer in (
             quicker,
             {"watch": {"poll": "0.3s", "soak": "1s"}},

@@ -2,17 +2,24 @@
 
 import gc
 import importlib
+import pkgutil
 
+import apprise
 import botocore.session
 
 import shiftbook.cli
-from shiftbook.deployments.specs import FLOWS, flow_named
+import shiftbook.flows
+import shiftbook.incident
+import shiftbook.orchestration
+import shiftbook.report
 from support import caches
 
-for name in FLOWS:
-    flow_named(name)
-for module in ("support.commands", "shiftbook.incident.watch", "shiftbook.orchestration.server", "prefect.flow_engine"):
-    importlib.import_module(module)
+for package in (shiftbook.cli, shiftbook.flows, shiftbook.incident, shiftbook.orchestration, shiftbook.report):
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+for name in ("support.commands", "shiftbook.deployments.deliver", "shiftbook.deployments.specs", "prefect.flow_engine"):
+    importlib.import_module(name)
+apprise.Apprise().add("json://127.0.0.1:9")  # which loads its plugins
 
 caches.install()
 shiftbook.cli.build_app()

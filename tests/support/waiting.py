@@ -2,8 +2,9 @@ import time
 
 
 def eventually(condition, timeout=90):
-    deadline = time.monotonic() + timeout
+    """It asks less often as it waits longer, since on a busy machine asking is much of the load."""
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
+        assert (waited := time.monotonic() - started) < timeout, "the condition never held"
+        time.sleep(min(0.05 + waited / 6, 1))
     return value

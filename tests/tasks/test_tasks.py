@@ -45,7 +45,7 @@ def example(name):
 
 @pytest.fixture
 def in_prefect(registered, prefect):
-    with using(prefect):
+    with using(prefect, is_local=True):
         yield registered
 
 

@@ -35,14 +35,14 @@ def prefect_server(local: bool = False, start: bool = True) -> Iterator[None]:
     logging.getLogger().handlers = [logging.NullHandler()]
     with ExitStack() as stack:
         ours, api = LocalServer(home()), server.configured_api()
-        if local or not api or (ours.running and api == ours.api):
+        if is_local := local or not api or (ours.running and api == ours.api):
             if not ours.running:
                 if not start:
                     raise Refused("No run is waiting: no Prefect server is configured, or running locally.")
                 log.info("Starting a local Prefect server. Its database is in %s.", ours.folder)
             stack.enter_context(ours.in_use())
             api = ours.wait()
-        with server.using(api):
+        with server.using(api or "", is_local):
             if not local and waiting():
                 _deliver_here()
             yield

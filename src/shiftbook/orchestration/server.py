@@ -35,9 +35,9 @@ def ui_address() -> str:
 
 
 @contextmanager
-def using(api: str, patience: float = _PROBE_SECONDS) -> Iterator[None]:
-    # Prefect's defaults would block for minutes on a server that has gone.
-    updates: dict[str, object] = {"client.max_retries": 1, "api.request_timeout": patience}
+def using(api: str, is_local: bool, patience: float = _PROBE_SECONDS) -> Iterator[None]:
+    # Prefect's defaults would block for minutes on a server that has gone. Ours stays, but can be busy.
+    updates: dict[str, object] = {} if is_local else {"client.max_retries": 1, "api.request_timeout": patience}
     if api != configured_api():
         updates |= {"api.url": api, "ui_url": api.removesuffix("/api")}
     with temporary_settings(updates):  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import secrets
 import subprocess
 from contextlib import ExitStack
@@ -128,7 +129,7 @@ class ControlPlane(ExitStack):
             process = subprocess.Popen(
                 [self._programs / name, *flags],
                 cwd=self._folder,
-                env={"GOGC": "300"},  # less collecting, for more memory
+                env={name: os.environ[name] for name in ("GOGC", "GOMAXPROCS") if name in os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
