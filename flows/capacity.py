@@ -42,7 +42,7 @@ def capacity(
 
     def runbook(run: Run) -> None:
         snapshot = with_surroundings(run, preflight(run) if apply else read_snapshot(run))
-        needed = run.step("Work out the sum", lambda: plan_capacity(snapshot, run.settings, request))
+        needed = run.step("Calculate the spare capacity", lambda: plan_capacity(snapshot, run.settings, request))
         run.show("capacity", f"Spare capacity in {run.result.cluster}", describe_capacity(needed))
         if needed.manifests:
             run.publish("capacity-manifests", "For your repository", [Code(as_stream(needed))])

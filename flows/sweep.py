@@ -14,7 +14,7 @@ def sweep(*, cluster: flags.Cluster = None, region: flags.Region = None) -> Stat
     """Warn before an incident's shift expires, and restore what dead runs changed. It asks nobody."""
 
     def runbook(run: Run) -> None:
-        run.notifies = "news"
+        run.notifies = "sweep"
         run.connect().check_identity_if_possible()
         send_reminders(run)
         recover_unattended(run)

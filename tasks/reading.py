@@ -26,10 +26,12 @@ from shiftbook.tasks.results import AuditResult, ForecastResult, Snapshot
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def take_snapshot(
-    *, paths: Sequence[str | Path] = (), settings: GivenSettings = None, session: boto3.Session | None = None
+    *, paths: Sequence[str | Path] | None = None, settings: GivenSettings = None, session: boto3.Session | None = None
 ) -> Snapshot:
     """Read the settings' cluster or, with `paths`, snapshots, kubectl dumps, manifests and folders of them."""
-    if paths:
+    if paths is not None:
+        if not paths:  # as from a pattern that matched nothing
+            raise BadInput("`paths` is empty. To read the live cluster, leave it out.")
         return read_objects([Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)])
     run = new_run("snapshot", resolve_settings(settings), session=session)
     return with_surroundings(run, read_snapshot(run))

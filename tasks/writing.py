@@ -131,7 +131,9 @@ def _transaction(name: str, given: GivenSettings, **options: Any) -> Iterator[Ru
         settings, wrong = resolve_settings(given), list[str]()
     else:  # in an outage, a setting that is wrong is left out
         settings, wrong = load_usable_settings(**given or {})
-    with supervised(run := new_run(name, settings, wrong_settings=wrong, **options)):
+    # A flow that has been cancelled may call these two to clean up.
+    is_clean_up = name in ("incident-end", "recover")
+    with supervised(run := new_run(name, settings, wrong_settings=wrong, **options), stop_on_cancel=not is_clean_up):
         yield run
     if run.stopped_by:  # the signal was for the whole flow, and not only for this task
         signal.raise_signal(signal.Signals[run.stopped_by])

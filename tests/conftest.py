@@ -21,10 +21,12 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _TEMPORARY = tempfile.TemporaryDirectory(prefix="shiftbook-tests-")
     os.environ["TEST_SCRATCH"] = _TEMPORARY.name
+    Path(_TEMPORARY.name, "server").mkdir()
+    unused = "".join(f"{service}.enabled = false\n" for service in ("triggers", "event_persister", "repossessor"))
+    Path(_TEMPORARY.name, "server/prefect.toml").write_text(f"[server.services]\n{unused}")
 _SCRATCH = Path(os.environ["TEST_SCRATCH"])
 _HOME = _SCRATCH / os.environ.get("PYTEST_XDIST_WORKER", "main")
 _HOME.mkdir(exist_ok=True)
-(_SCRATCH / "server").mkdir(exist_ok=True)
 if not (_HOME / "prefect").exists():
     (_HOME / "prefect").symlink_to(_SCRATCH / "server")
 
@@ -75,7 +77,7 @@ def isolated(tmp_path):
 @pytest.fixture(scope="session")
 def prefect():
     """The local server, kept up so that each command joins it instead of starting its own."""
-    server = LocalServer(Path(os.environ["SHIFTBOOK_HOME"]))
+    server = LocalServer(_HOME)
     with server.in_use():
         yield server.wait()
 

@@ -124,6 +124,7 @@ def test_drill(registered, via):
     make_role(registered.iam, registered.eks, "fis", [])
     configure_practice(registered)
     whole = {"workloads": EXERCISES, "hold": {"raise_floors": ["shop/flexible"]}, **in_s3(registered)}
+    whole["objectives"] = {"skew": "1s"}  # nothing plays the descheduler
     become(registered, "drill", drill={"fis_role_arn": FIS_ROLE, "drain_node": via == "shift"}, **whole)
     command = start_drill(registered, "--via", via, *["--hold"] * (via == "shift"))
     command.said("Evict pod" if via == "shift" else "Delete pod")

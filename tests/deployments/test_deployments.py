@@ -2,9 +2,15 @@ import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from prefect import get_client
+from prefect.flow_engine import run_flow
+from prefect.states import Scheduled
 
 from shiftbook.changes.lock import lock_holder
 from shiftbook.deployments.specs import FLOWS, prefect_yaml
+from shiftbook.flows.drill import drill
+from shiftbook.flows.sweep import sweep
+from shiftbook.orchestration.server import using
 from shiftbook.sandbox import CLUSTER
 from support.bench import PAUSES, ROOT
 from support.deployments import deployments_of, finished, forget_deployments, start_run
@@ -18,7 +24,7 @@ def test_prefect_yaml_is_generated_from_the_specs():
 @PAUSES
 @pytest.mark.slow
 def test_served_flows(registered, prefect):
-    """One `serve` for them all. Each run reads the settings for itself."""
+    """One `serve` for both."""
     daily = f"0 {(datetime.now(UTC).hour + 12) % 24} * * *"
     fleet = {"cluster": None, "clusters": {"served": {"cluster": CLUSTER}}}
     schedules = {"drill": daily, "audit": "off", "sweep": "off", "timezone": "Asia/Kolkata"}
@@ -29,15 +35,9 @@ def test_served_flows(registered, prefect):
 
     a_drill_fires_from_its_schedule_and_is_approved_through_the_api(registered)
     a_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(registered)
-    registered.configure(**fleet, drill={"approval": False, "duration": "6s"})
-    a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(registered)
 
     server.send(signal.SIGINT)
     assert "Traceback" not in server.finish().text
-
-
-def run_deployment(bench, name, **parameters):
-    return finished(bench, start_run(bench, name, f"shiftbook-{name}-served", **parameters))
 
 
 def scheduled_for(moment):
@@ -75,14 +75,22 @@ def a_drill_pauses_is_approved_and_ends_its_shift_when_cancelled(bench):
     assert "weekly" in bench.artifacts(run)["shift-approval"]
 
 
-def a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(bench):
-    bench.forget_calls()
-    late = run_deployment(bench, "drill", scheduled=True, state=scheduled_for(datetime.now(UTC) - timedelta(days=1)))
+def test_a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(registered, prefect):
+    def run_as_scheduled(flow, due, **parameters):
+        """As a worker's process does, with the run that the scheduler made."""
+        with using(prefect, is_local=True), get_client(sync_client=True) as client:
+            run = client.create_flow_run(flow, parameters=parameters, state=Scheduled(scheduled_time=due))
+            run_flow(flow, flow_run=run, return_type="state")
+        return bench.flow_run(str(run.id))
+
+    bench, now = registered, datetime.now(UTC)
+    bench.configure(drill={"approval": False})
+    late = run_as_scheduled(drill, now - timedelta(days=1), scheduled=True)
     assert (late["state_name"], "late" in late["state"]["message"], bench.writes()) == ("Skipped", True, [])
 
-    on_time = run_deployment(bench, "drill", scheduled=True)
+    on_time = run_as_scheduled(drill, now, scheduled=True)
     assert on_time["state_type"] == "COMPLETED"
     assert "by the settings" in bench.artifacts(on_time["id"])["shift-approval"]
 
     bench.shift(comment="shiftbook drill 00000000-dead")
-    assert (run_deployment(bench, "sweep")["state_type"], bench.shifts()) == ("COMPLETED", [])
+    assert (run_as_scheduled(sweep, now)["state_type"], bench.shifts()) == ("COMPLETED", [])

@@ -89,3 +89,13 @@ def test_a_loop_tells_of_an_error_or_of_silence_until_it_works_again():
     stop_hanging.clear()
     eventually(lambda: "no answer from the sampler" in loop.problem)
     stop.set(), stop_hanging.set()
+
+
+def test_a_start_that_is_being_retried_is_given_up_when_an_alarm_fires(registered):
+    put_alarm(registered, "errors")
+    registered.fault("arc-zonal-shift:StartZonalShift", "throttled", times=9999)
+    registered.configure(alarms=[{"name": "errors"}], timing={"retry": "2s"})
+    command = registered.start("drill", "--yes", "--format", "json")
+    command.said("Trying again")
+    put_alarm(registered, "errors", "ALARM")
+    assert (command.finish().json["outcome"], registered.shifts("CANCELED")) == ("aborted", [])

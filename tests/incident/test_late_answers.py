@@ -58,3 +58,8 @@ def test_recover_undoes_only_the_runs_that_were_shown(registered):
     ran = approved_after(registered, another_dead_drill, "recover")
     assert_dropped(registered, ran)
     assert [(a["approved"], a["via"]) for a in ran.json["approvals"]] == [(True, "in the terminal")]
+
+
+def test_a_shift_of_the_same_zone_that_begins_while_start_asks_is_joined_and_held(registered):
+    ran = approved_after(registered, lambda: registered.shift(ID_A), *START)
+    assert (ran.code, registered.shifts()[0]["comment"], registered.journals()[0]["state"]) == (0, "by hand", "held")

@@ -31,4 +31,4 @@ def test_a_later_signal_is_answered_without_logging(caplog, capfd):
     with interruptible_once() as interrupts:
         interrupts.ignored = True
         signal.raise_signal(signal.SIGTERM)
-    assert (caplog.records, "Still undoing changes" in capfd.readouterr().err) == ([], True)
+    assert (caplog.records, "Still finishing" in capfd.readouterr().err) == ([], True)

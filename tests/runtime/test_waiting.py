@@ -1,5 +1,6 @@
 """One owner for each operation's retries, and no write from a thread that nobody waits for."""
 
+import signal
 import threading
 from unittest.mock import patch
 
@@ -127,3 +128,24 @@ def test_a_slow_write_delays_only_the_closing_message_which_names_it(with_a_bala
     ran = command.finish()
     assert (len(bench.shifts()), "What is listed above stays" in ran.problems) == (1, True)
     assert "is shifted away" in ran.steps["Shift"]["details"][0]
+
+
+@pytest.mark.fault
+def test_a_signal_while_a_slow_write_is_joined_does_not_hide_the_clusters_shift(with_a_balancer):
+    bench = with_a_balancer
+    bench.fault("arc-zonal-shift:StartZonalShift", "hangs")
+    command = bench.start("incident", "start", "--zone", ZONE_A, "--reason", "packet loss", "--format", "json")
+    command.type("y")
+    command.said("Cluster sandbox is shifted")
+    command.send(signal.SIGINT)
+    bench.switch(faults=[])
+    ran = command.finish()
+    assert (ran.code, ran.json["incident"]["shifted"], len(bench.shifts())) == (3, True, 2)
+
+
+@pytest.mark.fault
+def test_a_cancel_that_is_always_throttled_is_retried_by_one_stage_of_the_ending(registered):
+    registered.configure(timing={"retry": "1ms"})
+    registered.fault("arc-zonal-shift:CancelZonalShift", "throttled", times=9999)
+    assert registered.do("drill").code == 4
+    assert len(registered.calls("CancelZonalShift")) == TRIES + 2 * 4  # the later stages try once each

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from shiftbook import cli
-from shiftbook.drill.shift import Rehearsal
+from shiftbook.drill.shift import ActiveDrill
 from support.waiting import eventually
 
 
@@ -76,14 +76,14 @@ def without_prefect():
 
 def outlasting_the_cordon():
     """A short drill goes on until the cluster has shown its shift, however busy the machine is."""
-    time_is_up = Rehearsal.over.fget
+    time_is_up = ActiveDrill.over.fget
 
     def over(drill):
         zone, services = drill.plan.zone.name, drill.timeline.endpoints.latest.values()
         serving = any(by_zone.get(zone) and sum(by_zone.values()) > by_zone[zone] for by_zone in services)
         return drill.ends == 0 or (time_is_up(drill) and drill.cordoned() and not serving)
 
-    return patch.object(Rehearsal, "over", property(over))
+    return patch.object(ActiveDrill, "over", property(over))
 
 
 class Command:
@@ -176,7 +176,7 @@ def _as_from_a_terminal():
 
 
 def _end_the_drill(*_):
-    for drill in (found for found in gc.get_objects() if type(found) is Rehearsal):
+    for drill in (found for found in gc.get_objects() if type(found) is ActiveDrill):
         drill.ends = 0
 
 

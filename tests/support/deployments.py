@@ -13,7 +13,7 @@ from support.waiting import eventually
 def worker(command, folder, env):
     """It and whatever it starts."""
     with (folder.parent / f"{folder.name}-{time.monotonic_ns()}.log").open("w") as log:
-        env = env | {"PREFECT_WORKER_QUERY_SECONDS": "1"}
+        env = env | {"PREFECT_WORKER_QUERY_SECONDS": "2"}
         process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True)
     try:
         yield process

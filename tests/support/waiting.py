@@ -5,6 +5,7 @@ def eventually(condition, timeout=90):
     """It asks less often as it waits longer, since on a busy machine asking is much of the load."""
     started = time.monotonic()
     while not (value := condition()):
-        assert (waited := time.monotonic() - started) < timeout, "the condition never held"
+        waited = time.monotonic() - started
+        assert waited < timeout, "the condition never held"
         time.sleep(min(0.05 + waited / 6, 1))
     return value

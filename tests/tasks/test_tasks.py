@@ -85,6 +85,11 @@ def test_a_bad_argument_is_named(task, arguments, message):
         task.fn(tasks.take_snapshot.fn(paths=[DEMO]), **arguments)
 
 
+def test_an_empty_list_of_files_is_not_taken_for_the_live_cluster():
+    with pytest.raises(BadInput, match="is empty"):
+        tasks.take_snapshot.fn(paths=[])
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_task_that_writes_is_refused_off_the_main_thread(name):
     with ThreadPoolExecutor() as others, pytest.raises(Refused, match="reaches only that thread"):

@@ -12,9 +12,9 @@ from shiftbook.changes.journal import AnyChange, Entry, Journal
 from shiftbook.changes.journal_validation import could_be_ours, refuse_if_forged
 from shiftbook.changes.lock import Lock
 from shiftbook.changes.shift import DrillShift
-from shiftbook.errors import ApiError, Conflict, Displaced, Refused, ShiftbookError
+from shiftbook.errors import ApiError, Conflict, Displaced, Refused, ShiftbookError, Transient
 from shiftbook.model.aws import Zone
-from shiftbook.waiting import retrying
+from shiftbook.waiting import RETRIES, retrying
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
@@ -26,6 +26,7 @@ class Engine:
     def __init__(self, clients: Clients, lock: Lock, journal: Journal) -> None:
         self.clients, self.lock, self.journal = clients, lock, journal
         self.finished = False
+        self._given_up: list[object] = []
         self._cancelling = threading.Lock()  # a drill's guard cancels from a thread of its own
 
     @property
@@ -76,12 +77,15 @@ class Engine:
         self.journal.state, self.journal.hold, self.finished = "running", None, False
         self._save()
 
+    def cancel(self, shift: DrillShift) -> None:
+        with self._cancelling:
+            self._retrying(partial(shift.cancel, self.clients), of=shift)
+
     def cancel_shifts(self, taken_over: Zone | None = None) -> None:
         """The first thing to do on any error. It calls only ARC."""
         for shift in (shift for shift in self.shifts if shift.ends_by_itself or shift.zone != taken_over):
             try:
-                with self._cancelling:
-                    self._retrying(partial(shift.cancel, self.clients))
+                self.cancel(shift)
             except ShiftbookError as error:
                 log.error("The shift of %s expires within %s minutes. %s", shift.name, shift.minutes, error)
 
@@ -93,7 +97,7 @@ class Engine:
                 if not isinstance(entry.change, DrillShift):  # a shift logs its own cancel
                     log.info("%s.", entry.change.describe_undo())
                 self._retrying(partial(refuse_if_forged, entry.change, self.clients))
-                self._retrying(partial(entry.change.undo, self.clients))
+                self._retrying(partial(entry.change.undo, self.clients), of=entry.change)
                 entry.state, entry.note = "undone", ""
             except Displaced:
                 raise
@@ -123,8 +127,13 @@ class Engine:
     def _save(self) -> None:
         self.journal.save(self.clients, self.lock.confirm)
 
-    def _retrying(self, work: Callable[[], None]) -> None:
-        retrying(work, self.clients.timing.retry)
+    def _retrying(self, work: Callable[[], None], of: AnyChange | DrillShift | None = None) -> None:
+        """Each stage of an ending tries to cancel a shift. Once its retries are used up, the rest try only once."""
+        try:
+            retrying(work, self.clients.timing.retry, 0 if of and of in self._given_up else RETRIES)
+        except Transient:
+            self._given_up.append(of)
+            raise
 
     def _even_if_unreachable(self, bookkeeping: Callable[[], None]) -> None:
         # A journal that is behind is harmless, since `recover` can repeat any undo.

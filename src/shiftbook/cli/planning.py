@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target, connect
 from shiftbook.cli.output import write_files
-from shiftbook.cli.runbooks import run_flow
+from shiftbook.cli.runbooks import run_command
 from shiftbook.cli.source import Context, From, read
 from shiftbook.errors import BadInput, Exit
 from shiftbook.runtime import console
@@ -42,7 +42,7 @@ def capacity(
         raise BadInput("--apply works on the settings' cluster, so it takes no --from, --context or --output.")
     if apply:
         asked = {"option": option, "peak": peak, "workload": workload, "instance_type": instance_type}
-        return run_flow("capacity", target, format, **asked, apply=True, dry_run=dry_run, yes=yes, reason=reason)
+        return run_command("capacity", target, format, **asked, apply=True, dry_run=dry_run, yes=yes, reason=reason)
 
     settings = target.settings()
     objects = ready_to_forecast(read(paths, context, settings))
@@ -116,7 +116,7 @@ def node_repair(
         raise BadInput("--undo steps back the whole of the last change, so it takes no configuration or --nodegroup.")
     if wanted or undo:
         asked = {"nodegroup": nodegroup, "enable": enable_node_repair, **limits, "cluster_config": text, "undo": undo}
-        return run_flow("node_repair", target, format, **asked, dry_run=dry_run, yes=yes, reason=reason)
+        return run_command("node_repair", target, format, **asked, dry_run=dry_run, yes=yes, reason=reason)
 
     from shiftbook.clients.collect import read_cluster
     from shiftbook.clients.groups import read_groups

@@ -7,7 +7,6 @@ from cyclopts import Parameter
 from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.errors import Exit
-from shiftbook.runtime import console
 
 Abandon = Annotated[bool, Parameter(help="Try once more, then leave as it is whatever cannot be restored.")]
 
@@ -28,10 +27,10 @@ def recover(
     from shiftbook.runtime.terminal import Terminal
 
     settings, wrong = target.usable_settings()
-    for problem in wrong:
-        console.tell(f"Left out: {problem}", "yellow")
     cluster_name(settings)
-    run = Run("recover", settings, dry_run=dry_run, yes=yes, terminal=Terminal(format, brief=False))
+    run = Run(
+        "recover", settings, dry_run=dry_run, yes=yes, terminal=Terminal(format, brief=False), wrong_settings=wrong
+    )
     with run_with_cleanup(run):
         recovery.recover(run, abandon)
     return run.result.exit_code

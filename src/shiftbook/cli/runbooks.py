@@ -28,7 +28,7 @@ def lifecycle(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Onboard, drill, rebalance and offboard, in one run."""
-    return run_flow("lifecycle", **locals())
+    return run_command("lifecycle", **locals())
 
 
 def onboard(
@@ -40,7 +40,7 @@ def onboard(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Register with ARC, make Karpenter follow shifts, and set up practice runs."""
-    return run_flow("onboard", **locals())
+    return run_command("onboard", **locals())
 
 
 def drill(
@@ -57,7 +57,7 @@ def drill(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Shift away from one zone, measure what happens, and restore everything."""
-    return run_flow("drill", **locals())
+    return run_command("drill", **locals())
 
 
 def rebalance(
@@ -82,7 +82,7 @@ def rebalance(
             else to_yaml(policy, ["For descheduler 0.34 and later."]).rstrip()
         )
         return Exit.FINE
-    return run_flow("rebalance", target, format, method=method, dry_run=dry_run, yes=yes, reason=reason)
+    return run_command("rebalance", target, format, method=method, dry_run=dry_run, yes=yes, reason=reason)
 
 
 def offboard(
@@ -94,10 +94,10 @@ def offboard(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Undo what onboard and capacity --apply did, and only that."""
-    return run_flow("offboard", **locals())
+    return run_command("offboard", **locals())
 
 
-def run_flow(name: str, target: Target, format: str, **parameters: Any) -> Exit:
+def run_command(name: str, target: Target, format: str, **parameters: Any) -> Exit:
     return flow_result(name, target, format, **parameters).exit_code
 
 

@@ -1,8 +1,8 @@
 """Reads a snapshot from the live APIs. What is denied is recorded as unread, and never taken for empty."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from multiprocessing.pool import ThreadPool
 
 from msgspec.structs import asdict
 
@@ -92,8 +92,8 @@ def _read_kinds(kube: Kube, retry: float, retries: int) -> Objects:
                     raise
 
     read(Node)  # alone, so that a cluster that does not answer fails once
-    with ThreadPoolExecutor(_READERS) as readers:
-        list(readers.map(read, [kind for kind in KINDS.values() if kind is not Node]))
+    with ThreadPool(_READERS) as readers:  # its threads, unlike an executor's, do not hold up Ctrl-C
+        readers.map(read, [kind for kind in KINDS.values() if kind is not Node], chunksize=1)
     with _unless_denied(objects, "The descheduler's policy"):
         objects.descheduler_policies = retrying(lambda: list(_policies(kube, objects)), retry, retries)
     return objects

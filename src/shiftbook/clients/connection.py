@@ -70,7 +70,7 @@ class Clients:
         """For an outage. The wrong account or cluster is still refused, but only ARC has to answer."""
         with suppress(ApiError, TimedOut):
             read_with_timeout(min(self.timing.request_timeout, _FIRST_ANSWER), "AWS", self.check_identity)
-        _ = self.arn
+        retrying(lambda: self.arn, self.timing.retry, retries=2)
         return self
 
     def reach_kubernetes(self) -> None:
@@ -95,7 +95,7 @@ class Clients:
             if not stored.endswith(ending) or f":eks:{self.aws.region}:" not in stored:
                 raise Refused(f"This is {self.name} in {self.aws.region}, but the settings are for {stored}.")
             return stored
-        known = retrying(self.arc.resources, self.timing.retry, retries=2)
+        known = self.arc.resources()
         found = next((arn for arn in known if arn.endswith(ending) and ":eks:" in arn), None) or self.cluster.arn
         self._check_account(found)
         return found

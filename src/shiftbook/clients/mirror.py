@@ -74,12 +74,16 @@ class Mirror(Generic[T]):
                 if not self._version:
                     self._version = self._list()
                     self._changed()
-                for line in self._kube.stream(self.name, self._version, 1 if self._error else _STREAM_SECONDS):
+                began, seconds = time.monotonic(), 1 if self._error else _STREAM_SECONDS
+                for line in self._kube.stream(self.name, self._version, seconds):
                     if self._stop.is_set():
                         return
                     self._apply(msgspec.json.decode(line, type=_Event))
                     self._error, self._heartbeat = "", time.monotonic()
-                self._error, self._heartbeat = "", time.monotonic()
+                if time.monotonic() - began > seconds / 2:
+                    self._error, self._heartbeat = "", time.monotonic()
+                else:  # a proxy may close every stream at once
+                    self._stop.wait(_RECONNECT_SECONDS)
             except Exception as error:
                 unreadable = f"An event of {self.name} cannot be read: {error}."
                 self._error, self._version = str(error) if isinstance(error, ShiftbookError) else unreadable, ""

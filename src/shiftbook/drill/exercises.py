@@ -6,7 +6,7 @@ from functools import partial
 
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import EvictPod
-from shiftbook.drill.shift import Rehearsal
+from shiftbook.drill.shift import ActiveDrill
 from shiftbook.errors import Exit, Transient
 from shiftbook.model.kube import Pod
 from shiftbook.observe.hold_checks import reverted, unsettled, workloads_of
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _BETWEEN_ATTEMPTS = 1
 
 
-def run_exercises(run: Run, drill: Rehearsal) -> None:
+def run_exercises(run: Run, drill: ActiveDrill) -> None:
     """After the cordon, or the new pods would simply land in the zone."""
     run.step("Wait for the cordon", lambda: drill.keep_shifted(until=drill.cordoned), retry=False)
     plan = drill.plan
@@ -39,7 +39,7 @@ def run_exercises(run: Run, drill: Rehearsal) -> None:
         run.result.steps.append(Outcome(planned.name, "done", run.step(planned.name, work, retry=False)))
 
 
-def check_hold(run: Run, drill: Rehearsal) -> None:
+def check_hold(run: Run, drill: ActiveDrill) -> None:
     """A rehearsed hold must have stayed in place, and its pods must have come."""
     if not (hold := drill.plan.hold):
         return
@@ -60,11 +60,11 @@ def check_hold(run: Run, drill: Rehearsal) -> None:
         run.result.note_problem(Exit.FAILED, failure)
 
 
-def _make_all(drill: Rehearsal, planned: Step) -> list[str]:
+def _make_all(drill: ActiveDrill, planned: Step) -> list[str]:
     return [_make(drill, change) for change in planned.changes]
 
 
-def _make(drill: Rehearsal, change: AnyChange) -> str:
+def _make(drill: ActiveDrill, change: AnyChange) -> str:
     while not drill.over:
         drill.keep_shifted(seconds=0)
         try:
@@ -74,7 +74,7 @@ def _make(drill: Rehearsal, change: AnyChange) -> str:
     return f"{change.describe()}: the shift ended first."
 
 
-def _drain(run: Run, drill: Rehearsal) -> list[str]:
+def _drain(run: Run, drill: ActiveDrill) -> list[str]:
     node, timeline, started = drill.plan.request.node or "", drill.timeline, time.monotonic()
     cordoned, evicted = _make(drill, drill.plan.drain.changes[0]), set[str]()
     timeline.drain = (node, None, "")
@@ -97,7 +97,7 @@ def _drain(run: Run, drill: Rehearsal) -> list[str]:
     return [cordoned, f"Evict {plural(len(evicted), 'pod')} from it."]
 
 
-def _evict(drill: Rehearsal, pod: Pod) -> str:
+def _evict(drill: ActiveDrill, pod: Pod) -> str:
     """Why not, if not. A workload with no PDB is still never taken below its minimum."""
     ref, zone = pod.workload or pod.ref, drill.plan.zone.name
     goal, now = drill.expected.goals.get(ref), drill.timeline.workloads.latest.get(ref)

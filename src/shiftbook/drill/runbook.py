@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from shiftbook.changes.last_ended import last_ended
 from shiftbook.clients.conditions import read_conditions
 from shiftbook.drill.exercises import check_hold, run_exercises
-from shiftbook.drill.shift import cancel_shift, observe, prepare, rehearsing, start_shift
+from shiftbook.drill.shift import active_drill, cancel_shift, observe, prepare, start_shift
 from shiftbook.durations import format_duration
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.drill import Drill, Request, plan_drill, spacing_left
@@ -29,15 +29,15 @@ def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
     if not (plan := authorize(run, shown, lambda: make_plan(run, read_again(run), shown.request), _lock_and_wait)):
         return
 
-    with rehearsing(run, plan) as rehearsal:
-        prepare(run, rehearsal)
-        start_shift(run, rehearsal)
-        run_exercises(run, rehearsal)
-        observe(run, rehearsal)
-        check_hold(run, rehearsal)
-        cancel_shift(run, rehearsal)
-        undo(run, rehearsal.engine, "Put the rest back")
-        wait_for_workloads(run, rehearsal)
+    with active_drill(run, plan) as drill:
+        prepare(run, drill)
+        start_shift(run, drill)
+        run_exercises(run, drill)
+        observe(run, drill)
+        check_hold(run, drill)
+        cancel_shift(run, drill)
+        undo(run, drill.engine, "Put the rest back")
+        wait_for_workloads(run, drill)
 
 
 @step("Plan the drill")
@@ -46,7 +46,7 @@ def make_plan(run: Run, snapshot: Snapshot, request: Request, once_onboarded: bo
     return plan_drill(snapshot, conditions, run.settings, run.id, request, once_onboarded)
 
 
-@step("Take the lock, and keep the spacing")
+@step("Take the lock, and wait until EKS can take a shift")
 def _lock_and_wait(run: Run) -> None:
     run.acquire_lock()
     clients, spacing = run.clients, run.settings.timing.shift_spacing

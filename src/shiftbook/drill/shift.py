@@ -16,12 +16,12 @@ from shiftbook.report.result import Outcome
 from shiftbook.runtime.applying import perform
 from shiftbook.runtime.measuring import TICK, Measurement, measuring
 from shiftbook.runtime.run import Run, step
-from shiftbook.waiting import retrying, wait_until
+from shiftbook.waiting import wait_until
 
 _NEARLY_OVER = 30  # ARC may end a practice run a little before our own clock does
 
 
-class Rehearsal(Measurement):
+class ActiveDrill(Measurement):
     """A drill of our own, under way."""
 
     def __init__(self, run: Run, plan: Drill, engine: Engine, recorder: Recorder) -> None:
@@ -54,9 +54,9 @@ class Rehearsal(Measurement):
 
 
 @contextmanager
-def rehearsing(run: Run, plan: Drill) -> Iterator[Rehearsal]:
+def active_drill(run: Run, plan: Drill) -> Iterator[ActiveDrill]:
     with measuring(run, plan.expected, plan.request.via) as recorder:
-        drill = Rehearsal(run, plan, run.journal("drill"), recorder)
+        drill = ActiveDrill(run, plan, run.journal("drill"), recorder)
         try:
             yield drill
         except BaseException as error:
@@ -69,7 +69,7 @@ def rehearsing(run: Run, plan: Drill) -> Iterator[Rehearsal]:
             drill.guard.stop()
 
 
-def prepare(run: Run, drill: Rehearsal) -> None:
+def prepare(run: Run, drill: ActiveDrill) -> None:
     """What would end the drill later keeps it from starting now."""
     if run.settings.probes:
         run.step("Probe before the shift", lambda: time.sleep(run.settings.drill.baseline))
@@ -86,11 +86,11 @@ def prepare(run: Run, drill: Rehearsal) -> None:
         raise NoGo(f"Just before the shift: {error}") from None
 
 
-def start_shift(run: Run, drill: Rehearsal) -> None:
-    perform(run, drill.engine, drill.plan.shift_balancers)
+def start_shift(run: Run, drill: ActiveDrill) -> None:
+    perform(run, drill.engine, drill.plan.shift_balancers, drill.guard.raise_trouble)
     drill.guard.check()
     asked = time.monotonic()
-    perform(run, drill.engine, drill.plan.shift_cluster)
+    perform(run, drill.engine, drill.plan.shift_cluster, drill.guard.raise_trouble)
     drill.timeline.shifted = asked
     # Retries and FIS take their time, so ARC's start time is used, as far as our own clock allows it.
     with suppress(ApiError):
@@ -101,11 +101,11 @@ def start_shift(run: Run, drill: Rehearsal) -> None:
 
 
 @step("Observe")
-def observe(run: Run, drill: Rehearsal) -> None:
+def observe(run: Run, drill: ActiveDrill) -> None:
     drill.keep_shifted()
 
 
-def cancel_shift(run: Run, drill: Rehearsal) -> None:
+def cancel_shift(run: Run, drill: ActiveDrill) -> None:
     """The cluster returns first, and its load balancers once it can serve them in the zone."""
     engine = drill.engine
     shifts = [entry for entry in engine.journal.to_undo if isinstance(entry.change, DrillShift)]
@@ -114,7 +114,7 @@ def cancel_shift(run: Run, drill: Rehearsal) -> None:
 
     def still_away() -> str | None:
         for balancer in balancers:
-            balancer.keep_alive(run.clients)
+            balancer.keep_alive(run.clients, renew=not drill.recorder.gaps)
         return cluster.still_away(run.clients) if isinstance(cluster, ShiftCluster) else None
 
     def cancel_and_wait() -> None:
@@ -122,7 +122,7 @@ def cancel_shift(run: Run, drill: Rehearsal) -> None:
         if drill.guard.trouble:
             raise drill.guard.trouble
         drill.timeline.cancelled = time.monotonic()
-        retrying(lambda: cluster.cancel(run.clients), timing.retry)
+        engine.cancel(cluster)
         wait_until(f"{cluster.zone.name} to return", still_away, timing.zone_timeout, timing.poll)
         drill.note_return()
         engine.undo(shifts)

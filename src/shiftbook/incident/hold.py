@@ -63,6 +63,7 @@ def take_over(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bo
     own.save_as_held()
     for engine in displaced:
         engine.save_as_held()
+    for engine in (engine for engine in engines if not engine.journal.hold):  # an earlier try may have been cut short
         engine.cancel_shifts(taken_over=wanted.zone)
         engine.undo([entry for entry in engine.journal.to_undo if isinstance(entry.change, CordonNode)])
     return own

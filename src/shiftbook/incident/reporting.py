@@ -25,7 +25,7 @@ def continue_on_error(run: Run, what: str) -> Iterator[None]:
 
 
 def open_report(run: Run, zone: Zone) -> IncidentReport:
-    wrong = [f"Left out, and its default used: {problem}" for problem in run.wrong_settings]
+    wrong = [f"Left out a wrong setting, and used its default: {problem}" for problem in run.wrong_settings]
     run.result.incident = report = IncidentReport(zone, warnings=wrong)
     return report
 

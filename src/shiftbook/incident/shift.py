@@ -23,7 +23,7 @@ from shiftbook.model.incident import TimelineEvent
 from shiftbook.plans.incident_shift import Move, plan_move
 from shiftbook.settings import Settings
 from shiftbook.text import listing, sentence
-from shiftbook.waiting import read_with_timeout, retrying, wait_until, writing_in_background
+from shiftbook.waiting import check_write_deadline, read_with_timeout, retrying, wait_until, writing_in_background
 
 if TYPE_CHECKING:
     import boto3
@@ -84,23 +84,19 @@ class ShiftStarter:
             self._failure = error
 
     def plan_cluster(self) -> Move:
-        return self._plan(self.clients.arn)
+        return self._plan(retrying(lambda: self.clients.arn, self.clients.timing.retry, retries=2))
 
-    def plan_balancers(self) -> list[Move]:
-        def read() -> list[Move]:
-            return list(map(self._plan, self._balancers()[0]))
-
-        try:
-            return read_with_timeout(_BALANCERS_HEAD_START, "the load balancers", read)
-        except ShiftbookError as error:  # `finish_balancers` tries again, and reports it
-            log.warning("%s The cluster goes first.", error)
-            return []
+    def plan_balancers(self) -> list[Move] | None:
+        """None if they cannot be found in time."""
+        with suppress(ShiftbookError):  # `finish_balancers` reports it
+            return read_with_timeout(_BALANCERS_HEAD_START, "ARC", lambda: list(map(self._plan, self._balancers()[0])))
+        return None
 
     def prepare(self, move: Move | None) -> float:
         """Ends a shift that is in the way, and shifts load balancers. Returns how long the cluster must wait."""
         if self._failure:
             raise self._failure
-        if self.clients.arn in self.shifts:
+        if self.shifts:  # by `start_early`
             return 0
         if (move := move or self.plan_cluster()).action == "refuse":
             raise NoGo(move.why)
@@ -108,20 +104,16 @@ class ShiftStarter:
         if move.action == "replace" and self._end(move):
             self._not_before = time.monotonic() + self.spacing
         if self._settings.load_balancers:
-            deadline, moves = time.monotonic() + _BALANCERS_HEAD_START, self.plan_balancers()
-            left = deadline - time.monotonic()
-            writer = writing_in_background(left, "load balancers", lambda: self._try_balancers(moves))
-            wait([self.writers.enter_context(writer)], left)
+            self._start_balancers(deadline=time.monotonic() + _BALANCERS_HEAD_START)
         return max(self._not_before - time.monotonic(), 0)
 
-    def shift_cluster(self) -> Shift:
+    def shift_cluster(self) -> None:
         if (arn := self.clients.arn) not in self.shifts:
             assert self._last_look, "prepare comes first"
             self._count_down()
             looked, move = self._last_look
             is_fresh = move.action != "replace" and time.monotonic() - looked < 1
             self._shift(arn, _FOR_THE_CLUSTER, move if is_fresh else None)
-        return self.shifts[arn]
 
     def finish_balancers(self, found_since: Iterable[str]) -> list[str]:
         """Shifts those that are not yet, and returns what stood in the way."""
@@ -144,10 +136,22 @@ class ShiftStarter:
             elif found.expires and promised.expires and found.expires < promised.expires - timedelta(seconds=1):
                 self._record(self._renew(found), "had its expiry cut by the drill. It is shifted again")
 
-    def _try_balancers(self, moves: list[Move]) -> None:
-        for move in moves:
-            with suppress(ShiftbookError):  # `finish_balancers` tries again, and reports it
-                self._shift(move.shift.arn, _BALANCERS_HEAD_START / 4, move)
+    def _start_balancers(self, deadline: float) -> None:
+        """It returns by the deadline. `finish_balancers` tries again what is not done by then, and reports it."""
+
+        def shift_each() -> None:
+            for arn in arns:
+                with suppress(ShiftbookError):
+                    check_write_deadline(arn)
+                    self._shift(arn, patience=_BALANCERS_HEAD_START / 4)
+
+        try:
+            arns, _ = read_with_timeout(_BALANCERS_HEAD_START, "the load balancers", self._balancers)
+        except ShiftbookError as error:
+            log.warning("%s The cluster goes first.", error)
+            return
+        left = deadline - time.monotonic()
+        wait([self.writers.enter_context(writing_in_background(left, "load balancers", shift_each))], left)
 
     def _balancers(self) -> tuple[list[str], list[str]]:
         if not (wanted := self._settings.load_balancers):

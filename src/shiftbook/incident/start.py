@@ -21,7 +21,7 @@ from shiftbook.incident import hold
 from shiftbook.incident.reminders import is_watched
 from shiftbook.incident.reporting import continue_on_error, open_report
 from shiftbook.incident.shift import ShiftStarter
-from shiftbook.model.aws import Shift, Zone, resource_name
+from shiftbook.model.aws import Zone, resource_name
 from shiftbook.model.incident import Hold, TimelineEvent
 from shiftbook.model.objects import Objects
 from shiftbook.observe.hold_checks import reverted
@@ -54,7 +54,9 @@ def start_incident(run: Run, starter: ShiftStarter) -> None:
     with continue_on_error(run, "hold the cluster, or forecast. Run this again when you can"):
         run.clients.reach_kubernetes()
         reachable = True
-        journal = _open_journal(run, starter)
+    if reachable:
+        with continue_on_error(run, "hold the cluster. Run this again when you can"):
+            journal = _open_journal(run, starter)
     with continue_on_error(run, "shift every load balancer"):
         _finish_balancers(run, starter, with_kubernetes=reachable)
     if reachable:
@@ -96,23 +98,26 @@ def _preview(run: Run, starter: ShiftStarter) -> HoldSteps | None:
         held = run.step("Forecast", lambda: read_with_timeout(budget, "the cluster", read), retry=False)
         run.briefing = briefing
     except Exception as error:  # nothing here may stand in the shift's way
-        why = Styled(f"{error if isinstance(error, ShiftbookError) else repr(error)} It follows the shift.", "yellow")
+        why = Styled(
+            f"{error if isinstance(error, ShiftbookError) else repr(error)} The forecast will follow the shift.",
+            "yellow",
+        )
         run.briefing = briefing.copy() or [Heading("There is no forecast"), why]
     run.show("incident-forecast", f"Without {starter.zone}", run.briefing)
     return held
 
 
 def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentReport) -> None:
-    def shift_away() -> Shift:
+    def shift_away() -> None:
         with starter.writers:
             if countdown := starter.prepare(move):  # which is time to stop a drill; it is done again after the shift
                 take_over = partial(_take_over, run, starter, datetime.now(UTC))
                 starter.writers.enter_context(writing_in_background(countdown, "take over", take_over))
-            return starter.shift_cluster()
+            starter.shift_cluster()
 
     name, result = run.clients.name, run.result
     try:
-        shift = run.step("Shift", shift_away, retry=False)
+        run.step("Shift", shift_away, retry=False)
     except BaseException:
         for arn in sorted(starter.unanswered - starter.shifts.keys()):
             unknown = f"{sentence(resource_name(arn))} may be shifted: ARC has not said. See `shiftbook status`."
@@ -127,10 +132,11 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
     finally:
         report.timeline = starter.events.copy()
         result.steps += [Outcome("Shift", "done", [event.text]) for event in starter.events]
-    report.shifted, report.expires = True, None if shift.is_autoshift else shift.expires
-    starter.zone = report.zone = run.clients.zone_as_known(starter.zone.id)
-    until = "AWS ends its autoshift" if shift.is_autoshift else format_time(shift.expires)
-    result.summary = f"Cluster {name} is shifted away from {starter.zone} until {until}."
+        if starter.shifts and (shift := starter.shifts.get(run.clients.arn)):  # even if a signal came just after it
+            report.shifted, report.expires = True, None if shift.is_autoshift else shift.expires
+            starter.zone = report.zone = run.clients.zone_as_known(starter.zone.id)
+            until = "AWS ends its autoshift" if shift.is_autoshift else format_time(shift.expires)
+            result.summary = f"Cluster {name} is shifted away from {starter.zone} until {until}."
     if starter.blind:
         unseen = "ARC would not list the shifts that there were, so this one may override an autoshift."
         result.note_problem(Exit.REFUSED, f"{unseen} See `shiftbook status`.")

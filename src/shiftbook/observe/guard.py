@@ -45,10 +45,13 @@ class Guard:
             if self.trouble:  # it is sending the cancel
                 self._loop.thread.join()
 
-    def check(self) -> None:
-        """The drill's own thread calls this, so a drill that hangs renews nothing."""
+    def raise_trouble(self) -> None:
         if trouble := self._engine.lock.lost or self.trouble:
             raise trouble
+
+    def check(self) -> None:
+        """The drill's own thread calls this, so a drill that hangs renews nothing."""
+        self.raise_trouble()
         if self._loop and (why := self._loop.problem):
             raise Refused(f"The drill was blind, so it was ended. {why}")
         if time.monotonic() - self._asked_arc >= self._poll:

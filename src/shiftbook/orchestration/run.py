@@ -5,7 +5,7 @@ import signal
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 from uuid import UUID
@@ -74,9 +74,9 @@ def new_run(flow: str, settings: Settings, **options: Any) -> Run:
 
 
 @contextmanager
-def supervised(run: Run) -> Iterator[None]:
+def supervised(run: Run, stop_on_cancel: bool = True) -> Iterator[None]:
     """`run_with_cleanup`, with its log sent to Prefect, and stopped by a cancel there."""
-    with _logging_to_prefect(), run_with_cleanup(run), _stopping_on_cancel():
+    with _logging_to_prefect(), run_with_cleanup(run), _stopping_on_cancel() if stop_on_cancel else nullcontext():
         yield
 
 

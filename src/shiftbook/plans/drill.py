@@ -65,10 +65,10 @@ class Drill(Plan, kw_only=True):
     def is_as_approved(self, approved: Plan) -> bool:
         """Its changes also remember nodes, which come and go all day, and a hold's floors follow the load."""
 
-        def gist(plan: Plan) -> list[str]:
+        def described(plan: Plan) -> list[str]:
             return [c.describe_undo() if self.hold and isinstance(c, Floor) else c.describe() for c in plan.changes]
 
-        return gist(self) == gist(approved)
+        return described(self) == described(approved)
 
 
 def drill_request(

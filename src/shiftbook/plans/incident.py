@@ -20,24 +20,29 @@ class StartPlan(Plan, kw_only=True):
     move: Move  # the cluster's
 
     def is_as_approved(self, approved: Plan) -> bool:
-        return isinstance(approved, StartPlan) and self.move.gist == approved.move.gist
+        """Someone else's shift away from the same zone leaves less to do, and is no reason to go without the hold."""
+        assert isinstance(approved, StartPlan)
+        return self.move.action in ("join", "keep") or self.move.effect == approved.move.effect
 
 
-def plan_start(cluster: Move, balancers: list[Move], spacing: float, hold: HoldSteps | None) -> StartPlan:
+def plan_start(cluster: Move, balancers: list[Move] | None, spacing: float, hold: HoldSteps | None) -> StartPlan:
     """The hold is a preview. It is planned again once the shift is in place."""
-    theirs = [item for move in balancers for item in _items(move)]
+    theirs = [item for move in balancers or () for item in _items(move)]
     ours = step_of("Shift the cluster", _items(cluster), "")
     if cluster.action == "refuse":
         ours = Step(name=ours.name, blocked=cluster.why)
     elif cluster.action == "replace" and spacing:
         ours.notes.append(f"EKS and Karpenter then need {format_duration(spacing)} before this one. --now skips that.")
+    if_none = (
+        "None is opted in." if balancers is not None else "Not found yet. Those that are opted in will be shifted."
+    )
     later = [Step(name="Hold the cluster", skipped="Not yet planned. It follows the shift, as [hold] declares.")]
     return StartPlan(
         key="incident",
         move=cluster,
         always_acts=True,
         title=f"Shift {resource_name(cluster.shift.arn)} away from {cluster.shift.zone}, and hold it there",
-        steps=[step_of("Shift load balancers", theirs, "None is opted in."), ours, *(hold.steps if hold else later)],
+        steps=[step_of("Shift load balancers", theirs, if_none), ours, *(hold.steps if hold else later)],
     )
 
 
@@ -75,6 +80,10 @@ class Situation(Struct, kw_only=True):
 class ExtendPlan(Plan, kw_only=True):
     found: Situation
 
+    def is_as_approved(self, approved: Plan) -> bool:
+        assert isinstance(approved, ExtendPlan)
+        return {shift.id for shift in self.found.ours} <= {shift.id for shift in approved.found.ours}
+
 
 def plan_extend(found: Situation, minutes: int) -> ExtendPlan:
     name, lasts = "Move the expiry", format_duration(minutes * 60)
@@ -100,10 +109,10 @@ class EndPlan(Plan, kw_only=True):
     releases: bool
 
     def is_as_approved(self, approved: Plan) -> bool:
-        def gist(plan: Plan) -> list[tuple[str, str]]:
-            return [(change.describe_undo(), getattr(change, "id", "")) for change in plan.changes]
+        def undone_by(plan: Plan) -> list[str]:
+            return [c.id if isinstance(c, IncidentShift) else c.describe_undo() for c in plan.changes]
 
-        return gist(self) == gist(approved)
+        return undone_by(self) == undone_by(approved)
 
 
 def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:

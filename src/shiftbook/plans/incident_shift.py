@@ -23,7 +23,7 @@ class Move(Struct):
     blind: bool = False  # ARC would not say what shifts there are
 
     @property
-    def gist(self) -> tuple[str, str]:
+    def effect(self) -> tuple[str, str]:
         """What an approval is for. Rehearsals come and go, and never stand in an incident's way."""
         if not self.found or self.found.is_rehearsal or drill_that_started(self.found):
             return "start", ""

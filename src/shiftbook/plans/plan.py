@@ -7,6 +7,8 @@ from msgspec import Struct
 from shiftbook.changes.journal import AnyChange, Journal, Journals
 from shiftbook.model.snapshot import Snapshot
 
+_AGAIN = "To see the plan as it is now, run the command again."
+
 
 class Step(Struct, kw_only=True):
     """Has changes to make, or says why it has none."""
@@ -56,7 +58,7 @@ class Plan(Struct, kw_only=True):
         if self.blockers:
             return "Since the plan was shown: " + " ".join(self.blockers)
         if not self.is_as_approved(approved):
-            return f"The cluster changed while the plan waited, so it was dropped: {approved.title}."
+            return f"The cluster changed while the plan waited, so it was dropped: {approved.title}. {_AGAIN}"
         return ""
 
     @property

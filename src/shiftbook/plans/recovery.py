@@ -12,7 +12,8 @@ class Recovery(UndoPlan, kw_only=True):
     def is_as_approved(self, approved: Plan) -> bool:
         """There may be less to do: a dead drill's shift expires by itself."""
         assert isinstance(approved, Recovery)
-        return self.has_kubernetes and all(journal in approved.journals for journal in self.journals)
+        made_up = {journal.name for journal in approved.journals if journal.owner == "unknown"}
+        return self.has_kubernetes and all(one in approved.journals or one.name in made_up for one in self.journals)
 
 
 def plan_recovery(cluster: str, made_up: list[Journal], stored: Journals | str) -> Recovery:

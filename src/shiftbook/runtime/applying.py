@@ -1,6 +1,7 @@
 """A plan's steps, and their undo, as steps of a run."""
 
 import logging
+from collections.abc import Callable
 
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import AnyChange, Journal
@@ -12,12 +13,17 @@ from shiftbook.runtime.run import Run, step
 log = logging.getLogger(__name__)
 
 
-def perform(run: Run, engine: Engine, planned: Step) -> None:
+def perform(run: Run, engine: Engine, planned: Step, check: Callable[[], None] = lambda: None) -> None:
+    """`check` comes before each try, and may raise."""
+
+    def make_all() -> list[str]:
+        check()
+        return [make(engine, change) for change in planned.changes]
+
     if not planned.changes:
         return skip(run, planned)
-
     try:
-        details = run.step(planned.name, lambda: [make(engine, change) for change in planned.changes])
+        details = run.step(planned.name, make_all)
     except ShiftbookError as error:
         run.result.steps.append(Outcome(planned.name, "failed", [str(error)]))
         raise

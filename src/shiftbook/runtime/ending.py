@@ -42,6 +42,7 @@ def run_with_cleanup(run: Run) -> Iterator[None]:
                 _record(run)
                 if run.terminal:
                     run.terminal.show_result(result)
+                interrupts.ignored = not run.terminal  # a person need not wait for a Prefect that hangs
                 _publish(run)
     run.stopped_by = interrupts.stopped_by  # a signal that came during the clean-up must still stop `watch`
 

@@ -24,7 +24,7 @@ class Interrupts:
         if self.ignored:
             # Not through logging: the line that this interrupts may hold a lock of Prefect's log handler.
             with suppress(OSError):
-                os.write(2, b"Still undoing changes. If you must kill this, run `shiftbook recover` afterwards.\n")
+                os.write(2, b"Still finishing. If you must kill this, run `shiftbook recover` afterwards.\n")
             return
         self.ignored = True
         raise Interrupted(self.stopped_by)

@@ -70,9 +70,9 @@ def _notification_event(run: Run) -> Event | None:
             return "shift"
         case "problems" if result.problems and result.outcome != "skipped":
             return "warning"
-        case "news" if run.lock and result.problems:  # the same trouble is sent once in an hour
+        case "sweep" if run.lock and result.problems:  # the same trouble is sent once in an hour
             topic = f"sweep {datetime.now(UTC):%F %H} {result.problems} {result.not_put_back}"
             return outcome if Notifier(run.clients, run.settings).is_new(topic) else None
-        case "news" if result.steps or result.problems:
+        case "sweep" if result.steps or result.problems:
             return outcome
     return None

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 def recover(run: Run, abandon: bool = False) -> None:
+    for problem in run.wrong_settings:
+        log.warning("Left out: %s", problem)
     run.connect().check_identity_if_possible()
     if not _recover(run, abandon):
         run.result.steps.append(Outcome("Recover", "skipped", ["No dead run was found."]))

@@ -50,7 +50,7 @@ class Run:
         self.engines: list[Engine] = []
         self.artifacts: list[tuple[str, str, Document]] = []  # that Prefect does not have yet
         self.keeps_record = False  # for `history`
-        self.notifies: Literal["never", "outcome", "incident", "problems", "news"] = "never"  # when it ends
+        self.notifies: Literal["never", "outcome", "incident", "problems", "sweep"] = "never"  # when it ends
         self.notified = self.stopped_by = ""
         self.unattended = False  # the settings let this run go ahead with no approval
         self.briefing: Document = []  # shown on the next approval's form, below its plan
