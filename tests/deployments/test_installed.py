@@ -151,7 +151,8 @@ def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, wheel
     del os.environ["AWS_ENDPOINT_URL"]
     clusters = {name: {"cluster": CLUSTER, "profile": name} for name in endpoints}
     clusters["two"]["role_arn"] = make_role(iam, eks, "fleet", ["system:masters"])
-    bench.configure(clusters=clusters, cluster=None, schedules={"drill": "off", "work_pool": "processes"})
+    schedules = {"drill": "off", "work_pool": "processes"}
+    bench.configure(clusters=clusters, cluster=None, schedules=schedules, timing={"zone_timeout": "10m"})
 
     eventually(lambda: arc.list_managed_resources()["items"])
     for command, code in (("status", 0), ("audit", 1)):

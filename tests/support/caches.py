@@ -3,6 +3,7 @@
 from functools import cache
 
 import botocore.endpoint_provider
+import botocore.hooks
 import botocore.session
 
 from shiftbook import cli
@@ -19,4 +20,6 @@ def _rule_set(**fields):
 def install():
     botocore.session.create_loader = cache(botocore.session.create_loader)
     botocore.endpoint_provider.RuleSet = _rule_set
+    alias = cache(botocore.hooks.EventAliaser(None)._alias_event_name)
+    botocore.hooks.EventAliaser._alias_event_name = staticmethod(alias)
     cli.build_app = cache(cli.build_app)
