@@ -308,9 +308,11 @@ def test_extending_and_the_sweeps_warnings(registered):
 
 def test_the_rebalance_is_offered(registered):
     start(registered)
-    eventually(registered.cordoned)
-    for pod in registered.items("/api/v1/namespaces/shop/pods", labelSelector="app=flexible"):
-        registered.kube.send("DELETE", f"/api/v1/namespaces/shop/pods/{pod['metadata']['name']}")
+    eventually(lambda: len(registered.cordoned()) >= 3)
+    # Old pods count towards the spread, so all must be gone before the first new one is placed.
+    registered.scale("flexible", 0)
+    eventually(lambda: not registered.items("/api/v1/namespaces/shop/pods", labelSelector="app=flexible"))
+    registered.scale("flexible", 6)
     eventually(lambda: registered.spread("flexible") == [0, 3, 3, 0] and registered.all_ready())
     ended = end(registered, "--rebalance")
     assert (ended.code, registered.spread("flexible"), registered.journals()) == (0, [2, 2, 2, 0], [])
