@@ -12,8 +12,7 @@ from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftE
 from shiftbook.observe.guard import Guard
 from shiftbook.observe.recorder import Recorder
 from shiftbook.plans.drill import Drill
-from shiftbook.report.result import Outcome
-from shiftbook.runtime.applying import perform
+from shiftbook.runtime.applying import perform, record_undone
 from shiftbook.runtime.measuring import TICK, Measurement, measuring
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import wait_until
@@ -128,5 +127,4 @@ def cancel_shift(run: Run, drill: ActiveDrill) -> None:
         engine.undo(shifts)
 
     run.step("Cancel the shift", cancel_and_wait, retry=False)
-    if undone := [f"{entry.change.describe_undo()}." for entry in shifts if entry.state == "undone"]:
-        run.result.steps.append(Outcome("Cancel the shift", "undone", undone))
+    record_undone(run, "Cancel the shift", shifts)

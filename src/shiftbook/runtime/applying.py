@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from shiftbook.changes.engine import Engine
-from shiftbook.changes.journal import AnyChange, Journal
+from shiftbook.changes.journal import AnyChange, Entry, Journal
 from shiftbook.errors import Exit, ShiftbookError
 from shiftbook.plans.plan import Plan, Step
 from shiftbook.report.result import Outcome
@@ -87,6 +87,10 @@ def undo(run: Run, engine: Engine, name: str) -> None:
         engine.finished = True
         return
     run.step(name, engine.roll_back, retry=False)
+    record_undone(run, name, entries)
+
+
+def record_undone(run: Run, name: str, entries: list[Entry]) -> None:
     if undone := [f"{entry.change.describe_undo()}." for entry in entries if entry.state == "undone"]:
         run.result.steps.append(Outcome(name, "undone", undone))
 
