@@ -87,8 +87,20 @@ deployments:
     name: shiftbook
   schedules: []
 - name: shiftbook-incident-end
-  description: Bring the zone back, release the hold, and write the timeline.
+  description: Bring the zone back, release the hold, and write the incident up.
   entrypoint: shiftbook.flows.incident.incident_end
+  work_pool:
+    name: shiftbook
+  schedules: []
+- name: shiftbook-incident-fence
+  description: Mark the shifted zone's stopped nodes as out of service, so that StatefulSets' pods are replaced.
+  entrypoint: shiftbook.flows.incident.incident_fence
+  work_pool:
+    name: shiftbook
+  schedules: []
+- name: shiftbook-doctor
+  description: Check that the machine that runs this could run the incident, or another role's work. It changes nothing.
+  entrypoint: shiftbook.flows.doctor.doctor
   work_pool:
     name: shiftbook
   schedules: []

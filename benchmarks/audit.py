@@ -1,4 +1,4 @@
-"""uv run python benchmarks/audit.py [dumps|live]: the audit's and a drill's cost on large clusters."""
+"""uv run python benchmarks/audit.py [dumps|folders|live]: the audit's and a drill's cost on large clusters."""
 
 import os
 import subprocess
@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import yaml
 from big_cluster import objects, write_dump
 
 from shiftbook.clients.kube import MERGE, path_to
@@ -55,9 +56,34 @@ def dumps(folder):
     load_seconds, load_memory = measure("json.load of 150,000 pods", [*LOAD, large], folder)
     return [
         within("Time against json.load", seconds / load_seconds, 2),
-        within("Memory against json.load", memory / load_memory, 0.5),
+        within("Memory against json.load", memory / load_memory, 0.25),
         within("Time for ten times the cluster", seconds / tenth, 12),
     ]
+
+
+def folders(folder):
+    """Of every ten files, three are Deployments, one is a HelmRelease, and one is no manifest."""
+    seconds = []
+    for size in (1000, 10_000):
+        for number in range(size // 10):
+            (app := folder / str(size) / f"team-{number % 50}" / f"app-{number}").mkdir(parents=True)
+            for part in range(3):
+                named = {"name": f"app-{number}-{part}", "namespace": f"team-{number % 50}"}
+                labels = {"app": named["name"]}
+                pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
+                spec = {"replicas": part + 1, "selector": {"matchLabels": labels}, "template": pod}
+                write(app / f"deployment-{part}.yaml", "apps/v1", "Deployment", named, spec=spec)
+                write(app / f"service-{part}.yaml", "v1", "Service", named, spec={"selector": labels})
+            for part in range(2):
+                write(app / f"config-{part}.yaml", "v1", "ConfigMap", named, data={"a": "b"})
+            write(app / "release.yaml", "helm.toolkit.fluxcd.io/v2", "HelmRelease", named, spec={})
+            (app / "values.yaml").write_text("port: !env PORT")
+        seconds.append(measure(f"Audit of {size:,} files", [*AUDIT, "--from", str(size)], folder)[0])
+    return [within("Time for ten times the files", seconds[1] / seconds[0], 12)]
+
+
+def write(path, version, kind, metadata, **rest):
+    path.write_text(yaml.safe_dump({"apiVersion": version, "kind": kind, "metadata": metadata, **rest}))
 
 
 def live(folder):
@@ -80,7 +106,9 @@ def live(folder):
                     create, [item for item in items if first == (item["kind"] in ("Namespace", "PriorityClass"))]
                 )
             )
-        kinds = ",".join(kind.plural for kind in KINDS.values() if "karpenter" not in kind.api)
+        kinds = ",".join(
+            kind.plural for kind in KINDS.values() if "karpenter" not in kind.api and "argo" not in kind.api
+        )
         ours, _ = measure("Live audit of 15,000 pods", AUDIT, folder)
         theirs, _ = measure(
             "kubectl get of the same kinds",
@@ -94,6 +122,6 @@ def live(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        chosen = [part for part in (dumps, live) if part.__name__ in (sys.argv[1:] or [part.__name__])]
+        chosen = [part for part in (dumps, folders, live) if part.__name__ in (sys.argv[1:] or [part.__name__])]
         results = [held for part in chosen for held in part(Path(scratch))]
     sys.exit(not all(results))

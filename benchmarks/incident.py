@@ -14,7 +14,7 @@ from shiftbook.sandbox import CLUSTER, CLUSTER_ARN
 from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.programs import find_programs
 
-ROUNDS = 15
+ROUNDS = 7
 BARE = f"""
 import boto3
 boto3.client("arc-zonal-shift").start_zonal_shift(

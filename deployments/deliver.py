@@ -11,6 +11,9 @@ from prefect.client.schemas.actions import ArtifactCreate, LogCreate
 
 from shiftbook.deployments.filelock import FileLock
 from shiftbook.deployments.local import LocalServer
+from shiftbook.durations import format_duration
+from shiftbook.errors import Exit
+from shiftbook.orchestration.buttons import run_name
 from shiftbook.orchestration.flows import final_state
 from shiftbook.orchestration.server import configured_api, using
 from shiftbook.runtime.outbox import VERSION, OfflineRun, folder, waiting
@@ -37,13 +40,15 @@ def deliver() -> None:
 def _send(client: SyncPrefectClient, record: OfflineRun) -> None:
     wanted = {
         "flow_id": str(client.create_flow_from_name(record.flow)),
-        "name": f"{record.flow}-{record.run[-12:]}",
+        "name": run_name(record.flow, record.cluster or record.run[-12:], record.zone),
         "idempotency_key": record.run,
-        "tags": ["imported"],  # its states cannot be backdated; its log and artifacts have the real times
-        "state": {"type": "PENDING"},
+        "parameters": record.parameters,
+        "tags": ["imported", *filter(None, [record.cluster, record.zone])],
+        # A state cannot be backdated, but the run list shows a run that never ran at its scheduled time.
+        "state": {"type": "SCHEDULED", "state_details": {"scheduled_time": record.started.isoformat()}},
     }
     run = client.request("POST", "/flow_runs/", json=wanted).json()
-    if run["state_type"] != "PENDING":
+    if run["state_type"] not in ("SCHEDULED", "PENDING"):
         return  # the reply to an earlier delivery was lost
     lines = (
         LogCreate(name="shiftbook", level=line.level, message=line.message, timestamp=line.at, flow_run_id=run["id"])
@@ -55,7 +60,12 @@ def _send(client: SyncPrefectClient, record: OfflineRun) -> None:
         client.create_artifact(
             ArtifactCreate(key=key, description=title, type="markdown", data=markdown, flow_run_id=run["id"])
         )
-    client.set_flow_run_state(run["id"], final_state(record.exit_code, record.outcome, record.message), force=True)
+    name = record.state or {Exit.FINE: "Completed", Exit.REFUSED: record.outcome.title()}.get(
+        Exit(record.exit_code), "Failed"
+    )
+    took = f", and took {format_duration((record.ended - record.started).total_seconds())}" if record.ended else ""
+    message = f"{record.message} It began at {record.started:%Y-%m-%d %H:%M:%S} UTC{took}."
+    client.set_flow_run_state(run["id"], final_state(record.exit_code, name, message), force=True)
 
 
 if __name__ == "__main__":

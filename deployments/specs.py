@@ -18,6 +18,7 @@ from shiftbook.waiting import retrying
 
 FLOWS: tuple[str, ...] = ("audit", "lifecycle", "onboard", "drill", "rebalance", "offboard", "sweep")
 FLOWS += ("capacity", "upgrade-check", "node-repair", "incident-start", "incident-extend", "incident-end")
+FLOWS += ("incident-fence", "doctor")
 NAME = "shiftbook"
 
 
@@ -63,7 +64,7 @@ def _deployments(fleet: list[Settings], flags: dict[str, str]) -> Iterator[tuple
                 raise BadInput(f"Setting schedules.{flow}: {error}") from None
         given = flags | ({"cluster": settings.name} if settings.clusters else {})
         deployment = {
-            "name": f"{NAME}-{flow}" + (f"-{settings.name}" if settings.clusters else ""),
+            "name": settings.deployment(flow),
             "description": flow_named(flow).description,
             "entrypoint": _entrypoint(flow),
             "work_pool": {"name": when.work_pool},

@@ -2,8 +2,7 @@ from typing import Any
 
 from prefect import State, flow
 
-from shiftbook import flags
-from shiftbook.errors import Exit
+from shiftbook import clock, flags
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.report.audit import audit_headline
 from shiftbook.report.result import Outcome
@@ -19,7 +18,8 @@ def audit(*, fail_on: flags.FailOn = None, cluster: flags.Cluster = None, region
     def runbook(run: Run) -> None:
         found = run_audit(run, read_snapshot(run))
         run.result.steps.append(Outcome("Audit", "done", [headline := f"{audit_headline(found)}."]))
+        run.result.summary = found.present.headline(clock.now())
         if code := found.exit_code(fail_on or run.settings.audit.fail_on):
-            run.result.note_problem(code, headline if code == Exit.FAILED else "Some of the cluster could not be read.")
+            run.result.note_problem(code, headline)
 
     return run_flow("audit", runbook, cluster, region)

@@ -5,11 +5,12 @@ from prefect import State, flow
 from shiftbook import flags
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.applying import plan_applying
-from shiftbook.plans.capacity import Request, plan_capacity
+from shiftbook.plans.applying import made_uneven, on_spare_nodes, plan_applying
+from shiftbook.plans.capacity import Capacity, Request, plan_capacity
 from shiftbook.plans.plan import Plan
 from shiftbook.report.capacity import as_stream, describe_capacity
 from shiftbook.report.document import Code
+from shiftbook.report.result import Outcome
 from shiftbook.runtime.applying import apply_and_keep
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.reading import (
@@ -21,6 +22,7 @@ from shiftbook.runtime.reading import (
     with_surroundings,
 )
 from shiftbook.runtime.run import Run
+from shiftbook.text import listing
 
 
 @flow(persist_result=False)
@@ -41,18 +43,45 @@ def capacity(
     request = Request(option, peak or (), workload or (), instance_type)
 
     def runbook(run: Run) -> None:
-        snapshot = with_surroundings(run, preflight(run) if apply else read_snapshot(run))
-        needed = run.step("Calculate the spare capacity", lambda: plan_capacity(snapshot, run.settings, request))
-        run.show("capacity", f"Spare capacity in {run.result.cluster}", describe_capacity(needed))
-        if needed.manifests:
-            run.publish("capacity-manifests", "For your repository", [Code(as_stream(needed))])
-
-        def plan_for(now: Snapshot) -> Plan:
-            """The sum is not worked out again: it moves with the load, and what was shown is what is approved."""
-            managers = managers_of(run, [found for found in now.workloads if found.ref in needed.patches])
-            return plan_applying(now, needed, kept_journals(run, "capacity"), managers)
-
-        if apply and (plan := authorize(run, plan_for(snapshot), lambda: plan_for(read_again(run)))):
-            apply_and_keep(run, "capacity", plan)
+        before = with_surroundings(run, preflight(run) if apply else read_snapshot(run))
+        needed = _work_out(run, before, request)
+        if not (apply and _apply(run, before, needed)):
+            return
+        after = with_surroundings(run, read_again(run))
+        if needed.changes and not run.result.problems:  # the restarts have moved pods, and so changed the sum
+            _apply(run, after, _work_out(run, after, request))
+        _check_placement(run, before, after)
 
     return run_flow("capacity", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
+
+
+def _work_out(run: Run, snapshot: Snapshot, request: Request) -> Capacity:
+    needed = run.step("Calculate the spare capacity", lambda: plan_capacity(snapshot, run.settings, request))
+    run.show("capacity", f"Spare capacity in {run.result.cluster}", describe_capacity(needed))
+    if needed.manifests:
+        run.publish("capacity-manifests", "For your repository", [Code(as_stream(needed))])
+    return needed
+
+
+def _apply(run: Run, snapshot: Snapshot, needed: Capacity) -> bool:
+    """Whether anything was changed."""
+
+    def plan_for(now: Snapshot) -> Plan:
+        """The sum is not worked out again: it moves with the load, and what was shown is what is approved."""
+        managers = managers_of(run, [found for found in now.workloads if found.ref in needed.patches])
+        return plan_applying(now, needed, kept_journals(run, "capacity"), managers)
+
+    if plan := authorize(run, plan_for(snapshot), lambda: plan_for(read_again(run))):
+        apply_and_keep(run, "capacity", plan)
+    return plan is not None
+
+
+def _check_placement(run: Run, before: Snapshot, after: Snapshot) -> None:
+    run.result.still_uneven = uneven = made_uneven(before, after, run.settings)
+    spread = "No workload is less evenly spread than before."
+    seats = "No pod of yours is on a node that holds seats."
+    if uneven:
+        spread = f"The restarts left these uneven: {listing(uneven)}. Run `shiftbook rebalance`."
+    if guests := on_spare_nodes(after):
+        seats = f"These have taken spare nodes, since no other had room: {listing(guests)}."
+    run.result.steps.append(Outcome("Check the placement", "done", [spread, seats]))

@@ -8,6 +8,7 @@ from prefect import State, flow
 from shiftbook import flags
 from shiftbook.incident.end import end_incident
 from shiftbook.incident.extend import extend_incident
+from shiftbook.incident.fence import fence_zone
 from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 from shiftbook.incident.start import start_incident
 from shiftbook.orchestration.flows import run_flow
@@ -39,6 +40,7 @@ def incident_start(
 def incident_extend(
     *,
     expires: flags.Expires = None,
+    shorten: flags.Shorten = False,
     cluster: flags.Cluster = None,
     region: flags.Region = None,
     dry_run: flags.DryRun = False,
@@ -46,8 +48,21 @@ def incident_extend(
     reason: flags.Reason = None,
 ) -> State[Any]:
     """Move the expiry of the incident's shift."""
-    runbook = partial(extend_incident, expires=expires)
+    runbook = partial(extend_incident, expires=expires, shorten=shorten)
     return run_flow("incident-extend", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
+
+
+@flow(persist_result=False)
+def incident_fence(
+    *,
+    cluster: flags.Cluster = None,
+    region: flags.Region = None,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
+) -> State[Any]:
+    """Mark the shifted zone's stopped nodes as out of service, so that StatefulSets' pods are replaced."""
+    return run_flow("incident-fence", fence_zone, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
 
 
 @flow(persist_result=False)
@@ -62,6 +77,6 @@ def incident_end(
     yes: flags.Yes = False,
     reason: flags.Reason = None,
 ) -> State[Any]:
-    """Bring the zone back, release the hold, and write the timeline."""
+    """Bring the zone back, release the hold, and write the incident up."""
     runbook = partial(end_incident, force=force, now=now, rebalance=rebalance)
     return run_flow("incident-end", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

@@ -10,6 +10,7 @@ from shiftbook.plans.drill import drill_request
 from shiftbook.rebalance.runbook import rebalance_zones
 from shiftbook.runtime.applying import record_unapplied, undo
 from shiftbook.runtime.approval import show
+from shiftbook.runtime.measuring import look_again
 from shiftbook.runtime.reading import (
     preflight,
     read_again,
@@ -45,7 +46,8 @@ def lifecycle(
             record_unapplied(run, preview)
             return
         drill_zone(run, read_again(run), preview.request)
-        rebalance_zones(run, read_again(run))
+        if rebalance_zones(run, read_again(run)):
+            look_again(run)
         if not keep:
             undo(run, onboarding, "Undo the onboarding")
 

@@ -5,7 +5,7 @@ from prefect import State, flow
 
 from shiftbook import flags
 from shiftbook.changes.engine import Engine
-from shiftbook.errors import Rejected
+from shiftbook.errors import Exit, Rejected
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.plans.onboarding import plan_autoshift, plan_onboarding
@@ -14,8 +14,10 @@ from shiftbook.runtime.applying import decline, keep, perform, record_unapplied
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.audit import show_audit
 from shiftbook.runtime.reading import (
+    is_registered_now,
     preflight,
     read_again,
+    wait_for_new_alarms,
 )
 from shiftbook.runtime.run import Run
 
@@ -30,15 +32,12 @@ def onboard(
     reason: flags.Reason = None,
 ) -> State[Any]:
     """Register the cluster with ARC, make Karpenter follow shifts, and set up practice runs."""
-    return run_flow(
-        "onboard",
-        lambda run: onboard_cluster(run, preflight(run)),
-        cluster,
-        region,
-        dry_run=dry_run,
-        yes=yes,
-        reason=reason,
-    )
+
+    def runbook(run: Run) -> None:
+        onboard_cluster(run, preflight(run))
+        run.last_words = partial(_check_registration, run)
+
+    return run_flow("onboard", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
 
 
 def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> Engine:
@@ -54,6 +53,7 @@ def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> En
         perform(run, journal, plan.alarms)
         perform(run, journal, plan.practice)
         perform(run, journal, plan.events)
+        wait_for_new_alarms(run, plan.alarms)
 
     _offer_autoshift(run, plan_autoshift(snapshot, run.settings), journal)
     if not temporary:
@@ -69,3 +69,8 @@ def _offer_autoshift(run: Run, shown: Plan, journal: Engine) -> None:
             perform(run, journal, plan.steps[0])
     except Rejected:
         decline(run, shown)
+
+
+def _check_registration(run: Run) -> None:
+    if is_registered_now(run) is False:
+        run.result.note_problem(Exit.REFUSED, "Someone has unregistered the cluster since. See `shiftbook status`.")

@@ -1,10 +1,9 @@
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from prefect import State, flow
 
-from shiftbook import flags
+from shiftbook import clock, flags
 from shiftbook.inputs.eksctl import parse_config
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.plans.upgrade import check_upgrade
@@ -31,7 +30,7 @@ def upgrade_check(
     def runbook(run: Run) -> None:
         snapshot = with_surroundings(run, read_snapshot(run), node_groups=True)
         config = parse_config(cluster_config) if cluster_config else None
-        check = partial(check_upgrade, snapshot, run.settings, replace or (), zones or (), config, datetime.now(UTC))
+        check = partial(check_upgrade, snapshot, run.settings, replace or (), zones or (), config, clock.now())
         found = run.step("Check the upgrade", check)
         run.show("upgrade-check", f"Upgrade check of {run.result.cluster}", describe_upgrade(found))
         run.result.steps.append(Outcome("Check the upgrade", "done", [headline := f"{upgrade_headline(found)}."]))

@@ -13,11 +13,13 @@ from shiftbook import flags
 from shiftbook.errors import BadInput
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.scheduler_state import Scenario
+from shiftbook.inputs.baseline import read_baseline
 from shiftbook.inputs.files import read_objects
 from shiftbook.orchestration.run import new_run
 from shiftbook.report.audit import audit_json
 from shiftbook.report.forecast import forecast_report
 from shiftbook.rules.audit import audit as apply_rules
+from shiftbook.rules.baseline import compare
 from shiftbook.runtime.audit import publish_audit
 from shiftbook.runtime.reading import read_snapshot, with_surroundings
 from shiftbook.settings import GivenSettings, resolve_settings
@@ -26,15 +28,19 @@ from shiftbook.tasks.results import AuditResult, ForecastResult, Snapshot
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def take_snapshot(
-    *, paths: Sequence[str | Path] | None = None, settings: GivenSettings = None, session: boto3.Session | None = None
+    *,
+    paths: Sequence[str | Path] | None = None,
+    exclude: Sequence[str] = (),
+    settings: GivenSettings = None,
+    session: boto3.Session | None = None,
 ) -> Snapshot:
     """Read the settings' cluster or, with `paths`, snapshots, kubectl dumps, manifests and folders of them."""
     if paths is not None:
         if not paths:  # as from a pattern that matched nothing
             raise BadInput("`paths` is empty. To read the live cluster, leave it out.")
-        return read_objects([Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)])
+        return read_objects([Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)], exclude)
     run = new_run("snapshot", resolve_settings(settings), session=session)
-    return with_surroundings(run, read_snapshot(run))
+    return with_surroundings(run, read_snapshot(run), node_groups=True)
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
@@ -42,6 +48,7 @@ def audit(
     snapshot: Snapshot | None = None,
     *,
     fail_on: flags.FailOn = None,
+    baseline: str | Path | None = None,
     settings: GivenSettings = None,
     session: boto3.Session | None = None,
 ) -> AuditResult:
@@ -49,6 +56,8 @@ def audit(
     check_choice("fail_on", fail_on or "never", flags.Threshold)
     run = new_run("audit", resolve_settings(settings))
     found = apply_rules(ready_to_forecast(snapshot or take_snapshot(settings=settings, session=session)), run.settings)
+    if baseline:
+        compare(found, read_baseline(Path(baseline)))
     publish_audit(run, found)
     exit_code = int(found.exit_code(fail_on or run.settings.audit.fail_on))
     return msgspec.convert(audit_json(found) | {"exit_code": exit_code}, AuditResult)

@@ -5,7 +5,16 @@ from msgspec import Struct
 from shiftbook.model.objects import Objects as Snapshot
 from shiftbook.report.result import Result
 
-__all__ = ["AuditResult", "Finding", "ForecastResult", "Result", "SkippedRule", "Snapshot", "WorkloadForecast"]
+__all__ = [
+    "AuditResult",
+    "Finding",
+    "ForecastResult",
+    "NotJudged",
+    "Result",
+    "SkippedRule",
+    "Snapshot",
+    "WorkloadForecast",
+]
 
 
 class WorkloadForecast(Struct):
@@ -23,11 +32,21 @@ class WorkloadForecast(Struct):
     certain: bool
     recovery_seconds: int | None
     reasons: list[str]
+    launches_certain: bool = False
+
+
+class NotJudged(Struct):
+    kind: str
+    namespace: str
+    name: str
+    why: str
+    excuse: str = ""  # why it does not decide the exit code
 
 
 class ForecastResult(Struct):
     workloads: list[WorkloadForecast]
     notes: list[str]
+    not_judged: list[NotJudged]
 
 
 class Finding(Struct):
@@ -36,10 +55,11 @@ class Finding(Struct):
     kind: str
     namespace: str
     name: str
-    zones: list[str]
     message: str
-    fix: str
+    zones: list[str] = []
+    fix: str = ""
     reason: str = ""  # why it is accepted
+    baseline: str = ""  # new, worse or known
 
 
 class SkippedRule(Struct):
@@ -52,5 +72,8 @@ class AuditResult(Struct):
     findings: list[Finding]
     accepted: list[Finding]
     skipped: list[SkippedRule]
+    judged: int
+    not_judged: list[NotJudged]
+    fixed: list[Finding]
     notes: list[str]
     workloads: list[WorkloadForecast]

@@ -13,6 +13,9 @@ from shiftbook.deployments.local import LocalServer
 from shiftbook.sandbox.handle import sealed
 from support import caches
 from support.bench import Bench, start_sandbox
+from support.drills import descheduler
+from support.holds import FLOOR, pinned
+from support.laptop import FAULTS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -22,7 +25,9 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _TEMPORARY = tempfile.TemporaryDirectory(prefix="shiftbook-tests-")
     os.environ["TEST_SCRATCH"] = _TEMPORARY.name
     Path(_TEMPORARY.name, "server").mkdir()
-    unused = "".join(f"{service}.enabled = false\n" for service in ("triggers", "event_persister", "repossessor"))
+    services = "triggers event_persister repossessor foreman late_runs cleanup_reconciler pause_expirations"
+    unused = "".join(f"{service}.enabled = false\n" for service in services.split())
+    unused += "cancellation_cleanup.loop_seconds = 3600\n"  # each pass goes through every cancelled run again
     Path(_TEMPORARY.name, "server/prefect.toml").write_text(f"[server.services]\n{unused}")
 _SCRATCH = Path(os.environ["TEST_SCRATCH"])
 _HOME = _SCRATCH / os.environ.get("PYTEST_XDIST_WORKER", "main")
@@ -56,6 +61,8 @@ def pytest_terminal_summary(terminalreporter):
 
 def pytest_addoption(parser):
     parser.addoption("--all-faults", action="store_true", help="stop each run at every write, and not at a sample")
+    parser.addoption("--sequences", type=int, default=3, help="how many random sequences of commands to try")
+    parser.addoption("--put-back", choices=FAULTS, default="", help="a fault that the sequences must then find")
 
 
 def pytest_collection_modifyitems(items):
@@ -101,3 +108,18 @@ def bench(shared_sandbox, request, tmp_path, capfd):
 def registered(bench):
     bench.register()
     return bench
+
+
+@pytest.fixture
+def holdable(bench):
+    """With a descheduler to pause, and a floor to raise."""
+    descheduler(bench)
+    pinned(bench, "plain")
+    bench.configure(hold=FLOOR)
+    return bench
+
+
+@pytest.fixture
+def held(registered, holdable):
+    registered.forget_calls()
+    return registered

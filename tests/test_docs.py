@@ -6,6 +6,7 @@ import pytest
 
 from shiftbook.cli import build_app
 from shiftbook.cli.reference import commands_reference
+from shiftbook.doctor.assumptions import assumptions_table
 from shiftbook.rules.reference import rules_reference
 from shiftbook.settings import load_settings
 from shiftbook.settings.reference import settings_table
@@ -22,6 +23,10 @@ def test_the_rules_reference_is_current():
     assert (ROOT / "docs/rules.md").read_text() == rules_reference()
 
 
+def test_the_assumptions_are_current():
+    assert assumptions_table() in (ROOT / "docs/doctor.md").read_text()
+
+
 def test_the_commands_reference_is_current():
     assert (ROOT / "docs/commands.md").read_text() == commands_reference()
 
@@ -36,7 +41,9 @@ def test_every_sample_of_settings_loads(page):
 
 def test_the_first_drill_can_be_followed(bench):
     text = (ROOT / "docs/first-drill.md").read_text().replace("prod --region eu-west-1", "sandbox").replace("10m", "1s")
-    for line in re.findall(r"^shiftbook (?!demo)(.*)", text, re.M):
+    lines = re.findall(r"^shiftbook (?!demo)(.*)", text, re.M)
+    assert lines[0].startswith("doctor")
+    for line in lines:
         words = shlex.split(line, comments=True)
         ran = bench.run(*words, *["--yes"] * (words[0] in ("onboard", "drill", "rebalance")))
         assert ran.code == (words[0] == "audit"), ran.text

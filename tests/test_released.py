@@ -54,6 +54,6 @@ def test_a_run_that_the_last_release_left_in_the_outbox_is_delivered(bench, pref
     this_run = {"flow_runs": {"idempotency_key": {"any_": [stored["run"]]}}}
     (told,) = bench.prefect.post("/flow_runs/filter", json=this_run).json()
     assert (told["state"]["message"], bench.artifacts(told["id"]).keys()) == (
-        stored["message"],
+        f"{stored['message']} It began at 2026-12-27 12:13:24 UTC.",
         {artifact["key"] for artifact in stored["artifacts"]},
     )

@@ -32,9 +32,12 @@ spec:
             - configMapRef: {name: prefect}
             - secretRef: {name: prefect}
           env:
+            # Without the SECRET ones, it would copy the credential into each Job in clear.
             - {name: PREFECT_INTEGRATIONS_KUBERNETES_OBSERVER_NAMESPACES, value: shiftbook-system}
             - {name: PREFECT_INTEGRATIONS_KUBERNETES_WORKER_API_AUTH_STRING_SECRET_NAME, value: prefect}
             - {name: PREFECT_INTEGRATIONS_KUBERNETES_WORKER_API_AUTH_STRING_SECRET_KEY, value: PREFECT_API_AUTH_STRING}
+            - {name: PREFECT_INTEGRATIONS_KUBERNETES_WORKER_API_KEY_SECRET_NAME, value: prefect}
+            - {name: PREFECT_INTEGRATIONS_KUBERNETES_WORKER_API_KEY_SECRET_KEY, value: PREFECT_API_KEY}
           resources:
             requests: {cpu: 100m, memory: 512Mi}
           securityContext:

@@ -1,7 +1,7 @@
 """Durations as people type and read them: 90s, 30m, 2h, 1h30m."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s|m|h) ?")
@@ -16,6 +16,18 @@ def parse_duration(text: object) -> float:
     if not 0 < seconds <= _LONGEST:
         raise ValueError(f"{text!r} must be more than zero and at most 72h")
     return float(seconds)
+
+
+def parse_moment(text: str, now: datetime, end_of_day: bool = False) -> datetime:
+    """A date, a time, or so many days ago. It is in UTC unless it says otherwise."""
+    if ago := re.fullmatch(r"(\d{1,4}) ?d", spelled := text.strip().lower()):
+        return now - timedelta(days=int(ago[1]))
+    try:
+        moment = datetime.fromisoformat(spelled.upper())
+        moment += timedelta(days=end_of_day and len(spelled) <= len("2026-10-01"))
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a date; write it like 2026-10-01, 2026-10-01T09:00 or 90d") from None
 
 
 def format_duration(seconds: float) -> str:

@@ -42,9 +42,7 @@ class Aborted(ShiftbookError):
 
 
 class Displaced(ShiftbookError):
-    """Someone took over this run's lock or shift, so it must touch nothing more."""
-
-    exit_code = Exit.NOT_RESTORED
+    """Another run took over this run's lock or shift, so it must begin nothing more."""
 
 
 class Conflict(ShiftbookError):
@@ -78,11 +76,31 @@ class Transient(ApiError):
     """The only kind of error that is retried."""
 
     retried = False  # whoever owned its retries has given up
+    retry_after = 0  # seconds, if the server asked for a pause
 
 
 class Denied(ApiError):
     pass
 
 
+class LoggedOut(ApiError):
+    """The credentials have ended. That says nothing of what they may do, so it is no `Denied`."""
+
+    def __init__(self, why: str, status: int = 0, reason: str = "") -> None:
+        super().__init__(f"{why} Log in again.", status, reason)
+        self.why = why
+
+
+class Unchecked(ApiError):
+    """IAM cannot be reached, or its answer cannot be believed."""
+
+    IN_DOUBT = "in doubt"
+
+
 class NotFound(ApiError):
     pass
+
+
+def describe_error(error: object) -> str:
+    """Our own errors read as sentences. Any other needs its type to make sense."""
+    return str(error) if isinstance(error, ShiftbookError) else repr(error)

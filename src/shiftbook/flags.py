@@ -34,10 +34,17 @@ FailingZone = Annotated[str, Help(help="The zone to leave, by name or id.")]
 Why = Annotated[str, Help(help="What is wrong. It goes in the shift's comment and the timeline.")]
 ShiftAtOnce = Annotated[bool, Help(alias="-y", help="Shift at once, and forecast afterwards.")]
 Expires = Annotated[str | None, Help(help="How long from now the shift lasts, at most 72h. Default: 4h.")]
+Shorten = Annotated[bool, Help(help="When approving in advance, allow an earlier expiry than the shift has now.")]
 Now = Annotated[bool, Help(help="Skip the pause that EKS and Karpenter need between two shift operations.")]
 Replace = Annotated[bool, Help(help="First end a manual shift away from another zone.")]
 Force = Annotated[bool, Help(help="Go ahead although the zone does not look healthy, or cannot be seen.")]
 Rebalance = Annotated[bool, Help(help="When approving in advance, accept the rebalance too.")]
+
+Roles = Annotated[
+    list[Literal["audit", "drill", "incident", "onboard", "rebalance", "all"]] | None,
+    Help(help="What the machine must be ready for. Default: incident."),
+]
+Notify = Annotated[bool, Help(help="Send a test notification.")]
 
 Option = Annotated[
     Literal["warm-seats", "launch-insurance", "capacity-buffer"],

@@ -5,12 +5,13 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
+from shiftbook import clock
 from shiftbook.durations import format_duration
 from shiftbook.errors import TimedOut, Transient
 
@@ -18,9 +19,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 RETRIES = 6
-JITTER = 0.3
+_JITTER = 0.3
 _LEAST_RETRY_SECONDS = 120
 _REMIND_EVERY = 30.0
+_THREADS = 8
+_write_check: ContextVar[Callable[[], None] | None] = ContextVar("write_check", default=None)
 _write_deadline: ContextVar[float] = ContextVar("write_deadline", default=math.inf)
 
 
@@ -28,36 +31,71 @@ class Retries:
     """Those of one operation. Once they or their time are used up, no caller tries it again."""
 
     def __init__(self, first_delay: float, most: int = RETRIES) -> None:
-        self.delays = [first_delay * 2**attempt for attempt in range(most)]
-        self._failed_at: list[float] = []
+        self._delays = [first_delay * 2**attempt for attempt in range(most)]
+        self._seconds = max(2 * sum(self._delays), _LEAST_RETRY_SECONDS)
+        self._deadline, self._delay = math.inf, 0.0
 
     def allow(self, error: object) -> bool:
         if not isinstance(error, Transient) or error.retried:
             return False
-        self._failed_at.append(time.monotonic())
-        deadline = self._failed_at[0] + max(2 * sum(self.delays), _LEAST_RETRY_SECONDS)
-        error.retried = len(self._failed_at) > len(self.delays) or time.monotonic() > deadline
-        if not error.retried:
+        self._deadline = min(self._deadline, clock.monotonic() + self._seconds)
+        # A server that asks for a pause is only busy. That uses up time, but no retry.
+        error.retried = (
+            not (self._delays or error.retry_after) or clock.monotonic() + error.retry_after > self._deadline
+        )
+        if not error.retried and error.retry_after:
+            self._delay = error.retry_after * random.uniform(1, 1 + _JITTER)
+        elif not error.retried:
             log.warning("%s Trying again.", error)
+            self._delay = self._delays.pop(0) * random.uniform(1 - _JITTER, 1 + _JITTER)
         return not error.retried
+
+    def back_off(self) -> None:
+        if self._delay:
+            time.sleep(self._delay)
 
 
 def retrying(work: Callable[[], T], first_delay: float, retries: int = RETRIES) -> T:
     budget = Retries(first_delay, retries)
-    delays = iter(budget.delays)
     while True:
         try:
             return work()
         except Transient as error:
             if not budget.allow(error):
                 raise
-        time.sleep(next(delays) * random.uniform(1 - JITTER, 1 + JITTER))
+        budget.back_off()
 
 
-def check_write_deadline(call: str) -> None:
+def check_may_write(call: str) -> None:
     """The clients ask this before each write."""
-    if time.monotonic() > _write_deadline.get():
+    if check := _write_check.get():
+        with checking_writes(None):  # since the check may write
+            check()
+    if clock.monotonic() > _write_deadline.get():
         raise TimedOut(f"{call} was not sent, since its deadline had passed.")
+
+
+@contextmanager
+def checking_writes(check: Callable[[], None] | None) -> Iterator[None]:
+    """`check` comes just before each write in the block, and may raise."""
+    before = _write_check.set(check)
+    try:
+        yield
+    finally:
+        _write_check.reset(before)
+
+
+def side_by_side(works: Sequence[Callable[[], None]], report: Callable[[int], None]) -> None:
+    """The first error cancels those that have not begun. None is still going when this ends."""
+    if len(works) == 1:
+        return works[0]()
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        for done, future in enumerate(as_completed([pool.submit(copy_context().run, work) for work in works]), 1):
+            future.result()
+            report(done)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def read_with_timeout(seconds: float, what: str, read: Callable[[], T]) -> T:
@@ -68,10 +106,25 @@ def read_with_timeout(seconds: float, what: str, read: Callable[[], T]) -> T:
     return future.result()
 
 
+def start_reading(read: Callable[[], T]) -> Future[T]:
+    """It may be abandoned, which is safe because it cannot write."""
+    return _start_thread("a read", read, write_deadline=-math.inf)
+
+
+def outcomes(seconds: float, what: str, futures: Sequence[Future[T]]) -> list[T | BaseException]:
+    """What each returned or raised. One that is not done in time has TimedOut."""
+    done, late = wait(futures, max(seconds, 0)).done, TimedOut(f"There was no answer in time from {what}.")
+    return [future.exception() or future.result() if future in done else late for future in futures]
+
+
+def read_side_by_side(seconds: float, what: str, reads: Sequence[Callable[[], T]]) -> list[T | BaseException]:
+    return outcomes(seconds, what, list(map(start_reading, reads)))
+
+
 @contextmanager
 def writing_in_background(seconds: float, what: str, work: Callable[[], T]) -> Iterator[Future[T]]:
     """`work` can start a write only for `seconds`, and has ended by the time that this block is left."""
-    future = _start_thread(what, work, write_deadline=time.monotonic() + seconds)
+    future = _start_thread(what, work, write_deadline=clock.monotonic() + seconds)
     try:
         yield future
     finally:
@@ -97,7 +150,7 @@ def _start_thread(name: str, work: Callable[[], T], write_deadline: float) -> Fu
 
 def wait_until(what: str, obstacle: Callable[[], str | None], timeout: float, poll: float) -> None:
     """Poll until `obstacle` returns nothing. What it does return is shown to the person waiting."""
-    started = reminded = time.monotonic()
+    started = reminded = clock.monotonic()
     while True:
         try:
             found = obstacle()
@@ -105,7 +158,7 @@ def wait_until(what: str, obstacle: Callable[[], str | None], timeout: float, po
             found = str(error).rstrip(".")
         if not found:
             return
-        now = time.monotonic()
+        now = clock.monotonic()
         if now - started >= timeout:
             raise TimedOut(f"Waited {format_duration(timeout)} for {what}: {found}.")
         if now - reminded >= _REMIND_EVERY:

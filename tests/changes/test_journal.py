@@ -1,19 +1,31 @@
+import json
 import typing
 
 import msgspec
 import pytest
 
 from shiftbook.changes.journal import VERSION, AnyChange, parse_journal
+from shiftbook.changes.marks import MARK, marks_on
 from support.bench import ROOT, includes
 
-STORED = [
-    (ROOT / f"tests/data/journal-v{n}.json").read_text() for n in range(1, VERSION + 1)
-]  # never edited once released
+PLAIN = [version for version in range(1, VERSION + 1) if version != 3]  # which is packed
+STORED = [(ROOT / f"tests/data/journal-v{n}.json").read_text() for n in PLAIN]  # never edited once released
 
 
-@pytest.mark.parametrize("stored", STORED, ids=range(1, VERSION + 1))
+@pytest.mark.parametrize("stored", STORED, ids=PLAIN)
 def test_a_journal_of_each_version_opens_whole(stored):
     assert includes(msgspec.json.decode(msgspec.json.encode(parse_journal(stored))), msgspec.json.decode(stored))
+
+
+def test_a_packed_journal_opens_whole():
+    stored = json.loads((ROOT / "tests/data/journal-v3.json").read_text())
+    assert parse_journal(stored["journal.json"], stored["journal.json.zlib.base64"]) == parse_journal(STORED[1])
+
+
+def test_a_stored_mark_opens_whole():
+    stored = json.loads((ROOT / "tests/data/mark-v1.json").read_text())
+    marks = marks_on({"metadata": {"labels": {MARK: "true"}, "annotations": {MARK: json.dumps(stored)}}})
+    assert includes(msgspec.json.decode(msgspec.json.encode(marks)), stored)
 
 
 def test_the_stored_journals_have_every_kind_and_each_can_be_described():

@@ -12,6 +12,7 @@ import yaml
 from shiftbook.changes.journal import AnyChange
 from shiftbook.plans.roles import Role, made_by
 from shiftbook.sandbox import ACCOUNT, KARPENTER_ROLE_ARN
+from support.account import scaling_group
 from support.bench import ALARM, ID_A, ZONE_A
 from support.builders import settings
 from support.commands import run_here
@@ -25,6 +26,7 @@ FIS_ROLE = f"arn:aws:iam::{ACCOUNT}:role/fis"
 EXERCISES = {"shop/flexible": {"scale_to": 8}, "shop/ledger": {"expected": True, "delete_pod": True}}
 EVERYTHING = {
     "load_balancers": ["*"],
+    "auto_scaling_groups": ["*"],
     "alarms": [ALARM],
     "practice": {"autoshift": True},
     "watch": {"events": True},
@@ -33,7 +35,7 @@ EVERYTHING = {
     "hold": HOLD,
     "workloads": EXERCISES,
 }
-ONBOARDING = {key: EVERYTHING[key] for key in ("load_balancers", "alarms", "practice", "watch", "karpenter")}
+ONBOARDING = {key: value for key, value in EVERYTHING.items() if key not in ("drill", "hold", "workloads")}
 
 
 def test_every_kind_of_change_is_some_roles_and_says_what_it_needs():
@@ -102,6 +104,7 @@ def test_audit(registered):
 
 
 def test_onboard(bench):
+    scaling_group(bench, "workers")
     become(bench, "onboard", **ONBOARDING)
     bench.callback(remove_capacity, bench)
     for command in (
@@ -115,7 +118,12 @@ def test_onboard(bench):
     eventually(lambda: not bench.items("/api/v1/pods", labelSelector="app=flexible"))
     assert (ran := bench.do("offboard")).code == 0, ran.text
     assert refused(bench) == []
-    assert {"iam:PutRolePolicy", "events:DeleteRule", "eks:UpdateNodegroupConfig"} <= set(bench.writes())
+    assert {
+        "iam:PutRolePolicy",
+        "events:DeleteRule",
+        "autoscaling:UpdateAutoScalingGroup",
+        "eks:UpdateNodegroupConfig",
+    } <= set(bench.writes())
 
 
 @pytest.mark.parametrize("via", ["shift", "practice-run", "fis"])
@@ -128,8 +136,8 @@ def test_drill(registered, via):
     become(registered, "drill", drill={"fis_role_arn": FIS_ROLE, "drain_node": via == "shift"}, **whole)
     command = start_drill(registered, "--via", via, *["--hold"] * (via == "shift"))
     command.said("Evict pod" if via == "shift" else "Delete pod")
-    ran = command.time_is_up()
-    assert ran.code in (0, 1), ran.text
+    ran = command.time_is_up()  # perhaps in mid-drain
+    assert ran.code in (0, 1) or re.fullmatch(r"\S+ was not drained.", ran.problems), ran.text
     assert (ran.json["not_put_back"], bool(ran.json["drill"]["checks"]), bool(stored(registered))) == ([], True, True)
     assert registered.do("recover").code == 0
     assert refused(registered) == []

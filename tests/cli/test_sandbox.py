@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shiftbook.inputs.manifests import read_manifests
+from shiftbook.inputs.folders import read_manifests
 from shiftbook.sandbox import CLUSTER_ARN
 from shiftbook.sandbox.handle import Sandbox
 from shiftbook.sandbox.loading import packaged

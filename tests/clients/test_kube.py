@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -10,11 +9,11 @@ import pytest
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
+from shiftbook import clock
 from shiftbook.clients.kube import Kube
-from shiftbook.clients.managers import Managers
 from shiftbook.clients.mirror import Mirror
 from shiftbook.errors import ApiError, Denied, Transient
-from shiftbook.model.kube import Deployment, Meta, Pod
+from shiftbook.model.kube import Pod
 from support.waiting import eventually
 
 
@@ -24,8 +23,8 @@ def scripted():
 
     def answer(request):
         requests.append(request)
-        status, body = answers.pop(0) if answers else (404, {})
-        return Response(json.dumps(body) + "\n", status)
+        status, body, *headers = answers.pop(0) if answers else (404, {})
+        return Response(json.dumps(body) + "\n", status, headers)
 
     server = make_server("127.0.0.1", 0, Request.application(answer), threaded=True)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -46,6 +45,14 @@ def test_a_list_that_expires_halfway_starts_again(scripted):
     answers += [page("old", more="x"), (410, {})] * 4
     with pytest.raises(ApiError):
         kube.all(Pod)
+
+
+def test_a_429_says_how_long_to_wait(scripted):
+    kube, answers, _ = scripted
+    answers.append((429, {}, ("Retry-After", "3")))
+    with pytest.raises(Transient) as refusal:
+        kube.all(Pod)
+    assert refusal.value.retry_after == 3
 
 
 def test_a_401_is_tried_once_more_with_a_new_token(scripted):
@@ -73,46 +80,6 @@ def test_a_watch_that_falls_behind_lists_again_and_says_so(scripted):
     stop.set()
 
 
-ARGO = "argocd.argoproj.io/tracking-id"
-FLUX = "kustomize.toolkit.fluxcd.io"
-HELM = {"meta.helm.sh/release-name": "x"}
-
-
-@pytest.mark.parametrize(
-    ("labels", "annotations", "owner_spec", "found"),
-    [
-        ({"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/instance": "x"}, {}, None, None),
-        ({}, HELM, None, ("Helm release", False)),
-        ({}, {ARGO: "x:apps/Deployment:ns/another"}, None, None),
-        ({}, {ARGO: "x:apps/Deployment:ns/it"}, None, ("Argo CD application", True)),
-        ({}, {ARGO: "x:apps/Deployment:ns/it"}, {"syncPolicy": {"automated": {}}}, ("Argo CD application", False)),
-        (
-            {"app.kubernetes.io/instance": "x"},
-            {},
-            {"syncPolicy": {"automated": {"selfHeal": True}}},
-            ("Argo CD application", True),
-        ),
-        ({f"{FLUX}/name": "x"}, {}, None, ("Flux Kustomization", True)),
-        ({f"{FLUX}/name": "x"}, {f"{FLUX}/reconcile": "disabled"}, None, ("Flux Kustomization", False)),
-        ({"helm.toolkit.fluxcd.io/name": "x"}, HELM, {}, ("Flux HelmRelease", False)),
-        (
-            {"helm.toolkit.fluxcd.io/name": "x"},
-            HELM,
-            {"driftDetection": {"mode": "enabled"}},
-            ("Flux HelmRelease", True),
-        ),
-    ],
-)
-def test_who_manages_an_object_and_whether_it_reverts(scripted, labels, annotations, owner_spec, found):
-    kube, answers, _ = scripted
-    if owner_spec is not None:
-        answers.append(
-            (200, {"metadata": {}, "items": [{"metadata": {"name": "x", "namespace": "ns"}, "spec": owner_spec}]})
-        )
-    manager = Managers(kube).of(Deployment(Meta(name="it", namespace="ns", labels=labels, annotations=annotations)))
-    assert (manager and (manager.tool, manager.reverts)) == found
-
-
 def test_an_event_that_cannot_be_read_is_a_gap_and_not_the_end(scripted):
     kube, answers, _ = scripted
     answers += [page("old"), (200, {"type": "ADDED", "object": {"metadata": {"name": 5}}}), page("new")]
@@ -138,6 +105,6 @@ def test_only_the_stream_ends_a_gap_since_a_list_may_work_while_every_stream_sta
     assert (stalled.wait(60), mirror.problem) == (True, "No answer.")
     flowing.set()
     eventually(lambda: not mirror.problem)
-    with patch("shiftbook.clients.mirror.time", monotonic=lambda: time.monotonic() + 11):
+    with patch("shiftbook.clients.mirror.clock", monotonic=lambda: clock.monotonic() + 11):
         assert "stopped coming" in mirror.problem
     stop.set()

@@ -93,4 +93,6 @@ def test_a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(r
     assert "by the settings" in bench.artifacts(on_time["id"])["shift-approval"]
 
     bench.shift(comment="shiftbook drill 00000000-dead")
-    assert (run_as_scheduled(sweep, now)["state_type"], bench.shifts()) == ("COMPLETED", [])
+    busy, idle = run_as_scheduled(sweep, now), run_as_scheduled(sweep, now)
+    assert (busy["state_type"], bench.shifts(), "recovered" in busy["tags"]) == ("COMPLETED", [], True)
+    assert (busy["state_name"], idle["state_name"]) == ("Recovered", "Completed")

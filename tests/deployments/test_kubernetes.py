@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shiftbook.inputs.manifests import read_manifests
+from shiftbook.inputs.folders import read_manifests
 from shiftbook.sandbox.loading import load
 from shiftbook.sandbox.programs import find_programs
 from support.bench import ROOT, ZONE_A
@@ -18,9 +18,10 @@ from support.waiting import eventually
 pytestmark = pytest.mark.slow
 
 FLOWS = ["audit", "capacity", "drill", "lifecycle", "node_repair", "offboard", "onboard", "rebalance", "sweep"]
-ENTRYPOINTS = [f"{name}.{name}" for name in (*FLOWS, "upgrade_check")]
-ENTRYPOINTS += [f"incident.incident_{step}" for step in ("start", "extend", "end")]
+ENTRYPOINTS = [f"{name}.{name}" for name in (*FLOWS, "upgrade_check", "doctor")]
+ENTRYPOINTS += [f"incident.incident_{step}" for step in ("start", "extend", "fence", "end")]
 HERE = "namespaces/shiftbook-system"
+API_KEY = "pnu_not_a_real_key"
 
 
 def prefect_cli(*arguments):
@@ -52,6 +53,7 @@ def next_pod(bench, seen):
 
     pod = eventually(find)
     seen.append(pod["metadata"]["name"])
+    assert API_KEY not in json.dumps(pod)
     return run_container(bench, pod["spec"]["containers"][0])
 
 
@@ -77,7 +79,7 @@ def test_the_manifests_pass_our_audit_and_an_evicted_drill_does_not_start_again(
     assert {d["name"] for d in deployments if d["schedules"]} == {f"shiftbook-{n}" for n in ("audit", "drill", "sweep")}
     assert sorted(d["entrypoint"] for d in deployments) == sorted(f"shiftbook.flows.{name}" for name in ENTRYPOINTS)
     pod = bench.deployment("shiftbook-worker", "shiftbook-system")["spec"]["template"]["spec"]
-    run_container(bench, pod["containers"][0], **as_the_worker(bench))
+    run_container(bench, pod["containers"][0], **as_the_worker(bench), PREFECT_API_KEY=API_KEY)
 
     seen = []
 
@@ -95,7 +97,7 @@ def test_the_manifests_pass_our_audit_and_an_evicted_drill_does_not_start_again(
     run = evict_a_drill(command="prefect flow-run execute")  # Prefect's own, which kills it and tries again
     next_pod(bench, seen)
     ended = finished(bench, run)
-    assert (ended["state_name"], ended["run_count"]) == ("Skipped", 2), ended["state"]["message"]
+    assert (ended["state_name"], ended["run_count"]) == ("Stopped", 2), ended["state"]["message"]
     assert "a second time" in ended["state"]["message"]
     assert (len(bench.calls("StartZonalShift")), bench.shifts(), bench.journals(), bench.cordoned()) == (
         2,

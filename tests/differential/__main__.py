@@ -21,12 +21,12 @@ for start in range(0, len(missing), BATCH):
     judge_into(folder, missing[start : start + BATCH])
 
 failed = False
-for method, arguments in {"With trials": {}, "By margin, as on large clusters": {"trials": 0}}.items():
+for method, arguments in {"With trials": {}, "As on large clusters": {"trials": 0}}.items():
     totals, wrong = score([folder / f"case-{seed}" for seed in seeds], **arguments)
     certain, short = (totals[name] / totals["lose_pods"] for name in ("certain", "short"))
     print(*wrong, f"{method}: {len(seeds)} clusters, {totals['workloads']} workloads.", sep="\n")
     print(f"  Left out, since the real cluster never settled: {totals['restless']}.")
     print(f"  Certain and wrong: {len(wrong)}. Right, certain or not: {totals['agreed'] / totals['workloads']:.1%}.")
     print(f"  Of the {totals['lose_pods']} that lose pods: {certain:.1%} certain, {short:.1%} short.")
-    failed |= bool(wrong) or (not arguments and (certain < 0.8 or short < 1 / 3))
+    failed |= bool(wrong) or certain < 0.85 or short < 1 / 3
 sys.exit(failed)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from functools import partial
 
 from differential.generate import Case
 from differential.judge import judge
@@ -13,9 +14,19 @@ from shiftbook.inputs.files import read_objects
 
 
 def judge_into(folder, seeds):
-    (scratch := folder / f"control-plane-{seeds[0]}").mkdir(parents=True, exist_ok=True)
-    cases = [Case(seed) for seed in seeds]
-    for case, (dump, expected) in zip(cases, judge(cases, scratch), strict=True):
+    _keep(folder, [Case(seed) for seed in seeds], judge)
+
+
+def judge_launches_into(folder, cases, program):
+    """With no program, the sandbox's stand-in launches."""
+    from differential import karpenter  # which loads moto
+
+    _keep(folder, cases, partial(karpenter.judge, program=program))
+
+
+def _keep(folder, cases, judging):
+    (scratch := folder / f"control-plane-{cases[0].name}").mkdir(parents=True, exist_ok=True)
+    for case, (dump, expected) in zip(cases, judging(cases, scratch), strict=True):
         (home := folder / case.name).mkdir(exist_ok=True)
         (home / "cluster.json").write_text(json.dumps(dump))
         (home / "expected.json").write_text(json.dumps(expected, indent=2))
@@ -26,7 +37,7 @@ def outlooks(case, trials=MOST_TRIALS):
     """Each workload's outlook, with the counts that the scheduler gave."""
     expected, objects = json.loads((case / "expected.json").read_text()), read_objects([case / "cluster.json"])
     refs = {str(workload.ref): workload.ref for workload in objects.workloads}
-    cluster = Cluster(objects, {refs[name]: replicas for name, replicas in expected["scale"].items()})
+    cluster = Cluster(objects, {refs[name]: replicas for name, replicas in expected.get("scale", {}).items()})
     found = forecast(cluster, expected["zone"], expected["scenario"], trials)
     return [
         (found.workloads[refs[name]], counts, expected["scenario"]) for name, counts in expected["workloads"].items()

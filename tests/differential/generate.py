@@ -34,7 +34,7 @@ class Case:
         self.name, self.chance = f"case-{seed}", Random(seed)
         self.zone_key, self.host_key = f"{self.name}/zone", f"{self.name}/host"
         pick = self.chance.choice
-        self.zones = ZONES[: pick([2, 3, 3, 3])]
+        self.zones = self._choose_zones()
         self.zone, self.scenario = pick(self.zones), pick(["shift", "outage", "outage", "removed", "removed"])
         self.others = [manifest("v1", "Namespace", self.name)]
         self.apps = [f"app{number}" for number in range(self.chance.randint(2, 5))]
@@ -52,6 +52,9 @@ class Case:
             pods = sum(w["spec"]["replicas"] for w in self.workloads) + pick([0, 1, 3])
             hard = pick([{"pods": pods}, {"requests.cpu": f"{self._cpu_wanted() + pick([0, 500, 1500])}m"}])
             self.others.append(manifest("v1", "ResourceQuota", "quota", self.name, spec={"hard": hard}))
+
+    def _choose_zones(self):
+        return ZONES[: self.chance.choice([2, 3, 3, 3])]
 
     def sometimes(self, share):
         return self.chance.random() < share

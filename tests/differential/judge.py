@@ -12,6 +12,7 @@ from shiftbook.clients.mirror import Mirror
 from shiftbook.errors import ApiError
 from shiftbook.sandbox.control_plane import ControlPlane
 from shiftbook.sandbox.programs import find_programs
+from support.waiting import eventually
 
 QUIET = 12  # the scheduler may wait 10 s before it tries a pod again
 PATIENCE = 60  # a few clusters never settle: the scheduler preempts in a loop
@@ -64,6 +65,8 @@ def judge(cases, folder):
 
 
 class Court:
+    dumped, patience = DUMPED, PATIENCE
+
     def __init__(self, kube, stop):
         self.kube, self.dead, self.restless = kube, set(), set()
         self.moved = {}  # by namespace, when a pod last changed
@@ -73,6 +76,8 @@ class Court:
     def create(self, body):
         path = path_of(body["apiVersion"], body["kind"], body["metadata"].get("namespace"))
         self.kube.send("POST", path, {key: value for key, value in body.items() if key != "cpu"})
+        if body["kind"] == "ResourceQuota":  # or it would not count the first pods
+            eventually(lambda: self.kube.send("GET", f"{path}/{body['metadata']['name']}")["status"])
 
     def build(self, case):
         for body in (*case.others, *(n for n in case.nodes if n["metadata"]["name"] not in case.late), *case.workloads):
@@ -88,7 +93,7 @@ class Court:
     def dump(self, cases):
         everything = [
             {"apiVersion": api, "kind": kind} | item
-            for api, kinds in DUMPED.items()
+            for api, kinds in self.dumped.items()
             for kind in kinds
             for item in self.kube.listing(path_of(api, kind), dict)[0]
         ]
@@ -96,8 +101,11 @@ class Court:
             item["metadata"].pop("managedFields", None)
         return [self._part_of(case, everything) for case in cases]
 
+    def nodes_of(self, case):
+        return case.nodes
+
     def lose_zone(self, case):
-        nodes = [node for node in case.nodes if node["metadata"]["labels"][ZONE] == case.zone]
+        nodes = [node for node in self.nodes_of(case) if node["metadata"]["labels"][ZONE] == case.zone]
         names = {node["metadata"]["name"] for node in nodes}
         there = [pod for pod in self.pods.items() if pod["spec"].get("nodeName") in names]
         if case.scenario != "shift":
@@ -118,7 +126,7 @@ class Court:
                 self._delete(pod, gracePeriodSeconds=0)
             elif case.scenario == "outage" and _tolerance_runs_out(pod):
                 self._delete(pod)
-        for workload in case.workloads:
+        for workload in getattr(case, "scaled", case.workloads):
             if (name := workload["metadata"]["name"]) in case.scale:
                 path = f"{path_of('apps/v1', workload['kind'], case.name)}/{name}"
                 self.kube.send("PATCH", path, {"spec": {"replicas": case.scale[name]}}, MERGE)
@@ -134,7 +142,7 @@ class Court:
             time.sleep(0.05)
 
     def count(self, case, before):
-        healthy = {n["metadata"]["name"] for n in case.nodes if n["metadata"]["labels"][ZONE] != case.zone}
+        healthy = {n["metadata"]["name"] for n in self.nodes_of(case) if n["metadata"]["labels"][ZONE] != case.zone}
         workloads = {}
         for app in case.apps:
             old, new = ([pod for pod in pods if _belongs(pod, case, app)] for pods in (before, self.pods.items()))
@@ -153,15 +161,16 @@ class Court:
             time.sleep(0.2)
             now = time.monotonic()
             busy = {name for name, at in list(self.moved.items()) if now - at < seconds} - self.restless
-            if now - started > PATIENCE:
+            if now - started > self.patience:
                 self.restless |= busy
             if not busy and now - started > seconds:
                 return
 
     def _part_of(self, case, everything):
         def is_its(item):
-            home = item["metadata"].get("namespace") or item["metadata"]["name"]
-            return f"{home}-".startswith(f"{case.name}-") or item["kind"].endswith("Class")
+            about = item["metadata"]
+            home = about.get("namespace") or about.get("labels", {}).get("case") or about["name"]
+            return f"{home}-".startswith(f"{case.name}-") or (item["kind"].endswith("Class") and "case-" not in home)
 
         text = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(filter(is_its, everything))})
         return json.loads(text.replace(case.zone_key, ZONE).replace(case.host_key, HOST))

@@ -263,7 +263,7 @@ def test_a_displaced_drill_touches_nothing(registered, taken):
         )
     else:
         registered.patch(LEASE, {"spec": {"holderIdentity": "an-incident"}})
-    assert command.finish().code == 4
+    assert command.finish().code == (3 if taken == "shift" else 4)  # a shift that was taken is an incident, and is held
     assert [shift["awayFrom"] for shift in registered.shifts()] == [ID_A]
     assert registered.deployment("flexible")["spec"]["replicas"] == 8
 

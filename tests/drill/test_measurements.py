@@ -125,7 +125,7 @@ def test_coredns_that_loses_a_pod_a_lost_quorum_and_a_karpenter_drain(registered
     ran = command.time_is_up()
     assert (ran.check("platform")["result"], ran.check("platform")["detail"]) == (
         "fail",
-        "Lost Ready pods: kube-system/coredns.",
+        "Lost Ready pods: kube-system/coredns. Stayed Ready: karpenter.",
     )
     assert (ran.check("state")["result"], "its quorum is 2" in ran.check("state")["detail"]) == ("fail", True)
     assert ran.check("launches")["evidence"] == [f"Karpenter began to drain {node}, in {ZONE_C}."]

@@ -1,10 +1,13 @@
 """What a drill leaves behind: its record, the history, and notifications."""
 
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from support.bench import PAUSES, ZONE_A
+from support.bench import PAUSES, ZONE_A, ZONE_B
+from support.clusters import spread
+from support.drills import deploy, start_drill
 from support.servers import Site
 
 
@@ -40,7 +43,7 @@ def test_notifications_link_to_the_run_and_a_failed_one_is_harmless(registered, 
     urls = [f"json://{site.address}/hunter2", "json://user:hunter2@127.0.0.1:9/", "nonsense://hunter2"]
     registered.configure(notify={"urls": urls}, records="s3://no-such-bucket")
     command = registered.start("drill", "--format", "json")
-    command.type("y")
+    command.type("y weekly")
     passed = command.finish()
     assert (passed.code, Path(passed.json["report"]).exists()) == (0, True)  # kept locally instead
     assert "notify.urls[1] was not delivered" in passed.err
@@ -58,10 +61,29 @@ def test_notifications_link_to_the_run_and_a_failed_one_is_harmless(registered, 
 
     posts = list(map(json.loads, site.posts))
     assert posts[0]["title"].startswith("Approval needed: Shift sandbox")
-    assert [post["title"].removeprefix("Drill on sandbox ") for post in posts[1:]] == [
-        "passed.",
-        "failed.",
-        "did not finish.",
-        "was skipped.",
-    ]
+    endings = [re.match("Drill on sandbox ([a-z ]*)", post["title"])[1] for post in posts[1:]]
+    assert endings == ["passed with gaps", "failed", "did not finish", "was skipped"]
+    assert registered.flow_run(passed.json["run"])["state_name"] == "PassedWithGaps"
+    assert (posts[1]["type"], "no pod outside us-west-2a: shop/ledger" in posts[1]["title"]) == ("warning", True)
+    for said in (
+        "away from us-west-2a",
+        "Started by arn:",
+        "Reason: weekly",
+        "DOWN shop/ledger",
+        "Next: ",
+        "Not tested: ",
+    ):
+        assert said in posts[1]["message"]
     assert all("/flow-run/" in post["message"] for post in posts)
+
+
+def test_gaps_can_fail_a_drill_and_its_report_is_of_the_cluster_as_it_was_left(registered):
+    registered.configure(drill={"fail_on_gaps": True}, workloads={})
+    command = start_drill(registered)
+    deploy(registered, "late", 4, **spread("late", whenUnsatisfiable="ScheduleAnyway"))
+    deploy(registered, "alone", 2, nodeSelector={"topology.kubernetes.io/zone": ZONE_B})
+    ran = command.time_is_up()
+    assert (ran.code, ran.json["verdict"], ran.problems) == (1, "failed", "It had gaps, and drill.fail_on_gaps is set.")
+    assert (ran.json["drill"]["looked_again"], ran.json["drill"]["uneven"]) == (True, ["shop/late (0/2/2)"])
+    page = Path(ran.json["report"]).read_text()
+    assert (">shiftbook rebalance<" in page, "as it was after the drill" in page) == (True, True)

@@ -22,26 +22,32 @@ from shiftbook.clients.connection import Clients
 from shiftbook.clients.groups import read_groups
 from shiftbook.drill.runbook import make_plan
 from shiftbook.errors import Transient
+from shiftbook.forecast.cluster import Cluster
 from shiftbook.incident.end import end_incident
 from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 from shiftbook.incident.start import start_incident
+from shiftbook.model.aws import Zone
 from shiftbook.plans.applying import plan_applying
 from shiftbook.plans.capacity import Request, plan_capacity
 from shiftbook.plans.drill import drill_request
+from shiftbook.plans.fence import plan_fence
 from shiftbook.plans.onboarding import plan_autoshift, plan_onboarding
 from shiftbook.plans.repair import plan_repair, wanted_repair
+from shiftbook.rules.evidence import Evidence
 from shiftbook.runtime.ending import run_with_cleanup
 from shiftbook.runtime.run import Run
 from shiftbook.settings import load_settings
-from support.bench import ALARM, LEASE, READS, ZONE_A, ZONE_B, ZONE_C
+from support.account import registered_group, scaling_group
+from support.bench import ALARM, ZONE_A, ZONE_B, ZONE_C
 from support.drills import deploy, descheduler
-from support.holds import HOLD, configure_practice, end, everything, furnish, set_aside
+from support.holds import HOLD, configure_practice, end, everything, furnish, register_all, set_aside
+from support.laptop import READS
 from support.waiting import eventually
 
 pytestmark = pytest.mark.fault
 
 STOPS = ("before the journal's write", "before the change", "after the change", "before the undo", "in mid-undo")
-QUICK = {"poll": "50ms", "retry": "1ms", "lease": "60s"}
+QUICK = {"poll": "50ms", "retry": "1ms", "lease": "60s", "cordon_lag": "1ms"}
 
 
 class Died(BaseException):
@@ -105,7 +111,7 @@ class Wire:
 
 def _gist(body):
     """What a retry has in common with the first try."""
-    return re.sub(rb'"resourceVersion":"\d+"|"ended":"[^"]+"', b"", body or b"")
+    return re.sub(rb'"resourceVersion":"\d+"|\d{4}-\d\d-\d\dT[\d:.]+', b"", body or b"")
 
 
 def new_run(flow):
@@ -156,16 +162,14 @@ def an_incident(wire):
     return [entry.change for engine in ending.engines for entry in engine.journal.entries]
 
 
-def register_all(bench):
-    (balancer,) = bench.elb.describe_load_balancers()["LoadBalancers"]
-    on = [{"Key": "zonal_shift.config.enabled", "Value": "true"}]
-    bench.elb.modify_load_balancer_attributes(LoadBalancerArn=balancer["LoadBalancerArn"], Attributes=on)
-    bench.register()
-
-
 def with_a_hold(bench):
     register_all(bench)
     furnish(bench)
+
+
+def with_a_group(bench):
+    register_all(bench)
+    registered_group(bench, "workers")
 
 
 def with_practice(bench):
@@ -201,6 +205,17 @@ def the_rest(run, snapshot):
     return [*repair.changes, RunDescheduler(snapshot.deschedulers[0].ref, run.id)]
 
 
+def with_a_stopped_node(bench):
+    set_aside(bench, "stopped", "none", zone="us-west-2d")
+    bench.switch(failed_zone="us-west-2d")
+    eventually(lambda: len(bench.kube.send("GET", "/api/v1/nodes/stopped")["spec"]["taints"]) == 3)
+
+
+def fencing(run, snapshot):
+    states = {node.instance: "stopped" for node in snapshot.nodes}
+    return plan_fence(Evidence(Cluster(snapshot), run.settings), Zone("us-west-2d", ""), states).changes
+
+
 class Subject(NamedTuple):
     scenario: typing.Callable
     prepare: typing.Callable
@@ -209,19 +224,21 @@ class Subject(NamedTuple):
 
 
 EXERCISES = {"shop/strict": {"scale_to": 7}, "shop/ledger": {"delete_pod": True}}
+OPTED_IN = {"load_balancers": ["*"], "auto_scaling_groups": ["*"]}
 SUBJECTS = {
     "onboard": Subject(
         make_then_undo(onboarding),
-        lambda bench: None,
-        {"load_balancers": ["*"], "alarms": [ALARM], "practice": {"autoshift": True}, "watch": {"events": True}},
+        lambda bench: scaling_group(bench, "workers"),
+        OPTED_IN | {"alarms": [ALARM], "practice": {"autoshift": True}, "watch": {"events": True}},
         "RegisterCluster RegisterLoadBalancer GrantKarpenter EnableKarpenter PutAlarm ConfigurePractice "
-        "CreateEventQueue CreateEventRule EnableAutoshift",
+        "CreateEventQueue CreateEventRule EnableAutoshift RegisterScalingGroup ConfigureOtherPractice "
+        "EnableOtherAutoshift",
     ),
     "drill": Subject(
         make_then_undo(drilling),
-        register_all,
-        {"load_balancers": ["*"], "drill": {"drain_node": True}, "workloads": EXERCISES},
-        "ShiftLoadBalancer ShiftCluster Scale DeletePod CordonNode",
+        with_a_group,
+        OPTED_IN | {"drill": {"drain_node": True}, "workloads": EXERCISES},
+        "ShiftLoadBalancer ShiftScalingGroup ShiftCluster Scale DeletePod CordonNode",
     ),
     "drill --hold": Subject(
         make_then_undo(drilling),
@@ -249,6 +266,7 @@ SUBJECTS = {
         {"load_balancers": ["*"], "hold": HOLD},
         "IncidentShift PauseGitOps PauseDescheduler Scale RaiseAutoscalerFloor RaiseKedaFloor MoveToReservedPool",
     ),
+    "incident fence": Subject(make_then_undo(fencing), with_a_stopped_node, {}, "FenceNode"),
 }
 
 
@@ -302,8 +320,7 @@ def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, stop, record_pro
             someone_elses = {"someone": f"was here in case {number}"}
             bench.patch(f"{path}/{held}", {"metadata": {"annotations": someone_elses}})
             before[path, held][0].update(someone_elses)
-        if bench.kube.find(LEASE):
-            bench.patch(LEASE, {"spec": {"renewTime": "2000-01-01T00:00:00.000000Z"}})
+        bench.expire_lock()
 
         os.environ["SHIFTBOOK_HOME"] = str(tmp_path / f"home-{number}")
         left = everything(bench) if name == "incident" and not wire.undoing else None

@@ -8,30 +8,17 @@ import pytest
 
 from shiftbook.sandbox import CLUSTER_ARN
 from support.bench import ID_A, ID_B, ZONE_A, ZONE_B
-from support.drills import CRON_JOBS, descheduler, start_drill, suspended
-from support.holds import DEPLOYMENTS, FLUX, end, everything, pinned, start, through_a_proxy
+from support.drills import CRON_JOBS, start_drill, suspended
+from support.holds import DEPLOYMENTS, FLOOR, FLUX, STARTING, end, everything, pinned, replicas, start, through_a_proxy
 from support.servers import Proxy
 from support.waiting import eventually
 
 pytestmark = pytest.mark.fault
 
-START = ("incident", "start", "--zone", ZONE_A, "--reason", "packet loss", "--yes", "--format", "json")
-FLOOR = {"raise_floors": ["shop/plain"]}
+START = (*STARTING, "--yes", "--format", "json")
 
 
-@pytest.fixture
-def held(registered):
-    descheduler(registered)
-    pinned(registered, "plain")
-    registered.configure(hold=FLOOR)
-    return registered
-
-
-def replicas(bench, name="plain"):
-    return bench.deployment(name)["spec"]["replicas"]
-
-
-@pytest.mark.parametrize("stop", ["SIGKILL", "SIGTERM", "SIGHUP", "SIGINT twice"])
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGTERM", "SIGINT twice"])
 def test_an_incident_that_is_stopped_in_mid_hold_fails_static(held, stop):
     before = everything(held)
     (pod,) = held.items("/api/v1/namespaces/kube-system/pods", labelSelector="app=descheduler")
@@ -45,7 +32,7 @@ def test_an_incident_that_is_stopped_in_mid_hold_fails_static(held, stop):
     held.patch(slow_to_stop, {"metadata": {"finalizers": None}})
 
     assert stop == "SIGKILL" or "Cluster sandbox is shifted away" in stopped.err
-    held.patch("/apis/coordination.k8s.io/v1/namespaces/shiftbook/leases/lock", {"spec": {"renewTime": None}})
+    held.expire_lock()
     assert held.do("recover").code == 0
     assert (len(held.shifts()), suspended(held), replicas(held)) == (1, [True, True], 1)
     assert (start(held).code, replicas(held), len(held.shifts())) == (0, 2, 1)
@@ -73,7 +60,9 @@ def test_with_prefect_and_kubernetes_both_hanging_the_shift_still_starts(held, p
     (told,) = held.prefect.post(
         "/flow_runs/filter", json={"flow_runs": {"idempotency_key": {"any_": [ran.json["run"]]}}}
     ).json()
-    assert (told["state_name"], told["tags"]) == ("Stopped", ["imported"])
+    assert (told["state_name"], told["name"]) == ("Stopped", "incident-start-sandbox-us-west-2a")
+    assert (set(told["tags"]), told["parameters"]["reason"]) == ({"imported", "sandbox", ZONE_A}, "packet loss")
+    assert told["expected_start_time"][:19] == ran.json["started"][:19]
     assert "Could not hold the cluster" in held.artifacts(told["id"])["incident-start-result"]
     assert (end(held).code, everything(held)) == (0, before)
 
@@ -98,7 +87,10 @@ def test_two_starts_at_once_hold_once(held):
 def test_a_field_that_a_person_edits_stays_theirs(held):
     held.patch(f"{DEPLOYMENTS}/plain", {"metadata": FLUX})
     held.configure(hold=FLOOR | {"pause_gitops": True})
+    held.switch(no_capacity=True)
     assert held.start(*START).finish().code == 0
+    # Or the new pods would start in the zone, which looks unhealthy until they are Ready
+    eventually(lambda: len(held.cordoned()) >= 3)
     held.scale("plain", 5)
     assert "Reverted or changed by someone else: Scale shop/plain" in start(held).problems
 

@@ -1,6 +1,9 @@
+import msgspec
 import pytest
 
-from support.bench import PAUSES
+from shiftbook.report.result import Result, state_name
+from support.bench import PAUSES, ZONE_A
+from support.holds import skew
 
 CALLER = "arn:aws:sts::123456789012:user/moto"
 
@@ -26,11 +29,13 @@ def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench, prefect
     form = bench.prefect.get(f"/flow_runs/{run}/input/{keys['schema']}").json()
     assert list(form["properties"]) == form["required"] == ["decision", "approver", "reason"]
     assert answer_in_the_ui(bench, run) == "REJECT"  # an empty form is no approval
+    assert answer_in_the_ui(bench, run, decision="approve", approver=" ", reason="by nobody") == "REJECT"
     assert bench.writes() == []
     assert answer_in_the_ui(bench, run, decision="approve", approver=CALLER, reason="from the form") == "ACCEPT"
 
     command.said("Let AWS shift sandbox by itself?")
     bench.paused_run()
+    assert answer_in_the_ui(bench, run, decision="approve", approver="on-call", reason="a form left open") == "REJECT"
     assert bench.run("approve", run[-12:], "--question", "onboard").code == 3  # too late for that one
     assert bench.run("approve", run[-12:], "--question", "autoshift", "--reason", "from elsewhere").code == 0
 
@@ -65,7 +70,8 @@ def test_no_changes_nothing(bench, prefect, how):
     assert ran.code == 3
     assert [approval["approved"] for approval in ran.json["approvals"]] == [False]
     assert bench.writes() == []
-    assert bench.flow_run(ran.json["run"])["state_type"] == "CANCELLED"
+    listed = bench.flow_run(ran.json["run"])
+    assert [listed[key] for key in ("state_type", "state_name", "name")] == ["CANCELLED", "Rejected", "onboard-sandbox"]
 
 
 @PAUSES
@@ -114,3 +120,20 @@ def test_the_plan_is_checked_again_after_the_approval(registered, meanwhile, mes
     assert ran.code == 3
     assert message in ran.problems
     assert registered.calls("StartZonalShift") == []
+
+
+def test_a_lifecycle_whose_rebalance_is_declined_still_says_that_its_drill_passed(registered):
+    registered.configure(karpenter={"enable": False}, workloads={"shop/flexible": {"minimum": 0, "expected": True}})
+    command = registered.start("lifecycle", "--zone", ZONE_A, "--duration", "5m", "--format", "json")
+    command.type("y\nn")
+    command.said("nodes cordoned")
+    skew(registered)
+    ran = command.time_is_up()
+    assert (ran.code, ran.json["drill"]["verdict"]) == (3, "pass"), ran.text
+    assert state_name(msgspec.json.decode(ran.out, type=Result)) == "DrillPassedWithGaps"
+
+
+def test_what_cannot_be_undone_is_shown_first(registered):
+    registered.configure(workloads={"shop/ledger": {"delete_pod": True}})
+    plan = registered.run("drill", "--zone", ZONE_A, "--dry-run").text.partition("Plan: Shift")[2]
+    assert 0 < plan.index("Delete pod") < plan.index("Shift cluster")

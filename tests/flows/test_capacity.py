@@ -46,6 +46,7 @@ def test_warm_seats_carry_a_surge_that_failed_without_them(full):
     assert (full.do(*SEATS, "--apply", "--dry-run").code, full.writes()) == (0, [])
     applied = full.do(*SEATS, "--apply")
     assert applied.code == 0, applied.text
+    assert "No pod of yours is on a node that holds seats." in applied.steps["Check the placement"]["details"]
     assert full.do(*SEATS, "--apply").json["changes"] == []
     assert "buffer-unusable" not in full.run("audit").out
 
@@ -68,6 +69,27 @@ def test_warm_seats_carry_a_surge_that_failed_without_them(full):
     assert full.do("offboard").code == 0
     full.scale("flexible", 6)
     assert full.state() == before
+
+
+def test_seats_stay_free_and_a_second_run_changes_nothing(full):
+    for name in ("one", "two"):
+        deploy(full, name, 3)
+    seats = ("capacity", "--peak", "shop/flexible=14", "--workload", "shop/flexible", "--workload", "shop/[ot]*")
+    assert {row["held"] for row in full.run(*seats, "--format", "json").json["seats"]} == {0}
+    applied = full.do(*seats, "--apply")
+    assert applied.code == 0, applied.text
+    uneven = [f"shop/{name}" for name in ("flexible", "one", "two") if max(s := full.spread(name)[:3]) - min(s) > 1]
+    assert sorted(name.split()[0] for name in applied.json["still_uneven"]) == uneven
+
+    full.forget_calls()
+    assert (full.do(*seats, "--apply").json["changes"], full.writes()) == ([], [])
+    assert all(row["held"] == row["needed"] > 0 for row in full.run(*seats, "--format", "json").json["seats"])
+    full.scale("one", 9)  # the spare nodes have room for these, and are the emptiest
+    eventually(full.all_ready)
+    spare = {node["metadata"]["name"] for node in full.items("/api/v1/nodes", labelSelector="capacity-purpose")}
+    assert spare
+    assert [pod for pod in full.items("/api/v1/namespaces/shop/pods") if pod["spec"]["nodeName"] in spare] == []
+    assert full.do("offboard").code == 0
 
 
 def test_with_no_capacity_only_the_reserved_pool_gets_nodes(full):

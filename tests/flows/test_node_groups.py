@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from shiftbook.sandbox import CLUSTER
+from support.account import scaling_group
 from support.bench import ZONE_A
 
 FILE = """
@@ -59,20 +60,7 @@ def test_upgrade_check_reads_managed_and_self_managed_groups(bench):
     assert upgrade_check.fn().is_failed()
     assert upgrade_check.fn(replace=["system"], zones=[ZONE_A]).is_completed()
 
-    scaling = bench.client("autoscaling")
-    image = bench.client("ec2").describe_images()["Images"][0]["ImageId"]
-    scaling.create_launch_configuration(LaunchConfigurationName="db", ImageId=image, InstanceType="m6i.xlarge")
-    bench.callback(scaling.delete_launch_configuration, LaunchConfigurationName="db")
-    tag = {"Key": f"kubernetes.io/cluster/{CLUSTER}", "Value": "owned"}
-    scaling.create_auto_scaling_group(
-        AutoScalingGroupName="db",
-        LaunchConfigurationName="db",
-        MinSize=1,
-        MaxSize=1,
-        VPCZoneIdentifier=subnets[0],
-        Tags=[tag],
-    )
-    bench.callback(scaling.delete_auto_scaling_group, AutoScalingGroupName="db", ForceDelete=True)
+    scaling_group(bench, "db", zones=1, MinSize=1)
     assert bench.run("snapshot", "-o", "saved.json").code == 0
     saved = bench.run("upgrade-check", "--from", "saved.json")
     assert (saved.code, "Group db is only in that zone" in saved.out) == (0, True)

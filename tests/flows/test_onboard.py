@@ -81,11 +81,11 @@ def test_onboard_then_again_then_offboard(bench, prefect):
     assert bench.do("offboard").code == 0
     assert bench.state() == before
     assert [call.partition(":")[2] for call in bench.writes() if " " not in call] == [
-        "UpdateZonalAutoshiftConfiguration",
+        *["UpdateZonalAutoshiftConfiguration"] * 2,  # the cluster's, and the load balancer's
         "RemoveTargets",
         "DeleteRule",
         "DeleteQueue",
-        "DeletePracticeRunConfiguration",
+        *["DeletePracticeRunConfiguration"] * 2,
         "DeleteAlarms",
         "DeleteAlarms",
         "DeleteRolePolicy",
@@ -211,7 +211,7 @@ def test_a_missing_permission_is_shown_and_the_statement_works(bench):
 
 
 def test_the_role_is_found_through_pod_identity(bench):
-    account = "/api/v1/namespaces/kube-system/serviceaccounts/karpenter"
+    account = "/api/v1/namespaces/karpenter/serviceaccounts/karpenter"
     annotations = bench.kube.send("GET", account)["metadata"]["annotations"]
     bench.callback(bench.patch, account, {"metadata": {"annotations": annotations}})
     bench.patch(account, {"metadata": {"annotations": None}})
@@ -219,17 +219,17 @@ def test_the_role_is_found_through_pod_identity(bench):
 
     role = annotations["eks.amazonaws.com/role-arn"]
     bench.eks.create_pod_identity_association(
-        clusterName=CLUSTER, namespace="kube-system", serviceAccount="karpenter", roleArn=role
+        clusterName=CLUSTER, namespace="karpenter", serviceAccount="karpenter", roleArn=role
     )
     assert bench.do("onboard").code == 0
     assert bench.karpenter_setting() == "true"
 
 
-def test_auto_mode_skips_karpenter(bench):
+def test_karpenter_beside_auto_mode_is_told_to_follow_shifts(bench):
     bench.switch(auto_mode=True)
     ran = bench.do("onboard")
-    assert (ran.code, bench.karpenter_setting()) == (0, None)
-    assert "Auto Mode" in ran.steps[KARPENTER_STEP]["details"][0]
+    assert (ran.code, bench.karpenter_setting()) == (0, "true")
+    assert "Auto Mode, and Karpenter 1.14.1" in " ".join(ran.steps["Pre-flight"]["details"])
 
 
 def test_under_helm_the_value_to_commit_is_printed(bench):
@@ -240,7 +240,7 @@ def test_under_helm_the_value_to_commit_is_printed(bench):
 
 
 def test_under_argo_cd_the_setting_is_left_to_the_user(bench):
-    tracking = {"argocd.argoproj.io/tracking-id": "platform:apps/Deployment:kube-system/karpenter"}
+    tracking = {"argocd.argoproj.io/tracking-id": "platform:apps/Deployment:karpenter/karpenter"}
     bench.patch(KARPENTER, {"metadata": {"annotations": tracking}})
     ran = bench.do("onboard")
     assert (ran.code, bench.karpenter_setting()) == (3, None)

@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from support.bench import ZONE_A
-from support.drills import JOBS, descheduler, evict
+from support.drills import JOBS, deploy, descheduler, evict
 from support.waiting import eventually
 
 DEPLOYMENTS = "/apis/apps/v1/namespaces/shop/deployments"
@@ -57,19 +57,33 @@ def test_the_spread_is_restored_within_the_budget(registered):
 
 
 def test_it_stops_when_an_eviction_does_not_help(registered):
-    elsewhere = {"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "NotIn", "values": [ZONE_A]}]}
-    preferences = [{"weight": 100, "preference": elsewhere}]  # which the forecast does not weigh
-    crowded = {"name": "app", "image": "app", "resources": {"requests": {"memory": "12Gi"}}}
-    skewed(registered, affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}})
+    skewed(registered)
+    reluctant = {"key": "reluctant", "effect": "PreferNoSchedule"}  # which the forecast does not weigh
     for node in registered.items("/api/v1/nodes", labelSelector=f"topology.kubernetes.io/zone={ZONE_A}"):
-        name = node["metadata"]["name"]
-        registered.create(
-            "/api/v1/namespaces/shop/pods",
-            {"metadata": {"name": name}, "spec": {"nodeName": name, "containers": [crowded]}},
-        )
+        registered.patch(path := f"/api/v1/nodes/{node['metadata']['name']}", {"spec": {"taints": [reluctant]}})
+        registered.callback(registered.patch, path, {"spec": {"taints": None}})
     ran = registered.do("rebalance")
-    assert "did not help" in ran.steps["Rebalance shop/soft"]["details"][0]
-    assert len(evictions(registered)) == 1
+    assert "did not help. It is still uneven" in ran.steps["Rebalance shop/soft"]["details"][0]
+    assert (len(evictions(registered)), [name.split()[0] for name in ran.json["still_uneven"]]) == (1, ["shop/soft"])
+
+
+def test_workloads_with_no_spread_are_moved_by_the_real_scheduler_or_named(registered):
+    registered.scale("flexible", 0)  # its large pods would make the scheduler's choice turn on which nodes they fill
+    eventually(lambda: not registered.items("/api/v1/pods", labelSelector="app=flexible"))
+    shift = registered.shift("usw2-az2")
+    eventually(lambda: len(registered.cordoned()) >= 3)
+    for name, replicas, spec in (
+        ("six", 6, {}),
+        ("three", 3, {}),
+        ("cache", 3, {"volumes": [{"name": "a", "emptyDir": {}}]}),
+    ):
+        deploy(registered, name, replicas, **spec)
+    registered.arc.cancel_zonal_shift(zonalShiftId=shift)
+    eventually(lambda: not registered.cordoned() and registered.all_ready())
+    ran = registered.run("rebalance", "--yes")
+    assert [registered.spread(name) for name in ("six", "three")] == [[2, 2, 2, 0], [1, 1, 1, 0]], ran.text
+    assert "Rebalance on sandbox finished. Left uneven over the zones: shop/cache (0/" in ran.out
+    assert "local storage. Give it a zone spread" in ran.out
 
 
 def test_a_budget_that_allows_nothing_is_respected(registered):

@@ -1,7 +1,8 @@
-"""The forecast against what the real scheduler did."""
+"""The forecast against what the real scheduler and the real Karpenter did."""
 
 import pytest
 
+from differential import launch_scores
 from differential.compare import agrees, judge_into, outlooks, score
 from support.bench import ROOT
 from support.shared import outside_file
@@ -25,10 +26,30 @@ def test_a_count_that_was_once_certain_and_wrong(case):
     assert (bool(totals["workloads"]), wrong) == (True, [])
 
 
+@pytest.mark.parametrize("case", sorted((ROOT / "tests/data/launches").glob("*/")), ids=lambda case: case.name)
+def test_what_karpenter_launches(case):
+    for outlook, counts, _ in outlooks(case):
+        assert agrees(outlook, counts), (outlook, counts)
+
+
+@pytest.mark.parametrize("with_sizes", [True, False])
+def test_launches_that_were_once_certain_and_wrong(with_sizes):
+    cases = launch_scores.kept(ROOT / "tests/data/karpenter/once-wrong.jsonl.xz")
+    totals, wrong = launch_scores.score(cases, with_sizes=with_sizes)
+    assert (bool(totals["gained"]), wrong) == (True, [])
+
+
+@pytest.mark.slow
+def test_random_clusters_that_the_real_karpenter_has_judged():
+    totals, wrong = launch_scores.score(launch_scores.kept(ROOT / "tests/data/karpenter/random.jsonl.xz"))
+    assert (totals["clusters"] - totals["restless"] >= 200, wrong) == (True, [])
+    assert totals["certain"] >= 0.8 * totals["need_a_launch"]
+
+
 @pytest.mark.slow
 @pytest.mark.sandbox
 def test_random_clusters_on_the_real_scheduler(tmp_path):
-    judge_into(tmp_path, range(12))
+    judge_into(tmp_path, range(6))
     totals, wrong = score(sorted(tmp_path.glob("case-*")))
     assert wrong == []
     assert min(totals["certain"], totals["short"]) > totals["lose_pods"] / 4

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from shiftbook.changes.marks import MARK
 from shiftbook.sandbox import CLUSTER_ARN
 from support.bench import ID_A, ID_B, PAUSES, ROOT, ZONE_A, ZONE_B, ZONE_C
 from support.drills import deploy, descheduler, put_alarm, start_drill, suspended
@@ -24,7 +25,9 @@ from support.holds import (
     everything,
     fail_zone,
     furnish,
+    hours_left,
     practice_run,
+    skew,
     start,
     through_a_proxy,
 )
@@ -37,11 +40,10 @@ STORED = {"cluster_arn": CLUSTER_ARN, "zones": {ZONE_A: ID_A, ZONE_B: ID_B}}
 
 
 def shifts(bench):
-    return [(shift["shiftType"], shift["awayFrom"]) for shift in bench.shifts()]
-
-
-def hours_left(bench):
-    return [round((shift["expiryTime"].timestamp() - time.time()) / 3600) for shift in bench.shifts()]
+    """ARC's list of shifts leaves out an autoshift that has no id."""
+    autoshifts = bench.arc.get_managed_resource(resourceIdentifier=CLUSTER_ARN)["autoshifts"]
+    listed = [(shift["shiftType"], shift["awayFrom"]) for shift in bench.shifts()]
+    return listed + [("ZONAL_AUTOSHIFT", shift["awayFrom"]) for shift in autoshifts]
 
 
 def test_the_whole_hold_and_its_release(registered):
@@ -57,9 +59,10 @@ def test_the_whole_hold_and_its_release(registered):
         2,
         "disabled",
     )
-    assert [hpa["spec"]["minReplicas"] for hpa in registered.items(HPAS)] == [2, 1]
-    assert registered.items(SCALED)[0]["spec"] == {"minReplicaCount": 2}
-    assert registered.items(APPLICATIONS)[0]["metadata"]["annotations"] == {"argocd.argoproj.io/skip-reconcile": "true"}
+    assert [hpa["spec"]["minReplicas"] for hpa in registered.items(HPAS)] == [2, 2]
+    assert registered.items(SCALED)[0]["spec"]["minReplicaCount"] == 2
+    annotations = registered.items(APPLICATIONS)[0]["metadata"]["annotations"]
+    assert annotations == {"argocd.argoproj.io/skip-reconcile": "true", MARK: annotations[MARK]}
     assert (moved["nodeSelector"], moved["tolerations"][0]) == ({"capacity-purpose": "n1-odcr"}, THEIRS)
     eventually(
         lambda: (
@@ -80,7 +83,8 @@ def test_the_whole_hold_and_its_release(registered):
     undone = [
         write.split("?")[0] for write in registered.writes() if write.startswith("patch") and "/shiftbook/" not in write
     ]
-    assert {path.rpartition(" ")[2] for path in undone[-2:]} == {f"{DEPLOYMENTS}/plain", f"{APPLICATIONS}/shop"}
+    last_written = list(dict.fromkeys(path.rpartition(" ")[2] for path in reversed(undone)))
+    assert set(last_written[:2]) == {f"{DEPLOYMENTS}/plain", f"{APPLICATIONS}/shop"}
     timeline = Path(ended.json["report"]).read_text()
     told = ["is shifted away", "Scale shop/plain from 1 to 2", "Cancelled the shift", "back in service", "is over"]
     assert re.search(".*".join(told), timeline, re.S)
@@ -238,12 +242,24 @@ def test_gitops_that_may_not_be_paused_gets_a_snippet_and_a_revert_is_reported(r
     step = start(registered).steps["Pause GitOps"]
     assert (step["status"], "- /spec/minReplicas" in step["snippet"]) == ("left-to-you", True)
     assert "annotate deployment plain kustomize.toolkit.fluxcd.io/reconcile=disabled" in step["snippet"]
-    assert registered.deployment("plain")["metadata"]["labels"] == FLUX["labels"]
+    assert registered.deployment("plain")["metadata"]["labels"] == FLUX["labels"] | {MARK: "true"}
 
     registered.scale("plain", 1)
     assert "Reverted or changed by someone else: Scale shop/plain from 1 to 2" in registered.run("status").out
     registered.configure(hold=HOLD)
     assert (start(registered).code, registered.deployment("plain")["spec"]["replicas"]) == (0, 2)
+
+
+def test_a_floor_that_keda_does_not_follow_is_not_held(registered):
+    furnish(registered, with_keda=False)
+    registered.configure(hold={"raise_floors": ["shop/event-scaled"]}, timing={"rollout_timeout": 0.5})
+    ran = start(registered)
+    assert (ran.code, "The floor of 2 for shop/event-scaled is not held. KEDA has not" in ran.problems) == (3, True)
+    (said,) = registered.run("status", "--format", "json").json["reverted"]
+    registered.kubectl(*shlex.split(said.partition("run: kubectl ")[2]))
+    assert registered.items(HPAS)[1]["spec"]["minReplicas"] == 2
+    registered.scale("event-scaled", 2)
+    eventually(lambda: not registered.run("status", "--format", "json").json["reverted"])
 
 
 def test_a_dead_zone(registered):
@@ -255,8 +271,8 @@ def test_a_dead_zone(registered):
     assert "WARNING: us-west-2a looks worse than us-west-2c" in start(registered, "--dry-run", zone=ZONE_C).err
 
     stuck = start(registered).json["incident"]["cannot_help"]
-    assert [found["workload"] for found in stuck] == ["shop/ledger", "shop/ledger"]
-    assert "out-of-service" in stuck[1]["next_step"]
+    assert [found["workload"] for found in stuck] == ["shop/ledger"]
+    assert "restore in another zone: vol-" in stuck[0]["next_step"]  # and no fence, which would not move it
     assert not [write for write in registered.writes() if write.startswith("delete")]
     refused = end(registered)
     assert (refused.code, len(registered.shifts()), "does not look healthy" in refused.problems) == (3, 1, True)
@@ -308,12 +324,7 @@ def test_extending_and_the_sweeps_warnings(registered):
 
 def test_the_rebalance_is_offered(registered):
     start(registered)
-    eventually(lambda: len(registered.cordoned()) >= 3)
-    # Old pods count towards the spread, so all must be gone before the first new one is placed.
-    registered.scale("flexible", 0)
-    eventually(lambda: not registered.items("/api/v1/namespaces/shop/pods", labelSelector="app=flexible"))
-    registered.scale("flexible", 6)
-    eventually(lambda: registered.spread("flexible") == [0, 3, 3, 0] and registered.all_ready())
+    skew(registered)
     ended = end(registered, "--rebalance")
     assert (ended.code, registered.spread("flexible"), registered.journals()) == (0, [2, 2, 2, 0], [])
 
@@ -364,8 +375,9 @@ def test_a_drill_rehearses_the_hold_and_fails_if_it_does_not_take(registered):
 def test_the_on_call_page_works_as_written(registered):
     page = (ROOT / "docs/on-call.md").read_text()
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^shiftbook (.*)", page, re.M)]
-    assert len(commands) >= 5
+    assert (commands[0], len(commands) >= 6) == (["doctor"], True)
+    registered.configure(schedules={"sweep": "off"})
     for command in commands:
-        ran = registered.run(*command, *["--yes"] * (command != ["status"]))
+        ran = registered.run(*command, *["--yes"] * (command not in (["doctor"], ["status"])))
         assert ran.code == 0, ran.text
     assert (len(registered.calls("StartZonalShift")), registered.shifts()) == (1, [])

@@ -1,10 +1,11 @@
 import json
 import signal
+from functools import partial
 
 import pytest
 
 from shiftbook.sandbox import CLUSTER_ARN
-from support.bench import ID_A, LEASE, ZONE_A, ZONE_B
+from support.bench import ID_A, ZONE_A, ZONE_B
 from support.drills import descheduler, put_alarm, suspended
 from support.holds import configure_practice, end, everything, fail_zone, pinned, practice_run, start
 from support.servers import Site
@@ -45,7 +46,7 @@ def test_two_watchers_and_a_restart_act_once_and_wait_for_a_healthy_zone(registe
     assert held(registered) == (True, 2)
 
     first.kill()
-    registered.patch(LEASE.replace("/lock", "/watch"), {"spec": {"renewTime": None}})  # as if it had expired
+    registered.expire_lock("watch")
     second.said("Observing a shift")
     fail_zone(registered, ZONE_A)
     registered.sandbox.control("age", seconds=3600)  # an expiry, which has no event
@@ -59,9 +60,12 @@ def test_two_watchers_and_a_restart_act_once_and_wait_for_a_healthy_zone(registe
     assert everything(registered) == before
     assert titles(site) == [
         'Cluster sandbox has a shift away from usw2-az2 ("by hand").',
-        "us-west-2a (usw2-az2) is back in sandbox, and the hold is released.",
+        "us-west-2a (usw2-az2) is back in sandbox, and the hold is released. Judged as a drill, the shift failed. "
+        "2 workloads have no pod outside us-west-2a: shop/plain and shop/ledger.",
     ]
-    assert len([write for write in registered.writes() if "/deployments/plain" in write]) == 2
+    # A patch that met the controller's own write is refused, and sent again. The last one gives the field back.
+    writes = [event for event in registered.kubernetes_writes() if event["responseStatus"]["code"] != 409]
+    assert sum("/deployments/plain" in event["requestURI"] for event in writes) == 3
     assert registered.run("history", "--format", "json").json["drills"][0]["drill"]["via"] == "zonal-shift"
     runs = {"flows": {"name": {"any_": ["watch"]}}, "flow_runs": {"state": {"type": {"not_any_": ["PENDING"]}}}}
     eventually(lambda: registered.prefect.post("/flow_runs/count", json=runs).json() >= 2)
@@ -144,3 +148,38 @@ def test_a_real_autoshift_is_held_for_while_a_drill_is_still_standing_down(regis
     eventually(lambda: held(registered) == (True, 2))
     registered.sandbox.control("autoshift", zone_id=None)
     eventually(lambda: everything(registered) == before)
+
+
+@pytest.mark.parametrize("kind", ["zonal-shift", "practice-run", "zonal-autoshift"])
+def test_a_good_shift_whose_end_is_seen_late_is_recorded_as_good(registered, site, kind):
+    registered.configure(notify=site.settings["notify"], timing={"karpenter_lag": "1ms"}, workloads={})
+    registered.switch(cordon_delay=600)
+    watcher = watch(registered)
+    if kind == "zonal-autoshift":
+        configure_practice(registered)
+        registered.arc.update_zonal_autoshift_configuration(
+            resourceIdentifier=CLUSTER_ARN, zonalAutoshiftStatus="ENABLED"
+        )
+        registered.sandbox.control("autoshift", zone_id=ID_A)
+    else:
+        (registered.shift if kind == "zonal-shift" else partial(practice_run, registered))(ID_A)
+    watcher.said("Measuring it")
+    registered.switch(cordon_delay=0)
+    watcher.said("3 of 3 nodes cordoned")
+    watcher.said(f"{ZONE_A}: endpoints of 1 Service.")
+
+    ids = [shift["zonalShiftId"] for shift in registered.shifts() if kind != "zonal-autoshift"]
+    calls = [f"arc-zonal-shift:{call}" for call in ("GetManagedResource", "ListZonalShifts")]
+    registered.switch(faults=[{"call": call, "error": "denied", "times": 10_000} for call in calls])
+    watcher.said("Shifts cannot be seen")  # so the zone is back before it knows why
+    if kind == "zonal-autoshift":
+        registered.sandbox.control("autoshift", zone_id=None)
+    else:
+        cancel = registered.arc.cancel_zonal_shift if kind == "zonal-shift" else registered.arc.cancel_practice_run
+        cancel(zonalShiftId=ids[0])
+    watcher.said("0 of 3 nodes cordoned")
+    registered.switch(faults=[])
+
+    (record,) = eventually(lambda: registered.run("history", "--format", "json").json["drills"])
+    assert (record["outcome"], record["problems"], record["drill"]["via"]) == ("passed", [], kind)
+    assert "observed " + kind in registered.run("history").out

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from shiftbook.errors import BadInput
-from shiftbook.inputs.manifests import MAX_BYTES, read_manifests
+from shiftbook.inputs.folders import read_manifests
+from shiftbook.inputs.manifests import MAX_BYTES
 
 MAP = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"day": "2027-01-01", "sign": "="}}
 YAML = "# ü\n---\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {day: 2027-01-01, sign: =}\n---\n"

@@ -1,15 +1,18 @@
 import pickle
 
 import pytest
+from msgspec.structs import replace
 
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
+from shiftbook.observe.findings import Stretch
 from shiftbook.observe.measure import measure
 from shiftbook.observe.probing import ProbeLog
-from shiftbook.observe.timeline import NodeState, Timeline
+from shiftbook.observe.timeline import NodeState, Series, Timeline
 from shiftbook.plans.drill import expect
 from shiftbook.plans.goals import Goal
+from shiftbook.report.verdict import gaps_of, name_gaps
 from support.builders import NOW, ZONES, app, settings, snapshot
 
 WEB, SERVICE = Ref("Deployment", "shop", "web"), Ref("Service", "shop", "web")
@@ -130,3 +133,62 @@ def test_a_steady_cluster_adds_nothing_however_long_it_is_watched(timeline):
         )
 
     assert size_after(range(1000, 2000)) * 1.05 > size_after(range(2000, 50_000))
+
+
+@pytest.mark.parametrize(("goal", "result"), [({"protected": False}, "gap"), ({"expected": True}, "gap"), ({}, "fail")])
+def test_no_measurement_passes_beside_evidence_against_it(timeline, goal, result):
+    wanted = settings()
+    against = expect(snapshot(app("web", "abc")), Conditions(now=NOW), wanted, ZONES[0], [])
+    against.goals[WEB] = replace(Goal(True, 1, None, 3, False, platform=True, has_volumes=True), **goal)
+    for why, also in (("1 node(s) had volume node affinity conflict", "state"), ("Insufficient cpu", "capacity")):
+        timeline.workloads.record(50, {WEB: Placement(3, {"a": 3}, 1, why)})
+        checks = {check.name: check for check in measure(timeline, against, wanted, "shift", now=140).checks}
+        assert (checks["platform"].shown, checks[also].shown) == (result, result)
+        assert checks["platform"].detail == "No pod outside a: shop/web."
+        assert checks["floor"].shown != "pass"
+
+
+def test_a_workload_that_was_down_for_a_time_is_a_gap_and_is_charted(timeline):
+    timeline.workloads.record(30, {WEB: Placement(3, {"a": 1}, 2)})
+    timeline.workloads.record(45, {WEB: Placement(3, {"a": 1, "b": 1, "c": 1}, 0)})
+    report, _ = measured(timeline)
+    assert (name_gaps(report), report.chart.down) == (
+        "1 workload went down for a time: shop/web.",
+        [Stretch("shop/web", 20, 35)],
+    )
+
+
+@pytest.mark.parametrize(("name", "gaps"), [("warm-seats-a", []), ("batch", ["shop/batch"])])
+def test_a_placeholder_is_no_outage_and_other_pods_of_low_priority_are(timeline, name, gaps):
+    image = "registry.k8s.io/pause:3.10" if gaps == [] else "app"
+    low = app(name, "aa", priority=-10, containers=[{"name": "a", "image": image}])
+    timeline.workloads.record(1, {**timeline.workloads.latest, low[0].ref: Placement(2, {"a": 2}, 0)})
+    against = expect(snapshot(app("web", "abc"), low), Conditions(now=NOW), settings(), ZONES[0], [])
+    report = measure(timeline, against, settings(), "shift", now=140)
+    assert ([gap.subject for gap in gaps_of(report)], report.no_pod_outside, [o.workload for o in report.outage]) == (
+        gaps,
+    ) * 3
+
+
+@pytest.mark.parametrize("last_seen", [12, 60])
+def test_what_follows_a_cancel_that_was_seen_late_is_not_judged(timeline, last_seen):
+    timeline.cancelled, timeline.last_known_on = None, last_seen
+    timeline.endpoints.record(70, {SERVICE: {"a": 1, "b": 2}})
+    timeline.nodes.record(75, NODES | {"a2": NodeState("a", cordoned=False)})
+    report, checks = measured(timeline)
+    assert [checks[name].result for name in ("cordon", "endpoints", "launches")] == ["pass", "pass", "not-applicable"]
+    assert report.seconds == max(last_seen, 22) - 10
+
+
+def test_a_shift_too_short_to_show_anything_is_unknown(timeline):
+    timeline.endpoints = Series()
+    timeline.endpoints.record(0, {SERVICE: {"a": 1, "b": 2}})
+    timeline.cancelled = None
+    for last_seen, result in ((20, "unknown"), (135, "fail")):
+        timeline.last_known_on = last_seen
+        assert measured(timeline)[1]["endpoints"].result == result
+
+
+def test_only_a_node_in_the_zone_is_said_to_have_joined_it(timeline):
+    timeline.nodes.record(50, SHIFTED | {"a2": NodeState("a", cordoned=False), "b2": NodeState("b", cordoned=False)})
+    assert measured(timeline)[1]["launches"].detail == "New nodes joined the shifted zone, a: a2."

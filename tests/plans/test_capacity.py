@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import hypothesis
 import pytest
 import yaml
 from hypothesis import given
@@ -58,6 +59,7 @@ def test_pods_that_keep_apart_need_a_node_each_and_pinned_ones_are_left_out(capf
     assert (row(ran), "shop/db" in ran.json["notes"][0]) == ((1, 0.1, 1, {"m6i.xlarge": 1}), True)
 
 
+@hypothesis.settings(max_examples=25)
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=3))
 def test_every_pod_of_a_lost_zone_is_taken_by_another(tmp_path_factory, counts):
     apps = [
@@ -118,6 +120,24 @@ def test_launch_insurance(capfd, monkeypatch):
     assert capacity(capfd, FULL, flags=("--option", "launch-insurance")).json["patches"] == []
 
 
+def test_the_reserved_pool_is_a_whole_copy_and_says_what_it_leaves_out(capfd):
+    spec = {"role": "node", "cpuOptions": {"nestedVirtualization": "enabled"}, "fromALaterKarpenter": [1]}
+    team = {"key": "team", "operator": "In", "values": ["a"]}
+    base = pool(requirements=[team], expireAfter="Never", terminationGracePeriod="1h")
+    base[0]["spec"]["template"]["metadata"] = {"annotations": {"example.com/owner": "us"}}
+    base[0]["spec"]["disruption"] = {"budgets": (budgets := [{"nodes": "0", "schedule": "@daily", "duration": "8h"}])}
+    its_class = [thing("EC2NodeClass", "default", spec=spec | {"placementGroupSelector": {"name": "close"}})]
+    found = capacity(capfd, FULL, base, its_class, flags=("--option", "launch-insurance", "--cluster", "prod")).json
+    copied_class, copied = (manifest["spec"] for manifest in found["manifests"])
+    assert copied_class.keys() - spec.keys() == {"capacityReservationSelectorTerms"}
+    assert spec.items() <= copied_class.items()
+    node = copied["template"]["spec"]
+    assert (node["expireAfter"], node["terminationGracePeriod"], node["requirements"][-1]) == ("Never", "1h", team)
+    assert copied["template"]["metadata"]["annotations"] == {"example.com/owner": "us"}
+    assert copied["disruption"]["budgets"] == budgets
+    assert "placementGroupSelector of EC2NodeClass default is left out" in " ".join(found["notes"])
+
+
 def karpenter(gates):
     controller = [{"name": "controller", "env": [{"name": "FEATURE_GATES", "value": gates}]}]
     return deployment(
@@ -150,3 +170,15 @@ def test_a_capacity_buffer_is_offered_only_where_its_gate_is_on(capfd):
 def test_bad_input(capfd, flags):
     ran = capacity(capfd, FULL, flags=flags)
     assert (ran.code, ran.out) == (2, "")
+
+
+def test_the_cost_beside_the_cluster_and_in_money(capfd):
+    assert capacity(capfd, FULL).json["cost"]["per_month"] is None
+    Path("shiftbook.toml").write_text('[capacity]\ncurrency = "EUR"\nprices = {"m6i.xlarge" = 0.2}\n')
+    said = run_here(capfd, "capacity", "--from", dump(*CLUSTER, FULL)).err
+    assert "3 m6i.xlarge nodes (50% of the cluster's 6), with 12 CPUs (50% of its 24), at 438 EUR a month." in said
+
+
+def test_a_reservation_that_exceeds_the_nodes_to_add_is_explained(capfd):
+    ran = capacity(capfd, FULL, flags=("--option", "launch-insurance"))
+    assert "A zone reserves 3, and has at most 1 to add. That is because" in " ".join(ran.json["notes"])

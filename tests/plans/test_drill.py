@@ -2,12 +2,14 @@ from datetime import timedelta
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from shiftbook.errors import BadInput
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import HorizontalPodAutoscaler
 from shiftbook.plans.drill import Request, drill_request, plan_drill, spacing_left
 from support.builders import NOW, app, settings, shift, snapshot
+from support.clusters import containers, deployment, load, node_class, nodes, pool
 
 
 def plan(picture, zone="a", **values):
@@ -30,6 +32,13 @@ def plan(picture, zone="a", **values):
 def test_a_protected_workload_needs_its_minimum_outside_the_zone(zones, own, goes):
     drill = plan(snapshot(app("web", zones)), workloads={} if own is None else {"shop/web": own})
     assert (not drill.blockers) == goes
+
+
+def test_the_plan_says_when_a_floor_rests_on_launches():
+    objects = load(nodes(), deployment("web", "a b c", containers=containers(3)), pool(), node_class())
+    picture = replace(snapshot(), by_kind=objects.by_kind)
+    notes = " ".join(plan(picture, workloads={"shop/web": {"scale_to": 6}}).notes)
+    assert "only if Karpenter launches nodes: shop/web (not certain)" in notes
 
 
 def test_a_misspelt_workload_is_not_silently_unprotected():
@@ -97,7 +106,8 @@ def test_a_drill_is_no_shorter_than_the_spacing():
         ({"allowed_windows": ["Tue:09:00-Tue:10:05", "Tue:10:05-Tue:11:00"]}, True),
         ({"allowed_windows": ["Mon:09:00-Mon:15:00", "Wed:09:00-Wed:15:00"]}, False),
         ({"blocked_windows": ["Tue:10:04-Tue:10:05"]}, False),
-        ({"blocked_windows": ["Tue:10:11-Tue:23:00"]}, True),
+        ({"blocked_windows": ["Tue:10:11-Tue:23:00"]}, False),  # its ten minutes count from the cordon
+        ({"blocked_windows": ["Tue:10:14-Tue:23:00"]}, True),
         ({"blocked_dates": ["2027-01-05"]}, False),
         ({"blocked_dates": ["2027-01-06"]}, True),
     ],

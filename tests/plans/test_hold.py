@@ -7,8 +7,10 @@ from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.outlook import forecast
 from shiftbook.model.conditions import HoldTargets
 from shiftbook.model.gitops import ARGO, FLUX_HELM, Manager
+from shiftbook.model.kube import Meta, ScaledObject, ScaledObjectSpec, ScaledTarget
 from shiftbook.plans.assessment import assess
 from shiftbook.plans.hold import Earlier, plan_hold
+from shiftbook.plans.next_steps import cannot_help
 from shiftbook.rules.evidence import Evidence
 from support.builders import settings
 from support.clusters import containers, deployment, load, node_class, nodes, pool, ref, spread, stateful_set, thing
@@ -22,6 +24,20 @@ def reserved(**how):
     return [made, *node_class()]
 
 
+def not_ready():
+    made, *rest = reserved()
+    return [made | {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, *rest]
+
+
+def only_reserved(zone):
+    made, its_class = reserved()
+    bought = {"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["reserved"]}
+    made["spec"]["template"]["spec"]["requirements"] = [bought]
+    held = [{"id": "cr-1", "availabilityZone": zone, "instanceType": "m5.xlarge"}]
+    its_class["status"]["capacityReservations"] = held
+    return [made, its_class]
+
+
 def hpa(least, most, **metadata):
     spec = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": least, "maxReplicas": most}
     made = thing("HorizontalPodAutoscaler", "web", spec=spec)
@@ -29,8 +45,8 @@ def hpa(least, most, **metadata):
     return [made]
 
 
-def planned(*parts, earlier=None, managers=None, **hold):
-    hold_targets = HoldTargets(managers=managers or {})
+def planned(*parts, earlier=None, managers=None, scaled=(), **hold):
+    hold_targets = HoldTargets(managers=managers or {}, scaled_objects=list(scaled))
     return plan_hold(
         load(nodes(), *parts), hold_targets, settings(hold=hold).hold, "c", "run", earlier or Earlier(), []
     )
@@ -53,6 +69,24 @@ def said(step):
 )
 def test_a_floor_covers_what_the_zone_carried(on, more, text):
     assert text in said(planned(deployment("web", on), more, raise_floors=["shop/*"]).floors)
+
+
+KEDAS = hpa(1, 9, ownerReferences=[{"kind": "ScaledObject", "name": "events", "controller": True}])
+
+
+@pytest.mark.parametrize(
+    ("annotations", "idle", "more", "text"),
+    [
+        ({}, None, KEDAS, "Raise minReplicaCount of ScaledObject shop/events from 0 to 4"),
+        ({"autoscaling.keda.sh/paused": "false"}, 0, KEDAS, "to 4 While none of its triggers is active"),
+        ({"autoscaling.keda.sh/paused": "true"}, None, [], "Scale shop/web from 3 to 4"),
+        ({"autoscaling.keda.sh/paused-replicas": "3"}, None, [], "is not raised: its ScaledObject events is paused"),
+    ],
+)
+def test_a_scaled_object_that_is_paused_or_may_be_idle(annotations, idle, more, text):
+    about = Meta(name="events", namespace="shop", annotations=annotations)
+    scaled = ScaledObject(about, ScaledObjectSpec(ScaledTarget("web"), idle_replica_count=idle))
+    assert text in said(planned(deployment("web", "a b c"), more, scaled=[scaled], raise_floors=["*"]).floors)
 
 
 def test_floors_do_not_pile_up():
@@ -80,12 +114,16 @@ QUOTA = [thing("ResourceQuota", "pods", spec={"hard": {"pods": 3}}, status={"har
         ([deployment("web", "a b c"), reserved()], "Move shop/web to the pool"),
         ([deployment("web", "a b c")], "0 of 3 pods would run"),
         ([deployment("web", "a b c"), reserved(zones="c")], "0 of 3 pods would run"),
-        ([deployment("web", "a b c", **spread()), reserved()], "2 of 3 pods would run"),
+        # Karpenter launches for two of them. The third runs only if it fits beside one of those.
+        ([deployment("web", "a b c", containers=containers(3), **spread()), reserved()], "2 of 3 pods would run"),
         ([deployment("web", "a b c"), reserved(limits={"cpu": 0})], "at its limit"),
         ([stateful_set("web", "a b c", volumes="a b c"), reserved()], "2 of 3 pods would run"),
         ([with_spec(deployment("web", "a b c"), strategy={"type": "Recreate"}), reserved()], "stops every pod"),
         ([with_spec(deployment("web", "a b c"), paused=True), reserved()], "paused"),
         ([deployment("web", "a b c"), reserved(), QUOTA], "uota"),
+        ([deployment("web", "a b c"), not_ready()], "NodePool odcr is not Ready"),
+        ([deployment("web", "a b c"), only_reserved("c")], "no reservation left in another zone"),
+        ([deployment("web", "a b c"), only_reserved("a")], "how much of that is left was not read"),
     ],
 )
 def test_a_workload_is_moved_only_if_its_rollout_can_finish(parts, text):
@@ -128,7 +166,9 @@ def test_a_zone_that_looks_worse(on, dangers):
 
 def test_what_a_shift_cannot_help():
     parts = nodes(), stateful_set("zk", "c c a", volumes="c c a"), deployment("web", "c c")
-    stuck = assessed(*parts, workloads={"shop/zk": {"minimum": 2}}).stuck
+    stuck = cannot_help(
+        Evidence(Cluster(load(*parts)), settings(workloads={"shop/zk": {"minimum": 2}})), "c", {}, datetime.now(UTC)
+    )
     assert [(one.workload, one.problem.split()[:3]) for one in stuck] == [
         ("shop/zk", ["Its", "quorum", "is"]),
         ("shop/zk", ["Pods", "with", "a"]),

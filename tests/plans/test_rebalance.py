@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftbook.model.labels import HOST
+from shiftbook.model.labels import HOST, ZONE
 from shiftbook.plans.rebalance import plan_rebalance
 from support.builders import SOFT_SPREAD, app, node, settings, snapshot
-from support.clusters import containers, deployment, load, node_class, nodes, pool, spread
+from support.clusters import PREFERRED, containers, deployment, load, node_class, nodes, pool, spread, terms
 
 
 @given(st.lists(st.integers(0, 9), min_size=3, max_size=3))
@@ -81,3 +81,38 @@ def test_workloads_do_not_count_on_the_same_room():
 def test_not_until_the_zone_is_schedulable():
     plan = planned(nodes("a", unschedulable=True), nodes("b c"), deployment("web", "b b c c", **spread()))
     assert plan.blockers == ["a is not schedulable yet: all its nodes are cordoned or not Ready."]
+
+
+IN_B = {
+    "affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": terms(ZONE, "b")["nodeSelectorTerms"][0]}]}}
+}
+
+
+@pytest.mark.parametrize(
+    ("on", "spec", "expected"),
+    [
+        ("b b b c c c", {}, "0/3/3 → 2/2/2"),
+        ("b b c", {}, "0/2/1 → 1/1/1"),
+        ("b b b c c c", spread(whenUnsatisfiable="ScheduleAnyway", maxSkew=3), "0/3/3 → 2/2/2"),
+        (
+            "b b c",
+            spread(key=HOST, maxSkew=5),
+            "the scheduler might not choose a for a replacement. Give it a zone spread",
+        ),
+        ("b b c", IN_B, "would draw a replacement to b. Remove that. Without b it would have 1, and it needs 2."),
+        ("b b", {"nodeSelector": {ZONE: "b"}}, "it may run only in b. Widen"),
+        ("b b c", {"priority": 10_000}, "priority_threshold. Give it a zone spread"),
+        ("b b c c", {}, "none has more pods in one zone than a drill accepts"),
+    ],
+)
+def test_a_workload_that_would_fail_a_drill_is_moved_or_named_with_its_cure(on, spec, expected):
+    (step,) = planned(nodes(), deployment("web", on, **spec)).steps
+    assert expected in (step.notes[0] if step.changes else step.skipped)
+
+
+def test_with_no_spread_a_much_fuller_node_would_not_be_chosen():
+    filler = deployment(
+        "filler", "a", containers=[{"name": "a", "resources": {"requests": {"cpu": 3.5, "memory": "15Gi"}}}]
+    )
+    (step,) = planned(nodes("a b1 b2 b3 c1 c2"), filler, deployment("web", "b1 b2 c1")).steps
+    assert (step.changes, "might not choose a" in step.skipped) == ([], True)

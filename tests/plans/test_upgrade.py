@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from shiftbook.model.labels import BETA_ZONE, ZONE
-from support.clusters import deployment, dump, node_class, nodes, pool, stateful_set, thing, volume
+from shiftbook.model.labels import BETA_ZONE, HOST, ZONE
+from support.clusters import apart, deployment, dump, node_class, nodes, pool, spread, stateful_set, thing, volume
 from support.commands import run_here
 
 GROUP = "eks.amazonaws.com/nodegroup"
@@ -128,3 +128,60 @@ def test_affinity_keys_are_matched_literally(capfd, how, verdict):
 )
 def test_bad_input(capfd, flags):
     assert check(capfd, post_mortem(), *flags)[:2] == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("driver", "verdict"), [("ebs.csi.aws.com", "stranded"), ("ebs.csi.eks.amazonaws.com", "safe")]
+)
+def test_auto_mode_attaches_only_its_own_volumes(capfd, driver, verdict):
+    db = stateful_set("db", "a", volumes="a")
+    db[-2]["spec"]["csi"]["driver"] = driver
+    auto = pool(nodeClassRef={"group": "eks.amazonaws.com", "kind": "NodeClass", "name": "default"})
+    assert verdicts(capfd, [nodes(labels={GROUP: "db"}), db, auto], "--replace", "db", "--zones", "b")[1] == {verdict}
+
+
+@pytest.mark.parametrize(
+    ("fields", "verdict"),
+    [
+        ("labels: {role: db}", "safe"),
+        ("labels: {team: db}", "stranded"),
+        ("labels: {role: db}, instanceType: m7gd.large", "stranded"),
+        ("labels: {role: db}, instanceTypes: [g5.xlarge, m7i.large]", "safe"),
+        ("labels: {role: db}, launchTemplate: {id: lt-1}", "unknown"),
+    ],
+)
+def test_an_eksctl_group_has_only_what_its_file_says(capfd, fields, verdict):
+    wanted = {"role": "db", "kubernetes.io/arch": "amd64"}
+    parts = [nodes(labels=wanted | {GROUP: "db"}), stateful_set("db", "a", volumes="a", nodeSelector=wanted)]
+    Path("plan.yaml").write_text(f"managedNodeGroups: [{{name: db, availabilityZones: [a], {fields}}}]")
+    assert verdicts(capfd, parts, "-f", "plan.yaml")[1] == {verdict}
+
+
+@pytest.mark.parametrize(
+    ("on", "rules", "size", "expected"),
+    [
+        ("a a b", spread("db"), 2, ["stranded", "stranded", "safe"]),
+        ("a b c", spread("db"), 1, ["safe"] * 3),
+        ("a a2 b", apart("db", HOST), 1, ["at-risk", "at-risk", "safe"]),
+        ("a a2 b", apart("db", HOST), 2, ["safe"] * 3),
+    ],
+)
+def test_each_member_must_return_under_all_its_rules(capfd, on, rules, size, expected):
+    db = stateful_set("db", on, volumes=" ".join(name[0] for name in on.split()), **rules)
+    groups = ", ".join(f"{{name: {zone}, availabilityZones: [{zone}], minSize: {size}}}" for zone in "abc")
+    Path("plan.yaml").write_text(f"managedNodeGroups: [{groups}]")
+    ran = check(
+        capfd, [nodes("a a2 b c", labels={GROUP: "old"}), db], "-f", "plan.yaml", "--replace", "old", "--format", "json"
+    )
+    assert [pod["verdict"] for pod in ran.json["pods"]] == expected
+
+
+def test_a_pod_with_a_regional_volume_still_needs_a_node(capfd):
+    db = stateful_set("db", "a", volumes="a", nodeSelector={GROUP: "db"})
+    db[-2]["spec"] = {"csi": {"driver": "efs.csi.aws.com"}}
+    Path("plan.yaml").write_text("managedNodeGroups: [{name: new}]")
+    parts = [nodes(labels={GROUP: "db"}), db]
+    assert (verdicts(capfd, parts), verdicts(capfd, parts, "-f", "plan.yaml", "--replace", "db")) == (
+        (0, {"safe"}),
+        (1, {"stranded"}),
+    )

@@ -1,31 +1,22 @@
 import json
-import os
-import re
 import shutil
-import subprocess
-from html import escape
-from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
+from shiftbook.errors import Exit
+from shiftbook.observe.findings import Stretch
+from shiftbook.report.ci import drill_junit
 from shiftbook.report.html import to_html
-from shiftbook.report.record import describe_record, what_got_worse
-from shiftbook.report.result import Result
-from support.bench import ROOT, includes
+from shiftbook.report.record import describe_record, title_of, what_got_better, what_got_worse
+from shiftbook.report.result import Result, describe_result, state_name
+from shiftbook.report.terminal import as_text
+from support.bench import includes
+from support.browser import look_at
+from support.clusters import deployment, dump, nodes
 from support.commands import run_here
-
-STORED = (ROOT / "tests/data/record-v1.json").read_text()  # never edited once released
-LOOK = """
-const sizes = [...document.querySelectorAll("iframe")].map(({contentDocument: page}) => ({
-  overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-  first: page.querySelector("h2").innerText,
-  lines: [...page.querySelectorAll("path.zone")].filter(line => line.getBoundingClientRect().width > 200).length,
-  label: page.querySelector("svg text").getBoundingClientRect().height >= 9,
-  injected: page.querySelectorAll("img, script").length,
-}));
-document.body.textContent = JSON.stringify(sizes);
-"""
+from support.records import STORED, days_ago, keep, stored_drill
 
 
 def record():
@@ -51,36 +42,88 @@ def test_what_got_worse():
     ]
 
 
-def test_history_names_a_record_that_it_cannot_read_and_shows_the_rest(capfd, monkeypatch):
-    monkeypatch.setenv("SHIFTBOOK_RECORDS", "kept")
-    Path("kept/sandbox").mkdir(parents=True)
-    for name, text in {"1.json": STORED, "2.json": '{"schema": 2}', "3.json": "{"}.items():
-        Path("kept/sandbox", name).write_text(text)
-    ran = run_here(capfd, "history", "--format", "json")
-    assert (ran.code, len(ran.json["drills"]), len(ran.json["unreadable"])) == (3, 1, 2)
-    assert "newer Shiftbook" in ran.json["unreadable"][1]
-    assert run_here(capfd, "history", "--zone", "us-west-2b", "--format", "json").json["drills"] == []
+def test_what_got_better_is_told_too():
+    result = record()
+    result.drill.workloads[0].state, result.drill.workloads[0].lowest = "fine", 1
+    assert what_got_better(record().drill, result.drill) == ["shop/ledger went from down to fine."]
+
+
+def test_a_new_workload_with_a_gap_is_worse():
+    earlier = record().drill
+    del earlier.workloads[0]
+    assert what_got_worse(earlier, record().drill) == ["shop/ledger is new, and was down."]
+
+
+GAPS = "1 workload has no pod outside us-west-2a: shop/ledger; 1 workload fell short: shop/strict."
+
+
+def test_every_report_gives_the_same_verdict_and_says_what_was_not_tested():
+    (result := record()).conclude()
+    assert result.headline == f"Lifecycle on sandbox passed with gaps: {GAPS}"
+    assert (result.outcome, result.exit_code, result.drill.verdict) == ("passed", 0, "pass")
+    assert (result.verdict, state_name(result)) == ("passed with gaps", "PassedWithGaps")
+    reports = [
+        as_text(describe_result(result)),
+        to_html("", describe_record(result)),
+        drill_junit(result),
+        result.message,
+    ]
+    for text in (" ".join(report.split()) for report in reports):
+        assert result.headline in text
+        assert "no load balancer was" in text
+        assert "a shift evicts nothing. The forecast of one is worse" in text
+
+
+def test_a_failed_drill_names_all_that_was_down():
+    (result := record()).note_problem(Exit.FAILED, "Services were slow.")
+    assert result.headline == f"Lifecycle on sandbox failed. {GAPS}"
+
+
+def test_an_old_records_placeholders_are_no_outage():
+    result = record()
+    result.drill.workloads[:2] = [
+        replace(result.drill.workloads[0], namespace="shiftbook", name="warm-seats-us-west-2a")
+    ]
+    assert result.headline == "Lifecycle on sandbox passed."
+    assert "0 down" in as_text(describe_result(result))
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no Chromium")
 @pytest.mark.sandbox
-def test_the_report_in_a_browser_wide_and_narrow(tmp_path):
+def test_the_first_screen_of_each_page_in_a_browser_wide_and_narrow(capfd, monkeypatch):
     result = record()
-    result.drill.workloads[0].name = "<img src=x>" + "a-very-long-name-" * 4
-    result.drill.chart.ready["<script>"] = result.drill.chart.ready.pop("us-west-2c")
-    page = escape(to_html("Shiftbook drill", describe_record(result)))
-    frames = "".join(f'<iframe width="{width}" srcdoc="{page}"></iframe>' for width in (1280, 360))
-    Path("look.html").write_text(f'<meta charset="utf-8">{frames}<script>onload = () => {{{LOOK}}}</script>')
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        f"--user-data-dir={tmp_path}/profile",
-        *quiet,
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
-    shown = subprocess.run(
-        ["chromium", *flags, "--dump-dom", tmp_path / "look.html"], capture_output=True, text=True, timeout=120
+    down, drill = result.drill.workloads[0], result.drill
+    drill.workloads[1:1] = [replace(down, name=f"service-{number}") for number in range(30)]
+    drill.no_pod_outside = [one.label for one in drill.workloads if not one.outside]
+    drill.workloads[-1].name = "<img src=x>" + "a-very-long-name-" * 4
+    drill.chart.ready["<script>"] = drill.chart.ready.pop("us-west-2c")
+    drill.chart.down, drill.uneven = [Stretch(down.label, 0, 20)], ["shop/strict (0/3/3)"]
+    result.worse = ["shop/ledger went from fine to down."] * 9
+    monkeypatch.setenv("SHIFTBOOK_RECORDS", "kept")
+    keep(*stored_drill("prod", "us-west-2a", days_ago(3)))
+    audit = run_here(capfd, "audit", "--format", "html", "--from", dump(nodes(), deployment("web", "a a")))
+    history = run_here(capfd, "history", "--format", "html")
+
+    drills, audits, histories = pages = look_at(
+        to_html(title_of(result), describe_record(result)), audit.out, history.out
     )
-    expected = {"overflows": False, "first": "Lifecycle on sandbox passed.", "lines": 3, "label": True, "injected": 0}
-    assert json.loads(re.search(r"<body>(.*)</body>", shown.stdout)[1]) == [expected] * 2
+    assert {(seen["overflows"], seen["injected"]) for page in pages for seen in page} == {(False, 0)}
+    for seen in drills:
+        for text in (
+            "passed with gaps: 31 workloads",
+            "DOWN shop/ledger",
+            "Worse than last time",
+            "shiftbook rebalance",
+        ):
+            assert text in seen["first_screen"]
+        assert (seen["lines"], {"the shift", "DOWN shop/ledger"} <= set(seen["labels"])) == (3, True)
+    for seen in audits:
+        for text in (
+            "Failed. 1 finding: 1 high. 1 workload judged, 0 not judged.",
+            f"{days_ago(0):%Y-%m}",
+            "cluster.json",
+        ):
+            assert text in seen["first_screen"]
+        assert seen["fixes"] == ["0px"]  # no line parts a fix from its finding
+    for seen in histories:
+        assert ("2 are overdue" in seen["first_screen"], "NEVER DRILLED" in seen["first_screen"]) == (True, True)

@@ -108,7 +108,7 @@ class TestKarpenterCountsZonesThatHaveNoNodes:  # 5
     def test_the_pool_that_lists_a_zone_with_no_subnet_is_named(self):
         web = deployment("web", EVEN, containers=containers("2"), **spread(**HONOR))
         found = findings(nodes(), web, pool("good", "a b c"), pool("stray", "a b c d"), node_class())
-        assert found.keys() == {("spread-blocks-recovery", "web")}
+        assert found.keys() == {("spread-blocks-recovery", "web"), ("nodepool-unusable-zone", "stray")}
         assert "d (NodePool stray lists it, with no subnet)" in found["spread-blocks-recovery", "web"].message
 
     @pytest.mark.parametrize(("cpu", "with_launches"), [("1", 6), ("2", 4)])

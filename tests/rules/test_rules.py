@@ -114,7 +114,10 @@ def test_a_lost_dependency_is_followed_through_the_chain():
     ],
 )
 def test_arc(fields, expected):
-    found = audit(builders.snapshot(by_kind=load(*HEALTHY).by_kind, **fields), builders.settings())
+    snapshot = builders.snapshot(by_kind=load(*HEALTHY).by_kind, **fields)
+    snapshot.surroundings.scaling_groups, snapshot.surroundings.zonal_endpoints = [], []
+    snapshot.data_stores = []
+    found = audit(snapshot, builders.settings())
     assert ([f"{one.severity} {one.rule}" for one in found.findings], found.skipped) == (expected, {})
 
 
@@ -175,7 +178,7 @@ def test_a_workload_that_asks_to_be_spread_already_gets_no_patch():
 def test_a_workload_with_no_ready_pod_is_not_a_pass():
     found = audited(nodes(), deployment("web", "- -", nodeSelector={"team": "x"}))
     assert (found.findings, found.exit_code("low")) == ([], 3)
-    assert "shop/web was not judged" in found.notes[0]
+    assert [(one.subject.name, "no Ready pod" in one.why) for one in found.not_judged] == [("web", True)]
 
 
 def test_the_ids_are_stable():
@@ -183,28 +186,34 @@ def test_the_ids_are_stable():
         """single-zone zone-pinned spread-blocks-recovery spread-selects-nothing anti-affinity-blocks-recovery
         volume-pinned volume-zone-unknown immediate-binding quorum-lost no-room hpa-ceiling pdb-blocks-drain
         nodepool-single-zone nodepool-limit subnet-addresses platform-single-zone webhook-single-zone shared-nat
+        data-store-single-zone cronjob-single-zone
         dependency-lost not-registered load-balancer-not-registered karpenter-setting karpenter-version karpenter-iam
         alarm-cannot-fire fargate tolerates-lost-zone pool-overlap reserved-burned reservation-unusable
-        reservation-missing-zone buffer-unusable descheduler-unsafe""".split()  # noqa: SIM905
+        reservation-missing-zone buffer-unusable descheduler-unsafe storage-single-zone
+        nodepool-unusable-zone endpoint-single-zone load-balancer-cannot-shift group-launches-in-zone
+        shifts-apart""".split()  # noqa: SIM905
     )
 
 
 @pytest.mark.parametrize(
     ("name", "rules"),
     [
-        ("argo-cd-ha", {"single-zone", "spread-selects-nothing"}),
+        ("argo-cd-ha", {"single-zone", "quorum-lost", "spread-selects-nothing"}),
         ("aws-addons", {"single-zone", "platform-single-zone", "karpenter-setting", "karpenter-version"}),
         ("cassandra", {"volume-pinned"}),
         ("cockroachdb", {"volume-pinned"}),
         ("ebs-volumes", {"volume-pinned"}),
         ("gatekeeper", {"single-zone"}),
         ("ingress-nginx-aws", {"platform-single-zone"}),
-        ("karpenter-blueprints", {"volume-pinned", "nodepool-single-zone", "pool-overlap", "reserved-burned"}),
+        (
+            "karpenter-blueprints",
+            {"single-zone", "volume-pinned", "nodepool-single-zone", "pool-overlap", "reserved-burned"},
+        ),
         ("kube-prometheus", {"single-zone", "platform-single-zone"}),
         ("online-boutique", {"single-zone"}),
         ("retail-store", {"single-zone"}),
-        ("strimzi", {"single-zone"}),
-        ("zookeeper", {"spread-selects-nothing", "volume-pinned", "pdb-blocks-drain"}),
+        ("strimzi", {"single-zone", "volume-pinned", "quorum-lost"}),
+        ("zookeeper", {"spread-selects-nothing", "volume-pinned", "quorum-lost"}),
     ],
 )
 def test_public_manifests(name, rules):

@@ -1,4 +1,5 @@
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -7,6 +8,14 @@ from shiftbook.runtime.interrupts import Interrupted, interruptible_once
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.terminal import Terminal
 from support.builders import settings
+
+
+@pytest.fixture(autouse=True)
+def as_from_a_terminal():
+    """A test run in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def test_the_first_signal_is_remembered_and_later_ones_are_ignored():
@@ -32,3 +41,22 @@ def test_a_later_signal_is_answered_without_logging(caplog, capfd):
         interrupts.ignored = True
         signal.raise_signal(signal.SIGTERM)
     assert (caplog.records, "Still finishing" in capfd.readouterr().err) == ([], True)
+
+
+def test_a_signal_that_a_library_swallows_stops_the_next_step():
+    done = []
+    with run_with_cleanup(run := Run("drill", settings())):
+        with suppress(BaseException):
+            signal.raise_signal(signal.SIGINT)
+        run.step("Observe", lambda: done.append("observed"))
+    assert (done, run.result.problems) == ([], ["Stopped by SIGINT."])
+
+
+def test_a_deferred_signal_stops_the_work_at_the_edge_of_its_block():
+    done = []
+    with run_with_cleanup(run := Run("drill", settings())):
+        with run.interrupts.deferred():
+            signal.raise_signal(signal.SIGINT)
+            done.append("bookkeeping")
+        done.append("more work")
+    assert (done, run.result.problems) == (["bookkeeping"], ["Stopped by SIGINT."])

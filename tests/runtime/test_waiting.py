@@ -34,9 +34,21 @@ def test_retries_do_not_nest():
     assert len(attempts) == RETRIES + 1
 
 
+def test_a_server_that_asks_for_a_pause_gets_it_and_uses_up_no_retry():
+    def busy():
+        if len(pauses) < 2 * RETRIES:
+            (error := Transient("Too many requests.", 429)).retry_after = 2
+            raise error
+
+    pauses = []
+    with patch("shiftbook.waiting.time", sleep=pauses.append):
+        retrying(busy, 0)
+    assert (len(pauses), min(pauses) >= 2) == (2 * RETRIES, True)
+
+
 def test_retries_end_at_their_deadline():
     attempts = []
-    each_takes_100_seconds = patch("shiftbook.waiting.time.monotonic", lambda: 100 * len(attempts))
+    each_takes_100_seconds = patch("shiftbook.clock.monotonic", lambda: 100 * len(attempts))
     with each_takes_100_seconds, pytest.raises(Transient):
         retrying(always_failing(attempts), 0)
     assert len(attempts) == 3

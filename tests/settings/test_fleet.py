@@ -86,7 +86,7 @@ def test_an_incident_is_stopped_only_by_its_own_clusters_broken_address(broken):
 
 
 @pytest.mark.parametrize(
-    "command", ["drill", "recover", "snapshot", "history", "init", "watch", "incident end", "permissions drill"]
+    "command", ["drill", "recover", "snapshot", "init", "watch", "incident end", "permissions drill"]
 )
 def test_no_command_guesses_the_cluster(command, capfd):
     ran = run_here(capfd, *command.split())

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import tomllib
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -12,6 +13,7 @@ import boto3
 import httpx
 import pytest
 
+from shiftbook.changes.marks import MARK
 from shiftbook.clients.kube import MERGE, Kube
 from shiftbook.errors import NotFound
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN, KARPENTER_ROLE
@@ -20,19 +22,20 @@ from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.loading import packaged
 from shiftbook.sandbox.programs import find_programs
 from shiftbook.settings.writing import assignments
-from support.commands import Command, Forked, outlasting_the_cordon, run_here, without_prefect
+from support.commands import Command, Forked, outlasting_the_cordon, run_here, with_fewer_trials, without_prefect
+from support.laptop import READS
 from support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 ZONE_A, ZONE_B, ZONE_C = "us-west-2a", "us-west-2b", "us-west-2c"
 ID_A, ID_B = "usw2-az2", "usw2-az1"
-KARPENTER = "/apis/apps/v1/namespaces/kube-system/deployments/karpenter"
+KARPENTER = "/apis/apps/v1/namespaces/karpenter/deployments/karpenter"
 RECORDS = "/api/v1/namespaces/shiftbook/configmaps"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/shiftbook/leases/lock"
+MARKABLE = ("/apis/apps/v1/deployments", "/apis/apps/v1/statefulsets", "/api/v1/nodes")
 ALARM = {"name": "shop-errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
 # The workers share a Prefect server, and such tests take whichever run is waiting.
 PAUSES = pytest.mark.xdist_group("pauses")
-READS = ("Get", "List", "Describe", "Simulate")
 
 
 @contextmanager
@@ -62,6 +65,12 @@ class _Patient(httpx.HTTPTransport):
         return eventually(lambda: (response := send(request)).status_code != 503 and response)
 
 
+def _path_of(kind, metadata):
+    api, _, plural = kind.rpartition("/")
+    scope = ["namespaces", metadata["namespace"]] if "namespace" in metadata else []
+    return "/".join([api, *scope, plural, metadata["name"]])
+
+
 def includes(now, stored):
     """Whether all that was stored is still there, beside any fields that were added since."""
     if isinstance(stored, dict):
@@ -80,6 +89,7 @@ class Bench(ExitStack):
             httpx.Client(base_url=prefect, timeout=30, headers={"Connection": "close"}, transport=_Patient())
         )
         self.states = [] if prefect else self.enter_context(without_prefect())
+        self.enter_context(with_fewer_trials())
         self.short_drills = self.enter_context(ExitStack())
         self.short_drills.enter_context(outlasting_the_cordon())
         self.callback(shutil.rmtree, Path(os.environ["SHIFTBOOK_HOME"], "outbox"), ignore_errors=True)
@@ -91,19 +101,25 @@ class Bench(ExitStack):
         self._karpenter = self.kube.find(KARPENTER)
         self._commands, self._nodes = [], self._node_names()
         self.callback(self._kill_commands)
-        self.switch(update_delay=0.1, registration_delay=0.1, cordon_delay=0.2, uncordon_delay=0.2)
+        self.switch(update_delay=0.1, registration_delay=0.1, cordon_delay=0.2, uncordon_delay=0.2, alarm_delay=0)
         self.configure()
         self._audit_log = sandbox.folder / "audit.jsonl"
         self.forget_calls()
 
+    def kubectl(self, *arguments, given=None):
+        command = [find_programs(None) / "kubectl", *arguments]
+        return subprocess.run(command, input=given, check=True, capture_output=True, text=True).stdout
+
     def configure(self, **settings):
-        """The sandbox's own settings, with quicker drills, no load balancer, and then these."""
+        """The sandbox's own settings, with quicker drills, no load balancer, evidence or data store, and then these."""
         merged = tomllib.loads(packaged("settings.toml").read_text())
         quicker = {"timing": {"shift_spacing": "1s", "poll": "0.3s", "lease": "6s", "retry": "0.02s"}}
+        quicker["timing"]["cordon_lag"] = "1ms"
         for layer in (
             quicker,
             {"watch": {"poll": "0.3s", "soak": "1s"}},
             {"drill": {"duration": "1s"}, "load_balancers": [], "records": str(self.folder / "records")},
+            {"evidence": {"sources": [], "patience": "60s"}, "data_stores": []},
             settings,
         ):
             for key, value in layer.items():
@@ -125,6 +141,17 @@ class Bench(ExitStack):
         self._commands.append(command := Forked(self.folder, bool(self.prefect), *arguments, **variables))
         return command
 
+    def start_and_sleep(self, *arguments, before):
+        """A command whose laptop has gone to sleep, just before the first write that matches."""
+        command = self.start(*arguments, "--yes", "--format", "json", SLEEP_BEFORE=before)
+        command.said("[asleep")
+        eventually(lambda: command.is_asleep)
+        return command
+
+    def expire_lock(self, name="lock"):
+        with suppress(NotFound):
+            self.patch(LEASE.replace("/lock", f"/{name}"), {"spec": {"renewTime": None}})
+
     def start_installed(self, *arguments, **variables):
         self._commands.append(command := Command(self.folder, *arguments, **variables))
         return command
@@ -141,8 +168,9 @@ class Bench(ExitStack):
         self.forget_calls()
 
     def shift(self, zone_id=ID_B, comment="by hand"):
+        expires = "5m" if comment.startswith("shiftbook drill") else "1h"
         started = self.arc.start_zonal_shift(
-            resourceIdentifier=CLUSTER_ARN, awayFrom=zone_id, expiresIn="1h", comment=comment
+            resourceIdentifier=CLUSTER_ARN, awayFrom=zone_id, expiresIn=expires, comment=comment
         )
         return started["zonalShiftId"]
 
@@ -194,6 +222,9 @@ class Bench(ExitStack):
         found = self.items(RECORDS, labelSelector="shiftbook/record=journal")
         return [json.loads(record["data"]["journal.json"]) for record in found]
 
+    def marked(self):
+        return [_path_of(kind, o["metadata"]) for kind in MARKABLE for o in self.items(kind, labelSelector=MARK)]
+
     def forget_calls(self):
         self._calls_seen = len(self.sandbox.control("calls"))
         self._audit_seen = self._audit_log.stat().st_size if self._audit_log.exists() else 0
@@ -243,6 +274,7 @@ class Bench(ExitStack):
             "alarms": [(a["AlarmName"], a["Threshold"]) for a in self.cloudwatch.describe_alarms()["MetricAlarms"]],
             "policies": self.iam.list_role_policies(RoleName=KARPENTER_ROLE)["PolicyNames"],
             "journals": self.journals(),
+            "marked": self.marked(),
         }
 
     def task_runs(self, run):
@@ -265,8 +297,8 @@ class Bench(ExitStack):
             for run in self.prefect.post(
                 "/flow_runs/filter", json={"flow_runs": {"state": {"type": {"any_": ["PAUSED"]}}}}
             ).json():
-                key = run["state"]["state_details"]["run_input_keyset"]["description"]
-                if self.prefect.get(f"/flow_runs/{run['id']}/input/{key}").is_success:
+                keys = run["state"]["state_details"]["run_input_keyset"]  # one that a button has paused has none
+                if keys and self.prefect.get(f"/flow_runs/{run['id']}/input/{keys['description']}").is_success:
                     return run["id"]
             return None
 
@@ -275,7 +307,7 @@ class Bench(ExitStack):
     def reset(self):
         self._kill_commands()
         self.close()
-        self.sandbox.control("reset")
+        breaches = self.sandbox.control("reset")["breaches"]
         self.switch(uncordon_delay=0)
         for name in set(self.iam.list_role_policies(RoleName=KARPENTER_ROLE)["PolicyNames"]) - {"controller"}:
             self.iam.delete_role_policy(RoleName=KARPENTER_ROLE, PolicyName=name)
@@ -286,6 +318,9 @@ class Bench(ExitStack):
             self.elb.modify_load_balancer_attributes(LoadBalancerArn=balancer["LoadBalancerArn"], Attributes=off)
         self.kube.send("DELETE", RECORDS)
         self.kube.send("DELETE", LEASE.rpartition("/")[0])
+        for path in self.marked():
+            with suppress(NotFound):
+                self.patch(path, {"metadata": {"labels": {MARK: None}, "annotations": {MARK: None}}})
         for name in self.cordoned():
             with suppress(NotFound):  # Karpenter may have just removed it
                 self.patch(f"/api/v1/nodes/{name}", {"spec": {"unschedulable": False}})
@@ -297,6 +332,7 @@ class Bench(ExitStack):
         for name in ("flexible", "strict"):
             self.respread(name)
         eventually(self.all_ready)
+        assert breaches == [], "a stand-in's answer does not fit botocore's model"
 
     def _node_names(self):
         return {node["metadata"]["name"] for node in self.items("/api/v1/nodes")}

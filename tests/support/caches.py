@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import botocore.client
 import botocore.endpoint_provider
 import botocore.hooks
 import botocore.session
@@ -9,6 +10,7 @@ import botocore.session
 from shiftbook import cli
 
 _rule_sets, _RuleSet = {}, botocore.endpoint_provider.RuleSet
+_methods, _create_methods = {}, botocore.client.ClientCreator._create_methods
 
 
 def _rule_set(**fields):
@@ -17,7 +19,14 @@ def _rule_set(**fields):
     return _rule_sets[key]
 
 
+def _methods_of(creator, service):
+    if service.service_name not in _methods:
+        _methods[service.service_name] = _create_methods(creator, service)
+    return dict(_methods[service.service_name])
+
+
 def install():
+    botocore.client.ClientCreator._create_methods = _methods_of
     botocore.session.create_loader = cache(botocore.session.create_loader)
     botocore.endpoint_provider.RuleSet = _rule_set
     alias = cache(botocore.hooks.EventAliaser(None)._alias_event_name)

@@ -14,6 +14,7 @@ from shiftbook.rules.audit import audit
 from support.builders import settings
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 READY = [{"type": "Ready", "status": "True"}]
 EVICTED_IN_TIME = {
     "key": "node.kubernetes.io/unreachable",

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from unittest.mock import patch
 
 from shiftbook import cli
 from shiftbook.drill.shift import ActiveDrill
+from support import laptop
 from support.waiting import eventually
 
 
@@ -86,6 +87,11 @@ def outlasting_the_cordon():
     return patch.object(ActiveDrill, "over", property(over))
 
 
+def with_fewer_trials():
+    """The tests of a run assert nothing that rests on their number. Those of the forecast keep them all."""
+    return patch("shiftbook.rules.evidence.MOST_TRIALS", 10)
+
+
 class Command:
     """`shiftbook` in a process of its own, as it is installed."""
 
@@ -114,7 +120,22 @@ class Command:
 
     def send(self, number):
         if self.code is None:
-            os.kill(self._process.pid, number)
+            with suppress(ProcessLookupError):  # it has just ended
+                os.kill(self._process.pid, number)
+
+    @property
+    def is_asleep(self):
+        with suppress(OSError):
+            return self.code is None and Path(f"/proc/{self._process.pid}/stat").read_text().split(") ")[1][0] == "T"
+        return False
+
+    @property
+    def so_far(self):
+        return self._err.read_text()
+
+    def wake(self):
+        self.send(signal.SIGCONT)
+        return self.finish()
 
     def said(self, text, times=1):
         def has_said():
@@ -123,6 +144,9 @@ class Command:
             return so_far.count(text) >= times and so_far
 
         return eventually(has_said)
+
+    def printed(self, text):
+        return eventually(lambda: text in (so_far := self._out.read_text()) and so_far)
 
     def type(self, line):
         print(line, file=self._stdin, flush=True)
@@ -191,6 +215,8 @@ def _main(arguments, environment, folder, stdin, out, err, with_prefect):
     signal.signal(signal.SIGUSR1, _end_the_drill)
     with ExitStack() as stack:
         stack.enter_context(outlasting_the_cordon())
+        stack.enter_context(with_fewer_trials())
+        laptop.set_up(stack)
         if not with_prefect:
             stack.enter_context(without_prefect())
         sys.exit(cli.run(arguments))

@@ -2,17 +2,25 @@
 
 import json
 import os
+import threading
+import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from shiftbook.changes.capacity import CREATABLE
-from shiftbook.clients.kube import path_to
+from shiftbook.clients import addresses
+from shiftbook.clients.kube import MERGE, path_to
+from shiftbook.clients.mirror import Mirror
+from shiftbook.errors import ApiError
 from shiftbook.inputs.manifests import Manifest
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN
 from shiftbook.sandbox.cluster.nodes import USUAL, new_node, zone_labels
 from shiftbook.sandbox.loading import load
 from support.bench import ZONE_A, ZONE_B
 from support.drills import APPS, CRON_JOBS, JOBS, deploy, descheduler, put_alarm
-from support.servers import Proxy
+from support.servers import DEAD, Proxy, dead_address, resolving
 from support.waiting import eventually
 
 HPAS = "/apis/autoscaling/v2/namespaces/shop/horizontalpodautoscalers"
@@ -22,6 +30,8 @@ DEPLOYMENTS = f"{APPS}/shop/deployments"
 FLUX = {"labels": {"kustomize.toolkit.fluxcd.io/name": "shop"}}
 THEIRS = {"key": "theirs", "operator": "Exists"}
 THROUGH_THE_PROXY = {"context": "sandbox", "is_this_cluster": True}
+STARTING = ("incident", "start", "--zone", ZONE_A, "--reason", "packet loss")
+FLOOR = {"raise_floors": ["shop/plain"]}
 HOLD = {
     "raise_floors": ["shop/plain", "shop/*scaled"],
     "move_to_reserved": ["shop/critical"],
@@ -35,6 +45,21 @@ def start(bench, *flags, zone=ZONE_A):
 
 def end(bench, *flags):
     return bench.do("incident", "end", "--now", *flags)
+
+
+def replicas(bench, name="plain"):
+    return bench.deployment(name)["spec"]["replicas"]
+
+
+def hours_left(bench):
+    return [round((shift["expiryTime"].timestamp() - time.time()) / 3600) for shift in bench.shifts()]
+
+
+def register_all(bench):
+    (balancer,) = bench.elb.describe_load_balancers()["LoadBalancers"]
+    on = [{"Key": "zonal_shift.config.enabled", "Value": "true"}]
+    bench.elb.modify_load_balancer_attributes(LoadBalancerArn=balancer["LoadBalancerArn"], Attributes=on)
+    bench.register()
 
 
 def define(bench, group, kind):
@@ -56,7 +81,16 @@ def autoscaler(bench, name, **metadata):
     bench.create(HPAS, {"metadata": {"name": name, **metadata}, "spec": spec})
 
 
-def furnish(bench):
+def _as_keda_would(bench, scaled):
+    """What KEDA 2.20 was seen to do. The scaling is the HPA's, which would take up to 15 s."""
+    name, floor = scaled["spec"]["scaleTargetRef"]["name"], scaled["spec"].get("minReplicaCount") or 1
+    with suppress(ApiError):
+        bench.patch(f"{HPAS}/{name}", {"spec": {"minReplicas": floor}})
+        if replicas(bench, name) < floor:
+            bench.scale(name, floor)
+
+
+def furnish(bench, with_keda=True):
     descheduler(bench)
     define(bench, "keda.sh", "ScaledObject")
     define(bench, "argoproj.io", "Application")
@@ -66,13 +100,18 @@ def furnish(bench):
 
     spec = {"syncPolicy": {"automated": {"selfHeal": True}}}
     application = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "spec": spec}
-    bench.create(APPLICATIONS, application | {"metadata": {"name": "shop"}})
+    listed = {"group": "autoscaling", "kind": "HorizontalPodAutoscaler", "namespace": "shop", "name": "autoscaled"}
+    bench.create(APPLICATIONS, application | {"metadata": {"name": "shop"}, "status": {"resources": [listed]}})
     tracked = {"argocd.argoproj.io/tracking-id": "shop:autoscaling/HorizontalPodAutoscaler:shop/autoscaled"}
     autoscaler(bench, "autoscaled", annotations=tracked)
 
     keda = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject"}
-    uid = bench.create(SCALED, keda | {"metadata": {"name": "events"}, "spec": {}})["metadata"]["uid"]
+    scaled = {"metadata": {"name": "events"}, "spec": {"scaleTargetRef": {"name": "event-scaled"}}}
+    uid = bench.create(SCALED, keda | scaled)["metadata"]["uid"]
     autoscaler(bench, "event-scaled", ownerReferences=[keda | {"name": "events", "uid": uid, "controller": True}])
+    if with_keda:
+        bench.callback((stop := threading.Event()).set)
+        Mirror(bench.kube, SCALED, dict, lambda: None, stop, partial(_as_keda_would, bench))
 
     set_aside(bench, "reserved", "n1-odcr")
     deploy(bench, "critical", 1, tolerations=[THEIRS], affinity=_outside(ZONE_A))
@@ -96,6 +135,8 @@ def _outside(zone):
 
 def everything(bench):
     """`bench.state`, and what only holds and events touch."""
+    for scaled in (bench.kube.find(SCALED) or {}).get("items", []):
+        _as_keda_would(bench, scaled)
     state = bench.state()
     for found in bench.items(HPAS):  # never restored under an HPA
         del state["specs"]["/apis/apps/v1/deployments", "shop", found["metadata"]["name"]]["replicas"]
@@ -104,6 +145,9 @@ def everything(bench):
             marks = found["metadata"].get("annotations", {})
             marks.pop("deployment.kubernetes.io/revision", None)
             state[path, found["metadata"]["name"]] = marks, path == DEPLOYMENTS or found["spec"]
+    state["fenced"] = [
+        n["metadata"]["name"] for n in bench.items("/api/v1/nodes") if "out-of-service" in str(n["spec"])
+    ]
     state["capacity"] = [
         found["metadata"]["name"]
         for kind in CREATABLE.values()
@@ -138,6 +182,16 @@ def fail_zone(bench, zone, evict_after=600):
     eventually(lambda: not_ready() >= 3 if zone else not not_ready() and bench.all_ready())
 
 
+def skew(bench):
+    """Moves shop/flexible out of the first zone, which is being shifted."""
+    eventually(lambda: len(bench.cordoned()) >= 3)
+    # Old pods count towards the spread, so all must be gone before the first new one is placed.
+    bench.scale("flexible", 0)
+    eventually(lambda: not bench.items("/api/v1/namespaces/shop/pods", labelSelector="app=flexible"))
+    bench.scale("flexible", 6)
+    eventually(lambda: bench.spread("flexible") == [0, 3, 3, 0] and bench.all_ready())
+
+
 def configure_practice(bench):
     put_alarm(bench, "errors")
     (alarm,) = bench.cloudwatch.describe_alarms()["MetricAlarms"]
@@ -158,3 +212,26 @@ def remove_capacity(bench):
             bench.kube.send("DELETE", path, labelSelector="shiftbook/purpose=capacity")
     spec = {"tolerations": None, "affinity": None, "nodeSelector": {"karpenter.sh/nodepool": "default"}}
     bench.patch(f"{DEPLOYMENTS}/flexible", {"spec": {"template": {"spec": spec}}})
+
+
+def with_a_dead_address(bench, **settings):
+    """The API server's name resolves first to an address that never answers. Returns the addresses tried."""
+    config = json.loads(Path(os.environ["KUBECONFIG"]).read_text())
+    cluster = config["clusters"][0]["cluster"]
+    port = int(cluster["server"].rpartition(":")[2])
+    cluster["server"] = f"https://kubernetes:{port}"  # a name that its certificate has
+    (path := bench.folder / "by-name").write_text(json.dumps(config))
+    os.environ.update(KUBECONFIG=str(path), NO_PROXY="*", no_proxy="*")
+    bench.configure(kubernetes=THROUGH_THE_PROXY, **settings)
+    bench.enter_context(patch.dict(addresses._standing, clear=True))  # as in a new process
+    bench.enter_context(dead_address(port, drops_packets=True))
+    return bench.enter_context(resolving("kubernetes", DEAD, "127.0.0.1"))
+
+
+def cordon(bench, zone):
+    """As an operator would, long enough before what follows for whole seconds to tell them apart."""
+    name = bench.items("/api/v1/nodes", labelSelector=f"topology.kubernetes.io/zone={zone}")[-1]["metadata"]["name"]
+    bench.kube.send("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": True}}, MERGE, fieldManager="kubectl")
+    later = time.time() + 1.1
+    eventually(lambda: time.time() > later)
+    return name

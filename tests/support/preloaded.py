@@ -8,6 +8,7 @@ import apprise
 import botocore.session
 
 import shiftbook.cli
+import shiftbook.doctor.checkup
 import shiftbook.flows
 import shiftbook.incident
 import shiftbook.orchestration
@@ -23,6 +24,6 @@ apprise.Apprise().add("json://127.0.0.1:9")  # which loads its plugins
 
 caches.install()
 shiftbook.cli.build_app()
-for service in ("arc-zonal-shift", "cloudwatch", "ec2", "eks", "elbv2", "iam", "sts"):
+for service in ("arc-zonal-shift", "cloudwatch", "ec2", "eks", "elb", "elbv2", "autoscaling", "iam", "sts"):
     botocore.session.Session().create_client(service)
 gc.freeze()

@@ -80,6 +80,8 @@ def _request(call, shifts):
             return action, f"{here}alarm:{name}"
         case "elasticloadbalancing" if operation.startswith("Modify"):
             return action, given["LoadBalancerArn"]
+        case "autoscaling" if operation.startswith("Update"):
+            return action, f"{here}autoScalingGroup:id:autoScalingGroupName/{given['AutoScalingGroupName']}"
         case "sqs":
             return action, here + (given.get("QueueName") or given["QueueUrl"].rpartition("/")[2])
         case "events":

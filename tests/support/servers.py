@@ -4,9 +4,12 @@ import select
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import BaseRequestHandler, ThreadingTCPServer
+from unittest.mock import patch
+
+DEAD = "127.0.0.2"
 
 
 class _Serving:
@@ -25,16 +28,20 @@ class _Serving:
 class Site(_Serving, ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Page)
-        self.status, self.delay, self.posts = 200, 0, []
+        self.status, self.delay, self.posts, self.body = 200, 0, [], b""
+        self.headers = []  # of each post
 
 
 class _Page(BaseHTTPRequestHandler):
     def do_GET(self):
         time.sleep(self.server.delay)
         self.send_response(self.server.status)
+        self.send_header("Content-Length", str(len(self.server.body)))
         self.end_headers()
+        self.wfile.write(self.server.body)
 
     def do_POST(self):
+        self.server.headers.append(self.headers)
         self.server.posts.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
         self.do_GET()
 
@@ -57,3 +64,28 @@ class _Relay(BaseRequestHandler):
                     if not (data := readable.recv(65536)):
                         return
                     peers[readable].sendall(data)
+
+
+@contextmanager
+def dead_address(port, drops_packets):
+    """On 127.0.0.2. Unless it drops packets, a connection opens, and then nothing is ever said."""
+    with socket.create_server((DEAD, port), backlog=0 if drops_packets else 64), ExitStack() as stack:
+        if drops_packets:  # as the kernel does once the queue is full
+            stack.enter_context(socket.create_connection((DEAD, port)))
+        yield
+
+
+@contextmanager
+def resolving(name, *addresses):
+    """Yields the addresses that are then connected to, in order."""
+    resolve, connect, tried = socket.getaddrinfo, socket.socket.connect, []
+
+    def getaddrinfo(host, *rest, **options):
+        return [found for one in (addresses if host == name else [host]) for found in resolve(one, *rest, **options)]
+
+    def connecting(sock, address):
+        tried.append(address)
+        return connect(sock, address)
+
+    with patch("socket.getaddrinfo", getaddrinfo), patch("socket.socket.connect", connecting):
+        yield tried

@@ -166,6 +166,7 @@ def test_each_task_of_a_flow_asks_its_own_question_and_submit_is_refused(in_pref
 
         run, key = eventually(question)
         form = {"decision": "reject", "approver": f"person {len(seen)}", "reason": "freeze"}
+        form["question"] = key.removeprefix("shiftbook-")
         in_prefect.prefect.post(f"/flow_runs/{run}/resume", json={"run_input": form}).raise_for_status()
         return key
 
@@ -174,6 +175,19 @@ def test_each_task_of_a_flow_asks_its_own_question_and_submit_is_refused(in_pref
         refusal, results = twice()
     assert ("not with .submit()" in str(refusal), in_prefect.writes()) == (True, [])
     assert [(result.exit_code, result.approvals[0].who) for result in results] == [(3, "person 0"), (3, "person 1")]
+
+
+@PAUSES
+def test_a_drill_in_a_flow_that_is_tried_again_asks_first(in_prefect):
+    @flow(retries=1)
+    def game_day():
+        results.append(tasks.drill(zone=ZONE_A, yes=True))
+        assert len(results) == 2
+
+    results = []
+    in_prefect.configure(timing={"approval_timeout": "1s"})
+    game_day()
+    assert ([result.exit_code for result in results], len(in_prefect.calls("StartZonalShift"))) == ([0, 3], 1)
 
 
 @pytest.mark.fault

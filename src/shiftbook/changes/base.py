@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from msgspec import Struct
 
 from shiftbook.errors import Conflict, NotFound
-from shiftbook.model.kube import WORKLOAD_KINDS, Ref, Resource, Workload
+from shiftbook.model.kube import WORKLOAD_KINDS, Ref, Workload
 from shiftbook.model.needs import Needs
 
 if TYPE_CHECKING:
@@ -17,8 +17,11 @@ if TYPE_CHECKING:
 class Change(Struct, tag_field="kind"):
     """One step, as data. Applying and undoing are idempotent. Tags and fields are a stored format."""
 
+    journal_version: ClassVar[int] = 2  # the least that a journal with it is written as
     reversible: ClassVar[bool] = True
     undone_last: ClassVar[bool] = False
+    slow_to_undo: ClassVar[bool] = False  # it waits for the zone
+    batch: ClassVar[str] = ""  # neighbours with the same one are made and undone side by side
     needs: ClassVar[Needs] = ()  # to undo it, beyond what every role reads
     needs_to_make: ClassVar[Needs] = ()  # on top of those
 
@@ -39,6 +42,9 @@ class Change(Struct, tag_field="kind"):
 
     def undo(self, clients: Clients) -> None:
         raise NotImplementedError
+
+    def let_go(self, clients: Clients) -> None:
+        """Leave the value as it is, but no longer as Shiftbook's."""
 
 
 class ValueChange(Change):
@@ -63,11 +69,13 @@ class ValueChange(Change):
         return bool(self.read(clients) == self.after)
 
     def apply(self, clients: Clients) -> None:
-        if (found := self.read(clients)) == self.after:
-            return
-        if found != self.before:
+        if self._needs_applying(self.read(clients)):
+            self.write(clients, self.after)
+
+    def _needs_applying(self, found: object) -> bool:
+        if found not in (self.before, self.after):
             raise Conflict(f"{self.describe()}: someone has changed it since the plan was made, to {found}.")
-        self.write(clients, self.after)
+        return bool(found != self.after)
 
     def verify(self, clients: Clients) -> None:
         self.settle(clients, self.after)
@@ -85,21 +93,5 @@ class ValueChange(Change):
         self.settle(clients, self.before)
 
 
-class WorkloadChange(ValueChange, kw_only=True):
-    """Of a value in a Deployment or a StatefulSet."""
-
-    workload: Ref
-
-    def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_unless_we_wrote(clients, WORKLOAD_KINDS[self.workload.kind], self.workload)
-
-
 def get_workload(clients: Clients, ref: Ref) -> Workload:
     return clients.kube.get(WORKLOAD_KINDS[ref.kind], ref.namespace, ref.name)
-
-
-def refuse_unless_we_wrote(clients: Clients, kind: type[Resource], ref: Ref) -> None:
-    """The API server notes who wrote to an object, and a journal cannot forge that."""
-    writers = clients.kube.raw(kind, ref.namespace, ref.name)["metadata"].get("managedFields", [])
-    if writers and not any(writer.get("manager") == clients.kube.AGENT for writer in writers):
-        raise Conflict(f"Kubernetes has no record that Shiftbook changed {ref.key}.")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
 from shiftbook.changes.base import Change, get_workload
-from shiftbook.changes.hold import MoveToReservedPool, PoolChange, toleration_for, with_toleration
+from shiftbook.changes.hold import MoveToReservedPool, PoolChange, pod_spec_of, toleration_for, with_toleration
+from shiftbook.changes.marks import Json
 from shiftbook.changes.records import LABELS
 from shiftbook.errors import Conflict, NotFound, Refused
 from shiftbook.model.admission import PriorityClass
@@ -22,8 +23,6 @@ from shiftbook.waiting import wait_until
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
-
-Json = dict[str, Any]
 
 _ALL: list[type[Resource]] = [PriorityClass, EC2NodeClass, NodePool, Deployment, PodTemplate, CapacityBuffer]
 CREATABLE = {kind.__name__: kind for kind in _ALL}
@@ -151,18 +150,17 @@ class AdmitToBuffer(PoolChange, tag="admit-to-buffer", kw_only=True):
     def describe_undo(self) -> str:
         return f"Keep {self.workload} out of the pool {self.key}={self.value} again, which restarts its pods"
 
-    def read(self, clients: Clients) -> Access:
-        return access_of(get_workload(clients, self.workload).spec.template.spec, self.key, self.value)
+    def value_in(self, found: Json) -> Access:
+        return access_of(pod_spec_of(found), self.key, self.value)
 
-    def write(self, clients: Clients, value: Access) -> None:
-        found = self._raw(clients)
+    def patch_for(self, found: Json, value: Access) -> Json:
         spec = widening(value.pools) if self.before.pools != self.after.pools else {}
         if self.before.tolerates != self.after.tolerates:
             spec["tolerations"] = with_toleration(found, self.key, self.value, value.tolerates)
         affinity = found["spec"]["template"]["spec"].get("affinity", {})
         if len(value.pools) == 1 and "affinity" in spec and list(affinity.get("nodeAffinity", ())) == [_REQUIRED]:
             spec["affinity"] = {"nodeAffinity": None} if len(affinity) > 1 else None  # leaving no empty shell
-        self._patch_template(clients, found, spec)
+        return {"spec": {"template": {"spec": spec}}}
 
     def settle(self, clients: Clients, value: Access) -> None:
         _wait_until_settled(clients, self.workload)
@@ -176,6 +174,8 @@ def _wait_until_settled(clients: Clients, ref: Ref) -> None:
 
 class PinToReservedPool(MoveToReservedPool, tag="pin-to-reserved-pool", kw_only=True):
     """For good, where a hold's move is for one shift and waits for nothing."""
+
+    batch: ClassVar[str] = ""
 
     def settle(self, clients: Clients, value: object) -> None:
         _wait_until_settled(clients, self.workload)

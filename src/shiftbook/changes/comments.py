@@ -1,12 +1,15 @@
 """What Shiftbook writes in a shift's comment, by which the shift is known with no journal."""
 
 import re
+from datetime import timedelta
 
+from shiftbook import clock
 from shiftbook.model.aws import Shift, short_name
 
 _DRILL = "shiftbook drill "
 _INCIDENT = re.compile(r"shiftbook incident (?P<run>\S+) (?P<cluster>\S+):(?: (?P<reason>.*))?")
 _LONGEST = 128
+_LONGEST_DRILL_SHIFT = timedelta(minutes=5, seconds=30)  # with room for the clocks
 
 
 def drill_comment(run: str) -> str:
@@ -15,6 +18,12 @@ def drill_comment(run: str) -> str:
 
 def drill_that_started(shift: Shift) -> str | None:
     return shift.comment.removeprefix(_DRILL) if shift.comment.startswith(_DRILL) else None
+
+
+def is_still_a_drills(shift: Shift) -> bool:
+    """One that lasts longer than a drill's ever does has been extended by a person, who means it."""
+    extended = shift.is_manual and shift.expires and shift.expires - clock.now() > _LONGEST_DRILL_SHIFT
+    return bool(drill_that_started(shift)) and not extended
 
 
 def displaced_comment(shift: Shift) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 from shiftbook.changes.base import Change
+from shiftbook.changes.fields import fetch, give_back, rewrite
+from shiftbook.changes.marks import Json, with_mark
 from shiftbook.changes.registration import refuse_during_shift
 from shiftbook.errors import Conflict, NotFound, Refused, TimedOut
 from shiftbook.model.descheduler import is_descheduler
@@ -22,13 +24,21 @@ _PAUSED_BY = "shiftbook/paused-by"
 class PauseDescheduler(Change, tag="pause-descheduler"):
     """Suspending a CronJob leaves its running Jobs alone, so they are suspended too, and marked with the run."""
 
-    needs: ClassVar[Needs] = (Rbac("patch", "apps", "deployments/scale"), Rbac("patch", "batch", "cronjobs jobs"))
+    needs: ClassVar[Needs] = (
+        Rbac("patch", "apps", "deployments deployments/scale"),
+        Rbac("patch", "batch", "cronjobs jobs"),
+    )
+    slow_to_undo: ClassVar[bool] = True
 
     target: Ref
     replicas: int  # for a CronJob, 0 if it was suspended already
     run: str
     zone: str
     excused: list[str]  # the zone's nodes that were not in service beforehand
+
+    @property
+    def subject(self) -> Ref:
+        return self.target
 
     def describe(self) -> str:
         how = "Scale it to 0" if self.target.kind == "Deployment" else "Suspend it, and any Job that it has running"
@@ -42,7 +52,7 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
 
     def apply(self, clients: Clients) -> None:
         self._refuse_any_other(clients)
-        self._resize(clients, 0)
+        rewrite(clients, self.target, lambda found: with_mark(self, found, self._resized(0)))
 
     def verify(self, clients: Clients) -> None:
         def obstacle() -> str | None:
@@ -64,15 +74,22 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
         except NotFound:
             return
         self._refuse_any_other(clients)
-        paused = [job for job in self._jobs(clients) if job.metadata.annotations.get(_PAUSED_BY) == self.run]
+        paused = self.paused_jobs(clients)
         if size != self.replicas or paused:
             self._wait_for_the_zone(clients)
         for job in paused:
             self._suspend(clients, job, None)
-        if not size:
-            self._resize(clients, self.replicas)
-        elif size != self.replicas and self.replicas:
+        found = rewrite(clients, self.target, lambda now: None if _size_of(now) else self._resized(self.replicas))
+        self.let_go(clients, found)
+        if self.replicas and (size := _size_of(found)) != self.replicas:
             raise Conflict(f"Someone has scaled it since, to {size}.")
+
+    def let_go(self, clients: Clients, found: Json | None = None) -> None:
+        found = found or fetch(clients, self.target)
+        give_back(clients, self, self.target, self._resized(0), _size_of(found) == self.replicas, found)
+
+    def paused_jobs(self, clients: Clients) -> list[Job]:
+        return [job for job in self._jobs(clients) if job.metadata.annotations.get(_PAUSED_BY) == self.run]
 
     def _refuse_any_other(self, clients: Clients) -> None:
         kind, namespace, name = self.target
@@ -93,17 +110,10 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
             raise Refused(str(error)) from None
 
     def _size(self, clients: Clients) -> int:
-        kind, namespace, name = self.target
-        if kind == "Deployment":
-            return clients.kube.get(Deployment, namespace, name).spec.replicas
-        return int(not clients.kube.get(CronJob, namespace, name).spec.suspend)
+        return _size_of(fetch(clients, self.target))
 
-    def _resize(self, clients: Clients, size: int) -> None:
-        kind, namespace, name = self.target
-        if kind == "Deployment":
-            clients.kube.patch(Deployment, namespace, name, {"spec": {"replicas": size}}, part="scale")
-        else:
-            clients.kube.patch(CronJob, namespace, name, {"spec": {"suspend": not size}})
+    def _resized(self, size: int) -> Json:
+        return {"spec": {"replicas": size} if self.target.kind == "Deployment" else {"suspend": not size}}
 
     def _jobs(self, clients: Clients) -> list[Job]:
         jobs = clients.kube.all(Job, self.target.namespace) if self.target.kind == "CronJob" else []
@@ -112,6 +122,10 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
     def _suspend(self, clients: Clients, job: Job, run: str | None) -> None:
         patch = {"metadata": {"annotations": {_PAUSED_BY: run}}, "spec": {"suspend": bool(run)}}
         clients.kube.patch(Job, job.namespace, job.name, patch)
+
+
+def _size_of(found: Json) -> int:
+    return int(found["spec"].get("replicas", not found["spec"].get("suspend")))
 
 
 class RunDescheduler(Change, tag="run-descheduler"):

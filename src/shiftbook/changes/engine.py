@@ -4,28 +4,65 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from shiftbook.changes.journal import AnyChange, Entry, Journal
+from shiftbook.changes import marks
+from shiftbook.changes.fields import FieldChange, Lookup
+from shiftbook.changes.journal import AnyChange, Entry, Journal, key_of
 from shiftbook.changes.journal_validation import could_be_ours, refuse_if_forged
 from shiftbook.changes.lock import Lock
-from shiftbook.changes.shift import DrillShift
-from shiftbook.errors import ApiError, Conflict, Displaced, Refused, ShiftbookError, Transient
+from shiftbook.changes.shift import DrillShift, TakenOver
+from shiftbook.errors import ApiError, Conflict, Displaced, NoGo, Refused, ShiftbookError, Transient, describe_error
 from shiftbook.model.aws import Zone
-from shiftbook.waiting import RETRIES, retrying
+from shiftbook.waiting import RETRIES, checking_writes, retrying, side_by_side
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
 
 log = logging.getLogger(__name__)
 
+Attempt = Callable[[Callable[[], Any]], Any]
+Made = bool | ShiftbookError  # False if someone else had made the change already
+
+_LOCK_IS_FRESH = 1  # seconds
+_LOGGED_ONE_BY_ONE = 20
+
+
+def batches(changes: Sequence[AnyChange]) -> Iterator[slice]:
+    """Runs of changes that do not depend on each other."""
+    start, subjects = 0, set[object]()
+    for index, change in enumerate(changes):
+        subject = change.subject if isinstance(change, FieldChange) else None
+        if index and (not change.batch or change.batch != changes[start].batch or subject in subjects):
+            yield slice(start, index)
+            start, subjects = index, set()
+        subjects.add(subject)
+    if changes:
+        yield slice(start, len(changes))
+
+
+def author_of(journal: Journal) -> marks.Author | None:
+    zone = journal.hold.zone if journal.hold else None
+    return marks.Author(journal.flow, journal.run, zone) if journal.is_temporary else None
+
+
+def _stops_the_rest(error: ShiftbookError) -> bool:
+    return isinstance(error, Displaced) or (isinstance(error, Transient) and not error.status)
+
 
 class Engine:
     def __init__(self, clients: Clients, lock: Lock, journal: Journal) -> None:
         self.clients, self.lock, self.journal = clients, lock, journal
         self.finished = False
+        self.has_written = False  # anything but its journal
+        self.making: list[AnyChange] = []  # since the journal was last written
+        self.undoing: list[AnyChange] = []  # likewise
+        self.cancelled: list[DrillShift] = []
+        self.taken_over: TakenOver | None = None
+        self.before_waiting: Callable[[], None] = lambda: None  # for the zone, in an undo
         self._given_up: list[object] = []
         self._cancelling = threading.Lock()  # a drill's guard cancels from a thread of its own
 
@@ -37,25 +74,62 @@ class Engine:
 
     def make(self, change: AnyChange) -> bool:
         """Safe to call again after an error. False if someone else had made the change already."""
-        entry = next((e for e in self.journal.entries if e.change == change and e.state != "undone"), None)
-        if first_try := entry is None:
-            if change.is_applied(self.clients):
-                return False  # so it is not ours to undo
-            self.journal.entries.append(Entry(change))
-        entry = entry or self.journal.entries[-1]
-        if entry.state == "begun":
-            self._save()
-            log.info("%s.", change.describe())
+        (made,) = self.make_batch([change])
+        if isinstance(made, ShiftbookError):
+            raise made
+        return made
+
+    def make_batch(
+        self,
+        changes: Sequence[AnyChange],
+        attempt: Attempt = lambda work: work(),
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> list[Made]:
+        """The journal is written once before them all, and once after. `attempt` may retry each call."""
+        lookup, made = Lookup.of(self.clients, changes), dict[int, Made]()
+        known = {key_of(entry.change): entry for entry in reversed(self.journal.entries) if entry.state != "undone"}
+        begun: dict[int, Entry] = {}
+        untried: set[int] = set()
+
+        def begin(index: int) -> None:
+            if not (entry := known.get(key_of(changes[index]))) and not lookup.is_applied(changes[index]):
+                self.journal.entries.append(entry := Entry(changes[index]))
+                untried.add(index)
+            made[index] = entry is not None  # if not, it is not ours to undo
+            if entry and entry.state == "begun":
+                begun[index] = entry
+
+        def apply(index: int) -> None:
+            change, is_first_try = changes[index], index in untried
+            untried.discard(index)
             try:
-                change.apply(self.clients)
-            except Conflict:
-                if first_try:  # nothing was written, so the value found there is not ours to report or undo
-                    entry.state = "undone"
+                change.apply(self.clients, lookup) if isinstance(change, FieldChange) else change.apply(self.clients)
+            except (Conflict, NoGo):
+                if is_first_try:  # nothing was written, so what was found there is not ours to report or undo
+                    begun[index].state = "undone"
                 raise
             change.verify(self.clients)
-            entry.state = "made"
-            self._save()
-        return True
+            begun[index].state = "made"
+
+        def each(work: Callable[[int], None], index: int) -> None:
+            try:
+                attempt(partial(work, index))
+            except ShiftbookError as error:
+                if _stops_the_rest(error):
+                    raise
+                made[index] = error
+
+        for index in range(len(changes)):
+            each(begin, index)
+        if begun:
+            attempt(self._save)
+            self.making = [entry.change for entry in begun.values()]
+            _announce([change.describe() for change in self.making])
+            with checking_writes(self._confirm_lock), marks.written_by(author_of(self.journal)):
+                _write_all([partial(each, apply, index) for index in begun], meanwhile)
+        if any(entry.state == "made" for entry in begun.values()):
+            attempt(self._save)
+        return [made[index] for index in range(len(changes))]
 
     def keep(self) -> None:
         self.journal.state = "kept"
@@ -80,36 +154,38 @@ class Engine:
     def cancel(self, shift: DrillShift) -> None:
         with self._cancelling:
             self._retrying(partial(shift.cancel, self.clients), of=shift)
+            self.cancelled.append(shift)
 
-    def cancel_shifts(self, taken_over: Zone | None = None) -> None:
-        """The first thing to do on any error. It calls only ARC."""
-        for shift in (shift for shift in self.shifts if shift.ends_by_itself or shift.zone != taken_over):
+    def cancel_shifts(self, except_from: Zone | None = None) -> None:
+        """The first thing to do on any error. It calls only ARC, and stops at a shift that has been taken over."""
+        for shift in self.shifts:
             try:
-                self.cancel(shift)
+                if shift.ends_by_itself or not (self.taken_over or shift.zone == except_from):
+                    self.cancel(shift)
+            except TakenOver as error:
+                self.taken_over = error
             except ShiftbookError as error:
                 log.error("The shift of %s expires within %s minutes. %s", shift.name, shift.minutes, error)
 
-    def undo(self, entries: Iterable[Entry]) -> None:
+    def undo(self, entries: Sequence[Entry]) -> None:
         """One that fails does not stop the rest; its entry says what happened."""
-        for entry in entries:
+        for batch in (entries[part] for part in batches([entry.change for entry in entries])):
+            changes = [entry.change for entry in batch]
             self._even_if_unreachable(self.lock.confirm)
-            try:
-                if not isinstance(entry.change, DrillShift):  # a shift logs its own cancel
-                    log.info("%s.", entry.change.describe_undo())
-                self._retrying(partial(refuse_if_forged, entry.change, self.clients))
-                self._retrying(partial(entry.change.undo, self.clients), of=entry.change)
-                entry.state, entry.note = "undone", ""
-            except Displaced:
-                raise
-            except Exception as error:
-                is_conflict, is_unsafe = isinstance(error, Conflict), isinstance(error, Refused)
-                entry.state = "conflict" if is_conflict else "unsafe" if is_unsafe else "failed"
-                entry.note = str(error) if isinstance(error, ShiftbookError) else repr(error)
-                log.error("Not restored: %s", entry)
+            if changes[0].slow_to_undo:
+                self.before_waiting()
+            if not isinstance(changes[0], DrillShift):  # a shift logs its own cancel
+                _announce([change.describe_undo() for change in changes])
+            self.undoing += changes
+            lookup = Lookup.of(self.clients, changes)
+            with checking_writes(partial(self._even_if_unreachable, self._confirm_lock)):
+                _write_all([partial(self._undo, entry, lookup) for entry in batch])
             self._even_if_unreachable(self._save)
 
     def roll_back(self, abandon: bool = False) -> None:
         self.cancel_shifts()
+        if self.taken_over:
+            raise self.taken_over
         self.undo(self.journal.to_undo)
         self.close(abandon)
 
@@ -119,21 +195,51 @@ class Engine:
         for entry in self.journal.to_undo:
             if abandon and entry.state in ("conflict", "unsafe", "failed"):
                 entry.state = "abandoned"
+                with suppress(ApiError):
+                    entry.change.let_go(self.clients)
         if self.journal.to_undo:
             self._even_if_unreachable(self._save)
         else:
             self._even_if_unreachable(partial(self._retrying, partial(self.journal.close, self.clients)))
 
+    def _undo(self, entry: Entry, lookup: Lookup) -> None:
+        change, clients = entry.change, self.clients
+        try:
+            self._retrying(partial(refuse_if_forged, change, clients))
+            undo = (
+                partial(change.undo, clients, lookup)
+                if isinstance(change, FieldChange)
+                else partial(change.undo, clients)
+            )
+            self._retrying(undo, of=change)
+            entry.state, entry.note = "undone", ""
+        except (Displaced, TakenOver):
+            raise
+        except Exception as error:
+            is_conflict, is_unsafe = isinstance(error, Conflict), isinstance(error, Refused)
+            entry.state = "conflict" if is_conflict else "unsafe" if is_unsafe else "failed"
+            entry.note = describe_error(error)
+            log.error("Not restored: %s", entry)
+
+    def _confirm_lock(self) -> None:
+        """An undo can wait for minutes between two writes, and a laptop can sleep."""
+        self.lock.confirm(unless_within=_LOCK_IS_FRESH)
+        self.has_written = True
+
     def _save(self) -> None:
         self.journal.save(self.clients, self.lock.confirm)
+        self.making, self.undoing = [], []
 
     def _retrying(self, work: Callable[[], None], of: AnyChange | DrillShift | None = None) -> None:
-        """Each stage of an ending tries to cancel a shift. Once its retries are used up, the rest try only once."""
+        """Once a shift's cancel, or a batch that gets no answer, has used up its retries, the rest try only once."""
         try:
-            retrying(work, self.clients.timing.retry, 0 if of and of in self._given_up else RETRIES)
-        except Transient:
-            self._given_up.append(of)
+            retrying(work, self.clients.timing.retry, 0 if of and self._has_given_up(of) else RETRIES)
+        except Transient as error:
+            self._given_up.append(of.batch if of and of.batch and not error.status else of)
             raise
+
+    def _has_given_up(self, change: AnyChange | DrillShift) -> bool:
+        return change in self._given_up or change.batch in self._given_up
 
     def _even_if_unreachable(self, bookkeeping: Callable[[], None]) -> None:
         # A journal that is behind is harmless, since `recover` can repeat any undo.
@@ -141,3 +247,17 @@ class Engine:
             bookkeeping()
         except ApiError as error:
             log.warning("The journal may be out of date. %s", error)
+
+
+def _announce(lines: list[str]) -> None:
+    for line in lines if len(lines) <= _LOGGED_ONE_BY_ONE else [f"{lines[0]}, and {len(lines) - 1} more like it"]:
+        log.info("%s.", line)
+
+
+def _write_all(works: list[Callable[[], None]], meanwhile: Callable[[], None] = lambda: None) -> None:
+    def report(done: int) -> None:
+        meanwhile()
+        if len(works) > _LOGGED_ONE_BY_ONE and done * 10 // len(works) > (done - 1) * 10 // len(works):
+            log.info("%s of %s changes are through.", done, len(works))
+
+    side_by_side(works, report)

@@ -6,6 +6,7 @@ import logging
 from typing import TYPE_CHECKING, ClassVar
 
 from shiftbook.changes.base import Change
+from shiftbook.changes.comments import drill_comment
 from shiftbook.changes.registration import refuse_during_shift
 from shiftbook.changes.shift import ShiftCluster
 from shiftbook.errors import Refused
@@ -25,11 +26,19 @@ _STARTING_SECONDS = 180  # the load balancers' shifts are not renewed meanwhile
 class StartPracticeRun(ShiftCluster, tag="start-practice-run"):
     needs: ClassVar[Needs] = (Iam("arc-zonal-shift", "CancelPracticeRun", "shiftable"), PATCH_NODES)
     needs_to_make: ClassVar[Needs] = (Iam("arc-zonal-shift", "StartPracticeRun", "shiftable"),)
-    is_practice: ClassVar[bool] = True
     ends_by_itself: ClassVar[bool] = True
+
+    id: str = ""  # once it has one, since ARC may not keep the comment
 
     def describe(self) -> str:
         return f"Start a practice run of {self.name}, away from {self.zone}"
+
+    def _start(self, clients: Clients) -> None:
+        self.id = clients.arc.start(self.arn, self.zone.id, self.minutes, drill_comment(self.run), practice=True).id
+
+    def _ours(self, shifts: list[Shift]) -> Shift | None:
+        by_id = (shift for shift in shifts if shift.kind == "PRACTICE_RUN" and shift.id == self.id)
+        return next(by_id, None) or super()._ours(shifts)
 
 
 class CreateExperimentTemplate(Change, tag="create-experiment-template"):

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
+import msgspec
 from msgspec import Struct
 
-from shiftbook.changes.base import ValueChange, WorkloadChange, get_workload, refuse_unless_we_wrote
+from shiftbook.changes.fields import KINDS, FieldChange, WorkloadChange
+from shiftbook.changes.marks import Json
 from shiftbook.model.gitops import ARGO, PAUSES
-from shiftbook.model.kube import WORKLOAD_KINDS, Application, CronJob, HorizontalPodAutoscaler, Ref, ScaledObject
+from shiftbook.model.kube import Ref
 from shiftbook.model.needs import PATCH_WORKLOADS, Needs, Rbac
 from shiftbook.model.podspec import PodSpec, Toleration
 
-if TYPE_CHECKING:
-    from shiftbook.clients.connection import Clients
 
-_PAUSABLE = {k.__name__: k for k in (Application, CronJob, HorizontalPodAutoscaler, ScaledObject)} | WORKLOAD_KINDS
-
-
-class RaiseKedaFloor(ValueChange, tag="raise-keda-floor", kw_only=True):
+class RaiseKedaFloor(FieldChange, tag="raise-keda-floor", kw_only=True):
     needs: ClassVar[Needs] = (Rbac("patch", "keda.sh", "scaledobjects"),)
+    batch: ClassVar[str] = "floors"
 
     scaled_object: Ref
     before: int | None
@@ -31,16 +29,15 @@ class RaiseKedaFloor(ValueChange, tag="raise-keda-floor", kw_only=True):
     def describe_undo(self) -> str:
         return f"Lower minReplicaCount of ScaledObject {self.scaled_object} back to {self.before or 0}"
 
-    def read(self, clients: Clients) -> int | None:
-        _, namespace, name = self.scaled_object
-        return clients.kube.get(ScaledObject, namespace, name).spec.min_replica_count
+    @property
+    def subject(self) -> Ref:
+        return self.scaled_object
 
-    def write(self, clients: Clients, value: int | None) -> None:
-        _, namespace, name = self.scaled_object
-        clients.kube.patch(ScaledObject, namespace, name, {"spec": {"minReplicaCount": value}})
+    def value_in(self, found: Json) -> object:
+        return found.get("spec", {}).get("minReplicaCount")
 
-    def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_unless_we_wrote(clients, ScaledObject, self.scaled_object)
+    def patch_for(self, found: Json, value: int | None) -> Json:
+        return {"spec": {"minReplicaCount": value}}
 
 
 class PoolChoice(Struct):
@@ -61,7 +58,7 @@ def toleration_for(key: str, value: str) -> Toleration:
     return Toleration(key=key, value=value, effect="NoSchedule")
 
 
-def with_toleration(workload: dict[str, Any], key: str, value: str, wanted: bool) -> list[dict[str, Any]] | None:
+def with_toleration(workload: Json, key: str, value: str, wanted: bool) -> list[Json] | None:
     ours = {"key": key, "operator": "Equal", "value": value, "effect": "NoSchedule"}
     tolerations = workload["spec"]["template"]["spec"].get("tolerations", [])
     others = [toleration for toleration in tolerations if {"operator": "Equal"} | toleration != ours]
@@ -76,17 +73,14 @@ class PoolChange(WorkloadChange, kw_only=True):
     key: str
     value: str
 
-    def _raw(self, clients: Clients) -> dict[str, Any]:
-        return clients.kube.raw(WORKLOAD_KINDS[self.workload.kind], self.workload.namespace, self.workload.name)
 
-    def _patch_template(self, clients: Clients, as_read: dict[str, Any], spec: dict[str, Any]) -> None:
-        """A list is replaced whole, so the version guards what others have put in it."""
-        version = {"resourceVersion": as_read["metadata"]["resourceVersion"]}
-        patch = {"metadata": version, "spec": {"template": {"spec": spec}}}
-        clients.kube.patch(WORKLOAD_KINDS[self.workload.kind], self.workload.namespace, self.workload.name, patch)
+def pod_spec_of(workload: Json) -> PodSpec:
+    return msgspec.convert(workload["spec"]["template"]["spec"], PodSpec)
 
 
 class MoveToReservedPool(PoolChange, tag="move-to-reserved-pool", kw_only=True):
+    batch: ClassVar[str] = "moves"
+
     before: PoolChoice
     after: PoolChoice
 
@@ -96,19 +90,21 @@ class MoveToReservedPool(PoolChange, tag="move-to-reserved-pool", kw_only=True):
     def describe_undo(self) -> str:
         return f"Move {self.workload} back from the pool {self.key}={self.value}, which restarts its pods"
 
-    def read(self, clients: Clients) -> PoolChoice:
-        return pool_choice(get_workload(clients, self.workload).spec.template.spec, self.key, self.value)
+    def value_in(self, found: Json) -> PoolChoice:
+        return pool_choice(pod_spec_of(found), self.key, self.value)
 
-    def write(self, clients: Clients, value: PoolChoice) -> None:
-        found = self._raw(clients)
-        spec: dict[str, Any] = {"nodeSelector": {self.key: value.selects}}
+    def patch_for(self, found: Json, value: PoolChoice) -> Json:
+        spec: Json = {"nodeSelector": {self.key: value.selects}}
         if self.before.tolerates != self.after.tolerates:
             spec["tolerations"] = with_toleration(found, self.key, self.value, value.tolerates)
-        self._patch_template(clients, found, spec)
+        return {"spec": {"template": {"spec": spec}}}
 
 
-class PauseGitOps(ValueChange, tag="pause-gitops", kw_only=True):
-    needs: ClassVar[Needs] = tuple(Rbac("patch", kind.group(), kind.plural) for kind in _PAUSABLE.values())
+class PauseGitOps(FieldChange, tag="pause-gitops", kw_only=True):
+    needs: ClassVar[Needs] = tuple(
+        Rbac("patch", kind.group(), kind.plural) for kind in KINDS.values() if kind.namespaced
+    )
+    batch: ClassVar[str] = "pauses"
     undone_last: ClassVar[bool] = True
 
     tool: Literal["Argo CD application", "Flux Kustomization", "Flux HelmRelease"]
@@ -124,14 +120,12 @@ class PauseGitOps(ValueChange, tag="pause-gitops", kw_only=True):
     def describe_undo(self) -> str:
         return f"Resume {ARGO} {self.target}" if self.tool == ARGO else f"Give {self.target.key} back to Flux"
 
-    def read(self, clients: Clients) -> str | None:
-        kind, namespace, name = self.target
-        return clients.kube.get(_PAUSABLE[kind], namespace, name).metadata.annotations.get(PAUSES[self.tool][0])
+    @property
+    def subject(self) -> Ref:
+        return self.target
 
-    def write(self, clients: Clients, value: str | None) -> None:
-        kind, namespace, name = self.target
-        annotations = {PAUSES[self.tool][0]: value}
-        clients.kube.patch(_PAUSABLE[kind], namespace, name, {"metadata": {"annotations": annotations}})
+    def value_in(self, found: Json) -> object:
+        return found["metadata"].get("annotations", {}).get(PAUSES[self.tool][0])
 
-    def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_unless_we_wrote(clients, _PAUSABLE[self.target.kind], self.target)
+    def patch_for(self, found: Json, value: str | None) -> Json:
+        return {"metadata": {"annotations": {PAUSES[self.tool][0]: value}}}

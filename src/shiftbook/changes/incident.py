@@ -52,9 +52,11 @@ class IncidentShift(Change, tag="incident-shift"):
         return bool(self._ours(clients, clients.arc.active_shifts(self.arn)))
 
     def undo(self, clients: Clients) -> None:
-        listed = clients.arc.active_shifts(self.arn)
+        # Only the first list has a resource that is no longer registered. The second is the more current.
+        both = clients.arc.all_active_shifts() + clients.arc.active_shifts(self.arn)
+        listed = list({shift.id: shift for shift in both}.values())
         # By its id only if ARC does not list it yet: a listed one may have become someone else's.
-        if self.id and self.id not in {shift.id for shift in listed + clients.arc.all_active_shifts()}:
+        if self.id and self.id not in {shift.id for shift in listed}:
             with suppress(Denied):  # its answer for an id that it has forgotten
                 clients.arc.cancel_by_id(self.id)
         for shift in self._ours(clients, listed):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import zlib
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
@@ -14,22 +16,33 @@ from shiftbook.changes.capacity import AdmitToBuffer, CreateObject, PinToReserve
 from shiftbook.changes.descheduler import PauseDescheduler, RunDescheduler
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
 from shiftbook.changes.experiments import CreateExperimentTemplate, StartExperiment, StartPracticeRun
+from shiftbook.changes.fence import FenceNode
 from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFloor
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal_validation import why_invalid
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
-from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
-from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
+from shiftbook.changes.practice import (
+    ConfigureOtherPractice,
+    ConfigurePractice,
+    EnableAutoshift,
+    EnableOtherAutoshift,
+    PutAlarm,
+)
+from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
 from shiftbook.changes.repair import ConfigureRepair
-from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
+from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
 from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseAutoscalerFloor, RestartWorkload, Scale
 from shiftbook.model.incident import Hold, TimelineEvent
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
 
-VERSION = 2
-_KEY = "journal.json"
+VERSION = 4
+_USUAL_VERSION = 2  # which older releases read too
+_PACKED_VERSION = 3  # the same fields, compressed
+_KEY, _PACKED_KEY = "journal.json", "journal.json.zlib.base64"
+_PACK_ABOVE, _MOST_UNPACKED = 2**17, 2**26  # bytes; a ConfigMap holds 2**20
+_TEMPORARY = ("drill", "incident", "watch", "rebalance")
 
 AnyChange = (
     RegisterCluster
@@ -63,7 +76,17 @@ AnyChange = (
     | RestartWorkload
     | RunDescheduler
     | ConfigureRepair
+    | RegisterScalingGroup
+    | ShiftScalingGroup
+    | ConfigureOtherPractice
+    | EnableOtherAutoshift
+    | FenceNode
 )
+
+
+def key_of(change: AnyChange) -> bytes:
+    """Changes cannot be hashed."""
+    return msgspec.json.encode(change)
 
 
 class Approval(Struct):
@@ -91,7 +114,7 @@ class Entry(Struct):
 
 
 class Journal(Struct, kw_only=True):
-    version: int = VERSION
+    version: int = _USUAL_VERSION
     run: str
     flow: str
     cluster: str
@@ -108,6 +131,11 @@ class Journal(Struct, kw_only=True):
         return f"{self.flow}-{self.run}"
 
     @property
+    def is_temporary(self) -> bool:
+        """The others' changes are meant to last, so no incident inherits them."""
+        return self.flow in _TEMPORARY
+
+    @property
     def to_undo(self) -> list[Entry]:
         outstanding = (entry for entry in reversed(self.entries) if entry.outstanding)
         return sorted(outstanding, key=lambda entry: entry.change.undone_last)
@@ -115,8 +143,11 @@ class Journal(Struct, kw_only=True):
     def save(self, clients: Clients, confirm_lock: Callable[[], None]) -> None:
         def revise(_: object) -> dict[str, str]:
             confirm_lock()  # between the read and the write, so that a run that lost the lock cannot slip one in
-            self.version = VERSION
-            return {_KEY: msgspec.json.format(msgspec.json.encode(self)).decode()}
+            self.version = max((entry.change.journal_version for entry in self.entries), default=_USUAL_VERSION)
+            if len(text := msgspec.json.encode(self)) <= _PACK_ABOVE:
+                return {_KEY: msgspec.json.format(text).decode()}
+            packed = base64.b64encode(zlib.compress(text)).decode()
+            return {_KEY: f'{{"version": {_PACKED_VERSION}}}', _PACKED_KEY: packed}
 
         records.update(clients.kube, "journal", self.name, revise)
 
@@ -134,20 +165,30 @@ class Journals(Struct):
         return [journal for journal in self.readable if journal.state == state]
 
     @property
+    def lasting(self) -> dict[bytes, Journal]:
+        """The changes that are meant to stay, by `key_of`."""
+        journals = (journal for journal in self.readable if journal.state != "running")
+        return {key_of(entry.change): journal for journal in journals for entry in journal.to_undo}
+
+    @property
     def holds(self) -> list[Journal]:
         return [journal for journal in self.that_are("held") if journal.hold]
 
     @property
     def incident(self) -> Journal | None:
-        return next((journal for journal in self.holds if journal.flow == "incident"), None)
+        """Also a drill's, once someone has taken its shift over."""
+        return next((journal for journal in self.holds if journal.flow != "watch"), None)
 
 
 class _Versioned(Struct):
     version: int
 
 
-def parse_journal(text: str) -> Journal:
-    if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
+def parse_journal(text: str | bytes, packed: str = "") -> Journal:
+    version = msgspec.json.decode(text, type=_Versioned).version
+    if version == _PACKED_VERSION and packed:
+        text = zlib.decompressobj().decompress(base64.b64decode(packed), _MOST_UNPACKED)
+    elif version > VERSION:
         raise msgspec.DecodeError(f"its format is version {version}, so it needs a newer Shiftbook")
     return msgspec.json.decode(text, type=Journal)
 
@@ -156,11 +197,11 @@ def read_journals(clients: Clients) -> Journals:
     found = Journals([], [])
     for name, data in records.read_all(clients.kube, "journal").items():
         try:
-            journal = parse_journal(data.get(_KEY, ""))
+            journal = parse_journal(data.get(_KEY, ""), data.get(_PACKED_KEY, ""))
             if objection := why_invalid(journal, name, clients.arn):
                 raise msgspec.DecodeError(objection)
             found.readable.append(journal)
-        except (msgspec.DecodeError, RecursionError) as error:
+        except (msgspec.DecodeError, RecursionError, ValueError, zlib.error) as error:
             found.unreadable.append(f"ConfigMap {records.NAMESPACE}/{name} cannot be used: {error}.")
     found.readable.sort(key=lambda journal: journal.started, reverse=True)
     return found

@@ -11,15 +11,17 @@ from shiftbook.changes.base import Change
 from shiftbook.changes.capacity import CREATABLE, AdmitToBuffer, CreateObject, UpdateObject
 from shiftbook.changes.descheduler import PauseDescheduler
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
+from shiftbook.changes.fence import FenceNode
+from shiftbook.changes.fields import KINDS, FieldChange
 from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, PoolChoice, RaiseKedaFloor
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter, policy_name
-from shiftbook.changes.practice import EnableAutoshift, PutAlarm
+from shiftbook.changes.practice import ConfigureOtherPractice, EnableAutoshift, EnableOtherAutoshift, PutAlarm
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
 from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
 from shiftbook.changes.workloads import CordonNode, RaiseAutoscalerFloor, Scale
 from shiftbook.errors import Conflict
-from shiftbook.model.aws import created_for
+from shiftbook.model.aws import created_for, is_balancer, is_group
 from shiftbook.model.gitops import PAUSES
 from shiftbook.model.kube import Ref
 
@@ -55,6 +57,8 @@ def refuse_if_forged(change: Change, clients: Clients) -> None:
 def _is_well_formed(change: Change) -> bool:
     try:
         change.describe()
+        if isinstance(change, FieldChange | PauseDescheduler) and change.subject.kind not in KINDS:
+            return False
         refs = [change.ref] if isinstance(change, CreateObject | UpdateObject) else astuple(change)
         named = [ref for ref in refs if isinstance(ref, Ref)]
         return all(_NAME.fullmatch(ref.name) and _NAME.fullmatch(ref.namespace or "none") for ref in named)
@@ -65,7 +69,11 @@ def _is_well_formed(change: Change) -> bool:
 def could_be_ours(change: Change, cluster: str) -> bool:
     """Each kind goes one way only, or undoing it would make a change of the writer's choice."""
     match change:
-        case RegisterCluster() | RegisterLoadBalancer() | EnableAutoshift() | CordonNode():
+        case ConfigureOtherPractice() | EnableOtherAutoshift() | ShiftLoadBalancer() if not (
+            is_balancer(change.arn) or is_group(change.arn)
+        ):
+            return False
+        case RegisterCluster() | RegisterLoadBalancer() | EnableAutoshift() | CordonNode() | FenceNode():
             return change.after and not change.before
         case Scale() | RaiseAutoscalerFloor() | RaiseKedaFloor():
             return 0 <= (change.before or 0) < change.after
@@ -79,8 +87,6 @@ def could_be_ours(change: Change, cluster: str) -> bool:
             return change.route.cluster == cluster
         case ShiftCluster():
             return change.arn == cluster
-        case ShiftLoadBalancer():
-            return ":loadbalancer/" in change.arn
         case PauseDescheduler():
             return 0 <= change.replicas <= _MOST_DESCHEDULERS
         case MoveToReservedPool():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from shiftbook.changes.base import ValueChange, refuse_unless_we_wrote
+from shiftbook.changes.base import ValueChange
+from shiftbook.changes.fields import fetch, give_back, refuse_unless_we_wrote
 from shiftbook.changes.registration import refuse_during_shift, refuse_while_karpenter_needs_it
-from shiftbook.errors import Conflict
+from shiftbook.errors import Conflict, NotFound, Unchecked
 from shiftbook.model.karpenter import SETTING
 from shiftbook.model.kube import Deployment, Ref
 from shiftbook.model.needs import Iam, Needs, Rbac
@@ -46,9 +48,10 @@ class GrantKarpenter(ValueChange, tag="grant-karpenter", kw_only=True):
     def verify(self, clients: Clients) -> None:
         def obstacle() -> str | None:
             missing = clients.iam.missing_actions(self.role, clients.arn)
-            return f"{listing(missing)} is still denied; a boundary or an SCP may forbid it" if missing else None
+            return f"{listing(missing)} is still denied; a boundary may forbid it" if missing else None
 
-        wait_until("IAM to allow it", obstacle, clients.timing.rollout_timeout, clients.timing.poll)
+        with suppress(Unchecked):  # Karpenter's restart then shows it
+            wait_until("IAM to allow it", obstacle, clients.timing.rollout_timeout, clients.timing.poll)
 
     def check_undo_is_safe(self, clients: Clients) -> None:
         refuse_while_karpenter_needs_it(clients)
@@ -82,11 +85,20 @@ class EnableKarpenter(ValueChange, tag="enable-karpenter", kw_only=True):
             raise Conflict(f"Something reverted {SETTING} on {self.deployment}. Set it where that is deployed from.")
 
     def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_unless_we_wrote(clients, Deployment, self.deployment)
+        refuse_unless_we_wrote(clients, self.deployment, fetch(clients, self.deployment))
         # A restart during a shift can leave a pod Pending. One that is down, or stuck on our rollout, cannot get worse.
         status = clients.kube.get(Deployment, self.deployment.namespace, self.deployment.name).status
         if status.ready_replicas and status.updated_replicas == status.replicas:
             refuse_during_shift(clients, clients.arn)
+
+    def undo(self, clients: Clients) -> None:
+        super().undo(clients)
+        with suppress(NotFound):
+            self.let_go(clients)
+
+    def let_go(self, clients: Clients) -> None:
+        fields = {"spec": {"template": {"spec": {"containers": None}}}}
+        give_back(clients, self, self.deployment, fields, False, fetch(clients, self.deployment))
 
     def _unsettled(self, clients: Clients) -> str | None:
         return clients.kube.get(Deployment, self.deployment.namespace, self.deployment.name).unsettled

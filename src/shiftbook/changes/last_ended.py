@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
+from shiftbook import clock
 from shiftbook.changes.records import NAMESPACE, update
 
 if TYPE_CHECKING:
@@ -13,12 +14,12 @@ if TYPE_CHECKING:
 
 def note_ended(kube: Kube, what: Literal["shift", "sweep"]) -> None:
     """ARC does not say when a shift was cancelled, and nothing else shows that sweeps are running."""
-    update(kube, f"last-{what}", f"last-{what}", lambda _: {"version": "1", "ended": datetime.now(UTC).isoformat()})
+    update(kube, f"last-{what}", f"last-{what}", lambda _: {"version": "1", "ended": clock.now().isoformat()})
 
 
 def last_ended(kube: Kube, what: Literal["shift", "sweep"]) -> datetime | None:
     ended = kube.config_map(NAMESPACE, f"last-{what}").get("data", {}).get("ended")
     try:
-        return min(datetime.fromisoformat(ended or "").astimezone(UTC), datetime.now(UTC))
+        return min(datetime.fromisoformat(ended or "").astimezone(UTC), clock.now())
     except (ValueError, OverflowError):
         return None

@@ -1,4 +1,4 @@
-"""One writer per cluster, through a Lease. It assumes that the runners' clocks are in step."""
+"""One writer per cluster, through a Lease. Its times are the servers', so the runners' clocks may be wrong."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import logging
 import math
 import socket
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
+from shiftbook import clock
 from shiftbook.changes.records import LABELS, NAMESPACE, ensure_namespace
 from shiftbook.errors import ApiError, Displaced, Refused, Transient
 
@@ -46,7 +47,7 @@ def _live_holder(lease: dict[str, Any] | None) -> Holder | None:
         return None
     expires = datetime.fromisoformat(spec["renewTime"]) + timedelta(seconds=spec.get("leaseDurationSeconds", 0))
     owner = lease["metadata"].get("annotations", {}).get(_OWNER, "unknown")
-    return Holder(spec["holderIdentity"], owner, expires) if expires > datetime.now(UTC) else None
+    return Holder(spec["holderIdentity"], owner, expires) if expires > clock.now() else None
 
 
 class Lock:
@@ -57,6 +58,7 @@ class Lock:
         self.acquired = False
         self.lost: Displaced | None = None
         self._seconds = math.ceil(clients.timing.lease)
+        self._renewed = -math.inf
         self._writing = threading.Lock()
         self._released = threading.Event()
 
@@ -87,25 +89,34 @@ class Lock:
         threading.Thread(target=self._keep_renewing, name="lock", daemon=True).start()
         return None
 
-    def confirm(self) -> None:
-        """Renew the lock now, or raise Displaced."""
+    def confirm(self, unless_within: float = 0) -> None:
+        """Renew the lock, unless that was done within so many seconds, or raise Displaced."""
         with self._writing:
             if not self.acquired or self._released.is_set():
                 raise Displaced("This run does not have the lock.")
-            if not self.lost and (lease := self._still_ours()):
-                self._write(lease)
+            is_due = clock.monotonic() - self._renewed >= unless_within
+            if is_due and not self.lost and (lease := self._still_ours()):
+                try:
+                    self._write(lease)
+                except ApiError as error:
+                    if error.status not in (404, 409) or self._still_ours():  # it may have been taken just now
+                        raise
             if self.lost:
                 raise self.lost
 
     def release(self) -> None:
         with self._writing:
+            was_released = self._released.is_set()
             self._released.set()
-            if not self.acquired or self.lost:
+            if was_released or not self.acquired or self.lost:
                 return
             try:
                 if lease := self._still_ours():
                     self._kube.send("PUT", self._path, lease | {"spec": {}})
             except ApiError as error:
+                if error.status in (404, 409):
+                    self.lost = Displaced("The lock was taken by another run.")
+                    return
                 log.warning("The lock was not released, and expires in %ss. %s", self._seconds, error)
 
     def _still_ours(self) -> dict[str, Any] | None:
@@ -113,7 +124,7 @@ class Lock:
         if lease and lease.get("spec", {}).get("holderIdentity") == self.run:
             return lease
         taker = _live_holder(lease) or "another run"
-        self.lost = Displaced(f"The lock was taken by {taker}. This run touched nothing more.")
+        self.lost = Displaced(f"The lock was taken by {taker}.")
         return None
 
     def _write(self, lease: dict[str, Any] | None) -> None:
@@ -124,10 +135,12 @@ class Lock:
             "spec": {
                 "holderIdentity": self.run,
                 "leaseDurationSeconds": self._seconds,
-                "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+                "renewTime": clock.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             },
         }
+        asked = clock.monotonic()
         self._kube.send(*(("PUT", self._path) if lease else ("POST", _LEASES)), body)
+        self._renewed = asked
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(self._seconds / 4):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from shiftbook.changes.base import ValueChange
 from shiftbook.changes.registration import refuse_during_shift
 from shiftbook.errors import ApiError, Refused, Transient
-from shiftbook.model.aws import AlarmDefinition, Practice, alarm_name
+from shiftbook.model.aws import AlarmDefinition, Practice, alarm_name, resource_name
 from shiftbook.model.needs import Iam, Needs
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
@@ -42,12 +42,15 @@ class PutAlarm(ValueChange, tag="put-alarm", kw_only=True):
             clients.alarms.put(self.name, value)
 
     def check_undo_is_safe(self, clients: Clients) -> None:
-        practice = _practice(clients)
+        practice = _practice(clients, clients.arn)
         if not self.before and practice and self.arn in practice.outcome_alarms + practice.blocking_alarms:
             raise Refused("The practice configuration still uses it.")
 
 
 class _ArcSetting(ValueChange):
+    def resource(self, clients: Clients) -> str:
+        return clients.arn
+
     def settle(self, clients: Clients, value: object) -> None:
         def obstacle() -> str | None:
             return None if self.read(clients) == value else "it does not yet"
@@ -65,7 +68,7 @@ class _ArcSetting(ValueChange):
         super().undo(clients)
 
     def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_during_shift(clients, clients.arn)  # it would end an autoshift or a practice run
+        refuse_during_shift(clients, self.resource(clients))  # it would end an autoshift or a practice run
 
 
 class ConfigurePractice(_ArcSetting, tag="configure-practice", kw_only=True):
@@ -96,11 +99,11 @@ class ConfigurePractice(_ArcSetting, tag="configure-practice", kw_only=True):
         return f"{'Restore the earlier' if self.before else 'Delete the'} practice configuration"
 
     def read(self, clients: Clients) -> Practice | None:
-        return _practice(clients)
+        return _practice(clients, self.resource(clients))
 
     def write(self, clients: Clients, value: Practice | None) -> None:
         try:
-            clients.arc.set_practice(clients.arn, value, exists=self.before is not None)
+            clients.arc.set_practice(self.resource(clients), value, exists=self.before is not None)
         except ApiError as error:
             if error.reason != "PracticeConfigurationAlreadyExists":  # after a lost reply; `settle` compares it
                 raise
@@ -119,13 +122,45 @@ class EnableAutoshift(_ArcSetting, tag="enable-autoshift", kw_only=True):
         return "Disable zonal autoshift"
 
     def read(self, clients: Clients) -> bool:
-        resource = clients.arc.resource(clients.arn)
+        resource = clients.arc.resource(self.resource(clients))
         return bool(resource and resource.autoshift)
 
     def write(self, clients: Clients, value: bool) -> None:
-        clients.arc.set_autoshift(clients.arn, value)
+        clients.arc.set_autoshift(self.resource(clients), value)
 
 
-def _practice(clients: Clients) -> Practice | None:
-    resource = clients.arc.resource(clients.arn)
+class ConfigureOtherPractice(ConfigurePractice, tag="configure-other-practice", kw_only=True):
+    """Of a load balancer or a group. A kind of its own, so that no older release takes it for the cluster's."""
+
+    journal_version: ClassVar[int] = 4
+
+    arn: str
+
+    def resource(self, clients: Clients) -> str:
+        return self.arn
+
+    def describe(self) -> str:
+        return f"Give {resource_name(self.arn)} the cluster's practice configuration"
+
+    def describe_undo(self) -> str:
+        return f"{super().describe_undo()} of {resource_name(self.arn)}"
+
+
+class EnableOtherAutoshift(EnableAutoshift, tag="enable-other-autoshift", kw_only=True):
+    journal_version: ClassVar[int] = 4
+
+    arn: str
+
+    def resource(self, clients: Clients) -> str:
+        return self.arn
+
+    def describe(self) -> str:
+        return f"{super().describe()} for {resource_name(self.arn)}"
+
+    def describe_undo(self) -> str:
+        return f"{super().describe_undo()} for {resource_name(self.arn)}"
+
+
+def _practice(clients: Clients, arn: str) -> Practice | None:
+    resource = clients.arc.resource(arn)
     return resource.practice if resource else None

@@ -1,8 +1,8 @@
-"""Registering the cluster and its load balancers with ARC."""
+"""Registering the cluster, its load balancers and its Auto Scaling groups with ARC."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from shiftbook.changes.base import ValueChange
 from shiftbook.errors import ApiError, Refused
@@ -20,8 +20,8 @@ def refuse_during_shift(clients: Clients, arn: str) -> None:
             raise Refused(f"Not during {shifts[0]}.")
     if zones := clients.arc.region_autoshifts():
         raise Refused(f"Not while AWS has an autoshift away from {zones[0]} in this Region.")
-    if impaired := next((node for node in clients.kube.all(Node) if node.impaired), None):
-        raise Refused(f"Not until EKS has restored {impaired.zone}.")
+    if zones := clients.zones_not_restored(clients.kube.all(Node)):
+        raise Refused(f"Not until EKS has restored {zones[0]}.")
 
 
 def refuse_while_karpenter_needs_it(clients: Clients) -> None:
@@ -109,3 +109,23 @@ class RegisterLoadBalancer(ValueChange, tag="register-load-balancer", kw_only=Tr
 
     def check_undo_is_safe(self, clients: Clients) -> None:
         _refuse_while_arc_uses_it(clients, self.arn)
+
+
+class RegisterScalingGroup(RegisterLoadBalancer, tag="register-scaling-group", kw_only=True):
+    journal_version: ClassVar[int] = 4
+    needs: ClassVar[Needs] = (Iam("autoscaling", "UpdateAutoScalingGroup", "scaling groups"),)
+
+    on_failed_checks: Literal["IgnoreUnhealthy", "ReplaceUnhealthy"]
+    has_balancer: bool
+
+    def describe(self) -> str:
+        return f"Register Auto Scaling group {self.name} with ARC, with {self.on_failed_checks} during a shift"
+
+    def describe_undo(self) -> str:
+        return f"Unregister Auto Scaling group {self.name} from ARC"
+
+    def read(self, clients: Clients) -> bool:
+        return clients.scaling.is_registered(self.arn)
+
+    def write(self, clients: Clients, value: bool) -> None:
+        clients.scaling.set_registered(self.arn, value, self.on_failed_checks, self.has_balancer)

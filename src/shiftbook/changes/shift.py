@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import logging
-from datetime import UTC, datetime, timedelta
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import timedelta
 from typing import TYPE_CHECKING, ClassVar
 
+from shiftbook import clock
 from shiftbook.changes.base import Change
-from shiftbook.changes.comments import drill_comment, drill_that_started, is_an_incidents, was_displaced
+from shiftbook.changes.comments import (
+    drill_comment,
+    drill_that_started,
+    is_an_incidents,
+    is_incident_of,
+    is_still_a_drills,
+    was_displaced,
+)
 from shiftbook.changes.last_ended import note_ended
-from shiftbook.changes.zone import cordon_again, still_away
+from shiftbook.changes.zone import cordon_again, still_away, wait_for_late_cordon
+from shiftbook.durations import format_time
 from shiftbook.errors import ApiError, Displaced, NoGo, Refused, ShiftEnded
-from shiftbook.model.aws import Shift, Zone
+from shiftbook.model.aws import Shift, Zone, is_group, resource_name
 from shiftbook.model.needs import PATCH_NODES, Iam, Needs
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
@@ -22,8 +34,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+class TakenOver(Refused):
+    """Someone wants the zone left for real, so the drill has become an incident."""
+
+    def __init__(self, shift: Shift) -> None:
+        how = "Someone has extended the drill's shift" if drill_that_started(shift) else f"There is now {shift}"
+        super().__init__(f"{how} on {resource_name(shift.resource)}, until {format_time(shift.expires)}.")
+        self.shift = shift
+
+
 class DrillShift(Change):
-    is_practice: ClassVar[bool] = False
     ends_by_itself: ClassVar[bool] = False  # and so is never renewed
 
     name: str
@@ -45,7 +65,7 @@ class DrillShift(Change):
         if shifts:  # ARC would let ours override it, and so send traffic back into a failing zone
             raise NoGo(f"{self.name} now has {shifts[0]}.")
         try:
-            clients.arc.start(self.arn, self.zone.id, self.minutes, drill_comment(self.run), self.is_practice)
+            self._start(clients)
         except ApiError as error:
             if not error.is_about_another_shift:
                 raise
@@ -64,10 +84,10 @@ class DrillShift(Change):
         shifts = clients.arc.active_shifts(self.arn)
         ours = self._ours(shifts)
         others = [shift for shift in shifts if shift is not ours]
-        for other in others:
-            taken = not ours and other.zone_id == self.zone.id and other.kind == "ZONAL_SHIFT"
-            if taken or (is_an_incidents(other) and self.arn == clients.arn):
+        for other in filter(is_an_incidents, others):
+            if self.arn == clients.arn or (other.zone_id == self.zone.id and is_incident_of(clients.name, other)):
                 raise Displaced(f"The drill's shift was taken over by {other}. The drill touched nothing more.")
+        self._refuse_if_taken_over(shifts)
         if others:
             raise Refused(f"The drill stood down for {others[0]}.")
         if not ours and self._is_still_on(clients):
@@ -76,9 +96,19 @@ class DrillShift(Change):
             raise Displaced("The drill's shift was ended by an incident. The drill touched nothing more.")
         if not ours:
             raise ShiftEnded(f"The shift of {self.name} ended early: it expired, or someone cancelled it.")
-        is_due = ours.expires and ours.expires - datetime.now(UTC) < timedelta(minutes=self.minutes * 2 / 3)
-        if renew and is_due and not self.ends_by_itself:
-            clients.arc.renew(ours, self.minutes)
+        is_due = ours.expires and ours.expires - clock.now() < timedelta(minutes=self.minutes * 2 / 3)
+        # ARC has no conditional write, so only its reply shows that this run slept after it had looked.
+        if (
+            renew
+            and is_due
+            and not self.ends_by_itself
+            and is_an_incidents(late := clients.arc.renew(ours, self.minutes))
+        ):
+            again = clients.arc.renew(late, _usual_minutes(clients))
+            raise Displaced(
+                "An incident had taken the drill's shift over, and the drill renewed it by mistake. It now lasts until "
+                f"{format_time(again.expires)}. To change that, run `shiftbook incident extend`."
+            )
 
     def cancel(self, clients: Clients) -> None:
         """Needs only ARC."""
@@ -88,9 +118,14 @@ class DrillShift(Change):
             listed = []
         # Never blindly by its id, nor on the word of a list that lags: an incident may have taken it over.
         ours = self._ours(listed) or self._listed_elsewhere(clients)
-        if ours and all(shift.comment == ours.comment for shift in listed if shift.id == ours.id):
-            clients.arc.cancel(ours)
-            log.info("Cancelled the shift of %s away from %s.", self.name, self.zone)
+        self._refuse_if_taken_over([*listed, *filter(None, [ours])])
+        if not ours or any(shift.comment != ours.comment for shift in listed if shift.id == ours.id):
+            return
+        if (late := clients.arc.cancel(ours)) and late.is_manual and not is_still_a_drills(late):
+            log.warning("The shift had been taken over since this run looked, so it is started again.")
+            minutes = late.minutes_left(clock.now()) or _usual_minutes(clients)
+            raise TakenOver(clients.arc.start(self.arn, late.zone_id, minutes, late.comment))
+        log.info("Cancelled the shift of %s away from %s.", self.name, self.zone)
 
     def undo(self, clients: Clients) -> None:
         wait_until(
@@ -107,6 +142,14 @@ class DrillShift(Change):
             clients.timing.poll,
         )
 
+    def _start(self, clients: Clients) -> None:
+        clients.arc.start(self.arn, self.zone.id, self.minutes, drill_comment(self.run))
+
+    def _refuse_if_taken_over(self, shifts: list[Shift]) -> None:
+        for shift in shifts:
+            if shift.is_manual and shift.zone_id == self.zone.id and not is_still_a_drills(shift):
+                raise TakenOver(shift)
+
     def _listed_elsewhere(self, clients: Clients) -> Shift | None:
         """ARC's two ways to list a shift fail, and lag, apart."""
         return self._ours([shift for shift in clients.arc.all_active_shifts() if shift.resource == self.arn])
@@ -119,6 +162,21 @@ class DrillShift(Change):
         return next(ours, None)
 
 
+def taken_over(clients: Clients, changes: Iterable[Change]) -> TakenOver | None:
+    """A look ahead, for a plan. Each cancel looks again."""
+    try:
+        with suppress(ApiError):
+            for shift in (change for change in changes if isinstance(change, DrillShift)):
+                shift._refuse_if_taken_over(clients.arc.active_shifts(shift.arn))
+    except TakenOver as taken:
+        return taken
+    return None
+
+
+def _usual_minutes(clients: Clients) -> int:
+    return math.ceil(clients.settings.incident.expires / 60)
+
+
 class ShiftLoadBalancer(DrillShift, tag="shift-load-balancer"):
     needs: ClassVar[Needs] = (Iam("arc-zonal-shift", "CancelZonalShift", "shiftable"),)
     needs_to_make: ClassVar[Needs] = (Iam("arc-zonal-shift", "StartZonalShift UpdateZonalShift", "shiftable"),)
@@ -127,9 +185,21 @@ class ShiftLoadBalancer(DrillShift, tag="shift-load-balancer"):
         return f"Shift load balancer {self.name} away from {self.zone}"
 
 
+class ShiftScalingGroup(ShiftLoadBalancer, tag="shift-scaling-group"):
+    journal_version: ClassVar[int] = 4
+
+    def describe(self) -> str:
+        return f"Shift Auto Scaling group {self.name} away from {self.zone}"
+
+
+def shift_kind(arn: str) -> type[ShiftLoadBalancer]:
+    return ShiftScalingGroup if is_group(arn) else ShiftLoadBalancer
+
+
 class ShiftCluster(DrillShift, tag="shift-cluster"):
     needs: ClassVar[Needs] = (*ShiftLoadBalancer.needs, PATCH_NODES)
     needs_to_make: ClassVar[Needs] = ShiftLoadBalancer.needs_to_make
+    slow_to_undo: ClassVar[bool] = True
 
     cordoned: list[str] = []  # by someone else, beforehand; the end of a shift uncordons them too
 
@@ -143,6 +213,7 @@ class ShiftCluster(DrillShift, tag="shift-cluster"):
     def undo(self, clients: Clients) -> None:
         super().undo(clients)
         note_ended(clients.kube, "shift")
+        wait_for_late_cordon(clients, self.zone, self.cordoned)
         wait_until(
             f"{self.zone.name} to return",
             lambda: self.still_away(clients),

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar
 
-from shiftbook.changes.base import Change, ValueChange, WorkloadChange, get_workload, refuse_unless_we_wrote
+from shiftbook.changes.base import Change
+from shiftbook.changes.fields import FieldChange, Lookup, WorkloadChange
+from shiftbook.changes.marks import Json
 from shiftbook.errors import NotFound, Refused
-from shiftbook.model.kube import WORKLOAD_KINDS, HorizontalPodAutoscaler, Node, Pod, Ref
+from shiftbook.model.kube import WORKLOAD_KINDS, Node, Pod, Ref
 from shiftbook.model.needs import PATCH_NODES, PATCH_WORKLOADS, Needs, Rbac
 
 if TYPE_CHECKING:
@@ -17,7 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class Scale(WorkloadChange, tag="scale", kw_only=True):
-    needs: ClassVar[Needs] = (Rbac("patch", "apps", "deployments/scale statefulsets/scale"),)
+    needs: ClassVar[Needs] = (PATCH_WORKLOADS, Rbac("patch", "apps", "deployments/scale statefulsets/scale"))
+    batch: ClassVar[str] = "floors"
 
     before: int
     after: int
@@ -28,23 +32,23 @@ class Scale(WorkloadChange, tag="scale", kw_only=True):
     def describe_undo(self) -> str:
         return f"Scale {self.workload} back to {self.before}"
 
-    def read(self, clients: Clients) -> int:
-        return get_workload(clients, self.workload).spec.replicas
+    def value_in(self, found: Json) -> object:
+        return found["spec"]["replicas"]
 
-    def write(self, clients: Clients, value: int) -> None:
-        kind, namespace, name = self.workload
-        clients.kube.patch(WORKLOAD_KINDS[kind], namespace, name, {"spec": {"replicas": value}}, part="scale")
+    def patch_for(self, found: Json, value: int) -> Json:
+        return {"spec": {"replicas": value}}
 
-    def undo(self, clients: Clients) -> None:
-        autoscalers = clients.kube.all(HorizontalPodAutoscaler, self.workload.namespace)
-        if any(autoscaler.target == self.workload for autoscaler in autoscalers):
-            log.warning("%s has an HPA now, so its replicas are left to that.", self.workload)
-        else:
-            super().undo(clients)
+    def undo(self, clients: Clients, lookup: Lookup | None = None) -> None:
+        if not (lookup or Lookup(clients)).is_autoscaled(self.workload):
+            return super().undo(clients, lookup)
+        log.warning("%s has an HPA now, so its replicas are left to that.", self.workload)
+        with suppress(NotFound):
+            return self.let_go(clients)
 
 
-class RaiseAutoscalerFloor(ValueChange, tag="raise-autoscaler-floor", kw_only=True):
+class RaiseAutoscalerFloor(FieldChange, tag="raise-autoscaler-floor", kw_only=True):
     needs: ClassVar[Needs] = (Rbac("patch", "autoscaling", "horizontalpodautoscalers"),)
+    batch: ClassVar[str] = "floors"
 
     autoscaler: Ref
     before: int
@@ -56,19 +60,18 @@ class RaiseAutoscalerFloor(ValueChange, tag="raise-autoscaler-floor", kw_only=Tr
     def describe_undo(self) -> str:
         return f"Lower minReplicas of HPA {self.autoscaler} back to {self.before}"
 
-    def read(self, clients: Clients) -> int:
-        _, namespace, name = self.autoscaler
-        return clients.kube.get(HorizontalPodAutoscaler, namespace, name).spec.min_replicas
+    @property
+    def subject(self) -> Ref:
+        return self.autoscaler
 
-    def write(self, clients: Clients, value: int) -> None:
-        _, namespace, name = self.autoscaler
-        clients.kube.patch(HorizontalPodAutoscaler, namespace, name, {"spec": {"minReplicas": value}})
+    def value_in(self, found: Json) -> object:
+        return found["spec"]["minReplicas"]
 
-    def check_undo_is_safe(self, clients: Clients) -> None:
-        refuse_unless_we_wrote(clients, HorizontalPodAutoscaler, self.autoscaler)
+    def patch_for(self, found: Json, value: int) -> Json:
+        return {"spec": {"minReplicas": value}}
 
 
-class CordonNode(ValueChange, tag="cordon-node", kw_only=True):
+class CordonNode(FieldChange, tag="cordon-node", kw_only=True):
     needs: ClassVar[Needs] = (PATCH_NODES,)
 
     node: str
@@ -81,16 +84,19 @@ class CordonNode(ValueChange, tag="cordon-node", kw_only=True):
     def describe_undo(self) -> str:
         return f"Uncordon node {self.node}"
 
-    def read(self, clients: Clients) -> bool:
-        return clients.kube.get(Node, "", self.node).spec.unschedulable
+    @property
+    def subject(self) -> Ref:
+        return Ref("Node", "", self.node)
 
-    def write(self, clients: Clients, value: bool) -> None:
-        clients.kube.patch(Node, "", self.node, {"spec": {"unschedulable": value}})
+    def value_in(self, found: Json) -> object:
+        return found["spec"].get("unschedulable", False)
+
+    def patch_for(self, found: Json, value: bool) -> Json:
+        return {"spec": {"unschedulable": value}}
 
     def check_undo_is_safe(self, clients: Clients) -> None:
         if clients.kube.get(Node, "", self.node).impaired:
             raise Refused("Its own zone is shifted away now.")
-        refuse_unless_we_wrote(clients, Node, Ref("Node", "", self.node))
 
 
 class _RemovePod(Change):

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
+from shiftbook import clock
+from shiftbook.durations import format_duration
+from shiftbook.errors import TimedOut
+from shiftbook.model.aws import Zone
 from shiftbook.model.kube import EndpointSlice, Node, Pod, Service
 from shiftbook.model.labels import ZONE
 from shiftbook.model.snapshot import services_avoiding
 from shiftbook.text import listing
+from shiftbook.waiting import wait_until
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
@@ -23,7 +29,7 @@ _ROUNDING = timedelta(seconds=1)
 
 def still_away(kube: Kube, zone: str, cordoned: list[str]) -> str | None:
     """Why it is not back, if it is not. The nodes in `cordoned` were so before the shift."""
-    nodes = {node.name: node for node in kube.all(Node) if node.zone == zone}
+    nodes = {node.name: node for node in kube.all(Node) if node.zone == zone and not node.fargate}
     away = [n for n in nodes.values() if n.impaired or (n.cordoned and n.name not in cordoned)]
     # EKS uncordons them all together, so a few plain cordons are someone else's.
     if any(node.impaired for node in away) or len(away) > len(nodes.keys() - cordoned) / 2:
@@ -33,9 +39,28 @@ def still_away(kube: Kube, zone: str, cordoned: list[str]) -> str | None:
     return f"no endpoints there yet for {listing(map(str, avoiding))}" if avoiding else None
 
 
+def wait_for_late_cordon(clients: Clients, zone: Zone, cordoned: list[str]) -> None:
+    """EKS may act on a shift that has ended already. Until then, the zone only looks as if it were back."""
+    if zone.id in clients.seen_away or not (started := clients.arc.last_start(clients.arn, zone.id)):
+        return
+    left = clients.timing.cordon_lag - max((clock.now() - started).total_seconds(), 0)
+
+    def obstacle() -> str | None:
+        return None if still_away(clients.kube, zone.name, cordoned) else "it has not"
+
+    if left > 0 and obstacle():
+        log.info("EKS may still cordon %s for the shift that has ended. Waiting up to %s.", zone, format_duration(left))
+        with suppress(TimedOut):
+            wait_until(f"EKS to cordon {zone}", obstacle, left, clients.timing.poll)
+            log.info("EKS has cordoned %s. Waiting for it to return.", zone)
+    clients.seen_away.add(zone.id)
+
+
 def cordoned_before(kube: Kube, zone: str, shifted: datetime) -> list[str]:
     """By a person. It works after EKS has cordoned them all, since the API server records who set a field, and when."""
-    nodes, _ = kube.listing("/api/v1/nodes", dict, labelSelector=f"{ZONE}={zone}")
+    nodes, _ = kube.listing(
+        "/api/v1/nodes", dict, labelSelector=f"{ZONE}={zone},eks.amazonaws.com/compute-type!=fargate"
+    )
     cordoned: dict[str, list[str]] = defaultdict(list)  # by writer
     for node in (node for node in nodes if node["spec"].get("unschedulable")):
         for writer in node["metadata"].get("managedFields", []):
@@ -52,7 +77,7 @@ def cordon_again(clients: Clients, zone_id: str, names: list[str]) -> None:
     nodes = [node for node in clients.kube.all(Node) if node.name in names and not node.spec.unschedulable]
     if not nodes:
         return
-    shifted = any(shift.zone_id == zone_id for shift in clients.arc.past_shifts(clients.arn))
+    shifted = clients.arc.has_been_shifted(clients.arn, zone_id)
     for node in nodes:
         if shifted and node.zone == clients.zone(zone_id).name:
             clients.kube.patch(Node, "", node.name, {"spec": {"unschedulable": True}})

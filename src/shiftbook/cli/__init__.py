@@ -1,5 +1,6 @@
 """Arguments in, exit code out. Prefect, botocore and kubernetes are imported only by commands that use them."""
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from shiftbook.cli import (
     answer,
     cluster,
+    doctor,
     history,
     incident,
     permissions,
@@ -22,6 +24,7 @@ from shiftbook.cli import (
     servers,
 )
 from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.runtime import console
 from shiftbook.runtime.console import ProgressHandler, tell
 
 
@@ -38,11 +41,11 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "In an outage": [cluster.status, incident.watch],
     "Around a run": [cluster.init, history.history, recover.recover, answer.approve, answer.reject],
     "Prefect": [servers.ui, servers.serve, servers.deployments],
-    "Install": [permissions.permissions, completion],
+    "Install": [doctor.doctor, permissions.permissions, completion],
 }
 _SUBCOMMANDS: dict[str, list[Callable[..., object]]] = {
     "sandbox": [sandbox.up, sandbox.fail_zone, sandbox.heal, sandbox.down],
-    "incident": [incident.start, incident.extend, incident.end],
+    "incident": [incident.start, incident.extend, incident.fence, incident.end],
 }
 
 
@@ -88,7 +91,10 @@ def run(arguments: list[str]) -> int:
         return Exit.REFUSED
     finally:
         logger.removeHandler(progress)
+        console.fleet_name = ""
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII locale has no arrows
     sys.exit(run(sys.argv[1:]))

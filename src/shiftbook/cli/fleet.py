@@ -7,13 +7,14 @@ from multiprocessing.pool import ThreadPool
 from shiftbook.cli.options import Target
 from shiftbook.errors import Exit, ShiftbookError
 from shiftbook.report.fleet import Answer
+from shiftbook.suggestions import for_cluster
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 16
 
 
-def ask_each(fleet: list[Target], ask: Callable[[Target], Answer]) -> dict[str, Answer]:
+def ask_each(fleet: list[Target], ask: Callable[[Target], Answer], at_once: int = _AT_ONCE) -> dict[str, Answer]:
     import shiftbook.clients.collect  # noqa: F401  (threads that import one package at once can see it half done)
 
     def attempt(target: Target) -> tuple[str, Answer]:
@@ -23,8 +24,9 @@ def ask_each(fleet: list[Target], ask: Callable[[Target], Answer]) -> dict[str, 
             answer = Answer(error.exit_code, error=str(error))
         except Exception as error:
             answer = Answer(Exit.REFUSED, error=f"Shiftbook failed on it: {error!r}")
+        answer = for_cluster(answer, target.cluster or "")
         log.info("%s: %s", target.cluster, answer.error or answer.headline)  # a slow cluster delays only the table
         return target.cluster or "", answer
 
-    with ThreadPool(min(len(fleet), _AT_ONCE)) as pool:  # its threads, unlike an executor's, do not outlast Ctrl-C
+    with ThreadPool(min(len(fleet), at_once)) as pool:  # its threads, unlike an executor's, do not outlast Ctrl-C
         return dict(pool.map(attempt, fleet, chunksize=1))

@@ -1,38 +1,133 @@
-"""Past drills, from their records."""
+"""Past drills, observed shifts and incidents, from their records."""
 
-from itertools import islice
-from typing import Annotated
+from __future__ import annotations
+
+import sys
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from shiftbook.cli.options import FROM_SETTINGS, Format, Target
-from shiftbook.errors import Exit
+from shiftbook import clock
+from shiftbook.cli.options import FROM_SETTINGS, All, Target
+from shiftbook.cli.output import write
+from shiftbook.durations import parse_moment
+from shiftbook.errors import BadInput, Exit, ShiftbookError
 from shiftbook.runtime import console
+from shiftbook.text import listing
+
+if TYPE_CHECKING:
+    from shiftbook.report.coverage import Period, Records
+    from shiftbook.report.history import History
+    from shiftbook.settings import Settings
+
+HistoryFormat = Literal["text", "json", "html", "csv", "openmetrics"]
+_LAST, _AT_ONCE, _GAPS_ON_SCREEN = 30, 16, 20
 
 
 def history(
     *,
     zone: Annotated[str | None, Parameter(help="Only this zone, by name or id.")] = None,
-    last: Annotated[int, Parameter(help="How many drills. Default: 30.", validator=validators.Number(gte=1))] = 30,
-    format: Format = "text",
+    since: Annotated[str | None, Parameter(help="From this date in UTC, like 2026-10-01, or 90d for days ago.")] = None,
+    until: Annotated[str | None, Parameter(help="Up to the end of this date. Default: now.")] = None,
+    last: Annotated[
+        int | None,
+        Parameter(
+            help="How many drills to list. Default: 30, or all with --since, html or csv.",
+            validator=validators.Number(gte=1),
+        ),
+    ] = None,
+    check: Annotated[bool, Parameter(help="Exit 1 if a zone is overdue, or was never drilled.")] = False,
+    format: Annotated[HistoryFormat, Parameter(help="Default: text.")] = "text",
+    output: Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")] = None,
+    everything: All = False,
     target: Target = FROM_SETTINGS,
 ) -> Exit:
-    """Show how drills have gone, for each cluster and zone."""
-    from shiftbook.clients.connection import cluster_name
-    from shiftbook.clients.store import store_for
-    from shiftbook.report.document import Styled
-    from shiftbook.report.record import describe_history
-    from shiftbook.runtime.history import newest_first
+    """Show which zones have been drilled and which are overdue, and how drills and incidents have gone."""
+    from shiftbook.report.coverage import coverage_of
+    from shiftbook.report.history import History
+    from shiftbook.runtime.history import is_of_zone
 
-    settings = target.settings()
-    if settings.fleet:
-        cluster_name(settings)  # each cluster may have a store, and credentials for it, of its own
-    store, wanted = store_for(settings), (zone or "").strip().lower()
-    unreadable: list[str] = []
-    everything = newest_first(store, settings.name, unreadable)
-    chosen = (r for r in everything if not zone or (r.drill and wanted in (r.drill.zone.name, r.drill.zone.id)))
-    records = list(islice(chosen, last))[::-1]
-    document = describe_history(records) or [Styled(f"No such drill is on record in {store}.")]
-    document += [Styled(problem, "yellow") for problem in unreadable]
-    console.report({"schema": 1, "drills": records, "unreadable": unreadable}, document, format == "json")
-    return Exit.REFUSED if unreadable else Exit.FINE
+    period, wanted = _period(since, until), (zone or "").strip().lower()
+    last = last or (None if since or format in ("html", "csv") else _LAST)
+    clusters = _read(
+        [one.settings() for one in target.fleet(everything) or [target]], period, last or sys.maxsize, wanted
+    )
+    runs = sorted((run for one in clusters for run in one.runs if is_of_zone(run, wanted)), key=lambda run: run.started)
+    incidents = [i for one in clusters for i in one.incidents if wanted in ("", i.zone.name, i.zone.id)]
+    all_read = all(one.is_all for one in clusters)
+    names = {
+        wanted,
+        *(run.zone for run in runs),
+        *(n for one in clusters for n, id in one.zones.items() if id == wanted),
+    }
+    found = History(
+        period=period,
+        zones=[row for one in clusters for row in coverage_of(one, period) if not wanted or row.zone in (*names, "")],
+        drills=runs[-(last or 0) :],
+        incidents=sorted(incidents, key=lambda incident: incident.shifted)[-(last or 0) :],
+        unreadable=[problem for one in clusters for problem in one.unreadable],
+    )
+    found.has_more = bool(last) and (len(runs) > len(found.drills) or not (since or until or all_read))
+    if wanted and not found.zones and (known := sorted({name for one in clusters for name in one.zone_names})):
+        raise BadInput(f"No zone is called {zone}. The records and the settings have {listing(known)}.")
+    _report(found, format, output)
+    if check and (found.overdue or not found.zones):
+        return Exit.FAILED
+    return Exit.REFUSED if found.unreadable else Exit.FINE
+
+
+def _period(since: str | None, until: str | None) -> Period:
+    from shiftbook.report.coverage import Period
+
+    now = clock.now()
+    try:
+        start = None if since is None else parse_moment(since, now)
+        end = None if until is None else parse_moment(until, now, end_of_day=True)
+    except ValueError as error:
+        raise BadInput(f"Bad --since or --until: {error}.") from None
+    if start and start >= (end or now):
+        raise BadInput(f"--since must be before {'--until' if end else 'now'}.")
+    return Period(start, end, now)
+
+
+def _read(fleet: list[Settings], period: Period, least: int, zone: str) -> list[Records]:
+    """Each cluster may have a store, and credentials for it, of its own. With none named, the store says which."""
+    import shiftbook.clients.aws  # noqa: F401  (threads that import one package at once can see it half done)
+    from shiftbook.clients.store import store_for
+    from shiftbook.report.coverage import Records
+    from shiftbook.runtime.history import clusters_in, read_records
+
+    def read(settings: Settings, name: str) -> Records:
+        records = Records(name, settings.zones, settings.drill.overdue_days)
+        try:
+            read_records(store_for(settings), records, period, least, zone)
+        except ShiftbookError as error:
+            if len(named) == 1:
+                raise
+            records.unreadable.append(f"The records of {name} could not be listed. {error}")
+        return records
+
+    named = [(one, name) for one in fleet for name in ([one.name] if one.name else clusters_in(store_for(one)))]
+    with ThreadPool(_AT_ONCE) as pool:
+        return pool.starmap(read, named, chunksize=1)
+
+
+def _report(found: History, format: HistoryFormat, output: Path | None) -> None:
+    from shiftbook.report.history import describe_history, describe_history_page
+    from shiftbook.report.history_export import to_csv, to_openmetrics
+    from shiftbook.report.html import to_html
+    from shiftbook.report.terminal import as_text
+
+    match format:
+        case "text" if not output:
+            console.report(None, describe_history(found, _GAPS_ON_SCREEN), as_json=False)
+        case "text":
+            write([as_text(describe_history(found)).encode()], output)
+        case "json":
+            write(console.json_bytes(found), output)
+        case "html":
+            write([to_html("Zone drills", describe_history_page(found)).encode()], output)
+        case "csv" | "openmetrics":
+            write([(to_csv if format == "csv" else to_openmetrics)(found).encode()], output)

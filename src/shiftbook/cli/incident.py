@@ -5,16 +5,15 @@ from __future__ import annotations
 import logging
 import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-from shiftbook import flags
+from shiftbook import clock, flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.servers import send_outbox
 from shiftbook.errors import Exit, Refused
-from shiftbook.runtime.interrupts import Interrupted, interruptible_once
+from shiftbook.runtime.interrupts import Interrupted, interruptible_once, outliving_the_terminal
 
 if TYPE_CHECKING:
     from shiftbook.runtime.run import Run
@@ -40,28 +39,30 @@ def start(
     """Shift away from a failing zone, and hold the cluster there."""
     from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 
-    started, (settings, wrong) = datetime.now(UTC), target.usable_settings()
+    began, started, (settings, wrong) = clock.monotonic(), clock.now(), target.usable_settings()
     starter = ShiftStarter(settings, ShiftRequest(zone, reason, expires, now, replace), str(uuid.uuid4()))
-    try:
-        with interruptible_once():
-            if yes and not dry_run:
-                starter.start_early()  # before the rest is even imported
-            from shiftbook.incident.start import start_incident
-    except Interrupted:
-        raise Refused(
-            "Interrupted. A shift that has started stays: see `shiftbook status`, or run this again."
-        ) from None
-    with _offline(
-        "incident-start", settings, wrong, format, id=starter.run, dry_run=dry_run, yes=yes, reason=reason
-    ) as run:
-        run.result.started = started
-        start_incident(run, starter)
+    given = {"zone": zone, "expires": expires, "now": now, "replace": replace}
+    with outliving_the_terminal() if yes else nullcontext():
+        try:
+            with interruptible_once():
+                if yes and not dry_run:
+                    starter.start_early()  # before the rest is even imported
+                from shiftbook.incident.start import start_incident
+        except Interrupted:
+            raise Refused(
+                "Interrupted. A shift that has started stays: see `shiftbook status`, or run this again."
+            ) from None
+        options = {"id": starter.run, "dry_run": dry_run, "yes": yes, "reason": reason}
+        with _offline("incident-start", settings, wrong, format, given, **options) as run:
+            run.began, run.result.started = began, started
+            start_incident(run, starter)
     return run.result.exit_code
 
 
 def extend(
     *,
     expires: flags.Expires = None,
+    shorten: flags.Shorten = False,
     dry_run: flags.DryRun = False,
     yes: flags.Yes = False,
     reason: flags.Reason = None,
@@ -71,8 +72,26 @@ def extend(
     """Move the expiry of the incident's shift."""
     from shiftbook.incident.extend import extend_incident
 
-    with _offline("incident-extend", *target.usable_settings(), format, dry_run=dry_run, yes=yes, reason=reason) as run:
-        extend_incident(run, expires)
+    (settings, wrong), given = target.usable_settings(), {"expires": expires, "shorten": shorten}
+    with _offline("incident-extend", settings, wrong, format, given, dry_run=dry_run, yes=yes, reason=reason) as run:
+        extend_incident(run, expires, shorten)
+    return run.result.exit_code
+
+
+def fence(
+    *,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
+    format: Format = "text",
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Mark the shifted zone's stopped nodes as out of service, so that StatefulSets' pods are replaced."""
+    from shiftbook.incident.fence import fence_zone
+
+    settings, wrong = target.usable_settings()
+    with _offline("incident-fence", settings, wrong, format, {}, dry_run=dry_run, yes=yes, reason=reason) as run:
+        fence_zone(run)
     return run.result.exit_code
 
 
@@ -87,16 +106,17 @@ def end(
     format: Format = "text",
     target: Target = FROM_SETTINGS,
 ) -> Exit:
-    """Bring the zone back, release the hold, and write the timeline."""
+    """Bring the zone back, release the hold, and write the incident up."""
     from shiftbook.incident.end import end_incident
 
-    with _offline("incident-end", *target.usable_settings(), format, dry_run=dry_run, yes=yes, reason=reason) as run:
+    (settings, wrong), given = target.usable_settings(), {"force": force, "now": now, "rebalance": rebalance}
+    with _offline("incident-end", settings, wrong, format, given, dry_run=dry_run, yes=yes, reason=reason) as run:
         end_incident(run, force, now, rebalance)
     return run.result.exit_code
 
 
 def watch(*, format: Format = "text", target: Target = FROM_SETTINGS) -> None:
-    """Hold the cluster for shifts that others start, and warn before an incident's shift expires."""
+    """Say when a zone turns unhealthy, hold the cluster for shifts that others start, and warn before one expires."""
     from shiftbook.clients.connection import Clients
     from shiftbook.incident.poller import ShiftPoller
     from shiftbook.incident.watch import watch_shifts
@@ -118,14 +138,17 @@ def watch(*, format: Format = "text", target: Target = FROM_SETTINGS) -> None:
 
 
 @contextmanager
-def _offline(flow: str, settings: Settings, wrong: list[str], format: str, **options: Any) -> Iterator[Run]:
+def _offline(
+    flow: str, settings: Settings, wrong: list[str], format: str, parameters: Mapping[str, object], **options: Any
+) -> Iterator[Run]:
     from shiftbook.clients.connection import cluster_name
     from shiftbook.runtime.offline import run_offline
     from shiftbook.runtime.run import Run
     from shiftbook.runtime.terminal import Terminal
 
     cluster_name(settings)
-    with run_offline(run := Run(flow, settings, terminal=Terminal(format), wrong_settings=wrong, **options)):
+    run = Run(flow, settings, terminal=Terminal(format), wrong_settings=wrong, **options)
+    with run_offline(run, **parameters, yes=run.yes, reason=run.reason):
         yield run
     with suppress(KeyboardInterrupt):
         if not run.dry_run and (run.stopped_by or not send_outbox()):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,6 +11,7 @@ from cyclopts import Group, Parameter
 
 from shiftbook.errors import BadInput
 from shiftbook.flags import Cluster, Region
+from shiftbook.runtime import console
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
@@ -32,12 +33,17 @@ class Target:
     def settings(self) -> Settings:
         from shiftbook.settings import load_settings
 
-        return load_settings(**self.flags())
+        return self._chosen(load_settings(**self.flags()))
 
     def usable_settings(self) -> tuple[Settings, list[str]]:
         from shiftbook.settings import load_usable_settings
 
-        return load_usable_settings(**self.flags())
+        settings, wrong = load_usable_settings(**self.flags())
+        return self._chosen(settings), wrong
+
+    def _chosen(self, settings: Settings) -> Settings:
+        console.fleet_name = settings.fleet_name
+        return settings
 
     def fleet(self, everything: bool = False) -> list[Target]:
         """One for each cluster, if all are asked for or the settings leave the choice open."""
@@ -50,13 +56,18 @@ class Target:
                 "Give --all or --cluster, not both." if names else "--all needs [clusters.NAME] tables in the settings."
             )
         left_open = len(names) > 1 and not self.cluster and not chosen_by_variable()
-        return [replace(self, cluster=name) for name in names] if everything or left_open else []
+        return [_OneOfMany(self.config, name, self.region) for name in names] if everything or left_open else []
 
     def flags(self) -> dict[str, str]:
         if self.config:  # flows, and the runs that `serve` starts, load the settings for themselves
             os.environ["SHIFTBOOK_CONFIG"] = str(self.config.expanduser().absolute())
         given = {"cluster": self.cluster, "region": self.region}
         return {name: value for name, value in given.items() if value is not None}
+
+
+class _OneOfMany(Target):
+    def _chosen(self, settings: Settings) -> Settings:
+        return settings
 
 
 FROM_SETTINGS = Target()

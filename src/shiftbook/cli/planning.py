@@ -1,16 +1,15 @@
 """Capacity, upgrades and node repair. Each reads by itself, and runs a flow only to change something."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from shiftbook import flags
+from shiftbook import clock, flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target, connect
 from shiftbook.cli.output import write_files
 from shiftbook.cli.runbooks import run_command
-from shiftbook.cli.source import Context, From, read
+from shiftbook.cli.source import Context, Exclude, From, read
 from shiftbook.errors import BadInput, Exit
 from shiftbook.runtime import console
 
@@ -29,6 +28,7 @@ def capacity(
     yes: flags.Yes = False,
     reason: flags.Reason = None,
     paths: From = None,
+    exclude: Exclude = None,
     context: Context = None,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
@@ -45,9 +45,9 @@ def capacity(
         return run_command("capacity", target, format, **asked, apply=True, dry_run=dry_run, yes=yes, reason=reason)
 
     settings = target.settings()
-    objects = ready_to_forecast(read(paths, context, settings))
+    objects = ready_to_forecast(read(paths, exclude, context, settings))
     found = plan_capacity(objects, settings, Request(option, peak or (), workload or (), instance_type))
-    found.notes += objects.notes
+    found.notes += objects.notes + [f"Not counted: {one.subject.key}. {one.why}" for one in objects.not_judged]
     if output and (files := as_files(found)):
         write_files(files, output)
     if format == "json" or output or not found.manifests:
@@ -65,7 +65,9 @@ def upgrade_check(
     replace: flags.ReplacedGroups = None,
     zones: flags.Zones = None,
     config_file: File = None,
+    plan: Annotated[Path | None, Parameter(help="A Terraform plan, from `terraform show -json`.")] = None,
     paths: From = None,
+    exclude: Exclude = None,
     context: Context = None,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
@@ -73,12 +75,14 @@ def upgrade_check(
     """Find pods that would have no node in their volume's zone once nodes are replaced."""
     from shiftbook.forecast.manifest_placement import ready_to_forecast
     from shiftbook.inputs.eksctl import parse_config, read_config_text
+    from shiftbook.inputs.terraform import read_plan
     from shiftbook.plans.upgrade import check_upgrade
     from shiftbook.report.upgrade import describe_upgrade
 
     settings, config = target.settings(), parse_config(read_config_text(config_file)) if config_file else None
-    objects = ready_to_forecast(read(paths, context, settings, with_groups=True))
-    found = check_upgrade(objects, settings, replace or (), zones or (), config, datetime.now(UTC))
+    planned = read_plan(plan) if plan else None
+    objects = ready_to_forecast(read(paths, exclude, context, settings, with_groups=True))
+    found = check_upgrade(objects, settings, replace or (), zones or (), config, clock.now(), planned)
     console.report(found, describe_upgrade(found), format == "json")
     return found.exit_code
 

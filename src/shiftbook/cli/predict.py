@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from shiftbook import flags
+from shiftbook import clock, flags
 from shiftbook.cli.options import FROM_SETTINGS, All, Format, Target
 from shiftbook.cli.output import write, write_files
-from shiftbook.cli.source import Context, From, read
+from shiftbook.cli.source import Context, Exclude, From, read
 from shiftbook.errors import BadInput, Exit
 from shiftbook.report.document import Document
 from shiftbook.runtime import console
@@ -31,14 +31,19 @@ _ALWAYS_PROVE_UP_TO = 3000  # pods; proving the fixes takes as long again as the
 
 
 def snapshot(
-    *, output: Output = None, paths: From = None, context: Context = None, target: Target = FROM_SETTINGS
+    *,
+    output: Output = None,
+    paths: From = None,
+    exclude: Exclude = None,
+    context: Context = None,
+    target: Target = FROM_SETTINGS,
 ) -> None:
     """Save what the audit reads. It holds no Secret, env value or argument."""
-    from shiftbook.inputs.files import snapshot_file
+    from shiftbook.inputs.snapshot_file import snapshot_file
 
     with _no_cycle_collection():
-        objects = read(paths, context, target.settings(), with_groups=True)
-        if not (objects.by_kind or objects.unread):
+        objects = read(paths, exclude, context, target.settings(), with_groups=True)
+        if not (objects.by_kind or objects.unread or objects.not_judged):
             raise BadInput("The input has nothing that Shiftbook reads.")
         write(snapshot_file(objects), output)
     for part, why in objects.unread.items():
@@ -49,6 +54,7 @@ def snapshot(
 def forecast(
     *,
     paths: From = None,
+    exclude: Exclude = None,
     zone: Annotated[str | None, Parameter(help="The zone to lose, by name or id. Default: each in turn.")] = None,
     scenario: Annotated[Literal["shift", "outage", "removed"], Parameter(help="How. Default: outage.")] = "outage",
     scale: Annotated[list[str] | None, Parameter(help="NAMESPACE/NAME=N: also scale a workload. Repeatable.")] = None,
@@ -61,16 +67,20 @@ def forecast(
 
     settings = target.settings()
     with _no_cycle_collection():
-        found = forecast_report(read(paths, context, settings), settings, zone, scenario, scale or [])
+        found = forecast_report(read(paths, exclude, context, settings), settings, zone, scenario, scale or [])
     console.report(*found, format == "json")
 
 
 def audit(
     *,
     paths: From = None,
+    exclude: Exclude = None,
     format: Annotated[AuditFormat, Parameter(help="Default: text.")] = "text",
     output: Output = None,
     fail_on: flags.FailOn = None,
+    baseline: Annotated[
+        Path | None, Parameter(help="An earlier audit's JSON. Only what is new or worse fails.")
+    ] = None,
     namespace: Annotated[list[str] | None, Parameter(alias="-n", help="Report on this one alone. Repeatable.")] = None,
     exclude_namespace: Annotated[list[str] | None, Parameter(help="Leave this one out. Repeatable.")] = None,
     patches: Annotated[Path | None, Parameter(help="Write the patches that help into this folder.")] = None,
@@ -80,7 +90,9 @@ def audit(
 ) -> Exit:
     """Find what would break if any zone were lost, and how to fix it."""
     from shiftbook.forecast.manifest_placement import ready_to_forecast
+    from shiftbook.inputs.baseline import read_baseline
     from shiftbook.rules import audit as rules
+    from shiftbook.rules.baseline import compare
     from shiftbook.rules.proof import prove_patches
 
     given = {"fail_on": fail_on, "namespaces": namespace, "exclude_namespaces": exclude_namespace}
@@ -88,18 +100,22 @@ def audit(
     def examine(target: Target) -> tuple[Audit, list[Finding]]:
         settings = target.settings()
         wanted = settings.audit.model_copy(update={key: value for key, value in given.items() if value})
-        objects = ready_to_forecast(read(paths, context, settings))
+        objects = ready_to_forecast(read(paths, exclude, context, settings, with_groups=True))
         found = rules.audit(objects, settings.model_copy(update={"audit": wanted}))
         return found, prove_patches(found) if patches or len(objects.pods) <= _ALWAYS_PROVE_UP_TO else []
 
     if everything and (paths or context):
         raise BadInput("--all reads the fleet's live clusters, so it takes neither --from nor --context.")
     if not (paths or context) and (fleet := target.fleet(everything)):
-        if patches or format in ("sarif", "junit"):
-            raise BadInput(f"{'--patches' if patches else f'--format {format}'} is for one cluster. Pass --cluster.")
+        if patches or baseline or format in ("sarif", "junit"):
+            flag = "--patches" if patches else "--baseline" if baseline else f"--format {format}"
+            raise BadInput(f"{flag} is for one cluster. Pass --cluster.")
         return _audit_fleet(fleet, lambda one: examine(one)[0], format, output)
+    earlier = read_baseline(baseline) if baseline else None
     with _no_cycle_collection():
         found, proven = examine(target)
+        if earlier:
+            compare(found, earlier)
         _report(found, format, output, threshold := found.evidence.settings.audit.fail_on)
     if patches:
         _write_patches(proven, patches)
@@ -114,12 +130,12 @@ def _audit_fleet(fleet: list[Target], examine: Callable[[Target], Audit], format
     if format == "json":
         write(console.json_bytes(fleet_json(answers)), output)
     else:
-        _write_document(describe_fleet(answers, AUDIT_COLUMNS, "audit"), format, output)
+        _write_document(describe_fleet(answers, AUDIT_COLUMNS, "audit"), format, output, "Audit of the fleet")
     return worst_code(answers)
 
 
 def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: str) -> None:
-    from shiftbook.report.audit import audit_json, describe_audit
+    from shiftbook.report.audit import audit_json, audit_title, describe_audit, describe_audit_page
     from shiftbook.report.ci import to_junit, to_sarif
 
     if format == "json":
@@ -130,10 +146,11 @@ def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: s
         write([to_junit(found, threshold).encode()], output)
     else:
         on_screen = format == "text" and not output
-        _write_document(describe_audit(found, _TERMINAL_ROWS if on_screen else None), format, output)
+        document = describe_audit(found, _TERMINAL_ROWS) if on_screen else describe_audit_page(found, clock.now())
+        _write_document(document, format, output, audit_title(found))
 
 
-def _write_document(document: Document, format: str, output: Path | None) -> None:
+def _write_document(document: Document, format: str, output: Path | None, title: str) -> None:
     from shiftbook.report.html import to_html
     from shiftbook.report.markdown import to_markdown
     from shiftbook.report.terminal import as_text
@@ -141,7 +158,7 @@ def _write_document(document: Document, format: str, output: Path | None) -> Non
     if format == "text" and not output:
         console.report(None, document, as_json=False)
     elif format == "html":
-        write([to_html("Shiftbook audit", document).encode()], output)
+        write([to_html(title, document).encode()], output)
     else:
         write([(to_markdown if format == "markdown" else as_text)(document).encode()], output)
 
@@ -161,4 +178,5 @@ def _no_cycle_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # or the first collection would walk them all, and the last one again
         gc.enable()

@@ -19,7 +19,7 @@ from cyclopts import Parameter
 from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.runbooks import flow_result
-from shiftbook.errors import Exit, Refused
+from shiftbook.errors import BadInput, Exit, Refused
 from shiftbook.runtime.console import report, show, tell
 from shiftbook.runtime.interrupts import interruptible_once
 from shiftbook.text import plural
@@ -134,12 +134,24 @@ def up(
     log.info("The sandbox is up. Stop it with: shiftbook sandbox down")
 
 
-def fail_zone(zone: Annotated[str, Parameter(help="By name or id.")], /, *, format: Format = "text") -> None:
+def fail_zone(
+    zone: Annotated[str, Parameter(help="By name or id.")],
+    /,
+    *,
+    gray: Annotated[bool, Parameter(help="Keep its nodes Ready, and let only AWS's metrics show it.")] = False,
+    format: Format = "text",
+) -> None:
     """Kill a zone outright, which a shift never does, and count what the real scheduler makes of it."""
+    from shiftbook.report.document import Code, Styled
     from shiftbook.report.failure import describe_failure
     from shiftbook.sandbox import settling
 
     sandbox = _running()
+    if gray:
+        found = settling.turn_gray(sandbox, zone)
+        said = Styled(f"{found} now fails a fifth of what goes through a load balancer or a NAT gateway.")
+        report({"schema": 1, "zone": found, "gray": True}, [said, Code("shiftbook status")], format == "json")
+        return
     log.info("Failing the zone, and waiting for the cluster to settle.")
     failure = settling.fail_zone(sandbox, zone)
     report(failure, describe_failure(failure), format == "json")
@@ -188,7 +200,12 @@ def _spec(paths: list[Path] | None, zones: int, target: Target, attached: bool) 
     original, manifests = read_input(paths) if paths else (None, None)
     own = settings.model_dump(include=_OWN_SETTINGS, exclude_unset=True, exclude_none=True) if original else {}
     programs, prefect_home = str(find_programs(settings.sandbox.programs)), None if attached else str(home())
-    return SandboxSpec(programs, zones, manifests, prefect_home, attached, original, "\n".join(assignments(own)))
+    karpenter = str(settings.sandbox.karpenter.expanduser().absolute()) if settings.sandbox.karpenter else ""
+    if karpenter and not shutil.which(karpenter):
+        raise BadInput(f"Setting sandbox.karpenter: {karpenter} is not a program that can be run.")
+    return SandboxSpec(
+        programs, zones, manifests, prefect_home, attached, original, "\n".join(assignments(own)), karpenter
+    )
 
 
 def _start(sandbox: Sandbox, spec: SandboxSpec) -> None:

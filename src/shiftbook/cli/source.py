@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from shiftbook.cli.options import connect
-from shiftbook.errors import ApiError, BadInput, Denied, Refused
+from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, Refused
 
 if TYPE_CHECKING:
     from shiftbook.model.objects import Objects
@@ -22,16 +22,28 @@ From = Annotated[
         consume_multiple=True,
     ),
 ]
+Exclude = Annotated[
+    list[str] | None,
+    Parameter(help="Leave these files or folders out of --from, like docs or *.test.yaml. Repeatable."),
+]
 Context = Annotated[str | None, Parameter(help="A kubeconfig context to read, instead of the settings' cluster.")]
 
 
-def read(paths: list[Path] | None, context: str | None, settings: Settings, with_groups: bool = False) -> Objects:
+def read(
+    paths: list[Path] | None,
+    exclude: list[str] | None,
+    context: str | None,
+    settings: Settings,
+    with_groups: bool = False,
+) -> Objects:
+    if exclude and not paths:
+        raise BadInput("--exclude leaves files out of the folders of --from. For a namespace, use --exclude-namespace.")
     if paths and context:
         raise BadInput("Give --from or --context, not both.")
     if paths:
         from shiftbook.inputs.files import read_objects
 
-        return read_objects(paths)
+        return read_objects(paths, exclude or ())
     return _live(context, settings, with_groups)
 
 
@@ -49,6 +61,7 @@ def _live(context: str | None, settings: Settings, with_groups: bool) -> Objects
     if not named:
         cluster, region = eks_cluster_of(context) or (None, None)
         others: dict[str, object] = {"account": None, "cluster_arn": None, "load_balancers": [], "alarms": []}
+        others["auto_scaling_groups"] = []
         kubernetes = KubernetesSettings(context=context or "")
         settings = settings.model_copy(update={"cluster": cluster, "region": region, "kubernetes": kubernetes} | others)
 
@@ -58,7 +71,7 @@ def _live(context: str | None, settings: Settings, with_groups: bool) -> Objects
             clients = connect(settings)
         except (ApiError, BadInput, Refused) as error:
             # In a fleet, whichever context is current would be some other cluster.
-            if named and (not isinstance(error, Denied) or (settings.clusters and not context)):
+            if named and (not isinstance(error, Denied | LoggedOut) or (settings.clusters and not context)):
                 raise
             why_no_aws = str(error)
         else:

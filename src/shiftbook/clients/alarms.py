@@ -1,14 +1,14 @@
 """CloudWatch alarms, and whether the metrics behind them have any data."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from shiftbook.clients.aws import Aws
-from shiftbook.model.aws import Alarm, AlarmDefinition, Cluster, alarm_name
+from shiftbook.model.aws import Alarm, AlarmDefinition, Cluster, alarm_name, counts_errors
 from shiftbook.model.conditions import AlarmState
 from shiftbook.settings import AlarmSettings
 
-_TYPES = ["MetricAlarm", "CompositeAlarm"]
+_TYPES = ["MetricAlarm", "CompositeAlarm", "LogAlarm"]
 _OPERATORS = {
     ">": "GreaterThanThreshold",
     ">=": "GreaterThanOrEqualToThreshold",
@@ -23,7 +23,9 @@ class Alarms:
 
     def read(self, wanted: AlarmSettings, cluster: Cluster) -> Alarm:
         found = self._describe(wanted.name)
-        if wanted.namespace and wanted.metric:
+        if wanted.sparse:
+            has_data = True
+        elif wanted.namespace and wanted.metric:
             has_data = self._has_data(wanted.namespace, wanted.metric, wanted.dimensions)
         else:
             has_data = found is not None and self._alarm_has_data(found, seen=set())
@@ -34,6 +36,7 @@ class Alarms:
             exists=found is not None,
             has_data=has_data,
             definition=_definition(found) if found and "MetricName" in found else None,
+            sparse=wanted.sparse or counts_errors(wanted.namespace or "", wanted.metric or "") or _is_sparse(found),
         )
 
     def states(self, roles: Mapping[str, Literal["outcome", "blocking"]]) -> list[AlarmState]:
@@ -46,7 +49,8 @@ class Alarms:
     def by_arn(self, arn: str) -> Alarm:
         name = alarm_name(arn)
         found = self._describe(name)
-        return Alarm(name, arn, found is not None, found is not None and self._alarm_has_data(found, set()), None)
+        has_data = found is not None and self._alarm_has_data(found, set())
+        return Alarm(name, arn, found is not None, has_data, None, _is_sparse(found))
 
     def definition(self, name: str) -> AlarmDefinition | None:
         found = self._describe(name)
@@ -72,7 +76,7 @@ class Alarms:
 
     def _find(self, **query: Any) -> list[Mapping[str, Any]]:
         found = self._aws.cloudwatch.describe_alarms(**query)
-        return [*found.get("MetricAlarms", []), *found.get("CompositeAlarms", [])]
+        return [alarm for kind in _TYPES for alarm in cast(Any, found).get(f"{kind}s", [])]
 
     def _describe(self, name: str) -> Mapping[str, Any] | None:
         return next(iter(self._find(AlarmNames=[name], AlarmTypes=_TYPES)), None)
@@ -83,20 +87,31 @@ class Alarms:
             named = self._find(ChildrenOfAlarmName=alarm["AlarmName"])
             children = (self._describe(c["AlarmName"]) for c in named if c["AlarmName"] not in seen)
             return any(child and self._alarm_has_data(child, seen) for child in children)
-        metrics = [query["MetricStat"]["Metric"] for query in alarm.get("Metrics", []) if "MetricStat" in query]
-        metrics += [alarm] if "MetricName" in alarm else []
-        if not metrics:  # a query that names no metric: only its state can tell
+        if not (metrics := _metrics(alarm)):  # a query that names no metric: only its state can tell
             return bool(alarm["StateValue"] != "INSUFFICIENT_DATA")
         return any(self._has_data(m["Namespace"], m["MetricName"], _dimensions(m)) for m in metrics)
 
     def _has_data(self, namespace: str, metric: str, dimensions: dict[str, str]) -> bool:
-        # ListMetrics covers two weeks, so a metric that is sent only on errors still counts.
+        """In two weeks. An error count may have none, so requests under the same dimensions vouch for it."""
+        names = [metric, "RequestCount"] if counts_errors(namespace, metric) else [metric]
+        return any(self._is_listed(namespace, name, dimensions) for name in names)
+
+    def _is_listed(self, namespace: str, metric: str, dimensions: dict[str, str]) -> bool:
         pages = self._aws.cloudwatch.get_paginator("list_metrics").paginate(
             Namespace=namespace,
             MetricName=metric,
             Dimensions=[{"Name": key, "Value": value} for key, value in dimensions.items()],
         )
         return any(_dimensions(found) == dimensions for page in pages for found in page["Metrics"])
+
+
+def _metrics(alarm: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    metrics = [query["MetricStat"]["Metric"] for query in alarm.get("Metrics", []) if "MetricStat" in query]
+    return [*metrics, alarm] if "MetricName" in alarm else metrics
+
+
+def _is_sparse(alarm: Mapping[str, Any] | None) -> bool:
+    return any(counts_errors(metric["Namespace"], metric["MetricName"]) for metric in _metrics(alarm or {}))
 
 
 def _dimensions(metric: Mapping[str, Any]) -> dict[str, str]:

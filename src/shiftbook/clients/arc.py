@@ -1,13 +1,16 @@
 """ARC zonal shift."""
 
-import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
+from shiftbook import clock
 from shiftbook.clients.aws import Aws
 from shiftbook.errors import ApiError, Denied, NotFound
-from shiftbook.model.aws import ManagedResource, Practice, Shift
+from shiftbook.model.aws import UNCONFIRMED, ManagedResource, Practice, Shift, Shiftable
+
+S = TypeVar("S", bound=Shiftable)
 
 
 class Arc:
@@ -15,6 +18,7 @@ class Arc:
         self._aws = aws
         # ARC can take minutes to list a new shift, and one that we started must be cancellable at once.
         self._not_listed_yet: dict[str, Shift] = {}
+        self._cancelled: list[Shift] = []  # nor need it list them as ended at once
         self._unanswered: dict[str, float] = {}  # by resource, when a start that got no clear reply would expire
 
     def resource(self, arn: str) -> ManagedResource | None:
@@ -27,35 +31,60 @@ class Arc:
             if not error.is_about_registration:
                 raise
             return None
-        shifts = [_shift(item, arn) for item in found.get("zonalShifts", [])]
-        listed = {shift.zone_id for shift in shifts if shift.is_autoshift}
-        shifts += [
-            _shift({**item, "shiftType": "ZONAL_AUTOSHIFT"}, arn)
-            for item in found.get("autoshifts", [])
-            if item["awayFrom"] not in listed
-        ]
-        practice = found.get("practiceRunConfiguration")
-        return ManagedResource(
-            shifts=shifts,
-            practice=_practice(practice) if practice else None,
-            autoshift=found.get("zonalAutoshiftStatus") == "ENABLED",
-            zone_ids=sorted(found.get("appliedWeights", {})),
-        )
+        return _resource(found, arn)
 
     def resources(self) -> dict[str, list[str]]:
         """The ARN of everything that is registered, and its zones."""
-        pages = self._aws.arc.get_paginator("list_managed_resources").paginate()
-        return {item["arn"]: item["availabilityZones"] for page in pages for item in page["items"]}
+        return {item["arn"]: item["availabilityZones"] for item in self._summaries()}
+
+    def _summaries(self) -> list[Mapping[str, Any]]:
+        return [
+            item for page in self._aws.arc.get_paginator("list_managed_resources").paginate() for item in page["items"]
+        ]
 
     def active_shifts(self, arn: str) -> list[Shift]:
-        resource = self.resource(arn)
+        return self._active_in(arn, self.resource(arn))
+
+    def fill_in(self, other: S) -> S:
+        resource = self.resource(other.arn) if other.registered else None
+        other.shifts = self._active_in(other.arn, resource) if other.registered else []
+        other.practice, other.autoshift = (resource.practice, resource.autoshift) if resource else (None, False)
+        return other
+
+    def _active_in(self, arn: str, resource: ManagedResource | None) -> list[Shift]:
         shifts = resource.shifts if resource else []
         for shift in shifts:
             self._not_listed_yet.pop(shift.id, None)
             self._unanswered.pop(arn, None)
-        now = datetime.now(UTC)
-        unlisted = list(self._not_listed_yet.values())  # the guard's thread may cancel one meanwhile
-        return shifts + [s for s in unlisted if s.resource == arn and s.expires and s.expires > now]
+        return self._with_unlisted(arn, shifts)
+
+    def shifts_from_either_list(self, arn: str) -> list[Shift]:
+        """ARC's ways to list them fail apart."""
+        with suppress(ApiError):
+            return self.active_shifts(arn)
+        shifts = [shift for shift in self.all_active_shifts() if shift.resource == arn]
+        try:  # that list may leave autoshifts out
+            shifts += [] if any(shift.is_autoshift for shift in shifts) else self._autoshifts_of(arn)
+        except ApiError:
+            if not any(shift.is_manual for shift in shifts):  # one of those overrides an autoshift already
+                raise
+        return self._with_unlisted(arn, shifts)
+
+    def _autoshifts_of(self, arn: str) -> list[Shift]:
+        with suppress(ApiError):
+            listed = (_resource(item, arn) for item in self._summaries() if item["arn"] == arn)
+            return [shift for resource in listed for shift in resource.shifts if shift.is_autoshift]
+        unconfirmed = {"shiftType": "ZONAL_AUTOSHIFT", "status": UNCONFIRMED}
+        return [_shift({**item, **unconfirmed}, arn) for item in self._region_autoshifts("ACTIVE")]
+
+    def _with_unlisted(self, arn: str, shifts: list[Shift]) -> list[Shift]:
+        now, listed = clock.now(), {shift.id for shift in shifts}
+        started = list(self._not_listed_yet.values())  # the guard's thread may cancel one meanwhile
+        unlisted = [s for s in started if s.resource == arn and s.id not in listed and s.expires and s.expires > now]
+        with suppress(ApiError):  # someone else may have ended it before we ever saw it listed
+            for ended in self.past_shifts(arn) if unlisted else ():
+                self._not_listed_yet.pop(ended.id, None)
+        return shifts + [shift for shift in unlisted if shift.id in self._not_listed_yet]
 
     def all_active_shifts(self) -> list[Shift]:
         pages = self._aws.arc.get_paginator("list_zonal_shifts").paginate(status="ACTIVE")
@@ -73,12 +102,27 @@ class Arc:
         ]
 
     def region_autoshifts(self) -> list[str]:
-        pages = self._aws.arc.get_paginator("list_autoshifts").paginate(status="ACTIVE")
-        return [item["awayFrom"] for page in pages for item in page.get("items", [])]
+        return [item["awayFrom"] for item in self._region_autoshifts("ACTIVE")]
+
+    def last_start(self, arn: str, zone_id: str) -> datetime | None:
+        """Of the shifts that have ended."""
+        ended = [*self.past_shifts(arn), *self._cancelled]
+        return max((s.started for s in ended if (s.resource, s.zone_id) == (arn, zone_id)), default=None)
+
+    def has_been_shifted(self, arn: str, zone_id: str, since: datetime | None = None) -> bool:
+        """Past shifts may leave autoshifts out. Nor do they say when one was cancelled, so its expiry stands in."""
+        ends = [shift.expires for shift in self.past_shifts(arn) if shift.zone_id == zone_id]
+        for status in ("COMPLETED", "ACTIVE"):
+            ends += [item.get("endTime") for item in self._region_autoshifts(status) if item["awayFrom"] == zone_id]
+        return any(not (since and end) or end > since for end in ends)
+
+    def _region_autoshifts(self, status: Any) -> list[Mapping[str, Any]]:
+        pages = self._aws.arc.get_paginator("list_autoshifts").paginate(status=status)
+        return [item for page in pages for item in page.get("items", [])]
 
     def start(self, arn: str, zone_id: str, minutes: int, comment: str, practice: bool = False) -> Shift:
         earlier = dict(self._unanswered)
-        self._unanswered[arn] = time.monotonic() + minutes * 60
+        self._unanswered[arn] = clock.monotonic() + minutes * 60
         try:
             if practice:
                 answer = self._aws.arc.start_practice_run(resourceIdentifier=arn, awayFrom=zone_id, comment=comment)
@@ -97,11 +141,12 @@ class Arc:
 
     def may_have_unlisted_shift(self, arn: str) -> bool:
         return (
-            arn in self._unanswered and not self.active_shifts(arn) and time.monotonic() < self._unanswered.get(arn, 0)
+            arn in self._unanswered and not self.active_shifts(arn) and clock.monotonic() < self._unanswered.get(arn, 0)
         )
 
-    def renew(self, shift: Shift, minutes: int, comment: str = "") -> Shift:
-        fields = {"expiresIn": f"{minutes}m"} | ({"comment": comment} if comment else {})
+    def renew(self, shift: Shift, minutes: int | None, comment: str = "") -> Shift:
+        """With no minutes, the expiry stays."""
+        fields = ({"expiresIn": f"{minutes}m"} if minutes else {}) | ({"comment": comment} if comment else {})
         renewed = _shift(self._aws.arc.update_zonal_shift(zonalShiftId=shift.id, **fields), shift.resource)
         if shift.id in self._not_listed_yet:
             self._not_listed_yet[shift.id] = renewed
@@ -115,19 +160,23 @@ class Arc:
             return error.status != 409
         return True
 
-    def cancel(self, shift: Shift) -> None:
-        self.cancel_by_id(shift.id, is_practice=shift.kind == "PRACTICE_RUN")
+    def cancel(self, shift: Shift) -> Shift | None:
+        """The shift as it was when it ended, or None if it had ended already."""
+        return self.cancel_by_id(shift.id, is_practice=shift.kind == "PRACTICE_RUN")
 
-    def cancel_by_id(self, shift_id: str, is_practice: bool = False) -> None:
+    def cancel_by_id(self, shift_id: str, is_practice: bool = False) -> Shift | None:
+        arc, ended = self._aws.arc, None
         try:
-            if is_practice:
-                self._aws.arc.cancel_practice_run(zonalShiftId=shift_id)
-            else:
-                self._aws.arc.cancel_zonal_shift(zonalShiftId=shift_id)
+            answer = (arc.cancel_practice_run if is_practice else arc.cancel_zonal_shift)(zonalShiftId=shift_id)
+            ended = _shift(
+                {"shiftType": "PRACTICE_RUN", **answer} if is_practice else answer, answer["resourceIdentifier"]
+            )
+            self._cancelled.append(ended)
         except ApiError as error:
-            if error.status != 409:  # it has ended already
+            if error.status != 409:
                 raise
         self._not_listed_yet.pop(shift_id, None)
+        return ended
 
     def set_practice(self, arn: str, practice: Practice | None, exists: bool) -> None:
         if practice is None:
@@ -150,6 +199,23 @@ class Arc:
         self._aws.arc.update_zonal_autoshift_configuration(
             resourceIdentifier=arn, zonalAutoshiftStatus="ENABLED" if enabled else "DISABLED"
         )
+
+
+def _resource(found: Mapping[str, Any], arn: str) -> ManagedResource:
+    shifts = [_shift(item, arn) for item in found.get("zonalShifts", [])]
+    listed = {shift.zone_id for shift in shifts if shift.is_autoshift}
+    shifts += [
+        _shift({**item, "shiftType": "ZONAL_AUTOSHIFT"}, arn)
+        for item in found.get("autoshifts", [])
+        if item["awayFrom"] not in listed
+    ]
+    practice = found.get("practiceRunConfiguration")
+    return ManagedResource(
+        shifts=shifts,
+        practice=_practice(practice) if practice else None,
+        autoshift=found.get("zonalAutoshiftStatus") == "ENABLED",
+        zone_ids=sorted(found.get("appliedWeights", {})),
+    )
 
 
 def _shift(item: Mapping[str, Any], arn: str) -> Shift:

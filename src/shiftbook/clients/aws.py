@@ -8,16 +8,24 @@ import os
 import re
 import threading
 import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import botocore.session
 from botocore import exceptions
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
-from botocore.credentials import DeferredRefreshableCredentials
 from botocore.parsers import ResponseParserError
 
-from shiftbook.errors import ApiError, BadInput, Denied, NotFound, Transient
-from shiftbook.waiting import check_write_deadline
+from shiftbook import clock
+from shiftbook.clients.addresses import fail_over
+from shiftbook.clients.aws_errors import EXPIRED, RAISED, translate
+from shiftbook.clients.credentials import Lifetime, Login, ProfileLogin, RoleLogin
+from shiftbook.errors import ApiError, BadInput, LoggedOut, Transient
+from shiftbook.waiting import check_may_write
 
 if TYPE_CHECKING:
     import boto3
@@ -26,6 +34,7 @@ if TYPE_CHECKING:
     from mypy_boto3_cloudwatch import CloudWatchClient
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_eks import EKSClient
+    from mypy_boto3_elb import ElasticLoadBalancingClient
     from mypy_boto3_elbv2 import ElasticLoadBalancingv2Client
     from mypy_boto3_events import EventBridgeClient
     from mypy_boto3_fis import FISClient
@@ -39,27 +48,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _READS = ("Assume", "Describe", "Get", "List", "Simulate")
-_TRANSIENT = {
-    "AWS.SimpleQueueService.QueueDeletedRecently",
-    "ConcurrentModificationException",
-    "ConcurrentModification",
-    "ExpiredToken",
-    "ExpiredTokenException",
-    "RequestExpired",
-    "RequestLimitExceeded",
-    "ResourceInUseException",
-    "Throttling",
-    "ThrottlingException",
-    "TooManyRequestsException",
-}
-_NOT_FOUND = {
-    "AWS.SimpleQueueService.NonExistentQueue",
-    "QueueDoesNotExist",
-    "LoadBalancerNotFound",
-    "NoSuchEntity",
-    "ResourceNotFound",
-    "ResourceNotFoundException",
-}
+_LOGGING_IN = "logging in"
+_ZONE_TYPE = "availability-zone"
+_EXPIRED_TRIES = 2  # each takes new credentials, if there are any
+
+_HEALTH_REGIONS = {"aws": "us-east-1", "aws-cn": "cn-northwest-1", "aws-us-gov": "us-gov-west-1"}  # by partition
 
 
 class _Client(Generic[T]):
@@ -72,9 +65,29 @@ class _Client(Generic[T]):
         return cast(T, aws._client(self._service))
 
 
+class _Session(botocore.session.Session):
+    """botocore makes clients of its own from it, to get credentials. Those must get past a dead address too."""
+
+    def create_client(self, *arguments: Any, **options: Any) -> Any:
+        return _failing_over(super().create_client(*arguments, **options))
+
+
+def _failing_over(client: Any) -> Any:
+    fail_over(client._endpoint.http_session._manager)
+    return client
+
+
+def partition_of(region: str) -> str:
+    try:
+        return botocore.session.Session().get_partition_for_region(region)
+    except exceptions.UnknownRegionError:
+        return "aws"
+
+
 class Aws:
     arc: _Client[ARCZonalShiftClient] = _Client("arc-zonal-shift")
     autoscaling: _Client[AutoScalingClient] = _Client("autoscaling")
+    classic_elb: _Client[ElasticLoadBalancingClient] = _Client("elb")
     cloudwatch: _Client[CloudWatchClient] = _Client("cloudwatch")
     ec2: _Client[EC2Client] = _Client("ec2")
     eks: _Client[EKSClient] = _Client("eks")
@@ -99,20 +112,45 @@ class Aws:
         self._config = Config(
             connect_timeout=timeout, read_timeout=timeout, retries={"mode": "standard", "total_max_attempts": 2}
         )
+        self._login = Login(session)
         self._clients: dict[str, Any] = {}
         self._token: tuple[object, str] = None, ""
         self._creating = threading.Lock()
+        self._expired: Counter[str] = Counter()  # answers in a row, by call
+        self.on_answer: Callable[[Any, object], None] = lambda operation, answer: None
 
     @classmethod
     def of(cls, settings: Settings, session: boto3.Session | None = None) -> Aws:
         """A session takes the place of the settings' profile. Their role is assumed from it."""
-        source = session._session if session else botocore.session.Session(profile=settings.profile)
+        source = session._session if session else _Session(profile=settings.profile)
         aws = cls(settings.region, settings.timing.request_timeout, source)
+        if not session:
+            source.set_default_client_config(aws._config)
+            with aws._translated(_LOGGING_IN):
+                aws._use(login := ProfileLogin(source, aws.region))
+                login.begin()
         if not settings.role_arn:
             return aws
-        assumed = botocore.session.Session(profile=source.profile)
-        assumed.register_component("credential_provider", _AssumedRole(aws, settings.role_arn, settings.external_id))
-        return cls(aws.region, settings.timing.request_timeout, assumed)
+        assumed = cls(aws.region, settings.timing.request_timeout, _Session(profile=source.profile))
+        assume = functools.partial(aws._assume, settings.role_arn, settings.external_id)
+        assumed._use(RoleLogin(source, aws._login, assume))
+        return assumed
+
+    def lifetime(self) -> Lifetime:
+        with self._translated(_LOGGING_IN):
+            return self._login.lifetime()
+
+    def renew_login(self) -> None:
+        with self._translated(_LOGGING_IN):
+            self._login.renew()
+
+    def check_login(self) -> None:
+        """Raises only if the credentials have ended, which Kubernetes cannot tell from their having no access."""
+        try:
+            self.caller()
+        except ApiError as error:
+            if isinstance(error, LoggedOut) or error.reason in EXPIRED:
+                raise
 
     def caller(self) -> str:
         return self.sts.get_caller_identity()["Arn"]
@@ -121,8 +159,9 @@ class Aws:
         return [name for page in self.eks.get_paginator("list_clusters").paginate() for name in page["clusters"]]
 
     def zone_ids(self) -> dict[str, str]:
+        """Without Local Zones and Wavelength Zones, which ARC does not shift."""
         zones = self.ec2.describe_availability_zones()["AvailabilityZones"]
-        return {zone["ZoneName"]: zone["ZoneId"] for zone in zones}
+        return {z["ZoneName"]: z["ZoneId"] for z in zones if z.get("ZoneType", _ZONE_TYPE) == _ZONE_TYPE}
 
     def eks_token(self, cluster: str) -> str:
         """A bearer token for the cluster. Signing is local, and gives the same token within one second."""
@@ -130,16 +169,31 @@ class Aws:
             self._token = key, self._sign_token(cluster)
         return self._token[1]
 
+    def sign(self, service: str, url: str, body: bytes, headers: dict[str, str]) -> dict[str, str]:
+        """The headers for a POST that botocore has no client for. Its host may name another Region."""
+        named = re.match(r"https://[\w-]+\.([a-z]+(?:-[a-z]+)+-\d+)\.amazonaws\.com", url)
+        request = AWSRequest("POST", url, headers, body)
+        with self._translated("signing a request"):
+            SigV4Auth(self._login.get_frozen_credentials(), service, named[1] if named else self.region).add_auth(
+                request
+            )
+        return dict(request.headers.items())
+
+    def pages(self, service: str, operation: str, key: str, **arguments: Any) -> list[Any]:
+        """Every item of a list, for the services that are read in only a call or two."""
+        client = self._client(service)
+        if not client.can_paginate(operation):
+            return list(getattr(client, operation)(**arguments).get(key, []))
+        return [item for page in client.get_paginator(operation).paginate(**arguments) for item in page.get(key, [])]
+
     def _sign_token(self, cluster: str) -> str:
         def name_the_cluster(request: Any, **_: object) -> None:
             request.headers["x-k8s-aws-id"] = cluster
 
         signer = self._client("sts", purpose=cluster)
         signer.meta.events.register("before-sign.sts", name_the_cluster, unique_id="cluster")
-        try:
+        with self._translated("signing a token"):
             url = signer.generate_presigned_url("get_caller_identity", ExpiresIn=60, HttpMethod="GET")
-        except (exceptions.BotoCoreError, exceptions.ClientError) as error:
-            raise _translate(error, "signing a token") from error
         return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")
 
     def _client(self, service: str, purpose: str = "") -> Any:
@@ -149,12 +203,10 @@ class Aws:
             return self._clients[key]
 
     def _create(self, service: str) -> Any:
+        region = _HEALTH_REGIONS.get(partition_of(self.region), self.region) if service == "health" else self.region
         try:
-            client: Any = self._session.create_client(service, self.region, config=self._config)
-        except exceptions.ProfileNotFound as error:
-            raise BadInput(f"{error}.") from error
-        except exceptions.BotoCoreError as error:
-            raise _translate(error, service) from error
+            with self._translated(service):
+                client: Any = self._session.create_client(service, region, config=self._config)
         except ValueError as error:
             raise BadInput(f"Bad AWS configuration: {error}.") from error
         call = client._make_api_call
@@ -163,57 +215,56 @@ class Aws:
         @functools.wraps(call)
         def translated(operation: str, arguments: dict[str, Any]) -> Any:
             if not operation.startswith(_READS):
-                check_write_deadline(f"{service} {operation}")
-            try:
-                return call(operation, arguments)
-            except (exceptions.BotoCoreError, exceptions.ClientError) as error:
-                raise _translate(error, f"{service} {operation}") from error
-            except ResponseParserError as error:
-                raise Transient(
-                    f"The answer to {service} {operation} was not from AWS. Is a proxy in the way?"
-                ) from error
+                check_may_write(f"{service} {operation}")
+            with self._translated(f"{service} {operation}"):
+                asked = clock.monotonic()
+                try:
+                    answer = call(operation, arguments)
+                except exceptions.ClientError as error:  # a wrong clock may be the very reason
+                    self._heard(client, operation, error.response, asked)
+                    raise
+            self._heard(client, operation, answer, asked)
+            return answer
 
         client._make_api_call = translated
-        return client
+        return client if isinstance(self._session, _Session) else _failing_over(client)
 
+    def _heard(self, client: Any, operation: str, answer: Any, asked: float) -> None:
+        clock.set_from(answer.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("date"), asked)
+        self.on_answer(client.meta.service_model.operation_model(operation), answer)
 
-class _AssumedRole:
-    """botocore asks for new credentials a quarter of an hour before the last ones expire."""
+    @contextmanager
+    def _translated(self, call: str) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.ProfileNotFound, exceptions.ConfigParseError) as error:
+            raise BadInput(f"{error}.") from error
+        except ResponseParserError as error:
+            raise Transient(f"The answer to {call} was not from AWS. Is a proxy in the way?") from error
+        except RAISED as error:
+            if (ours := translate(error, call, self._session.profile)) is error:
+                raise
+            if isinstance(ours, LoggedOut):
+                self._login.forget()
+                self._token = None, ""
+                self._expired[call] += 1
+                if ours.reason in EXPIRED and call != _LOGGING_IN and self._expired[call] <= _EXPIRED_TRIES:
+                    ours = Transient(ours.why, ours.status, ours.reason)
+            raise ours from error
+        self._expired.pop(call, None)
 
-    def __init__(self, source: Aws, arn: str, external_id: str | None) -> None:
-        self._source = source
+    def _use(self, login: Login) -> None:
+        self._login = login
+        self._session.register_component("credential_provider", login)
+
+    def _assume(self, role: str, external_id: str | None) -> dict[str, str]:
         # The name is all that tells one person from another in approvals and in CloudTrail.
         name = re.sub(r"[^\w+=,.@-]", "-", f"shiftbook-{os.environ.get('USER', '')}", flags=re.ASCII)[:64]
-        self._request: dict[str, Any] = {"RoleArn": arn, "RoleSessionName": name.rstrip("-")}
-        self._request |= {"ExternalId": external_id} if external_id else {}
-
-    def load_credentials(self) -> DeferredRefreshableCredentials:
-        return DeferredRefreshableCredentials(self._assume, "assume-role")
-
-    def _assume(self) -> dict[str, str]:
-        given = self._source.sts.assume_role(**self._request)["Credentials"]
+        more: dict[str, Any] = {"ExternalId": external_id} if external_id else {}
+        given = self.sts.assume_role(RoleArn=role, RoleSessionName=name.rstrip("-"), **more)["Credentials"]
         return {
             "access_key": given["AccessKeyId"],
             "secret_key": given["SecretAccessKey"],
             "token": given["SessionToken"],
             "expiry_time": given["Expiration"].isoformat(),
         }
-
-
-def _translate(error: Exception, call: str) -> ApiError:
-    if isinstance(error, exceptions.NoCredentialsError):
-        return Denied("No AWS credentials. Log in, or set AWS_PROFILE.")
-    if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
-        return Transient(f"Cannot reach AWS for {call}. {str(error).rstrip('.')}.")
-    if not isinstance(error, exceptions.ClientError):
-        return ApiError(f"Cannot call AWS for {call}. {str(error).rstrip('.')}.")
-    code = error.response.get("Error", {}).get("Code", "")
-    said = error.response.get("Error", {}).get("Message", "").rstrip(".")
-    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    reason = str(error.response.get("reason") or code)
-    message = f"AWS refused {call} ({code})" + (f": {said}." if said else ".")
-    if code in _TRANSIENT or status == 429 or status >= 500:
-        return Transient(message, status, reason)
-    if code in _NOT_FOUND:
-        return NotFound(message, status, reason)
-    return (Denied if status in (401, 403) else ApiError)(message, status, reason)

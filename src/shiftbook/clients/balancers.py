@@ -1,4 +1,4 @@
-"""The ALBs and NLBs in front of a cluster."""
+"""The load balancers in front of a cluster."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,13 @@ from typing import Any
 from shiftbook.clients.arc import Arc
 from shiftbook.clients.aws import Aws
 from shiftbook.errors import BadInput
-from shiftbook.model.aws import LoadBalancer
+from shiftbook.model.aws import ALL, LoadBalancer, Proof, is_balancer, resource_name
+from shiftbook.text import plural, sentence
 
-ALL = "*"
 _ATTRIBUTE = "zonal_shift.config.enabled"
+_CROSS_ZONE = "load_balancing.cross_zone.enabled"
+_TERMINATION = "target_health_state.unhealthy.connection_termination.enabled"
+_CLUSTER_TAGS = ("elbv2.k8s.aws/cluster", "eks:eks-cluster-name")  # the controller's, and Auto Mode's
 _TAGS_PER_CALL = 20
 
 
@@ -19,52 +22,121 @@ class Balancers:
 
     def find(self, wanted: list[str], cluster: str, hostnames: set[str]) -> list[LoadBalancer]:
         """Those named in `wanted`. With ALL, also those tagged for the cluster or known to it by hostname."""
+        chosen = self.listed(wanted, cluster, hostnames)
+        rest = set(wanted).difference(*((found["LoadBalancerArn"], found["LoadBalancerName"]) for found in chosen))
+        classic = self._classic(rest, cluster, hostnames) if rest else []
+        if unknown := sorted(rest.difference([ALL], (found.name for found in classic))):
+            raise BadInput(f"Setting load_balancers: {self._aws.region} has no ALB or NLB {unknown[0]!r}.")
+        return [*map(self._describe, chosen), *classic]
+
+    def listed(self, wanted: list[str], cluster: str, hostnames: set[str]) -> list[Mapping[str, Any]]:
+        """The ALBs and NLBs among those, as ELB describes them."""
         pages = self._aws.elb.get_paginator("describe_load_balancers").paginate()
         listed = (found for page in pages for found in page["LoadBalancers"])
         everyone = {found["LoadBalancerArn"]: found for found in listed if found["Type"] in ("application", "network")}
-        chosen = set()
-        for name in set(wanted) - {ALL}:
-            named = {arn for arn, found in everyone.items() if name in (arn, found["LoadBalancerName"])}
-            if not named:
-                raise BadInput(f"Setting load_balancers: {self._aws.region} has no ALB or NLB {name!r}.")
-            chosen |= named
+        chosen = {arn for arn, found in everyone.items() if {arn, found["LoadBalancerName"]}.intersection(wanted)}
         if ALL in wanted:
             chosen |= {arn for arn, found in everyone.items() if found["DNSName"].lower() in hostnames}
             chosen |= self._tagged_for(cluster, list(everyone))
-        return [self._describe(everyone[arn]) for arn in sorted(chosen)]
+        return [everyone[arn] for arn in sorted(chosen)]
 
-    def known_to_arc(self, wanted: list[str], cluster: str) -> tuple[dict[str, list[str]], list[str]]:
-        """Those in `wanted`, with their zones, and the names that ARC does not know. Only ALL needs more than ARC."""
-        known = {arn: zones for arn, zones in self._arc.resources().items() if ":loadbalancer/" in arn}
-        names = {arn: {arn, arn.split("/")[-2]} for arn in known}
-        chosen = {arn for arn in known if names[arn].intersection(wanted)}
-        if ALL in wanted:
-            chosen |= self._tagged_for(cluster, list(known))
-        return {arn: known[arn] for arn in sorted(chosen)}, sorted(set(wanted).difference([ALL], *names.values()))
+    def target_health(self, arn: str) -> list[Mapping[str, Any]]:
+        return self._health_of(self._target_groups(arn))
+
+    def _health_of(self, groups: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+        answers = (self._aws.elb.describe_target_health(TargetGroupArn=group["TargetGroupArn"]) for group in groups)
+        return [found for answer in answers for found in answer["TargetHealthDescriptions"]]
+
+    def among(self, registered: list[str], wanted: list[str], cluster: str) -> list[str]:
+        """The ARNs of those in `wanted`. Only ALL needs a call."""
+        known = list(filter(is_balancer, registered))
+        chosen = {arn for arn in known if {arn, arn.split("/")[-2]}.intersection(wanted)}
+        return sorted(chosen | self._tagged_for(cluster, known) if ALL in wanted else chosen)
 
     def is_registered(self, arn: str) -> bool:
-        attributes = self._aws.elb.describe_load_balancer_attributes(LoadBalancerArn=arn)["Attributes"]
-        return {"Key": _ATTRIBUTE, "Value": "true"} in attributes
+        return self._attributes(arn).get(_ATTRIBUTE) == "true"
 
     def set_registered(self, arn: str, enabled: bool) -> None:
         self._aws.elb.modify_load_balancer_attributes(
             LoadBalancerArn=arn, Attributes=[{"Key": _ATTRIBUTE, "Value": str(enabled).lower()}]
         )
 
+    def proof_of_shift(self, arn: str, zone: str) -> Proof:
+        """ARC shows a shift as applied even while the load balancer ignores it."""
+        name, groups = resource_name(arn), self._target_groups(arn)
+        is_alb = all(group.get("Protocol", "HTTP").startswith("HTTP") for group in groups)  # which may show none
+        targets = [
+            (found["Target"].get("AvailabilityZone"), found.get("AdministrativeOverride", {}).get("State", "unknown"))
+            for found in self._health_of(groups)
+        ]
+        away = sum(state.startswith("zonal_shift") for _, state in targets)
+        if (staying := targets.count((zone, "no_override"))) and not is_alb:
+            still = f"{sentence(name)} does not show its shift on {plural(staying, 'target')} in {zone}."
+            return Proof("fail", f"{still} It may be failing open, and then ignores a shift.")
+        if away and not staying:
+            return Proof("pass", f"{sentence(name)} shows its shift on {plural(away, 'target')}.")
+        if zone and all(where not in (None, zone) for where, _ in targets):
+            return Proof("not-applicable", f"{sentence(name)} has no target in {zone}.")
+        return Proof("unknown", f"Target health does not show whether the shift of {name} took hold.")
+
     def _tagged_for(self, cluster: str, arns: list[str]) -> set[str]:
-        batches = (arns[start : start + _TAGS_PER_CALL] for start in range(0, len(arns), _TAGS_PER_CALL))
-        answers = (self._aws.elb.describe_tags(ResourceArns=batch)["TagDescriptions"] for batch in batches)
-        ours = {"Key": "elbv2.k8s.aws/cluster", "Value": cluster}
-        return {found["ResourceArn"] for answer in answers for found in answer if ours in found["Tags"]}
+        answers = (self._aws.elb.describe_tags(ResourceArns=batch)["TagDescriptions"] for batch in _batches(arns))
+        return {
+            found["ResourceArn"]
+            for answer in answers
+            for found in answer
+            if any({"Key": key, "Value": cluster} in found["Tags"] for key in _CLUSTER_TAGS)
+        }
+
+    def _classic(self, wanted: set[str], cluster: str, hostnames: set[str]) -> list[LoadBalancer]:
+        pages = (elb := self._aws.classic_elb).get_paginator("describe_load_balancers").paginate()
+        everyone = {found["LoadBalancerName"]: found for page in pages for found in page["LoadBalancerDescriptions"]}
+        chosen, ours = wanted & everyone.keys(), f"kubernetes.io/cluster/{cluster}"
+        if ALL in wanted:
+            chosen |= {name for name, found in everyone.items() if found["DNSName"].lower() in hostnames}
+            for batch in _batches(list(everyone)):
+                tagged = elb.describe_tags(LoadBalancerNames=batch)["TagDescriptions"]
+                chosen |= {found["LoadBalancerName"] for found in tagged if ours in (t["Key"] for t in found["Tags"])}
+        return [LoadBalancer(n, "", "Classic", sorted(everyone[n]["AvailabilityZones"]), False) for n in sorted(chosen)]
 
     def _describe(self, found: Mapping[str, Any]) -> LoadBalancer:
-        arn = found["LoadBalancerArn"]
-        registered = self.is_registered(arn)
-        return LoadBalancer(
+        attributes = self._attributes(arn := found["LoadBalancerArn"])
+        balancer = LoadBalancer(
             name=found["LoadBalancerName"],
             arn=arn,
             type="ALB" if found["Type"] == "application" else "NLB",
             zones=sorted(zone["ZoneName"] for zone in found["AvailabilityZones"]),
-            registered=registered,
-            shifts=self._arc.active_shifts(arn) if registered else [],
+            registered=attributes.get(_ATTRIBUTE) == "true",
         )
+        if balancer.type == "NLB" and not balancer.registered and attributes.get(_CROSS_ZONE) == "true":
+            self._check_cross_zone(balancer)
+        return self._arc.fill_in(balancer)
+
+    def _check_cross_zone(self, balancer: LoadBalancer) -> None:
+        """AWS's guides agree only on the first condition, so the others do not block."""
+        for group in self._target_groups(balancer.arn):
+            listed = self._aws.elb.describe_target_group_attributes(TargetGroupArn=group["TargetGroupArn"])
+            attributes = {found["Key"]: found["Value"] for found in listed["Attributes"]}
+            which = f"{sentence(str(balancer))} is cross-zone, and its target group {group['TargetGroupName']}"
+            if attributes.get(_CROSS_ZONE) == "false":
+                balancer.obstacle = (
+                    f"{which} is not, so AWS would not register it. Set {_CROSS_ZONE}=true on the group."
+                )
+            doubts = {
+                "has connection termination on": attributes.get(_TERMINATION) == "true",
+                "is neither TCP nor TLS": group.get("Protocol") not in ("TCP", "TLS"),
+                "has an ALB as its target": group.get("TargetType") == "alb",
+            }
+            balancer.cautions += [f"{which} {doubt}. AWS may refuse that." for doubt, holds in doubts.items() if holds]
+
+    def _attributes(self, arn: str) -> dict[str, str]:
+        listed = self._aws.elb.describe_load_balancer_attributes(LoadBalancerArn=arn)["Attributes"]
+        return {found["Key"]: found.get("Value", "") for found in listed}
+
+    def _target_groups(self, arn: str) -> list[Mapping[str, Any]]:
+        pages = self._aws.elb.get_paginator("describe_target_groups").paginate(LoadBalancerArn=arn)
+        return [group for page in pages for group in page["TargetGroups"]]
+
+
+def _batches(names: list[str]) -> list[list[str]]:
+    return [names[start : start + _TAGS_PER_CALL] for start in range(0, len(names), _TAGS_PER_CALL)]

@@ -1,24 +1,28 @@
 """Reads a snapshot from the live APIs. What is denied is recorded as unread, and never taken for empty."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
 
 from msgspec.structs import asdict
 
 from shiftbook.clients.connection import Clients
+from shiftbook.clients.data_stores import read_data_stores, with_data_stores
 from shiftbook.clients.groups import read_groups, read_reservations
+from shiftbook.clients.instance_types import read_instance_types
 from shiftbook.clients.karpenter import find_controller
 from shiftbook.clients.kube import Kube
 from shiftbook.clients.network import read_endpoints, read_subnets
-from shiftbook.errors import Denied, NotFound, Refused
-from shiftbook.model.aws import EventRoute, LoadBalancer, Zone
+from shiftbook.errors import Denied, NotFound, Refused, Transient
+from shiftbook.model.aws import ALL, EventRoute, LoadBalancer, Zone
 from shiftbook.model.descheduler import Policy, policies_in
 from shiftbook.model.karpenter import describe_controller
 from shiftbook.model.kube import Exposed, Ingress, Node, Ref, Resource, Service
 from shiftbook.model.objects import KINDS, Objects
+from shiftbook.model.pools import NodePool
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
+from shiftbook.text import listing
 from shiftbook.waiting import retrying
 
 _READERS = 6
@@ -39,15 +43,19 @@ def take_snapshot(clients: Clients, settings: Settings, retries: int = _RETRIES)
     cluster, objects = clients.eks.describe(), _read_kinds(clients.kube, settings.timing.retry, retries)
     snapshot = Snapshot(**asdict(objects), cluster=cluster, zones=objects.node_zones)
     with _unless_denied(snapshot, "zones"):
-        snapshot.zones = zones_of(snapshot.nodes, clients.aws.zone_ids())
+        snapshot.zones = zones_of(snapshot.nodes, ids := clients.aws.zone_ids())
+        if local := [zone.name for zone in objects.node_zones if zone.name not in ids]:
+            snapshot.notes.append(f"ARC shifts only Availability Zones, so no drill leaves {listing(local)}.")
     with _unless_denied(snapshot, "Karpenter"):
         snapshot.karpenter = clients.karpenter.discover(cluster.arn, settings.karpenter.role_arn)
     with _unless_denied(snapshot, "ARC"):
         snapshot.arc = clients.arc.resource(cluster.arn)
         snapshot.past_shifts = clients.arc.past_shifts(cluster.arn) if snapshot.arc else []
         snapshot.region_autoshifts = clients.arc.region_autoshifts()
+        snapshot.not_restored = clients.zones_not_restored(snapshot.nodes) if snapshot.arc else []
     with _unless_denied(snapshot, "settings"):
         snapshot.load_balancers = load_balancers(clients, settings.load_balancers)
+        snapshot.scaling_groups = clients.scaling.find(settings.auto_scaling_groups)
         snapshot.alarms = [clients.alarms.read(alarm, cluster) for alarm in settings.alarms]
         if settings.watch.events:
             route = EventRoute(cluster.arn)
@@ -57,26 +65,31 @@ def take_snapshot(clients: Clients, settings: Settings, retries: int = _RETRIES)
 
 def add_surroundings(snapshot: Snapshot, clients: Clients, settings: Settings) -> Snapshot:
     found = snapshot.surroundings
-    with _unless_denied(snapshot, "subnets"):
+    with _if_in_reach(snapshot, "subnets"):
         found.subnets = read_subnets(clients.aws, snapshot)
-        found.vpc_endpoints = read_endpoints(clients.aws, snapshot.cluster.vpc)
-    with suppress(Denied):  # the node classes' own lists then have to do
+        found.vpc_endpoints, found.zonal_endpoints = read_endpoints(clients.aws, snapshot.cluster.vpc)
+    with _if_in_reach(Objects(), "reservations"):  # the node classes' own lists then have to do
         found.reservations = read_reservations(clients.aws)
-    with _unless_denied(snapshot, "load balancers"):
-        found.load_balancers = load_balancers(clients, ["*", *settings.load_balancers])
-    with _unless_denied(snapshot, "alarms"):
+    with _if_in_reach(Objects(), "instance types"):  # the forecast then says where it has had to guess
+        pools = snapshot.all(NodePool)
+        snapshot.instance_types = read_instance_types(clients.aws, pools) if pools else None
+    with _if_in_reach(snapshot, "load balancers"):
+        found.load_balancers = load_balancers(clients, [ALL, *settings.load_balancers])
+    with _if_in_reach(snapshot, "Auto Scaling groups"):
+        found.scaling_groups = clients.scaling.find([ALL])
+    with _if_in_reach(snapshot, "alarms"):
         in_use = snapshot.arc.practice.outcome_alarms if snapshot.arc and snapshot.arc.practice else []
         wanted = [alarm for alarm in settings.alarms if alarm.role == "outcome"]
-        alarms = [*(clients.alarms.read(a, snapshot.cluster) for a in wanted), *map(clients.alarms.by_arn, in_use)]
+        alarms = [*map(clients.alarms.by_arn, in_use), *(clients.alarms.read(a, snapshot.cluster) for a in wanted)]
         found.outcome_alarms = list({a.arn: a for a in alarms if a.exists or a.arn in in_use}.values())
+    with_data_stores(snapshot, read_data_stores(clients, 2 * settings.timing.request_timeout))
     return snapshot
 
 
 def add_node_groups(snapshot: Snapshot, clients: Clients) -> Snapshot:
-    try:
+    with _if_in_reach(tried := Objects(), "The node groups"):
         snapshot.surroundings.node_groups = read_groups(clients.aws, clients.eks, clients.name)
-    except Denied as error:
-        snapshot.notes.append(f"The node groups could not be read. {error}")
+    snapshot.notes += [f"{part} could not be read. {why}" for part, why in tried.unread.items()]
     return snapshot
 
 
@@ -94,6 +107,9 @@ def _read_kinds(kube: Kube, retry: float, retries: int) -> Objects:
     read(Node)  # alone, so that a cluster that does not answer fails once
     with ThreadPool(_READERS) as readers:  # its threads, unlike an executor's, do not hold up Ctrl-C
         readers.map(read, [kind for kind in KINDS.values() if kind is not Node], chunksize=1)
+    # Kubernetes denies a kind that is not installed, too.
+    if "Rollout" in objects.unread and not any((ref := pod.workload) and ref.kind == "Rollout" for pod in objects.pods):
+        del objects.unread["Rollout"]
     with _unless_denied(objects, "The descheduler's policy"):
         objects.descheduler_policies = retrying(lambda: list(_policies(kube, objects)), retry, retries)
     return objects
@@ -118,6 +134,18 @@ def _unless_denied(objects: Objects, part: str) -> Iterator[None]:
         objects.unread[part] = str(error)
 
 
+@contextmanager
+def _if_in_reach(objects: Objects, part: str) -> Iterator[None]:
+    """For what only some rules need. A private VPC may have no endpoint for it."""
+    try:
+        with _unless_denied(objects, part):
+            yield
+    except Transient as error:
+        if error.status:
+            raise
+        objects.unread[part] = str(error)
+
+
 def zones_of(nodes: list[Node], zone_ids: dict[str, str]) -> list[Zone]:
     names = {node.zone for node in nodes if not node.fargate}  # a shift leaves Fargate alone
     return [Zone(name=name, id=zone_ids[name]) for name in sorted(names & zone_ids.keys())]
@@ -126,6 +154,9 @@ def zones_of(nodes: list[Node], zone_ids: dict[str, str]) -> list[Zone]:
 def load_balancers(clients: Clients, wanted: list[str]) -> list[LoadBalancer]:
     if not wanted:
         return []
-    exposed: list[Exposed] = [*clients.kube.all(Service), *clients.kube.all(Ingress)]
-    hostnames = {address.hostname.lower() for item in exposed for address in item.status.load_balancer.ingress}
-    return clients.balancers.find(wanted, clients.cluster.name, hostnames)
+    return clients.balancers.find(wanted, clients.cluster.name, balancer_hostnames(clients.kube))
+
+
+def balancer_hostnames(kube: Kube) -> set[str]:
+    exposed: list[Exposed] = [*kube.all(Service), *kube.all(Ingress)]
+    return {address.hostname.lower() for item in exposed for address in item.status.load_balancer.ingress}

@@ -1,56 +1,95 @@
 """Reads what a drill or a hold needs beyond a snapshot."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import partial
 from typing import Literal
 
+from shiftbook import clock
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.managers import Managers
 from shiftbook.clients.probes import fetch
-from shiftbook.errors import Denied, NotFound
-from shiftbook.model.aws import ManagedResource, alarm_name
+from shiftbook.errors import Denied, LoggedOut, NotFound
+from shiftbook.model.aws import ManagedResource, Proof, alarm_name, resource_name
 from shiftbook.model.conditions import AlarmState, Conditions, Descheduler, HoldTargets
 from shiftbook.model.kube import CronJob, Deployment, HorizontalPodAutoscaler, Resource, ScaledObject
 from shiftbook.model.objects import Objects
+from shiftbook.model.signals import GuardState
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Probe
+from shiftbook.waiting import read_side_by_side, retrying
 
 _TRIES = 3
+_FOR_TARGET_HEALTH = 10  # seconds
 
 
 def read_conditions(clients: Clients, settings: Settings, snapshot: Snapshot, for_a_hold: bool = False) -> Conditions:
     cluster = snapshot.cluster
     changing = {f"Cluster {cluster.name}": cluster.status} if cluster.status != "ACTIVE" else {}
     changing |= {f"Node group {name}": status for name, status in clients.eks.node_groups_changing().items()}
+    alarms, named = read_alarms(clients, settings, snapshot.arc), {alarm.name: alarm for alarm in snapshot.alarms}
+    outcomes = [named.get(a.name) or clients.alarms.by_arn(a.arn) for a in alarms if a.role == "outcome" and a.arn]
     return Conditions(
-        now=datetime.now(UTC),
-        alarms=(alarms := read_alarms(clients, settings, snapshot.arc)),
-        dead_alarms=[
-            a.name for a in alarms if a.role == "outcome" and a.arn and not clients.alarms.by_arn(a.arn).has_data
-        ],
+        now=clock.now(),
+        alarms=alarms,
+        dead_alarms=[alarm.name for alarm in outcomes if not alarm.has_data],
+        sparse_alarms=[alarm.name for alarm in outcomes if alarm.sparse],
         updates=[f"{what} is {status}" for what, status in changing.items()],
         deschedulers=list(map(_described, _deschedulers(snapshot))),
+        guards=read_guards(clients, settings),
         failing_probes=[why for probe in settings.probes if (why := _why_failing(probe))],
         hold_targets=read_hold_targets(clients, settings, snapshot) if for_a_hold else None,
     )
+
+
+def credentials_end(clients: Clients, seconds: float) -> datetime | None:
+    """None if they renew, or it is not known. If they would not last so long, new ones are tried first."""
+    if (ends := clients.aws.lifetime().ends) and (ends - clock.now()).total_seconds() < seconds:
+        with suppress(LoggedOut):
+            clients.aws.renew_login()
+    lifetime = clients.aws.lifetime()
+    return None if lifetime.renews else lifetime.ends
 
 
 def read_hold_targets(clients: Clients, settings: Settings, objects: Objects) -> HoldTargets:
     hold, deschedulers = settings.hold, _deschedulers(objects)
     autoscalers = [hpa for hpa in objects.all(HorizontalPodAutoscaler) if hold.raises(hpa.target)]
     scaled: list[ScaledObject] = []
-    if any(hpa.metadata.controller for hpa in autoscalers):
+    if hold.raise_floors:  # one that is paused has no HPA
         with suppress(NotFound, Denied):  # the plan then says that it cannot raise these
-            scaled = clients.kube.all(ScaledObject)
+            scaled = [found for found in clients.kube.all(ScaledObject) if hold.raises(found.target)]
     chosen = [workload for workload in objects.workloads if hold.raises(workload.ref) or hold.moves(workload.ref)]
     managers = Managers(clients.kube)
     targets: list[Resource] = [*deschedulers, *autoscalers, *scaled, *chosen]
     return HoldTargets(
         deschedulers=list(map(_described, deschedulers)),
-        keda_floors={found.ref: found.spec.min_replica_count for found in scaled},
+        scaled_objects=scaled,
         managers={target.ref: manager for target in targets if (manager := managers.of(target))},
     )
+
+
+def proofs_of_shift(clients: Clients, balancers: list[str], zone: str) -> list[Proof]:
+    def read(arn: str) -> Proof:
+        return retrying(partial(clients.balancers.proof_of_shift, arn, zone), clients.timing.retry, retries=1)
+
+    patience = min(clients.timing.request_timeout, _FOR_TARGET_HEALTH)
+    answers = read_side_by_side(patience, "ELB", [partial(read, arn) for arn in balancers])
+    return [
+        answer if isinstance(answer, Proof) else Proof("unknown", f"The target health of {name} was not read. {answer}")
+        for name, answer in zip(map(resource_name, balancers), answers, strict=True)
+    ]
+
+
+def read_guards(clients: Clients, settings: Settings) -> list[GuardState]:
+    reads = [partial(clients.prometheus.read_guard, guard) for guard in settings.guards]
+    answers = read_side_by_side(2 * settings.prometheus.timeout, "Prometheus", reads)
+    return [
+        answer
+        if isinstance(answer, GuardState)
+        else GuardState(guard.name, "unknown", f"Guard {guard.name} cannot be read. {answer}")
+        for guard, answer in zip(settings.guards, answers, strict=True)
+    ]
 
 
 def read_alarms(clients: Clients, settings: Settings, arc: ManagedResource | None) -> list[AlarmState]:

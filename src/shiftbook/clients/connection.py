@@ -6,12 +6,14 @@ import base64
 import re
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from datetime import timedelta
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 
+from shiftbook import clock
 from shiftbook.clients.alarms import Alarms
 from shiftbook.clients.arc import Arc
 from shiftbook.clients.aws import Aws
@@ -20,6 +22,8 @@ from shiftbook.clients.eks import Eks
 from shiftbook.clients.events import Events
 from shiftbook.clients.fis import Fis
 from shiftbook.clients.iam import Iam
+from shiftbook.clients.instances import Instance, read_instances
+from shiftbook.clients.scaling import ScalingGroups
 from shiftbook.errors import ApiError, BadInput, NotFound, Refused, ShiftbookError, TimedOut
 from shiftbook.model.aws import Cluster, Zone, find_zone
 from shiftbook.settings import Settings
@@ -30,12 +34,14 @@ if TYPE_CHECKING:
 
     from shiftbook.clients.karpenter import KarpenterApi
     from shiftbook.clients.kube import Kube
+    from shiftbook.clients.prometheus import Prometheus
     from shiftbook.model.gitops import Manager
-    from shiftbook.model.kube import Resource
+    from shiftbook.model.kube import Node, Resource
 
 T = TypeVar("T")
 
 _FIRST_ANSWER = 10  # seconds
+_RESTORED_WITHIN = timedelta(hours=2)
 
 
 def _cached(read: Callable[[Any], T]) -> cached_property[T]:
@@ -49,15 +55,18 @@ class Clients:
     """Everything that can be called for one cluster. Each is reached only when needed, so ARC can be used alone."""
 
     def __init__(self, settings: Settings, session: boto3.Session | None = None) -> None:
-        self.name, self.timing, self._settings = cluster_name(settings), settings.timing, settings
+        self.name, self.timing, self.settings = cluster_name(settings), settings.timing, settings
         self.aws = Aws.of(settings, session)
         self.eks = Eks(self.aws, self.name)
         self.arc = Arc(self.aws)
         self.alarms = Alarms(self.aws)
         self.balancers = Balancers(self.aws, self.arc)
+        self.scaling = ScalingGroups(self.aws, self.arc, self.name)
         self.events = Events(self.aws)
         self.fis = Fis(self.aws)
-        self.iam = Iam(self.aws)
+        self.iam = Iam(self.aws, self.timing.request_timeout)
+        self.written: set[str] = set()  # uids of objects that named Shiftbook as a writer, until it gave them back
+        self.seen_away: set[str] = set()  # ids of the zones whose shift the cluster has shown to this run
 
     def check_identity(self) -> Self:
         """For runs that need everything: finds out now whose credentials these are, and for which cluster."""
@@ -91,7 +100,7 @@ class Clients:
     def arn(self) -> str:
         """As `init` stored it, or else from ARC. EKS is asked only about a cluster that ARC does not know."""
         ending = f":cluster/{self.name}"
-        if stored := self._settings.cluster_arn:
+        if stored := self.settings.cluster_arn:
             if not stored.endswith(ending) or f":eks:{self.aws.region}:" not in stored:
                 raise Refused(f"This is {self.name} in {self.aws.region}, but the settings are for {stored}.")
             return stored
@@ -109,18 +118,19 @@ class Clients:
             account = self.aws.caller().split(":")[4]
             raise BadInput(f"Account {account} has no EKS cluster {self.name!r} in {self.aws.region}.") from None
         self._check_account(cluster.arn)
-        if self._settings.cluster_arn not in (None, cluster.arn):
-            raise Refused(f"This is {cluster.arn}, but the settings are for {self._settings.cluster_arn}.")
+        if self.settings.cluster_arn not in (None, cluster.arn):
+            raise Refused(f"This is {cluster.arn}, but the settings are for {self.settings.cluster_arn}.")
         return cluster
 
     @_cached
     def kube(self) -> Kube:
         from shiftbook.clients.kube import Kube  # slow to import
 
-        wanted, timeout = self._settings.kubernetes, self.timing.request_timeout
+        wanted, timeout = self.settings.kubernetes, self.timing.request_timeout
         if wanted.context is None:
             certificate = base64.b64decode(self.cluster.certificate).decode()
-            return Kube.with_token(self._endpoint(), certificate, partial(self.aws.eks_token, self.name), timeout)
+            token = partial(self.aws.eks_token, self.name)
+            return Kube.with_token(self._endpoint(), certificate, token, timeout, self.aws.check_login)
         kube = Kube.from_kubeconfig(wanted.context or None, timeout)
         if not wanted.is_this_cluster and _address(kube.host) != _address(self._endpoint()):
             raise Refused(
@@ -135,6 +145,15 @@ class Clients:
 
         return KarpenterApi(self.kube, self.eks, self.iam)
 
+    @_cached
+    def prometheus(self) -> Prometheus:
+        from shiftbook.clients.prometheus import Prometheus
+
+        return Prometheus(self.settings.prometheus, self.aws)
+
+    def instance(self, instance_id: str) -> Instance | None:
+        return read_instances(self.aws, [instance_id]).get(instance_id)
+
     def manager_of(self, kind: type[Resource], raw: dict[str, Any]) -> Manager | None:
         from shiftbook.clients.managers import Managers
 
@@ -142,7 +161,7 @@ class Clients:
 
     def zone(self, name_or_id: str, needs_name: bool = True) -> Zone:
         """EC2 is asked only about a zone that `init` did not store."""
-        wanted, ids = name_or_id.strip().lower(), self._settings.zones
+        wanted, ids = name_or_id.strip().lower(), self.settings.zones
         if wanted not in (*ids, *ids.values()):
             if not needs_name and re.fullmatch(r"[a-z0-9-]{2,16}-az\d", wanted):
                 return Zone("", wanted)
@@ -156,12 +175,23 @@ class Clients:
         except ShiftbookError:
             return Zone("", zone_id)
 
+    def zones_not_restored(self, nodes: list[Node]) -> list[str]:
+        """Cordons with no taint are taken for EKS's only for some hours after a shift."""
+        from shiftbook.model.health import cordoned_zones
+
+        def was_shifted(name: str) -> bool:
+            zone_id = self.settings.zones.get(name) or self._zone_ids.get(name, "")
+            return self.arc.has_been_shifted(self.arn, zone_id, since=clock.now() - _RESTORED_WITHIN)
+
+        tainted = {node.zone for node in nodes if node.impaired}
+        return [name for name in cordoned_zones(nodes) if name in tainted or was_shifted(name)]
+
     @_cached
     def _zone_ids(self) -> dict[str, str]:
         return retrying(self.aws.zone_ids, self.timing.retry, retries=2)
 
     def _check_account(self, arn: str) -> None:
-        if (wanted := self._settings.account) not in (None, account := arn.split(":")[4]):
+        if (wanted := self.settings.account) not in (None, account := arn.split(":")[4]):
             raise Refused(f"The credentials are for account {account}, but the settings say {wanted}.")
 
     def _endpoint(self) -> str:

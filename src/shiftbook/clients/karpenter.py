@@ -6,7 +6,7 @@ from shiftbook.clients.eks import Eks
 from shiftbook.clients.iam import Iam
 from shiftbook.clients.kube import STRATEGIC, Json, Kube, path_to
 from shiftbook.clients.managers import Managers
-from shiftbook.errors import Denied, NotFound, Refused
+from shiftbook.errors import Denied, NotFound, Refused, Unchecked
 from shiftbook.model.karpenter import SETTING, Karpenter, controller_in, describe_controller, setting_in, variable_in
 from shiftbook.model.kube import Deployment, Pod, Ref
 from shiftbook.model.labels import APP_NAME
@@ -29,6 +29,9 @@ class KarpenterApi:
                 karpenter.missing_actions = self._iam.missing_actions(karpenter.role, cluster_arn)
         except (Denied, NotFound) as error:
             karpenter.role_problem = str(error)
+        except Unchecked as error:
+            karpenter.role_problem = str(error)
+            karpenter.iam = "in doubt" if error.reason == Unchecked.IN_DOUBT else "unreachable"
         return karpenter
 
     def may_be_on(self) -> bool:

@@ -1,8 +1,10 @@
 """Kubernetes over raw JSON. The client library's model classes decode some 250 times slower."""
 
 import os
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode
@@ -12,12 +14,15 @@ import urllib3
 from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 from kubernetes.config import ConfigException, load_kube_config
+from urllib3.util import create_urllib3_context, parse_url
 from yaml import YAMLError
 
-from shiftbook.errors import ApiError, BadInput, Denied, NotFound, Transient
+from shiftbook import clock
+from shiftbook.clients.addresses import addresses_of, fail_over
+from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, NotFound, Transient
 from shiftbook.model.kube import Pod, Ref, Resource
 from shiftbook.model.sharing import Sharing
-from shiftbook.waiting import check_write_deadline
+from shiftbook.waiting import check_may_write
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -26,6 +31,7 @@ Json = dict[str, Any]
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _PAGE = 500
 _LIST_RESTARTS = 3
 
@@ -56,14 +62,21 @@ class Kube:
         self._config = config
         self._timeout = timeout
         self._log_in_again = log_in_again
-        self._pool = RESTClientObject(config).pool_manager
+        self._pool = _pool_for(config)
 
     @classmethod
-    def with_token(cls, host: str, certificate: str, token: Callable[[], str], timeout: float) -> "Kube":
-        """`token` is called for every request, so a long drill never holds an expired one."""
+    def with_token(
+        cls,
+        host: str,
+        certificate: str,
+        token: Callable[[], str],
+        timeout: float,
+        check: Callable[[], None] = lambda: None,
+    ) -> "Kube":
+        """`token` is called for every request, so a long drill never holds an expired one. `check` follows a 401."""
         config = Configuration(host=host, ca_cert_data=certificate, api_key={"BearerToken": ""})
         config.refresh_api_key_hook = lambda c: c.api_key.update(BearerToken=f"Bearer {token()}")  # type: ignore[assignment]
-        return cls(config, timeout, log_in_again=lambda: None)
+        return cls(config, timeout, log_in_again=check)
 
     @classmethod
     def from_kubeconfig(cls, context: str | None, timeout: float, file: str | None = None) -> "Kube":
@@ -80,6 +93,28 @@ class Kube:
 
         load()
         return cls(config, timeout, log_in_again=load)
+
+    def by_address(self) -> dict[str, "Kube"]:
+        """A client for each address that the name resolves to. Behind a proxy, only the proxy knows them."""
+        if type(self._pool) is not urllib3.PoolManager:
+            return {"a proxy": self}
+        url = parse_url(self.host)
+        try:
+            clients = {address: copy(self) for address in sorted(addresses_of(url.host or "", url.port or 443))}
+        except OSError as error:
+            raise Transient(f"Cannot resolve {url.host}: {error.strerror}.") from error
+        for address, client in clients.items():
+            client._pool = _pool_for(self._config, only=address)
+        return clients
+
+    def allows(self, verb: str, group: str, resource: str, namespace: str = "") -> bool:
+        """The API server's own answer. Asking is a POST, and yet stores nothing."""
+        resource, _, part = resource.partition("/")
+        about = {"verb": verb, "group": group, "resource": resource, "subresource": part, "namespace": namespace}
+        question = msgspec.json.encode({"spec": {"resourceAttributes": about}})
+        with self._translated():
+            answer = self._open("POST", _ACCESS_REVIEWS, {}, question, "application/json").data
+        return bool(msgspec.json.decode(answer)["status"]["allowed"])
 
     def get(self, kind: type[R], namespace: str, name: str) -> R:
         return msgspec.json.decode(self._call("GET", path_to(kind, namespace, name)), type=kind)
@@ -101,8 +136,8 @@ class Kube:
     ) -> Json:
         return msgspec.json.decode(self._call(method, path, body, as_type, **query), type=Json)
 
-    def patch(self, kind: type[Resource], namespace: str, name: str, patch: Json, part: str = "") -> None:
-        self.send("PATCH", f"{path_to(kind, namespace, name)}/{part}".rstrip("/"), patch, MERGE)
+    def patch(self, kind: type[Resource], namespace: str, name: str, patch: Json, part: str = "") -> Json:
+        return self.send("PATCH", f"{path_to(kind, namespace, name)}/{part}".rstrip("/"), patch, MERGE)
 
     def create(self, kind: type[Resource], namespace: str, body: Json) -> None:
         self.send("POST", path_to(kind, namespace), body)
@@ -124,6 +159,10 @@ class Kube:
 
     def all(self, kind: type[R], namespace: str = "", **query: str) -> list[R]:
         return self.listing(path_to(kind, namespace), kind, **query)[0]
+
+    def all_raw(self, kind: type[Resource], **query: str) -> dict[Ref, Json]:
+        found, _ = self.listing_as(path_to(kind), Json, lambda item: item, query)
+        return {Ref(kind.__name__, o["metadata"].get("namespace", ""), o["metadata"]["name"]): o for o in found}
 
     def listing(self, path: str, kind: type[T], **query: str) -> tuple[list[T], str]:
         """Every page of a list, and its resource version. Never a part of one."""
@@ -163,7 +202,7 @@ class Kube:
 
     def _call(self, method: str, path: str, body: object = None, as_type: str = "", **query: str) -> bytes:
         if method != "GET":
-            check_write_deadline(f"{method} {path}")
+            check_may_write(f"{method} {path}")
         with self._translated():
             payload = None if body is None else msgspec.json.encode(body)
             return self._open(method, path, query, payload, as_type).data
@@ -185,15 +224,21 @@ class Kube:
             if token := self._config.get_api_key_with_prefix("BearerToken"):
                 headers["Authorization"] = token
             timeout = urllib3.Timeout(connect=self._timeout, read=self._timeout + idle)
+            asked = clock.monotonic()
             response = self._pool.request(
                 method, url, body=body, headers=headers, timeout=timeout, preload_content=False
             )
+            clock.set_from(response.headers.get("Date"), asked)
             if response.status < HTTPStatus.MULTIPLE_CHOICES:
                 return response
             error = _error(response.status, response.data, f"{method} {path}")
+            if isinstance(error, Transient) and (wait := response.headers.get("Retry-After", "")).isdecimal():
+                error.retry_after = int(wait)
             if response.status != HTTPStatus.UNAUTHORIZED or last_try:
                 break
             self._log_in_again()
+        if not (token or self._config.cert_file) and (error.status == 401 or "system:anonymous" in str(error)):
+            raise LoggedOut("The kubeconfig gave no token, as when an SSO login has ended.", error.status)
         raise error
 
     @contextmanager
@@ -201,11 +246,24 @@ class Kube:
         try:
             yield
         except urllib3.exceptions.HTTPError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise ApiError(f"The certificate of {self.host} is not the cluster's.") from error
+            if error.args and isinstance(refusal := error.args[0], ssl.SSLCertVerificationError):
+                why = str(getattr(refusal, "verify_message", refusal)).rstrip(".")
+                raise ApiError(f"The certificate of {self.host} is not accepted as the cluster's: {why}.") from error
             cause = error.__cause__ if isinstance(error.__cause__, OSError) else None
             why = (cause and cause.strerror) or "no answer"
             raise Transient(f"Cannot reach the Kubernetes API at {self.host}: {why}.") from error
+
+
+def _pool_for(config: Configuration, only: str = "") -> urllib3.PoolManager:
+    pool: urllib3.PoolManager = RESTClientObject(config).pool_manager
+    if config.verify_ssl:
+        # From Python 3.13 the strict flag is on. It refuses older clusters' authorities, which have no key identifiers.
+        pool.connection_pool_kw["ssl_context"] = context = create_urllib3_context()
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not (config.ssl_ca_cert or config.ca_cert_data):
+            context.load_default_certs()
+    fail_over(pool, only)
+    return pool
 
 
 def _error(status: int, body: bytes, request: str) -> ApiError:

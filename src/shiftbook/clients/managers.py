@@ -5,7 +5,11 @@ from functools import cache
 from shiftbook.clients.kube import Json, Kube, path_to
 from shiftbook.errors import Denied, NotFound
 from shiftbook.model.gitops import ARGO, FLUX, FLUX_HELM, PAUSES, Manager
-from shiftbook.model.kube import Application, Ref, Resource
+from shiftbook.model.kube import Application, ApplicationSet, Ref, Resource
+
+_ARGO_LABEL = "argocd.argoproj.io/instance"  # as Argo CD's Helm chart sets it up
+_SHARED_LABEL = "app.kubernetes.io/instance"  # its default before 3.0, which most charts set too
+_THIS_CLUSTER = {"https://kubernetes.default.svc", "in-cluster"}
 
 
 class Managers:
@@ -23,33 +27,74 @@ class Managers:
             namespace = labels.get("helm.toolkit.fluxcd.io/namespace", target.namespace)
             found = self._find("/apis/helm.toolkit.fluxcd.io/v2/helmreleases", name, namespace)
             corrects = not found or found.get("spec", {}).get("driftDetection", {}).get("mode") == "enabled"
-            paused = _is_paused(FLUX_HELM, labels, annotations)
-            return Manager(FLUX_HELM, name, corrects and not paused, paused, annotations.get(PAUSES[FLUX_HELM][0]))
+            paused, mark = _is_paused(FLUX_HELM, labels, annotations), annotations.get(PAUSES[FLUX_HELM][0])
+            is_suspended = found and found.get("spec", {}).get("suspend")
+            release = None if is_suspended else Ref("HelmRelease", namespace, name)
+            return Manager(FLUX_HELM, name, corrects and not paused, paused, mark, release=release)
 
+        # What Argo CD has taken over from Helm keeps Helm's annotations.
+        helm = annotations.get("meta.helm.sh/release-name")
+        return self._argo(target) or (Manager("Helm release", helm, reverts=False) if helm else None)
+
+    def _argo(self, target: Resource) -> Manager | None:
         # A tracking id that names another object was copied along with the manifest, and means nothing.
-        tracked, _, about = annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")
-        name = tracked if about.endswith(f"/{target.ref.kind}:{target.ref}") else ""
-        if release := annotations.get("meta.helm.sh/release-name") if not name else None:
-            return Manager("Helm release", release, reverts=False)
+        tracked, _, about = target.metadata.annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")
+        claimed = tracked if about.endswith(f"/{target.ref.kind}:{target.ref}") else target.labels.get(_ARGO_LABEL, "")
+        applications = self._all(path_to(Application))
+        for found in (one for one in applications or () if _lists(one, target.ref)):
+            is_here = _THIS_CLUSTER.intersection(found.get("spec", {}).get("destination", {}).values())
+            if _is_called(found, claimed) or (is_here and not claimed):
+                return self._application(found)
+        if not claimed and _SHARED_LABEL in target.labels and self._was_written_by_argo(target):
+            claimed = target.labels[_SHARED_LABEL]
+        # A controller copies its parent's labels to what it makes.
+        if not claimed or target.metadata.controller:
+            return None
+        doubt = "its Application is not in this cluster"
+        if applications is None:
+            doubt = "Applications may not be listed"
+        elif any(_is_called(one, claimed) for one in applications):
+            doubt = "the Application of that name in this cluster does not list it"
+        return Manager(ARGO, claimed, reverts=True, doubt=doubt)
 
-        # Argo CD before 3.0 tracks by a label that Helm charts set too, so the Application must exist.
-        application = name or labels.get("app.kubernetes.io/instance", "")
-        namespace, _, short = application.rpartition("_")
-        if not (found := self._find(path_to(Application), short, namespace) if application else None):
-            return Manager(ARGO, application, reverts=True) if name else None
-        heals = (found.get("spec", {}).get("syncPolicy", {}).get("automated") or {}).get("selfHeal", False)
-        marks, ref = found["metadata"].get("annotations", {}), Ref("Application", found["metadata"]["namespace"], short)
-        return Manager(ARGO, application, heals, _is_paused(ARGO, marks), marks.get(PAUSES[ARGO][0]), ref)
+    def _application(self, found: Json) -> Manager:
+        about, automated = found["metadata"], found.get("spec", {}).get("syncPolicy", {}).get("automated") or {}
+        heals = automated.get("selfHeal", False) and automated.get("enabled") is not False
+        marks, ref = about.get("annotations", {}), Ref("Application", about["namespace"], about["name"])
+        manager = Manager(ARGO, ref.name, heals, _is_paused(ARGO, marks), marks.get(PAUSES[ARGO][0]), ref)
+        for owner in (owner for owner in about.get("ownerReferences", []) if owner["kind"] == "ApplicationSet"):
+            spec = (self._find(path_to(ApplicationSet), owner["name"], ref.namespace) or {}).get("spec", {})
+            if PAUSES[ARGO][0] not in spec.get("preservedFields", {}).get("annotations", []):
+                manager.resumed_by = Ref("ApplicationSet", ref.namespace, owner["name"])
+        return manager
+
+    def _was_written_by_argo(self, target: Resource) -> bool:
+        found = self._find(path_to(type(target), target.namespace), target.name, target.namespace)
+        writers = found["metadata"].get("managedFields", []) if found else []
+        return any(writer.get("manager", "").startswith("argocd") for writer in writers)
 
     def _find(self, path: str, name: str, namespace: str) -> Json | None:
-        named = (item for item in self._all(path) if item["metadata"]["name"] == name)
+        named = (item for item in self._all(path) or () if item["metadata"]["name"] == name)
         return next((item for item in named if namespace in ("", item["metadata"]["namespace"])), None)
 
-    def _list(self, path: str) -> list[Json]:
+    def _list(self, path: str) -> list[Json] | None:
+        """None if it may not be listed."""
         try:
             return self._kube.listing(path, dict)[0]
-        except (NotFound, Denied):
+        except NotFound:
             return []
+        except Denied:
+            return None
+
+
+def _is_called(application: Json, name: str) -> bool:
+    about = application["metadata"]
+    return name in (about["name"], f"{about['namespace']}_{about['name']}")
+
+
+def _lists(application: Json, ref: Ref) -> bool:
+    resources = application.get("status", {}).get("resources", [])
+    return any(one.get("name") == ref.name and (one.get("kind"), one.get("namespace")) == ref[:2] for one in resources)
 
 
 def _is_paused(tool: str, *marks: dict[str, str]) -> bool:

@@ -1,12 +1,12 @@
 """A live copy of one kind of object, kept by a list and then a stream of events."""
 
 import threading
-import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import msgspec
 
+from shiftbook import clock
 from shiftbook.clients.kube import Kube
 from shiftbook.errors import ShiftbookError, Transient
 from shiftbook.model.sharing import Sharing
@@ -42,19 +42,20 @@ class Mirror(Generic[T]):
         changed: Callable[[], None],
         stop: threading.Event,
         seen: Callable[[T], None] = lambda _: None,
+        stream_seconds: int = _STREAM_SECONDS,
     ) -> None:
         self._kube, self.name, self._changed, self._stop = kube, path, changed, stop
-        self._seen = seen
+        self._seen, self._stream_seconds = seen, stream_seconds
         self._decode = msgspec.json.Decoder(kind).decode
         self._objects: dict[str, T] = {}
         self._version = self._list()
-        self._error, self._heartbeat = "", time.monotonic()
+        self._error, self._heartbeat = "", clock.monotonic()
         threading.Thread(target=self._follow, name=f"mirror {path}", daemon=True).start()
 
     @property
     def problem(self) -> str:
         """Why the copy may be stale. Only the stream clears it: a list may work while every stream stalls."""
-        silent = time.monotonic() - self._heartbeat > 2 * _STREAM_SECONDS
+        silent = clock.monotonic() - self._heartbeat > 2 * self._stream_seconds
         return self._error or (f"The events of {self.name} have stopped coming." if silent else "")
 
     def items(self) -> list[T]:
@@ -74,14 +75,14 @@ class Mirror(Generic[T]):
                 if not self._version:
                     self._version = self._list()
                     self._changed()
-                began, seconds = time.monotonic(), 1 if self._error else _STREAM_SECONDS
+                began, seconds = clock.monotonic(), 1 if self._error else self._stream_seconds
                 for line in self._kube.stream(self.name, self._version, seconds):
                     if self._stop.is_set():
                         return
                     self._apply(msgspec.json.decode(line, type=_Event))
-                    self._error, self._heartbeat = "", time.monotonic()
-                if time.monotonic() - began > seconds / 2:
-                    self._error, self._heartbeat = "", time.monotonic()
+                    self._error, self._heartbeat = "", clock.monotonic()
+                if clock.monotonic() - began > seconds / 2:
+                    self._error, self._heartbeat = "", clock.monotonic()
                 else:  # a proxy may close every stream at once
                     self._stop.wait(_RECONNECT_SECONDS)
             except Exception as error:

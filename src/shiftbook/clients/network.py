@@ -1,9 +1,11 @@
 """The subnets that a cluster uses, and where their traffic leaves the VPC."""
 
+from collections.abc import Mapping
 from ipaddress import ip_address, ip_network
+from typing import Any
 
 from shiftbook.clients.aws import Aws
-from shiftbook.model.aws import Subnet
+from shiftbook.model.aws import Subnet, ZonalEndpoint
 from shiftbook.model.pools import EC2NodeClass
 from shiftbook.model.snapshot import Snapshot
 
@@ -11,8 +13,7 @@ from shiftbook.model.snapshot import Snapshot
 def read_subnets(aws: Aws, snapshot: Snapshot) -> list[Subnet]:
     """They are found by the addresses in use, since pods may have subnets of their own."""
     cluster, vpc = snapshot.cluster, snapshot.cluster.vpc
-    pages = aws.ec2.get_paginator("describe_subnets").paginate(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
-    subnets = [subnet for page in pages for subnet in page["Subnets"] if "CidrBlock" in subnet]
+    subnets = [subnet for subnet in _subnets(aws, vpc) if "CidrBlock" in subnet]
     blocks = {subnet["SubnetId"]: subnet["CidrBlock"] for subnet in subnets}
     zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in subnets}
 
@@ -41,9 +42,31 @@ def read_subnets(aws: Aws, snapshot: Snapshot) -> list[Subnet]:
     ]
 
 
-def read_endpoints(aws: Aws, vpc: str) -> list[str]:
+def read_endpoints(aws: Aws, vpc: str) -> tuple[list[str], list[ZonalEndpoint]]:
+    """The services that have one, and the endpoints that depend on one zone."""
     pages = aws.ec2.get_paginator("describe_vpc_endpoints").paginate(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
-    return sorted({found["ServiceName"].split(".", 3)[-1] for page in pages for found in page["VpcEndpoints"]})
+    endpoints = [found for page in pages for found in page["VpcEndpoints"]]
+    zones = zones_of_subnets(aws, vpc) if endpoints else {}
+    services, zonal = set(), []
+    for found in endpoints:
+        services.add(service := found["ServiceName"].rpartition(f".{aws.region}.")[2])
+        if len(where := {zones[subnet] for subnet in found.get("SubnetIds", []) if subnet in zones}) == 1:
+            zonal.append(ZonalEndpoint(found["VpcEndpointId"], service, where.pop()))
+    return sorted(services), zonal
+
+
+def zones_of_subnets(aws: Aws, vpc: str) -> dict[str, str]:
+    return {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in _subnets(aws, vpc)}
+
+
+def zonal_gateways(aws: Aws, vpc: str) -> dict[str, str]:
+    """The NAT gateways that are in one zone, and which."""
+    return {name: zone for name, zone in _zonal_gateways(aws, vpc, zones_of_subnets(aws, vpc)).items() if zone}
+
+
+def _subnets(aws: Aws, vpc: str) -> list[Mapping[str, Any]]:
+    pages = aws.ec2.get_paginator("describe_subnets").paginate(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
+    return [subnet for page in pages for subnet in page["Subnets"]]
 
 
 def _holding(blocks: dict[str, str], addresses: list[str]) -> set[str]:
@@ -55,8 +78,14 @@ def _holding(blocks: dict[str, str], addresses: list[str]) -> set[str]:
 
 def _zonal_gateways(aws: Aws, vpc: str, zones: dict[str, str]) -> dict[str, str]:
     pages = aws.ec2.get_paginator("describe_nat_gateways").paginate(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
-    gateways = (found for page in pages for found in page["NatGateways"] if found.get("AvailabilityMode") != "regional")
-    return {gateway["NatGatewayId"]: zones.get(gateway.get("SubnetId", ""), "") for gateway in gateways}
+    return {found["NatGatewayId"]: _only_zone(found, zones) for page in pages for found in page["NatGateways"]}
+
+
+def _only_zone(gateway: Mapping[str, Any], zones: dict[str, str]) -> str:
+    if gateway.get("AvailabilityMode") != "regional":
+        return zones.get(gateway.get("SubnetId", ""), "")
+    given = {address.get("AvailabilityZone", "") for address in gateway.get("NatGatewayAddresses", [])}
+    return str(given.pop()) if len(given) == 1 and gateway.get("AutoProvisionZones") == "disabled" else ""
 
 
 def _default_routes(aws: Aws, vpc: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from mimetypes import guess_type
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from shiftbook.errors import ApiError
 from shiftbook.settings import Settings, home
 
 if TYPE_CHECKING:
-    import boto3
+    from shiftbook.clients.aws import Aws
 
 
 class Folder:
@@ -26,8 +27,9 @@ class Folder:
         except OSError as error:
             raise ApiError(f"Cannot write {path}: {error.strerror}.") from None
 
-    def names(self, prefix: str) -> list[str]:
-        return sorted(path.relative_to(self._path).as_posix() for path in (self._path / prefix).rglob("*.json"))
+    def names(self, prefix: str, endings: tuple[str, ...] = (".json",)) -> list[str]:
+        found = (path for path in (self._path / prefix).rglob("[!.]*") if path.name.endswith(endings))
+        return sorted(path.relative_to(self._path).as_posix() for path in found)
 
     def get(self, name: str) -> bytes:
         try:
@@ -35,31 +37,42 @@ class Folder:
         except OSError as error:
             raise ApiError(f"Cannot read {self._path / name}: {error.strerror}.") from None
 
+    def check(self, prefix: str) -> str:
+        """Says how far it is known to work, or raises."""
+        nearest = next(path for path in (self._path / prefix / "any").parents if os.path.lexists(path))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise ApiError(f"Cannot write in {nearest}.")
+        return f"{self} can be written."
+
     def __str__(self) -> str:
         return str(self._path)
 
 
 class Bucket:
-    def __init__(self, address: str, settings: Settings, session: boto3.Session | None) -> None:
+    def __init__(self, address: str, settings: Settings, aws: Aws | None) -> None:
         from shiftbook.clients.aws import Aws  # slow to import, and a folder needs none of it
 
         self._bucket, _, prefix = address.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
-        self._aws = Aws.of(settings, session)
+        self._aws = aws or Aws.of(settings)
 
     def put(self, name: str, text: str) -> str:
-        kind = f"{guess_type(name)[0]}; charset=utf-8"
+        kind = f"{guess_type(name)[0] or 'text/plain'}; charset=utf-8"
         self._aws.s3.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=text.encode(), ContentType=kind)
         return f"{self}{name}"
 
-    def names(self, prefix: str) -> list[str]:
+    def names(self, prefix: str, endings: tuple[str, ...] = (".json",)) -> list[str]:
         paginator = self._aws.s3.get_paginator("list_objects_v2")
         pages = paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
         keys = (found["Key"].removeprefix(self._prefix) for page in pages for found in page.get("Contents", []))
-        return sorted(key for key in keys if key.endswith(".json"))
+        return sorted(key for key in keys if key.endswith(endings))
 
     def get(self, name: str) -> bytes:
         return self._aws.s3.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read()
+
+    def check(self, prefix: str) -> str:
+        self._aws.s3.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + prefix, MaxKeys=1)
+        return f"{self} can be listed. Nothing was written: the IAM line covers that."
 
     def __str__(self) -> str:
         return f"s3://{self._bucket}/{self._prefix}"
@@ -69,8 +82,8 @@ def local_store() -> Folder:
     return Folder(home() / "records")
 
 
-def store_for(settings: Settings, session: boto3.Session | None = None) -> Folder | Bucket:
+def store_for(settings: Settings, aws: Aws | None = None) -> Folder | Bucket:
     if not settings.records:
         return local_store()
     in_s3 = settings.records.startswith("s3://")
-    return Bucket(settings.records, settings, session) if in_s3 else Folder(Path(settings.records))
+    return Bucket(settings.records, settings, aws) if in_s3 else Folder(Path(settings.records))

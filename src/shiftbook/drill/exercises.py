@@ -1,9 +1,10 @@
 """A drill's exercises. The guards go on running between attempts."""
 
 import logging
-import time
 from functools import partial
 
+from shiftbook import clock
+from shiftbook.changes.engine import batches
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import EvictPod
 from shiftbook.drill.shift import ActiveDrill
@@ -26,7 +27,6 @@ _BETWEEN_ATTEMPTS = 1
 
 def run_exercises(run: Run, drill: ActiveDrill) -> None:
     """After the cordon, or the new pods would simply land in the zone."""
-    run.step("Wait for the cordon", lambda: drill.keep_shifted(until=drill.cordoned), retry=False)
     plan = drill.plan
     of_the_hold = [plan.hold.floors, plan.hold.reserved] if plan.hold else []
     for planned in (*of_the_hold, plan.exercises, *([plan.drain] if run.settings.drill.drain_node else [])):
@@ -34,7 +34,7 @@ def run_exercises(run: Run, drill: ActiveDrill) -> None:
             why = planned.skipped or planned.left_to_you or "The zone was never cordoned."
             run.result.steps.append(Outcome(planned.name, "skipped", [why]))
             continue
-        drill.timeline.events.append(ClusterEvent(time.monotonic(), "exercise", planned.name))
+        drill.timeline.events.append(ClusterEvent(clock.monotonic(), "exercise", planned.name))
         work = partial(_drain, run, drill) if planned is plan.drain else partial(_make_all, drill, planned)
         run.result.steps.append(Outcome(planned.name, "done", run.step(planned.name, work, retry=False)))
 
@@ -61,28 +61,29 @@ def check_hold(run: Run, drill: ActiveDrill) -> None:
 
 
 def _make_all(drill: ActiveDrill, planned: Step) -> list[str]:
-    return [_make(drill, change) for change in planned.changes]
+    return [line for part in batches(planned.changes) for line in _make(drill, planned.changes[part])]
 
 
-def _make(drill: ActiveDrill, change: AnyChange) -> str:
+def _make(drill: ActiveDrill, batch: list[AnyChange]) -> list[str]:
+    keep_shifted = partial(drill.keep_shifted, seconds=0)
     while not drill.over:
-        drill.keep_shifted(seconds=0)
+        keep_shifted()
         try:
-            return make(drill.engine, change)
+            return make(drill.engine, batch, meanwhile=keep_shifted)
         except Transient:
             drill.keep_shifted(seconds=_BETWEEN_ATTEMPTS)
-    return f"{change.describe()}: the shift ended first."
+    return [f"{change.describe()}: the shift ended first." for change in batch]
 
 
 def _drain(run: Run, drill: ActiveDrill) -> list[str]:
-    node, timeline, started = drill.plan.request.node or "", drill.timeline, time.monotonic()
-    cordoned, evicted = _make(drill, drill.plan.drain.changes[0]), set[str]()
+    node, timeline, started = drill.plan.request.node or "", drill.timeline, clock.monotonic()
+    cordoned, evicted = _make(drill, drill.plan.drain.changes[:1]), set[str]()
     timeline.drain = (node, None, "")
-    while not drill.over and time.monotonic() - started < run.settings.objectives.drain:
+    while not drill.over and clock.monotonic() - started < run.settings.objectives.drain:
         try:
             there = run.clients.kube.all(Pod, fieldSelector=f"spec.nodeName={node}")
             if not (pods := [pod for pod in there if leaves_in_a_drain(pod)]):
-                timeline.drain = (node, time.monotonic() - started, "")
+                timeline.drain = (node, clock.monotonic() - started, "")
                 log.info("Drained node %s.", node)
                 break
             for pod in pods:
@@ -94,7 +95,7 @@ def _drain(run: Run, drill: ActiveDrill) -> list[str]:
         except Transient:
             pass  # the guard ends a drill that stays blind
         drill.keep_shifted(seconds=_BETWEEN_ATTEMPTS if timeline.drain[2] else TICK)
-    return [cordoned, f"Evict {plural(len(evicted), 'pod')} from it."]
+    return [*cordoned, f"Evict {plural(len(evicted), 'pod')} from it."]
 
 
 def _evict(drill: ActiveDrill, pod: Pod) -> str:

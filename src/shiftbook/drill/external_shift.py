@@ -2,13 +2,13 @@
 
 import logging
 import math
-import time
 from contextlib import suppress
 
+from shiftbook import clock
 from shiftbook.changes.zone import still_away
 from shiftbook.errors import NoGo, TimedOut
 from shiftbook.model.aws import Shift, applied
-from shiftbook.runtime.measuring import Measurement, expect_of, measuring, wait_for_workloads
+from shiftbook.runtime.measuring import Measurement, expect_of, look_again, measuring, wait_for_workloads
 from shiftbook.runtime.reading import read_snapshot
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import wait_until
@@ -25,6 +25,8 @@ def observe_shift(run: Run, seconds: float | None) -> None:
         _follow(run, measurement := Measurement(expected, recorder), shift, most=seconds or math.inf)
         if recorder.timeline.returned:
             wait_for_workloads(run, measurement)
+    if recorder.timeline.returned:
+        look_again(run)
 
 
 @step("Find the shift")
@@ -51,12 +53,16 @@ def _follow(run: Run, measurement: Measurement, shift: Shift, most: float) -> No
 
     def is_on() -> bool:
         measurement.log_progress()
-        return any(found.zone_id == shift.zone_id for found in clients.arc.active_shifts(shift.resource))
+        asked, now = clock.monotonic(), applied(clients.arc.active_shifts(shift.resource))
+        if (found := now is not None and now.zone_id == shift.zone_id) and timeline.cancelled is None:
+            timeline.last_known_on = asked
+        return found
 
+    run.result.started_by, run.result.reason = shift.starter, shift.comment
     log.info("Observing until the shift ends. Ctrl-C stops this run, and leaves the shift alone.")
     with suppress(TimedOut):
         wait_until("the shift to end", lambda: "it is on" if is_on() else None, most, timing.poll)
-        timeline.cancelled = time.monotonic()
+        measurement.note_end()
         zone = measurement.expected.zone.name
         wait_until(
             f"{zone} to return",

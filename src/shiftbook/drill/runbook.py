@@ -2,19 +2,28 @@
 
 import logging
 import time
-from datetime import UTC, datetime
 
+from shiftbook import clock
 from shiftbook.changes.last_ended import last_ended
-from shiftbook.clients.conditions import read_conditions
+from shiftbook.clients.conditions import credentials_end, read_conditions
 from shiftbook.drill.exercises import check_hold, run_exercises
-from shiftbook.drill.shift import active_drill, cancel_shift, observe, prepare, start_shift
+from shiftbook.drill.shift import (
+    active_drill,
+    cancel_shift,
+    check_balancers,
+    observe,
+    prepare,
+    start_shift,
+    wait_for_cordon,
+)
 from shiftbook.durations import format_duration
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.drill import Drill, Request, plan_drill, spacing_left
+from shiftbook.plans.preconditions import seconds_needed
 from shiftbook.runtime.applying import undo
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.audit import show_audit
-from shiftbook.runtime.measuring import wait_for_workloads
+from shiftbook.runtime.measuring import look_again, wait_for_workloads
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.run import Run, step
 
@@ -23,6 +32,7 @@ log = logging.getLogger(__name__)
 
 def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
     shown = make_plan(run, snapshot, request)
+    run.zone = shown.zone.name
     show_audit(run, snapshot)
     if shown.passed_over and not run.dry_run:
         run.result.problems.append(shown.passed_over)
@@ -32,17 +42,21 @@ def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
     with active_drill(run, plan) as drill:
         prepare(run, drill)
         start_shift(run, drill)
+        wait_for_cordon(run, drill)
         run_exercises(run, drill)
         observe(run, drill)
+        check_balancers(run, drill)
         check_hold(run, drill)
         cancel_shift(run, drill)
         undo(run, drill.engine, "Put the rest back")
         wait_for_workloads(run, drill)
+    look_again(run)
 
 
 @step("Plan the drill")
 def make_plan(run: Run, snapshot: Snapshot, request: Request, once_onboarded: bool = False) -> Drill:
     conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
+    conditions.credentials_end = credentials_end(run.clients, seconds_needed(run.settings, request.seconds))
     return plan_drill(snapshot, conditions, run.settings, run.id, request, once_onboarded)
 
 
@@ -51,6 +65,6 @@ def _lock_and_wait(run: Run) -> None:
     run.acquire_lock()
     clients, spacing = run.clients, run.settings.timing.shift_spacing
     past = clients.arc.past_shifts(clients.arn)
-    if left := spacing_left(past, last_ended(clients.kube, "shift"), spacing, datetime.now(UTC)):
+    if left := spacing_left(past, last_ended(clients.kube, "shift"), spacing, clock.now()):
         log.info("Waiting %s: EKS needs %s between shift operations.", *map(format_duration, (left, spacing)))
         time.sleep(left)

@@ -4,11 +4,14 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 
+from shiftbook import clock
 from shiftbook.changes.engine import Engine
-from shiftbook.changes.shift import DrillShift, ShiftCluster
+from shiftbook.changes.experiments import PRACTICE_MINUTES
+from shiftbook.changes.shift import DrillShift, ShiftCluster, TakenOver
+from shiftbook.clients.conditions import proofs_of_shift
 from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftEnded, TimedOut
+from shiftbook.model.aws import is_balancer
 from shiftbook.observe.guard import Guard
 from shiftbook.observe.recorder import Recorder
 from shiftbook.plans.drill import Drill
@@ -28,23 +31,25 @@ class ActiveDrill(Measurement):
         self.plan, self.engine = plan, engine
         self.guard = Guard(engine, recorder, plan.expected, run.settings)
         self.ends = math.inf
+        self._interrupts = run.interrupts
 
     @property
     def over(self) -> bool:
-        return time.monotonic() >= self.ends
+        return clock.monotonic() >= self.ends
 
     def keep_shifted(self, until: Callable[[], bool] = lambda: False, seconds: float = math.inf) -> None:
         """The shift is renewed here, and not by a thread, so that a run that hangs lets it expire."""
-        deadline = time.monotonic() + seconds
+        deadline = clock.monotonic() + seconds
         while not self.over:
+            self._interrupts.check()
             try:
                 self.guard.check()
             except ShiftEnded:
-                if self.plan.request.via != "practice-run" or self.ends - time.monotonic() > _NEARLY_OVER:
+                if self.plan.request.via != "practice-run" or self.ends - clock.monotonic() > _NEARLY_OVER:
                     raise
-                self.ends = time.monotonic()
+                self.ends = clock.monotonic()
             self.log_progress()
-            if until() or time.monotonic() >= deadline:
+            if until() or clock.monotonic() >= deadline:
                 return
             time.sleep(TICK)
 
@@ -59,6 +64,8 @@ def active_drill(run: Run, plan: Drill) -> Iterator[ActiveDrill]:
         try:
             yield drill
         except BaseException as error:
+            if isinstance(error, TakenOver):
+                drill.engine.taken_over = error
             if not isinstance(error, Displaced) and not drill.engine.lock.lost:
                 drill.engine.cancel_shifts()  # before anything is measured
             if isinstance(error, Refused) and drill.guard.trouble:  # which is why the shift had ended
@@ -70,7 +77,7 @@ def active_drill(run: Run, plan: Drill) -> Iterator[ActiveDrill]:
 
 def prepare(run: Run, drill: ActiveDrill) -> None:
     """What would end the drill later keeps it from starting now."""
-    if run.settings.probes:
+    if run.settings.probes or run.settings.guards:
         run.step("Probe before the shift", lambda: time.sleep(run.settings.drill.baseline))
     if drill.plan.hold:
         perform(run, drill.engine, drill.plan.hold.gitops)
@@ -87,21 +94,39 @@ def prepare(run: Run, drill: ActiveDrill) -> None:
 
 def start_shift(run: Run, drill: ActiveDrill) -> None:
     perform(run, drill.engine, drill.plan.shift_balancers, drill.guard.raise_trouble)
+    drill.timeline.balancers_shifted = [shift.name for shift in drill.engine.shifts if is_balancer(shift.arn)]
     drill.guard.check()
-    asked = time.monotonic()
+    asked = clock.monotonic()
     perform(run, drill.engine, drill.plan.shift_cluster, drill.guard.raise_trouble)
     drill.timeline.shifted = asked
     # Retries and FIS take their time, so ARC's start time is used, as far as our own clock allows it.
     with suppress(ApiError):
         for found in run.clients.arc.active_shifts(run.clients.arn):
-            age = max((datetime.now(UTC) - found.started).total_seconds(), 0)
-            drill.timeline.shifted = max(asked, time.monotonic() - age)
-    drill.ends = time.monotonic() + drill.plan.request.seconds
+            age = max((clock.now() - found.started).total_seconds(), 0)
+            drill.timeline.shifted = max(asked, clock.monotonic() - age)
+    drill.ends = clock.monotonic() + run.settings.timing.cordon_lag + drill.plan.request.seconds  # as was planned
+    if drill.plan.request.via == "practice-run":
+        drill.ends = min(drill.ends, drill.timeline.shifted + PRACTICE_MINUTES * 60)
+
+
+def wait_for_cordon(run: Run, drill: ActiveDrill) -> None:
+    """The duration counts from here, since nothing is tested before."""
+    run.step("Wait for the cordon", lambda: drill.keep_shifted(until=drill.cordoned), retry=False)
+    if drill.cordoned():
+        run.clients.seen_away.add(drill.plan.zone.id)
+        drill.ends = min(drill.ends, clock.monotonic() + drill.plan.request.seconds)
 
 
 @step("Observe")
 def observe(run: Run, drill: ActiveDrill) -> None:
     drill.keep_shifted()
+
+
+def check_balancers(run: Run, drill: ActiveDrill) -> None:
+    """Last, so that a shift has had all the time that there was to take hold."""
+    names = {shift.arn: shift.name for shift in drill.engine.shifts if is_balancer(shift.arn)}
+    proofs = proofs_of_shift(run.clients, list(names), drill.plan.zone.name)
+    drill.timeline.balancers = dict(zip(names.values(), proofs, strict=True))
 
 
 def cancel_shift(run: Run, drill: ActiveDrill) -> None:
@@ -120,7 +145,7 @@ def cancel_shift(run: Run, drill: ActiveDrill) -> None:
         drill.guard.stop()
         if drill.guard.trouble:
             raise drill.guard.trouble
-        drill.timeline.cancelled = time.monotonic()
+        drill.note_end()
         engine.cancel(cluster)
         wait_until(f"{cluster.zone.name} to return", still_away, timing.zone_timeout, timing.poll)
         drill.note_return()

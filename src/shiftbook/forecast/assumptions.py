@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from shiftbook.forecast.certainty import counts
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group
 from shiftbook.forecast.gates import Gate
 from shiftbook.forecast.simulation import Simulation
@@ -20,10 +19,23 @@ def model_assumptions(run: Simulation, group: Group) -> Iterator[str]:
             yield "Some of its pods are still starting, and are taken to become Ready."
     if moved or group.ref.kind in ("Deployment", "StatefulSet") or any(pod.zone == run.zone for pod in group.members):
         yield from group.assumptions
+    for store in run.cluster.stores.get(group.ref, ()):
+        if store.zone in ("", run.zone):
+            yield f"{store} The counts are of pods, which all lose their storage with that zone."
     for cohort in moved:
         yield from _about_pods(run, group, cohort)
+    if _may_be_backing_off(run, group):
+        yield "If a quota refuses its pods today, its controller may wait up to 17 min before it tries again."
     if moved and (unread := [kind for kind in _MATTERS if kind in run.cluster.objects.unread]):
         yield f"{listing(unread)} could not be read."
+
+
+def _may_be_backing_off(run: Simulation, group: Group) -> bool:
+    """The loss may free some quota, but only the loss of its own pods would wake its controller."""
+    if run.scenario == "shift" or group.ref.namespace not in run.cluster.quotas:
+        return False
+    created = any(pod and not old for pod, old in zip(run.pods_of(group), group.slots, strict=True))
+    return created and not any(pod.zone == run.zone for pod in group.members)
 
 
 def _about_pods(run: Simulation, group: Group, cohort: Cohort) -> Iterator[str]:
@@ -39,6 +51,8 @@ def _about_pods(run: Simulation, group: Group, cohort: Cohort) -> Iterator[str]:
     if spec.priority is None and spec.priority_class_name:
         yield f"The input lacks PriorityClass {spec.priority_class_name}."
     yield from (pin.assumption for pin in cluster.volumes.pins(cohort) if pin.assumption)
+    for quota in (one for one in cluster.quotas.get(cohort.namespace, ()) if one.miscounts and one.charge(cohort)):
+        yield f"The usage that ResourceQuota {quota.name} states is not that of its pods. Its controller may be behind."
     if isinstance(refusal, Gate) and refusal.webhook.match_conditions:
         yield f"The match conditions of webhook {refusal.webhook.name} are not evaluated."
     if run.scenario == "outage":
@@ -46,5 +60,5 @@ def _about_pods(run: Simulation, group: Group, cohort: Cohort) -> Iterator[str]:
             yield "Terminating pods hold their quota until its controller next recounts, within about 5 min."
         may_preempt = cohort.priority > cluster.lowest_priority
         on_dead_nodes = may_preempt and run.scheduler.filters(cohort)[0] & run.scheduler.lost
-        if on_dead_nodes and (cohort in run.preemptors or counts(run, group)[1]):
+        if on_dead_nodes and (cohort in run.preemptors or run.counts(group)[1]):
             yield "It may preempt pods on a dead node, and wait there for ever."

@@ -1,45 +1,114 @@
-"""Whether a count would be the same whatever order things happened in."""
+"""Whether a count would be the same whatever order things happened in, and whatever Karpenter chose."""
 
-from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
-from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group
+from shiftbook.forecast.cohorts import NO_NODE, Group
+from shiftbook.forecast.launches import Launcher, karpenter_is_down, launch
+from shiftbook.forecast.margins import Margins
 from shiftbook.forecast.nodes import bits
 from shiftbook.forecast.simulation import Simulation
 
 MOST_TRIALS = 40
+MOST_COMPETING = 900  # moving pods, among workloads that are tried together
 _ENOUGH_TRIALS = 10
 _PLACEMENTS_FOR_TRIALS = 10_000
-_ORDER = "The counts depend on the order of scheduling"
+ORDER = "the order of scheduling"
 
 
-def counts(run: Simulation, group: Group) -> tuple[int, int]:
-    """Settled and pending."""
-    settled = pending = 0
-    for pod in run.pods_of(group):
-        if pod is not None:
-            pending += pod.node == NO_NODE
-            settled += (pod.ready or pod.starting) and pod.zone != run.zone
-    return settled, pending
+class Trials:
+    """Runs a settled simulation again, with other choices. On a large cluster, only for those who lack a margin."""
+
+    def __init__(self, run: Simulation, most_trials: int = MOST_TRIALS) -> None:
+        self._run = run
+        self._settled: dict[Group, set[tuple[int, int]]] = defaultdict(set)
+        self._launched: dict[Group, set[int]] = defaultdict(set)
+        self.launch_doubts: dict[Group, str] = {}
+        self.untried: set[Group] = set()  # that lack a margin, and compete with too many
+        self.launches_tried: set[Group] | None = None  # None for all
+        self._open_to_preemption = set(_open_to_extra_preemption(run))
+        self._moving = {group: _moving(run, group) for group in {*run.slots, *(pod.group for pod in run.waiting)}}
+        work = sum(self._moving.values())
+        size = work + sum(len(group.members) for group in run.cluster.groups.values()) // 20
+        if work and (trials := min(most_trials, _PLACEMENTS_FOR_TRIALS // size)) >= _ENOUGH_TRIALS:
+            self._try(None, trials, with_launches=True)
+        elif work:
+            self._try_those_that_compete()
+
+    def order_assumption(self, group: Group, counts: tuple[int, int]) -> str:
+        if group in self.untried:
+            return f"The counts may depend on {ORDER}."
+        found = self._settled.get(group, set()) | {counts}
+        least, most = min(found)[0], max(found)[0]
+        if least < most:
+            return f"The counts depend on {ORDER}: from {least} to {most} may settle."
+        return f"The counts depend on {ORDER}." if len(found) > 1 or group in self._open_to_preemption else ""
+
+    def has_tried_launches(self, group: Group) -> bool:
+        return self.launches_tried is None or group in self.launches_tried
+
+    def may_be_preempted(self, group: Group) -> bool:
+        """Needlessly, which happens in no trial."""
+        return group in self._open_to_preemption
+
+    def launch_assumption(self, group: Group, with_launches: int) -> str:
+        found = self._launched.get(group, set()) | {with_launches}
+        if len(found) > 1:
+            span = f"from {min(found)} to {max(found)}"
+            return f"With launches, {span} may run. It depends on timing, and on which nodes come."
+        return self.launch_doubts.get(group, "")
+
+    def _try_those_that_compete(self) -> None:
+        run, margins = self._run, Margins(self._run)
+        waiting = {pod.group for pod in run.waiting} if run.cluster.pools else set()
+        lacking = margins.short_of_room | margins.entangled
+
+        def small(wanted: set[Group], by_room: bool) -> list[Group]:
+            circles = margins.circles(wanted, by_room) if wanted else ()
+            return [group for circle in circles if self._work_of(circle) <= MOST_COMPETING for group in circle]
+
+        whole = small(lacking | waiting, by_room=True)
+        self.launches_tried = set(whole)
+        # With room to spare, only their rules tie these to others.
+        roomy = [
+            group
+            for circle in margins.circles(margins.entangled - self.launches_tried, by_room=False)
+            if self._work_of(circle) <= MOST_COMPETING and margins.short_of_room.isdisjoint(circle)
+            for group in circle
+        ]
+        for groups, with_launches in ((whole, True), (roomy, False)):
+            if work := self._work_of(groups):
+                self._try(groups, min(max(_PLACEMENTS_FOR_TRIALS // work, _ENOUGH_TRIALS), MOST_TRIALS), with_launches)
+        self.untried = lacking.difference(whole, roomy)
+
+    def _work_of(self, groups: Iterable[Group]) -> int:
+        return sum(self._moving.get(group, 0) for group in groups)
+
+    def _try(self, only: list[Group] | None, trials: int, with_launches: bool) -> None:
+        run = self._run
+        for trial in range(trials):
+            other = Simulation(run.cluster, run.zone, run.scenario, trial, only=only).run()
+            for group in only or run.slots | other.slots:
+                self._settled[group].add(other.counts(group))
+            is_launching = with_launches and run.cluster.pools and other.waiting
+            self._note_launches(other, only, launch(other) if is_launching else None)
+            if is_launching and trial % 4 == 0 and not karpenter_is_down(other):
+                # Karpenter does not wait for the last eviction.
+                eager = Simulation(run.cluster, run.zone, run.scenario, trial, only=only)
+                eager.launch = launcher = Launcher(eager.scheduler, eager.chance)
+                self._note_launches(eager.run(), only, launcher)
+
+    def _note_launches(self, other: Simulation, only: list[Group] | None, launcher: Launcher | None) -> None:
+        for group in only or self._run.slots | other.slots:
+            self._launched[group].add(other.counts(group)[0])
+        if launcher:
+            self.launch_doubts |= {other.cluster.groups[cohort.owner]: why for cohort, why in launcher.doubts.items()}
 
 
-def order_assumptions(run: Simulation, most_trials: int = MOST_TRIALS) -> dict[Group, str]:
-    """Run it again with other choices. Where few such trials can be afforded, ask for a margin instead."""
-    work = len(run.placed) + sum(counts(run, group)[1] for group in run.slots) + len(run.refusals)
-    if not work:
-        return {}
-    size = work + sum(len(group.members) for group in run.cluster.groups.values()) // 20
-    trials = min(most_trials, _PLACEMENTS_FOR_TRIALS // size)
-    if trials < _ENOUGH_TRIALS:
-        return dict.fromkeys(_without_margin(run), "The counts may depend on the order of scheduling.")
-    seen: dict[Group, set[tuple[int, int]]] = {}
-    for trial in range(trials):
-        other = Simulation(run.cluster, run.zone, run.scenario, trial).run()
-        for group in run.slots | other.slots:
-            seen.setdefault(group, {counts(run, group)}).add(counts(other, group))
-    assumptions = {group: _range_of(found) for group, found in seen.items() if len(found) > 1}
-    return dict.fromkeys(_open_to_extra_preemption(run), f"{_ORDER}.") | assumptions
+def _moving(run: Simulation, group: Group) -> int:
+    """The pods that move, or would."""
+    pairs = zip(run.pods_of(group), group.slots, strict=True)
+    return sum(now is not before or now is None or now.node == NO_NODE for now, before in pairs)
 
 
 def _open_to_extra_preemption(run: Simulation) -> Iterator[Group]:
@@ -49,75 +118,3 @@ def _open_to_extra_preemption(run: Simulation) -> Iterator[Group]:
         if filters and sum(pod.cohort is cohort for pod in run.placed) > 1:
             for node in bits(reach):
                 yield from (pod.group for pod in run.scheduler.residents(node) if pod.cohort.priority < cohort.priority)
-
-
-def _range_of(found: set[tuple[int, int]]) -> str:
-    least, most = min(found)[0], max(found)[0]
-    return f"{_ORDER}: from {least} to {most} may settle." if least < most else f"{_ORDER}."
-
-
-def _without_margin(run: Simulation) -> Iterator[Group]:
-    scheduler = run.scheduler
-    moving: dict[Cohort, Counter[str]] = {}  # where its pods went; "" for nowhere
-    for placed in run.placed:
-        moving.setdefault(placed.cohort, Counter())[placed.zone] += 1
-    for group, slots in run.slots.items():
-        for successor, pod in zip(group.successors, slots, strict=True):
-            if pod is None or pod.node == NO_NODE:
-                moving.setdefault(pod.cohort if pod else successor, Counter())[""] += 1
-
-    tight, shaky = {}, set()
-    for cohort, went in moving.items():
-        if went[""] and cohort in run.refusals:
-            shaky |= {other.owner for other in run.cluster.labels.in_namespace[cohort.namespace] if other in moving}
-        elif not (reach := scheduler.filters(cohort)[0]):
-            continue
-        elif _is_tight(run, cohort, went):
-            tight[cohort] = reach
-        elif reach & scheduler.lost or _is_entangled(run, cohort, went, moving):
-            shaky.add(cohort.owner)
-    contested, highest = 0, max((cohort.priority for cohort in tight), default=run.cluster.lowest_priority)
-    for reach in tight.values():
-        contested |= reach
-    shaky |= {cohort.owner for cohort in moving if scheduler.filters(cohort)[0] & contested}
-    for group in run.cluster.groups.values():
-        victim = highest > run.cluster.lowest_priority and any(
-            pod.node != NO_NODE and pod.cohort.priority < highest and contested >> pod.node & 1 for pod in group.members
-        )
-        if group.ref in shaky or victim:
-            yield group
-
-
-def _is_tight(run: Simulation, cohort: Cohort, went: Counter[str]) -> bool:
-    """Whether its pods would lack a node each if they came last, in any zone that they went to."""
-    scheduler = run.scheduler
-    reach, filters = scheduler.filters(cohort)
-    if cohort in run.preemptors or (went[""] and scheduler.allowed(cohort)):
-        return True
-    for one in filters:
-        if one.constraint.kind == "port" or (one.constraint.kind == "anti-affinity" and one.tally.size > len(went) + 2):
-            reach &= one.allowed()
-    start, in_zone = run.placed[-1].node if run.placed else 0, run.cluster.nodes.in_zone
-    for zone, count in went.items():
-        if zone and len(list(islice(scheduler.with_room(cohort, reach & in_zone[zone], start), count))) < count:
-            return True
-    return False
-
-
-def _is_entangled(run: Simulation, cohort: Cohort, went: Counter[str], moving: dict[Cohort, Counter[str]]) -> bool:
-    """Whether its rules count pods that others are moving, or could have let more through on the way."""
-    filters = run.scheduler.filters(cohort)[1]
-    spreads = [one for one in filters if one.constraint.spread]
-    for one in filters:
-        counted = one.constraint.match.cohorts
-        if one.constraint.kind == "affinity" or any(o.owner != cohort.owner and o in moving for o in counted):
-            return True
-    if len(spreads) > 1 or (went[""] and spreads and len(filters) > 1):
-        return True
-    for constraint, tally in spreads if went[""] else ():
-        # Evictions come one by one, and until the last of them the lost zone is not yet empty.
-        leaving = sum(pod in run.scheduler.terminating for other in constraint.match.cohorts for pod in other.members)
-        healthy = [count for domain, count in tally.counts.items() if domain != run.zone] or [0]
-        if constraint.spread and leaving > 1 and min(healthy) + 1 - (leaving - 1) <= constraint.spread.max_skew:
-            return True
-    return False

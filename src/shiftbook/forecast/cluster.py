@@ -1,19 +1,22 @@
 """A snapshot, indexed once for any number of simulations."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
-from shiftbook.forecast.cohorts import NO_NODE, Cohort, LabelIndex, Member
+from shiftbook.forecast.admission import evicted_after
+from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, LabelIndex, Member
 from shiftbook.forecast.constraints import Constraints
 from shiftbook.forecast.gates import Gate, find_gates, find_quotas
 from shiftbook.forecast.nodes import Mask, NodeIndex, bits
 from shiftbook.forecast.pod_index import PodIndex
-from shiftbook.forecast.pools import Pools, known_zones
+from shiftbook.forecast.pools import Choices, Pool, Pools, known_zones, node_options
 from shiftbook.forecast.resources import ATTACHED, ONE, PackedResources
+from shiftbook.forecast.stores import Store, one_zone_stores
 from shiftbook.forecast.volumes import Volumes
 from shiftbook.model.admission import Namespace
 from shiftbook.model.kube import PodDisruptionBudget, Ref
+from shiftbook.model.labels import Requirement
 from shiftbook.model.objects import Objects
 from shiftbook.model.quantities import amounts
 from shiftbook.model.storage import CSINode
@@ -27,6 +30,9 @@ class Cluster:
         self.groups, self.cohorts = pod_index.groups, pod_index.cohorts
         self.labels = LabelIndex(self.cohorts)
         self.volumes = Volumes(objects, self.nodes, self.cohorts)
+        self.stores: dict[Ref, list[Store]] = {}
+        for ref, store in one_zone_stores(objects, self.volumes):
+            self.stores.setdefault(ref, []).append(store)
         self.namespaces: dict[str, dict[str, str]] = {name: {} for name in self.labels.in_namespace}
         self.namespaces |= {namespace.name: namespace.labels for namespace in objects.all(Namespace)}
         self.namespaces = {n: labels | {"kubernetes.io/metadata.name": n} for n, labels in self.namespaces.items()}
@@ -35,11 +41,28 @@ class Cluster:
         self.pools = Pools(objects, self.nodes, self.groups)
         self.lowest_priority = min((c.priority for c in self.cohorts if c.owner.kind != "Node"), default=0)
         self.reach = cache(self._reach)
+        self.evicted_after = cache(lambda cohort: evicted_after(cohort.spec))
+        self.launch_options = cache(self.options_for)
         self._measure_room()
         self.on_fargate = {pod.group for node in bits(self.nodes.fargate) for pod in self.residents[node]}
 
     def gates_of(self, cohort: Cohort) -> list[Gate]:
-        return [gate for gate in self.gates if gate.webhook.covers(self.namespaces[cohort.namespace], cohort.labels)]
+        return [gate for gate in self.gates if gate.covers(self.namespaces[cohort.namespace], cohort)]
+
+    def options_for(self, cohort: Cohort, wished: Sequence[Requirement] = ()) -> list[tuple[Pool, Choices]]:
+        """The pools that could launch a node for it, and what each would have left to choose from."""
+        by_volumes, options = self.reach(cohort)[0], []
+        zones = frozenset(zone for zone, at in self.nodes.launched.items() if by_volumes >> at & 1)
+        for option in [] if cohort.spec.scheduling_gates else node_options(cohort.spec):
+            for pool in self.pools:
+                is_open = pool.ready and cohort.spec.tolerates(pool.spec.template.spec.taints)
+                if is_open and (choices := pool.choices_for([*option, *wished])):
+                    options.append((pool, choices._replace(zones=choices.zones & zones)))
+        return options
+
+    @cached_property
+    def ready_by_zone(self) -> dict[Group, Counter[str]]:
+        return {group: Counter(pod.zone for pod in group.members if pod.ready) for group in self.groups.values()}
 
     @cached_property
     def budgets_of(self) -> dict[Cohort, list[PodDisruptionBudget]]:

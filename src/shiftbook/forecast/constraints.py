@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from shiftbook.forecast.cohorts import Cohort, LabelIndex, Match, narrowed
 from shiftbook.forecast.nodes import EVERY_NODE, WHOLE_CLUSTER
 from shiftbook.forecast.volumes import Volumes
+from shiftbook.model.labels import ZONE, ZONE_KEYS
 from shiftbook.model.podspec import PodSpec, PodTerm, Port, Spread
 
 Kind = Literal["affinity", "anti-affinity", "spread", "port", "exclusive-claim"]
@@ -60,6 +61,15 @@ class Constraints:
         yield from (self.spread(cohort, spread) for spread in cohort.spec.topology_spread_constraints if spread.hard)
         for port in _host_ports(cohort.spec):
             yield Constraint("port", self._clashing(port), EVERY_NODE, about=str(port.host_port))
+
+    def zone_preferences(self, cohort: Cohort) -> Iterator[Constraint]:
+        """The soft rules that keep its pods in different zones, as if they were hard."""
+        for spread in cohort.spec.topology_spread_constraints:
+            if not spread.hard and spread.topology_key in ZONE_KEYS:
+                yield self.spread(cohort, spread)
+        for term in (weighted.pod_affinity_term for weighted in cohort.spec.anti_affinity.preferred):
+            if term.topology_key in ZONE_KEYS:
+                yield Constraint("spread", self.matched_by(cohort, term), term.topology_key, True, Spread(ZONE))
 
     def spread(self, cohort: Cohort, spread: Spread) -> Constraint:
         selector = narrowed(spread.label_selector, cohort.labels, spread.match_label_keys, [])

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from shiftbook.forecast.admission import evicted_after
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, Member
 from shiftbook.forecast.gates import Gate
 from shiftbook.forecast.nodes import Mask, bits
@@ -53,7 +52,7 @@ def _not_counted(run: Simulation, pod: Member) -> Reason:
         return Reason("lands-there", f"placed in {run.zone}, whose taints are tolerated")
     if run.scenario == "shift":
         return Reason("stays", f"still running in {run.zone}, with no traffic")
-    if evicted_after(pod.cohort.spec) is None:
+    if run.cluster.evicted_after(pod.cohort) is None:
         return Reason("never-evicted", "never evicted: an unreachable node is tolerated with no time limit")
     return Reason("no-controller", "lost: no controller replaces it")
 
@@ -64,6 +63,9 @@ def _unschedulable(run: Simulation, group: Group, cohort: Cohort) -> Reason:
     prefix = f"preempted by {run.preempted[group].owner}, then Pending" if group in run.preempted else "Pending"
     if cohort.spec.scheduling_gates:
         return Reason("gated", f"{prefix}: a scheduling gate holds it back")
+    if gate := run.shut_gate(cohort, at_binding=True):
+        text = f"{prefix}: webhook {gate.webhook.name} fails closed on binding, and has no pod left"
+        return Reason("webhook", text, about=gate.configuration)
     left = scheduler.present & ~scheduler.lost & ~scheduler.cluster.nodes.fargate
     if not left:
         return Reason("room", f"{prefix}: no other zone has a node")

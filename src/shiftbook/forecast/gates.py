@@ -1,4 +1,4 @@
-"""What can refuse to create a pod: ResourceQuotas, and webhooks that fail closed."""
+"""What can refuse to create or to bind a pod: ResourceQuotas, and webhooks that fail closed."""
 
 from collections import Counter, defaultdict
 from functools import cache
@@ -10,7 +10,7 @@ from shiftbook.model.admission import ResourceQuota, Scope, Webhook
 from shiftbook.model.kube import Ref, Service
 from shiftbook.model.labels import Requirement, Selector
 from shiftbook.model.objects import Objects
-from shiftbook.model.quantities import amounts
+from shiftbook.model.quantities import Quantity, amounts
 
 _BARE = ("cpu", "memory", "ephemeral-storage")
 
@@ -19,15 +19,17 @@ class Quota:
     def __init__(self, quota: ResourceQuota, cohorts: list[Cohort]) -> None:
         self.name = quota.name
         self._scopes = [*map(Scope, quota.spec.scopes), *quota.spec.scope_selector.match_expressions]
-        self.hard: dict[str, int] = {}
-        for name, amount in amounts(quota.spec.hard).items():
-            name = f"requests.{name}" if name in _BARE or name.startswith("hugepages-") else name.removeprefix("count/")
-            if name == "pods" or (name.startswith(("requests.", "limits.")) and name != "requests.storage"):
-                self.hard[name] = min(amount, self.hard.get(name, amount))
+        self.hard = _of_pods(quota.spec.hard)
         self.charge = cache(self._charge)
         self.used: Counter[str] = Counter()
         for cohort in cohorts:
             self.used.update({name: amount * len(cohort.members) for name, amount in self.charge(cohort).items()})
+        # Admission goes by the quota's own count. One that is under half used has room for an error in that.
+        self.miscounts = any(
+            stated != self.used[name] and 2 * max(stated, self.used[name]) > self.hard[name]
+            for name, stated in _of_pods(quota.status.used).items()
+            if name in self.hard
+        )
 
     def refuses(self, cohort: Cohort, used: Counter[str]) -> str:
         if not (charge := self.charge(cohort)):
@@ -53,6 +55,16 @@ class Quota:
         return {name: uses.get(name, 0) for name in self.hard}
 
 
+def _of_pods(stated: dict[str, Quantity]) -> dict[str, int]:
+    """The amounts that pods count against, under one name each."""
+    found: dict[str, int] = {}
+    for name, amount in amounts(stated).items():
+        name = f"requests.{name}" if name in _BARE or name.startswith("hugepages-") else name.removeprefix("count/")
+        if name == "pods" or (name.startswith(("requests.", "limits.")) and name != "requests.storage"):
+            found[name] = min(amount, found.get(name, amount))
+    return found
+
+
 def _in_scope(scope: Scope, cohort: Cohort) -> bool:
     spec = cohort.spec
     if scope.scope_name == "PriorityClass":
@@ -70,6 +82,10 @@ class Gate(NamedTuple):
     configuration: Ref
     webhook: Webhook
     backends: list[Cohort]
+    at_binding: bool  # the pod is created, and stays Pending
+
+    def covers(self, namespace_labels: dict[str, str], cohort: Cohort) -> bool:
+        return self.webhook.covers(namespace_labels, {} if self.at_binding else cohort.labels)  # a Binding has none
 
 
 def find_quotas(objects: Objects, index: LabelIndex) -> dict[str, list[Quota]]:
@@ -83,9 +99,10 @@ def find_gates(objects: Objects, index: LabelIndex) -> list[Gate]:
     """Only those that work today. One with no pod that we can see may be served from outside the cluster."""
     selectors = {service.ref: service.spec.selector for service in objects.all(Service)}
     gates = [
-        Gate(configuration.ref, webhook, index.match([service.namespace], Selector(selectors[service])).cohorts)
+        Gate(configuration.ref, webhook, index.match([service.namespace], Selector(selectors[service])).cohorts, binds)
         for configuration in objects.webhooks
         for webhook in configuration.webhooks
-        if (service := webhook.gate) and selectors.get(service)
+        for binds, stops in ((True, webhook.stops_binding), (False, webhook.stops_new_pods))
+        if stops and (service := webhook.needs) and selectors.get(service)
     ]
     return [gate for gate in gates if any(member.ready for cohort in gate.backends for member in cohort.members)]

@@ -1,125 +1,380 @@
-"""Karpenter's answer to the pods that are left Pending, zone by zone."""
+"""Karpenter's answer to the pods that are left Pending.
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+It plans a batch of them onto new nodes, by its own reading of their rules. The scheduler then places them by its own,
+and whatever is left is the next batch.
+"""
 
-from shiftbook.forecast.cohorts import Cohort
-from shiftbook.forecast.nodes import WHOLE_CLUSTER, bits
-from shiftbook.forecast.pools import Pool
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from random import Random
+from typing import NamedTuple
+
+from shiftbook.forecast.cohorts import Cohort, Group, Member
+from shiftbook.forecast.constraints import Constraint
+from shiftbook.forecast.new_nodes import (
+    NewNode,
+    by_its_label,
+    counted_zones,
+    host_allows,
+    is_by_host,
+    is_zonal,
+    lacks_a_selector,
+    least_filled,
+    tally_by_karpenter,
+)
+from shiftbook.forecast.offerings import Offerings
+from shiftbook.forecast.pools import UNSIZED, Choices, Pool, node_options
 from shiftbook.forecast.reasons import Reason
-from shiftbook.forecast.resources import ATTACHED
+from shiftbook.forecast.resources import ONE
 from shiftbook.forecast.scheduler_state import Filter, SchedulerState
-from shiftbook.model.labels import ZONE_KEYS
+from shiftbook.forecast.simulation import Simulation
 from shiftbook.text import listing
 
-_ANY_NODE_HAS = ("cpu", "memory", "pods", "ephemeral-storage")
-_STILL_FILLING = 16  # how many of a pool's newest nodes in a zone are tried before another is launched
+GUESSED = "Some instance sizes had to be guessed, since neither a node nor EC2 has shown them."
+_UNCOUNTED = "It needs a reservation, and how much of that is left was not read."
+_SETTING = "Karpenter's zonal shift setting is not on, so it may launch in the lost zone."
+_NO_SELECTOR = "Its spread has no labelSelector, so Karpenter counts all pods of the namespace, and the scheduler none."
+_LEFTOVER = "Karpenter launches nothing more for it, but it may fit on nodes that are launched for other pods."
+_STILL_FILLING = 24  # how many of the newest nodes a pod is tried on
+_MOST_BATCHES = 200
+_USUAL_DISK = 17 * 2**30 * ONE  # what pods get of the default 20 GiB
 
 
-@dataclass
-class _NewNode:
-    room: Counter[str]
-    kept_apart: set[object] = field(default_factory=set)
+class _Attempt(NamedTuple):
+    """Karpenter first treats a pod's preferences as rules, and drops them if that fails."""
+
+    filters: list[Filter]
+    options: list[tuple[Pool, Choices]]
 
 
 class Launcher:
-    def __init__(self, scheduler: SchedulerState) -> None:
+    def __init__(self, scheduler: SchedulerState, chance: Random | None = None) -> None:
         self._scheduler, self._nodes, self._pools = scheduler, scheduler.cluster.nodes, scheduler.cluster.pools
+        self._chance, self._offerings = chance, Offerings(scheduler, chance)
         self.obstacles: dict[Cohort, Reason] = {}
-        self._offers: dict[Cohort, list[tuple[Pool, str]]] = {}
-        self._new: dict[tuple[Pool, str], list[_NewNode]] = defaultdict(list)
-        self._arrivals: Counter[str] = Counter()
-        # A node counts against its pool's limits for as long as it is listed, dead or not.
-        limited = (pool for pool in self._pools if pool.limits)
-        self._used = {pool: self._nodes.capacity(pool.members & scheduler.present) for pool in limited}
+        self.doubts: dict[Cohort, str] = {}
+        self.launched: list[NewNode] = []
+        self._meant_for: dict[Cohort, list[NewNode]] = defaultdict(list)
+        self._refused: set[Cohort] = set()
+        self._rules: dict[Cohort, _Attempt] = {}
+        self._attempts: dict[Cohort, list[_Attempt]] = {}
+        self._zones_counted: dict[tuple[Cohort, int], dict[str, Pool | None]] = {}
 
     def __call__(self, cohort: Cohort) -> int | None:
-        offers = self._offers_for(cohort)
-        filters = self._scheduler.filters(cohort)[1]
-        for one in filters:
-            if not offers:
-                return None
-            if not (offers := [(pool, zone) for pool, zone in offers if self._passes(cohort, one, zone)]):
-                self._blame(cohort, one)
-        by_host = any(one.constraint.key not in ZONE_KEYS for one in filters)
-        for pool, zone in sorted(offers, key=lambda offer: (-offer[0].spec.weight, self._arrivals[offer[1]])):
-            if self._within_limits(pool, zone, cohort, by_host):
-                self._arrivals[zone] += 1
-                self.obstacles.pop(cohort, None)
-                return self._nodes.launched[zone]
-            self.obstacles[cohort] = Reason("limit", f"NodePool {pool.ref} is at its limit.", about=pool.ref)
+        """For one pod, at once."""
+        if (node := self.place(cohort)) is None and self.launch_for([cohort]):
+            return self.place(cohort)
+        return node
+
+    def launch_for(self, pods: list[Cohort]) -> bool:
+        """One batch. Whether it launched any node."""
+        scheduler, imagined = self._scheduler, list[Member]()
+        nodes, planned = [node.copy() for node in self.launched[-_STILL_FILLING:]], list[NewNode]()
+        queue = sorted(pods, key=lambda pod: (-pod.requests["cpu"], -pod.requests["memory"]))
+        self._offerings.start_batch()
+        while queue:
+            refused, failed_at = list[Cohort](), dict[Cohort, int]()
+            for done, cohort in enumerate(queue):
+                if failed_at.get(cohort) == done - len(refused) or not self._plan(cohort, nodes, planned, imagined):
+                    failed_at[cohort] = done - len(refused)
+                    refused.append(cohort)
+            queue = refused if len(refused) < len(queue) else []
+        for member in imagined:
+            scheduler.remove(member)
+        for node in planned:
+            self._launch(node)
+        for node in (
+            node for node in planned if not node.pool.is_known and self._offerings.is_near_its_limit(node.pool)
+        ):
+            self.doubts = dict.fromkeys(node.pods, GUESSED) | self.doubts
+        for cohort in dict.fromkeys(pods) if planned else ():
+            self._open_zones(cohort, planned)
+        return bool(planned)
+
+    def place(self, cohort: Cohort) -> int | None:
+        """As the scheduler would, on one of the nodes that have been launched."""
+        meant = self._meant_for[cohort]
+        candidates = [*meant[-_STILL_FILLING:][::-1], *self.launched[-_STILL_FILLING:]]
+        if self._chance:
+            self._chance.shuffle(candidates)
+        rules = self._rules_of(cohort) if candidates else _Attempt([], [])
+        for node in candidates:
+            at = self._nodes.launched[node.zone]
+            if node.zone != self._scheduler.zone and all(
+                one.allowed() >> at & 1 for one in rules.filters if is_zonal(one)
+            ):
+                others = _Attempt([one for one in rules.filters if not is_zonal(one)], rules.options)
+                if choices := self._choices_with(cohort, node, others, self.launched):
+                    node.add(cohort, choices)
+                    if node in meant[-_STILL_FILLING:]:
+                        del meant[len(meant) - 1 - meant[::-1].index(node)]
+                    return at
         return None
 
-    def _offers_for(self, cohort: Cohort) -> list[tuple[Pool, str]]:
-        if cohort not in self._offers:
-            by_volumes, spec = self._scheduler.cluster.reach(cohort)[0], cohort.spec
-            self._offers[cohort] = [
-                (pool, zone)
-                for pool in self._pools
-                if self._has_the_hardware(pool, cohort) and not spec.scheduling_gates
-                for zone in pool.zones
-                if zone != self._scheduler.zone
-                and by_volumes >> self._nodes.launched[zone] & 1
-                and pool.takes(spec, zone)
-            ]
-            if not self._offers[cohort]:
-                self.obstacles[cohort] = Reason("no-pool", "No NodePool can launch a node for it in another zone.")
-        return self._offers[cohort]
+    def would_always_serve(self, group: Group) -> bool:
+        """Without trials: whichever of its pods were left Pending, some pool far from its limit would launch for it."""
 
-    def _has_the_hardware(self, pool: Pool, cohort: Cohort) -> bool:
-        special = [n for n in cohort.requests if n not in _ANY_NODE_HAS and not n.startswith(ATTACHED)]
-        nodes = self._nodes.nodes
-        offered = all(any(name in nodes[n].status.allocatable for n in bits(pool.members)) for name in special)
-        return (offered or not pool.members) and pool.smallest_node_for(cohort.requests) is not None
-
-    def _passes(self, cohort: Cohort, one: Filter, zone: str) -> bool:
-        constraint, node = one.constraint, self._nodes.launched[zone]
-        if constraint.key not in (*ZONE_KEYS, WHOLE_CLUSTER):  # a new node is empty
-            return constraint.kind != "affinity" or (constraint.counts_itself and not one.tally.above(0))
-        if not one.allowed() >> node & 1:
+        def is_served(cohort: Cohort) -> bool:
+            rules = self._rules_of(cohort)
+            if any(one.constraint.kind == "affinity" or not is_by_host(one) for one in rules.filters):
+                return False
+            for pool, choices in rules.options:
+                sure = choices.machines & pool.fitting(cohort.requests) & pool.sure_to_meet([])
+                bought = choices._replace(capacity_types=choices.capacity_types - {"reserved"})
+                if (
+                    sure
+                    and bought.capacity_types
+                    and self._offerings.zones_with_any(pool, bought)
+                    and self._offerings.has_plenty(pool)
+                ):
+                    return not self._offerings.offers_the_lost_zone
             return False
-        if not constraint.spread:
+
+        return all(map(is_served, dict.fromkeys(group.successors)))
+
+    def would_never_serve(self, cohort: Cohort) -> bool:
+        """Without trials: the scheduler would put it on no new node, in any healthy zone."""
+        healthy = sum(1 << at for zone, at in self._nodes.launched.items() if zone != self._scheduler.zone)
+        mask, rules = healthy & self._scheduler.cluster.reach(cohort)[0], self._rules_of(cohort)
+        for one in filter(is_zonal, rules.filters):
+            mask &= one.allowed()
+        return not (mask and rules.options)
+
+    def doubt_refusals(self) -> None:
+        """The scheduler may still put such a pod on a node that was launched for another."""
+        misread = {cohort: self._rules_read_otherwise(cohort) for cohort in self._refused}
+        unforeseen = [*self.doubts, *(cohort for cohort, doubts in misread.items() if any(doubts.values()))]
+        unsure = {pool for cohort in unforeseen for pool, _ in self._rules_of(cohort).options}
+        launching = {node.pool for node in self.launched}
+        for cohort in (cohort for cohort in self._refused if not self.would_never_serve(cohort)):
+            pools, obstacle = {pool for pool, _ in self._rules_of(cohort).options}, self.obstacles.get(cohort)
+            is_by_spread = obstacle and obstacle.cause == "spread"
+            self._doubt(cohort, {**misread[cohort], _LEFTOVER: pools & unsure or (is_by_spread and pools & launching)})
+
+    def _plan(self, cohort: Cohort, nodes: list[NewNode], planned: list[NewNode], imagined: list[Member]) -> bool:
+        scheduler, group = self._scheduler, self._scheduler.cluster.groups[cohort.owner]
+
+        def imagine(node: int) -> None:
+            imagined.append(Member(cohort, group, "", node, self._nodes.zone_of[node]))
+            scheduler.add(imagined[-1])
+
+        is_opened = imagined and scheduler.filters(cohort)[1]  # a real node may be, by the pods before it
+        for real in scheduler.with_room(cohort, scheduler.allowed(cohort)) if is_opened else ():
+            imagine(real)
             return True
-        scheduler = self._scheduler
-        everywhere = scheduler.tally(constraint.match, constraint.key, scheduler.present, with_terminating=False)
-        counts = [everywhere.at(self._nodes.launched[counted]) for counted in self._counted_zones(cohort, one)]
-        least = min(counts) if len(counts) >= (constraint.spread.min_domains or 1) else 0
-        return everywhere.at(node) + constraint.counts_itself - least <= constraint.spread.max_skew
+        self.obstacles[cohort] = Reason("no-pool", "No NodePool can launch a node for it in another zone.")
+        for attempt in self._attempts_of(cohort):
+            fresh = (NewNode(pool, self._offerings.allowed_now(pool, choices)) for pool, choices in attempt.options)
+            for node in (*nodes[-_STILL_FILLING:], *fresh):
+                if choices := self._choices_with(cohort, node, attempt, nodes):
+                    if not node.is_open:
+                        choices, node.is_open = self._offerings.open(node.pool, choices), True
+                        nodes.append(node)
+                        planned.append(node)
+                    node.add(cohort, choices)
+                    if node.zone:
+                        imagine(self._nodes.launched[node.zone])
+                    if node.zone != scheduler.zone:
+                        del self.obstacles[cohort]
+                    elif rule := next(filter(is_zonal, scheduler.filters(cohort)[1]), None):
+                        in_vain = f"Karpenter would launch in {node.zone}, since its zonal shift setting is not on."
+                        self.obstacles[cohort] = Reason(rule.constraint.kind, in_vain)
+                    self._doubt(cohort, self._guesses_about(cohort, node, attempt))
+                    return True
+        self._refused.add(cohort)
+        self._explain(cohort)
+        return False
 
-    def _counted_zones(self, cohort: Cohort, one: Filter) -> dict[str, Pool]:
-        """Karpenter's zones come from NodePools, so they include the lost one, and any with no subnet."""
-        spread = one.constraint.spread
-        assert spread
-        zones: dict[str, Pool] = {}
-        for pool in self._pools:
-            if spread.node_taints_policy != "Honor" or cohort.spec.tolerates(pool.spec.template.spec.taints):
-                zones |= dict.fromkeys(pool.zones + pool.without_subnet, pool)
-        honoured = spread.node_affinity_policy == "Honor"
-        return {zone: pool for zone, pool in zones.items() if not honoured or pool.selects_zone(cohort.spec, zone)}
+    def _choices_with(self, cohort: Cohort, node: NewNode, attempt: _Attempt, all_new: list[NewNode]) -> Choices | None:
+        """What would be left open about the node with this pod on it too. None if it cannot go there."""
+        pool = node.pool
+        for own in (choices for its_pool, choices in attempt.options if its_pool is pool):
+            choices: Choices | None = node.choices & own
+            assert choices
+            machines = choices.machines and choices.machines & pool.fitting(node.requests + cohort.requests)
+            if not (machines and choices.zones and choices.capacity_types and pool.can_label(choices.labels)):
+                continue
+            choices = choices._replace(machines=machines)
+            for one in attempt.filters:
+                if not (choices := self._narrowed(cohort, one, node, choices, all_new)):
+                    break
+            if choices and (node.holds_a_reservation or self._offerings.zones_with_any(pool, choices)):
+                if any(map(is_zonal, attempt.filters)):
+                    return choices._replace(zones=frozenset([self._offerings.zone_for(pool, choices)]))
+                return choices
+        return None
 
-    def _blame(self, cohort: Cohort, one: Filter) -> None:
+    def _narrowed(
+        self, cohort: Cohort, one: Filter, node: NewNode, choices: Choices, all_new: list[NewNode]
+    ) -> Choices | None:
+        if is_by_host(one):
+            return choices if host_allows(one, node, all_new) else None
+        if not is_zonal(one):
+            return by_its_label(one, node, choices, all_new)
+        at = self._nodes.launched
+        if one.constraint.spread:
+            tally = tally_by_karpenter(self._scheduler, cohort, one)
+            zones = least_filled(one, self._counted(cohort, one), choices.zones, lambda zone: tally.at(at[zone]))
+        else:
+            zones = [zone for zone in choices.zones if one.allowed() >> at[zone] & 1]
+        return choices._replace(zones=frozenset(zones)) if zones else None
+
+    def _launch(self, plan: NewNode) -> None:
+        self.launched.append(node := NewNode(plan.pool, self._offerings.launch(plan.pool, plan.choices), True))
+        for cohort in plan.pods:
+            self._meant_for[cohort].append(node)
+
+    def _open_zones(self, cohort: Cohort, planned: list[NewNode]) -> None:
+        """The first node in a zone gives the scheduler one more domain for a spread."""
+        rules = self._rules_of(cohort)
+        for one in (one for one in rules.filters if one.constraint.spread and is_zonal(one)):
+            for node in self.launched[-len(planned) :][:_STILL_FILLING]:
+                if any(pool is node.pool and node.zone in choices.zones for pool, choices in rules.options):
+                    one.tally.open(self._nodes.launched[node.zone])
+
+    def _rules_of(self, cohort: Cohort) -> _Attempt:
+        """The last attempt, with no preferences."""
+        if cohort not in self._rules:
+            scheduler = self._scheduler
+            self._rules[cohort] = _Attempt(scheduler.filters(cohort)[1], scheduler.cluster.launch_options(cohort))
+        return self._rules[cohort]
+
+    def _attempts_of(self, cohort: Cohort) -> list[_Attempt]:
+        if cohort not in self._attempts:
+            scheduler, spec = self._scheduler, cohort.spec
+            hard, options = self._rules_of(cohort)
+            tolerated = scheduler.tolerated(cohort)
+            soft = [Filter(c, scheduler.tally_for(cohort, c, tolerated)) for c in self._preferences(cohort)]
+            wish = max(spec.node_preferences, key=lambda wish: wish.weight, default=None)
+            willing = [option for option in options if _is_willing(cohort, option[0])]
+            wished = scheduler.cluster.options_for(cohort, wish.preference.match_expressions) if wish else ()
+            attempts = [_Attempt(hard + soft, [one for one in wished if _is_willing(cohort, one[0])])] * bool(wish)
+            attempts += [_Attempt(hard + soft, willing)] * bool(soft)
+            attempts += [_Attempt(hard, willing)] * (len(willing) < len(options))
+            self._attempts[cohort] = [*attempts, _Attempt(hard, options)]
+        return self._attempts[cohort]
+
+    def _preferences(self, cohort: Cohort) -> Iterator[Constraint]:
+        constraints, spec = self._scheduler.cluster.constraints, cohort.spec
+        yield from (
+            constraints.spread(cohort, spread) for spread in spec.topology_spread_constraints if not spread.hard
+        )
+        for term in (weighted.pod_affinity_term for weighted in spec.anti_affinity.preferred):
+            yield Constraint("anti-affinity", constraints.matched_by(cohort, term), term.topology_key)
+
+    def _counted(self, cohort: Cohort, one: Filter) -> dict[str, Pool | None]:
+        if (key := (cohort, id(one.constraint.spread))) not in self._zones_counted:
+            self._zones_counted[key] = counted_zones(self._scheduler, cohort, one)
+        return self._zones_counted[key]
+
+    def _doubt(self, cohort: Cohort, doubts: Mapping[str, object]) -> None:
+        if doubt := next((doubt for doubt, holds in doubts.items() if holds), ""):
+            self.doubts.setdefault(cohort, doubt)
+
+    def _rules_read_otherwise(self, cohort: Cohort) -> Mapping[str, object]:
+        """These cast doubt on a refusal as much as on a launch."""
+        filters = self._rules_of(cohort).filters
+        keys = [one.constraint.key for one in filters if not is_zonal(one) and not is_by_host(one)]
+        pins = self._scheduler.cluster.volumes.pins(cohort)
+        return {
+            f"Its rule about {listing(keys)} is only roughly modelled for new nodes.": keys,
+            "Its volume has its zone only in a label, which Karpenter does not read.": any(p.by_label for p in pins),
+        }
+
+    def _guesses_about(self, cohort: Cohort, node: NewNode, attempt: _Attempt) -> Mapping[str, object]:
+        if cohort in self.doubts:
+            return {}
+        pool, offerings = node.pool, self._offerings
+        surely = (pool.sure_to_meet(option) & pool.fitting(cohort.requests) for option in node_options(cohort.spec))
+        unsized = [name for name in UNSIZED if cohort.requests[name] > _USUAL_DISK * (name == UNSIZED[0])]
+        return {
+            _SETTING: offerings.offers_the_lost_zone
+            and any(self._scheduler.zone in c.zones for p, c in attempt.options if p is pool),
+            f"Whether a new node has enough {listing(unsized)} is not modelled.": unsized,
+            _UNCOUNTED: offerings.rests_on_a_guess(pool, node.choices),
+            **self._rules_read_otherwise(cohort),
+            _NO_SELECTOR: any(map(lacks_a_selector, self._rules_of(cohort).filters)),
+            GUESSED: not pool.is_known and not any(surely),
+        }
+
+    def _explain(self, cohort: Cohort) -> None:
+        """Of the pools that could take it, the one that got furthest says why it did not."""
+        rules, offerings, lost = self._rules_of(cohort), self._offerings, self._scheduler.zone
+        if unready := [
+            str(p.ref)
+            for p in self._pools
+            if not p.ready and any(p.takes(cohort.spec, z) for z in p.zones if z != lost)
+        ]:
+            self.obstacles[cohort] = Reason(
+                "no-pool", f"NodePool {listing(unready)} is not Ready, so it launches nothing."
+            )
+        for pool, choices in rules.options:
+            if not choices.zones.intersection(pool.zones) - {lost}:
+                continue
+            fitting = choices._replace(machines=choices.machines & pool.fitting(cohort.requests))
+            if not pool.is_known and not (offerings.is_full(pool) or (fitting.machines and not pool.limits)):
+                self.doubts.setdefault(cohort, GUESSED)
+            if not fitting.machines:
+                continue
+            node = NewNode(pool, fitting)
+            if not offerings.zones_with_any(pool, fitting):
+                self.obstacles[cohort] = Reason(
+                    "no-pool", f"NodePool {pool.ref} has no reservation left in another zone."
+                )
+            elif self._choices_with(cohort, node, rules, self.launched):
+                self.obstacles[cohort] = Reason("limit", f"NodePool {pool.ref} is at its limit.", about=pool.ref)
+                return
+            else:
+                alone = (
+                    one
+                    for one in rules.filters
+                    if not self._choices_with(cohort, node, rules._replace(filters=[one]), self.launched)
+                )
+                self.obstacles[cohort] = self._blame(cohort, next(alone, rules.filters[0]))
+        karpenter = self._scheduler.cluster.objects.karpenter
+        if karpenter and "NodeOverlay" in karpenter.gates and self.obstacles[cohort].cause == "no-pool":
+            self.doubts.setdefault(cohort, "A NodeOverlay may give new nodes what it needs. Those are not read.")
+
+    def _blame(self, cohort: Cohort, one: Filter) -> Reason:
         kind, text = one.constraint.kind, "New nodes would not help."
-        if kind == "spread":
-            counted = self._counted_zones(cohort, one)
-            phantoms = {zone: pool.ref for zone, pool in counted.items() if zone in pool.without_subnet}
+        if kind == "spread" and is_zonal(one):
+            counted = self._counted(cohort, one)
+            phantoms = {zone: pool.ref for zone, pool in counted.items() if pool and zone in pool.without_subnet}
             still = [f"{zone} (NodePool {pool} lists it, with no subnet)" for zone, pool in phantoms.items()]
             still += [zone for zone in counted if zone == self._scheduler.zone]
             text = f"Karpenter launches no more, since it counts {listing(still)} for spread." if still else text
-        self.obstacles[cohort] = Reason(kind, text)
+        return Reason(kind, text)
 
-    def _within_limits(self, pool: Pool, zone: str, cohort: Cohort, by_host: bool) -> bool:
-        if not pool.limits:
-            return True
-        need = Counter({name: cohort.requests[name] for name in ("cpu", "memory")})
-        nodes = self._new[pool, zone]
-        fitting = (n for n in nodes[-_STILL_FILLING:] if need <= n.room and cohort.owner not in n.kept_apart)
-        if not (node := next(fitting, None)):
-            size = pool.smallest_node_for(cohort.requests) or Counter()
-            size.update({name: amount for name, amount in cohort.requests.items() if name not in _ANY_NODE_HAS})
-            if any(self._used[pool][name] + size[name] > limit for name, limit in pool.limits.items() if size[name]):
-                return False
-            self._used[pool] += size
-            nodes.append(node := _NewNode(size - pool.overhead))
-        node.room -= need
-        node.kept_apart |= {cohort.owner} if by_host else set()
-        return True
+
+def _is_willing(cohort: Cohort, pool: Pool) -> bool:
+    reluctant = (taint for taint in pool.spec.template.spec.taints if taint.effect == "PreferNoSchedule")
+    return all(any(toleration.tolerates(taint) for toleration in cohort.spec.tolerations) for taint in reluctant)
+
+
+def karpenter_is_down(run: Simulation) -> bool:
+    karpenter = run.cluster.objects.karpenter
+    controller = run.cluster.groups.get(karpenter.deployment) if karpenter and run.scenario != "shift" else None
+    return bool(controller and any(pod.ready for pod in controller.members) and not run.counts(controller)[0])
+
+
+def launch(run: Simulation) -> Launcher:
+    """Carries a settled simulation on with Karpenter, unless that has been lost with the zone."""
+    launcher, idle = Launcher(run.scheduler, run.chance), 0
+    if karpenter_is_down(run):
+        down = Reason("karpenter-down", "Karpenter itself is down, so no node is launched.")
+        launcher.obstacles = dict.fromkeys(_waiting(run), down)
+        return launcher
+    run.launch = launcher.place
+    for _ in range(_MOST_BATCHES):
+        placed = len(run.placed)
+        if idle > 1 or not launcher.launch_for(_waiting(run)):
+            break
+        run.settle()
+        idle = idle + 1 if len(run.placed) == placed else 0
+    launcher.doubt_refusals()
+    return launcher
+
+
+def _waiting(run: Simulation) -> list[Cohort]:
+    pods = (pod for pod in run.waiting if pod.group.ref.kind != "DaemonSet" and pod.group not in run.cluster.on_fargate)
+    return [pod.cohort for pod in pods]

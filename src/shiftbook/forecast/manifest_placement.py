@@ -10,8 +10,9 @@ from shiftbook.errors import BadInput
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import NO_NODE, Member
 from shiftbook.forecast.pools import known_zones, node_options
+from shiftbook.forecast.scoring import DefaultScoring, WorstScoring
 from shiftbook.forecast.simulation import Simulation
-from shiftbook.model.kube import Condition, HorizontalPodAutoscaler, Meta, Node, NodeStatus, Owner, Pod, PodStatus, Ref
+from shiftbook.model.kube import Condition, CronJob, Meta, Node, NodeStatus, Owner, Pod, PodStatus, Ref
 from shiftbook.model.labels import HOST, ZONE, ZONE_ID, ZONE_KEYS, ZONE_NAMES, Requirement
 from shiftbook.model.objects import Objects, by_kind
 from shiftbook.model.podspec import Affinity, NodeAffinity, NodeSelector, NodeTerm, PodAffinity, PodSpec
@@ -27,36 +28,26 @@ _REGIONAL = ("efs", "nfs", "fsx", "s3")
 def ready_to_forecast(objects: Objects, zone_hint: str = "") -> Objects:
     if "Node" in objects.unread or "Pod" in objects.unread:
         return objects
-    if not (objects.workloads or objects.pods):
-        raise BadInput("The input has no workload to judge: no Deployment, StatefulSet or Pod.")
+    if not (objects.pod_makers or objects.pods or objects.not_judged or objects.all(CronJob)):
+        raise BadInput(" ".join(["The input has no workload to judge.", *objects.left_out]))
     if not objects.nodes:
         return _on_made_up_nodes(objects, zone_hint)
     if not objects.node_zones:
         raise BadInput(f"No node has the label {ZONE}, so their zones are unknown.")
-    from_manifests = [w for w in objects.workloads if not (objects.pods and w.metadata.uid)]
+    from_manifests = [w for w in objects.pod_makers if not (objects.pods and w.metadata.uid)]
     running = {pod.workload for pod in objects.pods}.difference(objects.redefined) if from_manifests else set()
     if unplaced := {w.ref for w in from_manifests if w.spec.replicas and w.ref not in running}:
         note = f"Assumed: the pods of {listing(sorted(map(str, unplaced)))} were placed afresh, from their manifests."
         objects = replace(objects, notes=[*objects.notes, note])
-        return with_pods_placed(_at_autoscaler_floors(objects, unplaced), unplaced)
+        return with_pods_placed(objects, unplaced)
     return objects
-
-
-def _at_autoscaler_floors(objects: Objects, workloads: Collection[Ref]) -> Objects:
-    autoscalers = (hpa for hpa in objects.all(HorizontalPodAutoscaler) if hpa.target in workloads)
-    floors = {hpa.target: hpa.spec.min_replicas for hpa in autoscalers}
-    raised = [
-        replace(w, spec=replace(w.spec, replicas=floors[w.ref])) if 0 < w.spec.replicas < floors.get(w.ref, 0) else w
-        for w in objects.workloads
-    ]
-    return _with(objects, **by_kind(raised))
 
 
 def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None) -> Objects:
     """As if those workloads, or all, had just been rolled out."""
     kept = [pod for pod in objects.pods if workloads is None or pod.workload not in workloads]
-    cluster = _cluster(_with(objects, Pod=kept))
-    run = Simulation(cluster, None, "shift").run()
+    cluster = cluster_of(_with(objects, Pod=kept))
+    run = Simulation(cluster, None, "shift", scoring=WorstScoring if objects.made_up_nodes else DefaultScoring).run()
     redone = [group for ref, group in cluster.groups.items() if workloads is None or ref in workloads]
     members = [pod for group in redone for pod in run.pods_of(group) if pod]
     gone = {(pod.cohort.namespace, pod.name) for pod in run.scheduler.gone if pod.name}
@@ -66,11 +57,13 @@ def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None)
     return _with_volumes(placed, cluster, claims)
 
 
-def _cluster(objects: Objects) -> Cluster:
+def cluster_of(objects: Objects) -> Cluster:
+    """On made-up nodes, only the rules about zones and hosts are kept."""
     if not objects.made_up_nodes:
         return Cluster(objects)
-    known = [w.spec.template.metadata.labels for w in objects.workloads] + [pod.labels for pod in objects.pods]
-    relaxed = [w.with_pod_spec(_for_any_node(w.spec.template.spec, known)) for w in objects.workloads]
+    makers = objects.pod_makers
+    known = [w.spec.template.metadata.labels for w in makers] + [pod.labels for pod in objects.pods]
+    relaxed = [w.with_pod_spec(_for_any_node(w.spec.template.spec, known)) for w in makers]
     return Cluster(_with(objects, **by_kind(relaxed)))
 
 
@@ -109,22 +102,22 @@ def _with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, st
 
 
 def _on_made_up_nodes(objects: Objects, zone_hint: str) -> Objects:
-    known = {workload.ref for workload in objects.workloads}
+    known = {workload.ref: workload for workload in objects.pod_makers}
     had_nodes = any(pod.spec.node_name for pod in objects.pods)
     pods = [
         Pod(pod.metadata, _for_any_node(pod.spec, []))
         for pod in objects.pods
         if pod.active and pod.workload not in known and (not pod.workload or pod.workload.kind != "DaemonSet")
     ]
-    objects = _with(_at_autoscaler_floors(objects, known), Pod=pods)
-    specs = [w.spec.template.spec for w in objects.workloads] + [pod.spec for pod in pods]
-    zones = _zones_for(objects, specs, zone_hint)
-    size = min(max([3, *(w.spec.replicas for w in objects.workloads)]), _MOST_NODES_IN_A_ZONE)
+    objects = _with(objects, Pod=pods)
+    specs = [w.spec.template.spec for w in known.values()] + [pod.spec for pod in pods]
+    zones, made_up = _zones_for(objects, specs, zone_hint)
+    size = min(max([3, *(w.spec.replicas for w in known.values())]), _MOST_NODES_IN_A_ZONE)
     note = (
-        f"Assumed: the input has no nodes, so its pods were placed on a roomy cluster in {plural(len(zones), 'zone')}. "
-        "Only their rules about zones and hosts were kept."
+        f"Assumed: the input has no nodes, so room is not judged, and there are {plural(len(zones), 'zone')}. "
+        "Each workload is judged in the worst placement that its rules and preferences about zones allow."
     ) + (" Where they really run is unknown: add the nodes to the dump." if had_nodes else "")
-    objects = replace(objects, notes=[*objects.notes, note], made_up_nodes=True)
+    objects = replace(objects, notes=[*objects.notes, note], made_up_nodes=True, made_up_zones=made_up)
     objects = _with(objects, Node=list(_roomy_nodes(zones, size, specs)))
     return with_pods_placed(_with_shared_claims_bound(objects))
 
@@ -141,7 +134,7 @@ def _with_shared_claims_bound(objects: Objects) -> Objects:
         for c in claims
     ]
     objects = _with(objects, PersistentVolumeClaim=claims)
-    cluster, specs = _cluster(objects), {(claim.namespace, claim.name): claim.spec for claim in claims}
+    cluster, specs = cluster_of(objects), {(claim.namespace, claim.name): claim.spec for claim in claims}
     wanted = []
     for (namespace, name), users in cluster.volumes.users.items():
         if not cluster.volumes.template_for(namespace, name):
@@ -155,13 +148,15 @@ def _for_any_node(spec: PodSpec, known: list[dict[str, str]]) -> PodSpec:
     """`known` has the labels of the input's pods. An affinity to any other is taken as met."""
     options = [[r for r in option if r.key in ZONE_KEYS] for option in node_options(spec)]
     required = NodeSelector([NodeTerm(option) for option in options]) if options and all(options) else None
+    wishes = [w for w in spec.node_preferences if all(r.key in ZONE_KEYS for r in w.preference.match_expressions)]
 
     near = [t for t in spec.pod_affinity.required if t.label_selector and any(map(t.label_selector.matches, known))]
 
     keys, anti = (*ZONE_KEYS, HOST), spec.anti_affinity
-    together = PodAffinity([term for term in near if term.topology_key in keys])
+    liked = [wish for wish in spec.pod_affinity.preferred if wish.pod_affinity_term.topology_key in keys]
+    together = PodAffinity([term for term in near if term.topology_key in keys], liked)
     apart = PodAffinity([term for term in anti.required if term.topology_key in keys], anti.preferred)
-    affinity = Affinity(NodeAffinity(required), together, apart)
+    affinity = Affinity(NodeAffinity(required, wishes), together, apart)
     spreads = [
         spread if spread.topology_key in keys else replace(spread, when_unsatisfiable="ScheduleAnyway")
         for spread in spec.topology_spread_constraints
@@ -169,18 +164,22 @@ def _for_any_node(spec: PodSpec, known: list[dict[str, str]]) -> PodSpec:
     return replace(spec, node_name="", node_selector={}, affinity=affinity, topology_spread_constraints=spreads)
 
 
-def _zones_for(objects: Objects, specs: list[PodSpec], hint: str) -> dict[str, str]:
-    """Names and ids: those that the input mentions, and then neighbours, up to three."""
+def _zones_for(objects: Objects, specs: list[PodSpec], hint: str) -> tuple[dict[str, str], list[str]]:
+    """Names and ids, the hint's first: those that the input mentions, and made-up neighbours, up to three."""
     wanted = [r for spec in specs for option in node_options(spec) for r in option if r.operator == "In"]
+    wishes = (wish.preference for spec in specs for wish in spec.node_preferences)
+    wanted += [r for wish in wishes for r in wish.match_expressions if r.operator == "In"]
     for found in objects.all(StorageClass):
         labels = (label for topology in found.allowed_topologies for label in topology.match_label_expressions)
         wanted += [Requirement(label.key, "In", label.values) for label in labels]
     names = {zone.name for zone in known_zones(objects)} | {v for r in wanted if r.key in ZONE_NAMES for v in r.values}
     ids = sorted({v for r in wanted if r.key == ZONE_ID for v in r.values} | ({hint} if "-az" in hint else set()))
-    names = (names or ({hint} if "-az" not in hint else set())) - {""} or {"us-west-2a"}
+    given = (names or ({hint} if "-az" not in hint else set())) - {""}
+    names = set(given) or {"us-west-2a"}
     for letter in ascii_lowercase:
         names |= {min(names)[:-1] + letter} if len(names) < max(3, len(ids)) else set()
-    return {name: ids[index] if index < len(ids) else "" for index, name in enumerate(sorted(names))}
+    zones = [(name, ids[index] if index < len(ids) else "") for index, name in enumerate(sorted(names))]
+    return dict(sorted(zones, key=lambda zone: not hint or hint not in zone)), sorted(names - given)
 
 
 def _roomy_nodes(zones: dict[str, str], size: int, specs: list[PodSpec]) -> Iterator[Node]:

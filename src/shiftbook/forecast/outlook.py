@@ -1,16 +1,16 @@
 """The forecast: for one zone and one scenario, what becomes of each workload."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from msgspec import Struct
 
-from shiftbook.forecast.admission import evicted_after
 from shiftbook.forecast.assumptions import model_assumptions
-from shiftbook.forecast.certainty import MOST_TRIALS, counts, order_assumptions
+from shiftbook.forecast.certainty import MOST_TRIALS, ORDER, Trials
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import NO_NODE, Group
 from shiftbook.forecast.explain import explain
-from shiftbook.forecast.launches import Launcher
+from shiftbook.forecast.launches import Launcher, launch
 from shiftbook.forecast.reasons import Reason
 from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.forecast.simulation import Simulation
@@ -30,18 +30,34 @@ class Outlook(Struct):
     with_launches: int
     reasons: list[Reason]  # why `settled` is short
     obstacles: list[Reason]  # why launches do not make that up
-    assumptions: list[str]
+    assumptions: list[str]  # of `settled` and `pending`
+    launch_assumptions: list[str]  # of `with_launches`
     recovery_seconds: int | None  # until `with_launches` is reached; None if nothing comes back
+    cut_off: str = ""  # why it is down although its pods run
 
     @property
     def certain(self) -> bool:
         return not self.assumptions
 
     @property
+    def launches_certain(self) -> bool:
+        return not self.launch_assumptions
+
+    @property
+    def rests_on_launches(self) -> bool:
+        return self.with_launches > self.settled
+
+    @property
     def explanation(self) -> list[str]:
-        launches = [f"With Karpenter's launches: {self.with_launches}."] if self.with_launches > self.settled else []
+        launches = [f"With Karpenter's launches: {self.with_launches}."] if self.rests_on_launches else []
         reasons, obstacles = [reason.text for reason in self.reasons], [reason.text for reason in self.obstacles]
-        return reasons + launches + obstacles + self.assumptions
+        return (
+            [self.cut_off] * bool(self.cut_off)
+            + reasons
+            + launches
+            + obstacles
+            + list(dict.fromkeys(self.assumptions + self.launch_assumptions))
+        )
 
 
 class Forecast(Struct):
@@ -54,63 +70,80 @@ class Forecast(Struct):
 def forecast(cluster: Cluster, zone: str, scenario: Scenario, trials: int | None = MOST_TRIALS) -> Forecast:
     """With `trials` None, nothing is said of whether the order matters."""
     run = Simulation(cluster, zone, scenario).run()
-    by_order = {} if trials is None else order_assumptions(run, trials)
+    tried = None if trials is None else Trials(run, trials)
     groups = [group for group in cluster.groups.values() if group.reported]
-    outlooks = {group.ref: _outlook(run, group, by_order.get(group)) for group in groups}
+    outlooks = {group.ref: _outlook(run, group, tried) for group in groups}
 
-    obstacles = _launch(run, outlooks) if cluster.pools and any(o.pending for o in outlooks.values()) else {}
+    launcher = launch(run) if cluster.pools and any(o.pending for o in outlooks.values()) else None
     for group in groups:
         outlook = outlooks[group.ref]
-        if outlook.settled < outlook.desired and cluster.pools:
-            outlook.with_launches = max(counts(run, group)[0], outlook.settled)
-            outlook.obstacles = obstacles.get(group, [])
+        if launcher and outlook.settled < outlook.desired:
+            outlook.with_launches = max(run.counts(group)[0], outlook.settled)
+            waiting = dict.fromkeys(pod.cohort for pod in run.pods_of(group) if pod and pod.node == NO_NODE)
+            outlook.obstacles = list(dict.fromkeys(filter(None, map(launcher.obstacles.get, waiting))))
+        if cluster.pools or "NodePool" in cluster.objects.unread:
+            outlook.launch_assumptions = list(
+                dict.fromkeys(filter(None, _about_launches(run, group, outlook, launcher, tried)))
+            )
         if outlook.with_launches > outlook.surviving:
-            outlook.recovery_seconds = _recovery(run, group, launched=outlook.with_launches > outlook.settled)
+            outlook.recovery_seconds = _recovery(run, group, launched=outlook.rests_on_launches)
     running = (pod for pod in run.placed if pod not in run.scheduler.gone)
     return Forecast(zone, scenario, outlooks, Counter(pod.zone for pod in running if not pod.cohort.spec.host_network))
 
 
-def _outlook(run: Simulation, group: Group, by_order: str | None) -> Outlook:
-    ready = [pod.zone for pod in group.members if pod.ready]
-    settled, pending = counts(run, group)
+def _outlook(run: Simulation, group: Group, tried: Trials | None) -> Outlook:
+    ready = run.cluster.ready_by_zone[group]
+    settled, pending = run.counts(group)
+    by_order = tried.order_assumption(group, (settled, pending)) if tried else ""
+    assumptions = list(dict.fromkeys([*filter(None, [by_order]), *model_assumptions(run, group)]))
     return Outlook(
         ref=group.ref,
         desired=group.desired,
-        ready=len(ready),
-        surviving=len(ready) - ready.count(run.zone or ""),
+        ready=ready.total(),
+        surviving=ready.total() - ready[run.zone or ""],
         settled=settled,
         pending=pending,
         with_launches=settled,
         reasons=explain(run, group) if settled < len(group.slots) else [],
         obstacles=[],
-        assumptions=list(dict.fromkeys([*([by_order] if by_order else []), *model_assumptions(run, group)])),
+        assumptions=assumptions,
+        launch_assumptions=assumptions,
         recovery_seconds=None,
     )
 
 
-def _launch(run: Simulation, outlooks: dict[Ref, Outlook]) -> dict[Group, list[Reason]]:
-    """Carry the simulation on with Karpenter. Returns what stops it, for each group that still has Pending pods."""
-    karpenter = run.cluster.objects.karpenter
-    controller = outlooks.get(karpenter.deployment) if karpenter else None
-    launcher, down = Launcher(run.scheduler), None
-    if controller and controller.ready and not controller.settled and run.scenario != "shift":
-        down = Reason("karpenter-down", "Karpenter itself is down, so no node is launched.")
-    else:
-        run.launch = launcher
-        run.settle()
-    obstacles = {}
-    for group in run.cluster.groups.values():
-        if group.ref in outlooks and outlooks[group.ref].pending:
-            waiting = dict.fromkeys(pod.cohort for pod in run.pods_of(group) if pod and pod.node == NO_NODE)
-            obstacles[group] = list(dict.fromkeys(filter(None, (down or launcher.obstacles.get(c) for c in waiting))))
-    return obstacles
+def _about_launches(
+    run: Simulation, group: Group, outlook: Outlook, launcher: Launcher | None, tried: Trials | None
+) -> Iterator[str]:
+    """The order of scheduling often decides who waits for a new node, and not who runs in the end."""
+    if not (outlook.assumptions or outlook.pending or group in run.slots):
+        return
+    was_tried = tried and tried.has_tried_launches(group)
+    may_lack_room = (outlook.assumptions or not was_tried) and outlook.with_launches == outlook.desired
+    is_assured = launcher and may_lack_room and launcher.would_always_serve(group)
+    order_is_made_up_for = is_assured or (tried and was_tried and not tried.may_be_preempted(group))
+    yield from (one for one in outlook.assumptions if not (order_is_made_up_for and ORDER in one))
+    if "NodePool" in run.cluster.objects.unread and outlook.pending:
+        yield "The NodePools could not be read."
+    if launcher and group in run.slots:
+        checked = (pool.ref for pool in run.cluster.pools if pool.is_being_checked)
+        yield from (f"Karpenter has not yet said whether NodePool {name} is Ready." for name in checked)
+    if launcher:
+        yield from (launcher.doubts.get(pod.cohort, "") for pod in run.pods_of(group) if pod)
+    if tried and was_tried:
+        yield tried.launch_assumption(group, outlook.with_launches)
+    elif tried and launcher and outlook.pending and not is_assured:
+        waiting = {pod.cohort for pod in run.pods_of(group) if pod and pod.node == NO_NODE}
+        if outlook.rests_on_launches or not all(map(launcher.would_never_serve, waiting)):
+            yield "What is launched for it may depend on timing, and on which nodes come."
 
 
 def _recovery(run: Simulation, group: Group, launched: bool) -> int:
     lost = [pod for pod in group.members if pod.zone == run.zone] if run.scenario != "shift" else []
     if lost and run.scenario == "outage":
-        noticed = _NODE_GRACE + _PER_NODE * ((run.scheduler.lost & run.scheduler.present).bit_count() - 1)
-        noticed += max(evicted_after(cohort.spec) or 0 for cohort in {pod.cohort for pod in lost})
+        nodes = 1 if run.cluster.objects.made_up_nodes else (run.scheduler.lost & run.scheduler.present).bit_count()
+        noticed = _NODE_GRACE + _PER_NODE * (nodes - 1)
+        noticed += max(run.cluster.evicted_after(cohort) or 0 for cohort in {pod.cohort for pod in lost})
     else:
         noticed = _POD_COLLECTION if lost else 0
     new = sum(pod is not old for pod, old in zip(run.pods_of(group), group.slots, strict=True))

@@ -10,7 +10,7 @@ from shiftbook.forecast.admission import Admission, evicted_after
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, Member
 from shiftbook.forecast.nodes import EVERY_NODE, NodeIndex
 from shiftbook.forecast.resources import requests_of
-from shiftbook.model.kube import Deployment, Pod, Ref, ReplicaSet, StatefulSet, Workload
+from shiftbook.model.kube import Pod, Ref, ReplicaSet, StatefulSet, Workload
 from shiftbook.model.objects import Objects
 from shiftbook.model.podspec import ClaimSource, PodSpec, Volume
 from shiftbook.model.quantities import amounts
@@ -31,9 +31,9 @@ def parse_scales(given: list[str], objects: Objects, flag: str) -> dict[Ref, int
         name, _, count = (part.strip() for part in text.partition("="))
         if not count.isdecimal() or len(count) > 9:
             raise BadInput(f"{flag} {text!r} should look like shop/web=12.")
-        refs = [w.ref for w in objects.workloads if str(w.ref) == (name if "/" in name else f"default/{name}")]
+        refs = [w.ref for w in objects.pod_makers if str(w.ref) == (name if "/" in name else f"default/{name}")]
         if not refs:
-            known = listing(sorted(str(workload.ref) for workload in objects.workloads))
+            known = listing(sorted(str(workload.ref) for workload in objects.pod_makers))
             raise BadInput(f"{flag}: the input has no Deployment or StatefulSet {name}. It has {known or 'none'}.")
         scales |= dict.fromkeys(refs, int(count))
     return scales
@@ -50,7 +50,7 @@ class PodIndex:
         self._revision: dict[Cohort, str] = {}
         self._replica_sets = {(found.namespace, found.name): found for found in objects.all(ReplicaSet)}
 
-        workloads = {workload.ref: workload for workload in objects.workloads}
+        workloads = {workload.ref: workload for workload in objects.pod_makers}
         wanted = {ref: scale.get(ref, workload.spec.replicas) for ref, workload in workloads.items()}
         if sum(wanted.values()) - len(objects.pods) > MOST_NEW_PODS:
             most = max(wanted, key=wanted.__getitem__)
@@ -138,12 +138,13 @@ class PodIndex:
         group.desired = wanted = len(members) if desired is None else desired
 
         sizes = Counter(self._revision[member.cohort] for member in members)
-        if len(sizes) > 1 and isinstance(workload, Deployment):
+        if len(sizes) > 1 and workload:
             group.assumptions.append("A rollout is under way. Each revision is held at its present size.")
             wanted = max(wanted, len(members)) if wanted >= workload.spec.replicas else wanted
         if len(members) > wanted:
+            if sum(member.node != NO_NODE for member in members) > wanted:  # Pending ones always go first
+                group.assumptions.append("Which pods a scale-down removes is not modelled in full.")
             members = _kept_by_scale_down(members, wanted)
-            group.assumptions.append("Which pods a scale-down removes is not modelled in full.")
         group.slots = [*members, *[None] * (wanted - len(members))]
         group.successors = [self._successor(member.cohort) for member in members]
         if wanted > len(members) and (fresh := self._fresh(group, workload)):

@@ -1,28 +1,72 @@
-"""What each NodePool could launch. There is no catalogue of instance types, so sizes come from their names."""
+"""What each NodePool could launch. Sets of instance types are bit masks, the cheapest in the lowest bit."""
 
-import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from itertools import accumulate
+from operator import or_
+from typing import NamedTuple
 
 from shiftbook.forecast.admission import Admission
 from shiftbook.forecast.cohorts import Group
-from shiftbook.forecast.nodes import EVERY_NODE, NodeIndex
-from shiftbook.forecast.resources import ONE, requests_of
+from shiftbook.forecast.machines import DEVICES, MACHINE_KEYS, Catalogue, Machine
+from shiftbook.forecast.nodes import EVERY_NODE, Mask, NodeIndex
+from shiftbook.forecast.resources import ATTACHED, requests_of
 from shiftbook.forecast.volumes import named_zones
-from shiftbook.model.aws import Zone
+from shiftbook.model.aws import Reservation, Zone
 from shiftbook.model.kube import DaemonSet, Ref
-from shiftbook.model.labels import HOST, INSTANCE_TYPE, NODE_POOL, ZONE_ID, ZONE_NAMES, Requirement
+from shiftbook.model.labels import (
+    CAPACITY_TYPE,
+    HOST,
+    INSTANCE_TYPE,
+    NODE_POOL,
+    ZONE_ID,
+    ZONE_KEYS,
+    ZONE_NAMES,
+    Requirement,
+)
 from shiftbook.model.objects import Objects
 from shiftbook.model.podspec import PodSpec
 from shiftbook.model.pools import EC2NodeClass, NodePool
 from shiftbook.model.quantities import amounts
+from shiftbook.model.snapshot import Snapshot
 from shiftbook.model.storage import PersistentVolume
 
-_AWS, _AUTO_MODE = "karpenter.k8s.aws/", "eks.amazonaws.com/instance-"
-_WELL_KNOWN = (_AWS, _AUTO_MODE, "karpenter.sh/", "kubernetes.io/", "node.kubernetes.io/", "topology.")
-_CPUS = {"medium": 1, "large": 2, "xlarge": 4} | {f"{n}xlarge": 4 * n for n in (2, 4, 8, 12, 16, 24, 32, 48)}
-_GIB_PER_CPU = {"c": 2, "m": 4, "t": 4}
-_RESERVED = Counter(cpu=80, memory=ONE * 2**30)  # roughly what the kubelet keeps
+CAPACITY_TYPES = ("reserved", "spot", "on-demand")  # in Karpenter's order of preference
+_SIZED = ("cpu", "memory", "pods", *DEVICES)
+# Karpenter knows these too, but not we how much of them a type has.
+UNSIZED = (
+    "ephemeral-storage",
+    "vpc.amazonaws.com/pod-eni",
+    "vpc.amazonaws.com/efa",
+    "vpc.amazonaws.com/PrivateIPv4Address",
+)
+_OS = ("kubernetes.io/os", "beta.kubernetes.io/os")
+# With the zone's and the instance type's, these are all that a new node has unless its pool defines more.
+_ON_ANY_NODE = {
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/region",
+    "karpenter.sh/registered",
+    "karpenter.sh/initialized",
+    "karpenter.k8s.aws/ec2nodeclass",
+    *(f"karpenter.k8s.aws/capacity-reservation-{part}" for part in ("id", "type", "interruptible")),
+}
+
+
+class Choices(NamedTuple):
+    """What is still open about a node that is to be launched."""
+
+    zones: frozenset[str]  # that are allowed, whether or not they can be used
+    machines: Mask
+    capacity_types: frozenset[str]
+    labels: tuple[Requirement, ...] = ()  # on the pool's own labels
+
+    def __and__(self, other: "Choices") -> "Choices":
+        labels = self.labels + tuple(wanted for wanted in other.labels if wanted not in self.labels)
+        return Choices(
+            self.zones & other.zones, self.machines & other.machines, self.capacity_types & other.capacity_types, labels
+        )
 
 
 def known_zones(objects: Objects) -> list[Zone]:
@@ -45,18 +89,22 @@ def node_options(spec: PodSpec) -> list[list[Requirement]]:
     return [wanted] if terms is None else [wanted + t.match_expressions for t in terms if not t.match_fields]
 
 
-def size_of(instance_type: str) -> tuple[int, int]:
-    """Its CPUs and GiB."""
-    family, _, size = instance_type.partition(".")
-    multiple = re.search(r"(\d+)xl", size)
-    cpus = _CPUS.get(size) or (4 * int(multiple[1]) if multiple else 96 if size == "metal" else 2)
-    return cpus, cpus * _GIB_PER_CPU.get(family[:1], 8)
-
-
 class Pool:
-    def __init__(self, pool: NodePool, nodes: NodeIndex, subnets: set[str]) -> None:
-        self.ref, self.spec = pool.ref, pool.spec
-        self._nodes = nodes
+    def __init__(
+        self,
+        pool: NodePool,
+        nodes: NodeIndex,
+        subnets: set[str],
+        catalogue: Catalogue,
+        asked_for: Sequence[Requirement] = (),
+        node_class: EC2NodeClass | None = None,
+    ) -> None:
+        """`asked_for` is what pods require of their nodes, which may name types that have to be guessed."""
+        self.ref, self.spec, self.ready = pool.ref, pool.spec, pool.ready
+        self.is_being_checked = pool.is_being_checked
+        self._nodes, self._catalogue, self._asked_for = nodes, catalogue, asked_for
+        self._kubelet = node_class and node_class.spec.get("kubelet")
+        self._all_requirements = pool.requirements
         self._requirements: dict[str, list[Requirement]] = defaultdict(list)
         for requirement in pool.requirements:
             self._requirements[requirement.key].append(requirement)
@@ -64,8 +112,10 @@ class Pool:
         self.without_subnet = sorted(set(listed_zones(pool)) - subnets)
         self.members = nodes.domains(NODE_POOL).masks.get(pool.name, 0)
         self.limits = amounts(pool.spec.limits)
-        self.overhead = _RESERVED.copy()
-        self._sizes = sorted(set(self._permitted_sizes()))
+        self.daemons: Counter[str] = Counter()
+        self.reservations: list[Reservation] = []
+        self._masks: dict[tuple[str, ...], Mask] = {}
+        self._by_amount = cache(self._sort_by_amount)
 
     def takes(self, spec: PodSpec, zone: str) -> bool:
         return spec.tolerates(self.spec.template.spec.taints) and any(
@@ -76,15 +126,85 @@ class Pool:
         return self._can_meet(Requirement(key, "In", [value]))
 
     def lists(self, key: str, value: str) -> bool:
-        return self.allows(key, value) and any(value in r.values for r in self._requirements.get(key, ()))
+        return self.allows(key, value) and value in self.listed(key)
+
+    def listed(self, key: str) -> list[str]:
+        return [value for r in self._requirements.get(key, ()) if r.operator == "In" for value in r.values]
 
     def selects_zone(self, spec: PodSpec, zone: str) -> bool:
         return any(self._allows_zone(zone, option) for option in node_options(spec))
 
-    def smallest_node_for(self, requests: Counter[str]) -> Counter[str] | None:
-        need = requests + self.overhead
-        size = next((size for size in self._sizes if need["cpu"] <= size[0] and need["memory"] <= size[1]), None)
-        return Counter(cpu=size[0], memory=size[1], nodes=ONE) if size else None
+    def choices_for(self, option: list[Requirement]) -> Choices | None:
+        if not all(map(self._can_meet, option)):
+            return None
+        both, machines = self._all_requirements + option, (1 << len(self.machines)) - 1
+        for wanted in (wanted for wanted in option if wanted.key in MACHINE_KEYS):
+            machines &= self._meeting(wanted)
+        zones = frozenset(zone for zone in self._nodes.launched if self._allows_zone(zone, both))
+        kinds = frozenset(one for one in CAPACITY_TYPES if all(r.allows(one) for r in both if r.key == CAPACITY_TYPE))
+        own = (
+            r for r in option if r.key in self._requirements and r.key not in (*MACHINE_KEYS, *ZONE_KEYS, CAPACITY_TYPE)
+        )
+        return Choices(zones, machines, kinds, tuple(own))
+
+    def can_label(self, wanted: Sequence[Requirement]) -> bool:
+        """Whether one node of it could meet them all."""
+        return all(
+            _have_a_value([r, *(o for o in wanted if o.key == r.key), *self._requirements[r.key]]) for r in wanted
+        )
+
+    @cached_property
+    def machines(self) -> list[Machine]:
+        own = [wanted for wanted in self._all_requirements if wanted.key in MACHINE_KEYS]
+        candidates = self._catalogue.candidates([*own, *self._asked_for])
+        return [one.under(self._kubelet) for one in candidates if all(one.meets(r) is not False for r in own)]
+
+    @cached_property
+    def is_known(self) -> bool:
+        """Whether `machines` are all that it could launch, and no others."""
+        has_all = self._catalogue.is_complete or bool(self.listed(INSTANCE_TYPE))
+        return has_all and self.sure_to_meet([]) == (1 << len(self.machines)) - 1
+
+    def sure_to_meet(self, option: list[Requirement]) -> Mask:
+        wanted = [r for r in (*self._all_requirements, *option) if r.key in MACHINE_KEYS]
+        key = ("sure", *(repr(r) for r in wanted))
+        return self._where(key, lambda one: not one.guessed and all(one.meets(r) for r in wanted))
+
+    def fitting(self, requests: Counter[str]) -> Mask:
+        """Beside its DaemonSets."""
+        mask = (1 << len(self.machines)) - 1
+        for name, amount in requests.items():
+            if name in _SIZED:
+                amounts, at_least = self._by_amount("room", name)
+                mask &= at_least[bisect_left(amounts, amount + self.daemons[name])]
+            elif amount and name not in UNSIZED and not name.startswith(ATTACHED):
+                return 0
+        return mask
+
+    def within(self, allowance: Mapping[str, int]) -> Mask:
+        mask = (1 << len(self.machines)) - 1
+        for name, amount in allowance.items():
+            amounts, at_least = self._by_amount("capacity", name)
+            mask &= ~at_least[bisect_left(amounts, amount + 1)]
+        return mask
+
+    def named(self, instance_type: str) -> Mask:
+        return self._meeting(Requirement(INSTANCE_TYPE, "In", [instance_type]))
+
+    def _sort_by_amount(self, part: str, resource: str) -> tuple[list[int], list[Mask]]:
+        """The amounts in order, and for each the machines that have at least so much."""
+        ranked = sorted((getattr(one, part)[resource], 1 << number) for number, one in enumerate(self.machines))
+        return [amount for amount, _ in ranked], [*accumulate((bit for _, bit in reversed(ranked)), or_, initial=0)][
+            ::-1
+        ]
+
+    def _meeting(self, wanted: Requirement) -> Mask:
+        return self._where((wanted.key, wanted.operator, *wanted.values), lambda one: one.meets(wanted) is not False)
+
+    def _where(self, key: tuple[str, ...], test: Callable[[Machine], bool]) -> Mask:
+        if key not in self._masks:
+            self._masks[key] = sum(1 << number for number, one in enumerate(self.machines) if test(one))
+        return self._masks[key]
 
     def _allows_zone(self, zone: str, requirements: list[Requirement]) -> bool:
         labels = self._nodes.labels[self._nodes.launched[zone]]
@@ -92,58 +212,65 @@ class Pool:
         return all(r.matches(labels) for r in requirements if r.key in labels and not (r.key == ZONE_ID and unknown_id))
 
     def _can_meet(self, wanted: Requirement) -> bool:
-        if wanted.key in (*ZONE_NAMES, ZONE_ID):
+        if wanted.key in ZONE_KEYS:
             return True
         if wanted.key in (HOST, EVERY_NODE):
             return wanted.operator in ("NotIn", "Exists")
-        own = self._requirements.get(wanted.key)
-        if wanted.key == INSTANCE_TYPE and wanted.operator == "In" and not any(map(self._permits_type, wanted.values)):
-            return False
-        if not own and self.members and not self.members & ~self._nodes.meeting(wanted):
-            return True  # as on EKS Auto Mode, whose nodes have labels that the pool does not state
-        if not own:
-            return wanted.allows(None) or wanted.key.startswith((*_WELL_KNOWN, "beta.kubernetes.io/"))
-        values = {value for requirement in (wanted, *own) for value in requirement.values}
-        nearby = {str(int(value) + step) for value in values if value.isdecimal() for step in (-1, 1)}
-        candidates = [*values, *nearby, "(other)", *([None] if own[0].operator == "DoesNotExist" else [])]
-        return any(all(requirement.allows(value) for requirement in (wanted, *own)) for value in candidates)
+        if wanted.key in MACHINE_KEYS:
+            return bool(self._meeting(wanted))
+        if own := self._requirements.get(_OS[0] if wanted.key in _OS else wanted.key):
+            return _have_a_value([wanted, *own])
+        if wanted.key in (CAPACITY_TYPE, *_OS):
+            return any(map(wanted.allows, CAPACITY_TYPES if wanted.key == CAPACITY_TYPE else ["linux"]))
+        if wanted.key.startswith("eks.amazonaws.com/") and self.members:  # Auto Mode has labels of its own
+            return not self.members & ~self._nodes.meeting(wanted)
+        return wanted.allows(None) or wanted.key in _ON_ANY_NODE
 
-    def _permits(self, name: str, value: object) -> bool:
-        keys = (f"{_AWS}instance-{name}", f"{_AUTO_MODE}{name}")
-        return all(r.allows(str(value)) for key in keys for r in self._requirements.get(key, ()))
 
-    def _permits_type(self, name: str) -> bool:
-        parts = re.fullmatch(r"(?P<family>(?P<category>[a-z]+)(?P<generation>\d+).*)\.(?P<size>.+)", name)
-        return not parts or all(self._permits(*part) for part in parts.groupdict().items())
-
-    def _permitted_sizes(self) -> Iterator[tuple[int, int]]:
-        permits = self._permits
-
-        def listed(key: str) -> list[str]:
-            return [value for r in self._requirements.get(key, ()) if r.operator == "In" for value in r.values]
-
-        families = listed(f"{_AWS}instance-family") or [c for c in "cmrtgpi" if permits("category", c)] or ["r"]
-        types = listed(INSTANCE_TYPE) or [f"{family}.{size}" for family in families for size in _CPUS]
-        for name in types:
-            (cpus, gibibytes), size = size_of(name), name.partition(".")[2]
-            if permits("cpu", cpus) and permits("size", size) and permits("memory", gibibytes * 1024):
-                yield cpus * ONE, gibibytes * 2**30 * ONE
+def _have_a_value(requirements: list[Requirement]) -> bool:
+    values = {value for requirement in requirements for value in requirement.values}
+    nearby = {str(int(value) + step) for value in values if value.isdecimal() for step in (-1, 1)}
+    absent = [None] if any(requirement.operator == "DoesNotExist" for requirement in requirements) else []
+    return any(all(r.allows(value) for r in requirements) for value in [*values, *nearby, "(other)", *absent])
 
 
 class Pools(list[Pool]):
-    """The heaviest first, which is the order in which Karpenter tries them."""
+    """In the order in which Karpenter tries them: the heaviest first, and then by name from Z to A."""
 
     def __init__(self, objects: Objects, nodes: NodeIndex, groups: Mapping[Ref, Group]) -> None:
-        subnets = {found.name: {s.zone for s in found.status.subnets} for found in objects.all(EC2NodeClass)}
-        with_nodes = set(nodes.zones_in(nodes.real))
-        for found in sorted(objects.all(NodePool), key=lambda pool: (-pool.spec.weight, pool.name)):
-            if found.spec.replicas is None:
-                known = subnets.get(found.spec.template.spec.node_class_ref.name)
-                self.append(Pool(found, nodes, known or with_nodes | set(listed_zones(found))))
+        classes, with_nodes = (
+            {found.name: found for found in objects.all(EC2NodeClass)},
+            set(nodes.zones_in(nodes.real)),
+        )
+        self.catalogue, dynamic = (
+            Catalogue(objects),
+            [one for one in objects.all(NodePool) if one.spec.replicas is None],
+        )
+        specs = (group.successors[-1].spec for group in groups.values() if dynamic and group.successors)
+        asked_for = [
+            r for spec in specs if spec.node_selector or spec.affinity for option in node_options(spec) for r in option
+        ]
+        for found in sorted(dynamic, key=lambda pool: (pool.spec.weight, pool.name), reverse=True):
+            node_class = classes.get(found.spec.template.spec.node_class_ref.name)
+            subnets = {subnet.zone for subnet in node_class.status.subnets} if node_class else None
+            pool = Pool(
+                found, nodes, subnets or with_nodes | set(listed_zones(found)), self.catalogue, asked_for, node_class
+            )
+            pool.reservations = _reservations(objects, node_class) if node_class else []
+            self.append(pool)
         for spec, requests in _daemons(objects, groups) if self else ():
             for pool in self:
                 if any(pool.takes(spec, zone) for zone in pool.zones):
-                    pool.overhead += requests
+                    pool.daemons += requests
+
+
+def _reservations(objects: Objects, node_class: EC2NodeClass) -> list[Reservation]:
+    """Those that Karpenter has found for the class, with EC2's counts where they were read."""
+    in_aws = (objects.surroundings.reservations if isinstance(objects, Snapshot) else None) or []
+    if not node_class.status.subnets:  # it is a manifest, or Karpenter has not looked at it yet
+        return [one for one in in_aws if any(term.selects(one) for term in node_class.reservation_terms)]
+    counted, listed = {one.id: one for one in in_aws}, node_class.status.capacity_reservations
+    return [counted.get(one.id) or one.as_reservation() for one in listed if one.state == "active"]
 
 
 def _daemons(objects: Objects, groups: Mapping[Ref, Group]) -> Iterator[tuple[PodSpec, Counter[str]]]:

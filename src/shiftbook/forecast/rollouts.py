@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.launches import GUESSED
 from shiftbook.forecast.outlook import forecast
 from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.model.kube import Ref, Workload
@@ -48,8 +49,9 @@ def _short(objects: Objects, zone: str, specs: Mapping[Ref, PodSpec], scale: Map
             if ref in specs and outlook.with_launches < outlook.desired:
                 counts = f"{outlook.with_launches} of {outlook.desired} pods would run."
                 short[ref] = " ".join([counts, *outlook.explanation])
-            elif ref in specs and not outlook.certain:
-                short[ref] = " ".join(["The forecast is not certain.", *outlook.assumptions])
+            # A hold asks only Kubernetes, so it never knows the sizes in a pool that is empty.
+            elif ref in specs and (doubts := [why for why in outlook.launch_assumptions if why != GUESSED]):
+                short[ref] = " ".join(["The forecast is not certain.", *doubts])
     if short or not cluster.quotas:
         return short
     # A Deployment starts a new pod before it stops an old one.

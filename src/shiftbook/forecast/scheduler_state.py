@@ -8,9 +8,9 @@ from shiftbook.forecast.admission import UNREACHABLE
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Match, Member
 from shiftbook.forecast.constraints import Constraint
-from shiftbook.forecast.nodes import CORDON, Mask
+from shiftbook.forecast.nodes import CORDON, Mask, bits
 from shiftbook.forecast.tally import Tally
-from shiftbook.model.podspec import Taint
+from shiftbook.model.podspec import NodeSelector, Taint
 
 Scenario = Literal["shift", "outage", "removed"]
 SCENARIOS: tuple[Scenario, ...] = ("shift", "outage", "removed")
@@ -112,6 +112,22 @@ class SchedulerState:
             mask &= one.allowed()
         return mask
 
+    def favoured(self, cohort: Cohort, allowed: Mask) -> Mask:
+        """Those with room that its preferred affinities draw it to. Such a pull can outweigh a soft spread."""
+        pulls: dict[int, Mask] = defaultdict(int)
+        for wish in cohort.spec.node_preferences:
+            pulls[wish.weight] |= self.cluster.nodes.matching(NodeSelector([wish.preference]))
+        for near in cohort.spec.pod_affinity.preferred:
+            match, key = (
+                self.cluster.constraints.matched_by(cohort, near.pod_affinity_term),
+                near.pod_affinity_term.topology_key,
+            )
+            pulls[near.weight] |= self.tally(match, key, self.present, with_terminating=True).above(0)
+        for weight in sorted(pulls, reverse=True):
+            if any(self.fits(cohort, node) for node in bits(allowed & pulls[weight])):
+                allowed &= pulls[weight]
+        return allowed
+
     def fits(self, cohort: Cohort, node: int) -> bool:
         return (self.free[node] - cohort.demand) & cohort.guards == cohort.guards
 
@@ -130,6 +146,12 @@ class SchedulerState:
             for name in self.short_of(cohort, node):
                 need = (name, cohort.requests[name])
                 too_full[need] = too_full.get(need, 0) | 1 << node
+
+    def first_with_room(self, cohort: Cohort, mask: Mask, start: int) -> int | None:
+        """It is mostly the very next, which needs no arithmetic on masks."""
+        if mask >> start & 1 and self.fits(cohort, start):
+            return start
+        return next(self.with_room(cohort, mask, start), None)
 
     def short_of(self, cohort: Cohort, node: int) -> list[str]:
         borrowed = ~(self.free[node] - cohort.demand) & cohort.guards

@@ -1,15 +1,23 @@
 """Which of the nodes that fit is chosen, and in what order pods are tried."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from random import Random
 
 from shiftbook.forecast.cohorts import Cohort, Match, Member
 from shiftbook.forecast.nodes import EVERY_NODE, Mask
-from shiftbook.forecast.scheduler_state import SchedulerState
+from shiftbook.forecast.scheduler_state import Filter, SchedulerState
 from shiftbook.model.labels import ZONE
 
 _SCORED_UP_TO = 60  # nodes
+
+
+def shares_left(scheduler: SchedulerState, cohort: Cohort, node: int) -> list[float]:
+    """Of the node's CPU and of its memory, with the pod on it."""
+    cluster, after = scheduler.cluster, scheduler.free[node] - cohort.demand
+    left = cluster.packed_resources.left
+    return [left(after, name) / (left(cluster.capacity[node], name) or 1) for name in ("cpu", "memory")]
 
 
 class DefaultScoring:
@@ -25,12 +33,11 @@ class DefaultScoring:
 
     def in_order(self, pods: list[Member]) -> list[Member]:
         # Controllers work side by side, so their pods take turns.
-        turns: dict[object, int] = {}
-        places = {}
+        turns, places = dict[object, int](), defaultdict[tuple[int, int], list[Member]](list)
         for pod in pods:
             turns[pod.group] = turn = turns.get(pod.group, 0) + 1
-            places[pod] = (-pod.cohort.priority, turn)
-        return sorted(pods, key=places.__getitem__)
+            places[-pod.cohort.priority, turn].append(pod)
+        return [pod for place in sorted(places) for pod in places[place]]
 
     def node_for(self, pod: Member, allowed: Mask) -> int | None:
         scheduler = self._scheduler
@@ -41,7 +48,7 @@ class DefaultScoring:
             in_each_zone = (scheduler.with_room(pod.cohort, allowed & zone, self._next) for zone in zones)
             node = self._best(pod, (found for nodes in in_each_zone for found in islice(nodes, 2)))
         else:
-            node = next(scheduler.with_room(pod.cohort, allowed, self._next), None)
+            node = scheduler.first_with_room(pod.cohort, allowed, self._next)
         self._next = self._next if node is None else node + 1
         return node
 
@@ -54,9 +61,19 @@ class DefaultScoring:
         return min(nodes, key=lambda n: (zones.at(n), hosts.at(n), self._fullness(pod.cohort, n)), default=None)
 
     def _fullness(self, cohort: Cohort, node: int) -> float:
-        cluster, after = self._scheduler.cluster, self._scheduler.free[node] - cohort.demand
-        left = cluster.packed_resources.left
-        return -sum(left(after, name) / (left(cluster.capacity[node], name) or 1) for name in ("cpu", "memory"))
+        return -sum(shares_left(self._scheduler, cohort, node))
+
+
+class WorstScoring(DefaultScoring):
+    """As many as their rules allow go to the zone of the first node. A preference about zones counts as a rule."""
+
+    def node_for(self, pod: Member, allowed: Mask) -> int | None:
+        scheduler, nodes = self._scheduler, self._scheduler.cluster.nodes
+        for constraint in scheduler.cluster.constraints.zone_preferences(pod.cohort):
+            tally = scheduler.tally_for(pod.cohort, constraint, scheduler.tolerated(pod.cohort))
+            allowed = allowed & Filter(constraint, tally).allowed() or allowed
+        fitting = (next(scheduler.with_room(pod.cohort, allowed & zone), None) for zone in nodes.in_zone.values())
+        return next((node for node in fitting if node is not None), None)
 
 
 class RandomScoring(DefaultScoring):
@@ -77,6 +94,10 @@ class RandomScoring(DefaultScoring):
             lambda pod: self.chance.random(),
         ]
         return sorted(pods, key=keys[self._order] if self._order < len(keys) else lambda pod: self._ranked(pod.group))
+
+    def node_for(self, pod: Member, allowed: Mask) -> int | None:
+        self._scored = allowed.bit_count() <= _SCORED_UP_TO
+        return super().node_for(pod, allowed)
 
     def _best(self, pod: Member, nodes: Iterator[int]) -> int | None:
         found = list(nodes)

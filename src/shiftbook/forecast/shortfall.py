@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import Cohort, Group
 from shiftbook.forecast.nodes import Mask, bits
-from shiftbook.forecast.resources import ONE
 from shiftbook.model.kube import Ref
 from shiftbook.model.labels import HOST, INSTANCE_TYPE
 from shiftbook.model.quantities import amounts
@@ -132,8 +131,3 @@ class Shortfall:
         for pod in share.homeless:
             by_type[types[pod.owner]].append(pod)
         share.nodes.update({name: bins_for(pods, self.shapes[name]) for name, pods in by_type.items()})
-
-
-def shape_by_name(cpus: int, gibibytes: int, overhead: Counter[str]) -> Counter[str]:
-    """For a type that the cluster has no node of. The system takes some of an instance's memory."""
-    return Counter(cpu=cpus * ONE - overhead["cpu"], memory=int(gibibytes * 2**30 * ONE * 0.925) - overhead["memory"])

@@ -1,9 +1,8 @@
 """One loss of one zone: evictions, the controllers' replacements, and scheduling, until nothing moves."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from shiftbook.forecast.admission import evicted_after
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group, Member
 from shiftbook.forecast.gates import Gate, Quota
@@ -17,7 +16,17 @@ _MOST_ROUNDS = 200
 class Simulation:
     """With no zone, nothing is lost, and only pods that are missing or Pending are placed."""
 
-    def __init__(self, cluster: Cluster, zone: str | None, scenario: Scenario, trial: int | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        zone: str | None,
+        scenario: Scenario,
+        trial: int | None = None,
+        scoring: type[DefaultScoring] = DefaultScoring,
+        only: Iterable[Group] | None = None,
+    ) -> None:
+        """With `only`, the other workloads stay as they are."""
+        self._groups = cluster.groups.values() if only is None else only
         self.cluster, self.zone, self.scenario = cluster, zone, scenario
         self.scheduler = SchedulerState(cluster, zone, scenario)
         self.slots: dict[Group, list[Member | None]] = {}  # of the groups in which anything happened
@@ -26,23 +35,24 @@ class Simulation:
         self.preemptors: set[Cohort] = set()
         self.placed: list[Member] = []
         self.launch: Callable[[Cohort], int | None] | None = None
-        self._choices = DefaultScoring(self.scheduler) if trial is None else RandomScoring(self.scheduler, trial)
-        self._preemptor = Preemptor(self.scheduler, self._choices.chance)
+        self._choices = scoring(self.scheduler) if trial is None else RandomScoring(self.scheduler, trial)
+        self.chance = self._choices.chance
+        self._preemptor = Preemptor(self.scheduler, self.chance)
         self._staggered = trial is not None and trial % 2 == 0
         self._used: dict[Quota, Counter[str]] = {}
-        self._waiting: list[Member] = []
+        self.waiting: list[Member] = []
         self._failed_at: dict[Cohort, int] = {}
         self._frontier: dict[Group, int] = {}
 
     def run(self) -> "Simulation":
         doomed = []
-        for group in self.cluster.groups.values():
+        for group in self._groups:
             for member in group.members:
                 if member.slot is None:  # scaled down, or Terminating already
-                    if not member.terminating and member.node != NO_NODE:
-                        self._delete(member)
+                    if not member.terminating:
+                        self._scale_down(member)
                 elif member.node == NO_NODE:
-                    self._waiting.append(member)
+                    self.waiting.append(member)
                 elif member.zone == self.zone and self._is_doomed(member):
                     doomed.append(member)
             if None in group.slots:
@@ -60,7 +70,7 @@ class Simulation:
         for _ in range(_MOST_ROUNDS):  # each round must place a pod, so only a chain of preemptions runs long
             before = self.scheduler.changes
             created = self._create([pod for group in list(self.slots) for pod in self._wanted(group)])
-            pods, self._waiting = self._waiting + created, []
+            pods, self.waiting = self.waiting + created, []
             self._schedule(self._choices.in_order(pods))
             if self.scheduler.changes == before:
                 return
@@ -68,32 +78,55 @@ class Simulation:
     def pods_of(self, group: Group) -> list[Member | None]:
         return self.slots.get(group, group.slots)
 
+    def counts(self, group: Group) -> tuple[int, int]:
+        """Settled and pending."""
+        settled = pending = 0
+        for pod in filter(None, self.pods_of(group)):
+            if pod.node == NO_NODE:
+                pending += 1
+            elif (pod.ready or pod.starting) and pod.zone != self.zone:
+                settled += 1
+        return settled, pending
+
     def is_ready(self, pod: Member | None) -> bool:
         """In a shift, the zone's pods stay Ready."""
         return pod is not None and (pod.ready or pod.starting) and (pod.zone != self.zone or self.scenario == "shift")
 
     def _is_doomed(self, member: Member) -> bool:
         if self.scenario == "outage":
-            return not member.terminating and evicted_after(member.cohort.spec) is not None
+            return not member.terminating and self.cluster.evicted_after(member.cohort) is not None
         return self.scenario == "removed"
+
+    def _scale_down(self, member: Member) -> None:
+        """In a trial, the room that a Deployment frees for others may be that of another of its pods."""
+        if member.node == NO_NODE:
+            self._free_its_quota(member)
+            return
+        self._delete(member)
+        running = (pod for pod in member.group.slots if pod and pod.node != NO_NODE and pod.zone != self.zone)
+        others = [pod for pod in running if pod not in self.scheduler.gone] if self.chance else []
+        if self.chance and others and member.group.controller == "replaces" and self.chance.random() < 0.5:
+            self.scheduler.remove(self.chance.choice(others))
+            if member.zone != self.zone:
+                self.scheduler.add(Member(member.cohort, member.group, "", member.node, member.zone, ready=True))
 
     def _evict_one_by_one(self, doomed: list[Member]) -> None:
         """Replacements are scheduled while their siblings in the zone still count."""
-        chance = self._choices.chance
+        chance = self.chance
         waiting: dict[Group, list[Member]] = {}
         assert chance
         chance.shuffle(doomed)
         if chance.random() < 0.5:
             self.settle()
-        for pod in self._waiting:
+        for pod in self.waiting:
             waiting.setdefault(pod.group, []).append(pod)
         for member in doomed:
             self._evict(member)
-            self._waiting = []
+            self.waiting = []
             self._schedule(waiting.pop(member.group, []) + self._create(self._wanted(member.group)))
-            for pod in self._waiting:
+            for pod in self.waiting:
                 waiting.setdefault(pod.group, []).append(pod)
-        self._waiting = [pod for pods in waiting.values() for pod in pods]
+        self.waiting = [pod for pods in waiting.values() for pod in pods]
 
     def _evict(self, member: Member) -> None:
         if self.scenario == "removed":
@@ -105,9 +138,12 @@ class Simulation:
 
     def _delete(self, member: Member) -> None:
         self.scheduler.remove(member)
+        self._free_its_quota(member)
+        self._vacate(member)
+
+    def _free_its_quota(self, member: Member) -> None:
         for quota in self.cluster.quotas.get(member.cohort.owner.namespace, ()):
             self._used_of(quota).subtract(quota.charge(member.cohort))
-        self._vacate(member)
 
     def _vacate(self, member: Member) -> None:
         if member.slot is not None:
@@ -135,11 +171,16 @@ class Simulation:
             self.slots[pod.group][pod.slot or 0] = pod
         return wanted
 
-    def _admits(self, cohort: Cohort) -> bool:
-        for gate in self.cluster.gates_of(cohort) if self.cluster.gates else ():
+    def shut_gate(self, cohort: Cohort, at_binding: bool) -> Gate | None:
+        for gate in (gate for gate in self.cluster.gates_of(cohort) if gate.at_binding == at_binding):
             if not any(self.is_ready(pod) for backend in gate.backends for pod in self.scheduler.members(backend)):
                 self.refusals[cohort] = gate
-                return False
+                return gate
+        return None
+
+    def _admits(self, cohort: Cohort) -> bool:
+        if self.cluster.gates and self.shut_gate(cohort, at_binding=False):
+            return False
         quotas = self.cluster.quotas.get(cohort.owner.namespace, ())
         for quota in quotas:
             if why := quota.refuses(cohort, self._used_of(quota)):
@@ -156,7 +197,7 @@ class Simulation:
             node = None if self._failed_at.get(pod.cohort) == scheduler.changes else self._node_for(pod)
             if node is None:
                 self._failed_at[pod.cohort] = scheduler.changes
-                self._waiting.append(pod)
+                self.waiting.append(pod)
                 continue
             zone = self.cluster.nodes.zone_of[node]
             placed = Member(pod.cohort, pod.group, pod.name, node, zone, ready=True, slot=pod.slot)
@@ -168,11 +209,14 @@ class Simulation:
 
     def _node_for(self, pod: Member) -> int | None:
         cohort = pod.cohort
-        if pod.group.ref.kind == "DaemonSet":
+        if pod.group.ref.kind == "DaemonSet" or (self.cluster.gates and self.shut_gate(cohort, at_binding=True)):
             return None
         if pod.group in self.cluster.on_fargate:  # which makes a node for each pod
             return next((node for zone, node in self.cluster.nodes.launched.items() if zone != self.zone), None)
-        if (allowed := self.scheduler.allowed(cohort)) and (node := self._choices.node_for(pod, allowed)) is not None:
+        allowed = self.scheduler.allowed(cohort)
+        if self.zone is None:  # a first placement decides what survives
+            allowed = self.scheduler.favoured(cohort, allowed)
+        if allowed and (node := self._choices.node_for(pod, allowed)) is not None:
             return node
         if eviction := self._preemptor.choose(cohort):
             self.preemptors.add(cohort)

@@ -1,5 +1,7 @@
 """A running count of pods in each domain of a topology."""
 
+from itertools import takewhile
+
 from shiftbook.forecast.nodes import Domains, Mask
 
 
@@ -9,6 +11,7 @@ class Tally:
         self.size = size  # how many domains there are
         self.labelled, self.with_terminating = domains.labelled, with_terminating
         self.least = 0
+        self._opened: set[str] = set()
         self._of_node, self._masks, self.among = domains.of_node, domains.masks, among
         # By count: the nodes of the domains that hold more pods than that, and how many such domains there are.
         self._above: list[Mask] = []
@@ -19,6 +22,14 @@ class Tally:
 
     def at(self, node: int) -> int:
         return self.counts.get(self._of_node[node], 0)  # type: ignore[arg-type]
+
+    def open(self, node: int) -> None:
+        """A node is launched, perhaps the first of its domain."""
+        domain = self._of_node[node]
+        if domain is not None and domain not in self._opened and self._masks[domain] & self.among == 1 << node:
+            self._opened.add(domain)
+            self.size += 1
+            self.least = sum(1 for _ in takewhile(lambda size: size >= self.size, self._sizes))
 
     def add(self, node: int) -> None:
         if (domain := self._of_node[node]) is None or not self.among >> node & 1:

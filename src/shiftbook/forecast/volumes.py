@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from shiftbook.forecast.cohorts import Cohort
 from shiftbook.forecast.nodes import Mask, NodeIndex
-from shiftbook.model.kube import ClaimTemplateSpec, StatefulSet
+from shiftbook.model.kube import ClaimTemplateSpec
 from shiftbook.model.labels import BETA_ZONE, ZONE, ZONE_KEYS, Requirement
 from shiftbook.model.objects import Objects
 from shiftbook.model.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass
@@ -20,6 +20,7 @@ class Pin(NamedTuple):
     exclusive: bool = False
     problem: str = ""
     assumption: str = ""
+    by_label: bool = False  # the volume has no nodeAffinity, and its label gives the zone
 
 
 def named_zones(volume: PersistentVolume) -> list[str]:
@@ -39,7 +40,7 @@ class Volumes:
         self._default_class = next((found for found in objects.all(StorageClass) if found.is_default), None)
         self._templates = {
             (found.namespace, f"{template.metadata.name}-{found.name}"): template.spec
-            for found in objects.all(StatefulSet)
+            for found in objects.pod_makers
             for template in found.spec.volume_claim_templates
         }
         self.users: dict[tuple[str, str], list[Cohort]] = {}
@@ -61,6 +62,11 @@ class Volumes:
         if any(volume.aws_elastic_block_store for volume in cohort.spec.volumes):
             pins.append(self._where_attached("inline EBS", [cohort], "names no zone"))
         return pins
+
+    def zones_of(self, namespace: str, name: str) -> list[str]:
+        """Of a claim's volume. Empty if it has none, or is not zonal."""
+        claim = self._claims.get((namespace, name))
+        return named_zones(volume) if claim and (volume := self._volumes.get(claim.volume_name)) else []
 
     def class_of(self, claim: ClaimSpec | ClaimTemplateSpec) -> StorageClass | None:
         name = claim.storage_class_name
@@ -95,7 +101,13 @@ class Volumes:
         if mask == nodes.everything:
             unknown = self._where_attached(name, users, "names no zone") if volume.is_ebs else Pin(name, mask)
             return unknown._replace(driver=volume.driver)
-        return Pin(name, mask, tuple(nodes.zones_in(mask) or named_zones(volume)), volume.driver)
+        return Pin(
+            name,
+            mask,
+            tuple(nodes.zones_in(mask) or named_zones(volume)),
+            volume.driver,
+            by_label=not volume.required_nodes,
+        )
 
     def _unbound(self, name: str, claim: ClaimSpec | ClaimTemplateSpec, users: list[Cohort]) -> Pin:
         found, assumption = self.class_of(claim), ""

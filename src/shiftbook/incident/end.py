@@ -4,19 +4,33 @@ import logging
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 
+from shiftbook import clock
 from shiftbook.changes.comments import reason_in
 from shiftbook.changes.incident import IncidentShift
-from shiftbook.changes.journal import AnyChange, Approval, read_journals
+from shiftbook.changes.journal import AnyChange, Approval
 from shiftbook.changes.last_ended import note_ended
-from shiftbook.changes.zone import still_away
+from shiftbook.changes.orphans import read_journals_and_marks
+from shiftbook.changes.zone import still_away, wait_for_late_cordon
 from shiftbook.durations import format_duration
-from shiftbook.errors import ApiError, Exit, NoGo, Refused, Rejected, ShiftbookError, TimedOut
+from shiftbook.errors import (
+    ApiError,
+    Displaced,
+    Exit,
+    NoGo,
+    Refused,
+    Rejected,
+    ShiftbookError,
+    TimedOut,
+    describe_error,
+)
 from shiftbook.incident import hold
+from shiftbook.incident.last_words import check_end
 from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.situation import add_zone_health, find_shifts
+from shiftbook.incident.write_up import write_up
 from shiftbook.model.aws import Zone, resource_name
 from shiftbook.model.incident import TimelineEvent
 from shiftbook.observe.hold_checks import reverted, unsettled, workloads_of
@@ -38,28 +52,32 @@ log = logging.getLogger(__name__)
 def end_incident(run: Run, force: bool, now: bool, rebalance: bool) -> None:
     run.connect()
     run.notifies, run.result.summary = "incident", "Nothing was changed."
-    began, replan = datetime.now(UTC), partial(_plan, run, force)
+    began, replan = clock.now(), partial(_plan, run, force)
     # The lock comes later, since the shift can be cancelled without it. With --yes, the plan has not waited.
     if not (plan := authorize(run, replan(), None if run.yes else replan, lock=None)):
         return
 
     report = _open_timeline(run, plan)
     run.result.summary = f"The incident on {run.clients.name} is not over."
+    run.last_words = partial(check_end, run, plan.zone, released=False)
     try:
         _restore_zone(run, plan, report, spacing=0 if now else run.settings.timing.shift_spacing)
     except BaseException as error:
-        if any(engine.journal.state == "held" for engine in run.engines) or not run.engines:
-            _keep_hold(run, report, since=began)
-            run.result.note_problem(Exit.NOT_RESTORED, "The hold stays. To finish, run `shiftbook incident end` again.")
+        _keep_hold(run, report, since=began)
         if not isinstance(error, ShiftbookError):
             raise
-        run.result.note_problem(Exit.NOT_RESTORED, str(error))
+        if isinstance(error, Displaced):  # by another end, perhaps. The last words say how things stand
+            report.warnings.append(str(error))
+        else:
+            run.result.note_problem(Exit.REFUSED, str(error))
         return
     finally:
         _write_timeline(run, report)
 
     if hold.is_released(run):
-        run.result.summary = f"The incident on {run.clients.name} is over: {plan.zone} is back, and the hold released."
+        released = "the hold released" if run.engines else "no hold was found"
+        run.result.summary = f"The incident on {run.clients.name} is over: {plan.zone} is back, and {released}."
+        run.last_words = partial(check_end, run, plan.zone, released=True)
         _offer_rebalance(run, report, asked_for=rebalance)
 
 
@@ -76,6 +94,10 @@ def _restore_zone(run: Run, plan: EndPlan, report: IncidentReport, spacing: floa
     _wait_for_workloads(run, hold.release(run), report)
     ending = "The incident is over." if hold.is_released(run) else "Not everything is restored."
     report.timeline.append(TimelineEvent(ending))
+    try:
+        report.write_up = run.step("Write it up", partial(write_up, run, plan), retry=False)
+    except Exception as error:  # nothing here may spoil an end
+        report.warnings.append(f"The write-up has only the timeline. {describe_error(error)}")
 
 
 def _plan(run: Run, force: bool) -> EndPlan:
@@ -84,7 +106,9 @@ def _plan(run: Run, force: bool) -> EndPlan:
         return plan_end(found, found.zone, force)
     if found.journals is None:
         raise NoGo(found.concerns[0])
-    if read_journals(run.clients).that_are("running"):
+    if (journals := read_journals_and_marks(run.clients)).unreadable:
+        raise NoGo(f"No incident was found, but one may be in a journal. {journals.unreadable[0]}")
+    if journals.that_are("running"):
         raise NoGo("There is no incident. If a run died while undoing its changes, run `shiftbook recover`.")
     other = [f"Cluster {run.clients.name} has {shift}, which no incident started." for shift in found.others[:1]]
     raise NoGo(" ".join(["There is no incident.", *other]))
@@ -128,7 +152,7 @@ def _cancel(
 ) -> None:
     active = {shift.id: shift for shift in plan.found.ours}
     for shift in shifts:
-        age = (datetime.now(UTC) - active[shift.id].started).total_seconds() if shift.id in active else spacing
+        age = (clock.now() - active[shift.id].started).total_seconds() if shift.id in active else spacing
         if (left := min(spacing - age, spacing)) > 0:
             log.info("Waiting %s: EKS can mishandle a quicker cancel. --now skips it.", format_duration(left))
             time.sleep(left)
@@ -156,6 +180,7 @@ def _wait_for_zone(run: Run, zone: Zone, report: IncidentReport) -> None:
         return still_away(clients.kube, zone.name, cordoned)
 
     note_ended(clients.kube, "shift")
+    wait_for_late_cordon(clients, zone, cordoned)
     log.info("Waiting for the cluster to show %s back. Ctrl-C is safe: run this again later.", zone.name)
     wait_until(f"{zone.name} to return", obstacle, timing.zone_timeout, timing.poll)
     note(report, f"The cluster shows {zone.name} back in service.")

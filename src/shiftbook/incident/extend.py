@@ -2,15 +2,17 @@
 
 from functools import partial
 
+from shiftbook import clock
 from shiftbook.durations import format_time
 from shiftbook.errors import ApiError, Exit, ShiftbookError
 from shiftbook.incident import hold
+from shiftbook.incident.last_words import check_extend
 from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.shift import expiry_minutes
 from shiftbook.incident.situation import find_shifts
 from shiftbook.model.aws import Shift, resource_name
 from shiftbook.observe.hold_checks import reverted
-from shiftbook.plans.incident import plan_extend
+from shiftbook.plans.incident import ExtendPlan, plan_extend
 from shiftbook.report.incident import IncidentReport
 from shiftbook.report.result import Outcome
 from shiftbook.runtime.approval import authorize
@@ -18,15 +20,18 @@ from shiftbook.runtime.run import Run
 from shiftbook.waiting import retrying
 
 
-def extend_incident(run: Run, expires: str | None) -> None:
+def extend_incident(run: Run, expires: str | None, shorten: bool = False) -> None:
     minutes = expiry_minutes(expires, run.settings)
     run.connect()
     run.notifies, run.result.summary = "incident", "No shift was extended."
 
-    plan = plan_extend(find_shifts(run), minutes)
-    if fresh := authorize(run, plan, lambda: plan_extend(find_shifts(run), minutes), lock=None):
+    def plan() -> ExtendPlan:
+        return plan_extend(find_shifts(run), minutes, clock.now(), may_shorten=shorten or not run.yes)
+
+    if fresh := authorize(run, plan(), plan, lock=None):
         assert fresh.found.zone
         report = open_report(run, fresh.found.zone)
+        run.last_words = partial(check_extend, run, report)
         for shift in fresh.found.ours:
             _extend(run, shift, minutes, report)
         _add_to_timeline(run, report)

@@ -1,28 +1,28 @@
 """Taking the cluster over, holding it, and letting it go. Incidents and `watch` share these."""
 
 import logging
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from shiftbook.changes.engine import Engine
-from shiftbook.changes.journal import AnyChange, Journal, read_journals
+from shiftbook.changes.engine import Engine, Made, batches
+from shiftbook.changes.journal import AnyChange, Journal, key_of
 from shiftbook.changes.journal_validation import could_be_ours
+from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.changes.records import fail_pending_updates
 from shiftbook.changes.workloads import CordonNode
 from shiftbook.changes.zone import cordon_again, cordoned_before
 from shiftbook.clients.collect import read_cluster
 from shiftbook.clients.conditions import read_hold_targets
-from shiftbook.errors import Conflict, Displaced, Exit, NotFound, ShiftbookError, Transient
+from shiftbook.errors import Conflict, Exit, NotFound, ShiftbookError
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import Hold, TimelineEvent
 from shiftbook.model.objects import Objects
-from shiftbook.plans.gitops import target_of
+from shiftbook.observe.hold_checks import no_longer_applied
 from shiftbook.plans.hold import Earlier, HoldSteps, plan_hold
 from shiftbook.plans.plan import Step
 from shiftbook.plans.roles import of_a_hold
 from shiftbook.report.result import Outcome
-from shiftbook.runtime.applying import make
+from shiftbook.runtime.applying import describe_made
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
 from shiftbook.waiting import retrying
@@ -33,16 +33,27 @@ _RETRIES = 3  # the other changes are waiting
 
 
 def inherit(run: Run, by_force: bool) -> list[Engine]:
-    """The lock, and every journal that is not an onboarding's to keep, oldest first. Nothing is undone yet."""
+    """The lock, and every journal of temporary changes, oldest first. Nothing is undone yet."""
     run.acquire_lock(by_force)
     fail_pending_updates(run.clients.kube, "journal", run.id)
-    journals, run.engines = read_journals(run.clients), []
+    journals, run.engines = read_journals_and_marks(run.clients), []
     for problem in journals.unreadable:
         log.warning("%s", problem)
     for journal in reversed(journals.readable):
-        if journal.state != "kept":
+        if journal.is_temporary and journal.state != "kept":
             run.adopt(journal).finished = True
+        elif journal.state != "kept":
+            _keep(run, journal)
     return run.engines
+
+
+def _keep(run: Run, journal: Journal) -> None:
+    """Undoing an onboarding, or spare capacity, is the last thing that a cluster with a zone less needs."""
+    assert run.lock
+    Engine(run.clients, run.lock, journal).keep()
+    said = f"The {journal.flow} run {journal.run} had not finished. What it did is kept. Run it again afterwards."
+    log.warning("%s", said)
+    run.result.steps.append(Outcome(f"Keep the {journal.flow} run", "left-to-you", [said]))
 
 
 def take_over(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bool) -> Engine:
@@ -64,7 +75,7 @@ def take_over(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bo
     for engine in displaced:
         engine.save_as_held()
     for engine in (engine for engine in engines if not engine.journal.hold):  # an earlier try may have been cut short
-        engine.cancel_shifts(taken_over=wanted.zone)
+        engine.cancel_shifts(except_from=wanted.zone)
         engine.undo([entry for entry in engine.journal.to_undo if isinstance(entry.change, CordonNode)])
     return own
 
@@ -92,12 +103,12 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     hold = own.journal.hold
     assert hold
     plan = plan_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold)
-    _perform(run, own, plan.gitops)
+    perform(run, own, plan.gitops)
     for engine in run.engines:
         if engine.journal.hold and engine.journal.hold.zone == hold.zone:
             _finish_earlier(run, engine, reapply)
     for planned in (plan.descheduler, plan.floors, plan.reserved):
-        _perform(run, own, planned)
+        perform(run, own, planned)
     for why in {plan.floors.left_to_you, plan.reserved.left_to_you} - {""}:
         run.result.note_problem(Exit.REFUSED, f"No workload is held. {why}")
     hold.complete = not any(entry.state == "begun" for entry in own.journal.entries)
@@ -110,11 +121,9 @@ def save(run: Run, engine: Engine) -> None:
     retrying(engine.save_as_held, run.settings.timing.retry, _RETRIES)
 
 
-def _perform(run: Run, engine: Engine, planned: Step) -> None:
-    def make_all() -> list[str]:
-        return [done for change in planned.changes if (done := _try(run, engine, change))]
-
-    done = run.step(planned.name, make_all, retry=False)
+def perform(run: Run, engine: Engine, planned: Step) -> None:
+    made = run.step(planned.name, lambda: _make_all(run, engine, planned.changes), retry=False)
+    done = [describe_made(change, outcome) for change, outcome in made if not _note_failure(run, change, outcome)]
     if done:
         engine.journal.moments.append(TimelineEvent(listing((line.rstrip(".") for line in done), most=10) + "."))
     details = [*done, *planned.notes, *filter(None, [planned.skipped, planned.left_to_you])]
@@ -126,29 +135,36 @@ def _perform(run: Run, engine: Engine, planned: Step) -> None:
         run.result.steps.append(Outcome(planned.name, "done" if done else "skipped", details))
 
 
-def _try(run: Run, engine: Engine, change: AnyChange) -> str | None:
-    try:
-        return retrying(partial(make, engine, change), run.settings.timing.retry, _RETRIES)
-    except ShiftbookError as error:
-        if isinstance(error, Displaced) or (isinstance(error, Transient) and not error.status):
-            raise  # the rest would fare no better
-        run.result.note_problem(Exit.REFUSED, f"Not done: {change.describe()}. {error}")
-        return None
+def _make_all(run: Run, engine: Engine, changes: list[AnyChange]) -> list[tuple[AnyChange, Made]]:
+    attempt = partial(retrying, first_delay=run.settings.timing.retry, retries=_RETRIES)
+    made = [outcome for part in batches(changes) for outcome in engine.make_batch(changes[part], attempt)]
+    return list(zip(changes, made, strict=True))
+
+
+def _note_failure(run: Run, change: AnyChange, outcome: Made) -> bool:
+    if failed := isinstance(outcome, ShiftbookError):
+        run.result.note_problem(Exit.REFUSED, f"Not done: {change.describe()}. {outcome}")
+    return failed
 
 
 def _finish_earlier(run: Run, engine: Engine, reapply: bool) -> None:
-    for entry in sorted(engine.journal.entries, key=lambda entry: not entry.change.undone_last):
-        change = entry.change
-        if type(change) not in of_a_hold(run.settings.hold) or not could_be_ours(change, run.clients.arn):
-            continue  # the journal's word alone makes nothing
-        if entry.state == "begun":
-            _try(run, engine, change)
-        elif reapply and entry.state == "made" and (target_of(change) or change.undone_last):
-            with suppress(Conflict, NotFound):  # a person's own value stays, and is reported later
-                if not retrying(partial(change.is_applied, run.clients), run.settings.timing.retry, _RETRIES):
-                    retrying(partial(change.apply, run.clients), run.settings.timing.retry, _RETRIES)
-                    log.info("%s, again.", change.describe())
-                    engine.journal.moments.append(TimelineEvent(f"{change.describe()}, again: it had been reverted."))
+    kinds, arn = of_a_hold(run.settings.hold), run.clients.arn  # the journal's word alone makes nothing
+    entries = [e for e in engine.journal.entries if type(e.change) in kinds and could_be_ours(e.change, arn)]
+    entries.sort(key=lambda entry: not entry.change.undone_last)
+    made = [entry.change for entry in entries if reapply and entry.state == "made"]
+    gone = set(
+        map(key_of, retrying(partial(no_longer_applied, run.clients, made), run.settings.timing.retry, _RETRIES))
+    )
+    due = [
+        entry for entry in entries if entry.state == "begun" or (entry.state == "made" and key_of(entry.change) in gone)
+    ]
+    for entry in due:
+        entry.state = "begun"
+    for entry, (change, outcome) in zip(due, _make_all(run, engine, [entry.change for entry in due]), strict=True):
+        if key_of(change) in gone and isinstance(outcome, Conflict | NotFound):
+            entry.state = "made"  # a person's own value stays, and is reported later
+        elif not _note_failure(run, change, outcome) and key_of(change) in gone:
+            engine.journal.moments.append(TimelineEvent(f"{change.describe()}, again: it had been reverted."))
 
 
 @step("Reopen the journals")
@@ -170,7 +186,7 @@ def release(run: Run) -> list[AnyChange]:
         for last in (False, True):
             for engine in engines:
                 engine.undo([entry for entry in engine.journal.to_undo if entry.change.undone_last == last])
-        for engine in engines:
+        for engine in sorted(engines, key=lambda engine: engine.journal.flow == "watch"):  # its cue to finish
             engine.close()
 
     run.step("Release the hold", undo_all, retry=False)

@@ -3,17 +3,18 @@
 import logging
 import math
 import threading
-import time
 import uuid
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from msgspec import Struct
 
+from shiftbook import clock
 from shiftbook.changes.comments import drill_that_started
 from shiftbook.changes.journal import Journals, read_journals
 from shiftbook.changes.lock import Lock, lock_holder
 from shiftbook.clients.connection import Clients
 from shiftbook.errors import ApiError, Refused, ShiftbookError
+from shiftbook.incident.lookout import Lookout
 from shiftbook.incident.reminders import Reminders
 from shiftbook.model.aws import EventRoute, Shift, applied
 from shiftbook.plans.watch import Duty, duty, is_ours, outranks_the_lock
@@ -32,6 +33,7 @@ class WatchState(Struct):
     journals: Journals | None = None
     locked: bool = False
     blind: bool = False
+    asked: float = -math.inf  # when ARC was
 
 
 class ShiftPoller:
@@ -43,7 +45,8 @@ class ShiftPoller:
         self._polled = self._eager_until = -math.inf
         self._state = WatchState("rest", blind=True)
         self._logged: dict[str, str] = {}
-        self._since = datetime.now(UTC) - _PRACTICE_LOOK_BACK
+        self._since = clock.now() - _PRACTICE_LOOK_BACK
+        threading.Thread(target=self._look_at_the_zones, name="zones", daemon=True).start()
         if settings.watch.events:
             threading.Thread(target=self._receive_events, name="events", daemon=True).start()
 
@@ -53,14 +56,14 @@ class ShiftPoller:
 
     def state(self, fresh: bool = False) -> WatchState:
         """The last one, unless another poll is due."""
-        now, quick = time.monotonic(), min(self.settings.timing.poll, self.settings.watch.poll)
+        now, quick = clock.monotonic(), min(self.settings.timing.poll, self.settings.watch.poll)
         if self._prompted.is_set() and now - self._polled >= min(quick, 1):
             self._prompted.clear()
             self._eager_until, fresh = now + _ARC_LAG, True
         # A reaction that waits for the lock is tried again soon, too.
-        eager = now < self._eager_until or self._state.duty == "hold"
+        eager = now < self._eager_until or self._state.duty in ("hold", "finish")
         if fresh or now - self._polled >= (quick if eager else self.settings.watch.poll):
-            self._state, self._polled = self._poll(), time.monotonic()
+            self._state, self._polled = self._poll(), clock.monotonic()
         return self._state
 
     def _poll(self) -> WatchState:
@@ -73,6 +76,7 @@ class ShiftPoller:
             self._log_change("Kubernetes", "")
         except ShiftbookError as error:
             self._log_change("Kubernetes", f"Shifts are still notified, but nothing can be held or released. {error}")
+        asked = clock.monotonic()
         try:
             shift = applied(clients.arc.active_shifts(clients.arn))
             self._log_change("ARC", "")
@@ -81,9 +85,9 @@ class ShiftPoller:
             return WatchState(self._state.duty, blind=True)
         self._notify(shift, journals, locked)
         if journals is None:
-            return WatchState(self._state.duty, shift, blind=True)
+            return WatchState(self._state.duty, shift, blind=True, asked=asked)
         waits = locked and not outranks_the_lock(shift, journals)
-        return WatchState(duty(shift, clients.name, journals, self.settings.watch), shift, journals, waits)
+        return WatchState(duty(shift, clients.name, journals, self.settings.watch), shift, journals, waits, asked=asked)
 
     def _is_on_duty(self) -> bool:
         if self._lease.lost:
@@ -113,6 +117,19 @@ class ShiftPoller:
             self._log_change("warnings", "")
         except ApiError as error:
             self._log_change("warnings", f"Some warnings may be missed. {error}")
+
+    def _look_at_the_zones(self) -> None:
+        """Also while Kubernetes is out of reach, and so nobody can be on duty."""
+        lookout, pause = Lookout(self.clients, self.reminders), 0.0
+        while not self._stopped.wait(pause):
+            is_due = self._polled > -math.inf and (self._state.blind or (self._lease.acquired and not self._lease.lost))
+            pause = self.settings.watch.look if is_due else 0.1
+            try:
+                if is_due:
+                    lookout.look()
+                    self._log_change("zones", "")
+            except Exception as error:  # the next look may work
+                self._log_change("zones", f"What is seen of the zones is not being recorded. {error}")
 
     def _receive_events(self) -> None:
         seconds = max(min(_LONG_POLL, int(self.settings.timing.request_timeout / 2)), 1)

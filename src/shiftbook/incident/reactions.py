@@ -1,12 +1,13 @@
-"""The two things that `watch` does: hold the cluster for a shift, and release it once the zone is healthy."""
+"""What `watch` does: hold the cluster for a shift, and release it once the zone is healthy."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
 from functools import partial
 
+from shiftbook import clock
 from shiftbook.changes.journal import read_journals
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.zone import still_away
@@ -15,24 +16,31 @@ from shiftbook.clients.conditions import read_alarms
 from shiftbook.durations import format_duration
 from shiftbook.errors import ApiError, Refused
 from shiftbook.incident import hold
+from shiftbook.incident.evidence import Look
+from shiftbook.incident.last_words import check_hold, check_release
 from shiftbook.incident.poller import ShiftPoller, WatchState
 from shiftbook.incident.reporting import continue_on_error
 from shiftbook.model.aws import Shift, applied
 from shiftbook.model.health import health_by_zone
 from shiftbook.model.incident import Hold
 from shiftbook.model.kube import Node, Pod
+from shiftbook.model.signals import Verdict
 from shiftbook.observe.recorder import Recorder
 from shiftbook.plans.drill import Expectations
 from shiftbook.plans.watch import Duty, Reaction, duty, needs_the_whole_hold, outranks_the_lock, plan_reaction
 from shiftbook.runtime.approval import lock_and_check_again, take_lock
-from shiftbook.runtime.measuring import TICK, Measurement, expect_of, measuring, wait_for_workloads
+from shiftbook.runtime.measuring import TICK, Measurement, expect_of, look_again, measuring, wait_for_workloads
 from shiftbook.runtime.run import Run, step
+from shiftbook.text import listing
 from shiftbook.waiting import wait_until
+
+log = logging.getLogger(__name__)
 
 
 def hold_for(run: Run, shift: Shift) -> None:
     run.notifies, run.result.summary = "problems", f"Cluster {run.clients.name} is not held for {shift}."
     _lock_if_still_due(run, "hold", shift)
+    run.zone = run.clients.zone(shift.zone_id).name
     whole = needs_the_whole_hold(shift, run.settings.watch)
     wanted = Hold(run.clients.zone(shift.zone_id), str(shift), whole, soak=not shift.is_rehearsal)
     journal = run.step("Take any journals", lambda: hold.take_over(run, "watch", wanted, shift.started, by_force=False))
@@ -40,11 +48,13 @@ def hold_for(run: Run, shift: Shift) -> None:
     run.result.summary = (
         f"Cluster {run.clients.name} is {'partly held' if run.result.problems else 'held'} for {shift}."
     )
+    run.last_words = partial(check_hold, run, shift)
 
 
 def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> None:
     run.notifies, run.result.summary = "outcome", f"Cluster {run.clients.name} is still held."
     holds = [journal.hold for journal in (state.journals.holds if state.journals else ()) if journal.hold]
+    run.zone, run.last_words = holds[0].zone.name, partial(check_release, run, holds[0].zone)
 
     with _measuring_if_possible(run, poller, state.shift) as measurement:
         _wait_until_shift_ends(poller, state.shift, measurement)
@@ -53,10 +63,17 @@ def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> No
         _take_journals(run)
         hold.release(run)
         run.release_lock()
-        released = "released" if hold.is_released(run) else "partly released"
-        run.result.summary = f"{holds[0].zone} is back in {run.clients.name}, and the hold is {released}."
         if measurement:
             wait_for_workloads(run, measurement)
+    look_again(run)
+
+
+def finish_release(run: Run) -> None:
+    """A watcher was killed while it released the hold."""
+    run.notifies, run.last_words = "outcome", partial(check_release, run, None)
+    _lock_if_still_due(run, "finish", None)
+    _take_journals(run)
+    hold.release(run)
 
 
 def _lock_if_still_due(run: Run, expected: Duty, shift: Shift | None) -> None:
@@ -109,7 +126,8 @@ def _measuring_if_possible(run: Run, poller: ShiftPoller, shift: Shift | None) -
                     expected, stack.enter_context(measuring(run, expected, shift.via)), poller
                 )
                 measurement.join_late(shift)
-                run.keeps_record = True
+                log.info("Measuring it until it ends.")
+                run.keeps_record, run.result.started_by, run.result.reason = True, shift.starter, shift.comment
         yield measurement
 
 
@@ -118,10 +136,12 @@ def _wait_until_shift_ends(poller: ShiftPoller, shift: Shift | None, measurement
         if not state.blind and (state.duty != "follow" or (state.shift and state.shift.zone_id != shift.zone_id)):
             raise _superseded(state)
         if measurement:
+            if state.shift and state.shift.zone_id == shift.zone_id:
+                measurement.timeline.last_known_on = state.asked
             measurement.log_progress()
         time.sleep(TICK)
     if measurement:
-        measurement.timeline.cancelled = time.monotonic()
+        measurement.note_end()
 
 
 def _wait_until_healthy(run: Run, poller: ShiftPoller, holds: list[Hold], measurement: Measurement | None) -> None:
@@ -131,7 +151,7 @@ def _wait_until_healthy(run: Run, poller: ShiftPoller, holds: list[Hold], measur
 
     def obstacle() -> str | None:
         nonlocal healthy_since
-        since, healthy_since = min(healthy_since, time.monotonic()), math.inf  # so that an error starts the soak again
+        since, healthy_since = min(healthy_since, clock.monotonic()), math.inf  # so that an error starts the soak again
         if (state := poller.state()).blind:
             return "it cannot be seen"
         if state.duty != "follow" or state.shift:
@@ -144,7 +164,7 @@ def _wait_until_healthy(run: Run, poller: ShiftPoller, holds: list[Hold], measur
         if why := _symptom(run, poller, holds):
             return why
         healthy_since = since
-        left = since + soak - time.monotonic()
+        left = since + soak - clock.monotonic()
         return f"it has to stay healthy for another {format_duration(left)}" if left > 0 else None
 
     # Each poll lists the cluster's pods.
@@ -153,8 +173,8 @@ def _wait_until_healthy(run: Run, poller: ShiftPoller, holds: list[Hold], measur
 
 
 def _symptom(run: Run, poller: ShiftPoller, holds: list[Hold]) -> str | None:
-    clients = run.clients
-    health = health_by_zone(clients.kube.all(Node), clients.kube.all(Pod), datetime.now(UTC))
+    clients, look = run.clients, Look(run.clients) if any(held.soak for held in holds) else None
+    health = health_by_zone(clients.kube.all(Node), clients.kube.all(Pod), clock.now())
     impaired = clients.arc.region_autoshifts()
     for held in holds:
         zone = held.zone
@@ -166,8 +186,20 @@ def _symptom(run: Run, poller: ShiftPoller, holds: list[Hold]) -> str | None:
             return f"{zone.name} has no node to show its health"
         if zone.name in health and health[zone.name].symptom:
             return f"{zone.name} has {health[zone.name].symptom}"
+        if look and (why := _not_proven(run, poller, look.verdict(health, also=zone.name), zone.name)):
+            return why
     try:
         alarms = read_alarms(clients, run.settings, clients.arc.resource(clients.arn))
     except ApiError as error:
         return str(error).rstrip(".")
     return next((f"alarm {a.name} is firing" for a in alarms if a.state == "ALARM" and a.role == "outcome"), None)
+
+
+def _not_proven(run: Run, poller: ShiftPoller, verdict: Verdict, zone: str) -> str:
+    if verdict.against(zone):
+        return f"{zone} stands out, by {verdict.accusation(zone)}"
+    if (silent := listing(verdict.silent(zone))) and not verdict.has_healthy_traffic(zone):
+        title = f"{zone} has no traffic in {run.clients.name}, by {silent}, so `watch` cannot tell that it is healthy."
+        poller.reminders.send_once("warning", f"silent {run.id}", title, "When it is, run `shiftbook incident end`.")
+        return f"{zone} has no traffic to show its health"
+    return ""

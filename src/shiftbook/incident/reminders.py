@@ -2,11 +2,12 @@
 
 import math
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
+from shiftbook import clock
 from shiftbook.changes.comments import is_incident_of
 from shiftbook.changes.incident import IncidentShift, incident_shifts
-from shiftbook.changes.journal import Journals, read_journals
+from shiftbook.changes.journal import Journal, Journals, read_journals
 from shiftbook.changes.last_ended import last_ended, note_ended
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.records import ensure_namespace
@@ -15,6 +16,7 @@ from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import ApiError, Exit, TimedOut
 from shiftbook.model.aws import Shift, resource_name
 from shiftbook.observe.hold_checks import reverted
+from shiftbook.report.result import Outcome
 from shiftbook.runtime.notifications import Notifier
 from shiftbook.runtime.run import Run, step
 from shiftbook.settings import Settings
@@ -30,17 +32,14 @@ class Reminders(Notifier):
         """Only while no run has the lock, since one that does may be changing all this."""
         clients, incident = self._clients, journals.incident
         if incident and incident.hold:
-            zone, arn = incident.hold.zone, clients.arn
-            active = [shift for shift in clients.arc.active_shifts(arn) if shift.zone_id == zone.id]
+            zone = incident.hold.zone
+            active = [shift for shift in clients.arc.active_shifts(clients.arn) if shift.zone_id == zone.id]
             for joined in (shift for shift in active if shift.is_manual and not is_incident_of(clients.name, shift)):
                 self._warn_if_expiring(joined, "have its owner extend it")
-            changes = (entry.change for entry in incident.to_undo)
-            own = next((c.id for c in changes if isinstance(c, IncidentShift) and c.arn == arn), "")
-            # One that ARC lists neither as active nor as ended is too new to be listed.
-            if not active and own in ("", *(shift.id for shift in clients.arc.past_shifts(arn))):
+            if not active and shift_has_ended(clients, incident):
                 self.send_once(
                     "warning",
-                    f"lapsed {incident.run} {own}",
+                    f"lapsed {incident.run} {_own_shift(clients, incident)}",
                     f"Cluster {clients.name} is no longer shifted away from {zone}, and is still held.",
                     "If the zone is healthy, run `shiftbook incident end`. If not, run `shiftbook incident start`.",
                 )
@@ -51,7 +50,7 @@ class Reminders(Notifier):
 
     def _warn_if_expiring(self, shift: Shift, remedy: str) -> None:
         """Three times, since one message may be lost or missed."""
-        left = max((shift.expires - datetime.now(UTC)).total_seconds(), 0) if shift.expires else math.inf
+        left = max((shift.expires - clock.now()).total_seconds(), 0) if shift.expires else math.inf
         if (third := left * 3 // self._settings.incident.warn_before) < 3:
             self.send_once(
                 "warning",
@@ -75,9 +74,21 @@ def send_reminders(run: Run) -> None:
         note_ended(clients.kube, "sweep")
         if not lock_holder(clients.kube):
             reminders.check_hold(read_journals(clients))
+    if reminders.sent:
+        run.result.steps.append(Outcome("Warn", "done", list(reminders.sent)))
+
+
+def shift_has_ended(clients: Clients, incident: Journal) -> bool:
+    """For one that ARC does not list as active. If it is not listed as ended either, it is too new to be listed."""
+    return _own_shift(clients, incident) in ("", *(shift.id for shift in clients.arc.past_shifts(clients.arn)))
+
+
+def _own_shift(clients: Clients, incident: Journal) -> str:
+    changes = (entry.change for entry in incident.to_undo)
+    return next((c.id for c in changes if isinstance(c, IncidentShift) and c.arn == clients.arn), "")
 
 
 def is_watched(clients: Clients, settings: Settings) -> bool:
     """Whether anything would warn before a shift expires."""
     swept, lately = last_ended(clients.kube, "sweep"), timedelta(seconds=settings.incident.warn_before)
-    return bool(lock_holder(clients.kube, "watch") or (swept and datetime.now(UTC) - swept < lately))
+    return bool(lock_holder(clients.kube, "watch") or (swept and clock.now() - swept < lately))

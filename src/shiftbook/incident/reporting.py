@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.errors import Displaced, Exit, ShiftEnded, describe_error
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import TimelineEvent
 from shiftbook.report.incident import IncidentReport
@@ -19,13 +19,16 @@ def continue_on_error(run: Run, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        problem = f"Could not {what}. {error if isinstance(error, ShiftbookError) else repr(error)}"
+        if isinstance(error, Displaced | ShiftEnded):
+            what = what.partition(". ")[0]  # its advice is now for someone else
+        problem = f"Could not {what}. {describe_error(error)}"
         log.error("%s", problem)
         run.result.note_problem(Exit.REFUSED, problem)
 
 
 def open_report(run: Run, zone: Zone) -> IncidentReport:
     wrong = [f"Left out a wrong setting, and used its default: {problem}" for problem in run.wrong_settings]
+    run.zone = zone.name or zone.id
     run.result.incident = report = IncidentReport(zone, warnings=wrong)
     return report
 

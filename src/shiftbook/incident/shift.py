@@ -5,25 +5,27 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import wait
-from contextlib import ExitStack, suppress
-from datetime import UTC, datetime, timedelta
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from shiftbook.changes.comments import displaced_comment, drill_that_started
+from shiftbook import clock
+from shiftbook.changes.comments import displaced_comment, is_still_a_drills
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration, format_time, parse_duration
-from shiftbook.errors import ApiError, BadInput, Denied, NoGo, ShiftbookError, Transient
-from shiftbook.model.aws import Shift, applied, resource_name
+from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, NoGo, Refused, ShiftbookError, TimedOut, Transient
+from shiftbook.model.aws import ALL, Shift, applied, resource_name
 from shiftbook.model.incident import TimelineEvent
 from shiftbook.plans.incident_shift import Move, plan_move
 from shiftbook.settings import Settings
 from shiftbook.text import listing, sentence
-from shiftbook.waiting import check_write_deadline, read_with_timeout, retrying, wait_until, writing_in_background
+from shiftbook.waiting import check_may_write, read_with_timeout, retrying, wait_until, writing_in_background
 
 if TYPE_CHECKING:
     import boto3
@@ -32,6 +34,8 @@ log = logging.getLogger(__name__)
 
 # In seconds.
 _FOR_THE_CLUSTER, _FOR_A_BALANCER, _BALANCERS_HEAD_START, _COUNTDOWN_STEP = 180, 20, 5, 10
+FOR_FINDING = 10
+_BALANCER = "load balancer"
 
 
 class ShiftRequest(Struct):
@@ -55,9 +59,8 @@ class ShiftStarter:
     def __init__(
         self, settings: Settings, request: ShiftRequest, run: str, session: boto3.Session | None = None
     ) -> None:
-        self.clients, self.request, self._settings, self.run = Clients(settings, session), request, settings, run
+        self.request, self._settings, self.run = request, settings, run
         self.minutes = expiry_minutes(request.expires, settings)
-        self.zone = self.clients.zone(request.zone, needs_name=False)
         self.spacing = 0 if request.now else settings.timing.shift_spacing
         self.shifts: dict[str, Shift] = {}  # by resource, those in place, whoever started them
         self.ours: dict[str, IncidentShift] = {}
@@ -72,6 +75,18 @@ class ShiftStarter:
         self._failure: ShiftbookError | None = None
         self._not_before = 0.0
         self._last_look: tuple[float, Move] | None = None
+        with self.explaining_a_log_out():
+            self.clients = Clients(settings, session)
+            self.zone = self.clients.zone(request.zone, needs_name=False)
+
+    @contextmanager
+    def explaining_a_log_out(self) -> Iterator[None]:
+        try:
+            yield
+        except LoggedOut as error:
+            if self.events or self.unanswered:
+                raise
+            raise Refused(f"{error.why} Log in again; nothing was shifted.") from error
 
     def start_early(self) -> None:
         """At once, unless that means a countdown. What goes wrong is raised later, by `prepare`."""
@@ -88,8 +103,12 @@ class ShiftStarter:
 
     def plan_balancers(self) -> list[Move] | None:
         """None if they cannot be found in time."""
+
+        def plan_all() -> list[Move]:
+            return [self._plan(arn) for kind in self._opted_in() for arn in self._registered(kind)[0]]
+
         with suppress(ShiftbookError):  # `finish_balancers` reports it
-            return read_with_timeout(_BALANCERS_HEAD_START, "ARC", lambda: list(map(self._plan, self._balancers()[0])))
+            return read_with_timeout(_BALANCERS_HEAD_START, "ARC", plan_all)
         return None
 
     def prepare(self, move: Move | None) -> float:
@@ -100,26 +119,43 @@ class ShiftStarter:
             return 0
         if (move := move or self.plan_cluster()).action == "refuse":
             raise NoGo(move.why)
-        self._last_look = time.monotonic(), move
+        self._last_look = clock.monotonic(), move
         if move.action == "replace" and self._end(move):
-            self._not_before = time.monotonic() + self.spacing
-        if self._settings.load_balancers:
-            self._start_balancers(deadline=time.monotonic() + _BALANCERS_HEAD_START)
-        return max(self._not_before - time.monotonic(), 0)
+            self._not_before = clock.monotonic() + self.spacing
+        if self._opted_in():
+            self._start_balancers(deadline=clock.monotonic() + _BALANCERS_HEAD_START)
+        return max(self._not_before - clock.monotonic(), 0)
 
     def shift_cluster(self) -> None:
         if (arn := self.clients.arn) not in self.shifts:
             assert self._last_look, "prepare comes first"
             self._count_down()
             looked, move = self._last_look
-            is_fresh = move.action != "replace" and time.monotonic() - looked < 1
+            is_fresh = move.action != "replace" and clock.monotonic() - looked < 1
             self._shift(arn, _FOR_THE_CLUSTER, move if is_fresh else None)
+
+    def has_ended(self) -> bool:
+        """This run may have slept since it shifted the cluster, and someone else have ended the incident."""
+        with suppress(ApiError):
+            return all(shift.zone_id != self.zone.id for shift in self.clients.arc.active_shifts(self.clients.arn))
+        return False
 
     def finish_balancers(self, found_since: Iterable[str]) -> list[str]:
         """Shifts those that are not yet, and returns what stood in the way."""
-        arns, unknown = retrying(self._balancers, self.clients.timing.retry, retries=2)
-        problems = [f"ARC does not know load balancer {name}, so it is not shifted." for name in unknown]
-        for arn in (arn for arn in dict.fromkeys([*arns, *found_since]) if arn not in self.shifts):
+        found_since, problems = list(found_since), list[str]()
+        for kind in self._opted_in():
+            find = partial(retrying, partial(self._registered, kind), self.clients.timing.retry, retries=2)
+            try:
+                arns, unknown = read_with_timeout(FOR_FINDING, f"the {kind}s", find)
+            except (ApiError, TimedOut) as error:
+                arns, unknown = [], [f"There may be {kind}s that are not shifted. {error}"]
+            arns += [arn for arn in found_since if resource_name(arn).startswith(kind)]
+            problems += unknown + self._shift_each(arns)
+        return problems
+
+    def _shift_each(self, arns: list[str]) -> list[str]:
+        problems = []
+        for arn in (arn for arn in dict.fromkeys(arns) if arn not in self.shifts):
             try:
                 self._shift(arn, _FOR_A_BALANCER)
             except ShiftbookError as error:
@@ -129,7 +165,7 @@ class ShiftStarter:
     def check_takeovers(self, after: float) -> None:
         """The drill may have had a renewal or a cancel on its way. It looks `after` seconds from the takeover."""
         for arn, at in list(self._taken_over.items()):
-            time.sleep(max(at + after - time.monotonic(), 0))
+            time.sleep(max(at + after - clock.monotonic(), 0))
             promised, found = self.shifts[arn], self._plan(arn).found
             if not found or found.id != promised.id:
                 self._shift(arn, _FOR_A_BALANCER)
@@ -140,30 +176,38 @@ class ShiftStarter:
         """It returns by the deadline. `finish_balancers` tries again what is not done by then, and reports it."""
 
         def shift_each() -> None:
-            for arn in arns:
-                with suppress(ShiftbookError):
-                    check_write_deadline(arn)
-                    self._shift(arn, patience=_BALANCERS_HEAD_START / 4)
+            for kind in self._opted_in():
+                with suppress(ShiftbookError):  # one kind's API may be down, and the other's not
+                    arns, _ = read_with_timeout(deadline - clock.monotonic(), kind, partial(self._registered, kind))
+                    for arn in arns:
+                        with suppress(ShiftbookError):
+                            check_may_write(arn)
+                            self._shift(arn, patience=_BALANCERS_HEAD_START / 4)
 
-        try:
-            arns, _ = read_with_timeout(_BALANCERS_HEAD_START, "the load balancers", self._balancers)
-        except ShiftbookError as error:
-            log.warning("%s The cluster goes first.", error)
-            return
-        left = deadline - time.monotonic()
+        left = deadline - clock.monotonic()
         wait([self.writers.enter_context(writing_in_background(left, "load balancers", shift_each))], left)
 
-    def _balancers(self) -> tuple[list[str], list[str]]:
-        if not (wanted := self._settings.load_balancers):
-            return [], []
-        known, unknown = self.clients.balancers.known_to_arc(wanted, self.clients.name)
-        return [arn for arn, zones in known.items() if {self.zone.id, self.zone.name}.intersection(zones)], unknown
+    def _opted_in(self) -> dict[str, list[str]]:
+        """In the order in which they leave."""
+        kinds = {_BALANCER: self._settings.load_balancers, "Auto Scaling group": self._settings.auto_scaling_groups}
+        return {kind: wanted for kind, wanted in kinds.items() if wanted}
+
+    def _registered(self, kind: str) -> tuple[list[str], list[str]]:
+        """Those of that kind that are in the zone, and a line for each named one that ARC does not know."""
+        clients, wanted, known = self.clients, self._opted_in()[kind], self.clients.arc.resources()
+        if kind == _BALANCER:
+            arns = clients.balancers.among(list(known), wanted, clients.name)
+        else:
+            arns = clients.scaling.among(list(known), wanted)
+        names = {ALL, *arns, *(resource_name(arn).removeprefix(f"{kind} ") for arn in arns)}
+        unknown = [f"ARC does not know {kind} {name}, so it is not shifted." for name in sorted(set(wanted) - names)]
+        return [arn for arn in arns if {self.zone.id, self.zone.name}.intersection(known[arn])], unknown
 
     def _count_down(self) -> None:
-        if self._not_before > time.monotonic():
+        if self._not_before > clock.monotonic():
             self._log_events()
             log.warning("EKS and Karpenter need %s between two shifts. --now skips it.", format_duration(self.spacing))
-        while (left := self._not_before - time.monotonic()) > 0:
+        while (left := self._not_before - clock.monotonic()) > 0:
             log.info("Shifting away from %s in %s.", self.zone, format_duration(left))
             time.sleep(min(left, _COUNTDOWN_STEP))
 
@@ -177,7 +221,7 @@ class ShiftStarter:
                 # The call has no client token, so after a lost reply the conflict is with our own shift.
                 if not (error.is_about_another_shift or isinstance(error, Transient)):
                     raise
-                if error.status != 429:
+                if error.is_about_another_shift or not 400 <= error.status < 500:  # any other is a clear no
                     self.unanswered.add(arn)
                 log.warning("%s Looking again.", error)
                 return str(error).rstrip(".")
@@ -199,7 +243,7 @@ class ShiftStarter:
             self._record(found, "is shifted" if found.comment == comment else "was already shifted")
         elif found and move.action == "take-over":
             self._record(self._renew(found), "had a drill's shift, which is taken over. It is shifted")
-            self._taken_over[arn] = time.monotonic()
+            self._taken_over[arn] = clock.monotonic()
         elif move.action == "replace" and self._end(move):
             self._apply(self._plan(arn))
         else:
@@ -220,7 +264,7 @@ class ShiftStarter:
         with suppress(ApiError):  # a mistyped id must not cost the shift that there is
             if (known := arc.resource(other.resource)) and known.zone_ids and self.zone.id not in known.zone_ids:
                 raise BadInput(f"{other.resource} is not in {self.zone}. Its zones: {listing(known.zone_ids)}.")
-        if drill_that_started(other):
+        if is_still_a_drills(other):
             with suppress(ApiError):
                 arc.renew(other, 1, displaced_comment(other))
         try:
@@ -234,17 +278,13 @@ class ShiftStarter:
         return True
 
     def _plan(self, arn: str) -> Move:
-        def from_either_list() -> list[Shift]:
-            with suppress(ApiError):
-                return self.clients.arc.active_shifts(arn)
-            return [shift for shift in self.clients.arc.all_active_shifts() if shift.resource == arn]
-
         try:
-            listed = retrying(from_either_list, self.clients.timing.retry / 2, retries=3)
+            read = partial(self.clients.arc.shifts_from_either_list, arn)
+            listed = retrying(read, self.clients.timing.retry / 2, retries=3)
         except Transient as error:
             log.warning("%s Going on without knowing what shifts there are.", error)
             return Move(self._wanted(arn), "start", blind=True)
-        now = datetime.now(UTC)
+        now = clock.now()
         active = [s for s in listed if s.id not in self._ended and not (s.is_manual and (s.expires or now) < now)]
         top_id = top.id if (top := applied(active)) else ""
         may_replace = self.request.replace and self._first_seen.setdefault(arn, top_id) == top_id
@@ -254,7 +294,8 @@ class ShiftStarter:
         return IncidentShift(arn, self.zone, self.run, self.request.reason, self.minutes, shift_id)
 
     def _renew(self, shift: Shift) -> Shift:
-        return self.clients.arc.renew(shift, self.minutes, self._wanted(shift.resource).comment(self.clients.name))
+        minutes = max(self.minutes, shift.minutes_left(clock.now()))  # a person may have extended it
+        return self.clients.arc.renew(shift, minutes, self._wanted(shift.resource).comment(self.clients.name))
 
     def _record(self, shift: Shift, how: str) -> None:
         arn = shift.resource

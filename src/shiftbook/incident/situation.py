@@ -1,13 +1,14 @@
 """Finding an incident: its shifts in ARC, its journals, and the health of its zone."""
 
-from datetime import UTC, datetime
 from functools import partial
 
+from shiftbook import clock
 from shiftbook.changes.comments import is_incident_of
 from shiftbook.changes.incident import incident_shifts
-from shiftbook.changes.journal import read_journals
+from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.clients.conditions import read_alarms
 from shiftbook.errors import ApiError, TimedOut
+from shiftbook.incident.evidence import Look
 from shiftbook.model.health import health_by_zone
 from shiftbook.model.kube import Node, Pod
 from shiftbook.plans.incident import Situation
@@ -29,12 +30,13 @@ def find_shifts(run: Run) -> Situation:
 def add_zone_health(run: Run, found: Situation) -> Situation:
     """What cannot be read becomes a concern, and is no error."""
     clients, read = run.clients, partial(retrying, first_delay=run.settings.timing.retry, retries=2)
+    look = Look(clients)
     try:
         clients.reach_kubernetes()
-        found.journals = read(lambda: read_journals(clients)).that_are("held")
+        found.journals = read(lambda: read_journals_and_marks(clients)).that_are("held")
         nodes, pods = read(lambda: clients.kube.all(Node)), read(lambda: clients.kube.all(Pod))
         found.zones |= {journal.hold.zone.id: journal.hold.zone for journal in found.journals if journal.hold}
-        found.health = health_by_zone(nodes, pods, datetime.now(UTC))
+        found.health = health_by_zone(nodes, pods, clock.now())
     except (ApiError, TimedOut) as error:
         found.concerns.append(f"The cluster cannot be seen. {error}")
     try:
@@ -44,4 +46,5 @@ def add_zone_health(run: Run, found: Situation) -> Situation:
         found.concerns += [f"Alarm {a.name} is firing." for a in alarms if a.state == "ALARM" and a.role == "outcome"]
     except ApiError as error:
         found.concerns.append(f"Alarms and autoshifts cannot be seen. {error}")
+    found.verdict = look.verdict(found.health, also=found.zone.name if found.zone else "")
     return found

@@ -4,71 +4,111 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 
 from msgspec.structs import replace
 
+from shiftbook import clock
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import Entry, read_journals
-from shiftbook.clients.balancers import ALL
-from shiftbook.clients.collect import load_balancers
-from shiftbook.durations import format_time
-from shiftbook.errors import ApiError, Exit, NoGo, ShiftbookError
-from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.outlook import forecast
+from shiftbook.durations import format_duration, format_time
+from shiftbook.errors import Exit, ShiftbookError, ShiftEnded, TimedOut, Transient, describe_error
 from shiftbook.incident import hold
+from shiftbook.incident.briefing import assess_leaving, brief_after_the_shift
+from shiftbook.incident.last_words import check_start, shifted_until
+from shiftbook.incident.observing import Survey
+from shiftbook.incident.others import check_balancers, shift_the_rest
 from shiftbook.incident.reminders import is_watched
 from shiftbook.incident.reporting import continue_on_error, open_report
 from shiftbook.incident.shift import ShiftStarter
-from shiftbook.model.aws import Zone, resource_name
+from shiftbook.model.aws import resource_name
 from shiftbook.model.incident import Hold, TimelineEvent
-from shiftbook.model.objects import Objects
-from shiftbook.observe.hold_checks import reverted
-from shiftbook.plans.assessment import Assessment, assess
+from shiftbook.observe.hold_checks import floors_not_followed, reverted
 from shiftbook.plans.hold import HoldSteps
 from shiftbook.plans.incident import plan_start
 from shiftbook.plans.incident_shift import Move
+from shiftbook.plans.plan import short_shift
 from shiftbook.report.document import Document, Heading, Styled
 from shiftbook.report.incident import IncidentReport, describe_assessment
 from shiftbook.report.result import Outcome
-from shiftbook.rules.evidence import Evidence
 from shiftbook.runtime.approval import authorize, in_advance
+from shiftbook.runtime.interrupts import outliving_the_terminal
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import sentence
-from shiftbook.waiting import read_with_timeout, retrying, writing_in_background
+from shiftbook.waiting import RETRIES, read_with_timeout, wait_until, writing_in_background
 
 log = logging.getLogger(__name__)
+
+_FOR_KEDA = 30  # seconds. An HPA looks every 15
 
 
 def start_incident(run: Run, starter: ShiftStarter) -> None:
     run.connect(starter.clients)
     run.notifies, run.result.summary = "incident", f"Cluster {run.clients.name} was not shifted."
     report, move = open_report(run, starter.zone), None
+    report.reason = starter.request.reason
+    report.warnings += short_shift(starter.minutes * 60, run.settings)
 
-    if (run.dry_run or not run.yes) and not (move := _ask(run, starter)):
-        return
-    _shift(run, starter, move, report)
+    with starter.explaining_a_log_out():
+        if (run.dry_run or not run.yes) and not (move := _ask(run, starter)):
+            return
+    run.last_words = partial(check_start, run, report)
+    with outliving_the_terminal():
+        with starter.explaining_a_log_out():
+            _shift(run, starter, move, report)
+        _hold(run, starter, report)
 
+
+def _reach_kubernetes(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
+    """While it does not answer, what needs only ARC is finished. Then it is tried for as long as any step is."""
+    timing = run.settings.timing
+    try:
+        return run.clients.reach_kubernetes()
+    except (Transient, TimedOut) as error:
+        failure: ShiftbookError = error
+    if starter.has_ended():
+        raise failure
+    with suppress(ShiftbookError):  # it is done again, and reported, later
+        shift_the_rest(run, starter, report, with_kubernetes=False)
+    _check_expiry(run, starter, after=timing.poll)
+    deadline = clock.monotonic() + (patience := timing.retry * 2**RETRIES)
+    said = "%s The shift is in place. Trying for %s more to hold the cluster. Ctrl-C leaves the shift as it is."
+    log.warning(said, failure, format_duration(patience))
+    while clock.monotonic() < deadline and not starter.has_ended():
+        try:
+            return run.clients.reach_kubernetes()
+        except (Transient, TimedOut) as error:
+            failure = error
+            time.sleep(timing.poll)
+    raise failure
+
+
+def _hold(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
     reachable, journal = False, None
     with continue_on_error(run, "hold the cluster, or forecast. Run this again when you can"):
-        run.clients.reach_kubernetes()
+        _reach_kubernetes(run, starter, report)
         reachable = True
     if reachable:
         with continue_on_error(run, "hold the cluster. Run this again when you can"):
             journal = _open_journal(run, starter)
+    if not journal and starter.has_ended():
+        return
     with continue_on_error(run, "shift every load balancer"):
-        _finish_balancers(run, starter, with_kubernetes=reachable)
+        for problem in shift_the_rest(run, starter, report, with_kubernetes=reachable):
+            run.result.note_problem(Exit.REFUSED, problem)
+    cluster = None
     if reachable:
         with continue_on_error(run, "finish the hold. Run this again when you can"):
             cluster = hold.read_objects(run)
-            with continue_on_error(run, "forecast"):
-                _warn_of_dangers(run, cluster, report)
-            _check_expiry(run, starter, after=0)
             if journal:
                 _check_hold(run, hold.hold_cluster(run, journal, cluster, reapply=True), report)
 
+    survey = Survey(run.clients)
     _check_expiry(run, starter, after=run.settings.timing.poll)
+    with continue_on_error(run, "forecast"):
+        brief_after_the_shift(run, survey, cluster, report, journal)
+    check_balancers(run, starter, report)
     with continue_on_error(run, "finish the journal"):
         _warn_if_unwatched(run, starter, report, with_kubernetes=reachable)
         if journal and not journal.lock.lost:
@@ -89,8 +129,9 @@ def _preview(run: Run, starter: ShiftStarter) -> HoldSteps | None:
     briefing: Document = []
 
     def read() -> HoldSteps:
+        survey = Survey(run.clients, budget / 2)
         zone, objects = run.clients.zone(starter.zone.id), hold.read_objects(run)
-        briefing.extend(describe_assessment(_assess(run, objects, zone), zone))
+        briefing.extend(describe_assessment(assess_leaving(survey, objects, zone), zone))
         return hold.plan_from(run, objects, zone, read_journals(run.clients).that_are("held")[::-1])
 
     held, budget = None, run.settings.incident.forecast_budget
@@ -98,10 +139,7 @@ def _preview(run: Run, starter: ShiftStarter) -> HoldSteps | None:
         held = run.step("Forecast", lambda: read_with_timeout(budget, "the cluster", read), retry=False)
         run.briefing = briefing
     except Exception as error:  # nothing here may stand in the shift's way
-        why = Styled(
-            f"{error if isinstance(error, ShiftbookError) else repr(error)} The forecast will follow the shift.",
-            "yellow",
-        )
+        why = Styled(f"{describe_error(error)} The forecast will follow the shift.", "yellow")
         run.briefing = briefing.copy() or [Heading("There is no forecast"), why]
     run.show("incident-forecast", f"Without {starter.zone}", run.briefing)
     return held
@@ -111,7 +149,7 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
     def shift_away() -> None:
         with starter.writers:
             if countdown := starter.prepare(move):  # which is time to stop a drill; it is done again after the shift
-                take_over = partial(_take_over, run, starter, datetime.now(UTC))
+                take_over = partial(_take_over, run, starter, clock.now())
                 starter.writers.enter_context(writing_in_background(countdown, "take over", take_over))
             starter.shift_cluster()
 
@@ -135,8 +173,7 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
         if starter.shifts and (shift := starter.shifts.get(run.clients.arn)):  # even if a signal came just after it
             report.shifted, report.expires = True, None if shift.is_autoshift else shift.expires
             starter.zone = report.zone = run.clients.zone_as_known(starter.zone.id)
-            until = "AWS ends its autoshift" if shift.is_autoshift else format_time(shift.expires)
-            result.summary = f"Cluster {name} is shifted away from {starter.zone} until {until}."
+            result.summary = shifted_until(name, starter.zone, shift)
     if starter.blind:
         unseen = "ARC would not list the shifts that there were, so this one may override an autoshift."
         result.note_problem(Exit.REFUSED, f"{unseen} See `shiftbook status`.")
@@ -147,6 +184,10 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
 @step("Take the lock, and any journals")
 def _open_journal(run: Run, starter: ShiftStarter) -> Engine:
     """Only now, since the shift does not wait for Kubernetes."""
+    run.acquire_lock(by_force=True)
+    _check_expiry(run, starter, after=0)
+    if starter.has_ended():
+        raise ShiftEnded("Its shift has ended.")
     own = _take_over(run, starter, starter.shifts[run.clients.arn].started)
     _journal_shifts(run, own, starter)
     return own
@@ -169,43 +210,9 @@ def _journal_shifts(run: Run, own: Engine, starter: ShiftStarter, more: Sequence
     hold.save(run, own)
 
 
-def _finish_balancers(run: Run, starter: ShiftStarter, with_kubernetes: bool) -> None:
-    def shift_the_rest() -> list[str]:
-        found = []
-        if with_kubernetes and ALL in run.settings.load_balancers:  # some are known only by a Service's host name
-            zone = run.clients.zone(starter.zone.id).name
-            everything = retrying(lambda: load_balancers(run.clients, [ALL]), run.settings.timing.retry, retries=2)
-            found = [balancer.arn for balancer in everything if zone in balancer.zones]
-        return starter.finish_balancers(found)
-
-    before = len(starter.events)
-    for problem in run.step("Shift the other load balancers", shift_the_rest, retry=False):
-        run.result.note_problem(Exit.REFUSED, problem)
-    run.result.steps += [Outcome("Shift", "done", [event.text]) for event in starter.events[before:]]
-
-
-def _warn_of_dangers(run: Run, objects: Objects, report: IncidentReport) -> None:
-    zone = run.clients.zone(report.zone.id)
-    found = run.step("Forecast", lambda: _assess(run, objects, zone), retry=False)
-    report.dangers, report.cannot_help = found.dangers, found.stuck
-    if run.yes:
-        run.show("incident-forecast", f"Without {zone}", describe_assessment(found, zone))
-    report.timeline += [TimelineEvent(f"Warned: {danger}") for danger in found.dangers]
-
-
-def _assess(run: Run, objects: Objects, zone: Zone) -> Assessment:
-    if unread := objects.unread.get("Node") or objects.unread.get("Pod"):
-        raise NoGo(unread)
-    cluster = Cluster(objects)
-    outage = forecast(cluster, zone.name, "outage", trials=None)
-    found = assess(Evidence(cluster, run.settings), outage, datetime.now(UTC))
-    with suppress(ApiError):
-        impaired = (other for other in run.clients.arc.region_autoshifts() if other != zone.id)
-        found.dangers += [f"AWS finds {other} impaired, and has an autoshift away from it." for other in impaired]
-    return found
-
-
 def _check_expiry(run: Run, starter: ShiftStarter, after: float) -> None:
+    if run.lock and run.lock.lost:  # whoever took it may have ended the shift on purpose
+        return
     with continue_on_error(run, "check the expiry of the drill's shift. See `shiftbook status`"):
         run.step("Check the expiry", lambda: starter.check_takeovers(after), retry=False)
 
@@ -214,6 +221,9 @@ def _check_expiry(run: Run, starter: ShiftStarter, after: float) -> None:
 def _check_hold(run: Run, held: HoldSteps, report: IncidentReport) -> None:
     if held.gitops.changes or held.gitops.left_to_you:
         time.sleep(run.settings.timing.poll)  # self-healing takes a few seconds
+    lagging, timing = partial(floors_not_followed, run.clients, held.floors.changes), run.settings.timing
+    with suppress(TimedOut):  # which the next check tells
+        wait_until("KEDA", lambda: " ".join(lagging()), min(timing.rollout_timeout, _FOR_KEDA), timing.poll)
     for line in reverted(run.clients, [engine.journal for engine in reversed(run.engines)]):
         run.result.note_problem(Exit.REFUSED, line)
     report.warnings += filter(None, [held.gitops.left_to_you])

@@ -1,81 +1,132 @@
 """Reads what `status` shows. Each source may fail without hiding the others."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from concurrent.futures import Future
+from contextlib import suppress
+from copy import deepcopy
 from functools import partial
+from typing import TypeVar
 
+from shiftbook import clock
 from shiftbook.changes.incident import incident_shifts
-from shiftbook.changes.journal import read_journals
 from shiftbook.changes.lock import lock_holder
-from shiftbook.clients.collect import load_balancers, read_cluster
+from shiftbook.changes.orphans import read_journals_and_marks
+from shiftbook.clients.collect import balancer_hostnames, read_cluster
 from shiftbook.clients.conditions import read_alarms
 from shiftbook.clients.connection import Clients
-from shiftbook.errors import ShiftbookError
-from shiftbook.incident.reminders import is_watched
+from shiftbook.errors import ApiError, ShiftbookError, TimedOut, Transient
+from shiftbook.incident.observing import Survey
+from shiftbook.incident.reminders import is_watched, shift_has_ended
 from shiftbook.incident.zone_status import add_forecasts, zone_statuses
-from shiftbook.model.aws import Zone
+from shiftbook.model.aws import ManagedResource, Zone
+from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.kube import Node, Pod
 from shiftbook.model.labels import ZONE_ID
 from shiftbook.observe.hold_checks import reverted
-from shiftbook.report.status import OpenJournal, Status
+from shiftbook.plans.mismatches import mismatches
+from shiftbook.report.status import OpenJournal, Status, ZoneStatus
 from shiftbook.settings import Settings
-from shiftbook.waiting import read_with_timeout, retrying
+from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
+
+T = TypeVar("T")
+
+_FOR_A_CLUSTER = 120  # seconds. One that answers is waited for, since a large one takes a while to list
 
 
 def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
-    clients = Clients(settings).check_identity_if_possible()
-    status = Status(cluster=clients.name, arn=clients.arn)
+    clients = Clients(settings)
+    status, survey = Status(cluster=clients.name, arn=""), Survey(clients)
 
-    def attempt(read: Callable[[], object]) -> bool:
-        try:
-            retrying(read, settings.timing.retry, retries=1)
-        except ShiftbookError as error:
-            status.unknown.append(str(error))
-            return False
-        return True
+    def start(read: Callable[[], T]) -> Future[T]:
+        return start_reading(partial(retrying, read, settings.timing.retry, retries=1))
 
-    def add_forecast() -> None:
-        add_forecasts(status, read_cluster(clients.kube, settings.timing.retry), settings, datetime.now(UTC))
+    def got(future: Future[T], what: str, seconds: float | None = None) -> bool:
+        (answer,) = outcomes(survey.look.seconds_left if seconds is None else seconds, what, [future])
+        if isinstance(answer, ShiftbookError):
+            status.unknown += [str(answer)] * (str(answer) not in status.unknown)
+        elif isinstance(answer, BaseException):
+            raise answer
+        return not isinstance(answer, ShiftbookError)
 
-    attempt(partial(_from_arc, clients, settings, status))
-    reachable = attempt(clients.reach_kubernetes)
-    attempt(partial(_balancers, clients, settings, status, reachable))
+    identity, reached = start(clients.check_identity), start(clients.reach_kubernetes)
+    arc = start(partial(_from_arc, clients, settings, status))
+    others = start(partial(_others, clients, settings, status, reached))
+    _refuse_the_wrong_cluster(clients, identity, survey.look.seconds_left)
+    if reachable := got(reached, "Kubernetes"):
+        objects = start(partial(read_cluster, clients.kube, settings.timing.retry))
+    has_arc = got(arc, "ARC")
+    if got(others, "ELB or Auto Scaling") and has_arc:
+        _compare_others(status, arc.result())
+    found, health = None, None
     if reachable:
-        attempt(partial(_journals, clients, settings, status))
-        if attempt(partial(_zones, clients, settings, status)):
-            try:
-                read_with_timeout(settings.incident.forecast_budget * 3, "the forecast", add_forecast)
-            except ShiftbookError as error:  # it adds to the answer, and so does not change the exit code
-                status.no_forecast = str(error)
+        journals = start(partial(_journals, clients, settings, status))
+        if got(zones := start(partial(_zones, clients, settings, status)), "Kubernetes", _FOR_A_CLUSTER):
+            found, health = _in_time(status, settings, objects.result), zones.result()
+        got(journals, "Kubernetes", _FOR_A_CLUSTER)
+    _add_evidence(status, survey.finish(found, health=health))
+    if evidence := survey.evidence:
+        _in_time(status, settings, partial(add_forecasts, status, evidence, clock.now()))
+    status.arn = vars(clients).get("arn", "")
+    has_evidence = any(one.state != "unknown" for found in status.evidence.values() for one in found)
+    if not (status.arn or reachable or has_evidence) and identity.done() and (error := identity.exception()):
+        raise error  # nothing at all was read, and one cause is clearer than a page of unknowns
+    status.registered = status.registered or getattr(vars(clients).get("cluster"), "registered", status.registered)
     status.unknown += wrong_settings
-    return status
+    return deepcopy(status)  # since a read that was abandoned may still end
 
 
-def _from_arc(clients: Clients, settings: Settings, status: Status) -> None:
-    if cluster := vars(clients).get("cluster"):  # if EKS has answered
-        status.registered = cluster.registered
+def _refuse_the_wrong_cluster(clients: Clients, identity: Future[Clients], seconds: float) -> None:
+    """And a login that lets nothing be read. An outage is no reason to refuse."""
+    deadline = clock.monotonic() + seconds
+    (answer,) = outcomes(seconds, "AWS", [identity])
+    if isinstance(answer, BaseException) and not isinstance(answer, ApiError | TimedOut):
+        raise answer
+    if isinstance(answer, ApiError):
+        with suppress(Transient, TimedOut):
+            read_with_timeout(deadline - clock.monotonic(), "ARC", lambda: clients.arn)
+
+
+def _in_time(status: Status, settings: Settings, work: Callable[[], T]) -> T | None:
+    try:
+        return read_with_timeout(settings.incident.forecast_budget * 3, "the forecast", work)
+    except ShiftbookError as error:  # it adds to the answer, and so does not change the exit code
+        status.no_forecast = str(error)
+        return None
+
+
+def _from_arc(clients: Clients, settings: Settings, status: Status) -> ManagedResource | None:
+    status.arn = clients.arn
     arc = clients.arc.resource(clients.arn)
-    status.registered = status.registered or arc is not None
+    status.registered = arc is not None
     status.practice, status.autoshift = bool(arc and arc.practice), bool(arc and arc.autoshift)
     status.shifts = arc.shifts if arc else []
     status.shifts += [shift for shift in incident_shifts(clients) if shift.resource != clients.arn]
     status.region_autoshifts = clients.arc.region_autoshifts()
     status.alarms = read_alarms(clients, settings, arc)
+    return arc
 
 
-def _balancers(clients: Clients, settings: Settings, status: Status, with_kubernetes: bool) -> None:
-    wanted = settings.load_balancers
-    if with_kubernetes or not wanted:
-        status.load_balancers = load_balancers(clients, wanted)
-    else:
-        status.load_balancers = clients.balancers.find(wanted, clients.name, hostnames=set())
-    if status.shifts is not None:
-        listed = {shift.id for shift in status.shifts}
-        status.shifts += [s for balancer in status.load_balancers for s in balancer.shifts if s.id not in listed]
+def _others(clients: Clients, settings: Settings, status: Status, reached: Future[None]) -> None:
+    hostnames, wanted = set[str](), settings.load_balancers
+    if wanted and outcomes(settings.evidence.patience / 2, "Kubernetes", [reached]) == [None]:
+        hostnames = balancer_hostnames(clients.kube)
+    status.load_balancers = clients.balancers.find(wanted, clients.name, hostnames) if wanted else []
+    status.scaling_groups = clients.scaling.find(settings.auto_scaling_groups)
+
+
+def _compare_others(status: Status, cluster: ManagedResource | None) -> None:
+    assert status.shifts is not None
+    others = [
+        other for other in (*(status.load_balancers or ()), *(status.scaling_groups or ())) if not other.why_never
+    ]
+    listed = {(shift.resource, shift.id) for shift in status.shifts}  # an autoshift may have no id
+    status.shifts += [s for other in others for s in other.shifts if (s.resource, s.id) not in listed]
+    differences = filter(None, (other.difference_from(cluster) for other in others))
+    status.mismatches = [f"{difference} Run `shiftbook onboard`." for difference in differences]
 
 
 def _journals(clients: Clients, settings: Settings, status: Status) -> None:
-    journals = read_journals(clients)
+    journals = read_journals_and_marks(clients)
     status.lock, status.watched = lock_holder(clients.kube), is_watched(clients, settings)
     status.reverted = reverted(clients, journals.that_are("held"))
     status.unknown += journals.unreadable
@@ -91,10 +142,38 @@ def _journals(clients: Clients, settings: Settings, status: Status) -> None:
         )
         for journal in journals.readable
     ]
+    shifts, incident = status.shifts, journals.incident
+    if shifts is None or status.lock:
+        return
+    # A shift that is too new to be listed is no mismatch.
+    if any(shift.resource == clients.arn for shift in shifts) or not incident or shift_has_ended(clients, incident):
+        has_watcher = lock_holder(clients.kube, "watch") is not None
+        status.mismatches += mismatches(clients.name, clients.arn, shifts, journals, has_watcher)
 
 
-def _zones(clients: Clients, settings: Settings, status: Status) -> None:
+def _zones(clients: Clients, settings: Settings, status: Status) -> dict[str, Health]:
     nodes = [node for node in clients.kube.all(Node) if not node.fargate]
     ids = {node.zone: node.labels[ZONE_ID] for node in nodes if ZONE_ID in node.labels} | settings.zones
-    zones = {name: Zone(name, ids.get(name) or clients.zone(name).id) for name in {n.zone for n in nodes if n.zone}}
-    status.zones = zone_statuses(status, zones, nodes, clients.kube.all(Pod), datetime.now(UTC))
+    if not (names := {node.zone for node in nodes if node.zone}) <= ids.keys():
+        with suppress(ShiftbookError):
+            ids = read_with_timeout(2, "EC2", clients.aws.zone_ids) | ids
+    zones = {name: Zone(name, ids.get(name, "")) for name in names}  # a Local Zone may have none
+    health = health_by_zone(nodes, clients.kube.all(Pod), clock.now())
+    status.zones = zone_statuses(status, zones, nodes, health)
+    return health
+
+
+def _add_evidence(status: Status, survey: Survey) -> None:
+    verdict, now, rows = survey.verdict, survey.present, status.zones
+    status.evidence, status.suspect, status.verdict = verdict.evidence, verdict.suspect, verdict.summary
+    if rows is not None:
+        emptied = sorted(now.zones.keys() - {row.name for row in rows})
+        rows += [ZoneStatus(name, "", 0, 0, 0, "in service", 0, 0, "no node left") for name in emptied]
+    for row in rows or ():
+        row.evidence = verdict.evidence.get(row.name, [])
+    if evidence := survey.evidence:
+        status.now, status.workloads = now.headline(clock.now()), now.workloads
+        status.data_stores = evidence.objects.data_stores
+        status.not_judged = [f"{one.subject.key}. {one.why}" for one in evidence.objects.not_judged]
+        troubled = sorted({*survey.accused, *(row.name for row in rows or () if row.state == "shifted away")})
+        status.cannot_help = [stuck for zone in troubled for stuck in survey.cannot_help(zone)]

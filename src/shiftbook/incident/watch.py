@@ -3,8 +3,9 @@
 import threading
 import time
 
+from shiftbook import clock
 from shiftbook.incident.poller import ShiftPoller
-from shiftbook.incident.reactions import hold_for, release_when_healthy
+from shiftbook.incident.reactions import finish_release, hold_for, release_when_healthy
 from shiftbook.runtime.interrupts import Interrupted
 from shiftbook.runtime.measuring import TICK
 from shiftbook.runtime.offline import run_offline
@@ -19,7 +20,7 @@ def watch_shifts(poller: ShiftPoller, terminal: Terminal, reacted: threading.Eve
     failures, not_before = 0, 0.0
     while True:
         state = poller.state()
-        if state.duty == "rest" or state.blind or state.locked or time.monotonic() < not_before:
+        if state.duty == "rest" or state.blind or state.locked or clock.monotonic() < not_before:
             time.sleep(TICK)
             continue
         run = Run("watch", poller.settings, terminal=terminal)
@@ -27,6 +28,8 @@ def watch_shifts(poller: ShiftPoller, terminal: Terminal, reacted: threading.Eve
         with run_offline(run):
             if state.duty == "hold" and state.shift:
                 hold_for(run, state.shift)
+            elif state.duty == "finish":
+                finish_release(run)
             else:
                 release_when_healthy(run, poller, state)
         if run.stopped_by:
@@ -35,4 +38,4 @@ def watch_shifts(poller: ShiftPoller, terminal: Terminal, reacted: threading.Eve
 
         after = poller.state(fresh=True)
         failures = failures + 1 if (after.duty, after.shift) == (state.duty, state.shift) else 0
-        not_before = time.monotonic() + min(poller.settings.timing.poll * (2**failures - 1), _LONGEST_PAUSE)
+        not_before = clock.monotonic() + min(poller.settings.timing.poll * (2**failures - 1), _LONGEST_PAUSE)

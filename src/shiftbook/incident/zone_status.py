@@ -1,25 +1,21 @@
-"""Each zone's row in `status`: its state, and whether it is safe to leave. Pure."""
+"""Each zone's row in `status`: its state, and its evidence, and whether it is safe to leave."""
 
 from datetime import datetime
 
-from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.outlook import forecast
 from shiftbook.model.aws import Zone
-from shiftbook.model.health import health_by_zone
-from shiftbook.model.kube import Node, Pod
-from shiftbook.model.objects import Objects
+from shiftbook.model.health import Health, cordoned_zones
+from shiftbook.model.kube import Node
 from shiftbook.plans.assessment import assess
 from shiftbook.report.status import Status, ZoneStatus, if_left
 from shiftbook.rules.evidence import Evidence
-from shiftbook.settings import Settings
 from shiftbook.text import listing
 
 
 def zone_statuses(
-    status: Status, zones: dict[str, Zone], nodes: list[Node], pods: list[Pod], now: datetime
+    status: Status, zones: dict[str, Zone], nodes: list[Node], by_zone: dict[str, Health]
 ) -> list[ZoneStatus]:
     rows = []
-    for name, health in health_by_zone(nodes, pods, now).items():
+    for name, health in by_zone.items():
         zone, there = zones[name], [node for node in nodes if node.zone == name]
         counts = len(there), sum(node.ready for node in there), sum(node.cordoned for node in there)
         state = _state(zone, there, status)
@@ -32,16 +28,14 @@ def _state(zone: Zone, nodes: list[Node], status: Status) -> str:
         return "shifted away" if all(node.cordoned for node in nodes) else "shift starting"
     if any(node.impaired for node in nodes):
         return "shifted away" if status.shifts is None else "not yet restored"
-    return "in service"
+    return "cordoned" if cordoned_zones(nodes) else "in service"  # by a person, or by EKS with no taint
 
 
-def add_forecasts(status: Status, objects: Objects, settings: Settings, now: datetime) -> None:
-    cluster = Cluster(objects)
-    if unread := [*objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
+def add_forecasts(status: Status, evidence: Evidence, now: datetime) -> None:
+    if unread := [*evidence.objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
         status.no_forecast = f"Not read: {listing(unread)}."
-    evidence = Evidence(cluster, settings, with_certainty=False)
-    for zone in sorted(status.zones or (), key=lambda zone: not zone.symptom):  # the one that matters first
-        found = assess(evidence, forecast(cluster, zone.name, "outage", trials=None), now)
+    for zone in sorted(status.zones or (), key=lambda zone: zone.name != status.suspect):  # it matters most
+        found = assess(evidence, evidence.forecast(zone.name, "outage"), now)
         away = [
             f"{other.name} is {other.state}."
             for other in status.zones or ()

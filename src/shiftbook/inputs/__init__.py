@@ -1,1 +1,1 @@
-"""Files, folders, manifests and eksctl's ClusterConfig, read into a snapshot."""
+"""Files, folders, manifests, baselines and plans for node groups, read into the model."""

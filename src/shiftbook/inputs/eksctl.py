@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from shiftbook.errors import BadInput
-from shiftbook.inputs.manifests import documents, read_files
+from shiftbook.inputs.manifests import documents, plainly, read_file
 from shiftbook.model.eksctl import ClusterConfig
 from shiftbook.text import decode
 
@@ -14,8 +14,8 @@ def read_config_text(path: Path) -> str:
     """As text, which is what a flow is given. It is checked here, while the file's name is known."""
     if path.is_dir():
         raise BadInput(f"{path} is a folder. Name the ClusterConfig in it.")
-    ((source, raw),) = read_files([path])
-    parse_config(text := decode(raw, source), source)
+    source, raw = read_file(path)
+    parse_config(text := decode(bytes(raw), source), source)
     return text
 
 
@@ -26,7 +26,7 @@ def parse_config(text: str, source: str = "The ClusterConfig") -> ClusterConfig:
     try:
         config = msgspec.convert(found[0][1], ClusterConfig, strict=False)
     except msgspec.ValidationError as error:
-        raise BadInput(f"{source} is not a ClusterConfig: {str(error).replace('`', '').replace('$.', '')}.") from None
+        raise BadInput(f"{source} is not a ClusterConfig: {plainly(error)}.") from None
     groups = [*(config.managed_node_groups or ()), *(config.node_groups or ())]
     if config.kind != "ClusterConfig" or not groups:
         raise BadInput(f"{source} is not a ClusterConfig with managedNodeGroups or nodeGroups.")

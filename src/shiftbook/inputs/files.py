@@ -1,32 +1,35 @@
-"""Snapshots from files, and the snapshot file. docs/audit.md describes its format."""
+"""Files into one set of objects. Where two define the same one, this decides which counts."""
 
 import codecs
 import json
-from collections.abc import Iterable, Iterator
+import mmap
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import replace
 
 from shiftbook.errors import BadInput
-from shiftbook.inputs.manifests import Manifest, is_json, parse, read_files
+from shiftbook.inputs.custom import Custom, accepting, hidden
+from shiftbook.inputs.folders import File, Sources
+from shiftbook.inputs.manifests import Manifest, at, is_json, parse, plainly, without_nulls
+from shiftbook.inputs.snapshot_file import API_VERSIONS, STORED, VERSION, about_snapshot
 from shiftbook.model.descheduler import Policy, as_policy, policies_in
 from shiftbook.model.karpenter import Json, Karpenter, describe_controller
-from shiftbook.model.kube import Deployment, Pod, Ref, Resource, Workload
+from shiftbook.model.kube import Deployment, HorizontalPodAutoscaler, Pod, Ref, Resource, Rollout, Workload
 from shiftbook.model.labels import APP_NAME
-from shiftbook.model.objects import KINDS, Objects, Source, by_kind
+from shiftbook.model.objects import NotJudged, Objects, Source, by_kind
 from shiftbook.model.sharing import Sharing
-from shiftbook.model.snapshot import Snapshot
 from shiftbook.text import decode
 
-VERSION = 1
-_DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in KINDS.items()}
-_API_VERSIONS = {name: kind.api.partition("/")[2] for name, kind in KINDS.items()}
-# Without this in its spec, an object is a patch, as in a Kustomize overlay.
-_WHOLE_WITH = dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet"], "selector")
-_WHOLE_WITH |= {"HorizontalPodAutoscaler": "scaleTargetRef", "NodePool": "template"}
+_DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in STORED.items()}
+# Without one of these in its spec, an object is a patch, as in a Kustomize overlay.
+_WHOLE_WITH = dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet", "Rollout"], ("selector", "workloadRef"))
+_WHOLE_WITH |= {"HorizontalPodAutoscaler": ("scaleTargetRef", ""), "NodePool": ("template", "")}
+_SIZED_OR_NAMED = ("Deployment", "StatefulSet", "Rollout", "ReplicaSet", "DaemonSet", "CronJob")
+_PLACEHOLDER = re.compile(r"\$\{|\$\(|\{\{")
+_ITEMS_HELD = 4096  # of a mapped file
 
 
 class _List(Struct):
@@ -41,109 +44,122 @@ class _Head(Struct, rename="camel"):
     api_version: str = ""
 
 
-def read_objects(paths: list[Path]) -> Objects:
-    return objects_in(read_files(paths))
+def read_objects(paths: list[Path], exclude: Sequence[str] = ()) -> Objects:
+    return objects_in(sources := Sources(paths, exclude), sources)
 
 
-def objects_in(files: Iterable[tuple[str, bytes]]) -> Objects:
+def objects_in(files: Iterable[File], sources: Sources) -> Objects:
     reader = _Reader()
-    for source, raw in files:
-        reader.add(source, raw)
-    return reader.finish()
-
-
-def snapshot_file(objects: Objects) -> Iterator[bytes]:
-    """A List, as kubectl would print, with one object to a line."""
-    about = replace(objects, by_kind={}, sources={})
-    if isinstance(about, Snapshot):
-        about.cluster = replace(about.cluster, certificate="")
-    head = {"schema": VERSION, "apiVersion": "v1", "kind": "List", "shiftbook": about}
-    yield msgspec.json.encode(head)[:-1] + b',"items":['
-    comma = b"\n"
-    for kind, version in _API_VERSIONS.items():
-        start = msgspec.json.encode({"apiVersion": version, "kind": kind})[:-1]
-        for resource in objects.by_kind.get(kind, ()):
-            yield comma + start + b"," + msgspec.json.encode(resource)[1:]
-            comma = b",\n"
-    yield b"\n]}\n"
+    for file in files:
+        reader.add(file)
+    return reader.finish(sources)
 
 
 class _Reader:
     def __init__(self) -> None:
-        self._objects = Objects()
+        self._objects, self._custom, self._sharing = Objects(), Custom(), Sharing()
         self._found: dict[Ref, Resource] = {}  # the last of the same name wins, as with kubectl apply
-        self._sharing = Sharing()
-        self._patches: list[tuple[Ref, Manifest]] = []
+        self._file = File("", b"")  # that is being read
+        self._read_from: dict[Ref, str] = {}  # for each workload, its file or its Kustomize root
+        self._patches: list[Manifest] = []
         self._controller: Manifest | None = None
         self._config_maps: dict[tuple[str, str], Json] = {}
+        self._sized: set[Ref] = set()  # workloads whose manifest gives their replicas
+        self._running: dict[Ref, int] = {}  # the replicas of those that a manifest redefines
+        self._floors: dict[Ref, int] = {}  # of those that an autoscaler owns
 
-    def add(self, source: str, raw: bytes) -> None:
+    def add(self, file: File) -> None:
+        source, raw, self._file = file.source, file.raw, file
         if not (is_json(raw) and (dump := _as_list(raw, source))):
-            for manifest in parse(raw, source):
+            for manifest in file.parsed():
                 self._add_manifest(manifest)
             return
         if dump.shiftbook is not None:
-            self._objects = replace(_about(dump, source), sources=self._objects.sources)
-        for item in dump.items:
+            earlier, self._objects = self._objects, about_snapshot(dump.shiftbook, dump.schema, source)
+            self._objects.sources = earlier.sources
+            self._objects.not_judged += earlier.not_judged
+        for number, item in enumerate(dump.items):
+            if isinstance(raw, mmap.mmap) and not number % _ITEMS_HELD:
+                raw.madvise(mmap.MADV_DONTNEED)
             if not self._add_quickly(item, source):
                 for manifest in parse(msgspec.json.encode({"kind": dump.kind, "items": [item]}), source):
                     self._add_manifest(manifest._replace(line=0))
 
-    def finish(self) -> Objects:
-        for ref, patch in self._patches:
-            if ref in self._found or "containers" not in str(patch.body):
-                note = f"{patch.source} has only a part of {ref}, which was left out. Overlays need `kustomize build`."
-                self._objects.notes.append(note)
+    def finish(self, sources: Sources) -> Objects:
+        objects, self._file = self._objects, self._file._replace(raw=b"")
+        for patch in self._patches:
+            if (ref := _ref_of(patch)) in self._found or "containers" not in str(patch.body):
+                objects.notes.append(f"{patch.source} has only a part of {ref}, and no kustomization applies it.")
             else:
                 self._add_manifest(patch, whole=True)
-        self._objects.by_kind = by_kind(self._found.values())
-        if self._controller and not self._objects.karpenter:
-            self._objects.karpenter = self._karpenter(self._controller)
-        return self._objects
+        for operated, source in list(self._custom.finish(objects, list(self._found.values()), sources)):
+            self._keep(operated, source.file, source.line)
+        objects.by_kind = by_kind(self._found.values())
+        self._set_replicas()
+        self._note_missing_templates()
+        if self._controller and not objects.karpenter:
+            objects.karpenter = self._karpenter(self._controller)
+        objects.left_out += [*sources.notes, *self._custom.notes]
+        return objects
 
     def _add_quickly(self, item: Raw, source: str) -> bool:
         """Straight from bytes to structs. False for what needs a closer look."""
         try:
             head = msgspec.json.decode(item, type=_Head)
             if not _is_known(head.kind, head.api_version):
-                return head.kind not in ("", "List", "ConfigMap")
+                return head.kind in ("Event", "Secret", "Endpoints", "ControllerRevision")
             resource = _DECODERS[head.kind].decode(item)
         except msgspec.DecodeError:
             return False
-        if not resource.name or _is_karpenter(resource):
+        is_a_manifest = head.kind in _SIZED_OR_NAMED and not resource.metadata.uid
+        if not resource.name or is_a_manifest or _is_karpenter(resource):
             return False
         self._keep(resource, source, 0)
         return True
 
     def _add_manifest(self, manifest: Manifest, whole: bool = False) -> None:
-        source, body, line = manifest
-        kind, metadata = body["kind"], body.get("metadata")
-        metadata = metadata if isinstance(metadata, dict) else {}
-        name, namespace = str(metadata.get("name") or metadata.get("generateName") or ""), metadata.get("namespace")
-        if kind == "ConfigMap":
-            self._config_maps[str(namespace or "default"), name] = {"data": body.get("data") or {}}
-            data, source_ref = body.get("data"), Ref(kind, str(namespace or "default"), name)
-            self._add_policies(manifest, policies_in(source_ref, data if isinstance(data, dict) else {}))
-        elif kind == "DeschedulerPolicy":
-            self._add_policies(manifest, [as_policy(Ref(kind, "", Path(source).name), body)])
+        (source, body, line), ref = manifest, _ref_of(manifest)
+        kind, spec = ref.kind, body.get("spec")
         if not _is_known(kind, str(body.get("apiVersion") or "")):
-            return
+            return self._add_other(manifest)
         where = f"{source}, line {line}" if line else source
-        if not name:
+        if not ref.name:
             raise BadInput(f"{where}: a {kind} has no metadata.name.")
-        spec = body.get("spec")
-        if not whole and isinstance(spec, dict) and kind in _WHOLE_WITH and _WHOLE_WITH[kind] not in spec:
-            self._patches.append((Ref(kind, str(namespace or "default") * KINDS[kind].namespaced, name), manifest))
-            return
+        if not whole and isinstance(spec, dict) and kind in _WHOLE_WITH and not spec.keys() & _WHOLE_WITH[kind]:
+            return self._patches.append(manifest)
         try:
-            body = without_nulls(body | {"metadata": metadata | {"name": name}})
-            resource = msgspec.convert(body, KINDS[kind], strict=False)
+            body = without_nulls(body | {"metadata": body["metadata"] | {"name": ref.name}})
+            resource = msgspec.convert(body, STORED[kind], strict=False)
         except (msgspec.ValidationError, RecursionError) as error:
-            raise BadInput(f"{where}: {kind} {name}: {str(error).replace('`', '').replace('$.', '')}.") from None
+            if self._file.is_named or not _PLACEHOLDER.search(str(spec)):
+                raise BadInput(f"{where}: {kind} {ref.name}: {plainly(error)}.") from None
+            why = f"It has a placeholder that is not filled in: {plainly(error)}."
+            self._objects.sources.setdefault(ref.key, Source(source, line or 1))
+            return self._objects.not_judged.append(NotJudged(ref, why, accepting(manifest)))
+        if kind in ("DaemonSet", "CronJob") or (kind == "ReplicaSet" and _is_bare(resource, spec)):
+            self._custom.add(manifest, self._file.source)
+        if not resource.metadata.uid:
+            (self._sized.discard if at(spec, "replicas") is None else self._sized.add)(ref)
         self._keep(resource, source, line)
         if _is_karpenter(resource):
             body["metadata"]["namespace"] = resource.namespace
             self._controller = Manifest(where, body)
+        return None
+
+    def _add_other(self, manifest: Manifest) -> None:
+        ref, body = manifest.ref, manifest.body
+        if ref.kind == "ConfigMap":
+            self._config_maps[ref.namespace, ref.name] = {"data": (data := body.get("data") or {})}
+            self._add_policies(manifest, policies_in(ref, data if isinstance(data, dict) else {}))
+        elif ref.kind == "DeschedulerPolicy":
+            self._add_policies(manifest, [as_policy(Ref(ref.kind, "", Path(manifest.source).name), body)])
+        elif ref.kind == "ScaledObject":  # with no pod there is nothing to lose, so it is judged with one
+            kind, name = (at(body, f"spec.scaleTargetRef.{key}") for key in ("kind", "name"))
+            least = str(at(body, "spec.minReplicaCount"))
+            floor = int(least) if least.isdecimal() and len(least) < 10 else 0
+            self._floors[Ref(str(kind or "Deployment"), ref.namespace, str(name))] = max(floor, 1)
+        else:
+            self._custom.add(manifest, self._file.source)
 
     def _add_policies(self, manifest: Manifest, policies: Iterable[Policy]) -> None:
         for policy in policies:
@@ -159,6 +175,8 @@ class _Reader:
         if resource is earlier:
             return
         self._found[ref] = self._sharing(resource)
+        if isinstance(resource, Workload):
+            self._read_from[ref] = self._file.source
         if not (isinstance(resource, Pod) and resource.metadata.owner_references):
             self._objects.sources[ref.key] = Source(source, line or 1)
 
@@ -167,12 +185,36 @@ class _Reader:
         manifest, live = sorted((later, earlier), key=lambda workload: bool(workload.metadata.uid))
         if live.metadata.uid and not manifest.metadata.uid:
             self._objects.redefined.append(manifest.ref)
-            if manifest.spec.replicas == 1:  # or left out, as it is under an HPA
-                manifest.spec.replicas = live.spec.replicas
+            self._running[manifest.ref] = live.spec.replicas
             return manifest
-        if earlier.spec != later.spec:
+        if earlier.spec != later.spec and self._file.is_named:
             self._objects.notes.append(f"{later.ref} is defined more than once. The last is used.")
+        elif earlier.spec != later.spec:
+            accepted = earlier.metadata.annotations.get("shiftbook/accept", "")
+            self._objects.not_judged.append(hidden(earlier.ref, self._read_from[earlier.ref], accepted))
         return later
+
+    def _set_replicas(self) -> None:
+        """Of each manifest, to what the cluster would give it."""
+        objects = self._objects
+        floors = self._floors | {hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler)}
+        rollouts = objects.all(Rollout)
+        emptied = {one.template_from for one in rollouts if (of := one.spec.workload_ref) and of.scale_down != "never"}
+        for workload in (one for one in [*objects.workloads, *rollouts] if not one.metadata.uid):
+            ref, spec = workload.ref, workload.spec
+            if ref in emptied:
+                spec.replicas = 0
+            elif ref in floors and spec.replicas:  # at zero, an autoscaler leaves it alone
+                spec.replicas = max(self._running.get(ref, 0), floors[ref], 1)
+            elif ref not in self._sized:
+                spec.replicas = self._running.get(ref, spec.replicas)
+
+    def _note_missing_templates(self) -> None:
+        for rollout in self._objects.all(Rollout):
+            is_missing = (other := rollout.template_from) and not isinstance(self._found.get(other), Deployment)
+            if other and is_missing and not any(pod.workload == rollout.ref for pod in self._objects.pods):
+                why = f"Its template is that of {other.key}, which is not in the input."
+                self._objects.not_judged.append(NotJudged(rollout.ref, why))
 
     def _karpenter(self, manifest: Manifest) -> Karpenter | None:
         try:
@@ -184,10 +226,10 @@ class _Reader:
 
 def _as_list(raw: bytes, source: str) -> _List | None:
     """None if it is anything but one well-formed list. The slower parser can then say where it breaks."""
-    if (encoding := json.detect_encoding(raw)) == "utf-8-sig":
+    if (encoding := json.detect_encoding(raw[:4])) == "utf-8-sig":
         text: memoryview | bytes | str = memoryview(raw)[len(codecs.BOM_UTF8) :]
     else:
-        text = raw if encoding == "utf-8" else decode(raw, source)
+        text = raw if encoding == "utf-8" else decode(bytes(raw), source)
     try:
         dump = msgspec.json.decode(text, type=_List)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
@@ -195,26 +237,20 @@ def _as_list(raw: bytes, source: str) -> _List | None:
     return dump if dump.kind.endswith("List") else None
 
 
-def _about(dump: _List, source: str) -> Objects:
-    if dump.schema > VERSION:
-        raise BadInput(f"{source} is a snapshot of format {dump.schema}, so it needs a newer Shiftbook.")
-    try:
-        return msgspec.convert(dump.shiftbook, Snapshot if "cluster" in (dump.shiftbook or ()) else Objects)
-    except msgspec.ValidationError as error:
-        raise BadInput(f"{source}: its `shiftbook` key is damaged: {error}.") from None
+def _ref_of(manifest: Manifest) -> Ref:
+    ref = manifest.ref
+    return ref if ref.kind not in STORED or STORED[ref.kind].namespaced else ref._replace(namespace="")
 
 
 def _is_known(kind: str, api_version: str) -> bool:
     """Other projects reuse names like Service and NodePool."""
-    ours = _API_VERSIONS.get(kind)
+    ours = API_VERSIONS.get(kind)
     return ours is not None and (not api_version or api_version.rpartition("/")[0] == ours.rpartition("/")[0])
+
+
+def _is_bare(replica_set: Resource, spec: object) -> bool:
+    return not replica_set.metadata.owner_references and at(spec, "replicas") != 0 and bool(at(spec, "template"))
 
 
 def _is_karpenter(resource: Resource) -> bool:
     return isinstance(resource, Deployment) and resource.labels.get(APP_NAME) == "karpenter"
-
-
-def without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value

@@ -1,27 +1,32 @@
-"""Kubernetes objects from YAML or JSON files, folders or stdin."""
+"""Kubernetes objects from one YAML or JSON file, or from stdin."""
 
 import io
 import json
+import mmap
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import yaml
+from yaml.composer import Composer
 
 from shiftbook.errors import BadInput
+from shiftbook.model.kube import Ref
 from shiftbook.text import decode
 
 MAX_BYTES = 64 * 2**20
 MAX_JSON_BYTES = 4 * 2**30
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
-_SUFFIXES = (".yaml", ".yml", ".json")
 _START = 4096
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
 _NEXT_DOCUMENT = re.compile(r"[^\s-]")  # past any --- between them
+# What `kubectl cluster-info dump` prints between its lists.
+_LOG = re.compile(rb"^==== START logs for (container [^\r\n]+) ====.*?==== END logs for \1 ====", re.M | re.S)
 
 
 class Manifest(NamedTuple):
@@ -29,55 +34,89 @@ class Manifest(NamedTuple):
     body: dict[str, Any]
     line: int = 1  # where its document starts
 
+    @property
+    def group(self) -> str:
+        return str(self.body.get("apiVersion") or "").rpartition("/")[0]
+
+    @property
+    def ref(self) -> Ref:
+        """As if its kind had namespaces."""
+        name = at(self.body, "metadata.name") or at(self.body, "metadata.generateName") or ""
+        return Ref(self.body["kind"], str(at(self.body, "metadata.namespace") or "default"), str(name))
+
+
+def at(value: Any, path: str) -> Any:
+    """What is at a path like spec.replicas, or None."""
+    for key in filter(None, path.split(".")):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
+
+
+def plainly(error: Exception) -> str:
+    """What msgspec says, without its marks."""
+    return str(error).replace("`", "").replace("$.", "")
+
 
 class _Loader(yaml.CSafeLoader):
-    """Leaves dates and `=` as the text that they are to Kubernetes."""
+    """Reads as Kubernetes does: keys, dates, `=` and 12:30 are text, and a tag that it does not know means nothing."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+    def untagged(self, node: yaml.Node) -> object:
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_mapping(node)
+        return self.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else node.value
+
+    def number(self, node: yaml.ScalarNode) -> object:
+        return node.value if ":" in node.value else yaml.SafeLoader.yaml_constructors[node.tag](self, node)
 
 
-for _tag in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
+for _tag in ("timestamp", "value", "binary", "set", "omap", "pairs", "merge"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.untagged)
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.number)
+_Loader.add_multi_constructor("", lambda loader, _, node: loader.untagged(node))
 
 
-def read_manifests(paths: list[Path]) -> list[Manifest]:
-    return manifests_in(read_files(paths), paths)
+class _ReanchoringLoader(Composer, _Loader):
+    """YAML lets an anchor be defined again, and PyYAML's quicker composer does not."""
+
+    def __init__(self, text: str) -> None:
+        _Loader.__init__(self, text)
+        Composer.__init__(self)
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        if isinstance(event := self.peek_event(), yaml.ScalarEvent | yaml.CollectionStartEvent) and event.anchor:
+            self.anchors.pop(event.anchor, None)
+        return super().compose_node(parent, index)
 
 
-def manifests_in(files: Iterable[tuple[str, bytes]], paths: list[Path]) -> list[Manifest]:
-    manifests = [manifest for source, raw in files for manifest in parse(raw, source)]
-    if not manifests:
-        raise BadInput(f"No Kubernetes objects were found in {', '.join(map(str, paths))}.")
-    return manifests
+def read_file(file: Path) -> tuple[str, bytes]:
+    """Its name for messages, and its content. A large dump is mapped, so that what has been read can be let go."""
+    source = "stdin" if str(file) == "-" else str(file)
+    try:
+        with nullcontext(sys.stdin.buffer) if source == "stdin" else file.open("rb") as stream:
+            start = stream.read(_START)
+            most = MAX_JSON_BYTES if is_json(start) else MAX_BYTES
+            size = file.stat().st_size if source != "stdin" and file.is_file() else 0
+            if MAX_BYTES < size <= most:
+                return source, cast(bytes, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+            if size <= most and len(raw := _read_at_most(stream, start, most)) <= most:
+                return source, raw
+    except OSError as error:
+        raise BadInput(f"Cannot read {source}: {error.strerror}.") from None
+    limits = f"{MAX_BYTES // 2**20} MiB for YAML, or {MAX_JSON_BYTES // 2**30} GiB for JSON"
+    raise BadInput(f"{source} is larger than the limit of {limits}.")
 
 
-def read_files(paths: list[Path]) -> Iterator[tuple[str, bytes]]:
-    for path in paths:
-        inside = sorted(p for p in path.rglob("*") if _is_manifest(p, path))
-        for file in inside if path.is_dir() else [path]:
-            source = "stdin" if str(file) == "-" else str(file)
-            try:
-                with nullcontext(sys.stdin.buffer) if source == "stdin" else file.open("rb") as stream:
-                    start = stream.read(_START)
-                    most = MAX_JSON_BYTES if is_json(start) else MAX_BYTES
-                    size = file.stat().st_size if source != "stdin" and file.is_file() else None
-                    if size is None:
-                        raw = _read_pipe(stream, start, most)
-                    elif size <= most:
-                        stream.seek(0)
-                        raw = stream.read(size)
-            except OSError as error:
-                raise BadInput(f"Cannot read {source}: {error.strerror}.") from None
-            if (size or 0) > most or len(raw) > most:
-                limits = f"{MAX_BYTES // 2**20} MiB for YAML, or {MAX_JSON_BYTES // 2**30} GiB for JSON"
-                raise BadInput(f"{source} is larger than the limit of {limits}.")
-            yield source, raw
-
-
-def _is_manifest(file: Path, folder: Path) -> bool:
-    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return file.suffix.lower() in _SUFFIXES and not hidden and file.is_file()
-
-
-def _read_pipe(stream: BinaryIO, start: bytes, most: int) -> bytes:
+def _read_at_most(stream: BinaryIO, start: bytes, most: int) -> bytes:
     held = io.BytesIO()
     held.write(start)
     while held.tell() <= most and (chunk := stream.read(2**20)):
@@ -86,7 +125,7 @@ def _read_pipe(stream: BinaryIO, start: bytes, most: int) -> bytes:
 
 
 def is_json(raw: bytes) -> bool:
-    return bool(_JSON_START.match(raw[:_START].decode(json.detect_encoding(raw), errors="ignore")))
+    return bool(_JSON_START.match(raw[:_START].decode(json.detect_encoding(raw[:4]), errors="ignore")))
 
 
 def parse(raw: bytes, source: str) -> list[Manifest]:
@@ -96,6 +135,8 @@ def parse(raw: bytes, source: str) -> list[Manifest]:
             raise BadInput(f"{source}, line {line}: this is plain text, and not a Kubernetes object.")
         if isinstance(document, dict) and {"apiVersion", "items"} <= document.keys() and "kind" not in document:
             raise BadInput(f"{source}, line {line}: this list has no kind. Was the file cut short?")
+        if isinstance(document, dict) and {"apiVersion", "metadata", "spec"} <= {*document} and "kind" not in document:
+            raise BadInput(f"{source}, line {line}: this object has no kind.")
         try:
             manifests += [Manifest(source, body, line) for body in _objects(document)]
         except RecursionError:
@@ -103,9 +144,21 @@ def parse(raw: bytes, source: str) -> list[Manifest]:
     return manifests
 
 
+def one_document(path: Path, expected: str) -> dict[str, Any]:
+    """`expected` is a sentence on what the file should hold."""
+    source, raw = read_file(path)
+    try:
+        found = [document for _, document in documents(raw, source) if document is not None]
+    except BadInput as error:
+        raise BadInput(f"{error} {expected}") from None
+    if len(found) != 1 or not isinstance(found[0], dict):
+        raise BadInput(f"{source} {'does not hold one JSON object' if found else 'is empty'}. {expected}")
+    return found[0]
+
+
 def documents(raw: bytes, source: str) -> Iterator[tuple[int, object]]:
     """Each with the line that it starts on."""
-    text = decode(raw, source)
+    text = decode(_without_logs(bytes(raw), source), source)
     try:
         yield from _json_documents(text) if is_json(raw) else _yaml_documents(text, source)
     except json.JSONDecodeError as error:
@@ -124,6 +177,13 @@ def documents(raw: bytes, source: str) -> Iterator[tuple[int, object]]:
         raise BadInput(f"{source}: {' '.join(str(error).split())}.") from None
 
 
+def _without_logs(raw: bytes, source: str) -> bytes:
+    """A log can hold any bytes. Its lines stay, empty, so that the rest keep their numbers."""
+    if not json.detect_encoding(raw).startswith("utf-8"):
+        raw = decode(raw, source).encode()
+    return _LOG.sub(lambda log: b"\n" * log[0].count(b"\n"), raw) if b"==== END logs for " in raw else raw
+
+
 def _json_documents(text: str) -> Iterator[tuple[int, object]]:
     """There can be several, from kubectl commands that wrote to one file."""
     end, line = 0, 1
@@ -135,28 +195,38 @@ def _json_documents(text: str) -> Iterator[tuple[int, object]]:
 
 
 def _yaml_documents(text: str, source: str) -> Iterator[tuple[int, object]]:
-    _check_limits(text, source)
-    loader = _Loader(text)
+    anchors = _checked_anchors(text, source)
+    loader = (_Loader if len(set(anchors)) == len(anchors) else _ReanchoringLoader)(text)
     while loader.check_node() and (node := loader.get_node()):
-        keys = [key for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
-        for name in ("apiVersion", "kind"):
-            if again := [key for key in keys if key.value == name][1:]:
-                raise BadInput(f"{source}, line {again[0].start_mark.line + 1}: a second {name}. Put --- before it.")
-        yield node.start_mark.line + 1, loader.construct_document(node)
+        for part in _run_together(node):
+            yield part.start_mark.line + 1, loader.construct_document(part)
 
 
-def _check_limits(text: str, source: str) -> None:
+def _run_together(node: yaml.Node) -> list[yaml.Node]:
+    """Objects with no --- between them. kubectl takes them for one, and loses all but the last."""
+    keys = [str(key.value) for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+    if not keys or min(keys.count(keys[0]), keys.count("kind"), keys.count("metadata") + keys.count("items")) < 2:
+        return [node]
+    starts = [index for index, key in enumerate(keys) if key == keys[0]]
+    parts = (node.value[start:end] for start, end in pairwise([*starts, len(keys)]))
+    return [yaml.MappingNode(node.tag, pairs, pairs[0][0].start_mark) for pairs in parts]
+
+
+def _checked_anchors(text: str, source: str) -> list[str]:
     """Walks the parser's events, so that nothing is built from a file that is too deep or would explode."""
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    values = aliased = 0
+    values, aliased, anchors = 0, 0, []
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.AliasEvent):
-            inside_itself = any(anchor == event.anchor for anchor, _ in opened)
-            size = MAX_ALIASED_VALUES + 1 if inside_itself else sizes.get(event.anchor, 1)
+            size = sizes.get(event.anchor, 1)
             values, aliased = values + size, aliased + size
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.NodeEvent):
+            if is_collection := isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, values))
+            if event.anchor:
+                anchors.append(event.anchor)
+                sizes[event.anchor] = MAX_ALIASED_VALUES + 1 if is_collection else 1  # an alias inside it has no end
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, first = opened.pop()
             sizes[anchor] = values - first
@@ -165,6 +235,7 @@ def _check_limits(text: str, source: str) -> None:
             limit = f"nested more than {MAX_DEPTH} deep"
             limit = f"aliases expand to more than {MAX_ALIASED_VALUES:,} values" if len(opened) <= MAX_DEPTH else limit
             raise BadInput(f"{source}, line {event.start_mark.line + 1}: {limit}.")  # type: ignore[union-attr]
+    return anchors
 
 
 def _objects(document: object, default_kind: str = "") -> Iterator[dict[str, Any]]:

@@ -80,10 +80,18 @@ class QuotaSpec(Object):
         amounts(self.hard)
 
 
+class QuotaStatus(Object):
+    used: dict[str, Quantity] = {}
+
+    def __post_init__(self) -> None:
+        amounts(self.used)
+
+
 class ResourceQuota(Resource):
     api, plural = "api/v1", "resourcequotas"
 
     spec: QuotaSpec = field(default_factory=QuotaSpec)
+    status: QuotaStatus = field(default_factory=QuotaStatus)
 
 
 class Operations(Object):
@@ -92,10 +100,14 @@ class Operations(Object):
     resources: list[str] = []
     scope: str = "*"
 
-    @property
-    def cover_new_pods(self) -> bool:
-        wanted = [({"CREATE"}, self.operations), ({""}, self.api_groups), ({"pods", "*/*"}, self.resources)]
-        return self.scope != "Cluster" and all((names | {"*"}).intersection(given) for names, given in wanted)
+    def cover(self, operation: str, part: str = "") -> bool:
+        """That on a pod, or on a subresource of one."""
+        named = (resource.partition("/") for resource in self.resources)
+        return (
+            self.scope != "Cluster"
+            and bool({operation, "*"}.intersection(self.operations) and {"", "*"}.intersection(self.api_groups))
+            and any(whole in ("pods", "*") and its_part in (part, "*") for whole, _, its_part in named)
+        )
 
 
 class ServiceName(Object):
@@ -117,12 +129,20 @@ class Webhook(Object):
     match_conditions: list[Present] = []
 
     @property
-    def gate(self) -> Ref | None:
-        """The Service without which no pod that it covers can be created."""
+    def needs(self) -> Ref | None:
+        """The Service without which it refuses all that it covers."""
         service = self.client_config.service
-        if service and self.failure_policy == "Fail" and any(rule.cover_new_pods for rule in self.rules):
-            return Ref("Service", service.namespace, service.name)
-        return None
+        return Ref("Service", service.namespace, service.name) if service and self.failure_policy == "Fail" else None
+
+    @property
+    def stops_new_pods(self) -> bool:
+        """A pod on a dead node is not replaced until it has been marked, and deleted."""
+        steps = [("CREATE", ""), ("DELETE", ""), ("UPDATE", "status")]
+        return any(rule.cover(*step) for rule in self.rules for step in steps)
+
+    @property
+    def stops_binding(self) -> bool:
+        return any(rule.cover("CREATE", "binding") for rule in self.rules)
 
     def covers(self, namespace_labels: Labels, pod_labels: Labels) -> bool:
         return self.namespace_selector.matches(namespace_labels) and self.object_selector.matches(pod_labels)

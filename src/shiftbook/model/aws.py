@@ -1,5 +1,7 @@
 """The cluster's AWS surroundings."""
 
+import math
+import re
 import zlib
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,6 +13,10 @@ from shiftbook.errors import BadInput
 from shiftbook.model.groups import NodeGroup
 
 _BELOW_MANUAL = ("PRACTICE_RUN", "FIS_EXPERIMENT", "ZONAL_AUTOSHIFT")  # in order of precedence
+_GROUP = ":autoScalingGroupName/"
+_ERROR_COUNT = re.compile(r"HTTPCode_\w+_[345](XX|\d\d)(_Count)?|Rejected\w+Count|\w+Error(Count|s)")
+ALL = "*"  # in the settings, all of the cluster's load balancers or groups
+UNCONFIRMED = "UNCONFIRMED"  # the status of an autoshift in the Region, where ARC would not say whose it is
 
 Ownership = Literal["missing", "ours", "theirs"]
 
@@ -35,8 +41,18 @@ def short_name(cluster: str) -> str:
     return cluster if len(cluster) <= 24 else f"{cluster[:15]}-{zlib.crc32(cluster.encode()):08x}"
 
 
+def is_group(arn: str) -> bool:
+    return _GROUP in arn
+
+
+def is_balancer(arn: str) -> bool:
+    return ":loadbalancer/" in arn
+
+
 def resource_name(arn: str) -> str:
     """Like "cluster prod" or "load balancer web"."""
+    if is_group(arn):
+        return f"Auto Scaling group {arn.partition(_GROUP)[2]}"
     kind, *rest = arn.split(":", 5)[-1].split("/")
     return f"load balancer {rest[1]}" if kind == "loadbalancer" and len(rest) > 1 else " ".join([kind, *rest])
 
@@ -87,13 +103,21 @@ class Shift(Struct):
     def is_rehearsal(self) -> bool:
         return self.kind in ("PRACTICE_RUN", "FIS_EXPERIMENT")
 
+    def minutes_left(self, now: datetime) -> int:
+        return max(math.ceil((self.expires - now).total_seconds() / 60), 0) if self.expires else 0
+
     @property
     def is_autoshift(self) -> bool:
         return self.kind == "ZONAL_AUTOSHIFT"
 
+    @property
+    def starter(self) -> str:
+        return "someone outside Shiftbook" if self.is_manual else "FIS" if self.kind == "FIS_EXPERIMENT" else "AWS"
+
     def __str__(self) -> str:
         names = {"ZONAL_AUTOSHIFT": "an autoshift", "PRACTICE_RUN": "a practice run"}
         kind = (names | {"FIS_EXPERIMENT": "an FIS experiment"}).get(self.kind, "a shift")
+        kind = f"what may be {kind}" if self.status == UNCONFIRMED else kind
         return f"{kind} away from {self.zone_id}" + (f' ("{self.comment}")' if self.comment else "")
 
 
@@ -119,13 +143,57 @@ class ManagedResource(Struct):
     zone_ids: list[str] = []
 
 
-class LoadBalancer(Struct):
+class Shiftable(Struct):
+    """What stands beside the cluster, and has a shift of its own."""
+
     name: str
-    arn: str
-    type: str
+    arn: str  # a Classic load balancer has none
+    type: str  # ALB, NLB, Classic or group
     zones: list[str]
     registered: bool
     shifts: list[Shift] = []
+    practice: Practice | None = None
+    autoshift: bool | None = None  # None where ARC was not asked
+    obstacle: str = ""  # to registering it
+    cautions: list[str] = []
+
+    def __str__(self) -> str:
+        return f"{'Auto Scaling group' if self.type == 'group' else 'load balancer'} {self.name}"
+
+    @property
+    def why_never(self) -> str:
+        """Why no setting would let ARC shift it."""
+        if self.type == "Classic":
+            return f"Load balancer {self.name} is a Classic one, which ARC cannot shift."
+        is_zonal = self.type == "group" and len(self.zones) < 2
+        return f"Auto Scaling group {self.name} is in one zone, so it has nowhere to shift to." if is_zonal else ""
+
+    def difference_from(self, cluster: ManagedResource | None) -> str:
+        if not cluster or self.autoshift is None:
+            return ""
+        if cluster.autoshift and not self.autoshift:
+            return f"Autoshift is on for the cluster and off for {self}, so AWS would leave that in a failing zone."
+        if self.autoshift and not cluster.autoshift:
+            return f"Autoshift is on for {self} and off for the cluster, so AWS would shift one without the other."
+        return f"The cluster has practice runs, and {self} has none." if cluster.practice and not self.practice else ""
+
+
+class LoadBalancer(Shiftable):
+    pass
+
+
+class ScalingGroup(Shiftable):
+    """A self-managed one. EKS itself steers those of managed node groups."""
+
+    has_balancer: bool = False
+    on_failed_checks: str = ""  # its ImpairedZoneHealthCheckBehavior
+
+
+class Proof(Struct):
+    """What target health shows of a load balancer's shift."""
+
+    result: Literal["pass", "fail", "unknown", "not-applicable"]
+    detail: str
 
 
 class EventRoute(Struct):
@@ -159,6 +227,11 @@ def alarm_name(arn: str) -> str:
     return arn.partition(":alarm:")[2]
 
 
+def counts_errors(namespace: str, metric: str) -> bool:
+    """A load balancer sends no point for such a metric while it is zero."""
+    return namespace in ("AWS/ApplicationELB", "AWS/ELB") and bool(_ERROR_COUNT.fullmatch(metric))
+
+
 class AlarmDefinition(Struct):
     description: str
     namespace: str
@@ -180,6 +253,7 @@ class Alarm(Struct):
     exists: bool
     has_data: bool
     definition: AlarmDefinition | None  # None too for composite and metric-math alarms
+    sparse: bool = False  # it has points only while something is wrong
 
 
 class Subnet(Struct):
@@ -188,8 +262,8 @@ class Subnet(Struct):
     free: int  # addresses
     holds_pods: bool
     holds_nodes: bool
-    nat: str = ""  # the zonal gateway that its default route leads to
-    nat_zone: str = ""
+    nat: str = ""  # the gateway that its default route leads to
+    nat_zone: str = ""  # if that is in only one
 
 
 class Reservation(Struct):
@@ -199,6 +273,18 @@ class Reservation(Struct):
     match: str  # open or targeted
     count: int | None = None  # a node class's own list has no counts, nor tags
     tags: dict[str, str] = {}
+    available: int | None = None
+    days_left: int | None = None  # when it was read, if it ends
+    platform: str = "Linux/UNIX"
+    kind: Literal["", "interruptible", "a Capacity Block", "for dedicated instances"] = ""
+
+
+class ZonalEndpoint(Struct):
+    """An interface VPC endpoint whose subnets are all in one zone."""
+
+    id: str
+    service: str
+    zone: str
 
 
 class Surroundings(Struct):
@@ -210,3 +296,5 @@ class Surroundings(Struct):
     outcome_alarms: list[Alarm] = []  # those of the practice configuration, and of the settings
     reservations: list[Reservation] | None = None  # the active ones
     node_groups: list[NodeGroup] | None = None
+    scaling_groups: list[ScalingGroup] | None = None  # all of the cluster's self-managed ones
+    zonal_endpoints: list[ZonalEndpoint] | None = None

@@ -6,7 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from shiftbook.model.gitops import Manager
-from shiftbook.model.kube import Ref
+from shiftbook.model.kube import Ref, ScaledObject
+from shiftbook.model.signals import GuardState
 
 
 class AlarmState(Struct, frozen=True):
@@ -25,7 +26,7 @@ class HoldTargets(Struct):
     """What a hold must know beyond a snapshot."""
 
     deschedulers: list[Descheduler] = []
-    keda_floors: dict[Ref, int | None] = {}  # by ScaledObject
+    scaled_objects: list[ScaledObject] = []
     managers: dict[Ref, Manager] = {}  # of all that it might change
 
 
@@ -33,7 +34,10 @@ class Conditions(Struct, kw_only=True):
     now: datetime
     alarms: list[AlarmState] = []
     dead_alarms: list[str] = []  # outcome alarms whose metric has no data
+    sparse_alarms: list[str] = []  # those that have points only while something is wrong
+    credentials_end: datetime | None = None  # if nothing renews them
     updates: list[str] = []  # what EKS is changing
     deschedulers: list[Descheduler] = []
+    guards: list[GuardState] = []
     failing_probes: list[str] = []
     hold_targets: HoldTargets | None = None  # read only for a drill that holds

@@ -5,7 +5,15 @@ from typing import Any
 from msgspec import field
 
 from shiftbook.model.labels import Object
-from shiftbook.model.podspec import Taint
+from shiftbook.model.podspec import Present, Taint
+
+
+class Distribution(Object):
+    instance_types: list[str] = []
+
+
+class InstanceSelector(Object):
+    cpu_architecture: str = "x86_64"
 
 
 class Group(Object):
@@ -13,6 +21,13 @@ class Group(Object):
     availability_zones: list[str] | None = None
     subnets: list[str] | None = None
     private_networking: bool = False
+    instance_type: str = ""
+    instance_types: list[str] | None = None
+    instances_distribution: Distribution | None = None
+    instance_selector: InstanceSelector | None = None
+    launch_template: Present | None = None
+    ami_family: str = ""
+    spot: bool = False
     min_size: int | None = None
     desired_capacity: int | None = None
     labels: dict[str, str | int | bool] | None = None

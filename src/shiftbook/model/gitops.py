@@ -21,7 +21,10 @@ class Manager(Struct):
     reverts: bool
     paused: bool = False
     mark: str | None = None  # what the pausing annotation says now
-    application: Ref | None = None  # Argo CD's, if it is in this cluster
+    application: Ref | None = None  # Argo CD's, if it is in this cluster and lists the object
+    doubt: str = ""  # why it is not known that it deploys the object
+    resumed_by: Ref | None = None  # an ApplicationSet that would remove a pause at once
+    release: Ref | None = None  # a HelmRelease that is not suspended, and so may be upgraded
 
     def __str__(self) -> str:
         return f"{self.tool} {self.name}"

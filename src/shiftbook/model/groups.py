@@ -1,11 +1,25 @@
 """Node groups, and how EKS repairs their nodes."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 
 from shiftbook.model.labels import Object
 from shiftbook.model.podspec import Taint
+
+EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}  # EKS's
+_TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
+
+
+def labels_in_tags(tags: Mapping[str, str], kind: str = "label") -> dict[str, str]:
+    """Of an Auto Scaling group, as it declares them to the Cluster Autoscaler."""
+    start = f"{_TEMPLATE}{kind}/"
+    return {key.removeprefix(start): value for key, value in tags.items() if key.startswith(start)}
+
+
+def taints_in_tags(tags: Mapping[str, str]) -> list[Taint]:
+    return [Taint(key, *reversed(text.split(":")[-2:])) for key, text in labels_in_tags(tags, "taint").items()]
 
 
 class Override(Object):

@@ -18,6 +18,11 @@ class Health(Struct):
     pods: int
     pods_not_ready: int
     symptom: str = ""  # empty if it looks healthy
+    since: datetime | None = None  # when its first node went down
+
+    @property
+    def is_down(self) -> bool:
+        return self.nodes_down > self.nodes / 2
 
     @property
     def trouble(self) -> float:
@@ -26,6 +31,13 @@ class Health(Struct):
     @property
     def pod_trouble(self) -> float:
         return self.pods_not_ready / max(self.pods, 1)
+
+
+def cordoned_zones(nodes: Iterable[Node]) -> list[str]:
+    """Those that look shifted away. EKS's taint may not come with its cordon, so how many are cordoned counts too."""
+    nodes = [node for node in nodes if node.zone and not node.fargate]
+    there, cordoned = Counter(n.zone for n in nodes), Counter(n.zone for n in nodes if n.cordoned)
+    return sorted({z for z, count in cordoned.items() if count > there[z] / 2} | {n.zone for n in nodes if n.impaired})
 
 
 def health_by_zone(nodes: Iterable[Node], pods: Iterable[Pod], now: datetime) -> dict[str, Health]:
@@ -39,8 +51,9 @@ def health_by_zone(nodes: Iterable[Node], pods: Iterable[Pod], now: datetime) ->
     }
     # A bad release fails in every zone alike, so pods count only beyond the best zone's share.
     usual = min((health.pod_trouble for health in zones.values() if health.pods), default=0)
-    for health in zones.values():
+    for zone, health in zones.items():
         if health.nodes_down > health.nodes * CHURN:
+            health.since = min(filter(None, (n.not_ready_since for n in nodes if n.zone == zone)), default=None)
             health.symptom = f"{health.nodes_down} of {plural(health.nodes, 'node')} not Ready"
         elif health.pods_not_ready >= _A_FEW_PODS and health.pod_trouble > usual + CHURN:
             health.symptom = f"{health.pods_not_ready} of {plural(health.pods, 'pod')} not Ready"

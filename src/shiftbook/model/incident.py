@@ -1,17 +1,27 @@
-"""What a journal remembers of an incident."""
+"""What a journal remembers of an incident, and what its write-up tells."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec import Struct, field
 
+from shiftbook import clock
 from shiftbook.model.aws import Zone
+from shiftbook.model.observations import Spell, Stretch
 
 
 class TimelineEvent(Struct):
     """A line of the post-mortem's timeline."""
 
     text: str
-    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    at: datetime = field(default_factory=clock.now)
+
+
+class Expected(Struct):
+    """What the forecast said of a workload that would not be fine."""
+
+    workload: str
+    state: str
+    counts: str
 
 
 class Hold(Struct):
@@ -24,3 +34,26 @@ class Hold(Struct):
     had_nodes: bool = False  # in the zone
     soak: bool = True  # the shift was no rehearsal
     cordoned: list[str] = []  # by someone else, beforehand; the end of a shift uncordons them too
+    forecast: list[Expected] | None = None  # as the incident began
+
+
+class WriteUp(Struct, kw_only=True):
+    """As JSON, this is an incident's record in the history."""
+
+    schema: int = 1
+    cluster: str
+    zone: Zone
+    reason: str
+    who: str
+    onset: Spell | None  # None if nothing stood out while anyone looked
+    shifted: datetime
+    ended: datetime
+    spells: list[Spell]  # of workloads, alarms and guards
+    unwatched: list[Stretch]
+    launches: dict[str, int] | None  # by zone, the nodes made since the onset that are still there
+    forecast: list[Expected] | None
+    to_fix: list[tuple[str, str]]
+    report: str = ""
+
+    def seconds(self, spell: Spell) -> float:
+        return ((spell.until or self.ended) - spell.since).total_seconds()

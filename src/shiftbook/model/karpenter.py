@@ -31,6 +31,7 @@ class Karpenter(Struct):
     role: str | None = None
     missing_actions: list[str] | None = None  # None where the role could not be checked
     role_problem: str = ""
+    iam: Literal["", "unreachable", "in doubt"] = ""  # where that problem says nothing about the role
     gates: list[str] = []  # the feature gates that are on
 
     def older_than(self, *version: int) -> bool:

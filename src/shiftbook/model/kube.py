@@ -1,7 +1,7 @@
 """The parts of Kubernetes objects that Shiftbook reads."""
 
-from datetime import datetime, timedelta
-from typing import Annotated, ClassVar, NamedTuple
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
 from msgspec import field
@@ -17,6 +17,8 @@ _BOOTING = timedelta(minutes=5)
 _ANNOTATIONS_USED = {
     "argocd.argoproj.io/skip-reconcile",
     "argocd.argoproj.io/tracking-id",
+    "autoscaling.keda.sh/paused",
+    "autoscaling.keda.sh/paused-replicas",
     "descheduler.alpha.kubernetes.io/evict",
     "descheduler.alpha.kubernetes.io/prefer-no-eviction",
     "helm.toolkit.fluxcd.io/driftDetection",
@@ -104,6 +106,22 @@ class Condition(Object):
     status: str
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None  # kept only while it is not true, so that replicas stay alike
+
+    def __post_init__(self) -> None:
+        if self.status == "True":
+            self.last_transition_time = None
+
+
+def moment(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text or "").astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _not_ready_since(conditions: list[Condition]) -> datetime | None:
+    return next((moment(found.last_transition_time) for found in conditions if found.type == "Ready"), None)
 
 
 def _is_true(conditions: list[Condition], name: str) -> bool:
@@ -151,6 +169,15 @@ class Node(Resource):
         return not self.ready and (silent or now - created > _BOOTING)
 
     @property
+    def not_ready_since(self) -> datetime | None:
+        return _not_ready_since(self.status.conditions)
+
+    @property
+    def instance(self) -> str:
+        name = self.spec.provider_id.rpartition("/")[2]
+        return name if name.startswith("i-") else ""
+
+    @property
     def impaired(self) -> bool:
         return any(taint.key == IMPAIRED for taint in self.spec.taints)
 
@@ -183,6 +210,10 @@ class Pod(Resource):
     @property
     def ready(self) -> bool:
         return self.active and _is_true(self.status.conditions, "Ready")
+
+    @property
+    def not_ready_since(self) -> datetime | None:
+        return _not_ready_since(self.status.conditions) or moment(self.metadata.creation_timestamp)
 
     @property
     def disrupted_by(self) -> str:
@@ -294,6 +325,44 @@ class DaemonSet(Workload):
     plural = "daemonsets"
 
 
+class WorkloadRef(Object):
+    name: str
+    kind: str = "Deployment"
+    scale_down: str = "never"
+
+
+class RolloutSpec(WorkloadSpec):
+    workload_ref: WorkloadRef | None = None  # whose template it uses
+
+
+class RolloutStatus(WorkloadStatus):
+    observed_generation: Any = 0  # Argo writes it as text
+
+
+class Rollout(Workload):
+    api, plural = "apis/argoproj.io/v1alpha1", "rollouts"
+
+    spec: RolloutSpec = field(default_factory=RolloutSpec)
+    status: RolloutStatus = field(default_factory=RolloutStatus)
+
+    @property
+    def template_from(self) -> Ref | None:
+        other = self.spec.workload_ref
+        return Ref(other.kind, self.namespace, other.name) if other else None
+
+
+class OperatedSet(StatefulSet):
+    """The pods that an operator would make of a custom resource. No API has this kind."""
+
+    api = "apis/shiftbook/v1"
+
+    made_of: str = ""  # that resource's kind
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.made_of, self.namespace, self.name)
+
+
 class JobSpec(Object):
     suspend: bool = False
 
@@ -317,10 +386,22 @@ class Job(Resource):
         return not self.spec.suspend and not self.ended
 
 
+class ScheduledJobSpec(Object):
+    template: Template = field(default_factory=Template)
+
+
+class JobTemplate(Object):
+    spec: ScheduledJobSpec = field(default_factory=ScheduledJobSpec)
+
+
+class CronJobSpec(JobSpec):
+    job_template: JobTemplate | None = None  # older snapshots lack it
+
+
 class CronJob(Resource):
     api, plural = "apis/batch/v1", "cronjobs"
 
-    spec: JobSpec = field(default_factory=JobSpec)
+    spec: CronJobSpec = field(default_factory=CronJobSpec)
 
 
 class Event(Resource):
@@ -367,8 +448,15 @@ class HorizontalPodAutoscaler(Resource, kw_only=True):
         return Ref(self.spec.scale_target_ref.kind, self.namespace, self.spec.scale_target_ref.name)
 
 
+class ScaledTarget(Object):
+    name: str = ""
+    kind: str = "Deployment"
+
+
 class ScaledObjectSpec(Object):
+    scale_target_ref: ScaledTarget = field(default_factory=ScaledTarget)
     min_replica_count: int | None = None
+    idle_replica_count: int | None = None
 
 
 class ScaledObject(Resource):
@@ -376,9 +464,27 @@ class ScaledObject(Resource):
 
     spec: ScaledObjectSpec = field(default_factory=ScaledObjectSpec)
 
+    @property
+    def target(self) -> Ref:
+        return Ref(self.spec.scale_target_ref.kind, self.namespace, self.spec.scale_target_ref.name)
+
+    @property
+    def paused_at(self) -> str | None:
+        return self.metadata.annotations.get("autoscaling.keda.sh/paused-replicas")
+
+    @property
+    def is_paused(self) -> bool:
+        """KEDA takes anything that does not mean false for true."""
+        said = self.metadata.annotations.get("autoscaling.keda.sh/paused", "false")
+        return self.paused_at is not None or said.lower() not in ("false", "f", "0")
+
 
 class Application(Resource):
     api, plural = "apis/argoproj.io/v1alpha1", "applications"
+
+
+class ApplicationSet(Resource):
+    api, plural = "apis/argoproj.io/v1alpha1", "applicationsets"
 
 
 Share = int | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}%?$")]
@@ -456,6 +562,7 @@ class EndpointConditions(Object):
 
 class Endpoint(Object):
     zone: str = ""
+    node_name: str = ""
     conditions: EndpointConditions = field(default_factory=EndpointConditions)
     hints: Present | None = None
 
@@ -468,7 +575,3 @@ class EndpointSlice(Resource):
     @property
     def service(self) -> Ref:
         return Ref("Service", self.namespace, self.metadata.labels.get("kubernetes.io/service-name", ""))
-
-    @property
-    def ready_zones(self) -> list[str]:
-        return [endpoint.zone for endpoint in self.endpoints or () if endpoint.conditions.ready]

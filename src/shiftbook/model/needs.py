@@ -2,18 +2,21 @@
 
 from typing import Literal, NamedTuple
 
-# Resolved to ARNs from the settings. "shiftable" is the cluster and its opted-in load balancers.
+# Resolved to ARNs from the settings. "shiftable" is the cluster and what is opted in; "audited", what could be.
 Scope = Literal[
     "*",
     "cluster",
     "node groups",
     "associations",
     "shiftable",
+    "audited",
     "load balancers",
+    "scaling groups",
     "alarms",
     "queue",
     "rule",
     "karpenter role",
+    "own role",
     "experiments",
     "fis role",
     "arc service role",

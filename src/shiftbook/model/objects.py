@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from typing import TypeVar, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shiftbook.model import admission, kube, pools, storage
 from shiftbook.model.aws import Zone
+from shiftbook.model.data_stores import DataStore
 from shiftbook.model.descheduler import Policy, is_descheduler
+from shiftbook.model.instance_types import InstanceType
 from shiftbook.model.karpenter import Karpenter
 from shiftbook.model.kube import Deployment, Node, Pod, Ref, Resource, StatefulSet, Workload
 from shiftbook.model.labels import ZONE_ID
@@ -21,6 +24,7 @@ KINDS: dict[str, type[Resource]] = {
         Node,
         Deployment,
         StatefulSet,
+        kube.Rollout,
         kube.ReplicaSet,
         kube.DaemonSet,
         kube.CronJob,
@@ -50,14 +54,25 @@ class Source(Struct):
     line: int
 
 
+class NotJudged(Struct):
+    subject: Ref
+    why: str
+    accepting: str = ""  # its shiftbook/accept annotation
+
+
 class Objects(Struct, kw_only=True):
     by_kind: dict[str, list[Resource]] = {}
     karpenter: Karpenter | None = None
     descheduler_policies: list[Policy] = []
+    data_stores: list[DataStore] | None = None  # None if they were not looked for
+    instance_types: list[InstanceType] | None = None  # all that its NodePools allow. None if EC2 was not asked
     unread: dict[str, str] = {}  # a kind, or a part of AWS, and why
     redefined: list[Ref] = []  # running workloads that a manifest changes
     made_up_nodes: bool = False
+    made_up_zones: list[str] = []  # names that the input does not have
+    not_judged: list[NotJudged] = []  # what makes pods that the input does not show
     notes: list[str] = []  # what was assumed
+    left_out: list[str] = []  # notes on files and objects that need no judging
     sources: dict[str, Source] = {}  # by Ref.key
 
     def all(self, kind: type[R]) -> list[R]:
@@ -74,6 +89,18 @@ class Objects(Struct, kw_only=True):
     @property
     def workloads(self) -> list[Workload]:
         return [*self.all(Deployment), *self.all(StatefulSet)]
+
+    @property
+    def pod_makers(self) -> list[Workload]:
+        """Also those that Shiftbook judges and never changes."""
+        rollouts = self.all(kube.Rollout)
+        templates = {found.ref: found.spec.template for found in self.all(Deployment)} if rollouts else {}
+        whole = [
+            replace(one, spec=replace(one.spec, template=templates[one.template_from])) if one.template_from else one
+            for one in rollouts
+            if not one.template_from or one.template_from in templates
+        ]
+        return [*self.workloads, *whole, *self.all(kube.OperatedSet)]
 
     @property
     def deschedulers(self) -> list[Deployment | kube.CronJob]:

@@ -3,7 +3,7 @@
 from msgspec import field
 
 from shiftbook.model.labels import ZONE, Labels, Object, Requirement, Selector, has_all
-from shiftbook.model.quantities import Quantity, amounts
+from shiftbook.model.quantities import Quantity, amounts, milli
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -135,7 +135,8 @@ class Resources(Object):
     limits: dict[str, Quantity] = {}
 
     def __post_init__(self) -> None:
-        amounts(self.requests), amounts(self.limits)  # so that a bad one is reported with its place
+        for quantity in (*self.requests.values(), *self.limits.values()):
+            milli(quantity)  # so that a bad one is reported with its place
 
 
 class Port(Object):
@@ -186,6 +187,10 @@ class PodSpec(Object):
     @property
     def node_affinity(self) -> NodeSelector | None:
         return self.affinity.node_affinity.required if self.affinity and self.affinity.node_affinity else None
+
+    @property
+    def node_preferences(self) -> list[WeightedNodeTerm]:
+        return self.affinity.node_affinity.preferred if self.affinity and self.affinity.node_affinity else []
 
     @property
     def pod_affinity(self) -> PodAffinity:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from msgspec import field
+from msgspec import convert, field
 
-from shiftbook.model.kube import Meta, Resource
+from shiftbook.model.aws import Reservation
+from shiftbook.model.kube import Condition, Resource
 from shiftbook.model.labels import NODE_POOL, Object, Requirement
 from shiftbook.model.podspec import Taint
 from shiftbook.model.quantities import Quantity, amounts
@@ -20,11 +21,18 @@ class NodeTemplateSpec(Object):
     requirements: list[Requirement] = []
     taints: list[Taint] = []
     startup_taints: list[Taint] = []
+    expire_after: str | None = None
+    termination_grace_period: str | None = None
     node_class_ref: ClassName = field(default_factory=ClassName)
 
 
+class NodeMeta(Object):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
 class NodeTemplate(Object):
-    metadata: Meta = field(default_factory=Meta)
+    metadata: NodeMeta = field(default_factory=NodeMeta)
     spec: NodeTemplateSpec = field(default_factory=NodeTemplateSpec)
 
 
@@ -32,6 +40,7 @@ class DisruptionBudget(Object):
     nodes: str | int = "10%"
     reasons: list[str] = []
     schedule: str = ""
+    duration: str = ""
 
 
 class Disruption(Object):
@@ -57,10 +66,26 @@ class PoolSpec(Object):
         amounts(self.limits)
 
 
+class PoolStatus(Object):
+    conditions: list[Condition] = []
+
+
 class NodePool(Resource):
     api, plural, namespaced = "apis/karpenter.sh/v1", "nodepools", False
 
     spec: PoolSpec = field(default_factory=PoolSpec)
+    status: PoolStatus = field(default_factory=PoolStatus)
+
+    @property
+    def ready(self) -> bool:
+        """A manifest has no status, and is taken to be."""
+        unready = any(found.type == "Ready" and found.status != "True" for found in self.status.conditions)
+        return not (unready or self.metadata.deletion_timestamp)
+
+    @property
+    def is_being_checked(self) -> bool:
+        """As it is for a moment after any edit."""
+        return any(found.type == "Ready" and found.status == "Unknown" for found in self.status.conditions)
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -82,6 +107,9 @@ class ClassReservation(Object):
     instance_match_criteria: str = ""
     state: str = "active"
 
+    def as_reservation(self) -> Reservation:
+        return Reservation(self.id, self.availability_zone, self.instance_type, self.instance_match_criteria)
+
 
 class ClassStatus(Object):
     subnets: list[ClassSubnet] = []
@@ -93,36 +121,27 @@ class ReservationTerm(Object):
     tags: dict[str, str] = {}
     instance_match_criteria: str = ""
 
-
-class ClassSpec(Object):
-    """Enough to make another like it. User data can hold secrets, so only its presence is kept."""
-
-    capacity_reservation_selector_terms: list[ReservationTerm] = []
-    user_data: str | None = None
-    role: Any = None
-    instance_profile: Any = None
-    ami_family: Any = None
-    ami_selector_terms: Any = None
-    subnet_selector_terms: Any = None
-    security_group_selector_terms: Any = None
-    associate_public_ip_address: Any = field(name="associatePublicIPAddress", default=None)
-    block_device_mappings: Any = None
-    detailed_monitoring: Any = None
-    instance_store_policy: Any = None
-    ip_prefix_count: Any = None
-    kubelet: Any = None
-    metadata_options: Any = None
-    tags: Any = None
-
-    def __post_init__(self) -> None:
-        self.user_data = "(not kept)" if self.user_data else None
+    def selects(self, found: Reservation) -> bool:
+        if self.id:
+            return self.id == found.id
+        tagged = all(key in found.tags and value in ("*", found.tags[key]) for key, value in self.tags.items())
+        return tagged and self.instance_match_criteria in ("", found.match)
 
 
 class EC2NodeClass(Resource):
     api, plural, namespaced = "apis/karpenter.k8s.aws/v1", "ec2nodeclasses", False
 
-    spec: ClassSpec = field(default_factory=ClassSpec)
+    spec: dict[str, Any] = {}  # whole, so that a copy has what a later Karpenter adds
     status: ClassStatus = field(default_factory=ClassStatus)
+
+    def __post_init__(self) -> None:
+        _ = self.reservation_terms  # which must be well formed
+        if self.spec.get("userData"):  # it can hold secrets
+            self.spec = self.spec | {"userData": "(not kept)"}
+
+    @property
+    def reservation_terms(self) -> list[ReservationTerm]:
+        return convert(self.spec.get("capacityReservationSelectorTerms") or [], list[ReservationTerm], strict=False)
 
 
 class CapacityBuffer(Resource):

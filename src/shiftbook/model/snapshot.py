@@ -1,11 +1,22 @@
 """One read-only picture of a cluster and its AWS surroundings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct, field
 
-from shiftbook.model.aws import Alarm, Cluster, LoadBalancer, ManagedResource, Ownership, Shift, Surroundings, Zone
+from shiftbook.model.aws import (
+    Alarm,
+    Cluster,
+    LoadBalancer,
+    ManagedResource,
+    Ownership,
+    ScalingGroup,
+    Shift,
+    Shiftable,
+    Surroundings,
+    Zone,
+)
 from shiftbook.model.kube import EndpointSlice, Pod, Ref, Service, Workload
 from shiftbook.model.labels import has_all
 from shiftbook.model.objects import Objects
@@ -17,7 +28,9 @@ class Snapshot(Objects, kw_only=True):
     arc: ManagedResource | None = None
     past_shifts: list[Shift] = []
     region_autoshifts: list[str] = []  # zone ids
+    not_restored: list[str] = []  # names of zones that still have EKS's cordons
     load_balancers: list[LoadBalancer] = []  # those that the settings opt in
+    scaling_groups: list[ScalingGroup] = []  # likewise
     alarms: list[Alarm] = []  # those that the settings name
     events: dict[str, Ownership] = {}  # the rule and the queue, if the settings want them
     surroundings: Surroundings = field(default_factory=Surroundings)
@@ -25,7 +38,16 @@ class Snapshot(Objects, kw_only=True):
     @property
     def shifts(self) -> list[Shift]:
         on_cluster = self.arc.shifts if self.arc else []
-        return on_cluster + [shift for balancer in self.load_balancers for shift in balancer.shifts]
+        return on_cluster + [shift for other in self.shiftables for shift in other.shifts]
+
+    @property
+    def opted_in(self) -> list[Shiftable]:
+        """In the order in which they leave a zone."""
+        return [*self.load_balancers, *self.scaling_groups]
+
+    @property
+    def shiftables(self) -> list[Shiftable]:
+        return [other for other in self.opted_in if not other.why_never]
 
 
 class Placement(Struct):
@@ -68,10 +90,12 @@ def _placement(desired: int, pods: list[Pod], zone_of_node: Mapping[str, str]) -
     return Placement(desired=desired, ready=dict(sorted(ready.items())), pending=len(pending), why_pending=why)
 
 
-def endpoints_by_zone(slices: Iterable[EndpointSlice]) -> dict[Ref, Counter[str]]:
+def endpoints_by_zone(
+    slices: Iterable[EndpointSlice], on: Callable[[str], bool] = lambda node: True
+) -> dict[Ref, Counter[str]]:
     endpoints: dict[Ref, Counter[str]] = defaultdict(Counter)
     for one in slices:
-        endpoints[one.service].update(one.ready_zones)
+        endpoints[one.service].update(e.zone for e in one.endpoints or () if e.conditions.ready and on(e.node_name))
     return endpoints
 
 

@@ -4,15 +4,26 @@ from msgspec import field
 
 from shiftbook.model.kube import Resource
 from shiftbook.model.labels import ZONE, Object, Requirement
-from shiftbook.model.podspec import NodeSelector, NodeTerm, Present
+from shiftbook.model.podspec import NodeSelector, NodeTerm
 
 EBS = "ebs.csi.aws.com"
-_EBS_NAMES = (EBS, "ebs.csi.eks.amazonaws.com", "kubernetes.io/aws-ebs")
+AUTO_MODE_EBS = "ebs.csi.eks.amazonaws.com"
+_EBS_NAMES = (EBS, AUTO_MODE_EBS, "kubernetes.io/aws-ebs")
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+class VolumeAttributes(Object):
+    bucket_name: str = ""
 
 
 class Csi(Object):
     driver: str
+    volume_handle: str = ""
+    volume_attributes: VolumeAttributes | None = None
+
+
+class InTreeEbs(Object):
+    volume_id: str = field(name="volumeID", default="")
 
 
 class VolumeAffinity(Object):
@@ -21,7 +32,7 @@ class VolumeAffinity(Object):
 
 class VolumeSpec(Object):
     csi: Csi | None = None
-    aws_elastic_block_store: Present | None = None
+    aws_elastic_block_store: InTreeEbs | None = None
     node_affinity: VolumeAffinity | None = None
     storage_class_name: str = ""
 
@@ -42,6 +53,12 @@ class PersistentVolume(Resource):
     @property
     def driver(self) -> str:
         return self.spec.csi.driver if self.spec.csi else EBS if self.spec.aws_elastic_block_store else ""
+
+    @property
+    def ebs_id(self) -> str:
+        csi, in_tree = self.spec.csi, self.spec.aws_elastic_block_store
+        name = (csi.volume_handle if csi else in_tree.volume_id if in_tree else "").rpartition("/")[2]
+        return name if self.is_ebs and name.startswith("vol-") else ""
 
     @property
     def is_ebs(self) -> bool:
@@ -71,6 +88,8 @@ class Topology(Object):
 
 class ClassParameters(Object):
     type: str = ""
+    subnet_id: str = ""
+    deployment_type: str = field(name="DeploymentType", default="")  # of FSx for OpenZFS
 
 
 class StorageClass(Resource):

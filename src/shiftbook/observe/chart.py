@@ -6,14 +6,18 @@ from collections.abc import Mapping
 
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
-from shiftbook.observe.findings import Chart, Check, Mark
+from shiftbook.observe.findings import Chart, Check, Mark, Stretch
 from shiftbook.observe.timeline import NodeState, Timeline
 
 _MOST_POINTS = 400
 
 
 def chart_of(
-    timeline: Timeline, checks: list[Check], joined: Mapping[str, tuple[float, NodeState]], now: float
+    timeline: Timeline,
+    checks: list[Check],
+    joined: Mapping[str, tuple[float, NodeState]],
+    down: list[Stretch],
+    now: float,
 ) -> Chart:
     start = (timeline.shifted or 0) - timeline.late_by
     held: dict[Ref, Placement | None] = {}
@@ -28,7 +32,8 @@ def chart_of(
         points[round((at - start) // step * step, 1)] = totals.copy()
     points[round(now - start, 1)] = totals
     ready = {zone: [counts[zone] for counts in points.values()] for zone in sorted(totals) if zone}
-    return Chart(list(points), ready, _marks(timeline, checks, joined, start))
+    down = [Stretch(one.workload, round(one.since - start, 1), round(one.until - start, 1)) for one in down]
+    return Chart(list(points), ready, _marks(timeline, checks, joined, start), down)
 
 
 def _marks(

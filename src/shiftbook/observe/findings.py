@@ -17,6 +17,11 @@ class Check(Struct):
     seconds: float | None = None
     objective: str = ""
     evidence: list[str] = []
+    gap: bool = False  # it passed only since what went wrong is expected, or not protected
+
+    @property
+    def shown(self) -> str:
+        return "gap" if self.gap else self.result
 
 
 class Predicted(Struct):
@@ -60,6 +65,11 @@ class WorkloadResult(Struct):
         return self.state != "fine" and self.binding
 
     @property
+    def was_down(self) -> bool:
+        """At any moment of the shift."""
+        return self.state == "down" or self.lowest < min(self.minimum, self.before, self.desired)
+
+    @property
     def as_forecast(self) -> bool:
         return self.forecast is None or (self.forecast.outside, self.forecast.pending) == (self.outside, self.pending)
 
@@ -80,10 +90,28 @@ class Mark(Struct):
     what: str
 
 
+class Stretch(Struct):
+    """While a workload was below its minimum outside the shifted zone."""
+
+    workload: str
+    since: float
+    until: float
+
+
 class Chart(Struct):
     seconds: list[float]
     ready: dict[str, list[int]]  # by zone, at each of those moments
     marks: list[Mark]
+    down: list[Stretch] = []  # of the worst few workloads
+
+
+class GuardTrace(Struct):
+    name: str
+    max: float | None
+    min: float | None
+    before: float | None  # its median before the shift
+    seconds: list[float]  # from the start of the shift
+    values: list[float | None]  # from each of those moments on. None where it is unknown
 
 
 class DrillReport(Struct):
@@ -98,3 +126,9 @@ class DrillReport(Struct):
     probes: list[Service]
     outage: list[OutageResult]
     chart: Chart
+    guards: list[GuardTrace] = []
+    alarms: list[str] | None = None  # that were watched. Older records do not say
+    balancers: list[str] | None = None  # that were shifted too. None if that is not known
+    looked_again: bool = False  # so `outage` and `uneven` are of the cluster as the run left it
+    uneven: list[str] = []
+    cut_short: bool = False

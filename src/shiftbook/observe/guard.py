@@ -3,11 +3,11 @@
 import logging
 import math
 import threading
-import time
 
+from shiftbook import clock
 from shiftbook.changes.engine import Engine
 from shiftbook.durations import format_duration
-from shiftbook.errors import Aborted, Refused, ShiftbookError, Transient
+from shiftbook.errors import Aborted, Displaced, Refused, ShiftbookError, Transient
 from shiftbook.observe.loop import PATIENCE, Loop
 from shiftbook.observe.recorder import Recorder
 from shiftbook.observe.workload_results import below_minimum
@@ -24,7 +24,7 @@ class Guard:
     def __init__(self, engine: Engine, recorder: Recorder, expected: Expectations, settings: Settings) -> None:
         self._engine, self._recorder, self._timeline, self._expected = engine, recorder, recorder.timeline, expected
         self._grace, self._poll = settings.drill.grace, settings.timing.poll
-        self._asked_arc = -math.inf
+        self._asked_arc = self._last_seen = -math.inf
         self._arc_problem = ""
         self.trouble: ShiftbookError | None = None
         self._stopped = threading.Event()
@@ -54,7 +54,7 @@ class Guard:
         self.raise_trouble()
         if self._loop and (why := self._loop.problem):
             raise Refused(f"The drill was blind, so it was ended. {why}")
-        if time.monotonic() - self._asked_arc >= self._poll:
+        if clock.monotonic() - self._asked_arc >= self._poll:
             self._ask_arc()
 
     def _guard(self) -> None:
@@ -74,6 +74,9 @@ class Guard:
             if alarm.state == "ALARM":
                 ending = Aborted if alarm.role == "outcome" else Refused
                 raise ending(f"The {alarm.role} alarm {alarm.name} fired, so the drill was ended.")
+        for guard in (history[-1][1] for history in self._timeline.guards.values()):
+            if guard.state == "breached":
+                raise Aborted(f"{guard.detail.rstrip('.')}, so the drill was ended.")
         for probe in self._timeline.probes:
             if why := probe.over_budget():
                 raise Aborted(f"{why}, so the drill was ended.")
@@ -92,21 +95,24 @@ class Guard:
             if why:
                 troubles[source] = Refused(f"The drill was blind{lasted}, so it was ended. {why}")
 
-        now = time.monotonic()
+        now = clock.monotonic()
         self._since = {key: self._since.get(key, now) for key in troubles}
         for key, trouble in troubles.items():
             if now - self._since[key] >= grace:
                 raise trouble
 
     def _ask_arc(self) -> None:
-        clients = self._engine.clients
+        clients, asked = self._engine.clients, clock.monotonic()
         try:
             if autoshifts := clients.arc.region_autoshifts():
                 raise Refused(f"The drill stood down: AWS started an autoshift away from {autoshifts[0]}.")
             for shift in self._engine.shifts:
                 shift.keep_alive(clients, renew=not self._recorder.gaps)
-            self._arc_problem = ""
+            self._arc_problem, self._last_seen = "", asked
         except Transient as error:
             log.warning("%s", error)
             self._arc_problem = str(error)
-        self._asked_arc = time.monotonic()
+        except (Refused, Displaced):  # someone else has ended the shift, or has started one that outranks it
+            self._timeline.last_known_on = self._last_seen
+            raise
+        self._asked_arc = clock.monotonic()

@@ -1,18 +1,21 @@
 """A drill's measurements, from its timeline. Pure. What was not seen is unknown, never a pass."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import partial
 
 from shiftbook.durations import format_duration
 from shiftbook.model.kube import Ref
 from shiftbook.observe.chart import chart_of
 from shiftbook.observe.findings import Check, DrillReport, Finding
-from shiftbook.observe.timeline import ClusterEvent, NodeState, Timeline
+from shiftbook.observe.guard_results import guard_results
+from shiftbook.observe.timeline import ClusterEvent, NodeState, Timeline, should_leave
 from shiftbook.observe.workload_results import (
     hidden_by_a_shift,
     histories,
     newly_skewed,
     not_recovered,
+    stretches_down,
     workload_results,
 )
 from shiftbook.plans.drill import Expectations
@@ -26,8 +29,12 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     shift = _Shift(timeline, expected, settings, now)
     checks = [shift.cordon(), shift.endpoints(), shift.floors(), shift.launches(), shift.platform(), shift.state()]
     checks += [shift.capacity(), shift.descheduler(), *shift.drain(), *shift.probes()]
+    checks += [Check(f"load balancer {name}", seen.result, seen.detail) for name, seen in timeline.balancers.items()]
+    guards = list(guard_results(timeline, settings.guards, shift.end))
+    checks += [check for check, _ in guards]
     checks += [shift.zone_return(), *shift.gaps()]
     for check in checks:
+        check.gap &= check.result == "pass"
         if len(check.evidence) > _MOST_EVIDENCE:
             check.evidence[_MOST_EVIDENCE:] = [f"{len(check.evidence) - _MOST_EVIDENCE} more."]
     results = {check.result for check in checks}
@@ -41,8 +48,18 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         new_nodes=dict(sorted(Counter(node.zone for _, node in shift.joined.values()).items())),
         no_pod_outside=sorted(workload.label for workload in shift.workloads if not workload.outside),
         probes=[service for log in timeline.probes for service in log.summary()],
-        outage=sorted(hidden_by_a_shift(expected), key=lambda found: found.state),
-        chart=chart_of(timeline, checks, shift.joined, now),
+        outage=hidden_by_a_shift(expected.goals, expected.outage),
+        chart=chart_of(
+            timeline,
+            checks,
+            shift.joined,
+            list(stretches_down(shift.during, shift.workloads, shift.zone, shift.end)),
+            now,
+        ),
+        guards=[trace for _, trace in guards],
+        alarms=[alarm.name for alarm in expected.conditions.alarms],
+        balancers=timeline.balancers_shifted,
+        uneven=[str(ref) for ref in newly_skewed(timeline, expected.goals)] if timeline.returned else [],
     )
 
 
@@ -50,7 +67,7 @@ class _Shift:
     def __init__(self, timeline: Timeline, expected: Expectations, settings: Settings, now: float) -> None:
         self.timeline, self.goals, self.zone = timeline, expected.goals, expected.zone.name
         self.settings, self.objectives, self.conditions = settings, settings.objectives, expected.conditions
-        self.start, self.end, self.now = timeline.shifted or 0, timeline.cancelled or now, now
+        self.start, self.end, self.now = timeline.shifted or 0, timeline.shift_end(self.zone, now), now
         self.during = histories(timeline, self.start, self.end)
         self.workloads = workload_results(timeline, expected, self.during, self.end - self.objectives.floor)
         known = timeline.nodes.at(self.start)
@@ -74,14 +91,17 @@ class _Shift:
         return self._timed("cordon", f"{plural(len(there), 'node')} cordoned", at - self.start)
 
     def endpoints(self) -> Check:
-        def should_leave(by_zone: Mapping[str, int]) -> bool:
-            return 0 < by_zone.get(self.zone, 0) < sum(by_zone.values())
-
         ending, most = self.timeline.endpoints.at(self.end), self.objectives.endpoints
         kept = sorted(str(ref) for ref, zones in ending.items() if 0 < zones.get(self.zone, 0) == sum(zones.values()))
         evidence = [f"EKS's fail-safe kept {name} in the zone: it has no endpoint elsewhere." for name in kept]
-        at, left = self.timeline.endpoints.cleared(should_leave, self.start, self.end)
-        if left:
+        at, left = self.timeline.endpoints.cleared(partial(should_leave, self.zone), self.start, self.end)
+        lasted = self.end - self.start + self.timeline.late_by
+        if left and at is None and self.timeline.last_known_on is not None and lasted < most:
+            detail = (
+                f"The shift is known to have lasted only {format_duration(lasted)}, too short to see Services leave."
+            )
+            check = Check("endpoints", "unknown", detail, objective=_within(most))
+        elif left:
             detail = f"Still sending traffic to {self.zone}: {listing(sorted(map(str, left)))}."
             check = Check("endpoints", "fail", detail, objective=_within(most))
         elif at is None or (at == self.start and not self.timeline.late_by):
@@ -89,6 +109,8 @@ class _Shift:
         else:
             check = self._timed("endpoints", "Services left the zone", at - self.start, most)
         check.detail += f" EKS's fail-safe kept {listing(kept)} there." if kept else ""
+        if fargate := sorted(str(ref) for ref, zones in self.timeline.on_fargate.items() if zones.get(self.zone)):
+            check.detail += f" Not covered, since a shift leaves pods on Fargate alone: {listing(fargate)}."
         check.evidence = evidence
         return check
 
@@ -105,7 +127,9 @@ class _Shift:
             check = self._timed("floor", f"{fine} were at their floor", slowest, most, from_the_start=False)
         else:
             check = Check("floor", "pass", f"{fine} stayed at their floor.", 0, _within(most))
-        check.detail += f" {len(short)} fell short, as expected." if short and not failing else ""
+        if short and not failing:
+            check.detail += f" {len(short)} fell short, as expected."
+            check.gap = True
         check.evidence = [f"{one.label} had {one.outside}, and needs {max(one.floor, one.minimum)}." for one in short]
         check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
         return check
@@ -118,10 +142,11 @@ class _Shift:
         counts = Counter(node.zone for _, node in self.joined.values())
         by_zone = listing(f"{count} in {name}" for name, count in sorted(counts.items()))
         lag, late_by = self.settings.timing.karpenter_lag, self.timeline.late_by
-        late = any(node.zone == self.zone and at - self.start + late_by > lag for at, node in self.joined.values())
+        there = {name: at for name, (at, node) in self.joined.items() if node.zone == self.zone}
+        late = sorted(name for name, at in there.items() if at - self.start + late_by > lag)
         result: Finding = "fail" if late else "pass" if self.joined else "not-applicable"
         if late:
-            detail = f"New nodes joined the shifted zone: {by_zone}."
+            detail = f"New nodes joined the shifted zone, {self.zone}: {listing(late)}."
         elif counts[self.zone]:
             detail = f"New nodes: {by_zone}. Those in {self.zone} were already on their way."
         elif self.joined:
@@ -135,16 +160,24 @@ class _Shift:
         parts = {ref: history for ref, history in self.during.items() if ref in self.goals and self.goals[ref].platform}
         if not parts:
             return Check("platform", "not-applicable", "No CoreDNS or platform controller was found.")
-        evidence, dipped = [], []
+        evidence, dipped, stranded = [], list[Ref](), list[Ref]()
         for ref, history in parts.items():
             before, lowest = history[0][1].total, min(placement.total for _, placement in history)
             outside = history[-1][1].outside(self.zone)
             evidence.append(f"{ref}: {before} Ready, never below {lowest}, and {outside} outside the zone.")
-            if not self.goals[ref].expected and any(now.total < min(max(before, 1), now.desired) for _, now in history):
-                dipped.append(str(ref))
-        names = listing(ref.name for ref in parts)
-        detail = f"Lost Ready pods: {listing(dipped)}." if dipped else f"Stayed Ready: {names}."
-        return Check("platform", "fail" if dipped else "pass", detail, None, "no Ready pod lost", evidence)
+            if any(now.total < min(max(before, 1), now.desired) for _, now in history):
+                dipped.append(ref)
+            elif history[-1][1].desired and not outside:
+                stranded.append(ref)
+        found = {
+            "Lost Ready pods": list(map(str, dipped)),
+            f"No pod outside {self.zone}": list(map(str, stranded)),
+            "Stayed Ready": [ref.name for ref in parts if ref not in dipped + stranded and parts[ref][-1][1].total],
+        }
+        detail = " ".join(f"{what}: {listing(names)}." for what, names in found.items() if names) or "None was running."
+        fails = any(not self.goals[ref].expected for ref in dipped) or any(self.goals[ref].binding for ref in stranded)
+        objective, gap = "no Ready pod lost, and one outside the zone", bool(dipped or stranded)
+        return Check("platform", "fail" if fails else "pass", detail, None, objective, evidence, gap)
 
     def state(self) -> Check:
         with_goals = ((one, self.goals[Ref(one.kind, one.namespace, one.name)]) for one in self.workloads)
@@ -162,20 +195,21 @@ class _Shift:
             if workload.pending and "volume" in workload.why_pending.lower()
         ]
         failing = [text for workload, text in troubles if workload.binding]
-        excused = f"Only where expected, or not protected: {listing(dict.fromkeys(one.label for one, _ in troubles))}."
+        excused = " ".join([*(text for _, text in troubles[:3]), "That is expected, or it is not protected."])
         otherwise = excused if troubles else "No quorum was lost, and no pod waited for a volume."
         detail = " ".join(failing[:3]) or otherwise
-        objective = "no quorum lost, and no pod Pending on a volume"
-        return Check("state", "fail" if failing else "pass", detail, None, objective, [text for _, text in troubles])
+        objective, evidence = "no quorum lost, and no pod Pending on a volume", [text for _, text in troubles]
+        return Check("state", "fail" if failing else "pass", detail, None, objective, evidence, bool(troubles))
 
     def capacity(self) -> Check:
         refusals = list(dict.fromkeys(found.what for found in self._happened("no-capacity", self.end)))
-        placeholders = {ref for ref, goal in self.goals.items() if goal.placeholder}
+        placeholders = {ref for ref, goal in self.goals.items() if goal.gives_way}
         seats = [found for found in self._happened("preempted", self.end) if found.workload in placeholders]
         reserved = sum(node.reserved for _, node in self.joined.values())
         unreserved, most = len(self.joined) - reserved, self.objectives.unreserved_nodes
-        waiting = {one.label: one.why_pending for one in self.workloads if one.binding and one.pending}
-        starved = [name for name, why in waiting.items() if _is_for_room(why)]
+        waiting = [one for one in self.workloads if one.pending and _is_for_room(one.why_pending)]
+        waiting = [one for one in waiting if one.binding or Ref(one.kind, one.namespace, one.name) not in placeholders]
+        starved = [one.label for one in waiting if one.binding]
         surge = sum(max(history[-1][1].desired - history[0][1].desired, 0) for history in self.during.values())
         sources = {"placeholder": len(seats), "reserved node": reserved, "unreserved node": unreserved}
         used = listing(plural(count, name) for name, count in sources.items() if count) or "spare room alone"
@@ -187,6 +221,8 @@ class _Shift:
             result, detail = "fail", f"Still Pending for lack of room: {listing(starved)}."
         elif most is not None and unreserved > most:
             result, detail = "fail", f"The surge needed {used}."
+        elif waiting:
+            result, detail = "pass", f"Still Pending for lack of room: {listing(one.label for one in waiting)}."
         elif not (surge or any(sources.values())):
             result, detail = "not-applicable", "Nothing needed more room."
         elif unread := self.timeline.capacity_events_unread:
@@ -194,7 +230,7 @@ class _Shift:
         else:
             result, detail = "pass", f"The surge took {used}, with no capacity error."
         evidence = refusals + [f"{seat.what} gave way." for seat in seats]
-        return Check("capacity", result, detail, None, f"no capacity error{limit}", evidence)
+        return Check("capacity", result, detail, None, f"no capacity error{limit}", evidence, bool(waiting))
 
     def descheduler(self) -> Check:
         timeline, most = self.timeline, self.objectives.skew
@@ -220,7 +256,8 @@ class _Shift:
         else:
             detail = f"It stayed paused, but has not restored the spread of {skewed}."
         evidence = [f"{found.what} was evicted after {self._since(found.at)}." for found in evicted]
-        return Check("descheduler", result, detail, None, f"paused, then the spread restored {_within(most)}", evidence)
+        objective = f"paused, then the spread restored {_within(most)}"
+        return Check("descheduler", result, detail, None, objective, evidence, bool(skewed))
 
     def drain(self) -> Iterator[Check]:
         if self.timeline.drain:
@@ -252,12 +289,12 @@ class _Shift:
         if timeline.cancelled is None or timeline.returned is None:
             return Check("return", "unknown", "The drill ended before the zone's return was measured.")
         seconds = timeline.returned - timeline.cancelled
-        if lagging := [ref for ref in not_recovered(timeline) if ref in self.goals and self.goals[ref].binding]:
-            detail = f"Not as Ready as before the drill: {listing(map(str, lagging))}."
-        else:
-            detail = f"The zone was back after {format_duration(seconds)}."
-        result: Finding = "fail" if lagging or seconds > most else "pass"
-        return Check("return", result, detail, round(seconds, 1), _within(most))
+        # Whoever else ended it did so at some time after it was last seen.
+        detail = f"The zone was back {'within' if timeline.observed_only else 'after'} {format_duration(seconds)}."
+        if lagging := [ref for ref in not_recovered(timeline) if ref in self.goals and not self.goals[ref].placeholder]:
+            detail += f" Not as Ready as before the drill: {listing(map(str, lagging))}."
+        fails = seconds > most or any(self.goals[ref].binding for ref in lagging)
+        return Check("return", "fail" if fails else "pass", detail, round(seconds, 1), _within(most), gap=bool(lagging))
 
     def gaps(self) -> Iterator[Check]:
         gaps = [(self.start, why) for why in self.timeline.gaps.at(self.start).values()]
@@ -265,6 +302,8 @@ class _Shift:
         if gaps:
             evidence = list(dict.fromkeys(f"After {self._since(at)}: {why}" for at, why in gaps))
             yield Check("watches", "unknown", f"Some of the shift went unseen. {gaps[0][1]}", evidence=evidence)
+        elif self.timeline.observed_only and self.end - self.start < self.settings.timing.poll:
+            yield Check("watches", "unknown", "The shift ended before enough of it was seen to judge it.")
 
     def _timed(
         self, name: str, what: str, seconds: float, most: float | None = None, from_the_start: bool = True

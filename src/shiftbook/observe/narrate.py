@@ -1,8 +1,8 @@
 """Live progress: what has changed in the timeline since it was last told."""
 
-import time
 from collections.abc import Hashable
 
+from shiftbook import clock
 from shiftbook.model.snapshot import Placement
 from shiftbook.observe.timeline import Timeline
 from shiftbook.text import plural
@@ -17,7 +17,7 @@ class Narrator:
         self._untold: dict[Hashable, tuple[str, float]] = {}
 
     def news(self) -> list[str]:
-        now = time.monotonic()
+        now = clock.monotonic()
         changed = {key: line for key, line in self._lines().items() if self._told.get(key) != line}
         self._untold = {
             key: seen if (seen := self._untold.get(key)) and seen[0] == line else (line, now)

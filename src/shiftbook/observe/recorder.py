@@ -1,12 +1,12 @@
 """Follows the cluster through event streams, polls and probes, and records each change in a timeline."""
 
 import threading
-import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal, Self
 
+from shiftbook import clock
+from shiftbook.clients.conditions import read_guards
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.kube import R, path_to
 from shiftbook.clients.mirror import Mirror
@@ -19,6 +19,7 @@ from shiftbook.observe.loop import PATIENCE, Loop
 from shiftbook.observe.probing import ProbeLog
 from shiftbook.observe.timeline import ClusterEvent, NodeState, Timeline
 from shiftbook.settings import Settings
+from shiftbook.settings.schema import Query
 
 _RESOLUTION = 0.1  # seconds; a burst of events becomes one sample
 _EVENTS_EVERY = 900
@@ -50,11 +51,13 @@ class Recorder:
         """What cannot be seen now, and why. It asks each source directly, so that it can tell of a dead sampler."""
         gaps = {source.name: why for source in self._sources if (why := source.problem)}
         alarms = self.timeline.alarms.latest.values()
+        guards = (history[-1][1] for history in self.timeline.guards.values())
+        gaps |= {f"guard {guard.name}": guard.detail for guard in guards if guard.state == "unknown"}
         return gaps | {alarm.name: f"Alarm {alarm.name} is gone." for alarm in alarms if alarm.state == "MISSING"}
 
     def finish(self) -> None:
         """It reads once more, so cancel the shift first."""
-        self.timeline.gaps.record(time.monotonic(), gaps := self.gaps)
+        self.timeline.gaps.record(clock.monotonic(), gaps := self.gaps)
         self._stop.set()
         if not gaps:
             self._read_capacity_events()
@@ -73,11 +76,15 @@ class Recorder:
         self._read_capacity_events(first=True)
         Loop("events", self._read_capacity_events, _EVENTS_EVERY, self._stop)
         self._read_alarms()
-        self._sample_cluster(time.monotonic())
+        self._sample_cluster(clock.monotonic())
         self._sources += [
             Loop("CloudWatch", self._read_alarms, poll / 2, self._stop),  # so a cancel follows an alarm within a poll
             Loop("Shiftbook's sampler", self._sample, _RESOLUTION, self._stop),
         ]
+        for guard, first in zip(self._settings.guards, read_guards(self._clients, self._settings), strict=True):
+            self.timeline.guards[guard.name] = [(clock.monotonic(), first)]
+            patience = PATIENCE + 2 * self._settings.prometheus.timeout
+            self._sources.append(Loop(f"guard {guard.name}", partial(self._guard, guard), poll, self._stop, patience))
         for probe in self._settings.probes:
             self.timeline.probes.append(log := ProbeLog(probe))
             patience = PATIENCE + 2 * probe.timeout  # to connect, and to answer
@@ -87,11 +94,16 @@ class Recorder:
 
     def _read_alarms(self) -> None:
         alarms = self._clients.alarms.states({alarm.name: alarm.role for alarm in self._conditions.alarms})
-        self.timeline.alarms.record(time.monotonic(), {alarm.name: alarm for alarm in alarms})
+        self.timeline.alarms.record(clock.monotonic(), {alarm.name: alarm for alarm in alarms})
+
+    def _guard(self, guard: Query) -> None:
+        found, history = self._clients.prometheus.read_guard(guard), self.timeline.guards[guard.name]
+        if found != history[-1][1]:
+            history.append((clock.monotonic(), found))
 
     def _probe(self, log: ProbeLog) -> None:
         seconds, problem = fetch(log.probe)
-        log.record(time.monotonic(), self.timeline.phase(), seconds, problem)
+        log.record(clock.monotonic(), self.timeline.phase(), seconds, problem)
 
     def _mirror(self, kind: type[R], namespace: str = "", seen: Callable[[R], None] = lambda _: None) -> Mirror[R]:
         mirror = Mirror(self._clients.kube, path_to(kind, namespace), kind, self._changed.set, self._stop, seen)
@@ -102,7 +114,7 @@ class Recorder:
         if (kind := _DISRUPTIONS.get(pod.disrupted_by)) and pod.metadata.uid not in self._disrupted:
             self._disrupted.add(pod.metadata.uid)
             self.timeline.events.append(
-                ClusterEvent(time.monotonic(), kind, str(pod.ref), pod.workload, pod.should_stay)
+                ClusterEvent(clock.monotonic(), kind, str(pod.ref), pod.workload, pod.should_stay)
             )
 
     def _read_capacity_events(self, first: bool = False) -> None:
@@ -113,22 +125,24 @@ class Recorder:
             return
         for event in events:
             if self._counts.get(event.metadata.uid) != event.count and not first:
-                age = (datetime.now(UTC) - event.last_timestamp).total_seconds() if event.last_timestamp else 0
-                at = max(time.monotonic() - age, (self.timeline.shifted or 0) + _RESOLUTION)  # it has whole seconds
+                age = (clock.now() - event.last_timestamp).total_seconds() if event.last_timestamp else 0
+                at = max(clock.monotonic() - age, (self.timeline.shifted or 0) + _RESOLUTION)  # it has whole seconds
                 self.timeline.events.append(ClusterEvent(at, "no-capacity", event.message[:300]))
             self._counts[event.metadata.uid] = event.count
 
     def _sample(self) -> None:
-        self.timeline.gaps.record(time.monotonic(), self.gaps)
+        self.timeline.gaps.record(clock.monotonic(), self.gaps)
         if self._changed.is_set() or self.timeline.gaps.latest:  # the last sample may be what failed
             self._changed.clear()
-            self._sample_cluster(time.monotonic())
+            self._sample_cluster(clock.monotonic())
 
     def _sample_cluster(self, now: float) -> None:
         timeline, nodes = self.timeline, self._nodes.items()
         workloads = [workload for mirror in self._workloads for workload in mirror.items()]  # type: ignore[attr-defined]
         timeline.nodes.record(now, {node.name: _state_of(node) for node in nodes if not node.fargate})
-        timeline.endpoints.record(now, dict(endpoints_by_zone(self._slices.items())))
+        slices, fargate = self._slices.items(), {node.name for node in nodes if node.fargate}
+        timeline.endpoints.record(now, dict(endpoints_by_zone(slices, lambda node: node not in fargate)))
+        timeline.on_fargate = endpoints_by_zone(slices, fargate.__contains__) if fargate else {}
         timeline.workloads.record(now, placements(workloads, self._pods.items(), {n.name: n.zone for n in nodes}))
         timeline.deschedulers.record(now, {d.ref: self._is_running(d.ref) for d in self._conditions.deschedulers})
 

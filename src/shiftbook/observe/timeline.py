@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from shiftbook.model.aws import Proof
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.kube import Ref
+from shiftbook.model.signals import GuardState
 from shiftbook.model.snapshot import Placement
 from shiftbook.observe.probing import Phase, ProbeLog
 
@@ -58,6 +60,11 @@ class Series(Generic[K, V]):
         return first, bad
 
 
+def should_leave(zone: str, endpoints: Mapping[str, int]) -> bool:
+    """EKS keeps a Service's endpoints in the zone if it has no others."""
+    return 0 < endpoints.get(zone, 0) < sum(endpoints.values())
+
+
 class Timeline:
     """Times are seconds on one monotonic clock."""
 
@@ -65,8 +72,11 @@ class Timeline:
         self.nodes: Series[str, NodeState] = Series()
         self.workloads: Series[Ref, Placement] = Series()
         self.endpoints: Series[Ref, Mapping[str, int]] = Series()  # Ready ones, by zone
+        self.on_fargate: Mapping[Ref, Mapping[str, int]] = {}  # the same, of pods that a shift leaves alone
+        self.balancers: dict[str, Proof] = {}  # by name, as the shift ended
         self.gaps: Series[str, str] = Series()  # the sources that are down, and why
         self.alarms: Series[str, AlarmState] = Series()
+        self.guards: dict[str, list[tuple[float, GuardState]]] = {}  # each change, with its time
         self.deschedulers: Series[Ref, bool] = Series()  # whether each is running
         self.events: list[ClusterEvent] = []
         self.probes: list[ProbeLog] = []
@@ -75,9 +85,21 @@ class Timeline:
         self.observed_only = False
         self.late_by = 0.0  # how long a shift that someone else started had run before it was first seen
         self.resumed: float | None = None  # the descheduler
+        self.balancers_shifted: list[str] | None = None
         self.shifted: float | None = None
+        self.last_known_on: float | None = None  # of a shift that someone else ends, or may end
         self.cancelled: float | None = None
         self.returned: float | None = None
+
+    def shift_end(self, zone: str, now: float) -> float:
+        """Others' cancels are seen late, and what follows one is the zone's return, which must not be judged."""
+        if self.cancelled is not None or self.last_known_on is None:
+            return self.cancelled or now
+        # The cluster's leaving the zone shows the shift as well as ARC does.
+        start = self.shifted or 0
+        cordoned, _ = self.nodes.cleared(lambda node: node.zone == zone and not node.cordoned, start, now)
+        left, _ = self.endpoints.cleared(lambda by_zone: should_leave(zone, by_zone), start, now)
+        return max(start, self.last_known_on, cordoned or start, left or start)
 
     def phase(self) -> Phase:
         return "before" if self.shifted is None else "during" if self.cancelled is None else "after"

@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterator, Mapping
 
 from shiftbook.durations import rough_duration
-from shiftbook.forecast.outlook import Outlook
+from shiftbook.forecast.outlook import Forecast, Outlook
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
-from shiftbook.observe.findings import OutageResult, Predicted, WorkloadResult
+from shiftbook.observe.findings import OutageResult, Predicted, Stretch, WorkloadResult
 from shiftbook.observe.timeline import Timeline
 from shiftbook.plans.drill import Expectations
 from shiftbook.plans.goals import Goal
 
 History = list[tuple[float, Placement]]
+_MOST_CHARTED = 5
 
 
 def below_minimum(timeline: Timeline, goals: Mapping[Ref, Goal], zone: str) -> dict[Ref, int]:
@@ -69,7 +70,8 @@ def workload_results(
     timeline: Timeline, expected: Expectations, during: Mapping[Ref, History], recent: float
 ) -> list[WorkloadResult]:
     """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the floor."""
-    wanted = (ref for ref in expected.goals if ref in during and during[ref][-1][1].desired)
+    real = (ref for ref, goal in expected.goals.items() if goal.protected or not goal.placeholder)
+    wanted = (ref for ref in real if ref in during and during[ref][-1][1].desired)
     results = [_result(ref, expected, during[ref], timeline.workloads.latest.get(ref), recent) for ref in wanted]
     order = ["down", "short", "fine"]
     return sorted(results, key=lambda f: (not f.fails, order.index(f.state), not f.protected, f.namespace, f.name))
@@ -108,18 +110,35 @@ def _result(ref: Ref, expected: Expectations, history: History, end: Placement |
     )
 
 
+def stretches_down(
+    during: Mapping[Ref, History], workloads: list[WorkloadResult], zone: str, end: float
+) -> Iterator[Stretch]:
+    for one in [one for one in workloads if one.was_down][:_MOST_CHARTED]:
+        since = None
+        for at, placement in during[Ref(one.kind, one.namespace, one.name)]:
+            if placement.outside(zone) < min(one.minimum, placement.desired):
+                since = at if since is None else since
+            elif since is not None:
+                yield Stretch(one.label, since, at)
+                since = None
+        if since is not None:
+            yield Stretch(one.label, since, end)
+
+
 def _predicted(outlook: Outlook) -> Predicted:
     launched = outlook.with_launches - outlook.settled
-    return Predicted(outlook.with_launches, max(outlook.pending - launched, 0), outlook.certain)
+    return Predicted(outlook.with_launches, max(outlook.pending - launched, 0), outlook.launches_certain)
 
 
-def hidden_by_a_shift(expected: Expectations) -> Iterator[OutageResult]:
+def hidden_by_a_shift(goals: Mapping[Ref, Goal], outage: Forecast) -> list[OutageResult]:
     """In a shift the zone's pods keep running, and EKS keeps sending traffic to those that have no peer elsewhere."""
-    for ref, goal in sorted(expected.goals.items()):
-        outlook = expected.outage.workloads[ref]
+    found = []
+    for ref, goal in sorted(goals.items()):
+        outlook = outage.workloads[ref]
         down = bool(outlook.ready) and outlook.surviving < min(max(goal.minimum, goal.quorum), outlook.desired)
         if (down or outlook.with_launches < outlook.ready) and not goal.placeholder:
             seconds = outlook.recovery_seconds
             back = [f"It is out for about {rough_duration(seconds)}."] if down and seconds else []
-            counts = outlook.ready, outlook.surviving, outlook.with_launches
-            yield OutageResult(str(ref), "down" if down else "short", *counts, " ".join(back + outlook.explanation))
+            counts, why = (outlook.ready, outlook.surviving, outlook.with_launches), back + outlook.explanation
+            found.append(OutageResult(str(ref), "down" if down else "short", *counts, " ".join(why)))
+    return sorted(found, key=lambda one: one.state)

@@ -1,7 +1,7 @@
 """The form that a paused run waits for, and answering it from outside the run."""
 
 import json
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from prefect import get_client
@@ -9,7 +9,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import FlowPauseTimeout, NotPausedError, PrefectHTTPStatusError
 from prefect.flow_runs import resume_flow_run
 from prefect.input import RunInput
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, create_model
 from pydantic.json_schema import SkipJsonSchema
 
 from shiftbook.errors import Refused
@@ -22,10 +22,18 @@ class Answer(RunInput):
     model_config = ConfigDict(extra="ignore")
 
     decision: Literal["approve", "reject"]
-    approver: str = Field(min_length=1, description="Your name. It is recorded as self-declared.")
+    approver: str = Field(pattern=r"\S", description="Your name. It is recorded as self-declared.")
     reason: str = Field(min_length=1, description="Why.")
     via: SkipJsonSchema[str] = UI  # not on the form, so a typed ARN never passes for an AWS caller
     question: SkipJsonSchema[str] = ""  # the key of the plan that the answerer was shown
+
+
+def form_for(question: str, is_first: bool, description: str) -> type[Answer]:
+    """Prefect gives any answer to whichever question is open, so each after a run's first must be named in it."""
+    about = Field(description="If this is refused, reload the page.", json_schema_extra={"default": question})
+    only_this: Any = Literal[question]
+    form = Answer if is_first else create_model("Answer", __base__=Answer, question=(only_this, about))
+    return form.with_initial_data(description=description)
 
 
 class Question(NamedTuple):

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import asdict
@@ -11,59 +10,66 @@ from prefect.exceptions import CancelledRun, FailedRun
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
+from shiftbook import clock
 from shiftbook.durations import format_duration
 from shiftbook.errors import Exit, NoGo, ShiftbookError
+from shiftbook.orchestration.buttons import earlier_ending, finish_in_prefect, was_started_before
 from shiftbook.orchestration.run import new_run, supervised
-from shiftbook.report.result import Result
+from shiftbook.report.result import Result, state_name
 from shiftbook.runtime.recovery import recover_unattended
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.terminal import command_terminal
 from shiftbook.settings import load_settings, load_usable_settings
 
-_SAFE_TO_REPEAT = ("audit", "sweep", "upgrade-check")
+_SAFE_TO_REPEAT = ("audit", "doctor", "sweep", "upgrade-check")
+_AGAIN = "That is how it ended the first time."
+_NOT_REPEATED = "Prefect started it a second time, and it was not repeated. To do it again, start a new run."
 
 
 def run_flow(
     name: str, runbook: Callable[[Run], object], cluster: str | None, region: str | None, **options: Any
 ) -> State[Any]:
-    """`options` are those of a `Run`. An incident goes on without the settings that are wrong."""
+    """`options` are those of a `Run`. An incident, and the check for one, go on without the settings that are wrong."""
     is_incident, flags = name.startswith("incident"), {"cluster": cluster, "region": region}
     try:
-        settings, wrong = load_usable_settings(**flags) if is_incident else (load_settings(**flags), [])
+        is_lenient = is_incident or name == "doctor"
+        settings, wrong = load_usable_settings(**flags) if is_lenient else (load_settings(**flags), [])
     except ShiftbookError as error:
         (result := Result(flow=name, run=flow_run.id or "")).note_problem(error.exit_code, str(error))
         return _state_of(result)
 
-    run = new_run(name, settings, id=flow_run.id, terminal=command_terminal.get(), wrong_settings=wrong, **options)
+    given = {"id": flow_run.id, "terminal": command_terminal.get(), "wrong_settings": wrong}
+    if was_started_before():
+        # Retry may try an incident's step, or a read, that had failed. Any other approval was for one time only.
+        earlier = earlier_ending()
+        if not (is_incident or name in _SAFE_TO_REPEAT) or (earlier and earlier.is_completed()):
+            return _only_clean_up(new_run("recover", settings, **given), earlier)
+
+    run = new_run(name, settings, **given, **options)
     try:
         with supervised(run):
-            if flow_run.run_count > 1 and not (is_incident or name in _SAFE_TO_REPEAT):
-                _only_clean_up(run)
             runbook(run)
     except Exception as error:  # a fault of ours, which the result names. The caller still needs that result
         return Failed(message=run.result.message, data=_carrying(run.result, FailedRun, cause=error))
-    logging.getLogger("prefect.flow_runs").addFilter(_is_unexpected)
-    return _state_of(run.result)
+    finish_in_prefect(run, state := _state_of(run.result))
+    return state
 
 
-def final_state(exit_code: int, outcome: str, message: str) -> State[Any]:
-    if exit_code == Exit.FINE:
-        return Completed(message=message)
-    if exit_code == Exit.REFUSED:
-        return Cancelled(name=outcome.title(), message=message)
-    return Failed(message=message)
+def final_state(exit_code: int, name: str, message: str) -> State[Any]:
+    return {Exit.FINE: Completed, Exit.REFUSED: Cancelled}.get(Exit(exit_code), Failed)(name=name, message=message)
 
 
 def keep_to_the_schedule(run: Run) -> None:
     """Prefect starts a run however late it is, and nobody expects Tuesday's drill on Wednesday night."""
-    late = (datetime.now(UTC) - flow_run.scheduled_start_time).total_seconds()
+    late = (clock.now() - flow_run.scheduled_start_time).total_seconds()
     if late > run.settings.drill.late_after:
         raise NoGo(f"The drill started {format_duration(late)} late, which is more than drill.late_after.")
     run.unattended = not run.settings.drill.approval
 
 
-def _state_of(result: Result) -> State[Any]:
-    state = final_state(result.exit_code, result.outcome, result.message)
+def _state_of(result: Result, state: State[Any] | None = None) -> State[Any]:
+    logging.getLogger("prefect.flow_runs").addFilter(_is_unexpected)
+    state = state or final_state(result.exit_code, state_name(result), result.message)
     state.data = (
         result if state.is_completed() else _carrying(result, CancelledRun if state.is_cancelled() else FailedRun)
     )
@@ -78,11 +84,18 @@ def _carrying(result: Result, kind: type[Exception], cause: Exception | None = N
     return error
 
 
-def _only_clean_up(run: Run) -> None:
-    """Prefect starts a run again when its pod is evicted. The approval was for one drill, not for two."""
-    run.connect().check_identity_if_possible()
-    recover_unattended(run)
-    raise NoGo("Prefect started this run a second time, as it does after an eviction. Start a new run to try again.")
+def _only_clean_up(run: Run, earlier: State[Any] | None) -> State[Any]:
+    """For Retry, Resume or an evicted pod. A run that had ended keeps its state, its message and its artifacts."""
+    with supervised(run):
+        if not (earlier and earlier.is_completed()):
+            run.connect().check_identity_if_possible()
+            recover_unattended(run)
+        run.result.summary = "The run was cut short, as by an eviction or a suspend." if not earlier else _AGAIN
+        run.result.note_problem(Exit.REFUSED, _NOT_REPEATED)
+    if not earlier:
+        return _state_of(run.result)
+    said = (earlier.message or "").partition(f" {_AGAIN}")[0]
+    return _state_of(run.result, State(type=earlier.type, name=earlier.name, message=f"{said} {run.result.message}"))
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:

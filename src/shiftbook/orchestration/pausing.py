@@ -2,54 +2,61 @@
 
 import math
 import threading
-import time
 from contextlib import suppress
 from contextvars import copy_context
-from datetime import UTC, datetime
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from prefect.exceptions import FlowPauseTimeout
 from prefect.flow_runs import pause_flow_run
 from prefect.runtime import flow_run
 
+from shiftbook import clock
 from shiftbook.changes.journal import Approval
 from shiftbook.clients.notify import notify
 from shiftbook.errors import Refused
-from shiftbook.orchestration.answers import PAUSE_KEY, UI, Answer, send_answer
+from shiftbook.orchestration.answers import PAUSE_KEY, UI, Answer, form_for, send_answer
+from shiftbook.orchestration.buttons import was_started_before
 from shiftbook.plans.plan import Plan
 from shiftbook.report.markdown import to_markdown
 from shiftbook.report.plan import describe_plan
 from shiftbook.runtime.run import NOBODY, Run
+from shiftbook.suggestions import for_cluster
 
 _POLL = 0.25
 # We answer "no" ourselves on time, because Prefect's own timeout fails the run whatever it does next.
 _BACKSTOP = 60
+_asked: dict[str, list[str]] = {}  # by flow run
 
 
 def ask_everywhere(run: Run, plan: Plan) -> Approval:
-    # Prefect gives a key that a flow has used before its first answer, without asking. Tasks can share a flow.
-    key = plan.key if run.id == flow_run.id else f"{plan.key}-{run.id[-12:]}"
-    if (answer := _pause(run, plan, key)) is None or answer.via == NOBODY:
+    # Prefect gives a key that a run has used before its first answer, without asking.
+    asked = _asked.setdefault(flow_run.id, [])
+    is_again = was_started_before()
+    is_first, key = not (asked or is_again), plan.key
+    if key in asked or is_again or run.id != flow_run.id:  # tasks can share a flow
+        key = f"{key}-{uuid4().hex[:8]}"
+    asked.append(key)
+    if (answer := _pause(run, plan, key, is_first)) is None or answer.via == NOBODY:
         return run.no_answer(plan)
-    if answer.question not in ("", key):
-        return Approval(
-            plan.title, False, "", "none", answer.via, "the answer was to another question", datetime.now(UTC)
-        )
+    if answer.question != key and (answer.question or not is_first):
+        return Approval(plan.title, False, "", "none", answer.via, "the answer was to another question", clock.now())
     return Approval(
         question=plan.title,
         approved=answer.decision == "approve",
-        who=answer.approver,
+        who=answer.approver.strip(),
         identity="AWS caller" if answer.via != UI and answer.approver.startswith("arn:") else "self-declared",
         via=answer.via,
         reason=answer.reason.strip(),
-        at=datetime.now(UTC),
+        at=clock.now(),
     )
 
 
-def _pause(run: Run, plan: Plan, key: str) -> Answer | None:
+def _pause(run: Run, plan: Plan, key: str, is_first: bool) -> Answer | None:
     timeout = run.settings.timing.approval_timeout
     briefing, run.briefing = run.briefing, []
-    form = Answer.with_initial_data(description=to_markdown(describe_plan(plan) + briefing, narrow=True))
+    form = form_for(
+        key, is_first, to_markdown(for_cluster(describe_plan(plan) + briefing, run.settings.fleet_name), narrow=True)
+    )
     command = f"shiftbook approve {flow_run.id[-12:]} --question {key}"
     if run.terminal:
         run.terminal.ask(plan.title, f" Or resume the run in the Prefect UI, or run:\n  {command}")
@@ -72,12 +79,12 @@ def _pause(run: Run, plan: Plan, key: str) -> Answer | None:
 
 def _relay(run: Run, question: str, timeout: float, done: threading.Event) -> None:
     """Answers the pause for the terminal, or for the clock."""
-    deadline = time.monotonic() + timeout
+    deadline = clock.monotonic() + timeout
     answer: tuple[bool, str, str, str] | None = None
     while not done.wait(_POLL):
         if not answer and run.terminal and (typed := run.terminal.answer()):
             answer = (typed[0], run.clients.caller, typed[1] or run.reason or "", "in the terminal")
-        elif not answer and time.monotonic() >= deadline:
+        elif not answer and clock.monotonic() >= deadline:
             answer = (False, NOBODY, NOBODY, NOBODY)
         if answer:
             with suppress(Exception):  # not paused yet, answered already, or Prefect is down

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import wraps
 from typing import Any
@@ -11,6 +11,7 @@ from uuid import UUID
 from prefect import Flow, State, get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.events.worker import EventsWorker
+from prefect.exceptions import Pause
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
@@ -61,7 +62,9 @@ def call_flow(flow: Flow[..., State[Any]], **parameters: Any) -> Result:
 
     (launched := copy(flow)).fn = keeping_result
     try:
-        why = launched(**parameters, return_state=True).message
+        why = "it was suspended"
+        with suppress(Pause):
+            why = launched(**parameters, return_state=True).message or ""
         if results:
             _flush(results[0].run)
     except Exception as error:

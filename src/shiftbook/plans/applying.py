@@ -4,17 +4,22 @@ from collections.abc import Iterator, Mapping
 
 from shiftbook.changes.capacity import CreateObject, PinToReservedPool, UpdateObject, guests_of
 from shiftbook.changes.journal import AnyChange, Journal
+from shiftbook.forecast.cluster import Cluster
 from shiftbook.model.gitops import PAUSES, Manager
 from shiftbook.model.kube import Ref
 from shiftbook.model.labels import NODE_POOL
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.capacity import Capacity
+from shiftbook.plans.manifests import BUFFER
 from shiftbook.plans.plan import Plan, Step, active_shifts, step_of
+from shiftbook.plans.uneven import skew, uneven_workloads
+from shiftbook.rules.evidence import Evidence
+from shiftbook.settings import Settings
 from shiftbook.text import listing
 
 
 def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], managers: Mapping[Ref, Manager]) -> Plan:
-    """The pool comes first, so that the restarts have room to finish."""
+    """A reserved pool must be there before its pods. Seats come last, or the restarts would take them."""
     earlier = (entry.change for journal in reversed(kept) for entry in journal.entries if entry.state == "made")
     applied = {change.ref: change.manifest for change in earlier if isinstance(change, CreateObject | UpdateObject)}
     objects: list[AnyChange | str] = []
@@ -37,17 +42,29 @@ def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
     buying = "\n".join(reservation.command for reservation in capacity.reservations if reservation.command)
     unbought = "Shiftbook buys nothing. Until you run the commands shown, the pool launches plain on-demand nodes."
     nothing = "They are there already." if capacity.manifests else "Nothing is needed."
+    create_objects = step_of("Create the objects", objects, nothing)
     return Plan(
         key="capacity",
         title=f"Keep spare capacity in {snapshot.cluster.name}",
         steps=[
-            step_of("Create the objects", objects, nothing),
-            patches,
+            *((create_objects, patches) if capacity.option == "launch-insurance" else (patches, create_objects)),
             *([Step(name="Buy the reservations", skipped=unbought, snippet=buying)] if buying else []),
         ],
-        notes=[capacity.summary] if capacity.summary else [],
+        notes=[capacity.summary, str(capacity.cost)] if capacity.summary else [],
         no_go=active_shifts(snapshot),
     )
+
+
+def made_uneven(before: Snapshot, after: Snapshot, settings: Settings) -> list[str]:
+    """A restart can leave a workload in fewer zones than it had."""
+    then, now = (
+        {one.workload: one for one in uneven_workloads(Evidence(Cluster(found), settings))} for found in (before, after)
+    )
+    return [str(one) for ref, one in now.items() if ref not in then or skew(one.counts) > skew(then[ref].counts)]
+
+
+def on_spare_nodes(snapshot: Snapshot) -> list[str]:
+    return [str(pod.ref) for pod in guests_of(BUFFER, snapshot.nodes, snapshot.pods)]
 
 
 def pools_in_use(snapshot: Snapshot, undoing: list[AnyChange]) -> Iterator[str]:

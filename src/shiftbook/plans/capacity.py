@@ -14,13 +14,15 @@ from msgspec import Struct
 
 from shiftbook.changes.capacity import Access, AdmitToBuffer, PinToReservedPool, access_of, widening
 from shiftbook.changes.hold import PoolChoice, pool_choice, toleration_for
+from shiftbook.changes.records import NAMESPACE
 from shiftbook.errors import BadInput, Refused
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import Cohort
 from shiftbook.forecast.pod_index import MOST_NEW_PODS, parse_scales
-from shiftbook.forecast.pools import Pool, size_of
+from shiftbook.forecast.pools import Pool
+from shiftbook.forecast.resources import ONE
 from shiftbook.forecast.rollouts import does_not_roll
-from shiftbook.forecast.shortfall import Share, Shortfall, bins_for, shape_by_name
+from shiftbook.forecast.shortfall import SIZED, Share, Shortfall, bins_for
 from shiftbook.model.kube import HorizontalPodAutoscaler, Ref
 from shiftbook.model.labels import NODE_POOL
 from shiftbook.model.objects import Objects
@@ -29,6 +31,7 @@ from shiftbook.model.pools import NodePool
 from shiftbook.model.quantities import format_amount
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans import manifests
+from shiftbook.plans.cost import Cost, cost_of
 from shiftbook.plans.manifests import BUFFER, BUFFER_KEY, PLACEHOLDER_PRIORITY, Json
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.patches import merged
@@ -56,6 +59,12 @@ class ToReserve(Struct):
     command: str
 
 
+class Seats(Struct):
+    zone: str
+    needed: int
+    held: int | None  # those that are Ready. None for a CapacityBuffer, which has no pods
+
+
 @dataclass
 class Capacity:
     option: Option
@@ -66,6 +75,8 @@ class Capacity:
     patches: dict[Ref, Json] = field(default_factory=dict)
     changes: list[AdmitToBuffer | PinToReservedPool] = field(default_factory=list)  # the same patches
     reservations: list[ToReserve] = field(default_factory=list)
+    seats: list[Seats] = field(default_factory=list)
+    cost: Cost | None = None
     user_data_of: str = ""
     notes: list[str] = field(default_factory=list)
 
@@ -73,6 +84,8 @@ class Capacity:
 def plan_capacity(objects: Objects, settings: Settings, request: Request) -> Capacity:
     if denied := objects.unread.get("Node") or objects.unread.get("Pod") or objects.unread.get("NodePool"):
         raise Refused(f"The sum needs the nodes, the pods and the NodePools. {denied}")
+    if objects.made_up_nodes:
+        raise Refused("The input has no nodes, so there is no telling how much room there is. Add a snapshot to it.")
     return _Planner(Evidence(Cluster(objects), settings), request).plan()
 
 
@@ -83,6 +96,7 @@ class _Planner:
         self.ours = (BUFFER, self.hold.reserved_pool.partition("=")[2])
         buffer = sum(pool.members for pool in self.spare.pools if pool.ref.name == BUFFER or pool in self.spare.buffers)
         reserved = sum(pool.members for pool in self.spare.pools if pool.ref.name == self.ours[1])
+        self.buffer = buffer
         self.sum = Shortfall(evidence.cluster, self.spare.placeholders, buffer, reserved)
         if len(self.sum.zones) < 2:
             zones = listing(self.sum.zones) or "none"
@@ -109,7 +123,26 @@ class _Planner:
             self._launch_insurance()
         elif any(share.homeless for share in self.shares):
             self._warm_seats()
+        if not result.seats and self.request.option != "launch-insurance" and any(map(self._held, self.sum.zones)):
+            result.seats = [Seats(zone, 0, self._held(zone)) for zone in self.sum.zones]
+            result.notes.append("The seats that are held are left as they are. `shiftbook offboard` removes them.")
+        ours = {manifests.seats_name(zone) for zone in self.sum.zones}
+        if theirs := [str(ref) for refs in self.spare.buffers.values() for ref in refs if ref.name not in ours]:
+            result.notes.append(f"Not counted as held, since they are not Shiftbook's seats: {listing(theirs)}.")
         return result
+
+    def _held(self, zone: str, seat: Counter[str] | None = None) -> int:
+        """In seats of that size."""
+        group = self.evidence.cluster.groups.get(Ref("Deployment", NAMESPACE, manifests.seats_name(zone)))
+        ready = [pod.cohort.requests for pod in group.members if pod.ready] if group else []
+        sizes = (sum(one[name] for one in ready) // amount for name, amount in (+(seat or Counter())).items())
+        return min(sizes, default=len(ready))
+
+    def _cost(self, instance_type: str, count: int) -> Cost:
+        nodes = self.evidence.cluster.nodes
+        own = nodes.real & ~self.buffer & ~nodes.fargate
+        cluster = own.bit_count(), nodes.capacity(own)["cpu"] // ONE
+        return cost_of(instance_type, count, self._cpus_of(instance_type), cluster, self.evidence.settings.capacity)
 
     def _peak(self) -> dict[Ref, int]:
         objects, groups = self.evidence.objects, self.sum.groups
@@ -143,6 +176,9 @@ class _Planner:
         instance_type, shape = self._instance_type(homeless, base)
         pool = self._as_pool(manifests.node_pool(base, BUFFER_KEY, BUFFER, instance_type, self._zones(base), 1))
         wanted = [ref for ref in self.named or moving if ref in moving and moving[ref].priority < _CRITICAL]
+        if not self.named:  # a restart can skew a hard spread, and seats would not help it
+            lacking, blocked = {pod.owner for pod in homeless}, self.evidence.losses("spread")
+            wanted = [ref for ref in wanted if ref in lacking or ref not in blocked]
         users = [ref for ref in wanted if self._admit(moving[ref], pool, shape)]
         if not any(pod.owner in users for pod in homeless):
             result.notes.append("So warm seats would help none of the pods that lack room.")
@@ -157,7 +193,7 @@ class _Planner:
         to_a_node = max(min(shape[name] // max(seat[name], 1) for name in seat), 1)
         nodes = sum(math.ceil(count / to_a_node) for count in counts.values())
         # Twice over, so that seats that have been taken can be replaced.
-        cpus = 2 * nodes * size_of(instance_type)[0]
+        cpus = 2 * nodes * self._cpus_of(instance_type)
         result.manifests = [] if as_buffer else [manifests.priority_class()]
         result.manifests.append(manifests.node_pool(base, BUFFER_KEY, BUFFER, instance_type, list(counts), cpus))
         for zone, count in counts.items():
@@ -166,6 +202,10 @@ class _Planner:
         where = listing(f"{count} in {zone}" for zone, count in counts.items())
         running = plural(nodes, f"on-demand {instance_type} node")
         result.summary = f"Seats of {size}: {where}. That keeps {running} running."
+        result.seats = [
+            Seats(zone, count, None if as_buffer else self._held(zone, seat)) for zone, count in counts.items()
+        ]
+        result.cost = self._cost(instance_type, nodes)
 
     def _admit(self, pod: Cohort, pool: Pool, shape: Counter[str]) -> bool:
         ref, spec = pod.owner, self._template_of(pod)
@@ -211,16 +251,24 @@ class _Planner:
         if not cluster:
             cluster = "CLUSTER"
             result.notes.append("The input does not name the cluster. Pass --cluster, or replace CLUSTER in the tags.")
-        tags, cpus = manifests.reservation_tags(cluster), 2 * needed * len(zones) * size_of(instance_type)[0]
+        tags, cpus = manifests.reservation_tags(cluster), 2 * needed * len(zones) * self._cpus_of(instance_type)
         result.reservations = [self._to_reserve(zone, instance_type, needed, tags) for zone in zones]
         pool_manifest = manifests.node_pool(base, key, value, instance_type, zones, cpus, name)
         result.manifests = [manifests.node_class(base_class, name, cluster), pool_manifest]
-        if base_class.spec.user_data:
+        result.notes += manifests.not_copied(base, base_class)
+        if base_class.spec.get("userData"):
             result.user_data_of = base_class.name
             why = "it is never read into a plan. --apply copies it."
             result.notes.append(f"Copy userData from EC2NodeClass {base_class.name}; {why}")
         instances = plural(needed, f"{instance_type} instance")
         result.summary = f"{instances} reserved in each zone, for {listing(map(str, pods))}."
+        result.cost = self._cost(instance_type, needed * len(zones))
+        if needed > (to_add := max((share.nodes.total() for share in self.shares), default=0)):
+            result.notes.append(
+                f"A zone reserves {needed}, and has at most {to_add} to add. That is because these workloads run "
+                "wholly in the reserved pool. It must hold their present pods too, and they cannot use the room on "
+                "other nodes. Each reserved instance that runs their pods replaces room that you pay for today."
+            )
 
     def _pin(self, pod: Cohort, pool: Pool, shape: Counter[str], key: str, value: str) -> bool:
         ref, spec = pod.owner, self._template_of(pod)
@@ -245,7 +293,7 @@ class _Planner:
     def _to_reserve(self, zone: str, instance_type: str, needed: int, tags: dict[str, str]) -> ToReserve:
         objects, in_aws = self.evidence.objects, self.spare.in_aws
         alike = (found for found in in_aws or () if (found.zone, found.instance_type) == (zone, instance_type))
-        held = sum(found.count or 0 for found in alike if tags.items() <= found.tags.items())
+        held = sum(self.spare.held_by(found) for found in alike if tags.items() <= found.tags.items())
         pairs = ",".join(f"{{Key={key},Value={value}}}" for key, value in tags.items())
         tagging = f"ResourceType=capacity-reservation,Tags=[{pairs}]"
         region = f" --region {objects.cluster.region}" if isinstance(objects, Snapshot) else ""
@@ -300,7 +348,15 @@ class _Planner:
         name = self.request.instance_type or max(sorted(votes), key=lambda name: (fitting(name), votes[name]))
         if not re.fullmatch(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", name):
             raise BadInput(f"Name an instance type, like --instance-type m6i.xlarge. {name!r} is not one.")
-        return name, shapes.get(name) or shape_by_name(*size_of(name), base.overhead)
+        if (machine := self.evidence.cluster.pools.catalogue[name]).guessed:
+            self.result.notes.append(
+                f"The size of {name} is a guess from its name, since neither a node nor EC2 has shown it."
+            )
+        return name, shapes.get(name) or Counter({r: machine.room[r] - base.daemons[r] for r in SIZED})
+
+    def _cpus_of(self, instance_type: str) -> int:
+        return self.evidence.cluster.pools.catalogue[instance_type].capacity["cpu"] // ONE
 
     def _as_pool(self, manifest: Json) -> Pool:
-        return Pool(msgspec.convert(manifest, NodePool), self.evidence.cluster.nodes, set(self.sum.zones))
+        cluster = self.evidence.cluster
+        return Pool(msgspec.convert(manifest, NodePool), cluster.nodes, set(self.sum.zones), cluster.pools.catalogue)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.journal import AnyChange
-from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
+from shiftbook.changes.shift import ShiftCluster, shift_kind
 from shiftbook.changes.workloads import DeletePod
 from shiftbook.durations import format_duration, parse_duration
 from shiftbook.errors import BadInput
@@ -21,8 +21,8 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.exercises import plan_drain, plan_exercises
 from shiftbook.plans.goals import Goal, goals_for
 from shiftbook.plans.hold import Earlier, Floor, HoldSteps, pause_descheduler, plan_hold, replicas_after
-from shiftbook.plans.plan import Plan, Step
-from shiftbook.plans.preconditions import calendar_forbids, surroundings_forbid, workloads_forbid
+from shiftbook.plans.plan import Plan, Step, not_shifted, short_shift
+from shiftbook.plans.preconditions import calendar_forbids, credentials_forbid, surroundings_forbid, workloads_forbid
 from shiftbook.rules.evidence import Evidence
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Via as Via
@@ -103,7 +103,7 @@ def expect(
     snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, exercises: list[AnyChange]
 ) -> Expectations:
     today = Cluster(snapshot)
-    goals = goals_for(Evidence(today, settings), len(snapshot.zones))
+    goals = goals_for(Evidence(today, settings), zone.name, len(snapshot.zones))
     for descheduler in conditions.deschedulers:
         goals.pop(descheduler.ref, None)
     exercised = _exercised(snapshot, exercises) if exercises else today
@@ -141,6 +141,11 @@ class _Planner(Struct):
     request: Request
     once_onboarded: bool
 
+    @property
+    def _longest(self) -> float:
+        """The duration counts from when the cluster shows the shift."""
+        return self.request.seconds + self.settings.timing.cordon_lag
+
     def plan(self, zone: Zone) -> Drill:
         snapshot, conditions, settings, request = self.snapshot, self.conditions, self.settings, self.request
         exercises = plan_exercises(snapshot, settings, zone)
@@ -165,8 +170,9 @@ class _Planner(Struct):
             steps=[*steps, drain] if settings.drill.drain_node else steps,
             notes=self._notes(expected),
             no_go=[
-                *surroundings_forbid(snapshot, conditions, zone, self.once_onboarded),
-                *calendar_forbids(snapshot, settings, conditions.now, request.seconds),
+                *surroundings_forbid(snapshot, conditions, zone, request.via, self.once_onboarded),
+                *credentials_forbid(conditions, settings, request.seconds),
+                *calendar_forbids(snapshot, settings, conditions.now, self._longest, request.via),
                 *workloads_forbid(snapshot, settings, expected.goals, expected.shift),
             ],
             request=replace(request, zone=zone.name, node=node),
@@ -181,12 +187,12 @@ class _Planner(Struct):
 
     def _shift_balancers(self, zone: Zone) -> Step:
         name, minutes = "Shift load balancers", int(self.settings.timing.shift_expiry // 60)
-        there = [balancer for balancer in self.snapshot.load_balancers if zone.name in balancer.zones]
+        there = [other for other in self.snapshot.shiftables if zone.name in other.zones]
         if not there:
             return Step(name=name, skipped=f"The settings opt in none that is in {zone.name}.")
         if (unregistered := [b.name for b in there if not b.registered]) and not self.once_onboarded:
             return Step(name=name, blocked=f"ARC does not know {listing(unregistered)}. Run `shiftbook onboard`.")
-        return Step(name=name, changes=[ShiftLoadBalancer(b.name, b.arn, zone, self.run, minutes) for b in there])
+        return Step(name=name, changes=[shift_kind(b.arn)(b.name, b.arn, zone, self.run, minutes) for b in there])
 
     def _shift_cluster(self, zone: Zone) -> Step:
         name, cluster, arc, run = "Shift the cluster", self.snapshot.cluster, self.snapshot.arc, self.run
@@ -199,7 +205,7 @@ class _Planner(Struct):
             minutes = PRACTICE_MINUTES
             changes = [StartPracticeRun(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
         elif self.request.via == "fis":
-            minutes, role = math.ceil(self.request.seconds / 60) + 1, self.settings.drill.fis_role_arn or ""
+            minutes, role = math.ceil(self._longest / 60) + 1, self.settings.drill.fis_role_arn or ""
             alarms = [alarm.arn for alarm in self.conditions.alarms if alarm.role == "outcome" and alarm.arn]
             template = CreateExperimentTemplate(cluster.arn, zone, run, minutes, role, alarms[:5])
             changes = [template, StartExperiment(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
@@ -210,17 +216,24 @@ class _Planner(Struct):
         return Step(name=name, changes=changes, notes=[note])
 
     def _notes(self, expected: Expectations) -> list[str]:
-        stranded, short = [], []
+        stranded, short, launching = [], [], []
         for ref, goal in sorted(expected.goals.items()):
             outlook = expected.shift.workloads[ref]
             if not outlook.surviving and not goal.placeholder:
                 stranded.append(str(ref))
-            if goal.protected and outlook.with_launches < (floor := max(goal.floor_for(outlook.desired), goal.quorum)):
+            floor = max(goal.floor_for(outlook.desired), goal.quorum)
+            if goal.protected and outlook.with_launches < floor:
                 short.append(f"{ref} ({outlook.with_launches} of {floor})")
+            elif goal.protected and outlook.settled < floor:
+                launching.append(f"{ref}{'' if outlook.launches_certain else ' (not certain)'}")
         notes = [f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}."] if stranded else []
         notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] if short else []
+        if launching:
+            notes.append(f"These reach their floor only if Karpenter launches nodes: {listing(launching)}.")
+        notes += not_shifted(self.settings, self.snapshot.opted_in) + short_shift(self.request.seconds, self.settings)
         guards = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
         guards += [f"probe {probe.name}" for probe in self.settings.probes]
+        guards += [f"guard {guard.name}" for guard in self.settings.guards]
         notes.append(f"It ends early for {listing([*guards, 'a protected workload below its minimum'])}.")
         if self.snapshot.karpenter and self.snapshot.karpenter.setting == "off" and not self.once_onboarded:
             notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")

@@ -16,6 +16,7 @@ from shiftbook.plans.plan import Step
 from shiftbook.text import listing
 
 _GROUPS = {"CronJob": "batch", "HorizontalPodAutoscaler": "autoscaling", "ScaledObject": "keda.sh"}
+_NEITHER = "Neither Argo CD nor Flux would undo what is held."
 
 
 def target_of(change: AnyChange) -> Ref | None:
@@ -38,31 +39,45 @@ def _held_fields(change: AnyChange) -> tuple[Ref | None, list[str]]:
 
 
 def plan_gitops(changes: Sequence[AnyChange], managers: Mapping[Ref, Manager], may_pause: bool) -> Step:
-    name = "Pause GitOps"
     at_risk: dict[Ref, list[str]] = defaultdict(list)
     for target, fields in map(_held_fields, changes):
-        if target and (manager := managers.get(target)) and manager.tool in PAUSES and not manager.paused:
+        if target and target in managers:
             at_risk[target] += [field for field in fields if field not in at_risk[target]]
     pauses: dict[Ref, AnyChange] = {}
     exposed: dict[str, dict[Ref, list[str]]] = defaultdict(dict)  # by manager
     for target, fields in at_risk.items():
-        manager = managers[target]
-        if may_pause and (marked := manager.application if manager.tool == ARGO else target):
+        if (manager := managers[target]).tool not in PAUSES or manager.paused:
+            continue
+        if may_pause and not manager.resumed_by and (marked := manager.application if manager.tool == ARGO else target):
             tool: Any = manager.tool
             pauses[marked] = PauseGitOps(tool=tool, target=marked, before=manager.mark, after=PAUSES[tool][1])
         else:
             exposed[str(manager)][target] = fields
-    if not exposed:
-        skipped = "" if pauses else "Neither Argo CD nor Flux would undo what is held."
-        return Step(name=name, changes=list(pauses.values()), skipped=skipped)
-    why = "Its Application is not in this cluster" if may_pause else "hold.pause_gitops is false"
-    owned = (f"{manager} may undo the hold on {listing(map(str, refs))}." for manager, refs in exposed.items())
+    left = [(managers[next(iter(refs))], refs) for refs in exposed.values()]
+    notes = list(dict.fromkeys(filter(None, (_about_upgrades(managers[target]) for target in at_risk))))
     return Step(
-        name=name,
+        name="Pause GitOps",
         changes=list(pauses.values()),
-        left_to_you=f"{' '.join(owned)} {why}, so add what is shown.",
-        snippet="\n".join(_snippet(managers[next(iter(refs))], refs) for refs in exposed.values()).rstrip(),
+        notes=notes,
+        skipped="" if pauses or left else "No pause is needed." if notes else _NEITHER,
+        left_to_you=" ".join(_why_exposed(manager, listing(map(str, refs))) for manager, refs in left),
+        snippet="\n".join(_snippet(manager, refs) for manager, refs in left).rstrip(),
     )
+
+
+def _why_exposed(manager: Manager, held: str) -> str:
+    if manager.doubt:
+        return f"It is unknown whether {manager} would undo the hold on {held}: {manager.doubt}. Add what is shown."
+    why = f"{manager.resumed_by.key} would remove a pause" if manager.resumed_by else "hold.pause_gitops is false"
+    return f"{manager} may undo the hold on {held}. {why}, so add what is shown."
+
+
+def _about_upgrades(manager: Manager) -> str:
+    """Flux's opt-out stops only its drift correction."""
+    if release := manager.release:
+        command = f"flux -n {release.namespace} suspend helmrelease {release.name}"
+        return f"An upgrade of {manager} can undo the hold, paused or not. To stop those too, run `{command}`."
+    return "" if manager.tool in PAUSES else f"An upgrade of {manager} can undo the hold."
 
 
 def _snippet(manager: Manager, fields: dict[Ref, list[str]]) -> str:
@@ -70,6 +85,9 @@ def _snippet(manager: Manager, fields: dict[Ref, list[str]]) -> str:
         return {"group": _GROUPS.get(ref.kind, "apps"), **ref._asdict()}
 
     spec: dict[str, object]
+    if manager.resumed_by:
+        kept = yaml.safe_dump({"spec": {"preservedFields": {"annotations": [PAUSES[ARGO][0]]}}})
+        return f"# In {manager.resumed_by.key}. Then run this again, with hold.pause_gitops:\n{kept}"
     if manager.tool == ARGO:
         spec = {
             "ignoreDifferences": [{**about(ref), "jsonPointers": paths} for ref, paths in fields.items()],

@@ -5,6 +5,7 @@ from msgspec import Struct
 from shiftbook.model.kube import Ref
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.recovery import platform_part
+from shiftbook.rules.spare import is_placeholder
 from shiftbook.settings import WorkloadSettings
 
 
@@ -16,9 +17,10 @@ class Goal(Struct):
     floor: int | None  # None: the other zones' share
     zones: int
     expected: bool
-    quorum: int = 0  # declared, or else guessed
+    quorum: int = 0  # its own part of one that is declared, or else guessed
     platform: bool = False
-    placeholder: bool = False
+    placeholder: bool = False  # it only holds room, so losing it is no outage
+    gives_way: bool = False  # its priority is negative
     has_volumes: bool = False
     max_skew: int = 0  # of its zone spread, if it has one
 
@@ -30,23 +32,25 @@ class Goal(Struct):
         return self.protected and not self.expected
 
 
-def goals_for(evidence: Evidence, zones: int) -> dict[Ref, Goal]:
+def goals_for(evidence: Evidence, zone: str, zones: int) -> dict[Ref, Goal]:
     goals = {}
     for ref, workload in evidence.workloads.items():
         if not (group := evidence.cluster.groups[ref]).successors:
             continue
         listed, cohort = evidence.settings.workloads.get(str(ref)), group.successors[0]
         quorum = evidence.quorums.get(ref)
-        own, placeholder = listed or WorkloadSettings(), cohort.priority < 0
+        votes = evidence.minimum(ref, zone) if quorum else 0
+        own, gives_way = listed or WorkloadSettings(), cohort.priority < 0
         goals[ref] = Goal(
-            protected=listed is not None or (workload.spec.replicas >= 2 and not placeholder),
-            minimum=quorum.size if quorum and not quorum.guessed_from else own.minimum,
+            protected=listed is not None or (workload.spec.replicas >= 2 and not gives_way),
+            minimum=votes if quorum and not quorum.guessed_from else own.minimum,
             floor=own.floor,
             zones=zones,
             expected=own.expected,
-            quorum=quorum.size if quorum else 0,
+            quorum=votes,
             platform=platform_part(ref, cohort) is not None,
-            placeholder=placeholder,
+            placeholder=gives_way and is_placeholder(cohort),
+            gives_way=gives_way,
             has_volumes=bool(cohort.spec.claims),
             max_skew=cohort.spec.zone_max_skew or 0,
         )

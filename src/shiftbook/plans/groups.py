@@ -1,25 +1,30 @@
 """The node groups that will exist after an upgrade, and the nodes that each would make."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from shiftbook.errors import BadInput
+from shiftbook.forecast.machines import Catalogue
 from shiftbook.forecast.pools import known_zones
+from shiftbook.forecast.stores import zones_of_subnets
 from shiftbook.model.aws import Zone
 from shiftbook.model.eksctl import ClusterConfig, Group
 from shiftbook.model.groups import NodeGroup
 from shiftbook.model.kube import Meta, Node, NodeSpec, NodeStatus
-from shiftbook.model.labels import HOST, IMPAIRED, NODE_POOL, ZONE, ZONE_ID, ZONE_KEYS
+from shiftbook.model.labels import HOST, IMPAIRED, INSTANCE_TYPE, NODE_POOL, ZONE, ZONE_ID, ZONE_KEYS
 from shiftbook.model.objects import Objects
 from shiftbook.model.podspec import Taint
 from shiftbook.model.pools import EC2NodeClass
+from shiftbook.model.quantities import Quantity, format_amount
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.text import listing
 
 MANAGED, EKSCTL = "eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name"
+ARCH, COMPUTE_TYPE, CAPACITY = "kubernetes.io/arch", "eks.amazonaws.com/compute-type", "eks.amazonaws.com/capacityType"
 _PASSING = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeleted", IMPAIRED)
 
 
@@ -29,19 +34,58 @@ class GroupNodes:
 
     group: NodeGroup
     members: list[Node]
+    room: dict[str, Quantity] | None = None  # of a new node, if that inherits nothing from today's
+    doubt: str = ""  # what is not known of it at all
+    unknown_labels: Callable[[str], bool] = lambda key: False
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return (common_labels(self.members) if self.room is None else {}) | self.group.labels
+
+    @property
+    def taints(self) -> list[Taint]:
+        if self.group.taints is not None:
+            return self.group.taints
+        seen = self.members[0].spec.taints if self.members else []
+        shared = (taint for taint in seen if all(taint in node.spec.taints for node in self.members))
+        return [taint for taint in shared if not taint.key.startswith(_PASSING)]
 
     def node_in(self, zone: Zone, others: list[Node]) -> Node:
-        """A new node has what all of today's have in common. With none, `others` show which zone keys to use."""
-        common = common_labels(self.members)
-        keys = [key for key in ZONE_KEYS if key == ZONE or all(key in node.labels for node in self.members or others)]
-        labels = common | self.group.labels | {key: zone.id if key == ZONE_ID else zone.name for key in keys}
-        taints = self.group.taints
-        if taints is None:
-            seen = self.members[0].spec.taints if self.members else []
-            shared = (taint for taint in seen if all(taint in node.spec.taints for node in self.members))
-            taints = [taint for taint in shared if not taint.key.startswith(_PASSING)]
-        status = NodeStatus(allocatable=self.members[0].status.allocatable if self.members else {})
-        return Node(Meta(f"(new in {self.group.name})", labels=labels), NodeSpec(taints=taints), status)
+        """Today's nodes, or with none the `others`, show which zone keys it gets."""
+        alike = self.members or [node for node in others if not (node.fargate or is_auto_mode(node))] or others
+        keys = [key for key in ZONE_KEYS if key == ZONE or all(key in node.labels for node in alike)]
+        name = f"(new in {self.group.name}, {zone.name})"
+        labels = self.labels | {key: zone.id if key == ZONE_ID else zone.name for key in keys} | {HOST: name}
+        room = self.members[0].status.allocatable if self.room is None and self.members else self.room or {}
+        return Node(Meta(name, labels=labels), NodeSpec(taints=self.taints), NodeStatus(allocatable=room))
+
+
+def is_auto_mode(node: Node) -> bool:
+    return node.labels.get(COMPUTE_TYPE) == "auto"
+
+
+def machine_labels(types: Sequence[str], image: str = "") -> dict[str, str]:
+    """What the kubelet says of a machine, as far as its instance types and the name of its image tell."""
+    graviton = {bool(re.match(r"a1\.|[a-z]+\d+g", name)) for name in types} or (
+        {"arm" in image.lower()} if image else set()
+    )
+    labels = {"kubernetes.io/os": "windows" if "windows" in image.lower() else "linux"}
+    labels |= {ARCH: "arm64" if graviton.pop() else "amd64"} if len(graviton) == 1 else {}
+    labels |= {INSTANCE_TYPE: types[0]} if len(types) == 1 else {}
+    return labels | {f"beta.kubernetes.io/{key.partition('/')[2]}": value for key, value in labels.items()}
+
+
+def is_of_the_machine(key: str) -> bool:
+    return key.endswith(("kubernetes.io/arch", "kubernetes.io/instance-type"))
+
+
+def room_of(types: Sequence[str], objects: Objects) -> dict[str, Quantity]:
+    """Of the smallest: as on a node of that type, or else as the catalogue has it."""
+    if not types:
+        return {}
+    smallest = min(map(Catalogue(objects).__getitem__, types), key=lambda machine: machine.price)
+    seen = (node.status.allocatable for node in objects.nodes if node.labels.get(INSTANCE_TYPE) == smallest.name)
+    return next(seen, {name: format_amount(name, smallest.room[name]) for name in ("cpu", "memory")})
 
 
 def common_labels(nodes: list[Node]) -> dict[str, str]:
@@ -93,22 +137,41 @@ def groups_planned(
     retired = [node_groups.pop(name) for name in replaced if not wanted and name not in configured]
     for group, key in _groups_of(config):
         assert config
-        new = GroupNodes(NodeGroup(name=group.name, kind="planned", zones=[], size=2), [])
-        old = node_groups.get(group.name) or (retired[0] if len(retired) == 1 else new)
-        planned = _planned(old, _checked(objects, _zones_of(group, config, objects)), group.name)
-        labels = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in (group.labels or {}).items()}
-        planned.labels = planned.labels | labels | {key: group.name, EKSCTL: group.name}
-        planned.taints = planned.taints if group.taints is None else _taints(group.taints)
-        planned.size = next((n for n in (group.desired_capacity, group.min_size) if n is not None), planned.size)
-        planned.minimum = next((n for n in (group.min_size, group.desired_capacity) if n is not None), planned.minimum)
-        node_groups[group.name] = GroupNodes(planned, old.members)
+        old = node_groups.get(group.name)
+        node_groups[group.name] = _from_eksctl(group, key, config, objects, old.members if old else [])
     return node_groups, [node for node_group in retired for node in node_group.members]
 
 
-def _planned(old: GroupNodes, zones: list[str], name: str = "") -> NodeGroup:
-    size, name = len(old.members) or old.group.size, name or old.group.name
+def _from_eksctl(group: Group, key: str, config: ClusterConfig, objects: Objects, members: list[Node]) -> GroupNodes:
+    """eksctl makes a group from its file alone."""
+    mixed = group.instance_types or (group.instances_distribution and group.instances_distribution.instance_types)
+    is_left_open = group.instance_selector or group.launch_template
+    types = mixed or ([group.instance_type] if group.instance_type else [] if is_left_open else ["m5.large"])
+    image = group.ami_family + (group.instance_selector.cpu_architecture if group.instance_selector else "")
+    labels = machine_labels(types, image if types or group.instance_selector else "")
+    labels |= {name: value for name, value in common_labels(objects.nodes).items() if name.endswith("/region")}
+    labels |= {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in (group.labels or {}).items()}
+    labels |= {key: group.name, EKSCTL: group.name, "alpha.eksctl.io/cluster-name": config.metadata.name}
+    labels |= {CAPACITY: "SPOT" if group.spot else "ON_DEMAND"} if key == MANAGED else {}
+    planned = NodeGroup(
+        name=group.name,
+        kind="planned",
+        zones=_checked(objects, _zones_of(group, config, objects)),
+        size=next((n for n in (group.desired_capacity, group.min_size) if n is not None), 2),
+        minimum=next((n for n in (group.min_size, group.desired_capacity) if n is not None), 2),
+        labels=labels,
+        taints=_taints(group.taints or []),
+    )
+    room = room_of(types, objects)
+    return GroupNodes(
+        planned, members, room, unknown_labels=lambda name: is_of_the_machine(name) and name not in labels
+    )
+
+
+def _planned(old: GroupNodes, zones: list[str]) -> NodeGroup:
+    size = len(old.members) or old.group.size
     minimum = size if old.group.minimum is None else old.group.minimum
-    return replace(old.group, name=name, kind="planned", zones=zones, subnets={}, size=size, minimum=minimum)
+    return replace(old.group, kind="planned", zones=zones, subnets={}, size=size, minimum=minimum)
 
 
 def _checked(objects: Objects, zones: list[str]) -> list[str]:
@@ -126,8 +189,7 @@ def _groups_of(config: ClusterConfig | None) -> Iterator[tuple[Group, str]]:
 
 def _zones_of(group: Group, config: ClusterConfig, objects: Objects) -> list[str]:
     declared = (config.vpc and config.vpc.subnets) or {}
-    zone_of = {subnet: zone for zone, subnet in subnets_by_zone(objects).items()}
-    zone_of |= {s.id: s.zone for s in objects.surroundings.subnets} if isinstance(objects, Snapshot) else {}
+    zone_of = zones_of_subnets(objects)
     regions = {zone.name[:-1] for zone in known_zones(objects)}
     for name, subnet in (item for subnets in declared.values() for item in (subnets or {}).items()):
         if zone := (subnet and (subnet.az or zone_of.get(subnet.id))) or (name if name[:-1] in regions else ""):

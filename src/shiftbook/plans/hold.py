@@ -12,7 +12,7 @@ from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import RaiseAutoscalerFloor, Scale
 from shiftbook.forecast.rollouts import stuck_rollouts
 from shiftbook.model.conditions import Descheduler, HoldTargets
-from shiftbook.model.kube import HorizontalPodAutoscaler, Ref, Workload
+from shiftbook.model.kube import HorizontalPodAutoscaler, Ref, ScaledObject, Workload
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import pods_by_workload
 from shiftbook.plans.gitops import plan_gitops, target_of
@@ -103,17 +103,20 @@ def _floors(
     yield from _unmatched(objects, "raise_floors", settings.raise_floors)
     owned, zone_of = pods_by_workload(objects.pods), objects.zone_of_node
     autoscalers = {hpa.target: hpa for hpa in objects.all(HorizontalPodAutoscaler)}
+    scaled = {found.target: found for found in hold_targets.scaled_objects}
     raised = {target_of(change) for change in earlier.for_this_zone if isinstance(change, Floor)}
     original = {c.workload: c.before for c in reversed(earlier.others) if isinstance(c, Scale)}
     for workload in (workload for workload in objects.workloads if settings.raises(workload.ref)):
-        ref, autoscaler = workload.ref, autoscalers.get(workload.ref)
+        ref, autoscaler, keda = workload.ref, autoscalers.get(workload.ref), scaled.get(workload.ref)
         lost = sum(zone_of.get(pod.spec.node_name) == zone for pod in owned[ref])
         if (floor_owner(autoscaler) if autoscaler else ref) in raised:  # or each run would add to the last
             yield f"{ref} is raised already."
         elif not lost:
             yield f"{ref} has no pod in {zone}."
+        elif keda and keda.is_paused and (autoscaler or keda.paused_at is not None):
+            yield f"{ref} is not raised: its ScaledObject {keda.name} is paused, and KEDA would not act on a floor."
         elif autoscaler:
-            yield from _autoscaled(autoscaler, workload.spec.replicas + lost, hold_targets)
+            yield from _autoscaled(autoscaler, workload.spec.replicas + lost, keda)
         else:
             yield _plain(workload, original.get(ref, workload.spec.replicas) + lost)
 
@@ -123,19 +126,23 @@ def floor_owner(autoscaler: HorizontalPodAutoscaler) -> Ref:
     return Ref(owner.kind, autoscaler.namespace, owner.name) if owner else autoscaler.ref
 
 
-def _autoscaled(autoscaler: HorizontalPodAutoscaler, needed: int, targets: HoldTargets) -> Iterator[AnyChange | str]:
+def _autoscaled(
+    autoscaler: HorizontalPodAutoscaler, needed: int, keda: ScaledObject | None
+) -> Iterator[AnyChange | str]:
     ref, holder, most = autoscaler.target, floor_owner(autoscaler), autoscaler.spec.max_replicas
-    if holder != autoscaler.ref and holder not in targets.keda_floors:
+    if holder not in (autoscaler.ref, keda and keda.ref):
         yield f"{ref} is not raised: {holder.kind} {holder.name} would rewrite its HPA."
         return
     if needed > most:
         yield f"{ref} needs {needed} replicas, but its autoscaler's maximum is {most}."
     if (floor := min(needed, most)) <= autoscaler.spec.min_replicas:
         return
-    if holder == autoscaler.ref:
+    if not keda or holder == autoscaler.ref:
         yield RaiseAutoscalerFloor(autoscaler=holder, before=autoscaler.spec.min_replicas, after=floor)
-    else:
-        yield RaiseKedaFloor(scaled_object=holder, before=targets.keda_floors[holder], after=floor)
+        return
+    yield RaiseKedaFloor(scaled_object=holder, before=keda.spec.min_replica_count, after=floor)
+    if (idle := keda.spec.idle_replica_count) is not None:
+        yield f"While none of its triggers is active, KEDA still scales {ref} to its idleReplicaCount of {idle}."
 
 
 def _plain(workload: Workload, needed: int) -> AnyChange | str:

@@ -1,19 +1,23 @@
 """Starting, extending and ending an incident, as they are shown for approval."""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shiftbook.changes.comments import reason_in
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.durations import format_duration, format_time
-from shiftbook.model.aws import Shift, Zone, resource_name
+from shiftbook.model.aws import Shift, Zone, is_group, resource_name
 from shiftbook.model.health import Health
+from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
 from shiftbook.plans.hold import HoldSteps
 from shiftbook.plans.incident_shift import Move, cancel_command
 from shiftbook.plans.plan import Plan, Step, step_of
 from shiftbook.text import sentence
+
+_ROUNDING = timedelta(seconds=2)
 
 
 class StartPlan(Plan, kw_only=True):
@@ -60,6 +64,7 @@ class Situation(Struct, kw_only=True):
     others: list[Shift]  # on the cluster
     journals: list[Journal] | None = None  # the held ones, newest first; None if they cannot be read
     health: dict[str, Health] | None = None
+    verdict: Verdict = field(default_factory=Verdict)
     concerns: list[str] = []  # alarms, autoshifts in the Region, and what could not be read
 
     @property
@@ -79,26 +84,32 @@ class Situation(Struct, kw_only=True):
 
 class ExtendPlan(Plan, kw_only=True):
     found: Situation
+    cuts: list[Shift]  # those that it would shorten
 
     def is_as_approved(self, approved: Plan) -> bool:
         assert isinstance(approved, ExtendPlan)
-        return {shift.id for shift in self.found.ours} <= {shift.id for shift in approved.found.ours}
+        same_shifts = {shift.id for shift in self.found.ours} <= {shift.id for shift in approved.found.ours}
+        return same_shifts and {(s.id, s.expires) for s in self.cuts} <= {(s.id, s.expires) for s in approved.cuts}
 
 
-def plan_extend(found: Situation, minutes: int) -> ExtendPlan:
+def plan_extend(found: Situation, minutes: int, now: datetime, may_shorten: bool) -> ExtendPlan:
     name, lasts = "Move the expiry", format_duration(minutes * 60)
     changes: list[AnyChange] = [
         IncidentShift(s.resource, found.zones[s.zone_id], "", reason_in(s), minutes, s.id) for s in found.ours
     ]
-    notes = [f"As it stands, it expires at {format_time(shift.expires)}." for shift in found.ours[:1]]
+    cuts = [s for s in found.ours if s.expires and s.expires > now + timedelta(minutes=minutes) + _ROUNDING]
+    notes = [f"As it stands, it expires at {format_time(shift.expires)}." for shift in (cuts or found.ours)[:1]]
     joined = [_not_ours(shift) for shift in found.others if found.zone and shift.zone_id == found.zone.id]
     if not any(shift.resource == found.cluster for shift in found.ours) and not (changes and joined):
         why = joined[0] if joined else "No incident has a shift. If it expired, run `shiftbook incident start`."
         step = Step(name=name, blocked=why)
+    elif cuts and not may_shorten:
+        step = Step(name=name, blocked=f"That would shorten the shift. {notes[0]} If you mean to, pass --shorten.")
     else:
         step = Step(name=name, changes=changes, notes=notes + joined)
-    title = f"Keep {resource_name(found.cluster)} shifted for {lasts} from now"
-    return ExtendPlan(key="extend", title=title, steps=[step], found=found)
+    cluster = resource_name(found.cluster)
+    title = f"Shorten the shift of {cluster} to {lasts}" if cuts else f"Keep {cluster} shifted for {lasts}"
+    return ExtendPlan(key="extend", title=f"{title} from now", steps=[step], found=found, cuts=cuts)
 
 
 class EndPlan(Plan, kw_only=True):
@@ -119,6 +130,7 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
     stays_away = any(shift.zone_id == zone.id and not shift.is_rehearsal for shift in found.others)
     cluster = [shift for shift in found.shifts if shift.arn == found.cluster]
     balancers = [] if stays_away else [shift for shift in found.shifts if shift.arn != found.cluster]
+    balancers.sort(key=lambda shift: not is_group(shift.arn))  # so that the zone has instances before it has traffic
     entries = [
         e for journal in found.journals or () for e in journal.to_undo if not isinstance(e.change, IncidentShift)
     ]
@@ -160,6 +172,9 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
 def _concerns(found: Situation, zone: Zone) -> Iterator[str]:
     if (health := (found.health or {}).get(zone.name)) and health.symptom:
         yield f"{zone.name} does not look healthy: {health.symptom}."
+    for reading in found.verdict.against(zone.name):
+        if reading.source not in (NODES, AUTOSHIFTS):  # which have lines of their own
+            yield f"{zone.name} still stands out, by {reading}."
     if not zone.name:
         yield f"The name of {zone} is not known, so neither is its health."
     yield from found.concerns
@@ -169,7 +184,9 @@ def _looks_healthy(found: Situation, zone: Zone) -> str:
     if not (health := (found.health or {}).get(zone.name)):
         return f"The cluster has no node in {zone}, so it cannot show how that is. Check the AWS Health Dashboard."
     nodes, pods = health.nodes - health.nodes_down, health.pods - health.pods_not_ready
-    return f"{zone.name} looks healthy: {nodes} of {health.nodes} nodes and {pods} of {health.pods} pods are Ready."
+    ready = f"{nodes} of {health.nodes} nodes and {pods} of {health.pods} pods are Ready"
+    looks = "is not proven healthy" if found.verdict.silent(zone.name) else "looks healthy"
+    return f"{zone.name} {looks}: {ready}. {found.verdict.coverage(zone.name)}".strip()
 
 
 def _not_ours(shift: Shift) -> str:

@@ -4,10 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from shiftbook.changes.comments import drill_that_started, is_incident_of
+from shiftbook.changes.comments import drill_that_started, is_incident_of, is_still_a_drills
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.durations import format_time
-from shiftbook.model.aws import Shift, applied, resource_name
+from shiftbook.model.aws import UNCONFIRMED, Shift, applied, resource_name
 from shiftbook.text import sentence
 
 Action = Literal["start", "take-over", "replace", "keep", "join", "refuse"]
@@ -25,18 +25,29 @@ class Move(Struct):
     @property
     def effect(self) -> tuple[str, str]:
         """What an approval is for. Rehearsals come and go, and never stand in an incident's way."""
-        if not self.found or self.found.is_rehearsal or drill_that_started(self.found):
+        if not self.found or self.found.is_rehearsal or is_still_a_drills(self.found):
             return "start", ""
         return self.action, self.found.id
 
 
 def cancel_command(shift: Shift) -> str:
     region = shift.resource.split(":")[3]
-    return f"aws arc-zonal-shift cancel-zonal-shift --region {region} --zonal-shift-id {shift.id or 'ID'}"
+    if shift.id:
+        return f"aws arc-zonal-shift cancel-zonal-shift --region {region} --zonal-shift-id {shift.id}"
+    flags = f"--region {region} --resource-identifier {shift.resource} --zonal-autoshift-status DISABLED"
+    return f"aws arc-zonal-shift update-zonal-autoshift-configuration {flags}"
 
 
 def plan_move(shift: IncidentShift, cluster: str, active: list[Shift], may_replace: bool) -> Move:
+    doubt = next((s for s in active if s.status == UNCONFIRMED and s.zone_id != shift.zone.id), None)
+    active = [other for other in active if other.status != UNCONFIRMED]
     name, top = sentence(resource_name(shift.arn)), applied(active)
+    if doubt and not may_replace and not (top and top.is_manual):
+        why = (
+            f"AWS has an autoshift away from {doubt.zone_id}, and ARC will not say whether {resource_name(shift.arn)} "
+            "is part of it. A shift of yours may send traffic back into that zone. To go ahead, pass --replace."
+        )
+        return Move(shift, "refuse", doubt, why)
     if top is None:
         return Move(shift, "start")
     here = top.zone_id == shift.zone.id
@@ -56,7 +67,7 @@ def plan_move(shift: IncidentShift, cluster: str, active: list[Shift], may_repla
         return Move(shift, "take-over", top, "A drill's shift is there. It becomes the incident's, with no gap.")
     if here:
         return Move(shift, "join", top, f"{name} has {top}{_until(top)}. The incident joins it, and never ends it.")
-    if top.is_rehearsal or drill_that_started(top) or may_replace:
+    if top.is_rehearsal or is_still_a_drills(top) or may_replace:
         return Move(shift, "replace", top, f"First, {top} is ended.")
     why = (
         f"{name} has {top}{_until(top)}, and ARC applies only one. Ask whoever started it. If {top.zone_id} is "

@@ -25,7 +25,7 @@ env:
 
 def plan_karpenter(snapshot: Snapshot, settings: Settings, temporary: bool = False) -> Step:
     karpenter = snapshot.karpenter
-    if snapshot.cluster.auto_mode:
+    if karpenter is None and snapshot.cluster.auto_mode:
         return Step(name=NAME, skipped="The cluster uses EKS Auto Mode, which follows a shift by itself.")
     if karpenter is None:
         return Step(name=NAME, skipped="No Karpenter was found in any namespace.")
@@ -38,18 +38,22 @@ def plan_karpenter(snapshot: Snapshot, settings: Settings, temporary: bool = Fal
         return Step(name=NAME, left_to_you=f"Karpenter {karpenter.version} {why}. Upgrade to 1.14.1 or later.")
 
     grant: list[AnyChange] = []
-    if karpenter.role is None or karpenter.missing_actions is None:
+    if karpenter.role is None or (karpenter.missing_actions is None and not karpenter.iam):
         return _unchecked_role(karpenter, snapshot.cluster.arn)
-    if karpenter.missing_actions:
-        policy = policy_for(karpenter.missing_actions, snapshot.cluster.arn)
+    may_lack = list(NEEDED_ACTIONS) if karpenter.iam == "in doubt" and settings.karpenter.add_permission else []
+    if missing := karpenter.missing_actions or may_lack:
+        policy = policy_for(missing, snapshot.cluster.arn)
         if not settings.karpenter.add_permission:
-            why = f"{karpenter.role} may not call {listing(karpenter.missing_actions)}, so Karpenter would crash."
+            why = f"{karpenter.role} may not call {listing(missing)}, so Karpenter would crash."
             cure = "Add the statement shown, or set karpenter.add_permission = true."
             return Step(name=NAME, blocked=f"{why} {cure}", snippet=json.dumps(policy, indent=2))
         grant = [GrantKarpenter(role=karpenter.role, policy=policy_name(snapshot.cluster.name), after=policy)]
     if karpenter.setting == "on":
         return Step(name=NAME, changes=grant)
     step = _turn_on(karpenter, grant, during_shift=bool(snapshot.shifts))
+    if karpenter.iam:
+        needs = f"It needs {listing(NEEDED_ACTIONS)}. If its new pods do not start, this run is undone."
+        step.notes.append(f"Karpenter's role is unchecked. {karpenter.role_problem} {needs}")
     return _without_advice_to_commit(step) if temporary else step
 
 

@@ -1,15 +1,16 @@
 """The objects that hold spare capacity, as manifests."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from shiftbook.changes.capacity import CREATABLE, OURS
 from shiftbook.changes.records import NAMESPACE
+from shiftbook.forecast.machines import MACHINE_KEYS
 from shiftbook.forecast.pools import Pool
-from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ZONE
+from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ZONE, ZONE_KEYS
 from shiftbook.model.pools import EC2NodeClass
 from shiftbook.model.quantities import format_amount
 
@@ -17,7 +18,8 @@ Json = dict[str, Any]
 
 BUFFER_KEY, BUFFER = "capacity-purpose", "n1-buffer"
 PLACEHOLDER_PRIORITY = -10
-_PRIORITY_CLASS = "zonal-placeholder"
+_PRIORITY_CLASS, _LAST_RESORT = "zonal-placeholder", "shiftbook/last-resort"
+_ONE_PLACE = "placementGroupSelector"
 
 
 def _manifest(kind: str, name: str, **fields: object) -> Json:
@@ -36,27 +38,42 @@ def node_pool(
     base: Pool, key: str, value: str, instance_type: str, zones: list[str], cpus: int, node_class: str = ""
 ) -> Json:
     """Like `base`, so that pods' other selectors still match. With a node class of its own, it is the reserved one."""
-    template = base.spec.template
-    class_ref = template.spec.node_class_ref
+    template, disruption = msgspec.to_builtins(base.spec.template), msgspec.to_builtins(base.spec.disruption)
+    class_ref = base.spec.template.spec.node_class_ref
     capacity_types = ["reserved", "on-demand"] if node_class else ["on-demand"]
     allowed = {CAPACITY_TYPE: capacity_types, INSTANCE_TYPE: [instance_type], ZONE: zones}
-    startup_taints = msgspec.to_builtins(template.spec.startup_taints)
-    node = {
+    node, about = template.get("spec", {}), template.get("metadata", {})
+    decided = (*MACHINE_KEYS, *ZONE_KEYS, CAPACITY_TYPE, key)
+    requirements = [{"key": label, "operator": "In", "values": values} for label, values in allowed.items()]
+    node |= {
         "nodeClassRef": {"group": class_ref.group, "kind": class_ref.kind, "name": node_class or class_ref.name},
         "taints": _taints(base, key, value),
-        **({"startupTaints": startup_taints} if startup_taints else {}),
-        "requirements": [{"key": label, "operator": "In", "values": values} for label, values in allowed.items()],
+        "requirements": requirements + [one for one in node.get("requirements", []) if one["key"] not in decided],
     }
     spec = {
         "limits": {"cpu": str(cpus)},
-        "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "10m"},
-        "template": {"metadata": {"labels": template.metadata.labels | {key: value}}, "spec": node},
+        "disruption": disruption | {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "10m"},
+        "template": {"metadata": about | {"labels": about.get("labels", {}) | {key: value}}, "spec": node},
     }
     return _manifest("NodePool", value.lower().replace("_", "-"), spec=spec)
 
 
+def not_copied(base: Pool, base_class: EC2NodeClass) -> Iterator[str]:
+    yield (
+        f"The new pool is a copy of NodePool {base.ref}, but for its weight, limits and consolidation, "
+        "and its requirements on zone, capacity type and instance type."
+    )
+    if _ONE_PLACE in base_class.spec:
+        yield f"{_ONE_PLACE} of EC2NodeClass {base_class.name} is left out: the reservations are not in that group."
+
+
 def _taints(base: Pool, key: str, value: str) -> list[Json]:
-    return [{"key": key, "value": value, "effect": "NoSchedule"}, *msgspec.to_builtins(base.spec.template.spec.taints)]
+    taints = [
+        {"key": key, "value": value, "effect": "NoSchedule"},
+        *msgspec.to_builtins(base.spec.template.spec.taints),
+    ]
+    # Only the seats tolerate this, so that the scheduler and Karpenter put real pods there as a last resort.
+    return taints + [{"key": _LAST_RESORT, "value": "true", "effect": "PreferNoSchedule"}] * (value == BUFFER)
 
 
 def reservation_tags(cluster: str) -> dict[str, str]:
@@ -64,14 +81,18 @@ def reservation_tags(cluster: str) -> dict[str, str]:
 
 
 def node_class(base: EC2NodeClass, name: str, cluster: str) -> Json:
-    spec = msgspec.to_builtins(replace(base.spec, user_data=None, capacity_reservation_selector_terms=[]))
+    spec = {key: value for key, value in base.spec.items() if key not in ("userData", _ONE_PLACE)}
     spec["capacityReservationSelectorTerms"] = [{"tags": reservation_tags(cluster)}]
     return _manifest("EC2NodeClass", name, spec=spec)
 
 
+def seats_name(zone: str) -> str:
+    return f"warm-seats-{zone}"
+
+
 def seats(base: Pool, zone: str, count: int, size: Counter[str], as_buffer: bool) -> list[Json]:
     """For one zone: a spread constraint would not keep each zone's count."""
-    name = f"warm-seats-{zone}"
+    name = seats_name(zone)
     labels = OURS | {"app.kubernetes.io/name": "warm-seats", "app.kubernetes.io/instance": name}
     container = {
         "name": "pause",

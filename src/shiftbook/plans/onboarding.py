@@ -3,13 +3,28 @@
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
-from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
-from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
-from shiftbook.model.aws import Alarm, AlarmDefinition, EventRoute, Practice, created_for
+from shiftbook.changes.practice import (
+    ConfigureOtherPractice,
+    ConfigurePractice,
+    EnableAutoshift,
+    EnableOtherAutoshift,
+    PutAlarm,
+)
+from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
+from shiftbook.model.aws import (
+    Alarm,
+    AlarmDefinition,
+    EventRoute,
+    LoadBalancer,
+    Practice,
+    ScalingGroup,
+    Shiftable,
+    created_for,
+)
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.applying import pools_in_use
 from shiftbook.plans.karpenter import plan_karpenter
-from shiftbook.plans.plan import Plan, Step, UndoPlan, active_shifts
+from shiftbook.plans.plan import Plan, Step, UndoPlan, active_shifts, not_shifted
 from shiftbook.settings import AlarmSettings, Settings
 from shiftbook.text import listing
 
@@ -18,6 +33,9 @@ _WEEKLY = (
     "This configuration alone makes ARC shift the cluster for 30 minutes every week, "
     "with autoshift on or off. Only deleting it stops that."
 )
+_APART = "ARC practises on each load balancer and group too, at a time of its own."
+_ANNOTATE = "If a controller manages one, also give it zonal_shift.config.enabled=true in its attributes annotation."
+_BALANCED_ONLY = "Where cross-zone load balancing is off, give the group the balanced-only distribution."
 
 
 class Onboarding(Plan, kw_only=True):
@@ -46,16 +64,20 @@ def plan_onboarding(snapshot: Snapshot, settings: Settings, temporary: bool = Fa
 
 
 def plan_autoshift(snapshot: Snapshot, settings: Settings) -> Plan:
+    """All that is opted in follows the cluster, and comes first, so that AWS never shifts the cluster alone."""
     name, arc = "Enable autoshift", snapshot.arc
-    if arc and arc.autoshift:
+    is_on = bool(arc and arc.autoshift)
+    changes: list[AnyChange] = [EnableOtherAutoshift(arn=o.arn) for o in snapshot.shiftables if not o.autoshift]
+    changes += [] if is_on else [EnableAutoshift()]
+    if not changes:
         step = Step(name=name, skipped="It is already enabled.")
-    elif not settings.practice.autoshift:
+    elif not (is_on or settings.practice.autoshift):
         step = Step(name=name, skipped="practice.autoshift is false.")
     elif not settings.alarms and not (arc and arc.practice):
         step = Step(name=name, left_to_you=f"Autoshift needs a practice configuration. {_NO_ALARMS}")
     else:
-        note = "AWS will move the cluster out of a zone that it finds impaired, at any hour, without asking."
-        step = Step(name=name, changes=[EnableAutoshift()], notes=[note])
+        note = "AWS will move each out of a zone that it finds impaired, at any hour, without asking."
+        step = Step(name=name, changes=changes, notes=[note])
     return Plan(key="autoshift", title=f"Let AWS shift {snapshot.cluster.name} by itself", steps=[step])
 
 
@@ -94,15 +116,31 @@ def _register(snapshot: Snapshot) -> Step:
 
 
 def _load_balancers(snapshot: Snapshot, settings: Settings) -> Step:
-    name, balancers = "Register load balancers", snapshot.load_balancers
-    if not balancers:
-        why = "The cluster has no ALB or NLB." if settings.load_balancers else "The settings opt none in."
-        return Step(name=name, skipped=why)
-    changes: list[AnyChange] = [RegisterLoadBalancer(name=b.name, arn=b.arn) for b in balancers if not b.registered]
-    if not changes:
-        return Step(name=name, skipped=f"Already registered: {listing(b.name for b in balancers)}.")
-    note = "If a controller manages one, also give it zonal_shift.config.enabled=true in its attributes annotation."
-    return Step(name=name, changes=changes, notes=[note])
+    """And Auto Scaling groups."""
+    name, others = "Register load balancers", snapshot.shiftables
+    notes, new = not_shifted(settings, snapshot.opted_in), [other for other in others if not other.registered]
+    if obstacles := [other.obstacle for other in new if other.obstacle]:
+        return Step(name=name, blocked=" ".join(obstacles))
+    if not new:
+        done = [f"Already registered: {listing(other.name for other in others)}."] if others else []
+        return Step(name=name, skipped=" ".join(done + notes) or "The settings opt none in.")
+    notes += [caution for other in new for caution in other.cautions]
+    if any(isinstance(other, LoadBalancer) for other in new):
+        notes.append(_ANNOTATE)
+    if attached := [other.name for other in new if isinstance(other, ScalingGroup) and other.has_balancer]:
+        notes.append(f"AWS's check of the load balancers of {listing(attached)} is skipped. {_BALANCED_ONLY}")
+    return Step(name=name, changes=list(map(_registration, new)), notes=notes)
+
+
+def _registration(other: Shiftable) -> AnyChange:
+    if not isinstance(other, ScalingGroup):
+        return RegisterLoadBalancer(name=other.name, arn=other.arn)
+    return RegisterScalingGroup(
+        name=other.name,
+        arn=other.arn,
+        on_failed_checks="ReplaceUnhealthy" if other.on_failed_checks == "ReplaceUnhealthy" else "IgnoreUnhealthy",
+        has_balancer=other.has_balancer,
+    )
 
 
 def _alarms(snapshot: Snapshot, settings: Settings) -> Step:
@@ -113,7 +151,7 @@ def _alarms(snapshot: Snapshot, settings: Settings) -> Step:
     changes: list[AnyChange] = []
     problems = []
     for wanted, found in zip(settings.alarms, snapshot.alarms, strict=True):
-        definition = _definition(wanted, description)
+        definition = _definition(wanted, description, found.sparse)
         if problem := _problem(wanted, found, description):
             problems.append(problem)
         elif definition and definition != found.definition:
@@ -132,11 +170,12 @@ def _problem(wanted: AlarmSettings, found: Alarm, our_description: str) -> str |
     if wanted.metric and found.exists and not ours:
         return f"Alarm {found.name} exists, and is not Shiftbook's to overwrite. To use it, give only its name."
     if wanted.role == "outcome" and not found.has_data:
-        return f"Outcome alarm {found.name} has had no data for two weeks, so it could never fail a practice run."
+        why = f"Outcome alarm {found.name} has had no data for two weeks, so it could never fail a practice run."
+        return f"{why} If its metric is sent only when something is wrong, give it sparse = true."
     return None
 
 
-def _definition(wanted: AlarmSettings, description: str) -> AlarmDefinition | None:
+def _definition(wanted: AlarmSettings, description: str, is_sparse: bool) -> AlarmDefinition | None:
     if wanted.namespace is None or wanted.metric is None or wanted.threshold is None:
         return None
     return AlarmDefinition(
@@ -149,26 +188,38 @@ def _definition(wanted: AlarmSettings, description: str) -> AlarmDefinition | No
         threshold=wanted.threshold,
         period=int(wanted.period),
         periods=wanted.periods,
-        missing_data=wanted.missing_data,
+        missing_data="notBreaching"
+        if is_sparse and "missing_data" not in wanted.model_fields_set
+        else wanted.missing_data,
     )
 
 
 def _practice(snapshot: Snapshot, settings: Settings) -> Step:
-    name = "Configure practice runs"
-    if not settings.alarms:
+    """With no alarms in the settings, those that have no configuration get the cluster's."""
+    name, found = "Configure practice runs", snapshot.arc.practice if snapshot.arc else None
+    if not (wanted := _wanted_practice(snapshot, settings) if settings.alarms else found):
         return Step(name=name, skipped=_NO_ALARMS)
+    own: list[AnyChange] = [ConfigurePractice(before=found, after=wanted)] if found != wanted else []
+    others: list[AnyChange] = [
+        ConfigureOtherPractice(arn=other.arn, before=other.practice, after=wanted)
+        for other in snapshot.shiftables
+        if not other.practice or (settings.alarms and other.practice != wanted)
+    ]
+    if not own + others:
+        why = "The configuration already matches the settings." if settings.alarms else "It is already configured."
+        return Step(name=name, skipped=why)
+    return Step(name=name, changes=own + others, notes=[_WEEKLY] * bool(own) + [_APART] * bool(others))
+
+
+def _wanted_practice(snapshot: Snapshot, settings: Settings) -> Practice:
     arns = {alarm.name: alarm.arn for alarm in snapshot.alarms}
-    wanted = Practice(
+    return Practice(
         outcome_alarms=sorted(arns[alarm.name] for alarm in settings.alarms if alarm.role == "outcome"),
         blocking_alarms=sorted(arns[alarm.name] for alarm in settings.alarms if alarm.role == "blocking"),
         allowed_windows=sorted(set(settings.practice.allowed_windows)),
         blocked_windows=sorted(set(settings.practice.blocked_windows)),
         blocked_dates=sorted({day.isoformat() for day in settings.practice.blocked_dates}),
     )
-    found = snapshot.arc.practice if snapshot.arc else None
-    if found == wanted:
-        return Step(name=name, skipped="The configuration already matches the settings.")
-    return Step(name=name, changes=[ConfigurePractice(before=found, after=wanted)], notes=[_WEEKLY])
 
 
 def _events(snapshot: Snapshot) -> Step:

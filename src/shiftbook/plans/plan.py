@@ -5,8 +5,12 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 
 from shiftbook.changes.journal import AnyChange, Journal, Journals
+from shiftbook.durations import format_duration
+from shiftbook.model.aws import LoadBalancer, ScalingGroup, Shiftable
 from shiftbook.model.snapshot import Snapshot
+from shiftbook.settings import Settings
 
+_SHORT = 5  # times the pause between two shift operations
 _AGAIN = "To see the plan as it is now, run the command again."
 
 
@@ -74,10 +78,22 @@ class UndoPlan(Plan, kw_only=True):
 def active_shifts(snapshot: Snapshot) -> list[str]:
     """Why nothing should be disturbed now, as far as shifts go."""
     reasons = [f"{shift.resource.split(':', 5)[-1]} has {shift}." for shift in snapshot.shifts]
-    impaired = sorted({node.zone for node in snapshot.nodes if node.impaired})
-    if impaired and not reasons:
-        reasons.append(f"ARC shows no shift, but EKS has not yet restored {', '.join(impaired)}.")
+    if not reasons and (zones := {node.zone for node in snapshot.nodes if node.impaired} | {*snapshot.not_restored}):
+        reasons.append(f"ARC shows no shift, but EKS has not yet restored {', '.join(sorted(zones))}.")
     return reasons
+
+
+def not_shifted(settings: Settings, found: Sequence[Shiftable]) -> list[str]:
+    """Where the settings ask for more than a shift will move."""
+    kinds = {"load_balancers": LoadBalancer, "auto_scaling_groups": ScalingGroup}
+    empty = (key for key, kind in kinds.items() if getattr(settings, key) and not any(type(o) is kind for o in found))
+    return [f'{key} = ["*"] finds none.' for key in empty] + [other.why_never for other in found if other.why_never]
+
+
+def short_shift(seconds: float, settings: Settings) -> list[str]:
+    if seconds >= _SHORT * settings.timing.shift_spacing:
+        return []
+    return [f"{format_duration(seconds)} is very short. EKS can take minutes to show a shift, and longer to undo one."]
 
 
 def unfinished_runs(journals: Journals, ours: Collection[str]) -> list[str]:

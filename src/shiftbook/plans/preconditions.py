@@ -3,20 +3,25 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
+from shiftbook.durations import format_duration, format_time
 from shiftbook.forecast.outlook import Forecast
 from shiftbook.model.aws import Practice, Zone
-from shiftbook.model.conditions import Conditions
+from shiftbook.model.conditions import AlarmState, Conditions
 from shiftbook.model.kube import CHURN, Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.goals import Goal
 from shiftbook.plans.plan import active_shifts
 from shiftbook.settings import Settings
+from shiftbook.settings.schema import Via
 from shiftbook.text import listing, plural
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_MOST_TO_RESTORE = 900  # seconds that the credentials must have left for it
 
 
-def surroundings_forbid(snapshot: Snapshot, conditions: Conditions, zone: Zone, once_onboarded: bool) -> Iterator[str]:
+def surroundings_forbid(
+    snapshot: Snapshot, conditions: Conditions, zone: Zone, via: Via, once_onboarded: bool
+) -> Iterator[str]:
     yield from active_shifts(snapshot)
     yield from (f"AWS is running an autoshift away from {zone_id}." for zone_id in snapshot.region_autoshifts)
     if snapshot.arc is None and not once_onboarded:
@@ -26,9 +31,12 @@ def surroundings_forbid(snapshot: Snapshot, conditions: Conditions, zone: Zone, 
             yield f"The {alarm.role} alarm {alarm.name} is firing."
         elif alarm.state == "MISSING" and not once_onboarded:
             yield f"The {alarm.role} alarm {alarm.name} does not exist, so it cannot guard the drill."
+        elif alarm.state == "INSUFFICIENT_DATA" and (why := _why_it_must_be_ok(alarm, conditions, via)):
+            yield f"The {alarm.role} alarm {alarm.name} is in INSUFFICIENT_DATA, so {why}"
     yield from (f"The outcome alarm {name} has had no data for two weeks." for name in conditions.dead_alarms)
     yield from (f"{update}." for update in conditions.updates)
     yield from conditions.failing_probes
+    yield from (guard.detail for guard in conditions.guards if guard.state != "pass")
     for other in (other for other in snapshot.zones if other != zone):
         nodes = [node for node in snapshot.nodes if node.zone == other.name and not node.fargate]
         if len(unready := [node.name for node in nodes if node.is_down(conditions.now)]) > len(nodes) * CHURN:
@@ -37,14 +45,39 @@ def surroundings_forbid(snapshot: Snapshot, conditions: Conditions, zone: Zone, 
             yield f"{other.name} is not healthy: all its nodes are cordoned."
 
 
-def calendar_forbids(snapshot: Snapshot, settings: Settings, now: datetime, seconds: float) -> Iterator[str]:
-    """The whole drill must fit. Where the settings have no calendar, that of ARC's practice runs applies."""
-    own = settings.practice
-    calendar = Practice(
-        [], [], own.allowed_windows, own.blocked_windows, [day.isoformat() for day in own.blocked_dates]
-    )
-    if calendar == Practice([], [], [], [], []) and snapshot.arc and snapshot.arc.practice:
-        calendar = snapshot.arc.practice
+def _why_it_must_be_ok(alarm: AlarmState, conditions: Conditions, via: Via) -> str:
+    cure = "If no data is its healthy state, have it treat missing data as notBreaching."
+    if via == "practice-run" or (via == "fis" and alarm.role == "outcome"):
+        return f"{'FIS' if via == 'fis' else 'ARC'} would refuse to start. {cure}"
+    is_blind = alarm.role == "outcome" and alarm.name not in conditions.sparse_alarms
+    return f"it cannot guard the drill. {cure}" if is_blind else ""
+
+
+def seconds_needed(settings: Settings, seconds: float) -> float:
+    """For a drill of that duration, from its approval until all is put back."""
+    timing, probing = settings.timing, settings.drill.baseline if settings.probes or settings.guards else 0
+    restoring = min(timing.zone_timeout + timing.rollout_timeout, _MOST_TO_RESTORE)
+    return timing.shift_spacing + probing + timing.cordon_lag + seconds + restoring
+
+
+def credentials_forbid(conditions: Conditions, settings: Settings, seconds: float) -> Iterator[str]:
+    ends, needed = conditions.credentials_end, seconds_needed(settings, seconds)
+    if ends and ends < conditions.now + timedelta(seconds=needed):
+        yield (
+            f"These AWS credentials end at {format_time(ends)}, and the drill needs {format_duration(needed)} to run "
+            "and to put things back. Log in again, raise the profile's duration_seconds, or shorten the drill."
+        )
+
+
+def calendar_forbids(snapshot: Snapshot, settings: Settings, now: datetime, seconds: float, via: Via) -> Iterator[str]:
+    """The whole drill must fit. ARC's calendar applies to a practice run, and wherever the settings have none."""
+    own, theirs = settings.practice, snapshot.arc.practice if snapshot.arc else None
+    ours = Practice([], [], own.allowed_windows, own.blocked_windows, [day.isoformat() for day in own.blocked_dates])
+    calendars = [ours, theirs] if theirs and (via == "practice-run" or ours == Practice([], [], [], [], [])) else [ours]
+    yield from dict.fromkeys(why for calendar in calendars for why in _outside(calendar, now, seconds))
+
+
+def _outside(calendar: Practice, now: datetime, seconds: float) -> Iterator[str]:
     moments = [now + timedelta(seconds=offset) for offset in (*range(0, int(seconds), 60), seconds)]
     if blocked := sorted({moment.date().isoformat() for moment in moments}.intersection(calendar.blocked_dates)):
         yield f"{blocked[0]} is a blocked date."

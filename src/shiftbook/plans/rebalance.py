@@ -1,33 +1,31 @@
-"""Which pods to move so that workloads are as evenly spread over zones as they ask to be."""
+"""Which pods to move so that workloads are spread over the zones as they ask to be, and as a drill needs."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from msgspec import Struct
-
 from shiftbook.changes.descheduler import RunDescheduler
 from shiftbook.changes.workloads import EvictPod, RestartWorkload
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cohorts import Group, Member
-from shiftbook.forecast.landing import Mover
-from shiftbook.forecast.nodes import bits
+from shiftbook.forecast.cohorts import Member
+from shiftbook.forecast.landing import Mover, zones_drawn_to
 from shiftbook.forecast.rollouts import does_not_roll
 from shiftbook.model.kube import CronJob, Pod, PodDisruptionBudget, Ref, Workload
 from shiftbook.model.snapshot import Snapshot, pods_by_workload
 from shiftbook.plans.plan import Plan, Step, active_shifts
+from shiftbook.plans.uneven import Uneven, format_counts, skew, uneven_workloads
 from shiftbook.rules.descheduler import unsafe_settings_in
+from shiftbook.rules.evidence import Evidence
 from shiftbook.settings import Settings
 from shiftbook.text import listing
 
 Method = Literal["evict", "restart", "descheduler"]
 
 _SYSTEM_CRITICAL = 2_000_000_000
-_CAPPED = "the caps in [rebalance] are used up"
+_CAPPED = "the caps in [rebalance] are used up. Run this again, or raise them"
+_ADD_A_SPREAD = "Give it a zone spread that is ScheduleAnyway"
 
 
-class Skewed(Struct):
-    workload: Ref
-    counts: dict[str, int]  # Ready pods in each zone that it may use
+class Skewed(Uneven):
     step: Step
 
 
@@ -41,44 +39,31 @@ def unevenness(counts: Mapping[str, int]) -> int:
     return sum(count * count for count in counts.values())
 
 
-def skew(counts: Mapping[str, int]) -> int:
-    return max(counts.values(), default=0) - min(counts.values(), default=0)
-
-
 def format_change(before: Mapping[str, int], after: Mapping[str, int]) -> str:
-    return f"{_spread(before)} → {_spread(after)}, skew {skew(before)} → {skew(after)}"
-
-
-def _spread(counts: Mapping[str, int]) -> str:
-    return "/".join(str(count) for _, count in sorted(counts.items()))
+    return f"{format_counts(before)} → {format_counts(after)}, skew {skew(before)} → {skew(after)}"
 
 
 def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evict", run: str = "") -> Rebalance:
-    cluster, owned, wanted = Cluster(snapshot), pods_by_workload(snapshot.pods), settings.rebalance
-    mover, budget, skewed, singletons = Mover(cluster), wanted.max_evictions, [], []
-    for workload in snapshot.workloads:
-        ref, max_skew = workload.ref, workload.spec.template.spec.zone_max_skew
-        singletons += [str(ref)] if workload.spec.replicas == 1 else []
+    evidence = Evidence(cluster := Cluster(snapshot), settings)
+    owned, wanted = pods_by_workload(snapshot.pods), settings.rebalance
+    mover, budget, skewed = Mover(cluster), wanted.max_evictions, []
+    for uneven in uneven_workloads(evidence):
+        ref, counts = uneven.workload, uneven.counts
+        name, at = f"Rebalance {ref}", format_counts(counts)
         ready = [member for member in cluster.groups[ref].members if member.ready]
-        if max_skew is None or not ready:
-            continue
-        counts = {zone: sum(pod.zone == zone for pod in ready) for zone in _zones_for(cluster, cluster.groups[ref])}
-        if skew(counts) <= max_skew:
-            continue
-        name, stays = f"Rebalance {ref}", f"It stays at {_spread(counts)}"
         cap = budget if wanted.max_per_workload is None else min(budget, wanted.max_per_workload)
         most = cap if method == "evict" else len(ready)
-        if why := _why_not(snapshot, workload, owned[ref], settings, method) or ("" if most else _CAPPED):
-            skewed.append(Skewed(ref, counts, Step(name=name, skipped=f"{stays}: {why}.")))
-            continue
-        moves, after, stopped = _moves(cluster, mover, ready, counts, max_skew, most)
+        why = _why_not(snapshot, evidence.workloads[ref], owned[ref], settings, method)
+        if method != "evict" and not uneven.breaks_its_spread(counts):
+            why = why or f"--method {method} follows only a workload's own zone spread. Use --method evict"
+        moves, after, stopped = ([], counts, why) if why else _moves(cluster, mover, ready, uneven, most)
         budget -= len(moves)
         if not moves:
-            step = Step(name=name, skipped=f"{stays}: {stopped}.")
+            step = Step(name=name, skipped=f"It stays at {at}: {stopped}. {uneven.exposure(counts)}".strip())
         elif method == "descheduler":
-            step = Step(name=name, skipped=f"It is at {_spread(counts)}, and left to the descheduler.")
+            step = Step(name=name, skipped=f"It is at {at}, and left to the descheduler.")
         elif method == "restart":
-            note = f"It is at {_spread(counts)}. Old pods count for spread during a rollout, so it may not end even."
+            note = f"It is at {at}. Old pods count for spread during a rollout, so it may not end even."
             step = Step(name=name, changes=[RestartWorkload(ref, run)], notes=[note])
         else:
             uids = {pod.name: pod.metadata.uid for pod in owned[ref]}
@@ -87,10 +72,11 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evi
             notes += [f"Karpenter would launch a node in {zone}." for zone in mover.launched_for(ref)]
             notes += [f"Then no more: {stopped}."] if stopped else []
             step = Step(name=name, changes=list(evictions), notes=notes)
-        skewed.append(Skewed(ref, counts, step))
+        skewed.append(Skewed(ref, counts, uneven.max_skew, uneven.needs, step))
 
-    nothing = Step(name="Rebalance", skipped="Every workload with a zone spread is within its maxSkew.")
-    steps = [one.step for one in skewed] or [nothing]
+    even = "Every workload is within its maxSkew, and none has more pods in one zone than a drill accepts."
+    steps = [one.step for one in skewed] or [Step(name="Rebalance", skipped=even)]
+    singletons = [str(workload.ref) for workload in snapshot.workloads if workload.spec.replicas == 1]
     return Rebalance(
         key="rebalance",
         title=f"Rebalance {snapshot.cluster.name} over its zones",
@@ -111,20 +97,12 @@ def _not_yet(snapshot: Snapshot) -> Iterator[str]:
             yield f"{zone.name} is not schedulable yet: all its nodes are cordoned or not Ready."
 
 
-def _zones_for(cluster: Cluster, group: Group) -> list[str]:
-    """Those with a node that it may use, or in which a NodePool could give it one."""
-    spec, nodes = group.members[0].cohort.spec, cluster.nodes
-    allowed = nodes.selected_by(spec) & nodes.tolerated_by(spec)
-    usable = {nodes.zone_of[number] for number in bits(allowed) if nodes.nodes[number].ready}
-    return sorted(usable.union(zone for pool in cluster.pools for zone in pool.zones if pool.takes(spec, zone)) - {""})
-
-
 def _moves(
-    cluster: Cluster, mover: Mover, ready: list[Member], before: dict[str, int], max_skew: int, most: int
+    cluster: Cluster, mover: Mover, ready: list[Member], uneven: Uneven, most: int
 ) -> tuple[list[Member], dict[str, int], str]:
     """The pods to evict, the spread that is then expected, and why that is not even, if it is not."""
-    counts, moves = dict(before), list[Member]()
-    while skew(counts) > max_skew:
+    counts, moves = dict(uneven.counts), list[Member]()
+    while uneven.would_still_be(counts):
         if len(moves) == most:
             return moves, counts, _CAPPED
         unmoved = (pod for pod in ready if pod not in moves)
@@ -133,7 +111,7 @@ def _moves(
             if counts.get((to := mover.landing(pod, counts)).zone, counts[pod.zone]) < counts[pod.zone] - 1:
                 break
         else:
-            return moves, counts, _why_no_better(cluster, ready[0], counts)
+            return moves, counts, _why_no_better(cluster, mover, ready[0], counts)
         mover.move(pod, to)
         moves.append(pod)
         counts[pod.zone] -= 1
@@ -141,36 +119,53 @@ def _moves(
     return moves, counts, ""
 
 
-def _why_no_better(cluster: Cluster, pod: Member, counts: dict[str, int]) -> str:
+def _why_no_better(cluster: Cluster, mover: Mover, pod: Member, counts: dict[str, int]) -> str:
+    """The reason, and the cure."""
     emptiest, nodes, spec = min(sorted(counts), key=counts.__getitem__), cluster.nodes, pod.cohort.spec
+    if skew(counts) < 2:
+        return f"it may run only in {listing(sorted(counts))}. Widen its selector, or add nodes for it elsewhere"
+    if (drawn := zones_drawn_to(cluster, pod.cohort)) and emptiest not in drawn:
+        return f"its preferred affinity would draw a replacement to {listing(drawn)}. Remove that"
+    if mover.has_room(pod.cohort, emptiest):
+        return f"the scheduler might not choose {emptiest} for a replacement. {_ADD_A_SPREAD}"
     if nodes.in_zone[emptiest] & nodes.selected_by(spec) & nodes.tolerated_by(spec):
         why = f"no node in {emptiest} has room, or its other constraints forbid it"
     else:
         why = f"{emptiest} has no node for it"
     if any(emptiest in pool.zones and pool.takes(spec, emptiest) for pool in cluster.pools):
-        return f"{why}. Karpenter would not launch one there, since a replacement would not be left Pending for it"
-    return f"{why}, and no NodePool could launch one"
+        why += ". Karpenter would not launch one there, since a replacement would not be left Pending for it"
+    else:
+        why += ", and no NodePool could launch one"
+    return f"{why}. Add a node there"
 
 
 def _why_not(snapshot: Snapshot, workload: Workload, pods: list[Pod], settings: Settings, method: Method) -> str:
+    """The reason, and the cure."""
     if workload.unsettled:
-        return f"only {workload.unsettled}"
+        return f"only {workload.unsettled}. Run this again once it has settled"
     if method == "restart" and (why := does_not_roll(workload)):
-        return f"{why[0].lower()}{why[1:-1]}"
+        return f"{why[0].lower()}{why[1:]} Use --method evict"
+    yourself = "Restart it yourself when that is safe"
+    yourself = yourself if workload.spec.template.spec.zone_max_skew else f"{_ADD_A_SPREAD}, which restarts it"
     for pod in pods:
         annotations, priority = pod.metadata.annotations, pod.spec.priority or 0
         budgets = [budget for budget in snapshot.all(PodDisruptionBudget) if budget.covers(pod.namespace, pod.labels)]
         reasons = {
-            "its pods are bound to volumes": pod.spec.claims,
-            "its pods have local storage": any(v.empty_dir or v.host_path or v.ephemeral for v in pod.spec.volumes),
-            "its pods are system-critical": priority >= _SYSTEM_CRITICAL,
-            f"its pods' priority, {priority}, reaches rebalance.priority_threshold": priority
+            "its pods are bound to volumes. Rebuild a member on a new volume in another zone": pod.spec.claims,
+            f"its pods have local storage. {yourself}": any(
+                v.empty_dir or v.host_path or v.ephemeral for v in pod.spec.volumes
+            ),
+            f"its pods are system-critical. {yourself}": priority >= _SYSTEM_CRITICAL,
+            f"its pods' priority, {priority}, reaches rebalance.priority_threshold. {yourself}": priority
             >= settings.rebalance.priority_threshold,
-            "its pods are marked do-not-disrupt": annotations.get("karpenter.sh/do-not-disrupt", "false") != "false",
-            "its pods are marked prefer-no-eviction": "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+            f"its pods are marked do-not-disrupt. {yourself}": annotations.get("karpenter.sh/do-not-disrupt", "false")
+            != "false",
+            f"its pods are marked prefer-no-eviction. {yourself}": "descheduler.alpha.kubernetes.io/prefer-no-eviction"
             in annotations,
-            "more than one PDB covers it, so Kubernetes refuses evictions": len(budgets) > 1,
-            "its PDB allows no eviction": any(not budget.status.disruptions_allowed for budget in budgets),
+            "more than one PDB covers it, so Kubernetes refuses evictions. Keep only one": len(budgets) > 1,
+            "its PDB allows no eviction. Let it allow one": any(
+                not budget.status.disruptions_allowed for budget in budgets
+            ),
         }
         if found := next((reason for reason, holds in reasons.items() if holds), None):
             return found

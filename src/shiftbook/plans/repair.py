@@ -1,8 +1,6 @@
-"""Node repair for managed node groups: what is asked for, whether it is valid, and what it means when a zone fails."""
+"""Node repair for managed node groups: what is asked for, and whether it is valid."""
 
 import difflib
-import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +12,10 @@ from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.errors import BadInput
 from shiftbook.model.eksctl import ClusterConfig
 from shiftbook.model.groups import NodeGroup, Override, Repair
-from shiftbook.model.labels import NODE_POOL
 from shiftbook.model.objects import Objects
 from shiftbook.plans.plan import Plan, Step, UndoPlan, step_of
-from shiftbook.text import listing, plural
+from shiftbook.rules.repair import karpenters_repair, repair_in_an_outage
+from shiftbook.text import listing
 
 ALL = "*"
 _LIMITS = ("maxUnhealthyNodeThreshold", "maxParallelNodesRepaired")
@@ -32,7 +30,6 @@ _CONDITIONS = (
     "Ready",
 )
 _MEANT = {"AcceleratedInstanceNotReady": "AcceleratedHardwareReady", "NetworkNotReady": "NetworkingReady"}
-_DURING_A_SHIFT = "A zonal shift also stops new repairs."
 
 
 class Wanted(Struct):
@@ -140,7 +137,7 @@ def plan_repair(objects: Objects, groups: list[NodeGroup], wanted: Wanted, clust
     for name in wanted.groups or (named if named and ALL not in wanted.whole else current):
         before = current[name]
         after = _with_flags(wanted.whole.get(name) or fallback or before, wanted.flags)
-        title, meaning = f"Node group {name}", _meaning(objects, name, after)
+        title, meaning = f"Node group {name}", repair_in_an_outage(objects, name, after)
         if after == before:
             steps.append(Step(name=title, skipped=f"It stays: {before}.", notes=[meaning]))
         else:
@@ -152,7 +149,7 @@ def plan_repair(objects: Objects, groups: list[NodeGroup], wanted: Wanted, clust
         key="node-repair",
         title=f"Node repair in {cluster}",
         steps=steps or [Step(name="Node repair", skipped="The cluster has no managed node group.")],
-        notes=[*elsewhere, *wanted.notices, *_karpenters(objects)],
+        notes=[*elsewhere, *wanted.notices, *karpenters_repair(objects)],
     )
 
 
@@ -168,40 +165,3 @@ def _with_flags(repair: Repair, flags: Mapping[str, Any]) -> Repair:
     replaced = tuple(limit for limit in _LIMITS if any(key.startswith(limit) for key in flags))
     kept = {key: value for key, value in msgspec.to_builtins(repair).items() if not key.startswith(replaced)}
     return msgspec.convert(kept | dict(flags), Repair)
-
-
-def _worst_zone(objects: Objects, key: str, name: str) -> tuple[str, int, int]:
-    zones = Counter(node.zone for node in objects.nodes if node.labels.get(key) == name)
-    zone = max(sorted(zones), key=zones.__getitem__, default="")
-    return zone, zones[zone], zones.total()
-
-
-def _meaning(objects: Objects, group: str, repair: Repair) -> str:
-    zone, down, total = _worst_zone(objects, "eks.amazonaws.com/nodegroup", group)
-    if not repair.enabled:
-        return "Repair is off, so nothing replaces a dead node but its Auto Scaling group's own health check."
-    if not total:
-        return f"It has no node now. {_DURING_A_SHIFT}"
-    count, percentage = repair.max_unhealthy_node_threshold_count, repair.max_unhealthy_node_threshold_percentage
-    if count:
-        stops, limit = down > count, f"the limit of {count}"
-    elif percentage:
-        stops, limit = down * 100 > percentage * total, f"the limit of {percentage}%"
-    else:
-        stops, limit = total > 5 and down * 5 > total, "EKS's default limit, 20% of a group of more than five"
-    verdict = f"That is above {limit}, so repair stops." if stops else f"That is within {limit}, so repair goes on."
-    share = f"{down} of its {plural(total, 'node')} ({down / total:.0%})"
-    return f"If {zone} fails, it has {share} unhealthy. {verdict} {_DURING_A_SHIFT}"
-
-
-def _karpenters(objects: Objects) -> Iterator[str]:
-    if not (objects.karpenter and "NodeRepair" in objects.karpenter.gates):
-        return
-    for pool in sorted({pool for node in objects.nodes if (pool := node.labels.get(NODE_POOL))}):
-        zone, down, total = _worst_zone(objects, NODE_POOL, pool)
-        most = math.ceil(total / 5)
-        verdict = "so it repairs none" if down > most else "so it replaces them after 30 minutes"
-        yield (
-            f"Karpenter's own repair is on. If {zone} fails, NodePool {pool} has {down} of {plural(total, 'node')} "
-            f"unhealthy and it allows {most}, {verdict}. During a shift it terminates no instance in that zone."
-        )

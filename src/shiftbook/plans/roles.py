@@ -1,20 +1,27 @@
 """What each role may do: the reads that all share, and the kinds of change that the settings give it."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Literal, get_args
 
 from shiftbook.changes.base import Change
 from shiftbook.changes.capacity import AdmitToBuffer, CreateObject, PinToReservedPool, UpdateObject
 from shiftbook.changes.descheduler import PauseDescheduler, RunDescheduler
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
 from shiftbook.changes.experiments import CreateExperimentTemplate, StartExperiment, StartPracticeRun
+from shiftbook.changes.fence import FenceNode
 from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFloor
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
-from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
-from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
+from shiftbook.changes.practice import (
+    ConfigureOtherPractice,
+    ConfigurePractice,
+    EnableAutoshift,
+    EnableOtherAutoshift,
+    PutAlarm,
+)
+from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
 from shiftbook.changes.repair import ConfigureRepair
-from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
+from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
 from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseAutoscalerFloor, RestartWorkload, Scale
 from shiftbook.model.kube import Application, Event, Ingress, Job, Resource, ScaledObject
 from shiftbook.model.needs import Iam, Needs, Rbac
@@ -27,23 +34,37 @@ Kinds = list[type[Change]]
 
 _ALSO_READ: list[type[Resource]] = [Application, Ingress, Job, ScaledObject]
 _READS: Needs = (
-    Iam("arc-zonal-shift", "GetManagedResource", "shiftable"),
+    Iam("arc-zonal-shift", "GetManagedResource", "audited"),
     Iam("arc-zonal-shift", "ListAutoshifts ListManagedResources ListZonalShifts"),
     Iam("autoscaling", "DescribeAutoScalingGroups"),
     Iam("cloudwatch", "DescribeAlarms ListMetrics"),
     Iam("ec2", "DescribeAvailabilityZones DescribeCapacityReservations DescribeNatGateways DescribeRouteTables"),
-    Iam("ec2", "DescribeSubnets DescribeVpcEndpoints"),
+    Iam("ec2", "DescribeInstances DescribeInstanceTypes DescribeSnapshots DescribeSubnets DescribeVpcEndpoints"),
     Iam("eks", "DescribeCluster ListNodegroups ListPodIdentityAssociations ListUpdates DescribeUpdate", "cluster"),
     Iam("eks", "DescribeNodegroup", "node groups"),
     Iam("eks", "DescribePodIdentityAssociation", "associations"),
     Iam("elasticloadbalancing", "DescribeLoadBalancerAttributes DescribeLoadBalancers DescribeTags"),
+    Iam("elasticloadbalancing", "DescribeTargetGroupAttributes DescribeTargetGroups DescribeTargetHealth"),
     Iam("iam", "SimulatePrincipalPolicy", "karpenter role"),
+    Iam("iam", "GetRole SimulatePrincipalPolicy", "own role"),  # for `doctor`
     *(Rbac("get list", k.group(), k.plural) for k in [*KINDS.values(), *_ALSO_READ]),
+    Rbac("list", "argoproj.io", "applicationsets"),
     Rbac("list", "helm.toolkit.fluxcd.io", "helmreleases"),
     Rbac("get", "", "configmaps serviceaccounts"),  # Karpenter's, and the descheduler's policy
     Rbac("list", "", "configmaps", in_our_namespace=True),
     Rbac("get", "coordination.k8s.io", "leases", in_our_namespace=True),
 )
+_IF_ASKED: dict[str, Iam] = {  # by the names in data_stores and evidence.sources
+    "rds": Iam("rds", "DescribeDBClusters DescribeDBInstances"),
+    "elasticache": Iam("elasticache", "DescribeCacheClusters DescribeCacheSubnetGroups DescribeReplicationGroups"),
+    "msk": Iam("kafka", "ListClustersV2"),
+    "opensearch": Iam("es", "DescribeDomains ListDomainNames"),
+    "efs": Iam("elasticfilesystem", "DescribeFileSystems DescribeMountTargets"),
+    "load-balancers": Iam("cloudwatch", "GetMetricData"),
+    "nat": Iam("cloudwatch", "GetMetricData"),
+    "ec2": Iam("ec2", "DescribeInstanceStatus"),
+    "aws-health": Iam("health", "DescribeEvents"),
+}
 _JOURNAL: Needs = (
     Rbac("create update patch delete", "", "configmaps", in_our_namespace=True),
     Rbac("create update", "coordination.k8s.io", "leases", in_our_namespace=True),
@@ -57,8 +78,15 @@ _OBSERVING: Needs = (
 )
 
 
+def chosen_roles(names: Sequence[str] | None) -> list[Role]:
+    return [role for role in get_args(Role) if {role, "all"}.intersection(names or ["incident"])]
+
+
 def needs_of(role: Role, settings: Settings) -> Iterator[Iam | Rbac]:
     yield from _READS
+    yield from (_IF_ASKED[name] for name in (*settings.data_stores, *settings.evidence.sources))
+    if settings.prometheus.sigv4:
+        yield Iam("aps", "QueryMetrics")
     observes, in_s3 = role in ("drill", "incident"), (settings.records or "").startswith("s3://")
     if role != "audit":
         yield from _JOURNAL
@@ -85,7 +113,7 @@ def made_by(role: Role, settings: Settings) -> Kinds:
         case "drill":
             return _of_a_drill(settings)
         case "incident":
-            return [IncidentShift, EvictPod, *of_a_hold(settings.hold)]
+            return [IncidentShift, FenceNode, EvictPod, *of_a_hold(settings.hold)]
         case "onboard":
             return _of_onboarding(settings)
         case "rebalance":
@@ -108,6 +136,7 @@ def _of_a_drill(settings: Settings) -> Kinds:
         StartPracticeRun,
         EvictPod,
         *_if(settings.load_balancers, ShiftLoadBalancer),
+        *_if(settings.auto_scaling_groups, ShiftScalingGroup),
         *_if(drill.fis_role_arn, CreateExperimentTemplate, StartExperiment),
         *_if(drill.pause_descheduler, PauseDescheduler),
         *_if(drill.drain_node, CordonNode),
@@ -121,6 +150,8 @@ def _of_onboarding(settings: Settings) -> Kinds:
     return [
         RegisterCluster,
         *_if(settings.load_balancers, RegisterLoadBalancer),
+        *_if(settings.auto_scaling_groups, RegisterScalingGroup),
+        *_if(settings.load_balancers or settings.auto_scaling_groups, ConfigureOtherPractice, EnableOtherAutoshift),
         *_if(settings.karpenter.enable, EnableKarpenter),
         *_if(settings.karpenter.enable and settings.karpenter.add_permission, GrantKarpenter),
         *_if(any(alarm.metric for alarm in settings.alarms), PutAlarm),

@@ -3,13 +3,13 @@
 from typing import Literal
 
 from shiftbook.changes.comments import drill_that_started, is_incident_of
-from shiftbook.changes.experiments import StartExperiment
+from shiftbook.changes.experiments import StartExperiment, StartPracticeRun
 from shiftbook.changes.journal import Journals
 from shiftbook.model.aws import Shift
 from shiftbook.plans.plan import Plan
 from shiftbook.settings.schema import WatchSettings
 
-Duty = Literal["rest", "hold", "follow"]
+Duty = Literal["rest", "hold", "follow", "finish"]
 
 
 class Reaction(Plan, kw_only=True):
@@ -35,10 +35,13 @@ def plan_reaction(cluster: str, duty: Duty, shift: Shift | None) -> Reaction:
 
 
 def is_ours(shift: Shift, cluster: str, journals: Journals | None) -> bool:
-    """FIS writes its own comment, so only the journal tells a drill's experiment from another."""
-    changes = (entry.change for journal in (journals.readable if journals else ()) for entry in journal.to_undo)
+    """FIS writes its own comment, and ARC may for a practice run. Only the journal tells those from another's."""
+    changes = [entry.change for journal in (journals.readable if journals else ()) for entry in journal.to_undo]
     experimenting = shift.kind == "FIS_EXPERIMENT" and any(isinstance(c, StartExperiment) for c in changes)
-    return bool(drill_that_started(shift) or is_incident_of(cluster, shift) or experimenting)
+    practising = shift.kind == "PRACTICE_RUN" and any(
+        isinstance(c, StartPracticeRun) and c.id in ("", shift.id) for c in changes
+    )
+    return bool(drill_that_started(shift) or is_incident_of(cluster, shift) or experimenting or practising)
 
 
 def needs_the_whole_hold(shift: Shift, settings: WatchSettings) -> bool:
@@ -63,4 +66,11 @@ def duty(shift: Shift | None, cluster: str, journals: Journals, settings: WatchS
         for hold in holds
     ):
         return "hold"
-    return "follow" if holds else "rest"
+    return "follow" if holds else "finish" if _release_was_cut_short(journals) else "rest"
+
+
+def _release_was_cut_short(journals: Journals) -> bool:
+    """What has been tried, and could not be undone, is for a person and `recover`."""
+    running = journals.that_are("running")
+    states = {entry.state for journal in running for entry in journal.to_undo}
+    return any(journal.flow == "watch" for journal in running) and bool(not states or states & {"begun", "made"})

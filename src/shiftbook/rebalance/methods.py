@@ -89,7 +89,10 @@ def _make(engine: Engine, change: AnyChange) -> bool:
 
 def _report(run: Run, skewed: Skewed, counts: dict[str, int], how: str) -> None:
     summary = f"{format_change(skewed.counts, counts)}, {how}."
+    if skewed.would_still_be(counts):
+        summary += f" It is still uneven. {skewed.exposure(counts)}".rstrip()
     log.info("%s: %s", skewed.workload, summary)
+    skewed.counts = counts
     run.result.steps.append(Outcome(skewed.step.name, "done", [summary]))
 
 

@@ -12,16 +12,21 @@ from shiftbook.runtime.run import Run
 _METHODS = {"evict": evict_one_by_one, "restart": restart_a_few_at_a_time, "descheduler": run_the_descheduler}
 
 
-def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> None:
+def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> bool:
+    """Whether it moved anything."""
     plan = plan_rebalance(snapshot, run.settings, method, run.id)
     try:
-        apply_rebalance(run, plan)
+        return apply_rebalance(run, plan)
     except Rejected:
         decline(run, plan)
+        return False
 
 
-def apply_rebalance(run: Run, plan: Rebalance) -> None:
+def apply_rebalance(run: Run, plan: Rebalance) -> bool:
     if fresh := authorize(run, plan, lambda: plan_rebalance(read_again(run), run.settings, plan.method, run.id)):
         journal = run.journal("rebalance")
         _METHODS[plan.method](run, journal, fresh)
         undo(run, journal, "Clean up")
+    if not run.dry_run:
+        run.result.still_uneven = [str(one) for one in (fresh or plan).skewed if one.would_still_be(one.counts)]
+    return fresh is not None

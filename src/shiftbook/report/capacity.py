@@ -20,7 +20,14 @@ def describe_capacity(capacity: Capacity) -> Document:
     document: Document = []
     for size, shares in capacity.sums.items():
         short = sorted({str(pod.owner) for share in shares for pod in share.homeless})
-        if short:
+        is_held = (
+            size == capacity.sized_for and capacity.summary and all((s.held or 0) >= s.needed for s in capacity.seats)
+        )
+        if short and is_held and capacity.seats and not capacity.patches:
+            heading = Heading(
+                f"At {size}, the seats that are held are enough for {listing(short, most=5)}", "bold green"
+            )
+        elif short:
             heading = Heading(f"At {size}, some pods of {listing(short, most=5)} would have no room", "bold yellow")
         else:
             heading = Heading(f"At {size}, nothing is needed, since the other zones have room", "bold green")
@@ -30,12 +37,16 @@ def describe_capacity(capacity: Capacity) -> Document:
         document += [Heading(f"{_TITLES[capacity.option]}, for {capacity.sized_for}"), Styled(capacity.summary)]
         if capacity.patches:
             document.append(Styled(f"To patch, which restarts them: {listing(map(str, capacity.patches), most=20)}."))
+    if capacity.seats:
+        held: Rows = [[s.zone, str(s.needed), "unknown" if s.held is None else str(s.held)] for s in capacity.seats]
+        document.append(Table(["Zone", "Seats needed", "Held"], held))
     if capacity.reservations:
         rows: Rows = [
             [r.zone, r.instance_type, str(r.needed), "unknown" if r.held is None else str(r.held)]
             for r in capacity.reservations
         ]
         document.append(Table(["Zone", "Type", "Needed", "Reserved"], rows))
+    document += [Styled(str(capacity.cost))] if capacity.cost else []
     if commands := [reservation.command for reservation in capacity.reservations if reservation.command]:
         document.append(Styled("These cost money from the moment that they succeed, used or not:", "yellow"))
         document.append(Code("\n".join(commands)))
@@ -73,6 +84,8 @@ def capacity_json(capacity: Capacity) -> dict[str, Any]:
         "manifests": _manifests(capacity),
         "patches": [{**ref._asdict(), "patch": patch} for ref, patch in capacity.patches.items()],
         "reservations": capacity.reservations,
+        "seats": capacity.seats,
+        "cost": capacity.cost,
         "notes": capacity.notes,
     }
 

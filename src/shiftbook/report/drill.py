@@ -2,14 +2,23 @@
 
 from shiftbook.durations import format_duration
 from shiftbook.observe.findings import Check, DrillReport, WorkloadResult
-from shiftbook.report.chart import chart_figure
-from shiftbook.report.document import Document, Heading, Row, Rows, Styled, Table
-from shiftbook.text import listing, plural
+from shiftbook.report.chart import chart_figure, guard_figure
+from shiftbook.report.document import Code, Document, Heading, Row, Rows, Styled, Table
+from shiftbook.report.verdict import next_step, not_tested, real_workloads
+from shiftbook.text import plural
 
 _STYLES = {"skipped": "dim", "not-applicable": "dim", "planned": ""}
 _STYLES |= dict.fromkeys(["done", "undone", "pass", "fine"], "green")
 _STYLES |= dict.fromkeys(["fail", "failed", "down"], "red")
 _MOST_ROWS = 200
+_TERMS = (
+    "Only Ready pods outside the zone count. Down: fewer than its minimum, which is one pod or its quorum. "
+    "Short: fewer than its floor, the other zones' share of its replicas."
+)
+_PROTECTED = (
+    "Protected: it has two or more replicas, or the settings list it. Expected: the settings say that it falls short. "
+    "Trouble that is expected, or not protected, is a gap, and does not fail the drill."
+)
 
 
 def word(text: str) -> Styled:
@@ -17,19 +26,30 @@ def word(text: str) -> Styled:
 
 
 def summarise_drill(drill: DrillReport) -> Document:
-    states = [workload.state for workload in drill.workloads]
+    states = [workload.state for workload in real_workloads(drill)]
     counts = f"{states.count('down')} down, {states.count('short')} short, {states.count('fine')} fine"
-    shown = [one for one in drill.workloads if one.state != "fine" or one.pending or one.desired != one.before]
+    shown = [
+        one
+        for one in real_workloads(drill)
+        if one.state != "fine" or one.was_down or one.pending or one.desired != one.before
+    ]
     document: Document = [
         Heading(f"{format_duration(drill.seconds)} without {drill.zone}: {counts}"),
-        Table(["Check", "Result", "Details"], [[c.name, word(c.result), c.detail] for c in drill.checks]),
+        Table(["Check", "Result", "Details"], [[c.name, word(c.shown), c.detail] for c in drill.checks]),
     ]
     if shown:
         document.append(Table(["", "Workload", "Ready", "Why"], [_workload_row(workload) for workload in shown]))
         document.append(Styled("Ready: before the shift → outside the zone during it → afterwards.", "dim"))
-    if drill.no_pod_outside:
-        document.append(Styled(f"No pod outside {drill.zone.name}: {listing(drill.no_pod_outside, most=30)}."))
     return document
+
+
+def describe_limits(drill: DrillReport) -> Document:
+    return [Table(["Not tested"], [[line] for line in not_tested(drill)])]
+
+
+def describe_next_step(drill: DrillReport, outcome: str) -> Document:
+    why, command = next_step(drill, outcome)
+    return [Styled(f"Next: {why}"), Code(command)]
 
 
 def _workload_row(workload: WorkloadResult) -> Row:
@@ -44,6 +64,8 @@ def _why(workload: WorkloadResult) -> str:
     if workload.state != "fine":
         why.append(f"Needs {workload.minimum if workload.state == 'down' else workload.floor} outside the zone.")
         why.append("Expected." if workload.expected else "" if workload.protected else "Not protected.")
+    elif workload.was_down:
+        why.append(f"For a time it had {workload.lowest} outside the zone.")
     if workload.pending:
         reason = workload.why_pending.partition("available: ")[2] or workload.why_pending or "no reason given yet"
         why.append(f"{workload.pending} Pending: {reason}.")
@@ -52,9 +74,21 @@ def _why(workload: WorkloadResult) -> str:
 
 def describe_drill(drill: DrillReport) -> Document:
     marks = (f"({n}) {mark.what}, {format_duration(mark.seconds)}." for n, mark in enumerate(drill.chart.marks, 1))
-    document: Document = [Heading("Ready pods in each zone"), chart_figure(drill), Styled(" ".join(marks), "dim")]
+    shading = f"In the shaded time, traffic was shifted away from {drill.zone.name}, and its pods kept running."
+    shading += " A red bar is a workload with too few pods elsewhere." * bool(drill.chart.down)
+    document: Document = [
+        Heading("Ready pods in each zone"),
+        chart_figure(drill),
+        Styled(" ".join([shading, *marks]), "dim"),
+    ]
+    for guard in drill.guards:
+        document += [Heading(f"Guard {guard.name}"), guard_figure(drill.chart, guard)]
     checks = list(map(_check, drill.checks))
-    document += [Heading("Measurements"), Table(["Measurement", "Result", "Objective", "Seen"], checks)]
+    document += [
+        Heading("Measurements"),
+        Table(["Measurement", "Result", "Objective", "Seen"], checks),
+        Styled(_PROTECTED, "dim"),
+    ]
     if drill.probes:
         served: Rows = [
             [p.probe, p.phase, str(p.requests), f"{p.availability:.2%}", f"{p.p50:g} ms", f"{p.p95:g} ms"]
@@ -63,7 +97,7 @@ def describe_drill(drill: DrillReport) -> Document:
         headers = ["Probe", "When", "Requests", "Answered", "Median", "95th percentile"]
         document += [Heading("Probes"), Table(headers, served)]
 
-    workloads = sorted(drill.workloads, key=lambda workload: not workload.fails and workload.as_forecast)
+    workloads = sorted(real_workloads(drill), key=lambda one: one.state == "fine" and one.as_forecast)
     matched = sum(workload.as_forecast for workload in workloads)
     compared = list(map(_beside_forecast, workloads[:_MOST_ROWS]))
     document += [
@@ -71,14 +105,16 @@ def describe_drill(drill: DrillReport) -> Document:
         Styled(f"{matched} of {plural(len(workloads), 'workload')} ended as forecast, in Ready pods outside the zone."),
         Table(["Workload", "State", "Forecast", "Observed", "Floor", "Notes"], compared),
         *_more(len(workloads)),
+        Styled(_TERMS, "dim"),
         Heading("What an outage would add"),
     ]
+    when = f"This forecast is of the cluster as it was {'after' if drill.looked_again else 'before'} the drill."
     if not drill.outage:
-        return [*document, Styled("Nothing, by the forecast: every workload would survive and recover.")]
+        return [*document, Styled(f"Nothing: every workload would survive and recover. {when}")]
     shown = drill.outage[:_MOST_ROWS]
     hidden: Rows = [[o.workload, word(o.state), f"{o.ready} → {o.surviving} → {o.settled}", o.why] for o in shown]
-    lead = Styled("A shift leaves the zone's pods running. If the zone had really failed, the forecast says:")
-    table = Table(["Workload", "State", "Today → left → settled", "Why"], hidden)
+    lead = Styled(f"A shift leaves the zone's pods running, and an outage would not. {when}")
+    table = Table(["Workload", "State", "Ready → left at once → in the end", "Why"], hidden)
     return [*document, lead, table, *_more(len(drill.outage))]
 
 
@@ -88,7 +124,7 @@ def _more(count: int) -> Document:
 
 def _check(check: Check) -> Row:
     evidence = [line for line in check.evidence if line not in check.detail]
-    return [check.name, word(check.result), check.objective, "\n".join([check.detail, *evidence])]
+    return [check.name, word(check.shown), check.objective, "\n".join([check.detail, *evidence])]
 
 
 def _beside_forecast(workload: WorkloadResult) -> Row:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from shiftbook import clock
 from shiftbook.errors import Exit
 from shiftbook.report.audit import audit_headline, audit_json
 from shiftbook.report.document import Document, Row, Styled, Table
@@ -27,21 +28,25 @@ def audit_answer(audit: Audit) -> Answer:
     code, unread = audit.exit_code(audit.evidence.settings.audit.fail_on), listing(audit.evidence.objects.unread)
     worst = [f"{finding.subject}: {finding.rule}" for finding in audit.findings[:3]]
     count = Styled(audit_headline(audit), "red" if code == Exit.FAILED else "")
-    details = "\n".join(worst + ([f"Not read: {unread}."] if unread else []))
+    now = audit.present.headline(clock.now())
+    details = "\n".join(filter(None, [now, *worst, unread and f"Not read: {unread}."]))
     return Answer(code, [count, details], audit_json(audit), f"{count.text}.")
 
 
 def status_answer(status: Status) -> Answer:
     unhealthy = [f"{zone.name}: {zone.symptom}" for zone in status.zones or () if zone.symptom]
+    unhealthy = unhealthy or [status.verdict.rstrip(".")] * bool(status.suspect)
     zones = "unknown" if status.zones is None else "\n".join(unhealthy) or f"{len(status.zones)} look healthy"
     shifts = "unknown" if status.shifts is None else "\n".join(dict.fromkeys(map(str, status.shifts))) or "none"
     arc = "unknown" if status.registered is None else "registered" if status.registered else "not registered"
     journals = status.journals or []
     attention = [
+        *filter(None, [status.now]),
         *(f"AWS has an autoshift away from {zone}." for zone in status.region_autoshifts or ()),
         *(f"Alarm {alarm.name} is firing." for alarm in status.alarms or () if alarm.state == "ALARM"),
         *(["A run did not restore everything."] if any(journal.dead for journal in journals) else []),
         *(["It is held."] if any(journal.state == "held" for journal in journals) else []),
+        *status.mismatches,
         *status.reverted,
         *status.unknown,
     ]

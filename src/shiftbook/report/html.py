@@ -2,7 +2,7 @@
 
 from html import escape
 
-from shiftbook.report.document import Block, Code, Document, Figure, Heading, Styled, Table, printable, styled
+from shiftbook.report.document import Block, Code, Document, Figure, Heading, Row, Styled, Table, printable, styled
 
 _PAGE = """\
 <!doctype html>
@@ -15,17 +15,23 @@ _PAGE = """\
 :root {{ color-scheme: light dark }}
 body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }}
 h2 {{ font-size: 1.1rem; margin-top: 2rem }}
-h2, td {{ white-space: pre-line }}
+h1 {{ font-size: 1rem; opacity: .7; margin: 0 }}
+h1 + h2 {{ font-size: 1.4rem; line-height: 1.3; margin: .4rem 0 .8rem }}
+h2, td {{ white-space: pre-line }} p {{ margin: .5rem 0 }}
+pre {{ margin: .5rem 0 1rem; padding: .5rem .8rem; border-radius: 6px; background: #8882 }}
+tr:has(+ .more), tr:has(+ .more) td {{ border: 0; padding-bottom: 0 }} .more td {{ font-size: .93em }}
 table {{ border-collapse: collapse; width: 100% }}
 th, td {{ text-align: left; vertical-align: top; padding: .4rem .8rem .4rem 0; border-bottom: 1px solid #8884 }}
-td {{ overflow-wrap: break-word }} td:first-child {{ white-space: pre }} pre {{ overflow-x: auto }}
+td {{ overflow-wrap: break-word }} td:first-child:not(:only-child) {{ white-space: pre }} pre {{ overflow-x: auto }}
 figure {{ margin: 0 }} svg {{ width: 100%; height: auto; border-radius: 6px }} p {{ overflow-wrap: anywhere }}
 @media (max-width: 44rem) {{
-  tr, td {{ display: block }} tr {{ padding: .5rem 0; border-bottom: 1px solid #8884 }}
-  tr:first-child, td:empty {{ display: none }}
-  td, td:first-child {{ border: 0; padding: 0; white-space: pre-line; overflow-wrap: anywhere }}
-  td:first-child {{ font-weight: 600 }}
-  td:not(:first-child, [data-label=""])::before {{ content: attr(data-label) ": "; opacity: .7 }}
+  body {{ margin: 1rem auto }} h1 + h2 {{ font-size: 1.1rem }} pre {{ white-space: pre-wrap }}
+  th {{ border: 0; padding: 0 }} tr, td {{ display: block }}
+  tr {{ padding: .5rem 0; border-bottom: 1px solid #8884 }}
+  tr:first-child:not(:has(:only-child)), td:empty {{ display: none }}
+  td, td:first-child:not(:only-child) {{ border: 0; padding: .15rem 0; white-space: pre-line; overflow-wrap: anywhere }}
+  td:first-child:not(:only-child) {{ font-weight: 600 }}
+  tr:not(.more) td:not(:first-child, [data-label=""])::before {{ content: attr(data-label) ": "; opacity: .7 }}
   svg text {{ font-size: 24px }} svg circle {{ r: 16px }}
 }}
 .red {{ color: light-dark(#b3261e, #ff8a80) }} .yellow {{ color: light-dark(#8a5a00, #ffd166) }}
@@ -57,8 +63,13 @@ def _block(block: Block) -> str:
         case Code():
             return _element("pre", block.text)
         case Table():
-            rows = [[_element("th", header) for header in block.headers]]
-            for row in block.rows:
-                cells = zip(row, block.headers, strict=True)
-                rows.append([_element("td", *styled(cell), label=label) for cell, label in cells])
-            return "<table>\n" + "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows) + "\n</table>"
+            header = "".join(_element("th", header) for header in block.headers)
+            return "\n".join(
+                [f"<table><tr>{header}</tr>", *(_row(row, block.headers) for row in block.rows), "</table>"]
+            )
+
+
+def _row(row: Row, headers: list[str]) -> str:
+    """One that starts with an empty cell belongs to the row above it."""
+    cells = "".join(_element("td", *styled(cell), label=label) for cell, label in zip(row, headers, strict=True))
+    return f"<tr>{cells}</tr>" if styled(row[0]).text else f'<tr class="more">{cells}</tr>'

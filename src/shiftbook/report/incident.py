@@ -5,10 +5,11 @@ from datetime import datetime
 from msgspec import Struct
 
 from shiftbook.model.aws import Zone
-from shiftbook.model.incident import TimelineEvent
-from shiftbook.plans.assessment import Assessment, Stuck
+from shiftbook.model.incident import TimelineEvent, WriteUp
+from shiftbook.plans.assessment import Assessment
+from shiftbook.plans.next_steps import Stuck
 from shiftbook.report.document import Document, Heading, Rows, Styled, Table
-from shiftbook.report.forecast import LEGEND, describe_forecast
+from shiftbook.report.forecast import LEGEND, describe_forecast, describe_present, describe_stores
 
 _ROWS = 8
 
@@ -21,15 +22,19 @@ class IncidentReport(Struct):
     warnings: list[str] = []
     cannot_help: list[Stuck] = []
     timeline: list[TimelineEvent] = []
+    now: str = ""  # what was down as it began, in a line
+    reason: str = ""
+    write_up: WriteUp | None = None
 
 
 def describe_assessment(found: Assessment, zone: Zone) -> Document:
     outlooks = found.outage.workloads.values()
     heading, *tables = describe_forecast(found.outage, zone, lambda ref: found.minimums.get(ref, 1), outlooks)
-    document: Document = [heading]
+    document: Document = [*describe_present(found.present), heading]
     for table in (table for table in tables if isinstance(table, Table)):
         more = f" {len(table.rows) - _ROWS} more: `shiftbook forecast`." if len(table.rows) > _ROWS else ""
         document += [Table(table.headers, table.rows[:_ROWS]), Styled(LEGEND + more, "dim")]
+    document += describe_stores(found.objects, zone.name)
     return document + [Styled(caution, "yellow") for caution in found.cautions] + _loudly(found.dangers)
 
 
@@ -37,14 +42,18 @@ def describe_incident(report: IncidentReport, brief: bool) -> Document:
     document: Document = []
     if report.timeline and not brief:
         document += describe_timeline(report.timeline)
-    if report.cannot_help:
-        rows: Rows = []
-        for stuck in report.cannot_help[: _ROWS * 3 if brief else None]:
-            rows += [[stuck.workload, stuck.problem], ["", Styled(f"Next: {stuck.next_step}", "cyan")]]
-        document += [Heading("What a shift cannot help"), Table(["", ""], rows)]
-        if more := len(report.cannot_help) - len(rows) // 2:
-            document.append(Styled(f"And {more} more, which --format json lists.", "dim"))
+    document += describe_stuck(report.cannot_help, _ROWS * 3 if brief else None)
     return document + [Styled(warning, "yellow") for warning in report.warnings] + _loudly(report.dangers)
+
+
+def describe_stuck(cannot_help: list[Stuck], most: int | None) -> Document:
+    rows: Rows = []
+    for stuck in cannot_help[:most]:
+        rows += [[stuck.workload, stuck.problem], ["", Styled(f"Next: {stuck.next_step}", "cyan")]]
+    document: Document = [Heading("What a shift cannot help"), Table(["", ""], rows)] if rows else []
+    if more := len(cannot_help) - len(rows) // 2:
+        document.append(Styled(f"And {more} more, which --format json lists.", "dim"))
+    return document
 
 
 def describe_timeline(moments: list[TimelineEvent]) -> Document:

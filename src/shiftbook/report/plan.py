@@ -3,14 +3,17 @@
 from shiftbook.changes.journal import AnyChange
 from shiftbook.plans.plan import Plan, Step
 from shiftbook.report.document import Code, Document, Heading, Rows, Styled, Table
+from shiftbook.text import listing
 
 
 def describe_plan(plan: Plan) -> Document:
     rows: Rows = []
     for step in plan.steps:
         rows += [["" if index else step.name, line] for index, line in enumerate(_lines(step, plan.undoing))]
+    for_good = [] if plan.undoing else [change.describe() for change in plan.changes if not change.reversible]
     return [
         Heading(f"Plan: {plan.title}"),
+        *([Styled(f"Cannot be undone: {listing(for_good, most=5)}.", "bold red")] if for_good else []),
         Table(["Step", "What happens"], rows),
         *(Code(step.snippet) for step in plan.steps if step.snippet),
         *(Styled(note) for note in plan.notes),

@@ -1,17 +1,19 @@
 """What a run did. As JSON, this is the output of `--format json`."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct, field
 
+from shiftbook import clock
 from shiftbook.changes.journal import Approval
 from shiftbook.errors import Exit
 from shiftbook.observe.findings import DrillReport
 from shiftbook.report.document import Code, Document, Heading, Styled, Table
-from shiftbook.report.drill import summarise_drill, word
+from shiftbook.report.drill import describe_limits, describe_next_step, summarise_drill, word
 from shiftbook.report.incident import IncidentReport, describe_incident
-from shiftbook.text import sentence
+from shiftbook.report.verdict import Gap, gaps_of, name_gaps, not_tested
+from shiftbook.text import listing, sentence
 
 _VERDICTS = {
     Exit.FINE: ("finished", "bold green"),
@@ -20,6 +22,8 @@ _VERDICTS = {
     Exit.REFUSED: ("did not finish", "bold yellow"),
     Exit.NOT_RESTORED: ("has not restored everything", "bold red"),
 }
+GAPS = "passed with gaps"
+VERDICT_STYLES = {"passed": "green", GAPS: "yellow", "stopped": "yellow", "skipped": "dim"}  # the rest are red
 # Which of two endings a person must hear about first.
 _GRAVITY = [Exit.FINE, Exit.REFUSED, Exit.BAD_INPUT, Exit.FAILED, Exit.NOT_RESTORED]
 
@@ -44,7 +48,7 @@ class Result(Struct, kw_only=True):
     url: str = ""
     cluster: str = ""
     dry_run: bool = False
-    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+    started: datetime = field(default_factory=clock.now)
     outcome: Literal["passed", "failed", "aborted", "skipped", "stopped"] = "passed"
     exit_code: Exit = Exit.FINE
     problems: list[str] = []
@@ -57,6 +61,23 @@ class Result(Struct, kw_only=True):
     report: str = ""
     summary: str = ""  # the headline, where the outcome alone would mislead
     incident: IncidentReport | None = None
+    zone: str = ""
+    started_by: str = ""
+    reason: str = ""
+    compared_with: datetime | None = None  # the start of the zone's last drill
+    better: list[str] = []
+    still_uneven: list[str] = []  # after a rebalance, or after restarts
+    # `conclude` copies these three here, for readers of the JSON.
+    verdict: str = ""
+    gaps: list[Gap] = []
+    not_tested: list[str] = []
+
+    def conclude(self) -> None:
+        self.verdict = verdict_of(self)
+        if self.drill:
+            self.zone, self.gaps, self.not_tested = self.drill.zone.name, gaps_of(self.drill), [*not_tested(self.drill)]
+        if given := next((approval for approval in self.approvals if approval.approved), None):
+            self.started_by, self.reason = self.started_by or given.who, self.reason or given.reason
 
     def note_problem(self, exit_code: Exit, message: str) -> None:
         self.problems.append(message)
@@ -69,22 +90,47 @@ class Result(Struct, kw_only=True):
         subject = self.flow + (f" on {self.cluster}" if self.cluster else "")
         if self.dry_run and self.exit_code == Exit.FINE:
             return f"Dry run of {subject}: nothing was changed."
+        verdict, gaps = verdict_of(self), name_gaps(self.drill) if self.drill else ""
+        said = f"{verdict}: {gaps}" if verdict == GAPS else f"{verdict}. {gaps}".strip()
+        if self.summary and self.drill and verdict in (GAPS, "failed"):  # of a shift that `watch` followed
+            return f"{self.summary} Judged as a drill, the shift {said}"
         if self.summary:
-            return self.summary
-        verdict = _VERDICTS[self.exit_code][0]
-        if self.outcome in ("aborted", "skipped") and self.exit_code != Exit.NOT_RESTORED:
-            verdict = f"was {self.outcome}"
-        elif self.drill and self.exit_code == Exit.FINE:
-            verdict = "passed"
-        return f"{sentence(subject)} {verdict}."
+            return f"{self.summary} {gaps}".strip()
+        if self.drill and self.exit_code == Exit.FINE:
+            return f"{sentence(subject)} {said}"
+        if _was_declined_after_its_drill(self):
+            passed = f"passed its drill{' with gaps' * bool(gaps)}"
+            return f"{sentence(subject)} {passed}, but a later step was not approved. {gaps}".strip()
+        was_cut_short = self.outcome in ("aborted", "skipped") and self.exit_code != Exit.NOT_RESTORED
+        ending = f"was {self.outcome}" if was_cut_short else _VERDICTS[self.exit_code][0]
+        if self.still_uneven and not self.drill:
+            gaps = f"Left uneven over the zones: {listing(self.still_uneven)}."
+        return f"{sentence(subject)} {ending}. {gaps}".strip()
+
+    @property
+    def limits(self) -> list[str]:
+        return [f"Not tested: {line[0].lower()}{line[1:]}" for line in not_tested(self.drill)] if self.drill else []
 
     @property
     def message(self) -> str:
-        return " ".join([self.headline, *self.problems])
+        return " ".join([self.headline, *self.problems, *self.limits])
 
     @property
     def style(self) -> str:
-        return _VERDICTS[self.exit_code][1]
+        has_gaps = verdict_of(self) == GAPS or (self.still_uneven and self.exit_code == Exit.FINE)
+        return "bold yellow" if has_gaps else _VERDICTS[self.exit_code][1]
+
+
+def verdict_of(result: Result) -> str:
+    """Its `outcome`, except that it tells of gaps, and that a step declined after a drill does not hide the drill."""
+    if result.drill and (result.outcome == "passed" or _was_declined_after_its_drill(result)):
+        return GAPS if gaps_of(result.drill) else "passed"
+    return result.outcome
+
+
+def _was_declined_after_its_drill(result: Result) -> bool:
+    was_declined = result.exit_code == Exit.REFUSED and result.approvals and not result.approvals[-1].approved
+    return bool(was_declined and result.drill and result.drill.verdict == "pass")
 
 
 def describe_result(result: Result, brief: bool = False) -> Document:
@@ -107,8 +153,10 @@ def describe_result(result: Result, brief: bool = False) -> Document:
     document.append(Heading(result.headline, result.style))
     document += [Styled(problem) for problem in result.problems]
     document += [Styled(f"Worse than last time: {line}", "yellow") for line in result.worse]
+    document += describe_limits(result.drill) if result.drill else []
     if result.not_put_back:
         document.append(Table(["Still to do"], [[entry] for entry in result.not_put_back]))
+    document += describe_next_step(result.drill, result.outcome) if result.drill and not result.not_put_back else []
     return document + ([Code(f"The report: {result.report}")] if result.report else [])
 
 
@@ -130,3 +178,20 @@ def describe_approval(approval: Approval) -> str:
 
 def _answer(approval: Approval) -> list[str | Styled]:
     return [approval.question, describe_approval(approval)]
+
+
+def state_name(result: Result) -> str:
+    """How the run list shows it."""
+    if result.exit_code not in (Exit.FINE, Exit.REFUSED):
+        return "Failed"
+    if result.exit_code == Exit.FINE:
+        return "PassedWithGaps" if verdict_of(result) == GAPS else _what_a_sweep_did(result) or "Completed"
+    if result.approvals and not result.approvals[-1].approved:
+        return {"passed": "DrillPassed", GAPS: "DrillPassedWithGaps"}.get(verdict_of(result), "Rejected")
+    return result.outcome.title()
+
+
+def _what_a_sweep_did(result: Result) -> str:
+    if result.flow != "sweep" or not result.steps:
+        return ""
+    return "Recovered" if any(outcome.status == "undone" for outcome in result.steps) else "Warned"

@@ -36,7 +36,7 @@ def starter_settings(snapshot: Snapshot, balancers: list[LoadBalancer], settings
     found = {"cluster": cluster.name, "region": cluster.region, "account": cluster.account, "cluster_arn": cluster.arn}
     access = settings.model_dump(include={"profile", "role_arn", "external_id"}, exclude_none=True)
     lines = [f"[{table.rstrip('.')}]" if table else "version = 1", *assignments(found | access)]
-    if balancers:
+    if balancers := [balancer for balancer in balancers if not balancer.why_never]:
         lines += ["", "# The cluster's load balancers. Opt in only those that serve no other cluster."]
         lines += [f"# {line}" for line in assignments({"load_balancers": [balancer.name for balancer in balancers]})]
     lines += ["", f"[{table}zones]", *assignments({zone.name: zone.id for zone in snapshot.zones})]

@@ -1,5 +1,6 @@
 """Where a cluster stands. As JSON, this is the output of `status --format json`."""
 
+import shlex
 from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
@@ -8,14 +9,22 @@ from msgspec import Struct
 
 from shiftbook.changes.lock import Holder
 from shiftbook.errors import Exit
-from shiftbook.model.aws import LoadBalancer, Shift, resource_name
+from shiftbook.model.aws import LoadBalancer, ScalingGroup, Shift, Shiftable, resource_name
 from shiftbook.model.conditions import AlarmState
+from shiftbook.model.data_stores import DataStore
+from shiftbook.model.signals import Reading
 from shiftbook.plans.assessment import Assessment
+from shiftbook.plans.next_steps import Stuck
 from shiftbook.report.document import Code, Document, Heading, Row, Rows, Styled, Table
-from shiftbook.report.forecast import state_of
+from shiftbook.report.forecast import STYLES, state_of
+from shiftbook.report.incident import describe_stuck
+from shiftbook.rules.present import Ailing
 from shiftbook.text import listing, plural, sentence
 
 T = TypeVar("T")
+
+_MOST_ROWS = 20
+_COLOURS = {"healthy": "", "unhealthy": "red", "unknown": "yellow"}
 
 
 class ZoneStatus(Struct):
@@ -31,6 +40,7 @@ class ZoneStatus(Struct):
     safe_to_leave: bool | None = None  # None with no forecast
     dangers: list[str] = []
     if_left: str = ""
+    evidence: list[Reading] = []
 
 
 class OpenJournal(Struct):
@@ -58,9 +68,19 @@ class Status(Struct, kw_only=True):
     lock: Holder | None = None
     journals: list[OpenJournal] | None = None
     load_balancers: list[LoadBalancer] | None = None  # those that the settings opt in
+    scaling_groups: list[ScalingGroup] | None = None  # likewise
     alarms: list[AlarmState] | None = None
     watched: bool | None = None  # by `watch` or the sweep
     reverted: list[str] = []  # parts of a hold
+    mismatches: list[str] = []  # between the shifts and the hold, or the cluster and what is opted in
+    now: str = ""  # what is down, in a line
+    workloads: list[Ailing] | None = None
+    suspect: str | None = None
+    verdict: str = ""
+    evidence: dict[str, list[Reading]] = {}  # by zone, even where the cluster cannot be read
+    data_stores: list[DataStore] | None = None
+    cannot_help: list[Stuck] = []
+    not_judged: list[str] = []
     no_forecast: str = ""
     unknown: list[str] = []
 
@@ -68,7 +88,7 @@ class Status(Struct, kw_only=True):
     def exit_code(self) -> Exit:
         if any(journal.dead for journal in self.journals or ()):
             return Exit.NOT_RESTORED
-        return Exit.REFUSED if self.unknown else Exit.FINE
+        return Exit.FAILED if self.mismatches else Exit.REFUSED if self.unknown else Exit.FINE
 
 
 def if_left(found: Assessment) -> str:
@@ -90,14 +110,19 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
         ["Practice runs", said(status.practice, "weekly", "not configured")],
         ["Autoshift", said(status.autoshift, "enabled", "disabled")],
         ["Active shifts", Styled(shifts, "yellow" if status.shifts else "")],
-        ["Load balancers", _each(status.load_balancers, _balancer, "none opted in")],
+        ["Load balancers", _each(status.load_balancers, _balancer, "none opted in, or found")],
         ["Alarms", Styled(_each(status.alarms, lambda a: f"{a.name}: {a.state}", "none"), "red" if firing else "")],
         ["Watched", said(status.watched, "yes", "no: neither `watch` nor the sweep is running")],
         ["Lock", lock],
     ]
+    if status.scaling_groups:
+        facts.insert(5, ["Auto Scaling groups", _each(status.scaling_groups, _balancer, "")])
     if status.region_autoshifts:
         facts.append(["Autoshifts in the Region", Styled(", ".join(status.region_autoshifts), "yellow")])
-    document: Document = [Heading(status.arn), Table(["", ""], facts)]
+    document: Document = [Heading(status.now, "bold red")] if status.now else []
+    document += [*_verdict(status, name_in_fleet), *describe_stuck(status.cannot_help, _MOST_ROWS)]
+    document += [*_ailing(status.workloads or []), *_evidence(status.evidence)]
+    document += [Heading(status.arn or status.cluster), Table(["", ""], facts)]
     if status.zones:
         headers = ["Zone", "Id", "Ready nodes", "Ready pods", "Cordoned", "State", "If it goes down"]
         document.append(Table(headers, [_zone(zone) for zone in status.zones]))
@@ -105,31 +130,69 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
         document.append(Table(["Journal", "State", "To undo"], [_journal(j) for j in status.journals]))
     if status.exit_code == Exit.NOT_RESTORED:
         document.append(Styled("A run ended without restoring everything. Run `shiftbook recover`.", "red"))
-    document += [Styled(line, "red") for line in status.reverted] + _verdict(status, name_in_fleet)
+    document += [Styled(line, "red") for line in status.mismatches + status.reverted]
+    document += [Styled(f"Not judged: {gap}", "dim") for gap in status.not_judged[:_MOST_ROWS]]
     return document + [Styled(f"Could not tell: {why}", "yellow") for why in status.unknown]
 
 
 def _verdict(status: Status, name_in_fleet: str | None) -> Document:
-    document: Document = []
-    for zone in status.zones or ():
-        if not zone.symptom and zone.id not in (status.region_autoshifts or ()):
-            continue
-        symptom = zone.symptom or "AWS has an autoshift away from it"
-        document.append(Heading(f"{zone.name} looks unhealthy: {symptom}.", "bold red"))
-        if zone.state != "in service":
-            continue
-        if zone.safe_to_leave is None:
-            document.append(Styled(f"Whether it is safe to leave is not known. {status.no_forecast}", "yellow"))
-        elif zone.safe_to_leave:
-            verdict = "It is safe to leave: the other zones look healthy, and have room or can launch it."
-            document.append(Styled(verdict, "green"))
+    """The command is given only for a zone that stands out."""
+    troubled = [zone for zone in status.zones or () if zone.symptom or zone.id in (status.region_autoshifts or ())]
+    document: Document = [
+        Heading(f"{zone.name} looks unhealthy: {zone.symptom or 'AWS has an autoshift away from it'}.", "bold red")
+        for zone in troubled
+    ]
+    states = {reading.state for readings in status.evidence.values() for reading in readings}
+    style = "red" if "unhealthy" in states else "green" if "healthy" in states else "yellow"
+    document.append(Styled(status.verdict, style) if troubled else Heading(status.verdict, f"bold {style}"))
+    row = next((zone for zone in status.zones or () if zone.name == status.suspect), None)
+    if not status.suspect or (row and row.state != "in service"):
+        return document
+    if not row or row.safe_to_leave is None:
+        document.append(Styled(f"Whether it is safe to leave is not known. {status.no_forecast}", "yellow"))
+    elif row.safe_to_leave:
+        verdict = "It is safe to leave: the other zones look healthy, and have room or can launch it."
+        document.append(Styled(verdict, "green"))
+    else:
+        document.append(Styled(f"It may not be safe to leave. {' '.join(row.dangers)}", "red"))
+    return [*document, Code(start_command(status.suspect, status.evidence[status.suspect], name_in_fleet))]
+
+
+def start_command(zone: str, readings: list[Reading], name_in_fleet: str | None) -> str:
+    first = next(reading for reading in readings if reading.stands_out)
+    reason = first.detail.partition(", against")[0]
+    which = ["--cluster", name_in_fleet] if name_in_fleet else []
+    return shlex.join(["shiftbook", "incident", "start", *which, "--zone", zone, "--reason", reason])
+
+
+def _ailing(workloads: list[Ailing]) -> Document:
+    rows: Rows = [
+        [
+            Styled(w.state.upper(), STYLES["DOWN" if w.state == "down" else "SHORT"]),
+            str(w.ref),
+            f"{w.ready} of {w.desired}",
+            w.why,
+        ]
+        for w in workloads[:_MOST_ROWS]
+    ]
+    more = (
+        [Styled(f"And {left} more, which --format json lists.", "dim")] if (left := len(workloads[_MOST_ROWS:])) else []
+    )
+    return [Heading("Now"), Table(["", "Workload", "Ready", "Why"], rows), *more] if rows else []
+
+
+def _evidence(evidence: dict[str, list[Reading]]) -> Document:
+    """A source that says the same of every zone, and knows nothing, gets a line under the table."""
+    rows: Rows = []
+    unknown: dict[str, list[str]] = {}
+    for readings in zip(*evidence.values(), strict=True):
+        if {(reading.state, reading.detail) for reading in readings} == {("unknown", readings[0].detail)}:
+            unknown.setdefault(readings[0].detail.rstrip("."), []).append(readings[0].source)
         else:
-            document.append(Styled(f"It may not be safe to leave. {' '.join(zone.dangers)}", "red"))
-        which = f" --cluster {name_in_fleet}" if name_in_fleet else ""
-        document.append(Code(f'shiftbook incident start{which} --zone {zone.name} --reason "{symptom}"'))
-    if status.zones and not document:
-        return [Heading("No zone looks unhealthy from inside the cluster.", "bold green")]
-    return document
+            cells = (Styled(f"{r.state}: {r.detail.partition(', against')[0]}", _COLOURS[r.state]) for r in readings)
+            rows.append([readings[0].source, *cells])
+    table: Document = [Heading("Evidence"), Table(["Source", *evidence], rows)] if rows else []
+    return table + [Styled(f"Unknown: {', '.join(names)} ({why}).", "yellow") for why, names in unknown.items()]
 
 
 def _zone(zone: ZoneStatus) -> Row:
@@ -143,7 +206,9 @@ def _each(items: list[T] | None, describe: Callable[[T], str], none: str) -> str
     return "unknown" if items is None else "\n".join(map(describe, items)) or none
 
 
-def _balancer(balancer: LoadBalancer) -> str:
+def _balancer(balancer: Shiftable) -> str:
+    if balancer.why_never:
+        return balancer.why_never
     away = f"away from {balancer.shifts[0].zone_id}" if balancer.shifts else "in service"
     return f"{balancer.name}: {away if balancer.registered else 'not registered, so it cannot be shifted'}"
 

@@ -35,7 +35,7 @@ def as_text(document: Document) -> str:
 
 def print_document(console: Console, document: Document) -> None:
     for before, block in pairwise([None, *document]):
-        if not (isinstance(before, Heading) and isinstance(block, Heading)):
+        if not (isinstance(before, Heading | Styled) and type(block) is type(before) and _is_bold(before, block)):
             console.print()
         match block:
             case Heading() | Styled():
@@ -47,6 +47,10 @@ def print_document(console: Console, document: Document) -> None:
                     line = Text.assemble("  ", *((segment.text, segment.style or "") for segment in segments))
                     line.rstrip()
                     console.print(line)
+
+
+def _is_bold(*blocks: object) -> bool:
+    return all("bold" in getattr(block, "style", "") for block in blocks)
 
 
 def _grid(table: Table) -> Grid:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from shiftbook.plans.upgrade import Answer, Upgrade
+from shiftbook.plans.returning import Answer
+from shiftbook.plans.upgrade import Upgrade
 from shiftbook.report.document import Document, Heading, Rows, Styled, Table
 from shiftbook.text import listing, plural
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from shiftbook.model.aws import Shiftable
 from shiftbook.model.karpenter import SETTING
 from shiftbook.model.kube import Ref
 from shiftbook.rules.evidence import Evidence
-from shiftbook.rules.rule import AWS, FORECAST, Finding, rule
+from shiftbook.rules.rule import AWS, FORECAST, GROUPS, Finding, rule
 from shiftbook.text import listing
 
 _ONBOARD = "Run `shiftbook onboard`."
@@ -26,9 +27,46 @@ def not_registered(evidence: Evidence) -> Iterator[Finding]:
 def load_balancer_not_registered(evidence: Evidence) -> Iterator[Finding]:
     """One of the cluster's ALBs or NLBs is not registered with ARC. It has a shift of its own."""
     for balancer in evidence.aws.surroundings.load_balancers:
-        if not balancer.registered:
+        if not balancer.registered and not balancer.why_never:
             message = f"This {balancer.type} cannot be shifted, so clients would go on reaching it in the lost zone."
-            yield Finding(Ref("LoadBalancer", "", balancer.name), balancer.zones, message)
+            yield Finding(_ref(balancer), balancer.zones, f"{message} {balancer.obstacle}".strip())
+
+
+@rule("medium", (AWS, "load balancers"), "Replace it with an NLB or an ALB.")
+def load_balancer_cannot_shift(evidence: Evidence) -> Iterator[Finding]:
+    """One of the cluster's load balancers is a Classic one, which ARC does not support."""
+    for balancer in evidence.aws.surroundings.load_balancers:
+        if balancer.why_never:
+            message = "It is a Classic load balancer, so clients would go on reaching it in the lost zone."
+            yield Finding(_ref(balancer), balancer.zones, message)
+
+
+@rule("medium", (AWS, GROUPS), "List it under auto_scaling_groups in the settings, and run `shiftbook onboard`.")
+def group_launches_in_zone(evidence: Evidence) -> Iterator[Finding]:
+    """A self-managed Auto Scaling group is not registered with ARC, and the cluster's shift does not steer it. Low if
+    it is in one zone, where no shift can help.
+    """
+    for group in evidence.aws.surroundings.scaling_groups or ():
+        if group.why_never:
+            fix = "Keep a group like it in each other zone, or accept this finding."
+            yield Finding(_ref(group), group.zones, "It can launch only in this zone, even during a shift.", "low", fix)
+        elif not group.registered:
+            yield Finding(_ref(group), group.zones, "It would go on launching instances in a shifted zone.")
+
+
+@rule("medium", (AWS, "ARC", "load balancers"), "Opt it in, and run `shiftbook onboard`.")
+def shifts_apart(evidence: Evidence) -> Iterator[Finding]:
+    """A registered load balancer or group differs from the cluster in autoshift, or lacks its practice runs. ARC sets
+    both for each resource.
+    """
+    around = evidence.aws.surroundings
+    for other in (*around.load_balancers, *(around.scaling_groups or ())):
+        if other.registered and (difference := other.difference_from(evidence.aws.arc)):
+            yield Finding(_ref(other), [], difference)
+
+
+def _ref(other: Shiftable) -> Ref:
+    return Ref("AutoScalingGroup" if other.type == "group" else "LoadBalancer", "", other.name)
 
 
 @rule("medium", ("Karpenter",), "Run `shiftbook onboard`, which registers the cluster before it turns the setting on.")
@@ -62,7 +100,11 @@ def karpenter_iam(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(karpenter.deployment, [], message, "critical" if on else "low")
 
 
-@rule("high", (AWS, "ARC", "alarms"), "Point it at a metric that has data, and that moves when users are hurt.")
+@rule(
+    "high",
+    (AWS, "ARC", "alarms"),
+    "Point it at a metric that moves when users are hurt. If no data is healthy for it, set sparse = true.",
+)
 def alarm_cannot_fire(evidence: Evidence) -> Iterator[Finding]:
     """An outcome alarm is gone, or its metric has had no data for two weeks, so no practice run can fail on it."""
     for alarm in evidence.aws.surroundings.outcome_alarms:
@@ -84,6 +126,9 @@ def fargate(evidence: Evidence) -> Iterator[Finding]:
 RULES = [
     not_registered,
     load_balancer_not_registered,
+    load_balancer_cannot_shift,
+    group_launches_in_zone,
+    shifts_apart,
     karpenter_setting,
     karpenter_version,
     karpenter_iam,

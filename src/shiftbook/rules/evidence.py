@@ -1,6 +1,8 @@
 """What the rules judge: the snapshot, and its forecast for every zone and scenario."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +13,8 @@ from shiftbook.forecast.reasons import Cause, Reason
 from shiftbook.forecast.scheduler_state import SCENARIOS, Scenario
 from shiftbook.model.kube import Ref, Workload
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.rules.quorum import Quorum, quorum_of
+from shiftbook.rules.applications import applications, joined
+from shiftbook.rules.quorum import Quorum, vote_of
 from shiftbook.settings import Settings
 
 
@@ -29,7 +32,7 @@ class Loss(NamedTuple):
         when = f"With {self.zone} down" if self.scenario == "outage" else f"With the nodes of {self.zone} deleted"
         reasons = [reason for reason in outlook.reasons if self.reason in (reason, *outlook.obstacles)]
         texts = [reason.text for reason in reasons[:2] + outlook.obstacles[:1]]
-        unsure = [] if outlook.certain else ["The counts are not certain."]
+        unsure = [] if outlook.launches_certain else ["The counts are not certain."]
         return " ".join([f"{when}, it has {outlook.with_launches} of {outlook.desired} pods.", *texts, *unsure])
 
 
@@ -37,16 +40,51 @@ class Evidence:
     def __init__(self, cluster: Cluster, settings: Settings, with_certainty: bool = True) -> None:
         self.cluster, self.objects, self.settings = cluster, cluster.objects, settings
         self.workloads: dict[Ref, Workload] = {workload.ref: workload for workload in self.objects.workloads}
+        self._pod_makers = {workload.ref: workload for workload in self.objects.pod_makers}
         self.zones = [] if "Pod" in self.objects.unread else [zone.name for zone in self.objects.node_zones]
         self.notes: list[str] = []
         self._trials = MOST_TRIALS if with_certainty else None
 
     @cached_property
     def forecasts(self) -> dict[Scenario, dict[str, Forecast]]:
+        return {scenario: {zone: self.forecast(zone, scenario) for zone in self.zones} for scenario in SCENARIOS}
+
+    def forecast(self, zone: str, scenario: Scenario) -> Forecast:
+        """With what the scheduler cannot know: a data store that goes down takes others with it."""
+        found = forecast(self.cluster, zone, scenario, self._trials)
+        for ref, why in self.cut_off(zone).items() if scenario == "outage" else ():
+            found.workloads[ref].cut_off = why
+        return found
+
+    def cut_off(self, zone: str) -> dict[Ref, str]:
+        stopped = (store for store in self.objects.data_stores or () if store.stops_without(zone))
         return {
-            scenario: {zone: forecast(self.cluster, zone, scenario, self._trials) for zone in self.zones}
-            for scenario in SCENARIOS
+            caller: f"It depends on {store.ref}, which stops without {zone}."
+            for store in stopped
+            for caller in self.dependents(store.ref)
         }
+
+    @cached_property
+    def callers(self) -> dict[Ref, list[Ref]]:
+        """Of each workload and data store, as they are declared."""
+        known = [store.ref for store in self.objects.data_stores or ()]
+        by_name = {str(ref): ref for ref in (*known, *(ref for ref, g in self.cluster.groups.items() if g.reported))}
+        callers = defaultdict(list)
+        for ref in self.judged:
+            names = re.findall(r"[^\s,]+", self.annotation(ref, "depends-on"))
+            for name in names + self.settings.audit.depends_on.get(str(ref), []):
+                if called := by_name.get(name.lower() if "/" in name else f"{ref.namespace}/{name}"):
+                    callers[called].append(ref)
+                else:
+                    self.notes.append(f"{ref} is declared to depend on {name}, which is not in the input.")
+        return dict(callers)
+
+    def dependents(self, ref: Ref) -> list[Ref]:
+        reached, frontier = set[Ref](), [ref]
+        while frontier:
+            frontier = [one for called in frontier for one in self.callers.get(called, ()) if one not in reached]
+            reached.update(frontier)
+        return sorted(reached - {ref})
 
     @property
     def outage(self) -> dict[str, Forecast]:
@@ -67,15 +105,45 @@ class Evidence:
         ]
 
     @cached_property
+    def applications(self) -> dict[Ref, frozenset[Ref]]:
+        return applications(self.cluster, self._members)
+
+    @cached_property
+    def _members(self) -> list[Ref]:
+        """One that is down still belongs to its application, and counts towards the size of a quorum."""
+        groups = self.cluster.groups.items()
+        return [ref for ref, g in groups if g.reported and g.desired and any(m.cohort.priority >= 0 for m in g.members)]
+
+    @cached_property
     def only_zone(self) -> dict[Ref, str]:
-        outlooks = ((zone, found.workloads) for zone, found in self.outage.items())
-        return {ref: zone for zone, workloads in outlooks for ref in self.judged if not workloads[ref].surviving}
+        """Those whose whole application is in one."""
+        lost = (
+            (zone, ref)
+            for zone, found in self.outage.items()
+            for ref in self.judged
+            if not found.workloads[ref].surviving
+        )
+        return {ref: zone for zone, ref in lost if not self.outside(zone, self.applications.get(ref, ()))}
 
     @cached_property
     def quorums(self) -> dict[Ref, Quorum]:
-        groups = (self.cluster.groups[ref] for ref in self.judged)
-        found = {group.ref: quorum_of(group, self.annotation(group.ref, "quorum"), self.settings) for group in groups}
-        return {ref: quorum for ref, quorum in found.items() if quorum}
+        """Of each workload that votes. It is counted over all the voters, whichever workload they belong to."""
+        groups, workloads = self.cluster.groups, self.settings.workloads
+        listed = {ref: own.minimum for ref in self._members if (own := workloads.get(str(ref))) and own.minimum > 1}
+        others = (ref for ref in self._members if ref not in listed)
+        votes = {ref: vote for ref in others if (vote := vote_of(groups[ref], self.annotation(ref, "quorum")))}
+        electorates = defaultdict(list)
+        for ref, vote in votes.items():
+            electorates[vote.electorate or ref].append(ref)
+        together = joined([*electorates.values(), *(app & votes.keys() for app in set(self.applications.values()))])
+        found = {ref: Quorum(size, frozenset([ref])) for ref, size in listed.items()}
+        for ref, vote in votes.items():
+            members = sum(groups[voter].desired for voter in together[ref])
+            vote = next((votes[voter] for voter in sorted(together[ref]) if not votes[voter].guessed_from), vote)
+            if members > 1 or not vote.guessed_from:
+                size = members // 2 + 1 if vote.size is None else vote.size
+                found[ref] = Quorum(size, together[ref], vote.guessed_from)
+        return found
 
     @cached_property
     def pinned_claims(self) -> dict[Ref, dict[str, list[str]]]:
@@ -87,12 +155,27 @@ class Evidence:
                     found.setdefault(cohort.owner, {}).setdefault(pin.zones[0], []).append(pin.claim)
         return found
 
-    def minimum(self, ref: Ref) -> int:
-        return self.quorums[ref].size if ref in self.quorums else 1
+    def is_by_chance(self, ref: Ref) -> bool:
+        """Its pods are in one zone because that is the worst that can happen, and not because they must be."""
+        if not self.objects.made_up_nodes or ref not in self.only_zone or self.cluster.groups[ref].desired < 2:
+            return False
+        cohort, nodes = self.cluster.groups[ref].members[0].cohort, self.cluster.nodes
+        shares_a_claim = len(cohort.members) > 1 and ref in self.pinned_claims
+        return len(nodes.zones_in(self.cluster.reach(cohort)[1])) > 1 and not shares_a_claim
+
+    def outside(self, zone: str, refs: Iterable[Ref]) -> int:
+        return sum(pod.ready and pod.zone != zone for ref in refs for pod in self.cluster.groups[ref].members)
+
+    def minimum(self, ref: Ref, zone: str) -> int:
+        """The pods of its own that it needs outside the zone, beside those of the rest of its application."""
+        quorum = self.quorums.get(ref)
+        if len(together := quorum.voters if quorum else self.applications.get(ref, ())) < 2:
+            return quorum.size if quorum else 1
+        return max((quorum.size if quorum else 1) - self.outside(zone, (one for one in together if one != ref)), 0)
 
     def annotation(self, ref: Ref, name: str) -> str:
         """From the workload or, where an operator owns that, from its pods."""
-        key, workload = f"shiftbook/{name}", self.workloads.get(ref)
+        key, workload = f"shiftbook/{name}", self._pod_makers.get(ref)
         own = (workload.spec.template.metadata.annotations | workload.metadata.annotations) if workload else {}
         return own.get(key) or self._pod_annotations.get(ref, {}).get(key, "")
 

@@ -43,7 +43,7 @@ def reserved_burned(evidence: Evidence) -> Iterator[Finding]:
     """Karpenter uses a reservation first, so a shared or buffer pool that allows it spends it on an ordinary day."""
     spare = Spare(evidence)
     for pool in spare.reserved:
-        if (found := spare.class_of(pool)) and not found.spec.capacity_reservation_selector_terms:
+        if (found := spare.class_of(pool)) and not found.reservation_terms:
             continue
         lighter = any(other.spec.weight > pool.spec.weight for other in spare.ordinary)
         if pool in spare.buffers:
@@ -56,7 +56,8 @@ def reserved_burned(evidence: Evidence) -> Iterator[Finding]:
 @rule("high", POOLS, "`shiftbook capacity --option launch-insurance` prints a set that fits together.")
 def reservation_unusable(evidence: Evidence) -> Iterator[Finding]:
     """A reservation would not be used: no node class selects it, no pool allows its type, or no workload can reach the
-    pool. Medium if it is only `open`, so that any other launch can take it.
+    pool. Or it would give nothing: it is used up, ends within two weeks, can be interrupted, or is for another
+    platform. Medium if it is only `open`, so that any other launch can take it.
     """
     spare = Spare(evidence)
     for pool in spare.reserved:
@@ -72,6 +73,8 @@ def reservation_unusable(evidence: Evidence) -> Iterator[Finding]:
         if not (node_class := selected.get(reservation.id)):
             if isinstance(evidence.objects, Snapshot) and evidence.objects.cluster.name in reservation.tags.values():
                 yield Finding(ref, zones, "It is tagged for this cluster, and no EC2NodeClass selects it.")
+        elif why := spare.why_unfit(reservation):
+            yield Finding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
         elif not _pools_for(spare, reservation):
             what = f"{reservation.instance_type} in {reservation.zone}"
             yield Finding(ref, zones, f"No NodePool of EC2NodeClass {node_class.ref} may launch a reserved {what}.")
@@ -85,7 +88,9 @@ def reservation_missing_zone(evidence: Evidence) -> Iterator[Finding]:
     """A reserved pool has reservations in some zones and not in others."""
     spare = Spare(evidence)
     for pool in spare.reserved:
-        covered = sorted({r.zone for r in _reservations(spare) if pool in _pools_for(spare, r)})
+        covered = sorted(
+            {r.zone for r in _reservations(spare) if pool in _pools_for(spare, r) and not spare.why_unfit(r)}
+        )
         if covered and (missing := [zone for zone in evidence.zones or pool.zones if zone not in covered]):
             message = f"It has reservations in {listing(covered)}, and none in {listing(missing)}."
             yield Finding(pool.ref, missing, message)

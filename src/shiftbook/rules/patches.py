@@ -5,18 +5,28 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from shiftbook.forecast.landing import zones_drawn_to
 from shiftbook.model.kube import HorizontalPodAutoscaler, Ref
 from shiftbook.model.labels import ZONE, ZONE_KEYS
 from shiftbook.model.podspec import PodAffinity, Spread, WeightedTerm
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.rule import Patch
+from shiftbook.rules.singletons import why_one_copy
+from shiftbook.text import listing
 
 _SOFT = "ScheduleAnyway"
 
 
-def fix_if_spread_already(evidence: Evidence, ref: Ref) -> str:
+def instead_of_a_spread(evidence: Evidence, ref: Ref) -> str:
+    """The fix for a workload in one zone, where a spread and a second replica would not help, or might harm."""
     group, constraints = evidence.cluster.groups[ref], evidence.cluster.constraints
-    cohort = group.members[0].cohort
+    cohort, workload = group.members[0].cohort, evidence.workloads.get(ref)
+    if group.desired == 1 and workload and (why := why_one_copy(workload)):
+        cure = "Give it a standby in the way that it supports, or accept the outage."
+        return f"A second replica may not be safe, since {why}. {cure}"
+    if zones := zones_drawn_to(evidence.cluster, cohort):
+        pull = f"Its preferred affinity draws its pods to {listing(zones)}, and can outweigh a spread."
+        return f"{pull} Remove that, and run two or more replicas with a zone spread that is ScheduleAnyway."
     spreads = [s for s in cohort.spec.topology_spread_constraints if s.topology_key in ZONE_KEYS]
     if group.desired > 1 and any(cohort in constraints.spread(cohort, spread).match.cohorts for spread in spreads):
         return "It asks to be spread already. See that the other zones have room, then run `shiftbook rebalance`."
@@ -27,7 +37,7 @@ def spread_out(evidence: Evidence, ref: Ref) -> Patch | None:
     workload = evidence.workloads.get(ref)
     if not workload or ref.kind != "Deployment" or not workload.spec.selector or workload.spec.template.spec.claims:
         return None
-    if fix_if_spread_already(evidence, ref):
+    if instead_of_a_spread(evidence, ref):
         return None
     others = [s for s in workload.spec.template.spec.topology_spread_constraints if s.topology_key not in ZONE_KEYS]
     patch = _spreads([*others, Spread(ZONE, 1, _SOFT, workload.spec.selector)], moves_pods=True)

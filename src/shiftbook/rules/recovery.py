@@ -8,11 +8,12 @@ from typing import NamedTuple
 from shiftbook.durations import rough_duration
 from shiftbook.forecast.cohorts import Cohort
 from shiftbook.forecast.gates import Gate
+from shiftbook.model import data_stores
 from shiftbook.model.kube import Ref
 from shiftbook.rules import patches
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.quorum import image_name
-from shiftbook.rules.rule import AWS, FORECAST, Finding, Severity, rule
+from shiftbook.rules.rule import AWS, ENDPOINTS, FORECAST, Finding, Severity, rule
 from shiftbook.text import listing, plural
 
 
@@ -63,7 +64,7 @@ def platform_single_zone(evidence: Evidence) -> Iterator[Finding]:
         else:
             then = f"for about {rough_duration(outlook.recovery_seconds)}."
         message = f"It runs only in {zone}. {component.effect} {then}"
-        fix = patches.fix_if_spread_already(evidence, ref)
+        fix = patches.instead_of_a_spread(evidence, ref)
         yield Finding(ref, [zone], message, severity, fix, patches.spread_out(evidence, ref))
 
 
@@ -73,8 +74,8 @@ def platform_single_zone(evidence: Evidence) -> Iterator[Finding]:
     "Spread its pods over zones, and leave its own namespace out with a namespaceSelector.",
 )
 def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
-    """A webhook that fails closed on pod creation has every pod in one zone, so the pods that it covers cannot be
-    replaced. High if it can at least replace its own.
+    """A webhook that fails closed on creating, binding or removing a pod has every pod in one zone, so the pods that
+    it covers cannot be replaced. High if it can at least replace its own.
     """
     exposed = {gate.configuration: (gate, zone, covered) for gate, zone, covered in _exposed_gates(evidence)}
     for gate, zone, covered in exposed.values():
@@ -82,7 +83,7 @@ def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
         namespaces = sorted({ref.namespace for ref in covered})
         message = (
             f"Webhook {gate.webhook.name} fails closed, and {gate.backends[0].owner} serves it only from {zone}. "
-            f"Without it, {plural(len(covered), 'workload')} in {listing(namespaces)} can create no pod."
+            f"Without it, {plural(len(covered), 'workload')} in {listing(namespaces)} can start no new pod."
         )
         message += " It covers its own pods too, so it cannot heal." if own else ""
         message += " Its match conditions were not evaluated." if gate.webhook.match_conditions else ""
@@ -91,8 +92,8 @@ def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
 
 @rule("high", (AWS, "subnets"), "Give each zone a NAT gateway of its own, and route its subnets to that.")
 def shared_nat(evidence: Evidence) -> Iterator[Finding]:
-    """A subnet's default route leads to a NAT gateway in another zone. A shift will not show this. Medium where VPC
-    endpoints cover pulling images from ECR.
+    """A subnet's default route leads to a NAT gateway in another zone, or to a regional one that was given only that
+    zone. A shift will not show this. Medium where VPC endpoints cover pulling images from ECR.
     """
     around, users = evidence.aws.surroundings, defaultdict(set)
     for subnet in around.subnets:
@@ -105,40 +106,32 @@ def shared_nat(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(Ref("NatGateway", "", gateway), [zone], message, "medium" if pulls_work else "high")
 
 
+@rule("high", (AWS, "subnets", ENDPOINTS), "Give it a subnet in each zone.")
+def endpoint_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """An interface VPC endpoint is in only one zone, and its name leads there from all of them. A shift will not show
+    this.
+    """
+    for endpoint in evidence.aws.surroundings.zonal_endpoints or ():
+        message = f"It is only in {endpoint.zone}. Without that zone, no other can reach {endpoint.service}."
+        yield Finding(Ref("VpcEndpoint", "", endpoint.id), [endpoint.zone], message)
+
+
 @rule("high", FORECAST, "Spread every tier over the zones, and keep a chain together with preferred pod affinity.")
 def dependency_lost(evidence: Evidence) -> Iterator[Finding]:
-    """A workload survives, but something that it calls does not. Declare calls with `shiftbook/depends-on` or
-    `audit.depends_on`.
+    """A workload survives, but a workload or a data store that it calls does not. Declare calls with
+    `shiftbook/depends-on` or `audit.depends_on`.
     """
-    callers = declared_callers(evidence)
+    callers, stores = evidence.callers, evidence.objects.data_stores or []
     for ref in callers:
-        down = [z for z, found in evidence.outage.items() if found.workloads[ref].surviving < evidence.minimum(ref)]
-        for caller in dependents(ref, callers):
+        if ref.kind == data_stores.KIND:
+            down = [zone for zone in evidence.zones if any(s.ref == ref and s.stops_without(zone) for s in stores)]
+        else:
+            down = [z for z, one in evidence.outage.items() if one.workloads[ref].surviving < evidence.minimum(ref, z)]
+        for caller in evidence.dependents(ref):
             if zones := [zone for zone in down if evidence.outage[zone].workloads[caller].surviving]:
                 how = "calls" if caller in callers[ref] else "depends, through others, on"
                 message = f"It survives the loss of {listing(zones)}, but {how} {ref}, which does not."
                 yield Finding(caller, zones, message)
-
-
-def dependents(ref: Ref, callers: dict[Ref, list[Ref]]) -> list[Ref]:
-    reached, frontier = set[Ref](), [ref]
-    while frontier:
-        frontier = [caller for called in frontier for caller in callers.get(called, ()) if caller not in reached]
-        reached.update(frontier)
-    return sorted(reached - {ref})
-
-
-def declared_callers(evidence: Evidence) -> dict[Ref, list[Ref]]:
-    by_name = {str(ref): ref for ref, group in evidence.cluster.groups.items() if group.reported}
-    callers = defaultdict(list)
-    for ref in evidence.judged:
-        names = re.findall(r"[^\s,]+", evidence.annotation(ref, "depends-on"))
-        for name in names + evidence.settings.audit.depends_on.get(str(ref), []):
-            if called := by_name.get(name if "/" in name else f"{ref.namespace}/{name}"):
-                callers[called].append(ref)
-            else:
-                evidence.notes.append(f"{ref} is declared to depend on {name}, which is not in the input.")
-    return dict(callers)
 
 
 def _platform(evidence: Evidence) -> dict[Ref, Component]:
@@ -156,9 +149,9 @@ def _exposed_gates(evidence: Evidence) -> Iterator[tuple[Gate, str, set[Ref]]]:
     for gate in cluster.gates:
         zones = {member.zone for cohort in gate.backends for member in cohort.members if member.ready}
         if len(zones) == 1:
-            cohorts = (c for c in cluster.cohorts if gate.webhook.covers(cluster.namespaces[c.namespace], c.labels))
+            cohorts = (c for c in cluster.cohorts if gate.covers(cluster.namespaces[c.namespace], c))
             if covered := {cohort.owner for cohort in cohorts if cluster.groups[cohort.owner].controller != "none"}:
                 yield gate, zones.pop(), covered
 
 
-RULES = [platform_single_zone, webhook_single_zone, shared_nat, dependency_lost]
+RULES = [platform_single_zone, webhook_single_zone, shared_nat, endpoint_single_zone, dependency_lost]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from shiftbook.forecast.pools import Pool
 from shiftbook.model.kube import HorizontalPodAutoscaler, PodDisruptionBudget, Ref
+from shiftbook.model.labels import ZONE_KEYS
 from shiftbook.model.quantities import format_amount
 from shiftbook.rules.evidence import Evidence, Loss, zones_of
 from shiftbook.rules.placement import severity_of
@@ -92,6 +93,33 @@ def nodepool_single_zone(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(pool.ref, pool.zones, f"It can launch only in {pool.zones[0]}.{unusable}")
 
 
+@rule(
+    "medium", (*FORECAST, "NodePool", "EC2NodeClass"), "Take that zone off its list, or give its class a subnet there."
+)
+def nodepool_unusable_zone(evidence: Evidence) -> Iterator[Finding]:
+    """A NodePool lists a zone in which it has no subnet. Karpenter counts that zone as the emptiest, for the pods of
+    any pool. It then launches too little for a hard spread, and gives up a soft one.
+    """
+    cluster = evidence.cluster
+    usable = {zone for pool in cluster.pools for zone in pool.zones}
+    for pool in cluster.pools:
+        unusable = [zone for zone in pool.without_subnet if zone not in usable]
+        spread = [str(ref) for ref in evidence.judged if unusable and _counts(evidence, ref, pool, unusable)]
+        if spread:
+            message = f"It lists {listing(unusable)}, with no subnet. Karpenter cannot keep to the zone spread of "
+            yield Finding(pool.ref, unusable, f"{message}{listing(sorted(spread), most=5)}.")
+
+
+def _counts(evidence: Evidence, ref: Ref, pool: Pool, zones: list[str]) -> bool:
+    spec = evidence.cluster.groups[ref].members[0].cohort.spec
+    return any(
+        spread.topology_key in ZONE_KEYS
+        and (spread.node_taints_policy != "Honor" or spec.tolerates(pool.spec.template.spec.taints))
+        and (spread.node_affinity_policy != "Honor" or any(pool.selects_zone(spec, zone) for zone in zones))
+        for spread in spec.topology_spread_constraints
+    )
+
+
 @rule("high", (*FORECAST, "NodePool"), "Raise its limits by what one zone holds.")
 def nodepool_limit(evidence: Evidence) -> Iterator[Finding]:
     """A NodePool's limits stop the launches that recovery needs. The lost zone's nodes go on counting against them."""
@@ -133,4 +161,12 @@ def subnet_addresses(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(Ref("Subnet", "", subnets[0].id), sorted(arriving), message)
 
 
-RULES = [no_room, hpa_ceiling, pdb_blocks_drain, nodepool_single_zone, nodepool_limit, subnet_addresses]
+RULES = [
+    no_room,
+    hpa_ceiling,
+    pdb_blocks_drain,
+    nodepool_single_zone,
+    nodepool_unusable_zone,
+    nodepool_limit,
+    subnet_addresses,
+]

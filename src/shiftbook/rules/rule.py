@@ -11,7 +11,7 @@ from shiftbook.rules.evidence import Evidence
 
 Severity = Literal["critical", "high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "high", "medium", "low")
-AWS = "AWS"
+AWS, GROUPS, ENDPOINTS, STORES = "AWS", "Auto Scaling groups", "VPC endpoints", "data stores"
 FORECAST = ("Node", "Pod")
 VOLUMES = (*FORECAST, "PersistentVolume", "PersistentVolumeClaim")
 
@@ -31,9 +31,12 @@ class Finding(Struct):
     fix: str = ""  # where there is something more exact to say than the rule's
     patch: Patch | None = None
     rule: str = ""
+    baseline: Literal["", "new", "worse", "known"] = ""
 
     def reaches(self, threshold: str) -> bool:
-        return threshold in SEVERITIES and SEVERITIES.index(self.severity) <= SEVERITIES.index(threshold)
+        """One that the baseline knows fails nothing."""
+        is_due = self.baseline != "known" and threshold in SEVERITIES
+        return is_due and SEVERITIES.index(self.severity) <= SEVERITIES.index(threshold)
 
 
 Check = Callable[[Evidence], Iterable[Finding]]

@@ -7,20 +7,24 @@ from shiftbook.forecast.pools import Pool
 from shiftbook.model.aws import Reservation
 from shiftbook.model.kube import Ref
 from shiftbook.model.labels import CAPACITY_TYPE
-from shiftbook.model.pools import EC2NodeClass, ReservationTerm
+from shiftbook.model.pools import EC2NodeClass
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.quorum import image_name
+from shiftbook.text import plural
+
+_RESERVATION = "karpenter.k8s.aws/capacity-reservation-id"
+_ENDS_SOON = 14  # days
 
 
 class Spare:
     def __init__(self, evidence: Evidence) -> None:
         objects, groups = evidence.objects, evidence.cluster.groups
-        self.pools = evidence.cluster.pools
+        self.pools, self._nodes = evidence.cluster.pools, objects.nodes
         self.classes = {found.name: found for found in objects.all(EC2NodeClass)}
         self.in_aws = objects.surroundings.reservations if isinstance(objects, Snapshot) else None
         newest = {ref: group.successors[-1] for ref, group in groups.items() if group.reported and group.successors}
-        self.placeholders = {ref: cohort for ref, cohort in newest.items() if _is_placeholder(cohort)}
+        self.placeholders = {ref: cohort for ref, cohort in newest.items() if is_placeholder(cohort)}
         self.workloads = {ref: cohort for ref, cohort in newest.items() if ref not in self.placeholders}
 
     def class_of(self, pool: Pool) -> EC2NodeClass | None:
@@ -31,7 +35,7 @@ class Spare:
         """Those that ask for reserved capacity, or would get it."""
 
         def has_terms(pool: Pool) -> bool:
-            return bool((found := self.class_of(pool)) and found.spec.capacity_reservation_selector_terms)
+            return bool((found := self.class_of(pool)) and found.reservation_terms)
 
         able = (pool for pool in self.pools if pool.allows(CAPACITY_TYPE, "reserved"))
         return [pool for pool in able if pool.lists(CAPACITY_TYPE, "reserved") or has_terms(pool)]
@@ -61,25 +65,42 @@ class Spare:
     def is_tainted(self, pool: Pool) -> bool:
         return any(taint.effect != "PreferNoSchedule" for taint in pool.spec.template.spec.taints)
 
+    def why_unfit(self, reservation: Reservation) -> str:
+        """Why it would give no instance on the day."""
+        if reservation.kind:
+            return f"It is {reservation.kind}"
+        if reservation.platform not in self._platforms:
+            return f"It is for {reservation.platform}"
+        if reservation.days_left is not None and reservation.days_left < _ENDS_SOON:
+            return f"It ends within {plural(reservation.days_left + 1, 'day')}"
+        return "It is used up by instances outside the cluster" if self._room_in(reservation) == 0 else ""
+
+    def held_by(self, reservation: Reservation) -> int:
+        return 0 if self.why_unfit(reservation) else self._room_in(reservation) or 0
+
+    def _room_in(self, reservation: Reservation) -> int | None:
+        """What is free, and what the cluster's own nodes have taken."""
+        if reservation.available is None:
+            return reservation.count
+        return reservation.available + sum(node.labels.get(_RESERVATION) == reservation.id for node in self._nodes)
+
+    @cached_property
+    def _platforms(self) -> list[str]:
+        has_windows = any(node.labels.get("kubernetes.io/os") == "windows" for node in self._nodes)
+        return ["Linux/UNIX", "Windows"] if has_windows else ["Linux/UNIX"]
+
     def selected_by(self, node_class: EC2NodeClass) -> list[Reservation] | None:
         """None if neither AWS nor the class's status tells."""
-        terms, status = node_class.spec.capacity_reservation_selector_terms, node_class.status
+        terms, status = node_class.reservation_terms, node_class.status
         active = (found for found in status.capacity_reservations if found.state == "active")
-        listed = [Reservation(r.id, r.availability_zone, r.instance_type, r.instance_match_criteria) for r in active]
+        listed = [found.as_reservation() for found in active]
         if self.in_aws is None:
             return listed if listed or status.subnets or not terms else None
-        return [found for found in self.in_aws if any(_selects(term, found) for term in terms)]
+        return [found for found in self.in_aws if any(term.selects(found) for term in terms)]
 
 
-def _is_placeholder(cohort: Cohort) -> bool:
+def is_placeholder(cohort: Cohort) -> bool:
     containers = cohort.spec.containers
     only_pause = all(image_name(container.image).partition("-")[0] == "pause" for container in containers)
     named = any(word in cohort.owner.name for word in ("placeholder", "overprovision", "buffer", "headroom"))
     return bool(containers) and (cohort.priority < 0) + only_pause + named >= 2  # a batch job has a low priority too
-
-
-def _selects(term: ReservationTerm, found: Reservation) -> bool:
-    if term.id:
-        return term.id == found.id
-    tagged = all(key in found.tags and value in ("*", found.tags[key]) for key, value in term.tags.items())
-    return tagged and term.instance_match_criteria in ("", found.match)

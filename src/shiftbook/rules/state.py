@@ -3,26 +3,33 @@
 from collections.abc import Iterator
 
 from shiftbook.forecast.volumes import named_zones
+from shiftbook.model.kube import OperatedSet, Ref
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from shiftbook.rules.evidence import Evidence
-from shiftbook.rules.rule import FORECAST, VOLUMES, Finding, Severity, rule
+from shiftbook.rules.rule import AWS, FORECAST, STORES, VOLUMES, Finding, Severity, rule
 from shiftbook.text import listing, plural
 
 
 @rule("high", VOLUMES, "Replicate the data across zones, use a regional store such as EFS, or rehearse a restore.")
 def volume_pinned(evidence: Evidence) -> Iterator[Finding]:
     """A pod cannot leave the zone of its volume. Low where enough other members go on without it."""
+    operated = {found.ref for found in evidence.objects.all(OperatedSet)}
     for ref, claims in evidence.pinned_claims.items():
         left = {z: evidence.outage[z].workloads[ref].with_launches for z in claims if z in evidence.outage}
-        zone = min(sorted(claims), key=lambda zone: left.get(zone, -1))
+        margins = {zone: left.get(zone, -1) - evidence.minimum(ref, zone) for zone in sorted(claims)}
+        zone = min(margins, key=margins.__getitem__)
         names = list(dict.fromkeys(claims[zone]))
         where = f"The volume of {names[0]} is" if len(names) == 1 else f"The volumes of {listing(names)} are"
+        if ref in operated:  # the names of its claims are not known
+            where = "Its storage is"
         if zone in left:
             desired = plural(evidence.cluster.groups[ref].desired, "pod")
             then = f"With that zone down, it has {left[zone]} of {desired} until the zone returns."
         else:
             then = "That zone has no node."
-        severity: Severity = "high" if left.get(zone, 0) < evidence.minimum(ref) else "low"
+        severity: Severity = "high" if left.get(zone, 0) < evidence.minimum(ref, zone) else "low"
+        if severity == "low" and (others := evidence.applications.get(ref, frozenset()) - {ref}):
+            then += f" The rest of its application goes on: {listing(sorted(map(str, others)))}."
         yield Finding(ref, sorted(claims), f"{where} in {zone}. {then}", severity)
 
 
@@ -40,6 +47,17 @@ def volume_zone_unknown(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(volume.ref, [], "This EBS volume is in one zone, but nothing says which.")
 
 
+@rule("high", VOLUMES, "Keep a copy of the data outside that zone, or use a regional store such as EFS.")
+def storage_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """Pods in every zone mount storage that lives in one: FSx for Lustre, File Cache, Single-AZ FSx for OpenZFS, or an
+    S3 directory bucket. EFS One Zone looks like any EFS, and is missed.
+    """
+    for ref, stores in evidence.cluster.stores.items():
+        if evidence.cluster.groups[ref].reported:
+            message = " ".join([*map(str, stores[:3]), "All of its pods lose their storage with that zone."])
+            yield Finding(ref, sorted({store.zone for store in stores} - {""}), message)
+
+
 @rule("medium", ("StorageClass",), "Create the class again with volumeBindingMode: WaitForFirstConsumer.")
 def immediate_binding(evidence: Evidence) -> Iterator[Finding]:
     """An EBS class makes its volumes before their pods are placed, in any zone, a shifted one too. Low if unused."""
@@ -55,17 +73,45 @@ def immediate_binding(evidence: Evidence) -> Iterator[Finding]:
 @rule("critical", FORECAST, "Place the members in three zones, so that no zone holds enough to break the quorum.")
 def quorum_lost(evidence: Evidence) -> Iterator[Finding]:
     """Too few members survive, so it is down although pods run. Declare a quorum with `shiftbook/quorum`, or as the
-    workload's `minimum`. Otherwise a majority is guessed for well-known images, and the finding is high.
+    workload's `minimum`. Otherwise a majority is guessed for well-known images and roles, and the finding is high.
+    Voters are counted together, whichever workload they belong to.
     """
+    groups = evidence.cluster.groups
     for ref, quorum in evidence.quorums.items():
-        left = {zone: found.workloads[ref].surviving for zone, found in evidence.outage.items()}
-        if zones := [zone for zone, count in left.items() if count < quorum.size]:
-            worst, members = min(zones, key=left.__getitem__), evidence.cluster.groups[ref].desired
+        left = {zone: evidence.outside(zone, quorum.voters) for zone in evidence.zones}
+        if ref == min(quorum.voters) and (zones := [zone for zone, count in left.items() if count < quorum.size]):
+            worst, members = min(zones, key=left.__getitem__), sum(groups[one].desired for one in quorum.voters)
             message = f"With {worst} down, {left[worst]} of {members} members are left, and quorum needs {quorum.size}."
+            if len(quorum.voters) > 1:
+                message += f" They are the pods of {listing(sorted(map(str, quorum.voters)))}."
             if quorum.guessed_from:
                 message += f" That is a guess from {quorum.guessed_from}; shiftbook/quorum declares it."
             fix = "Add a third zone: no placement over two survives the loss of either." if len(left) == 2 else ""
             yield Finding(ref, zones, message, "high" if quorum.guessed_from else "critical", fix)
 
 
-RULES = [volume_pinned, volume_zone_unknown, immediate_binding, quorum_lost]
+@rule("high", (AWS, STORES), "Make it Multi-AZ, or add a replica or a mount target in another zone.")
+def data_store_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """An RDS, ElastiCache, MSK, OpenSearch or EFS store in the cluster's VPC has no copy in another zone. Medium if it
+    has one, and does not fail over by itself. The replication of topics and indexes is not read.
+    """
+    stores, seen = evidence.objects.data_stores or [], set()
+    for store in sorted(stores, key=lambda store: len(store.zones)):
+        if store.ref not in seen and (zones := [zone for zone in store.zones if store.stops_without(zone)]):
+            seen.add(store.ref)
+            message = f"Shard {store.shard}: " * bool(store.shard) + store.fate(zones[0])
+            ref = Ref(store.ref.kind, "", str(store.ref))  # a namespace would filter it out
+            if len(store.zones) == 1:
+                yield Finding(ref, zones, message)
+            else:
+                yield Finding(ref, zones, message, "medium", "Turn on Multi-AZ, or automatic failover.")
+
+
+RULES = [
+    volume_pinned,
+    volume_zone_unknown,
+    storage_single_zone,
+    data_store_single_zone,
+    immediate_binding,
+    quorum_lost,
+]

@@ -1,9 +1,9 @@
 """A plan's steps, and their undo, as steps of a run."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from shiftbook.changes.engine import Engine
+from shiftbook.changes.engine import Engine, batches
 from shiftbook.changes.journal import AnyChange, Entry, Journal
 from shiftbook.errors import Exit, ShiftbookError
 from shiftbook.plans.plan import Plan, Step
@@ -18,7 +18,7 @@ def perform(run: Run, engine: Engine, planned: Step, check: Callable[[], None] =
 
     def make_all() -> list[str]:
         check()
-        return [make(engine, change) for change in planned.changes]
+        return [line for part in batches(planned.changes) for line in make(engine, planned.changes[part])]
 
     if not planned.changes:
         return skip(run, planned)
@@ -30,8 +30,15 @@ def perform(run: Run, engine: Engine, planned: Step, check: Callable[[], None] =
     return _record(run, planned, details)
 
 
-def make(engine: Engine, change: AnyChange) -> str:
-    return f"{change.describe()}." if engine.make(change) else f"{change.describe()}: done by someone else."
+def make(engine: Engine, batch: Sequence[AnyChange], meanwhile: Callable[[], None] = lambda: None) -> list[str]:
+    made = engine.make_batch(batch, meanwhile=meanwhile)
+    if error := next((outcome for outcome in made if isinstance(outcome, ShiftbookError)), None):
+        raise error
+    return list(map(describe_made, batch, made))
+
+
+def describe_made(change: AnyChange, by_us: object) -> str:
+    return f"{change.describe()}." if by_us else f"{change.describe()}: done by someone else."
 
 
 def skip(run: Run, planned: Step) -> None:

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import TypeVar
 
+from shiftbook import clock
 from shiftbook.changes.journal import Approval
 from shiftbook.errors import NoGo, Rejected
 from shiftbook.plans.plan import Plan
@@ -59,7 +59,7 @@ def show(run: Run, plan: Plan) -> None:
 
 def in_advance(run: Run, question: str) -> Approval:
     via, reason = ("with --yes", run.reason or "") if run.yes else ("by the settings", "on schedule")
-    return Approval(question, True, run.clients.caller, "AWS caller", via, reason, datetime.now(UTC))
+    return Approval(question, True, run.clients.caller, "AWS caller", via, reason, clock.now())
 
 
 def _ask(run: Run, plan: Plan) -> Approval:

@@ -1,8 +1,9 @@
 """The audit as a step, and as an artifact."""
 
+from shiftbook import clock
 from shiftbook.errors import ShiftbookError
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.report.audit import brief_audit, describe_audit
+from shiftbook.report.audit import brief_audit, describe_audit_page
 from shiftbook.report.document import Heading, Styled
 from shiftbook.rules.audit import Audit, audit
 from shiftbook.runtime.reading import with_surroundings
@@ -12,14 +13,18 @@ _ARTIFACT_ROWS = 200
 
 
 def run_audit(run: Run, snapshot: Snapshot) -> Audit:
-    with_surroundings(run, snapshot)
+    with_surroundings(run, snapshot, node_groups=True)
     found = run.step("Audit", lambda: audit(snapshot, run.settings))
     publish_audit(run, found)
     return found
 
 
 def publish_audit(run: Run, found: Audit) -> None:
-    run.publish("audit", f"Audit of {run.result.cluster or 'the input'}", describe_audit(found, _ARTIFACT_ROWS))
+    run.publish(
+        "audit",
+        f"Audit of {run.result.cluster or 'the input'}",
+        describe_audit_page(found, clock.now(), _ARTIFACT_ROWS),
+    )
 
 
 def show_audit(run: Run, snapshot: Snapshot) -> None:

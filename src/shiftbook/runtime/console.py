@@ -13,9 +13,13 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from shiftbook.report.document import Document
+from shiftbook.suggestions import for_cluster
 
 if TYPE_CHECKING:
     from shiftbook.report.terminal import SafeConsole
+
+
+fleet_name = ""  # of the one cluster that this command is about
 
 
 def console(stderr: bool = False) -> SafeConsole:
@@ -26,20 +30,20 @@ def console(stderr: bool = False) -> SafeConsole:
 
 
 def tell(text: str, style: str = "") -> None:
-    console(stderr=True).line_of((text, style))
+    console(stderr=True).line_of((for_cluster(text, fleet_name), style))
 
 
 def show(document: Document) -> None:
-    console(stderr=True).document(document)
+    console(stderr=True).document(for_cluster(document, fleet_name))
     tell("")
 
 
 def report(value: object, document: Document, as_json: bool) -> None:
     if as_json:
         with suppress(OSError):
-            print_bytes(json_bytes(value))
+            print_bytes(json_bytes(for_cluster(value, fleet_name)))
     else:
-        console().document(document)
+        console().document(for_cluster(document, fleet_name))
 
 
 def json_bytes(value: object) -> list[bytes]:
@@ -57,4 +61,4 @@ class ProgressHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         style = "red" if record.levelno >= logging.ERROR else "yellow" if record.levelno >= logging.WARNING else ""
         clock = time.strftime("%H:%M:%S ", time.localtime(record.created))
-        console(stderr=True).line_of((clock, "dim"), (record.getMessage(), style))
+        console(stderr=True).line_of((clock, "dim"), (for_cluster(record.getMessage(), fleet_name), style))

@@ -2,18 +2,35 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import partial
 
-from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError
+from msgspec.structs import replace
+
+from shiftbook import clock
+from shiftbook.changes.shift import TakenOver
+from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError, TimedOut
 from shiftbook.report.record import describe_record
 from shiftbook.report.result import Made, describe_result
 from shiftbook.runtime.applying import undo
 from shiftbook.runtime.history import keep_record
 from shiftbook.runtime.interrupts import interruptible_once
+from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.notifications import notify_result
 from shiftbook.runtime.run import Run
+from shiftbook.runtime.takeover import fail_static
+from shiftbook.suggestions import for_cluster
+from shiftbook.waiting import read_with_timeout
 
 log = logging.getLogger(__name__)
+
+_DRAFT_SECONDS = 5
+_WRONG_CLOCK = timedelta(seconds=5)
+_UNFINISHED = (
+    "This was written while the run was putting things back. If nothing has replaced it, the run was killed, and the "
+    "next sweep or `shiftbook recover` finishes."
+)
 
 
 @contextmanager
@@ -22,7 +39,7 @@ def run_with_cleanup(run: Run) -> Iterator[None]:
     result, displaced = run.result, False
     if run.terminal and result.url:
         log.info("Follow this run at %s", result.url)
-    with interruptible_once() as interrupts:
+    with interruptible_once(run.interrupts) as interrupts:
         try:
             yield
             interrupts.ignored = True
@@ -30,13 +47,20 @@ def run_with_cleanup(run: Run) -> Iterator[None]:
             interrupts.ignored, displaced = True, isinstance(error, Displaced)
             _note_failure(run, error)
         except BaseException as error:
-            interrupts.ignored, stopped = True, interrupts.stopped_by
+            interrupts.ignored, stopped = True, interrupts.sent_for or interrupts.stopped_by
             result.note_problem(Exit.REFUSED, f"Stopped by {stopped}." if stopped else f"Ended by {error!r}.")
             if not stopped:
                 raise
         finally:
+            _correct_start(run)
             try:
-                _restore(run, displaced)
+                if not displaced and not (run.lock and run.lock.lost):
+                    _restore(run)
+                if run.lock:
+                    run.lock.release()  # first, so that no write comes between the last look and the last words
+                note_leftovers(run, run.engines)
+                if run.last_words and not run.dry_run:
+                    run.last_words()
             finally:
                 run.release_lock()
                 _record(run)
@@ -44,7 +68,6 @@ def run_with_cleanup(run: Run) -> Iterator[None]:
                     run.terminal.show_result(result)
                 interrupts.ignored = not run.terminal  # a person need not wait for a Prefect that hangs
                 _publish(run)
-    run.stopped_by = interrupts.stopped_by  # a signal that came during the clean-up must still stop `watch`
 
 
 def _note_failure(run: Run, error: ShiftbookError) -> None:
@@ -58,38 +81,73 @@ def _note_failure(run: Run, error: ShiftbookError) -> None:
         result.outcome = "skipped"
 
 
-def _restore(run: Run, displaced: bool) -> None:
-    unfinished = [engine for engine in reversed(run.engines) if not engine.finished]
-    if not displaced and not (run.lock and run.lock.lost):
-        for engine in unfinished:
-            engine.cancel_shifts()  # before anything that needs Prefect or Kubernetes
-        if unfinished and run.result.drill and run.result.problems:
-            _record(run)  # now, since the zone can take long to return, and Prefect kills a cancelled run sooner
-        try:
-            for engine in unfinished:
-                undo(run, engine, f"Undo the {engine.journal.flow} run")
-        except Displaced as error:
-            run.result.note_problem(error.exit_code, str(error))
+def _correct_start(run: Run) -> None:
+    """No server had told the time yet."""
+    started = clock.now() - timedelta(seconds=clock.monotonic() - run.began)
+    if abs(started - run.result.started) > _WRONG_CLOCK:
+        run.result.started = started
 
-    running = [engine.journal for engine in reversed(run.engines) if engine.journal.state == "running"]
-    run.result.not_put_back += [str(entry) for journal in running for entry in journal.to_undo]
-    if any(journal.to_undo for journal in running):
-        run.result.note_problem(Exit.NOT_RESTORED, "To finish, run `shiftbook recover`.")
+
+def _restore(run: Run) -> None:
+    unfinished = [engine for engine in reversed(run.engines) if not engine.finished]
+    for engine in unfinished:
+        engine.cancel_shifts()  # before anything that needs Prefect or Kubernetes
+    if run.result.drill and any(engine.journal.to_undo and not engine.taken_over for engine in unfinished):
+        _draft(run)
+        for engine in unfinished:
+            engine.before_waiting = partial(_draft, run)
+    try:
+        for engine in unfinished:
+            if not engine.journal.is_temporary and any(other.journal.hold for other in run.engines):
+                engine.keep()  # a lifecycle's onboarding, which the incident needs
+                continue
+            try:
+                undo(run, engine, f"Undo the {engine.journal.flow} run")
+            except TakenOver as taken:
+                fail_static(run, engine, taken)
+    except ShiftbookError as error:
+        run.result.note_problem(error.exit_code, str(error))
+
+
+def _draft(run: Run) -> None:
+    """A zone can take long to return, and Prefect kills a cancelled run sooner."""
+    result, cancelled = run.result, [shift for engine in run.engines for shift in engine.cancelled]
+    left = [entry for engine in reversed(run.engines) for entry in engine.journal.to_undo if not engine.finished]
+    run.result = replace(
+        result,
+        problems=[*result.problems, _UNFINISHED],
+        not_put_back=[str(entry) for entry in left if entry.change not in cancelled],
+    )
+    try:
+        _record(run)
+        with suppress(TimedOut):
+            read_with_timeout(_DRAFT_SECONDS, "Prefect", partial(_publish, run, draft=True))
+    finally:
+        run.result = result
 
 
 def _record(run: Run) -> None:
-    run.result.changes = [
-        Made(entry.change.describe(), entry.change.describe_undo() if entry.change.reversible else "", entry.state)
+    result = run.result
+    result.changes = [
+        Made(
+            entry.change.describe(),
+            entry.change.describe_undo() if entry.change.reversible else "",
+            "cancelled" if entry.state == "made" and entry.change in engine.cancelled else entry.state,
+        )
         for engine in run.engines
         for entry in engine.journal.entries
     ]
-    if run.keeps_record and run.result.cluster and not run.dry_run:
+    result.zone = result.zone or run.zone
+    result.conclude()
+    for part in ("problems", "steps", "summary", "incident"):
+        setattr(result, part, for_cluster(getattr(result, part), run.settings.fleet_name))
+    if run.keeps_record and result.cluster and not run.dry_run:
         keep_record(run)
     notify_result(run)
 
 
-def _publish(run: Run) -> None:
+def _publish(run: Run, draft: bool = False) -> None:
     result = run.result
     if result.drill:
-        run.publish("drill-report", result.headline, describe_record(result))
-    run.publish(f"{result.flow}-result", result.headline, describe_result(result))
+        run.publish("drill-report", result.headline, describe_record(result), draft)
+    run.publish(f"{result.flow}-result", result.headline, describe_result(result), draft)

@@ -1,35 +1,45 @@
-"""Keeps drills' records and incidents' timelines, and reads the history back. It needs no Prefect."""
+"""Keeps drills' records and incidents' write-ups, and reads the history back. It needs no Prefect."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import msgspec
 
+from shiftbook import clock
 from shiftbook.clients.store import Bucket, Folder, local_store, store_for
 from shiftbook.errors import ShiftbookError
+from shiftbook.model.incident import WriteUp
 from shiftbook.report.ci import drill_junit
+from shiftbook.report.coverage import Period, Records, is_a_whole_drill
 from shiftbook.report.document import Heading
 from shiftbook.report.html import to_html
 from shiftbook.report.incident import describe_timeline
 from shiftbook.report.markdown import to_markdown
-from shiftbook.report.record import describe_record, record_name, what_got_worse
-from shiftbook.report.result import Result
+from shiftbook.report.record import describe_record, record_name, title_of, what_got_better, what_got_worse
+from shiftbook.report.result import GAPS, Result, verdict_of
+from shiftbook.report.write_up import describe_write_up
+from shiftbook.suggestions import for_cluster
+from shiftbook.text import decode
 
 if TYPE_CHECKING:
     from shiftbook.runtime.run import Run
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 VERSION = 1
+_INCIDENT = ".jsonl"  # earlier releases take every .json for a drill
 _LOOK_BACK = 60  # records, for the zone's last drill
 
 
 class _Versioned(msgspec.Struct):
     schema: int
+    started: Annotated[datetime, msgspec.Meta(tz=True)] | None = None  # so that it can be compared
 
 
 def keep_record(run: Run) -> None:
@@ -38,7 +48,8 @@ def keep_record(run: Run) -> None:
 
     def write(store: Folder | Bucket) -> None:
         _compare(result, store)
-        result.report = store.put(f"{record_name(result)}.html", to_html("Shiftbook drill", describe_record(result)))
+        page = to_html(title_of(result), for_cluster(describe_record(result), run.settings.fleet_name))
+        result.report = store.put(f"{record_name(result)}.html", page)
         store.put(f"{record_name(result)}.xml", drill_junit(result))
         store.put(f"{record_name(result)}.json", msgspec.json.format(msgspec.json.encode(result)).decode())
 
@@ -49,40 +60,99 @@ def keep_timeline(run: Run) -> None:
     """For the post-mortem. Fills in `report`."""
     result = run.result
     assert result.incident
-    zone, moments = result.incident.zone, result.incident.timeline
-    document = [Heading(f"Incident on {result.cluster}: away from {zone}"), *describe_timeline(moments)]
+    zone, moments, write_up = result.incident.zone, result.incident.timeline, result.incident.write_up
+    title = f"Incident on {result.cluster}: away from {zone}"
+    document = [*(describe_write_up(write_up) if write_up else ()), *describe_timeline(moments)]
+    document = for_cluster(document, run.settings.fleet_name)
 
     def write(store: Folder | Bucket) -> None:
-        name = f"{result.cluster}/{moments[0].at:%Y%m%dT%H%M%SZ}-incident.md"
-        result.report = store.put(name, to_markdown(document))
+        name = f"{result.cluster}/{moments[0].at:%Y%m%dT%H%M%SZ}-incident"
+        result.report = store.put(f"{name}.md", to_markdown([Heading(title), *document]))
+        if write_up:
+            write_up.report = store.put(f"{name}.html", to_html(title, document))
+            store.put(f"{name}{_INCIDENT}", f"{msgspec.json.encode(write_up).decode()}\n")
 
     _store(run, write)
 
 
 def _store(run: Run, write: Callable[[Folder | Bucket], None]) -> None:
+    aws = run.clients.aws if hasattr(run, "clients") else None  # so that no second MFA code is asked for
     for as_a_last_resort in (False, True):
         try:
-            write(local_store() if as_a_last_resort else store_for(run.settings, run.session))
+            write(local_store() if as_a_last_resort else store_for(run.settings, aws))
             return
         except ShiftbookError as error:
             log.warning("The record was not kept there. %s", error)
 
 
-def newest_first(store: Folder | Bucket, cluster: str | None, unreadable: list[str]) -> Iterator[Result]:
-    for name in sorted(
-        store.names(f"{cluster}/" if cluster else ""), key=lambda name: name.rpartition("/")[2], reverse=True
-    ):
+def clusters_in(store: Folder | Bucket) -> list[str]:
+    return sorted({name.partition("/")[0] for name in store.names("", (".json", _INCIDENT)) if "/" in name})
+
+
+def read_records(store: Folder | Bucket, records: Records, period: Period, least: int, zone: str) -> None:
+    """Fills them in. With no start to the period, it goes back for `least` records of `zone`, and each zone's last."""
+    names = store.names(f"{records.cluster}/", (".json", _INCIDENT))
+    records.is_all = not any((at := _time_in(name)) and at not in period for name in names)
+    # An incident's name has the time of its first step, which may be a little before its shift.
+    near = Period(period.since and period.since - timedelta(days=1), period.until, period.now)
+    incidents = _read(store, [name for name in names if name.endswith(_INCIDENT)], WriteUp, near, records.unreadable)
+    records.incidents = [one for one in incidents if one.shifted in period]
+    drilled, wanted = set[str](), 0
+    runs = [name for name in names if name.endswith(".json")]
+    for run in _read(store, runs, Result, period, records.unreadable):
+        if not period.since and wanted >= least and drilled.issuperset(records.zone_names):
+            records.is_all = False
+            break
+        if run.started in period:
+            run.conclude()
+            records.runs.append(run)
+            wanted += is_of_zone(run, zone)
+            drilled |= {run.zone} if is_a_whole_drill(run) else set()
+    if not records.zone_names:
+        any_time = _read(store, runs, Result, Period(None, None, period.now), [])
+        records.outside = list(islice((run for run in any_time if run.drill), 1))
+
+
+def is_of_zone(run: Result, zone: str) -> bool:
+    return zone in ("", run.zone) or bool(run.drill and run.drill.zone.id == zone)
+
+
+def _time_in(name: str) -> datetime | None:
+    """Records are named by their start, so most need not be opened."""
+    try:
+        return datetime.strptime(name.rpartition("/")[2][:16], "%Y%m%dT%H%M%S%z")
+    except ValueError:
+        return None
+
+
+def _read(
+    store: Folder | Bucket, names: list[str], kind: type[T], period: Period, unreadable: list[str]
+) -> Iterator[T]:
+    """Newest first."""
+    for name in sorted(names, key=lambda name: name.rpartition("/")[2], reverse=True):
+        if (at := _time_in(name)) and at not in period:
+            continue
         try:
-            if (version := msgspec.json.decode(raw := store.get(name), type=_Versioned).schema) > VERSION:
-                raise msgspec.DecodeError(f"its format is version {version}, so it needs a newer Shiftbook")
-            yield msgspec.json.decode(raw, type=Result)
-        except msgspec.DecodeError as error:
-            unreadable.append(f"{name} is not a record that can be read: {error}.")
+            head = msgspec.json.decode(text := decode(store.get(name), name), type=_Versioned)
+            if head.schema > VERSION:
+                raise ValueError(f"its format is version {head.schema}, so it needs a newer Shiftbook")
+            if kind is Result and not head.started:
+                raise ValueError("it does not say when it started")
+            record = msgspec.json.decode(text, type=kind)
+        except (ValueError, msgspec.DecodeError, ShiftbookError) as error:
+            unreadable.append(f"{name} is not a record that can be read: {str(error).rstrip('.')}.")
+        else:
+            yield record
 
 
 def _compare(result: Result, store: Folder | Bucket) -> None:
-    earlier = islice((r for r in newest_first(store, result.cluster, []) if r.run != result.run), _LOOK_BACK)
-    if now := result.drill:
-        # One that was cut short has too little to compare with.
-        whole = (r.drill for r in earlier if r.drill and r.drill.zone == now.zone and r.outcome in ("passed", "failed"))
-        result.worse = list(what_got_worse(before, now)) if (before := next(whole, None)) else []
+    if not (now := result.drill):
+        return
+    runs = _read(store, store.names(f"{result.cluster}/"), Result, Period(None, None, clock.now()), [])
+    earlier = islice((run for run in runs if run.run != result.run), _LOOK_BACK)
+    # One that was cut short has too little to compare with.
+    same = (r for r in earlier if r.drill and r.drill.zone == now.zone and not r.drill.cut_short)
+    whole = (r for r in same if verdict_of(r) in ("passed", GAPS, "failed"))
+    if (last := next(whole, None)) and last.drill:
+        result.worse, result.better = what_got_worse(last.drill, now), what_got_better(last.drill, now)
+        result.compared_with = last.started

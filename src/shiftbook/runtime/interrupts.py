@@ -2,9 +2,12 @@
 
 import os
 import signal
+import stat
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -17,28 +20,67 @@ class Interrupted(KeyboardInterrupt):
 class Interrupts:
     def __init__(self) -> None:
         self.ignored = False
-        self.stopped_by = ""  # a library that is interrupted may raise an error of its own instead
+        self.stopped_by = ""  # a library that is interrupted may raise an error of its own instead, or none
+        self.sent_for = ""  # if the run sent the signal to itself, why
+        self._deferred = self._raised = False
 
     def handle(self, number: int, _: FrameType | None) -> None:
-        self.stopped_by = self.stopped_by or signal.Signals(number).name
-        if self.ignored:
+        is_first, self.stopped_by = not self.stopped_by, self.stopped_by or signal.Signals(number).name
+        if self.ignored or not is_first:
             # Not through logging: the line that this interrupts may hold a lock of Prefect's log handler.
             with suppress(OSError):
-                os.write(2, b"Still finishing. If you must kill this, run `shiftbook recover` afterwards.\n")
-            return
-        self.ignored = True
-        raise Interrupted(self.stopped_by)
+                os.write(2, b"Still finishing. If you must kill this, run `shiftbook recover` for this cluster.\n")
+        elif not self._deferred:
+            self.check()
+
+    def check(self) -> None:
+        """Raises for a signal that was deferred or swallowed, unless the run is on its way out already."""
+        if self.stopped_by and not self.ignored and not (self._raised and sys.exception()):
+            self._raised = True
+            raise Interrupted(self.stopped_by)
+
+    @contextmanager
+    def deferred(self, deferred: bool = True) -> Iterator[None]:
+        """For code that an exception at any instruction would break. A signal stops the work at the block's edge."""
+        before, self._deferred = self._deferred, deferred
+        try:
+            self.check()
+            yield
+        finally:
+            self._deferred = before
+        self.check()
 
 
 @contextmanager
-def interruptible_once() -> Iterator[Interrupts]:
-    interrupts = Interrupts()
+def interruptible_once(interrupts: Interrupts | None = None) -> Iterator[Interrupts]:
+    interrupts = interrupts or Interrupts()
     on_main_thread = threading.current_thread() is threading.main_thread()
     # A signal that was being ignored, as SIGHUP is under nohup, stays so.
-    numbers = [n for n in _SIGNALS if on_main_thread and signal.getsignal(n) != signal.SIG_IGN]
+    numbers = [n for n in _SIGNALS if on_main_thread and signal.getsignal(n) not in (signal.SIG_IGN, _leave_terminal)]
     previous = {number: signal.signal(number, interrupts.handle) for number in numbers}
     try:
         yield interrupts
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def outliving_the_terminal() -> Iterator[None]:
+    """The work goes on if its terminal closes, as one does when the VPN drops."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGHUP, _leave_terminal)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+
+
+def _leave_terminal(*_: object) -> None:
+    """Printing would now fail, unless it is to a file."""
+    with Path(os.devnull).open("w") as nowhere:
+        for output in (1, 2):
+            if not stat.S_ISREG(os.fstat(output).st_mode):
+                os.dup2(nowhere.fileno(), output)

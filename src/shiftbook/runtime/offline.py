@@ -4,13 +4,15 @@ import logging
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
+from shiftbook import clock
 from shiftbook.report.markdown import to_markdown
+from shiftbook.report.result import state_name
 from shiftbook.runtime import outbox
 from shiftbook.runtime.ending import run_with_cleanup
 from shiftbook.runtime.outbox import Artifact, LogLine, OfflineRun
 from shiftbook.runtime.run import Run
+from shiftbook.suggestions import for_cluster
 
 _MOST_LINES = 2000
 
@@ -21,11 +23,11 @@ class _LogBuffer(logging.Handler):
         self.lines: deque[LogLine] = deque(maxlen=_MOST_LINES)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append(LogLine(datetime.fromtimestamp(record.created, UTC), record.levelno, record.getMessage()))
+        self.lines.append(LogLine(clock.now(), record.levelno, record.getMessage()))
 
 
 @contextmanager
-def run_offline(run: Run) -> Iterator[None]:
+def run_offline(run: Run, **parameters: object) -> Iterator[None]:
     result, buffer, logger = run.result, _LogBuffer(), logging.getLogger("shiftbook")
     logger.addHandler(buffer)
     try:
@@ -40,7 +42,12 @@ def run_offline(run: Run) -> Iterator[None]:
             exit_code=result.exit_code,
             outcome=result.outcome,
             message=result.message,
-            log=list(buffer.lines),
+            state=state_name(result),
+            cluster=result.cluster,
+            zone=run.zone,
+            ended=clock.now(),
+            parameters={"cluster": result.cluster, **parameters},
+            log=for_cluster(list(buffer.lines), run.settings.fleet_name),
             artifacts=[Artifact(key, title, to_markdown(document)) for key, title, document in run.artifacts],
         )
         if not run.dry_run:

@@ -38,6 +38,11 @@ class OfflineRun(Struct, kw_only=True):
     message: str
     log: list[LogLine]
     artifacts: list[Artifact]
+    state: str = ""
+    cluster: str = ""
+    zone: str = ""
+    ended: datetime | None = None
+    parameters: dict[str, object] = {}
 
 
 def folder() -> Path:

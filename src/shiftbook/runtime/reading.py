@@ -4,19 +4,21 @@ import logging
 
 from shiftbook.changes.journal import Journal, read_journals
 from shiftbook.changes.lock import lock_holder
+from shiftbook.changes.orphans import read_journals_and_marks
+from shiftbook.changes.practice import PutAlarm
 from shiftbook.clients.collect import add_node_groups, add_surroundings, take_snapshot
 from shiftbook.clients.groups import read_groups
 from shiftbook.clients.managers import Managers
-from shiftbook.errors import NoGo, Refused
+from shiftbook.errors import ApiError, Exit, NoGo, Refused, TimedOut
 from shiftbook.model.gitops import Manager
 from shiftbook.model.groups import NodeGroup
 from shiftbook.model.kube import Ref, Workload
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.plans.plan import unfinished_runs
+from shiftbook.plans.plan import Step, unfinished_runs
 from shiftbook.report.result import Outcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
-from shiftbook.waiting import RETRIES
+from shiftbook.waiting import RETRIES, retrying, wait_until
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +35,14 @@ def preflight(run: Run, zones_needed: int = 2) -> Snapshot:
     if len(snapshot.zones) < zones_needed:
         where = listing(map(str, snapshot.zones)) or "no zone"
         raise Refused(f"A shift needs nodes in at least two zones, and {cluster.name} has them in {where}.")
+    launchers = ["EKS Auto Mode"] * cluster.auto_mode
+    if karpenter:
+        launchers.append(f"Karpenter {karpenter.version or '(version unknown)'} in {karpenter.deployment.namespace}")
     found = [
         f"{cluster.name} in {cluster.region}, account {cluster.account}, Kubernetes {cluster.version}.",
         f"Zones: {', '.join(map(str, snapshot.zones))}.",
-        "EKS Auto Mode."
-        if cluster.auto_mode
-        else f"Karpenter {karpenter.version or '(version unknown)'} in {karpenter.deployment.namespace}."
-        if karpenter
-        else "No Karpenter.",
+        *snapshot.notes,
+        f"{', and '.join(launchers) or 'No Karpenter'}.",
     ]
     for line in found:
         log.info("%s", line)
@@ -81,11 +83,36 @@ def kept_journals(run: Run, *flows: str) -> list[Journal]:
     return [journal for journal in read_journals(run.clients).that_are("kept") if journal.flow in flows]
 
 
+def wait_for_new_alarms(run: Run, planned: Step) -> None:
+    """An alarm starts in INSUFFICIENT_DATA, in which no drill or practice run would start."""
+    new = {change.name for change in planned.changes if isinstance(change, PutAlarm)}
+    alarms = [alarm for alarm in run.settings.alarms if alarm.name in new and alarm.role == "outcome"]
+
+    def obstacle() -> str:
+        states = run.clients.alarms.states({alarm.name: alarm.role for alarm in alarms})
+        return listing(f"{alarm.name} is in {alarm.state}" for alarm in states if alarm.state not in ("OK", "ALARM"))
+
+    timing, longest = run.settings.timing, max((alarm.period * (alarm.periods + 1) for alarm in alarms), default=0)
+    try:
+        wait_until("CloudWatch to evaluate the alarms", obstacle, min(longest, timing.aws_timeout), timing.poll)
+    except TimedOut as error:
+        log.warning("%s No drill starts until that changes.", error)
+
+
+def is_registered_now(run: Run) -> bool | None:
+    """For a run's last words."""
+    try:
+        return retrying(run.clients.eks.describe, run.settings.timing.retry, retries=2).registered
+    except ApiError as error:
+        run.result.note_problem(Exit.REFUSED, f"The cluster could not be read again at the end. {error}")
+        return None
+
+
 def _snapshot_if_idle(run: Run) -> Snapshot:
     if (holder := lock_holder(run.clients.kube)) and holder.run != run.id:
         raise NoGo(f"The cluster is locked by {holder}. If that run died, run `shiftbook recover`.")
     ours = [engine.journal.name for engine in run.engines]  # not by id: a run that Prefect starts again keeps its id
-    if others := unfinished_runs(read_journals(run.clients), ours):
+    if others := unfinished_runs(read_journals_and_marks(run.clients), ours):
         raise NoGo(" ".join(others))
     snapshot = take_snapshot(run.clients, run.settings, RETRIES)
     if denied := [why for part, why in snapshot.unread.items() if part in _NEEDED]:

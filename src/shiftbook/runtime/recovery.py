@@ -3,13 +3,15 @@
 import logging
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from functools import partial
 
+from shiftbook import clock
 from shiftbook.changes.comments import drill_that_started
 from shiftbook.changes.engine import Engine
-from shiftbook.changes.journal import Entry, Journal, read_journals
+from shiftbook.changes.journal import Entry, Journal, Journals
 from shiftbook.changes.lock import lock_holder
-from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
+from shiftbook.changes.orphans import read_journals_and_marks
+from shiftbook.changes.shift import ShiftCluster, TakenOver, shift_kind, taken_over
 from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration
 from shiftbook.errors import ApiError, Exit, Refused, TimedOut
@@ -17,7 +19,9 @@ from shiftbook.model.aws import Shift
 from shiftbook.plans.recovery import Recovery, plan_recovery
 from shiftbook.report.result import Outcome
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.run import Run, step
+from shiftbook.runtime.takeover import fail_static
 from shiftbook.waiting import retrying
 
 log = logging.getLogger(__name__)
@@ -51,7 +55,9 @@ def _recover(run: Run, abandon: bool) -> bool:
         return False
     if not plan.has_kubernetes:  # so no lock either, but each cancel reads its shift's comment again
         if authorize(run, plan, replan=None, lock=None):
-            run.step("Cancel the shifts", lambda: _cancel_shifts(run, plan), retry=False)
+            for engine in run.step("Cancel the shifts", lambda: _cancel_shifts(run, plan), retry=False):
+                if engine.taken_over:
+                    fail_static(run, engine, engine.taken_over, with_kubernetes=False)
             run.result.note_problem(Exit.NOT_RESTORED, "Run `shiftbook recover` again when Kubernetes answers.")
     elif fresh := authorize(run, plan, lambda: _find_dead_runs(run)):
         run.step("Recover dead runs", lambda: _undo(run, fresh, abandon), retry=False)
@@ -65,10 +71,20 @@ def _find_dead_runs(run: Run) -> Recovery:
         clients.reach_kubernetes()
         if not (run.lock and run.lock.acquired):
             retrying(lambda: _wait_for_lock_to_expire(clients), clients.timing.retry, retries=1)
-        journals = retrying(lambda: read_journals(clients), clients.timing.retry, retries=1)
+        journals = retrying(lambda: read_journals_and_marks(clients), clients.timing.retry, retries=1)
     except (ApiError, TimedOut) as error:
-        return plan_recovery(clients.name, _shifts_with_no_journal(clients, []), str(error))
-    return plan_recovery(clients.name, _shifts_with_no_journal(clients, journals.readable), journals)
+        return _plan(clients, _shifts_with_no_journal(clients, []), str(error))
+    return _plan(clients, _shifts_with_no_journal(clients, journals.readable), journals)
+
+
+def _plan(clients: Clients, made_up: list[Journal], stored: Journals | str) -> Recovery:
+    running = [] if isinstance(stored, str) else stored.that_are("running")
+    taken = {
+        journal.name: str(why)
+        for journal in made_up + running
+        if (why := taken_over(clients, [entry.change for entry in journal.to_undo]))
+    }
+    return plan_recovery(clients.name, made_up, stored, taken)
 
 
 def _cancel_shifts(run: Run, plan: Recovery) -> list[Engine]:
@@ -82,27 +98,32 @@ def _cancel_shifts(run: Run, plan: Recovery) -> list[Engine]:
 
 def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
     result, advice = run.result, "To finish, run `shiftbook recover` again."
+    engines = _cancel_shifts(run, plan)
     try:
-        for planned, engine in zip(plan.steps, _cancel_shifts(run, plan), strict=True):
+        for planned, engine in zip(plan.steps, engines, strict=True):
             entries = engine.journal.to_undo
             engine.journal.approvals += result.approvals
-            engine.roll_back(abandon)
+            try:
+                if not engine.journal.is_temporary and any(other.journal.hold for other in engines):
+                    engine.keep()  # a lifecycle's onboarding, which the incident needs
+                else:
+                    engine.roll_back(abandon)
+            except TakenOver as taken:
+                fail_static(run, engine, taken)
             if undone := [str(entry) for entry in entries if entry.state == "undone"]:
                 result.steps.append(Outcome(planned.name, "undone", undone))
             if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
                 result.steps.append(Outcome("Abandoned", "left-to-you", abandoned))
         advice = "Clear the cause and run `shiftbook recover` again, or leave things as they are with --abandon."
     finally:
-        result.not_put_back += [str(entry) for journal in plan.journals for entry in journal.to_undo]
-        if result.not_put_back:
-            result.note_problem(Exit.NOT_RESTORED, advice)
+        run.last_words = partial(note_leftovers, run, engines[::-1], advice)
 
 
 def _wait_for_lock_to_expire(clients: Clients) -> None:
     """A live run renews its lock well before then, and that is how the two are told apart."""
     if (first := lock_holder(clients.kube)) is None:
         return
-    left = max((first.expires - datetime.now(UTC)).total_seconds(), 0)
+    left = max((first.expires - clock.now()).total_seconds(), 0)
     log.info("Run %s has the lock. If that run is dead, the lock expires in %s.", first.run, format_duration(left))
     while holder := lock_holder(clients.kube):
         if holder != first:
@@ -116,7 +137,7 @@ def _shifts_with_no_journal(clients: Clients, journals: list[Journal]) -> list[J
     on_cluster = {run: shift for run, shift in shifts if shift.resource == clients.arn}
 
     def entry(run: str, shift: Shift) -> Entry:
-        kind = ShiftCluster if shift.resource == clients.arn else ShiftLoadBalancer
+        kind = ShiftCluster if shift.resource == clients.arn else shift_kind(shift.resource)
         zone = clients.zone_as_known(shift.zone_id)
         return Entry(kind(shift.resource.split(":", 5)[-1], shift.resource, zone, run, minutes=5))
 

@@ -7,9 +7,9 @@ import threading
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeVar
 
+from shiftbook import clock
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import Approval, Journal
 from shiftbook.changes.lock import Lock
@@ -18,8 +18,11 @@ from shiftbook.durations import format_duration
 from shiftbook.plans.plan import Plan
 from shiftbook.report.document import Document
 from shiftbook.report.result import Result
+from shiftbook.runtime import console
+from shiftbook.runtime.interrupts import Interrupts
 from shiftbook.runtime.terminal import Terminal
 from shiftbook.settings import Settings
+from shiftbook.suggestions import for_cluster
 from shiftbook.waiting import retrying
 
 if TYPE_CHECKING:
@@ -47,14 +50,25 @@ class Run:
     def __post_init__(self) -> None:
         self.id = self.id or str(uuid.uuid4())
         self.result = Result(flow=self.flow, run=self.id, cluster=self.settings.name or "", dry_run=self.dry_run)
+        if self.terminal:
+            console.fleet_name = self.settings.fleet_name
+        self.began = clock.monotonic()
+        self.zone = ""  # once it is known, for the run's name
         self.engines: list[Engine] = []
         self.artifacts: list[tuple[str, str, Document]] = []  # that Prefect does not have yet
         self.keeps_record = False  # for `history`
         self.notifies: Literal["never", "outcome", "incident", "problems", "sweep"] = "never"  # when it ends
-        self.notified = self.stopped_by = ""
+        self.notified = ""
+        self.interrupts = Interrupts()
         self.unattended = False  # the settings let this run go ahead with no approval
         self.briefing: Document = []  # shown on the next approval's form, below its plan
         self.lock: Lock | None = None
+        self.last_words: Callable[[], None] | None = None  # reads the world again at the end, and corrects the result
+
+    @property
+    def stopped_by(self) -> str:
+        """The first signal, even one that came during the clean-up."""
+        return self.interrupts.stopped_by
 
     def connect(self, clients: Clients | None = None) -> Clients:
         """No service is called yet, so that an incident can use ARC alone."""
@@ -78,7 +92,7 @@ class Run:
             flow=flow,
             cluster=self.clients.arn,
             owner=self.clients.caller,
-            started=datetime.now(UTC),
+            started=clock.now(),
             approvals=self.result.approvals,
         )
         return self.adopt(journal)
@@ -89,10 +103,13 @@ class Run:
         return engine
 
     def step(self, name: str, work: Callable[[], T], retry: bool = True) -> T:
+        self.interrupts.check()
         return retrying(work, self.settings.timing.retry) if retry else work()
 
-    def publish(self, key: str, title: str, document: Document) -> None:
-        self.artifacts.append((key, title, document))
+    def publish(self, key: str, title: str, document: Document, draft: bool = False) -> None:
+        """A draft is for a run that may be killed. What is next published under its key replaces it."""
+        if not draft:
+            self.artifacts.append((key, title, for_cluster(document, self.settings.fleet_name)))
 
     def show(self, key: str, title: str, document: Document) -> None:
         if self.terminal:
@@ -106,14 +123,14 @@ class Run:
         self.terminal.ask(plan.title)
         if answer := self.terminal.wait_for_answer(self.settings.timing.approval_timeout):
             who, why = self.clients.caller, answer[1] or self.reason or ""
-            return Approval(plan.title, answer[0], who, "AWS caller", "in the terminal", why, datetime.now(UTC))
+            return Approval(plan.title, answer[0], who, "AWS caller", "in the terminal", why, clock.now())
         if self.terminal.closed:
             return self.no_answer(plan, "nobody is there to answer. To answer in advance, pass --yes")
         return self.no_answer(plan)
 
     def no_answer(self, plan: Plan, why: str = "") -> Approval:
         why = why or f"nobody answered within {format_duration(self.settings.timing.approval_timeout)}"
-        return Approval(plan.title, False, "", "none", NOBODY, why, datetime.now(UTC))
+        return Approval(plan.title, False, "", "none", NOBODY, why, clock.now())
 
 
 def step(name: str) -> Callable[[Callable[Concatenate[Run, P], T]], Callable[Concatenate[Run, P], T]]:

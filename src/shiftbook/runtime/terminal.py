@@ -6,6 +6,7 @@ import termios
 import time
 from contextvars import ContextVar
 
+from shiftbook import clock
 from shiftbook.report.document import Document
 from shiftbook.report.result import Result, describe_result
 from shiftbook.runtime import console
@@ -49,8 +50,8 @@ class Terminal:
         return None
 
     def wait_for_answer(self, seconds: float) -> tuple[bool, str] | None:
-        deadline = time.monotonic() + seconds
-        while not (answer := self.answer()) and not self.closed and time.monotonic() < deadline:
+        deadline = clock.monotonic() + seconds
+        while not (answer := self.answer()) and not self.closed and clock.monotonic() < deadline:
             time.sleep(0.05)
         return answer
 

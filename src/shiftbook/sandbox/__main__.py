@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -13,8 +14,8 @@ from pathlib import Path
 import msgspec
 
 from shiftbook.deployments.local import LocalServer
-from shiftbook.errors import BadInput, ShiftbookError
-from shiftbook.inputs.manifests import read_manifests
+from shiftbook.errors import BadInput, Refused, ShiftbookError
+from shiftbook.inputs.folders import read_manifests
 from shiftbook.model.aws import Zone
 from shiftbook.model.kube import Pod
 from shiftbook.sandbox import CLUSTER_ARN
@@ -25,12 +26,13 @@ from shiftbook.sandbox.cluster.eks import Cordons, EndpointSlices
 from shiftbook.sandbox.cluster.karpenter import Karpenter
 from shiftbook.sandbox.cluster.nodes import Kubelet, first_nodes
 from shiftbook.sandbox.cluster.outage import Outage
+from shiftbook.sandbox.cluster.real_karpenter import KarpenterProgram
 from shiftbook.sandbox.cluster.world import World
 from shiftbook.sandbox.control_plane import ControlPlane
 from shiftbook.sandbox.copy.original import Original
 from shiftbook.sandbox.copy.rebuild import rebuild
 from shiftbook.sandbox.handle import SandboxSpec, Started
-from shiftbook.sandbox.loading import load, packaged, with_platform
+from shiftbook.sandbox.loading import definitions, load, packaged, with_platform
 from shiftbook.sandbox.settling import settle
 from shiftbook.settings.writing import assignments
 from shiftbook.text import listing
@@ -50,26 +52,32 @@ def build(spec: SandboxSpec, stack: ExitStack) -> tuple[Started, ControlPlane]:
     zone_ids = adopt_zones(original.zones) if original else own_zones(spec.zones)
     account = Account(zone_ids, original.groups if original else {"system": list(zone_ids)})
     aws.eks.vpc = account.vpc
-    aws.zone_ids += zone_ids.values()
+    aws.zone_ids |= zone_ids
     kube = control_plane.finish_starting()
     aws.eks.endpoint, aws.eks.certificate = control_plane.endpoint, control_plane.certificate
     _write_settings(spec, zone_ids)
 
     stop = threading.Event()
     stack.callback(stop.set)
+    program = KarpenterProgram(Path(spec.karpenter), Path.cwd(), aws.url) if spec.karpenter else None
+    if program:
+        stack.callback(program.stop)
+    ours = definitions(with_status=bool(program))
     if original:
-        load(kube, [found for found in with_platform([]) if found.body["kind"] == "CustomResourceDefinition"])
-        notes = _copy(original, _start_stand_ins(World(kube, aws, account, stop)))
+        load(kube, ours)
+        notes = _copy(original, _start_stand_ins(World(kube, aws, account, stop), program))
         control_plane.start_controllers()
         notes += load(kube, spec.manifests or [])
     else:
         control_plane.start_controllers()
         for node in first_nodes(zone_ids):
             kube.send("POST", "/api/v1/nodes", node)
-        notes = load(kube, with_platform(spec.manifests or read_manifests([packaged("demo.yaml")])))
-        _start_stand_ins(World(kube, aws, account, stop))
+        notes = load(kube, with_platform([*ours, *(spec.manifests or read_manifests([packaged("demo.yaml")]))]))
+        _start_stand_ins(World(kube, aws, account, stop), program)
     if waiting := settle(kube, control_plane.check):
         notes.append(f"Not fully Ready: {listing(waiting)}.")
+    if program and program.problem:
+        raise Refused(program.problem)
     if prefect:
         prefect.wait()
     return Started(aws.url, notes, [Zone(*pair) for pair in zone_ids.items()]), control_plane
@@ -83,14 +91,14 @@ def _write_settings(spec: SandboxSpec, zone_ids: dict[str, str]) -> None:
     Path("shiftbook.toml").write_text("\n".join(lines), encoding="utf-8")
 
 
-def _start_stand_ins(world: World) -> World:
-    stand_ins = [
+def _start_stand_ins(world: World, program: KarpenterProgram | None) -> World:
+    stand_ins: list[Callable[[], None]] = [
         world.aws.advance,
         Cordons(world),
         Outage(world),
         Kubelet(world),
         EndpointSlices(world),
-        Karpenter(world),
+        partial(program.follow_its_pods, world) if program else Karpenter(world),
         LoadBalancers(world),
         partial(provision_volumes, world),
     ]

@@ -6,10 +6,13 @@ import os
 import secrets
 import subprocess
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from shiftbook.clients.kube import Kube
 from shiftbook.deployments.loopback import HOST, free_ports
@@ -57,7 +60,9 @@ class ControlPlane(ExitStack):
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
         )
-        self._write("service-accounts.key", _private_key())
+        key, self.certificate = _key_and_certificate()
+        self._write("apiserver.key", key)
+        self._write("apiserver.crt", self.certificate)
         self._write("tokens.csv", f"{self._token},{_ADMIN},{_ADMIN},system:masters\n")
         self._write("webhook.json", json.dumps(_kubeconfig({"server": token_webhook}, {})))
         self._write("audit-policy.json", json.dumps(_AUDIT_POLICY))
@@ -68,7 +73,8 @@ class ControlPlane(ExitStack):
             f"--advertise-address={HOST}",
             f"--secure-port={self._port}",
             "--endpoint-reconciler-type=none",
-            "--cert-dir=certs",
+            "--tls-private-key-file=apiserver.key",
+            "--tls-cert-file=apiserver.crt",
             "--token-auth-file=tokens.csv",
             "--authentication-token-webhook-config-file=webhook.json",
             "--authentication-token-webhook-version=v1",
@@ -77,11 +83,14 @@ class ControlPlane(ExitStack):
             "--audit-policy-file=audit-policy.json",
             "--audit-log-path=audit.jsonl",
             "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-account-key-file=service-accounts.key",
-            "--service-account-signing-key-file=service-accounts.key",
+            "--service-account-key-file=apiserver.key",
+            "--service-account-signing-key-file=apiserver.key",
             "--service-cluster-ip-range=100.64.0.0/16",
             "--allow-privileged",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            # These only cost CPU here.
+            "--enable-priority-and-fairness=false",
+            "--etcd-count-metric-poll-period=0",
         )
 
     def finish_starting(self) -> Kube:
@@ -95,8 +104,8 @@ class ControlPlane(ExitStack):
         common = "--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"
         speed = "--kube-api-qps=500", "--kube-api-burst=1000"
         self._run("kube-scheduler", *common, *speed)
-        # No kubelet sends heartbeats, and the stand-in for EKS writes the EndpointSlices.
-        off = "-nodelifecycle,-serviceaccount-token,-endpointslice"
+        # No kubelet sends heartbeats, and the stand-in for EKS writes the EndpointSlices. Endpoints would belie them.
+        off = "-nodelifecycle,-serviceaccount-token,-endpointslice,-endpointslicemirroring,-endpoint"
         self._run("kube-controller-manager", *common, *speed, f"--controllers=*,{off}")
 
     def check(self) -> None:
@@ -107,9 +116,6 @@ class ControlPlane(ExitStack):
 
     def _not_ready(self) -> str | None:
         self.check()
-        if not (self._folder / "certs/apiserver.key").exists():  # written after the certificate
-            return "it has no certificate yet"
-        self.certificate = (self._folder / "certs/apiserver.crt").read_text()
         try:
             self._admin().send("GET", "/apis/scheduling.k8s.io/v1/priorityclasses/system-cluster-critical")
             self._admin().send("GET", "/api/v1/namespaces/default")
@@ -150,7 +156,16 @@ def _kubeconfig(cluster: dict[str, str], user: dict[str, str]) -> dict[str, obje
     }
 
 
-def _private_key() -> str:
-    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
-    form = serialization.PrivateFormat.TraditionalOpenSSL
-    return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()).decode()
+def _key_and_certificate() -> tuple[str, str]:
+    """The API server would make an RSA key, which is slow to make and slows every connection."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name, year = x509.Name.from_rfc4514_string(f"CN={CLUSTER}"), timedelta(days=365)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - year, now + year)
+        .add_extension(
+            x509.SubjectAlternativeName([x509.IPAddress(ip_address(HOST)), x509.DNSName("kubernetes")]), False
+        )
+        .sign(key, hashes.SHA256())
+    )
+    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+    return key.private_bytes(pem, form, serialization.NoEncryption()).decode(), certificate.public_bytes(pem).decode()

@@ -39,6 +39,7 @@ class SandboxSpec(msgspec.Struct):
     attached: bool  # to stop when the process that started it does
     original: Original | None = None  # to copy, before the manifests are applied
     settings: str = ""  # lines to start its settings file with
+    karpenter: str = ""  # a program to run in place of the stand-in
 
 
 class Started(msgspec.Struct):

@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 from shiftbook.clients.kube import MERGE, Json, Kube
 from shiftbook.errors import ApiError, BadInput
-from shiftbook.inputs.manifests import Manifest, read_manifests
+from shiftbook.inputs.folders import read_manifests
+from shiftbook.inputs.manifests import Manifest
 from shiftbook.waiting import retrying, wait_until
 
 _FIRST = ("CustomResourceDefinition", "Namespace", "PriorityClass", "StorageClass", "LimitRange", "ResourceQuota")
@@ -23,7 +24,17 @@ def packaged(name: str) -> Path:
 def with_platform(manifests: list[Manifest]) -> list[Manifest]:
     """Adds CoreDNS, Karpenter and a storage class, except where the manifests bring their own."""
     given = {identity(manifest.body) for manifest in manifests}
+    if any((kind, name) == ("Deployment", "karpenter") for kind, _, name in given):  # in whichever namespace
+        given.add(("Deployment", "karpenter", "karpenter"))
     return [m for m in read_manifests([packaged("platform.yaml")]) if identity(m.body) not in given] + manifests
+
+
+def definitions(with_status: bool) -> list[Manifest]:
+    """Of Karpenter's kinds. A real Karpenter writes their status apart, and a copy must write it with the rest."""
+    found = [manifest for manifest in with_platform([]) if manifest.body["kind"] == "CustomResourceDefinition"]
+    for manifest in found if with_status else ():
+        manifest.body["spec"]["versions"][0]["subresources"] = {"status": {}}
+    return found
 
 
 def load(kube: Kube, manifests: list[Manifest]) -> list[str]:

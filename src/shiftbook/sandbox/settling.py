@@ -35,8 +35,7 @@ def settle(kube: Kube, check: Callable[[], None] = lambda: None) -> list[str]:
 
 def fail_zone(sandbox: Sandbox, name_or_id: str) -> Failure:
     kube, zone = sandbox.admin(), find_zone(sandbox.started.zones, name_or_id)
-    if (failed := sandbox.control("switches")["failed_zone"]) is not None:
-        raise Refused(f"{failed} has already failed. Bring it back first: shiftbook sandbox heal")
+    _refuse_a_second_failure(sandbox)
     nodes, before = {node.name for node in kube.all(Node)}, _placements(kube)
     _switch(sandbox, zone)
     counts = []
@@ -50,10 +49,26 @@ def fail_zone(sandbox: Sandbox, name_or_id: str) -> Failure:
 
 def heal(sandbox: Sandbox) -> str | None:
     """Returns the zone that had failed."""
-    failed: str | None = sandbox.control("switches")["failed_zone"]
-    if failed:
+    if (failed := _failed(sandbox)) and sandbox.control("switches", gray_zone=None)["failed_zone"]:
         _switch(sandbox, None)
     return failed
+
+
+def turn_gray(sandbox: Sandbox, name_or_id: str) -> Zone:
+    zone = find_zone(sandbox.started.zones, name_or_id)
+    _refuse_a_second_failure(sandbox)
+    sandbox.control("switches", gray_zone=zone.name)
+    return zone
+
+
+def _failed(sandbox: Sandbox) -> str | None:
+    switches: dict[str, str | None] = sandbox.control("switches")
+    return switches["failed_zone"] or switches["gray_zone"]
+
+
+def _refuse_a_second_failure(sandbox: Sandbox) -> None:
+    if failed := _failed(sandbox):
+        raise Refused(f"{failed} has already failed. Bring it back first: shiftbook sandbox heal")
 
 
 def _switch(sandbox: Sandbox, failed: Zone | None) -> None:

@@ -1,12 +1,12 @@
 """The hard cases that the stand-ins can be told to play. Delays are in seconds."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 
 class Fault(Struct, forbid_unknown_fields=True):
-    call: str  # like "eks:UpdateClusterConfig"
+    call: str  # like "eks:UpdateClusterConfig" or "iam:*"
     error: Literal["throttled", "unavailable", "expired-token", "denied", "lost-reply", "hangs"]  # until it is removed
     times: int = 1
 
@@ -18,11 +18,21 @@ class Switches(Struct, forbid_unknown_fields=True):
     registration_delay: float = 0.5  # from then until ARC knows the cluster
     listing_delay: float = 0  # until ARC lists a new shift
     stale_configuration: bool = False  # ARC goes on showing the practice and autoshift settings that it last showed
+    autoshift_has_id: bool = False  # and so is among the zonal shifts that ARC lists
+    practice_keeps_comment: bool = True  # or ARC writes its own
+    alarm_delay: float = 0.5  # until a new alarm is first evaluated
+    conditional_scp: bool = False  # IAM's simulator then denies everything
+    balancers_fail_open: bool = False  # their shifts then do nothing
+    cordon_taints: bool = True  # or EKS only marks the nodes unschedulable
+    cordons_late: bool = False  # EKS still acts on a shift that ended before it had
     cordon_delay: float = 1  # until EKS acts on a new shift
     uncordon_delay: float = 1  # and on its end
     endpoints_delay: float = 0  # from the cordon until EndpointSlices follow
     start_delay: float = 0  # until a pod that has a node is Ready
     failed_zone: str | None = None  # its nodes are unreachable
+    instances_stop: bool = True  # in the failed zone, or they are only cut off
+    gray_zone: str | None = None  # its nodes stay Ready, and it drops packets
+    answers: dict[str, dict[str, Any]] = {}  # by call, for data stores and AWS Health. Without one, there are none
     eviction_delay: float = 5  # until their pods are evicted, where Kubernetes waits five minutes
     no_capacity: bool = False  # EC2 refuses every launch
     node_groups_updating: bool = False

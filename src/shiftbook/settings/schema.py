@@ -114,12 +114,18 @@ class AlarmSettings(Section):
     threshold: float | None = Field(None, allow_inf_nan=False, description="The value to compare with.")
     period: Duration = Field(60, description="The length of one data point, in whole minutes.")
     periods: int = Field(3, ge=1, description="How many data points must breach.")
-    missing_data: MissingData = Field("missing", description="missing, breaching, notBreaching or ignore.")
+    missing_data: MissingData = Field(
+        "missing", description="missing, breaching, notBreaching or ignore. For a sparse alarm it is notBreaching."
+    )
+    sparse: bool = Field(
+        False,
+        description="Its metric has points only while something is wrong. Load balancers' error counts are known.",
+    )
 
     @model_validator(mode="after")
     def _whole_or_existing(self) -> Self:
         missing = [key for key in ("metric", "namespace", "threshold") if getattr(self, key) is None]
-        if self.model_fields_set - {"name", "role"} and missing:
+        if self.model_fields_set - {"name", "role", "sparse"} and missing:
             raise ValueError(f"an alarm to create also needs {', '.join(missing)}")
         if self.period % 60:
             raise ValueError("period must be whole minutes")
@@ -136,7 +142,7 @@ class PracticeSettings(Section):
     blocked_dates: Annotated[list[Day], CommaSeparated] = Field(
         [], max_length=15, description="Days with no practice or drill, like `2027-11-26` (UTC)."
     )
-    autoshift: bool = Field(False, description="Let AWS shift the cluster by itself.")
+    autoshift: bool = Field(False, description="Let AWS shift the cluster, and all that is opted in, by itself.")
 
     @model_validator(mode="after")
     def _one_kind_of_window(self) -> Self:
@@ -153,10 +159,14 @@ class DrillSettings(Section):
     grace: Duration = Field(
         30, description="How long a protected workload may be below its minimum, or the drill blind."
     )
-    baseline: Duration = Field(60, description="How long the probes run before the shift, and after it.")
+    baseline: Duration = Field(60, description="How long the probes and guards run before the shift, and after it.")
     drain_node: bool = Field(False, description="Exercise: drain one healthy node, within PDBs.")
     pause_descheduler: bool = Field(True, description="Pause the descheduler until the zone is back.")
     hold: bool = Field(False, description="Rehearse the incident's hold too, as `--hold` does.")
+    fail_on_gaps: bool = Field(False, description="Fail a drill that would have passed with gaps.")
+    overdue_days: int = Field(
+        35, ge=1, le=3650, description="`history` calls a zone overdue this long after its last drill."
+    )
     approval: bool = Field(True, description="Whether a scheduled drill waits for an approval.")
     late_after: Duration = Field(900, description="A scheduled drill that starts later than this is skipped.")
 
@@ -190,6 +200,7 @@ class WatchSettings(Section):
         False, description="Have `onboard` create an EventBridge rule and a queue, and `watch` use it."
     )
     poll: Duration = Field(30, description="The time between looks at ARC when no event comes.")
+    look: Duration = Field(60, description="The time between looks at the zones' health.")
     soak: Duration = Field(600, description="How long a zone must look healthy, after a real shift, before a release.")
     hold_rehearsals: bool = Field(
         False, description="Apply the whole hold for practice runs and FIS experiments, not only the descheduler's."
@@ -219,11 +230,72 @@ class Probe(Section):
     latency_budget: Duration = Field(2, description="What 95% of them must beat.")
 
 
+class PrometheusSettings(Section):
+    url: WebAddress | None = Field(None, description="Where `/api/v1/query` is served. Reports never show it.")
+    token: SecretStr | None = Field(None, description="A bearer token. Prefer the variable.")
+    username: str | None = Field(None, description="For basic auth.")
+    password: SecretStr | None = Field(None, description="With it. Prefer the variable.")
+    tenant: Annotated[str, _shaped(r"[!-~]+", "a tenant's id")] | None = Field(
+        None, description="Sent as X-Scope-OrgID."
+    )
+    sigv4: bool = Field(False, description="Sign with the AWS credentials, for Amazon's managed service.")
+    timeout: Duration = Field(5, description="A slower answer is none.")
+
+    @model_validator(mode="after")
+    def _one_login(self) -> Self:
+        if bool(self.token) + bool(self.username) + self.sigv4 > 1 or bool(self.username) != bool(self.password):
+            raise ValueError("give one of token, sigv4, or username with password")
+        if self.token and not re.fullmatch(r"[!-~]+", self.token.get_secret_value().strip()):
+            raise ValueError("token has a space or a character that a header cannot hold")
+        return self
+
+
+class Query(Section):
+    name: str = Field(min_length=1, description="What reports call it.")
+    query: str = Field(min_length=1, description="PromQL. It may return several series.")
+    max: float | None = Field(None, allow_inf_nan=False, description="The most that any series may be.")
+    min: float | None = Field(None, allow_inf_nan=False, description="And the least. Give either, or both.")
+
+    def excess(self, value: float) -> float:
+        """How far past a limit. It is negative within them."""
+        beyond = [value - self.max] if self.max is not None else []
+        return max(beyond + ([self.min - value] if self.min is not None else []))
+
+    @property
+    def limits(self) -> str:
+        both = {"at least": self.min, "at most": self.max}
+        return " and ".join(f"{words} {limit:g}" for words, limit in both.items() if limit is not None)
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.max is None and self.min is None:
+            raise ValueError("give it a max or a min")
+        if self.max is not None and self.min is not None and self.min > self.max:
+            raise ValueError("its min is above its max")
+        return self
+
+
+Source = Literal["load-balancers", "nat", "ec2", "aws-health"]
+StoreService = Literal["rds", "elasticache", "msk", "opensearch", "efs"]
+
+
+class EvidenceSettings(Section):
+    sources: Annotated[list[Source], CommaSeparated] = Field(
+        list(get_args(Source)), description="What to ask about the zones, besides the cluster and ARC."
+    )
+    queries: list[Query] = []
+    patience: Duration = Field(10, description="How long all of them together may take.")
+
+
+SCHEDULED = ("drill", "audit", "sweep", "doctor")
+
+
 class Schedules(Section):
     timezone: Annotated[str, AfterValidator(_timezone)] = Field("UTC", description="Like `Europe/Berlin`.")
     drill: Cron = Field("0 10 * * 2", description="A cron line, or `off`.")
     audit: Cron = Field("0 6 * * *", description="The same, for the audit.")
     sweep: Cron = Field("*/5 * * * *", description="And for the recovery of dead runs.")
+    doctor: Cron = Field("off", description="And for `doctor`, which checks the machine that runs it.")
     stagger: Duration = Field(1800, description="In a fleet, the time between clusters that share a cron line.")
     work_pool: str = Field("shiftbook", min_length=1, description="The work pool that `shiftbook deployments` names.")
 
@@ -269,6 +341,13 @@ class RebalanceSettings(Section):
     restarts_at_once: int = Field(3, ge=1, description="How many workloads `--method restart` rolls together.")
 
 
+class CapacitySettings(Section):
+    prices: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(
+        {}, description='What an hour of each instance type costs you, like `{"m6i.xlarge" = 0.192}`.'
+    )
+    currency: str = Field("USD", min_length=1, max_length=8, description="Of those prices.")
+
+
 class Timing(Section):
     approval_timeout: Duration = Field(3600, description="How long a question waits. No answer means no.")
     shift_spacing: Duration = Field(60, description="The pause that EKS needs between shift operations.")
@@ -280,6 +359,7 @@ class Timing(Section):
     aws_timeout: Duration = Field(1200, description="How long EKS, ARC or IAM may take to show a change.")
     rollout_timeout: Duration = Field(300, description="How long pods may take to become Ready.")
     zone_timeout: Duration = Field(1800, description="How long a zone may take to return after a cancel.")
+    cordon_lag: Duration = Field(180, description="How long after a shift's start EKS may still cordon for it.")
     karpenter_lag: Duration = Field(
         120, description="Nodes that join this soon after a shift starts were launched before it was seen."
     )
@@ -294,6 +374,9 @@ class Timing(Section):
 class SandboxSettings(Section):
     programs: Path | None = Field(
         None, description="A folder with etcd and the three kube programs, to use instead of fetching them."
+    )
+    karpenter: Path | None = Field(
+        None, description="Your build of Karpenter, to run [in place of the stand-in](sandbox.md#a-real-karpenter)."
     )
 
 
@@ -315,6 +398,12 @@ class Settings(Section):
     load_balancers: Annotated[list[str], CommaSeparated] = Field(
         [], description='Names or ARNs to register and shift, or `["*"]` for all of the cluster\'s.'
     )
+    auto_scaling_groups: Annotated[list[str], CommaSeparated] = Field(
+        [], description="The same, for the cluster's self-managed Auto Scaling groups."
+    )
+    data_stores: Annotated[list[StoreService], CommaSeparated] = Field(
+        list(get_args(StoreService)), description="The kinds of store to look for in the cluster's VPC."
+    )
     records: str | None = Field(
         None, description="A folder or `s3://bucket/prefix` for drills' records. Default: `records` in SHIFTBOOK_HOME."
     )
@@ -328,9 +417,13 @@ class Settings(Section):
     watch: WatchSettings = WatchSettings()
     objectives: Objectives = Objectives()
     probes: list[Probe] = []
+    prometheus: PrometheusSettings = PrometheusSettings()
+    guards: list[Query] = []
+    evidence: EvidenceSettings = EvidenceSettings()
     workloads: dict[WorkloadName, WorkloadSettings] = {}
     audit: AuditSettings = AuditSettings()
     rebalance: RebalanceSettings = RebalanceSettings()
+    capacity: CapacitySettings = CapacitySettings()
     node_repair: dict[str, dict[str, object]] = Field(
         {}, description='For `node-repair`: EKS\'s nodeRepairConfig, by node group or `"*"` for all.'
     )
@@ -345,14 +438,25 @@ class Settings(Section):
         return next(iter(self.clusters)) if self.cluster and self.clusters else self.cluster
 
     @property
+    def fleet_name(self) -> str:
+        """Empty outside a fleet, where no command needs --cluster."""
+        return (self.name or "") if self.clusters else ""
+
+    @property
     def fleet(self) -> list[str]:
         """The clusters to choose from, while none is chosen."""
         return [] if self.cluster else list(self.clusters)
+
+    def deployment(self, flow: str) -> str:
+        return f"shiftbook-{flow}" + (f"-{self.name}" if self.clusters else "")
 
     @model_validator(mode="after")
     def _lists_are_usable(self) -> Self:
         if len({probe.name for probe in self.probes}) < len(self.probes):
             raise ValueError("probes: two have the same name")
+        for key, queries in {"guards": self.guards, "evidence.queries": self.evidence.queries}.items():
+            if len({query.name for query in queries}) < len(queries):
+                raise ValueError(f"{key}: two have the same name")
         roles = [alarm.role for alarm in self.alarms]
         if len({alarm.name for alarm in self.alarms}) < len(roles):
             raise ValueError("alarms: two have the same name")

@@ -22,6 +22,10 @@ class Account:
         for index, zone in enumerate(zone_ids):
             created = aws.ec2.create_subnet(VpcId=vpc, AvailabilityZone=zone, CidrBlock=f"10.0.{index * 32}.0/19")
             self._subnets.append(created["Subnet"]["SubnetId"])
+        group = aws.ec2.create_security_group(GroupName="nodes", Description="nodes", VpcId=vpc)["GroupId"]
+        aws.ec2.create_tags(
+            Resources=[group, *self._subnets], Tags=[{"Key": "karpenter.sh/discovery", "Value": CLUSTER}]
+        )
         aws.eks.create_cluster(
             name=CLUSTER,
             version="1.34",
@@ -50,12 +54,24 @@ class Account:
         allow = {"Effect": "Allow", "Action": "arc-zonal-shift:GetManagedResource", "Resource": "*"}
         self._aws.iam.put_role_policy(RoleName=KARPENTER_ROLE, PolicyName="arc", PolicyDocument=_policy(allow))
 
-    def create_load_balancer(self, name: str) -> str:
-        """As the AWS Load Balancer Controller would. Returns its host name."""
-        created = self._aws.elb.create_load_balancer(
-            Name=name, Type="network", Subnets=self._subnets, Tags=[{"Key": "elbv2.k8s.aws/cluster", "Value": CLUSTER}]
+    def create_load_balancer(self, name: str, auto_mode: bool) -> str:
+        """As the AWS Load Balancer Controller or Auto Mode would, with a target in each zone. Returns its host name."""
+        elb, tag = self._aws.elb, "eks:eks-cluster-name" if auto_mode else "elbv2.k8s.aws/cluster"
+        (balancer,) = elb.create_load_balancer(
+            Name=name, Type="network", Subnets=self._subnets, Tags=[{"Key": tag, "Value": CLUSTER}]
+        )["LoadBalancers"]
+        created = elb.create_target_group(Name=name, Protocol="TCP", Port=80, VpcId=self.vpc, TargetType="ip")
+        group = created["TargetGroups"][0]["TargetGroupArn"]
+        elb.register_targets(
+            TargetGroupArn=group, Targets=[{"Id": f"10.0.{index * 32}.4"} for index in range(len(self._subnets))]
         )
-        return created["LoadBalancers"][0]["DNSName"]
+        elb.create_listener(
+            LoadBalancerArn=balancer["LoadBalancerArn"],
+            Protocol="TCP",
+            Port=80,
+            DefaultActions=[{"Type": "forward", "TargetGroupArn": group}],
+        )
+        return balancer["DNSName"]
 
     def _role(self, name: str, service: str) -> str:
         trust = {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"Service": service}}
@@ -63,7 +79,11 @@ class Account:
 
 
 def own_zones(count: int) -> dict[str, str]:
-    return dict(sorted((zone.name, zone.zone_id) for zone in RegionsAndZonesBackend.zones[REGION])[:count])
+    """The account has also opted in to a Local Zone."""
+    zones = RegionsAndZonesBackend.zones[REGION]
+    chosen = dict(sorted((zone.name, zone.zone_id) for zone in zones)[:count])
+    zones.append(Zone(f"{REGION}-lax-1a", REGION, "usw2-lax1-az1", "local-zone"))
+    return chosen
 
 
 def adopt_zones(given: dict[str, str]) -> dict[str, str]:
@@ -85,11 +105,6 @@ def _policy(statement: dict[str, Any]) -> str:
 def registered_load_balancers() -> list[str]:
     balancers = get_backend("elbv2")[ACCOUNT][REGION].load_balancers
     return [arn for arn, found in balancers.items() if found.attrs.get("zonal_shift.config.enabled") == "true"]
-
-
-def alarm_state(arn: str) -> str | None:
-    alarms = get_backend("cloudwatch")[ACCOUNT][REGION].alarms.values()
-    return next((alarm.state_value for alarm in alarms if alarm.alarm_arn == arn), None)
 
 
 def find_role(arn: str) -> Any:

@@ -5,7 +5,9 @@ import uuid
 
 from shiftbook.sandbox import CLUSTER_ARN
 from shiftbook.sandbox.aws import account
+from shiftbook.sandbox.aws.alarms import Alarms
 from shiftbook.sandbox.aws.eks import Eks
+from shiftbook.sandbox.aws.groups import ScalingGroups
 from shiftbook.sandbox.aws.protocol import AwsError, Json
 from shiftbook.sandbox.switches import Switches
 
@@ -29,10 +31,11 @@ def _invalid(reason: str, message: str) -> AwsError:
 
 
 class Arc:
-    """Its public methods with AWS's names answer those calls."""
-
-    def __init__(self, switches: Switches, eks: Eks, zone_ids: list[str]) -> None:
-        self.switches, self._eks, self._zone_ids = switches, eks, zone_ids
+    def __init__(
+        self, switches: Switches, eks: Eks, alarms: Alarms, groups: ScalingGroups, zone_ids: dict[str, str]
+    ) -> None:
+        self.switches, self._eks, self._alarms, self._groups = switches, eks, alarms, groups
+        self._zone_ids = zone_ids.values()
         self.reset()
 
     def reset(self) -> None:
@@ -53,7 +56,7 @@ class Arc:
     def impair(self, zone_id: str | None) -> None:
         """AWS starts an autoshift in the Region or, with no zone, ends it."""
         for autoshift in self._region_autoshifts:
-            autoshift["status"] = "COMPLETED"
+            autoshift |= {"status": "COMPLETED", "endTime": autoshift.get("endTime", time.time())}
         for arn in self._autoshift_enabled:
             self._end(arn, "ZONAL_AUTOSHIFT")
             if zone_id:
@@ -76,7 +79,7 @@ class Arc:
     def knows(self, arn: str) -> bool:
         if arn == CLUSTER_ARN:
             return self._eks.registered(as_of_seconds_ago=self.switches.registration_delay)
-        return arn in account.registered_load_balancers()
+        return arn in self._others()
 
     def applied(self, arn: str) -> Json | None:
         return max(self._active(arn), key=lambda shift: _PRECEDENCE.index(shift["shiftType"]), default=None)
@@ -101,7 +104,7 @@ class Arc:
 
     def ListZonalShifts(self, request: Json) -> Json:
         wanted = {"status": "ACTIVE"} | {k: request[k] for k in ("status", "resourceIdentifier") if k in request}
-        return _page([shift for shift in self._listed() if wanted.items() <= shift.items()], request)
+        return _page([s for s in self._listed() if wanted.items() <= s.items() and self._has_id(s)], request)
 
     def GetManagedResource(self, request: Json) -> Json:
         arn = self._managed(request)
@@ -116,14 +119,14 @@ class Arc:
         return {
             **self._shown[arn],
             "appliedWeights": {zone: float(not applied or zone != applied["awayFrom"]) for zone in self._zone_ids},
-            "zonalShifts": shifts,
+            "zonalShifts": list(filter(self._has_id, shifts)),
             "autoshifts": [shift for shift in shifts if shift["shiftType"] == "ZONAL_AUTOSHIFT"],
         }
 
     def ListManagedResources(self, request: Json) -> Json:
         resources = []
-        for arn in filter(self.knows, (CLUSTER_ARN, *account.registered_load_balancers())):
-            summary = {"availabilityZones": self._zone_ids, "practiceRunStatus": _status(arn in self._practice)}
+        for arn in filter(self.knows, (CLUSTER_ARN, *self._others())):
+            summary = {"availabilityZones": [*self._zone_ids], "practiceRunStatus": _status(arn in self._practice)}
             resources.append(self.GetManagedResource({"resourceIdentifier": arn}) | summary)
         return _page(resources, request)
 
@@ -134,11 +137,14 @@ class Arc:
         if not self.knows(request["resourceIdentifier"]):
             raise AwsError(404, "ResourceNotFoundException", "The managed resource was not found.")
         arn = self._configured(request)
-        if "ALARM" in self._alarm_states(self._practice[arn], "blockingAlarms"):
+        if time.strftime("%Y-%m-%d", time.gmtime()) in self._practice[arn].get("blockedDates", ()):
+            raise _conflict("PracticeInBlockedDates", "Cannot start practice run on a blocked date")
+        if self._alarm_states(self._practice[arn], "blockingAlarms") - {"OK"}:
             raise _conflict("PracticeBlockingAlarmsRed", "Cannot start practice run when blocking alarms are red")
         if self._alarm_states(self._practice[arn], "outcomeAlarms") != {"OK"}:
             raise _conflict("PracticeOutcomeAlarmsRed", "Cannot start practice run when outcome alarms are red")
-        return self._start(arn, request["awayFrom"], "PRACTICE_RUN", 1800, request["comment"])
+        comment = request["comment"] if self.switches.practice_keeps_comment else "Practice run"
+        return self._start(arn, request["awayFrom"], "PRACTICE_RUN", 1800, comment)
 
     def CancelPracticeRun(self, request: Json) -> Json:
         if self._still_active(request)["shiftType"] != "PRACTICE_RUN":
@@ -206,6 +212,12 @@ class Arc:
                 _finish(shift, "CANCELED", "INTERRUPTED")
                 self.events.append((_EVENTS[kind][1], shift))
 
+    def _others(self) -> list[str]:
+        return account.registered_load_balancers() + self._groups.registered()
+
+    def _has_id(self, shift: Json) -> bool:
+        return shift["shiftType"] != "ZONAL_AUTOSHIFT" or self.switches.autoshift_has_id
+
     def _all(self) -> list[Json]:
         shifts = list(self._shifts.values())
         for shift in shifts:
@@ -253,7 +265,7 @@ class Arc:
         return {"arn": arn, "name": arn.partition("/")[2], "zonalAutoshiftStatus": autoshift, **practice}
 
     def _alarm_states(self, practice: Json, role: str) -> set[str | None]:
-        return {account.alarm_state(alarm["alarmIdentifier"]) for alarm in practice.get(role, [])}
+        return {self._alarms.state(alarm["alarmIdentifier"]) for alarm in practice.get(role, [])}
 
 
 def _finish(shift: Json, status: str, practice_outcome: str) -> None:

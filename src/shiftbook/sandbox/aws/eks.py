@@ -10,8 +10,6 @@ from shiftbook.sandbox.switches import Switches
 
 
 class Eks:
-    """Its public methods with AWS's names answer those calls."""
-
     def __init__(self, switches: Switches) -> None:
         self.switches = switches
         self.endpoint = self.certificate = self.vpc = ""
@@ -31,13 +29,13 @@ class Eks:
         found = self.ListPodIdentityAssociations({"namespace": namespace, "serviceAccount": account})["associations"]
         return found[0]["roleArn"] if found else None
 
-    def amend(self, cluster: Json) -> Json:
-        """Corrects moto's DescribeCluster."""
-        if cluster["name"] != CLUSTER:
-            return cluster
+    def amend_DescribeCluster(self, request: Json, answer: Json) -> None:
+        if (cluster := answer["cluster"])["name"] != CLUSTER:
+            return
         cluster |= {
             "status": "UPDATING" if self._in_progress() else "ACTIVE",
             "endpoint": self.endpoint,
+            "kubernetesNetworkConfig": {"serviceIpv4Cidr": "100.64.0.0/16", "ipFamily": "ipv4"},
             "resourcesVpcConfig": cluster["resourcesVpcConfig"] | {"vpcId": self.vpc},
             "certificateAuthority": {"data": base64.b64encode(self.certificate.encode()).decode()},
         }
@@ -45,7 +43,6 @@ class Eks:
             cluster["zonalShiftConfig"] = {"enabled": self.registered()}
         if self.switches.auto_mode:
             cluster["computeConfig"] = {"enabled": True}
-        return cluster
 
     def UpdateClusterConfig(self, request: Json) -> Json:
         token = request.get("clientRequestToken", str(uuid.uuid4()))
@@ -60,12 +57,12 @@ class Eks:
             raise AwsError(400, "InvalidParameterException", "No changes needed for the ZonalShiftConfig provided.")
         return self._start({"type": kind, "token": token, **wanted})
 
-    def amend_group(self, group: Json) -> Json:
-        name = group["nodegroupName"]
+    def amend_DescribeNodegroup(self, request: Json, answer: Json) -> None:
+        name = request["nodegroupName"]
         landed = [u for u in self._of(name) if u["ends"] <= time.time() and not u["fails"]]
         updating = self.switches.node_groups_updating or self._in_progress(name)
         repair = {"nodeRepairConfig": landed[-1]["repair"]} if landed else {}
-        return group | {"status": "UPDATING" if updating else "ACTIVE"} | repair
+        answer["nodegroup"] |= {"status": "UPDATING" if updating else "ACTIVE"} | repair
 
     def UpdateNodegroupConfig(self, request: Json) -> Json:
         token, name = request.get("clientRequestToken"), request["nodegroupName"]

@@ -5,6 +5,7 @@ import time
 import uuid
 from contextlib import suppress
 
+from shiftbook.sandbox.aws.alarms import Alarms
 from shiftbook.sandbox.aws.arc import Arc
 from shiftbook.sandbox.aws.protocol import AwsError, Json
 
@@ -12,10 +13,8 @@ _STARTING = 0.5  # seconds from pending to running
 
 
 class Fis:
-    """Its public methods with AWS's names answer those calls."""
-
-    def __init__(self, arc: Arc) -> None:
-        self._arc = arc
+    def __init__(self, arc: Arc, alarms: Alarms) -> None:
+        self._arc, self._alarms = arc, alarms
         self.reset()
 
     def reset(self) -> None:
@@ -28,8 +27,11 @@ class Fis:
             status, age = experiment["state"]["status"], time.time() - experiment["creationTime"]
             (action,), (target,) = experiment["actions"].values(), experiment["targets"].values()
             (arn,), parameters = target["resourceArns"], action["parameters"]
+            alarms = (stop["value"] for stop in experiment["stopConditions"] if "value" in stop)
             try:
-                if status == "pending" and age >= _STARTING:
+                if status == "pending" and any(self._alarms.state(alarm) != "OK" for alarm in alarms):
+                    experiment["state"] = {"status": "failed", "reason": "A stop condition's alarm is not OK."}
+                elif status == "pending" and age >= _STARTING:
                     experiment["shift"] = self._arc.start_experiment(arn, parameters["availabilityZoneIdentifier"])
                     experiment["state"] = {"status": "running"}
                 elif status == "running" and age > 60 * int(parameters["duration"][2:-1]):

@@ -1,92 +1,109 @@
-"""Routes and checks rest-json requests with botocore's own service models."""
+"""Reads calls and writes their answers, by botocore's own service models."""
 
 import json
 import re
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+from xml.sax.saxutils import escape
 
 import botocore.session
-from botocore.model import OperationModel, Shape
+from botocore.parsers import create_parser
 from werkzeug import Request, Response
 
+from shiftbook.sandbox.aws.shapes import as_json, as_xml, breaches, xml
+
 Json = dict[str, Any]
+
+_REST = ("arc-zonal-shift", "eks", "elasticfilesystem", "es", "fis", "kafka")
+# Where a signature has another name.
+_MODELS = {"elasticfilesystem": "efs", "elasticloadbalancing": "elbv2", "es": "opensearch", "monitoring": "cloudwatch"}
+_REASONS = {"expiresIn": "InvalidExpiresIn", "status": "InvalidStatus"}
 
 
 class AwsError(Exception):
     def __init__(self, status: int, code: str, message: str, **fields: str) -> None:
         self.status, self.code, self.message, self.fields = status, code, message, fields
 
-    def as_json(self) -> Response:
-        body = {"message": self.message, "__type": self.code, **self.fields}
-        return json_response(body, self.status, {"x-amzn-ErrorType": self.code})
-
-    def as_xml(self, service: str) -> Response:
-        error = f"<Error><Code>{self.code}</Code><Message>{self.message}</Message></Error>"
-        body = xml("Response", xml("Errors", error)) if service == "ec2" else xml("ErrorResponse", error)
-        return Response(body, self.status, mimetype="text/xml")
-
 
 def json_response(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(json.dumps(body), status, headers, mimetype="application/json")
 
 
-def xml(tag: str, content: str) -> str:
-    return f"<{tag}>{content}</{tag}>"
-
-
 class Call(NamedTuple):
-    operation: OperationModel
-    arguments: Json
+    service: str
+    operation: str
+    protocol: str  # rest-json, json, query or ec2
+    arguments: Json  # flat, like Tags.member.1.Key, in the last two
 
     @property
-    def success(self) -> int:
-        return int(self.operation.http.get("responseCode", 200))
+    def name(self) -> str:
+        return f"{self.service}:{self.operation}"
+
+    @property
+    def model(self) -> Any:
+        return _service_model(self.service).operation_model(self.operation)
 
     def check(self) -> None:
         """botocore sends values that break a pattern, a maximum or an enum. The real service refuses them."""
-        if self.operation.input_shape:
-            _check(self.arguments, self.operation.input_shape, "request")
+        shape = self.model.input_shape
+        for member, how in breaches(self.arguments, shape, "request") if shape and "json" in self.protocol else ():
+            reason = "MissingValue" if how.startswith("lacks") else _REASONS.get(member)
+            raise AwsError(400, "ValidationException", f"{member} {how}", **({"reason": reason} if reason else {}))
+
+    def breaches_in(self, answer: Json | AwsError) -> set[str]:
+        shape = self.model.output_shape
+        if isinstance(answer, AwsError):
+            shape = next((found for found in self.model.error_shapes if found.error_code == answer.code), None)
+            if shape is None:  # the models of query services leave out the errors that all calls share
+                return {f"{self.name} has no error {answer.code}"} if "json" in self.protocol else set()
+            answer = {"message": answer.message, **answer.fields}
+        return {f"{self.name}: {member} {how}" for member, how in breaches(answer, shape, "answer")} if shape else set()
+
+    def write(self, answer: Json) -> Response:
+        shape = self.model.output_shape
+        if "json" in self.protocol:
+            return json_response(as_json(answer, shape) if shape else {}, self.model.http.get("responseCode", 200))
+        content = as_xml(answer, shape) if shape else ""
+        content = content if self.protocol == "ec2" else xml(f"{self.operation}Result", content)
+        return Response(xml(f"{self.operation}Response", content), mimetype="text/xml")
+
+    def read(self, response: Response) -> Json:
+        raw = {"body": response.data, "headers": {}, "status_code": response.status_code}
+        return dict(create_parser(self.protocol).parse(raw, self.model.output_shape))
+
+    def refuse(self, error: AwsError) -> Response:
+        if "json" in self.protocol:
+            body = {"message": error.message, "__type": error.code, **error.fields}
+            return json_response(body, error.status, {"x-amzn-ErrorType": error.code})
+        text = xml("Error", xml("Code", error.code) + xml("Message", escape(error.message)))
+        wrapped = {"ec2": xml("Response", xml("Errors", text)), "s3": text}.get(self.service)
+        return Response(wrapped or xml("ErrorResponse", text), error.status, mimetype="text/xml")
 
 
-class Routes:
-    def __init__(self, service: str) -> None:
-        model = botocore.session.get_session().get_service_model(service)
-        operations = [model.operation_model(name) for name in model.operation_names]
-        patterns = (re.sub(r"\{(\w+)\+?\}", r"(?P<\1>[^/]+)", operation.http["requestUri"]) for operation in operations)
-        self._routes = list(zip(map(re.compile, patterns), operations, strict=True))
-
-    def match(self, request: Request) -> Call | None:
-        path = request.environ["RAW_URI"].partition("?")[0]  # PATH_INFO has decoded the slash inside an ARN
-        for pattern, operation in self._routes:
-            if operation.http["method"] == request.method and (found := pattern.fullmatch(path)):
-                members = operation.input_shape.members if operation.input_shape else {}
-                names = {shape.serialization.get("name"): name for name, shape in members.items()}
-                in_path = {names.get(name, name): unquote(value) for name, value in found.groupdict().items()}
-                return Call(operation, json.loads(request.get_data() or "{}") | request.args.to_dict() | in_path)
-        return None
+def call_in(request: Request, service: str) -> Call:
+    path = request.environ["RAW_URI"].partition("?")[0]  # PATH_INFO has decoded the slash inside an ARN
+    for pattern, operation in _routes(service) if service in _REST else ():
+        if operation.http["method"] == request.method and (found := pattern.fullmatch(path)):
+            members = operation.input_shape.members if operation.input_shape else {}
+            names = {shape.serialization.get("name"): name for name, shape in members.items()}
+            given = request.args.to_dict() | {name: unquote(value) for name, value in found.groupdict().items()}
+            numbers = {name for name, shape in members.items() if shape.type_name == "integer"}
+            typed = {names.get(name, name): int(value) if name in numbers else value for name, value in given.items()}
+            return Call(service, operation.name, "rest-json", json.loads(request.get_data() or "{}") | typed)
+    if target := request.headers.get("X-Amz-Target"):
+        return Call(service, target.rpartition(".")[2], "json", request.get_json(force=True, silent=True) or {})
+    form = request.values.to_dict()
+    return Call(service, form.get("Action", request.path), "ec2" if service == "ec2" else "query", form)
 
 
-def _check(value: Any, shape: Any, name: str) -> None:
-    def refuse(why: str, reason: str = "") -> AwsError:
-        reason = reason or {"expiresIn": "InvalidExpiresIn", "status": "InvalidStatus"}.get(name, "")
-        return AwsError(400, "ValidationException", f"{name} {why}", **({"reason": reason} if reason else {}))
+@cache
+def _service_model(service: str) -> Any:
+    return botocore.session.get_session().get_service_model(_MODELS.get(service, service))
 
-    assert isinstance(shape, Shape)
-    limits: Json = dict(shape.metadata)
-    if shape.type_name == "structure":
-        for member in limits.get("required", ()):
-            if member not in value:
-                raise refuse(f"lacks {member}", "MissingValue")
-        for member in value.keys() & shape.members.keys():  # type: ignore[attr-defined]
-            _check(value[member], shape.members[member], member)  # type: ignore[attr-defined]
-    elif shape.type_name == "list":
-        for item in value:
-            _check(item, shape.member, name)  # type: ignore[attr-defined]
-    if shape.type_name in ("string", "list", "integer"):
-        size = int(value) if shape.type_name == "integer" else len(value)
-        if not limits.get("min", size) <= size <= limits.get("max", size):
-            raise refuse("is out of range")
-    if "pattern" in limits and not re.fullmatch(limits["pattern"], value):
-        raise refuse(f"must match {limits['pattern']}")
-    if "enum" in limits and value not in limits["enum"]:
-        raise refuse(f"must be one of {limits['enum']}")
+
+@cache
+def _routes(service: str) -> list[tuple[re.Pattern[str], Any]]:
+    model = _service_model(service)
+    operations = map(model.operation_model, model.operation_names)
+    return [(re.compile(re.sub(r"\{(\w+)\+?\}", r"(?P<\1>[^/]+)", op.http["requestUri"])), op) for op in operations]

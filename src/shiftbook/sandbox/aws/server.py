@@ -5,7 +5,8 @@ import logging
 import re
 import threading
 import time
-from xml.sax.saxutils import escape
+from fnmatch import fnmatchcase
+from functools import cache
 
 import msgspec
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
@@ -15,39 +16,77 @@ from werkzeug.test import run_wsgi_app
 
 from shiftbook.deployments.loopback import HOST
 from shiftbook.sandbox import CLUSTER
-from shiftbook.sandbox.aws import account, events, tokens
+from shiftbook.sandbox.aws import events, tokens
+from shiftbook.sandbox.aws.alarms import Alarms
 from shiftbook.sandbox.aws.arc import Arc
+from shiftbook.sandbox.aws.balancers import Balancers
+from shiftbook.sandbox.aws.ec2 import Ec2
 from shiftbook.sandbox.aws.eks import Eks
 from shiftbook.sandbox.aws.fis import Fis
-from shiftbook.sandbox.aws.protocol import AwsError, Call, Json, Routes, json_response, xml
-from shiftbook.sandbox.aws.reservations import Reservations
-from shiftbook.sandbox.aws.sts import Session, Sts, identity_of
+from shiftbook.sandbox.aws.groups import ScalingGroups
+from shiftbook.sandbox.aws.iam import Iam
+from shiftbook.sandbox.aws.protocol import AwsError, Call, Json, call_in, json_response
+from shiftbook.sandbox.aws.signals import Given, Traffic
+from shiftbook.sandbox.aws.sts import Session, Sts
 from shiftbook.sandbox.switches import Switches
 
+log = logging.getLogger(__name__)
+
+_EXPIRED, _DENIED = "The security token included in the request is expired", "User is not authorized to perform: {call}"
 _FAULTS = {
     "throttled": (429, "ThrottlingException", "Rate exceeded"),
     "unavailable": (503, "ServiceUnavailableException", "The service is unavailable"),
-    "expired-token": (403, "ExpiredTokenException", "The security token included in the request is expired"),
-    "denied": (403, "AccessDeniedException", "User is not authorized to perform: {call}"),
+    "expired-token": (403, "ExpiredTokenException", _EXPIRED),
+    "denied": (403, "AccessDeniedException", _DENIED),
     "lost-reply": (500, "InternalServerException", "Internal error"),
+}
+_FAULTS_BY_PROTOCOL = {
+    ("expired-token", "json"): (400, "ExpiredTokenException", _EXPIRED),
+    ("expired-token", "query"): (403, "ExpiredToken", _EXPIRED),
+    ("expired-token", "ec2"): (400, "RequestExpired", "Request has expired."),
+    ("denied", "json"): (400, "AccessDeniedException", _DENIED),
+    ("denied", "query"): (403, "AccessDenied", _DENIED),
+    ("denied", "ec2"): (403, "UnauthorizedOperation", _DENIED),
 }
 
 
+class _Moto(DomainDispatcherApplication):
+    get_backend_for_host = cache(DomainDispatcherApplication.get_backend_for_host)  # it lists a folder each time
+
+
 class AwsServer:
+    """A stand-in's method with a call's name answers it, or returns None to let moto. With `amend_` before the name,
+    it corrects moto's answer.
+    """
+
     def __init__(self) -> None:
-        self.switches = Switches()
-        self.zone_ids: list[str] = []
-        self.eks = Eks(self.switches)
-        self.arc = Arc(self.switches, self.eks, self.zone_ids)
-        self.fis = Fis(self.arc)
-        self.reservations = Reservations()
-        self.sts = Sts()
-        self._services = {"arc-zonal-shift": self.arc, "eks": self.eks, "fis": self.fis}
+        self.switches = switches = Switches()
+        self.zone_ids: dict[str, str] = {}
+        self.eks, self.ec2, self.sts = Eks(switches), Ec2(switches, self.zone_ids), Sts(switches)
+        self.alarms, self.groups = Alarms(switches), ScalingGroups()
+        self.arc = Arc(switches, self.eks, self.alarms, self.groups, self.zone_ids)
+        self.fis = Fis(self.arc, self.alarms)
+        self._traffic = Traffic(switches, self.arc, self.zone_ids)
+        given = ("elasticache", "elasticfilesystem", "es", "health", "kafka", "rds")
+        self._stand_ins: dict[str, object] = {
+            **{service: Given(switches, service) for service in given},
+            "arc-zonal-shift": self.arc,
+            "autoscaling": self.groups,
+            "ec2": self.ec2,
+            "eks": self.eks,
+            "elasticloadbalancing": Balancers(switches, self.arc, self.zone_ids),
+            "fis": self.fis,
+            "iam": Iam(switches),
+            "monitoring": self.alarms,
+            "pricing": self.ec2,
+            "ssm": self.ec2,
+            "sts": self.sts,
+        }
         self.state = threading.RLock()
         self._calls: list[Json] = []
+        self._breaches: set[str] = set()  # of botocore's models, by the stand-ins' answers
         self._has_rules = False
-        self._routes = {service: Routes(service) for service in self._services}
-        self._moto = DomainDispatcherApplication(create_backend_app)
+        self._moto = _Moto(create_backend_app)
         logging.getLogger("werkzeug").setLevel(logging.WARNING)
         server = make_server(HOST, 0, Request.application(self._handle), threaded=True)
         self.url = f"http://{HOST}:{server.port}"
@@ -63,65 +102,70 @@ class AwsServer:
         request.get_data()  # keeps the body, for moto to read again
         scope = re.search(r"Credential=([^/]*)/\d+/[^/]*/([^/]+)/", request.headers.get("Authorization", ""))
         service, session = (scope[2], self.sts.sessions.get(scope[1])) if scope else ("", None)
-        call = self._routes[service].match(request) if service in self._routes else None
-        in_json = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
-        operation = call.operation.name if call else in_json or request.values.get("Action", request.path)
-        name = f"{service}:{operation}"
+        call = call_in(request, service)
         with self.state:
-            self._has_rules |= name == "events:PutRule"
+            self._has_rules |= call.name == "events:PutRule"
             caller = {"role": session.role if session else None, "method": request.method}
-            self._calls.append({"call": name, "at": time.time(), "arguments": _arguments(request, call), **caller})
-            if fault := next((f for f in self.switches.faults if f.call == name and f.times), None):
+            self._calls.append({"call": call.name, "at": time.time(), "arguments": call.arguments, **caller})
+            if fault := next((f for f in self.switches.faults if f.times and fnmatchcase(call.name, f.call)), None):
                 fault.times -= 1
         while fault and fault.error == "hangs":
             time.sleep(0.05)
             fault = fault if fault in self.switches.faults else None
         try:
             if session and session.expired:
-                raise AwsError(*_FAULTS["expired-token"])
+                raise _error_for("expired-token", call)
             if not fault or fault.error == "lost-reply":
-                response = self._answer(request, name, call, session)
+                response = self._answer(request, call, session)
             if fault:
-                status, code, message = _FAULTS[fault.error]
-                raise AwsError(status, code, message.format(call=name))
+                raise _error_for(fault.error, call)
         except AwsError as error:
-            return error.as_json() if call or in_json else error.as_xml(service)
+            return call.refuse(error)
         return response
 
-    def _answer(self, request: Request, name: str, call: Call | None, session: Session | None) -> Response:
-        if name == "sts:AssumeRole":
-            return self.sts.assume_role(request.values.to_dict(), self.switches.role_lifetime)
-        if name == "sts:GetCallerIdentity" and session:
-            return identity_of(session)
-        if name == "iam:SimulatePrincipalPolicy":
-            return _simulate(request.values.to_dict())
-        if name in ("ec2:CreateCapacityReservation", "ec2:DescribeCapacityReservations"):
-            with self.state:
-                return self.reservations.answer(request.values.to_dict())
-        if call and (ours := getattr(self._services[name.partition(":")[0]], call.operation.name, None)):
+    def _answer(self, request: Request, call: Call, session: Session | None) -> Response:
+        is_classic = call.arguments.get("Version") == "2012-06-01"  # it has ELB's name, and a model of its own
+        stand_in = None if is_classic else self._stand_ins.get(call.service)
+        stand_in = self._traffic if call.name == "monitoring:GetMetricData" else stand_in
+        if call.name == "sts:GetCallerIdentity" and session:
+            return self._checked(call, session.identity)
+        if ours := getattr(stand_in, call.operation, None):
             call.check()
             cluster = call.arguments.get("name") or call.arguments.get("clusterName", CLUSTER)
             if cluster != CLUSTER:
                 raise AwsError(404, "ResourceNotFoundException", f"No cluster found for name: {cluster}.")
-            with self.state:
-                return json_response(ours(call.arguments), call.success)
+            try:
+                with self.state:
+                    if (answer := ours(call.arguments)) is not None:
+                        return self._checked(call, answer)
+            except AwsError as error:
+                self._note(call.breaches_in(error))
+                raise
 
         body, status, headers = run_wsgi_app(
             self._moto, request.environ | {"wsgi.input": io.BytesIO(request.get_data())}, buffered=True
         )
         response = Response(body, status, headers)
-        if name == "eks:DescribeCluster" and response.status_code == 200:
-            with self.state:
-                return json_response({"cluster": self.eks.amend(msgspec.json.decode(response.data)["cluster"])})
-        if name == "eks:DescribeNodegroup" and response.status_code == 200:
-            with self.state:
-                return json_response(
-                    {"nodegroup": self.eks.amend_group(msgspec.json.decode(response.data)["nodegroup"])}
-                )
-        return response
+        if response.status_code != 200 or not (amend := getattr(stand_in, f"amend_{call.operation}", None)):
+            return response
+        motos_own = call.breaches_in(answer := call.read(response))
+        with self.state:
+            amend(call.arguments, answer)
+            self._note(call.breaches_in(answer) - motos_own)
+            return call.write(answer)
+
+    def _checked(self, call: Call, answer: Json) -> Response:
+        self._note(call.breaches_in(answer))
+        return call.write(answer)
+
+    def _note(self, breaches: set[str]) -> None:
+        for breach in breaches - self._breaches:
+            log.warning("A stand-in's answer does not fit botocore's model. %s", breach)
+        self._breaches |= breaches
 
     def advance(self) -> None:
         with self.state:
+            self.alarms.evaluate()
             self.fis.advance()
             self.arc.judge_practice_runs()
             due, self.arc.events = self.arc.events, []
@@ -140,16 +184,20 @@ class AwsServer:
                 self.arc.age(body["seconds"])
             case "autoshift":
                 self.arc.impair(body["zone_id"])
+            case "log-out":
+                self.sts.expire_all()
+            case "reservation":
+                self.ec2.reservations[body["CapacityReservationId"]] |= body
             case "switches":
                 self._switch(msgspec.to_builtins(self.switches) | body)
                 return json_response(msgspec.to_builtins(self.switches))
             case "reset":
                 self._switch({})
-                self.arc.reset()
-                self.eks.reset()
-                self.fis.reset()
-                self.reservations.all.clear()
+                for stand_in in (self.alarms, self.arc, self.ec2, self.eks, self.fis, self.groups):
+                    stand_in.reset()
                 self._calls.clear()
+                breaches, self._breaches = self._breaches, set()
+                return json_response({"breaches": sorted(breaches)})
             case _:
                 return json_response({"message": f"No such control: {action}"}, 404)
         return json_response({})
@@ -159,24 +207,6 @@ class AwsServer:
             setattr(self.switches, name, value)
 
 
-def _arguments(request: Request, call: Call | None) -> Json:
-    if call:
-        return call.arguments
-    in_json = "X-Amz-Target" in request.headers and request.get_json(force=True, silent=True)
-    return in_json or request.values.to_dict()
-
-
-def _simulate(form: dict[str, str]) -> Response:
-    context = {
-        name: form[key.replace("ContextKeyName", "ContextKeyValues.member.1")]
-        for key, name in form.items()
-        if key.endswith("ContextKeyName")
-    }
-    results = ""
-    for action in (value for key, value in form.items() if key.startswith("ActionNames.")):
-        decision = account.decide(form["PolicySourceArn"], action, form.get("ResourceArns.member.1", "*"), context)
-        if decision is None:
-            raise AwsError(404, "NoSuchEntity", "The role cannot be found.")
-        results += xml("member", xml("EvalActionName", escape(action)) + xml("EvalDecision", decision))
-    result = xml("SimulatePrincipalPolicyResult", xml("EvaluationResults", results))
-    return Response(xml("SimulatePrincipalPolicyResponse", result), mimetype="text/xml")
+def _error_for(fault: str, call: Call) -> AwsError:
+    status, code, message = _FAULTS_BY_PROTOCOL.get((fault, call.protocol), _FAULTS[fault])
+    return AwsError(status, code, message.format(call=call.name))

@@ -51,6 +51,8 @@ class LoadBalancers:
                 about = service["metadata"]
                 name = f"k8s-{about['namespace'][:12]}-{about['name'][:15]}".rstrip("-")
                 if name not in self._hostnames:
-                    self._hostnames[name] = self._world.account.create_load_balancer(name)
+                    self._hostnames[name] = self._world.account.create_load_balancer(
+                        name, self._world.switches.auto_mode
+                    )
                 status = {"loadBalancer": {"ingress": [{"hostname": self._hostnames[name]}]}}
                 self._world.patch("services", service, {"status": status}, "/status")

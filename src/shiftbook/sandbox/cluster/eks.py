@@ -17,27 +17,35 @@ class Cordons:
         self._world = world
         self._wanted: str | None = None
         self._since = 0.0
+        self._cordoned: set[str] = set()
 
     def __call__(self) -> None:
         world = self._world
         with world.aws.state:
             shift = world.aws.arc.applied(CLUSTER_ARN)
         wanted = next((name for name, id in world.account.zone_ids.items() if shift and id == shift["awayFrom"]), None)
-        if wanted != self._wanted:
+        is_behind = world.switches.cordons_late and self._wanted != world.shifted_zone
+        if wanted != self._wanted and not is_behind:
             self._wanted, self._since = wanted, time.time()
-        if time.time() - self._since >= (world.switches.cordon_delay if wanted else world.switches.uncordon_delay):
-            world.shifted_zone = wanted
+        delay = world.switches.cordon_delay if self._wanted else world.switches.uncordon_delay
+        if time.time() - self._since >= delay:
+            world.shifted_zone = self._wanted
         for node in world.all("nodes"):
             self._mark(node)
 
     def _mark(self, node: Json) -> None:
         taints, zone = node["spec"].get("taints", []), labels(node).get(ZONE, "")
-        shifted = zone == self._world.shifted_zone
+        name, shifted = node["metadata"]["name"], zone == self._world.shifted_zone and not _is_fargate(node)
         # The end of a shift uncordons every node that it marked, even one that a person had cordoned.
-        was_shifted = any(taint["key"] == IMPAIRED for taint in taints)
+        was_shifted = name in self._cordoned or any(taint["key"] == IMPAIRED for taint in taints)
+        if shifted and not self._world.switches.cordon_taints:
+            self._cordoned.add(name)
+        elif not node["spec"].get("unschedulable"):
+            self._cordoned.discard(name)
         cordoned = shifted or (node["spec"].get("unschedulable", False) and not was_shifted)
         wanted = [taint for taint in taints if taint["key"] not in (IMPAIRED, _UNSCHEDULABLE)]
-        wanted += [{"key": IMPAIRED, "value": zone, "effect": "NoSchedule"}] if shifted else []
+        if shifted and self._world.switches.cordon_taints:
+            wanted.append({"key": IMPAIRED, "value": zone, "effect": "NoSchedule"})
         # The node lifecycle controller, which would add this one, is off.
         wanted += [{"key": _UNSCHEDULABLE, "effect": "NoSchedule"}] if cordoned else []
         if (wanted, cordoned) != (taints, node["spec"].get("unschedulable", False)):
@@ -75,7 +83,8 @@ class EndpointSlices:
         zone, about = self._zone, service["metadata"]
         elsewhere = [endpoint for endpoint in endpoints if endpoint["zone"] != zone]
         if any(endpoint["conditions"]["ready"] for endpoint in elsewhere):  # otherwise, the fail-safe
-            endpoints = elsewhere
+            fargate = {node["metadata"]["name"] for node in self._world.all("nodes") if _is_fargate(node)}
+            endpoints = [e for e in endpoints if e["zone"] != zone or e["nodeName"] in fargate]
         if found is None:
             owner = {"apiVersion": "v1", "kind": "Service", "name": about["name"], "uid": about["uid"]}
             own_labels = _MANAGED_BY | {_SERVICE: about["name"]}
@@ -85,6 +94,10 @@ class EndpointSlices:
         elif (found.get("endpoints") or [], labels(found).get(IMPAIRED)) != (endpoints, zone):
             patch = {"metadata": {"labels": {IMPAIRED: zone}}, "endpoints": endpoints}
             self._world.patch("endpointslices", found, patch)
+
+
+def _is_fargate(node: Json) -> bool:
+    return labels(node).get("eks.amazonaws.com/compute-type") == "fargate"
 
 
 def _endpoint(pod: Json, zones: dict[str, str]) -> Json:

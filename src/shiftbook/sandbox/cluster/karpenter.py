@@ -4,25 +4,27 @@ import time
 import uuid
 from collections import Counter
 from decimal import Decimal
+from itertools import product, takewhile
 
 from kubernetes.utils.quantity import parse_quantity
 
 from shiftbook.clients.kube import Json
 from shiftbook.sandbox import CLUSTER_ARN
 from shiftbook.sandbox.cluster.controller import follows_shifts, is_controller
+from shiftbook.sandbox.cluster.node_claims import POOL, NodeClaims
 from shiftbook.sandbox.cluster.nodes import TYPE, USUAL, Shape, new_node, zone_labels
 from shiftbook.sandbox.cluster.world import ZONE, World, condition, is_live, is_ready, labels, meets
 
 # In seconds, far shorter than the real ones.
 _POLL, _BETWEEN_LAUNCHES, _CONSOLIDATE_AFTER, _TRY_AGAIN = 0.5, 1.5, 3.0, 12.0
 _CAPACITY_TYPE = "karpenter.sh/capacity-type"
-_POOL = "karpenter.sh/nodepool"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _RESOURCES = ("cpu", "memory", "nvidia.com/gpu")
 
 
 class Karpenter:
     def __init__(self, world: World) -> None:
-        self._world = world
+        self._world, self._claims = world, NodeClaims(world)
         self._blocked: dict[str, float] = {}  # zone id, and when its shift expires
         self._polled = self._launched_at = 0.0
         self._tried: dict[str, float] = {}
@@ -39,6 +41,7 @@ class Karpenter:
         if time.time() - self._launched_at >= _BETWEEN_LAUNCHES:
             self._launch_one()
         self._remove_empty()
+        self._claims()
 
     def _poll_arc(self) -> None:
         with self._world.aws.state:
@@ -65,7 +68,7 @@ class Karpenter:
                 return
 
     def _report_no_capacity(self, node: Json) -> None:
-        claim = f"{labels(node)[_POOL]}-{uuid.uuid4().hex[:5]}"
+        claim = f"{labels(node)[POOL]}-{uuid.uuid4().hex[:5]}"
         event = {
             "metadata": {"name": claim},
             "involvedObject": {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": claim},
@@ -80,16 +83,22 @@ class Karpenter:
         spec, nodes = pod["spec"], self._world.all("nodes")
         if _is_daemon(pod):
             return None
-        for pool in sorted(self._world.all("nodepools"), key=lambda pool: -pool["spec"].get("weight", 0)):
+        # It gives up a soft spread first, and keeping off PreferNoSchedule taints last.
+        for (with_soft, strictly), pool in product([(True, True), (False, True), (False, False)], self._pools()):
             taints = pool["spec"]["template"]["spec"].get("taints", [])
-            own = [Shape.of(node) for node in nodes if labels(node).get(_POOL) == pool["metadata"]["name"]]
-            for shape in self._shapes(own) if _tolerates(spec, taints) else ():
+            own = [Shape.of(node) for node in nodes if labels(node).get(POOL) == pool["metadata"]["name"]]
+            for shape in self._shapes(own) if _tolerates(spec, taints, strictly) else ():
                 size = sum(map(_cpus, [*own, shape]))
                 fits = all(_requested(spec, r) <= parse_quantity(shape.allocatable.get(r, 0)) for r in _RESOURCES)
                 within = size <= parse_quantity(pool["spec"].get("limits", {}).get("cpu", size))
-                if fits and within and (offer := self._best_offer(pod, pool, shape)):
+                if fits and within and (offer := self._best_offer(pod, pool, shape, with_soft)):
                     return new_node(shape, offer, taints)
         return None
+
+    def _pools(self) -> list[Json]:
+        """The Ready ones: the heaviest first, and then by name from Z to A."""
+        ready = (p for p in self._world.all("nodepools") if condition(p, "Ready").get("status", "True") == "True")
+        return sorted(ready, key=lambda pool: (pool["spec"].get("weight", 0), pool["metadata"]["name"]), reverse=True)
 
     def _shapes(self, own: list[Shape]) -> list[Shape]:
         """It knows only the instance types that the cluster has. The pool's own come first, and then the smallest."""
@@ -99,18 +108,27 @@ class Karpenter:
             by_type.setdefault(shape.labels.get(TYPE), shape)
         return list(by_type.values())
 
-    def _best_offer(self, pod: Json, pool: Json, shape: Shape) -> dict[str, str] | None:
+    def _best_offer(self, pod: Json, pool: Json, shape: Shape, with_soft: bool) -> dict[str, str] | None:
         spec, template = pod["spec"], pool["spec"]["template"]
-        own = template.get("metadata", {}).get("labels", {}) | {_POOL: pool["metadata"]["name"]}
-        given = _custom_labels(template, spec) | shape.labels | own
+        own = template.get("metadata", {}).get("labels", {}) | {POOL: pool["metadata"]["name"]}
+        given = _custom_labels(template, spec) | _from_its_name(shape) | shape.labels | own
         offers = [given | zone_labels(*zone) for zone in self._world.account.zone_ids.items()]
         offers = [offer | {_CAPACITY_TYPE: self._capacity_type(template, spec, offer)} for offer in offers]
-        offers = [offer for offer in offers if _pool_allows(template, offer) and _pod_allows(spec, offer)]
-        counts, max_skew = self._spread(pod)
-        # A shifted zone has no offerings, but still counts for spread.
-        least = min((counts[offer[ZONE]] for offer in offers), default=0)
-        offers = [o for o in offers if not self._is_blocked(o[ZONE]) and o[ZONE] != self._world.switches.failed_zone]
-        usable = [o for o in offers if counts[o[ZONE]] + 1 - least <= max_skew and self._volumes_allow(pod, o)]
+        offers = [
+            o for o in offers if _pool_allows(template, o) and _pod_allows(spec, o) and self._volumes_allow(pod, o)
+        ]
+        for term in spec.get("affinity", {}).get("podAntiAffinity", {}).get(_REQUIRED, []):
+            taken = self._peers(pod, term, self._world.all("nodes")) if term["topologyKey"] == ZONE else Counter()
+            offers = [offer for offer in offers if not taken[offer[ZONE]]]
+        counts: Counter[str] = Counter()
+        for spread in (one for one in spec.get("topologySpreadConstraints", []) if one["topologyKey"] == ZONE):
+            counts = self._counts(pod, spread)
+            if with_soft or spread["whenUnsatisfiable"] == "DoNotSchedule":
+                # It takes the least filled zone. If that is shifted, it tries no other that maxSkew would allow.
+                fewest = min((counts[offer[ZONE]] for offer in offers), default=0)
+                is_allowed = fewest + 1 - min(counts.values(), default=0) <= spread["maxSkew"]
+                offers = [offer for offer in offers if is_allowed and counts[offer[ZONE]] == fewest]
+        usable = [o for o in offers if not self._is_blocked(o[ZONE]) and o[ZONE] != self._world.switches.failed_zone]
         return min(usable, key=lambda offer: (offer[_CAPACITY_TYPE] != "reserved", counts[offer[ZONE]]), default=None)
 
     def _capacity_type(self, template: Json, spec: Json, offer: dict[str, str]) -> str:
@@ -120,20 +138,30 @@ class Karpenter:
         terms = node_class.get("spec", {}).get("capacityReservationSelectorTerms", [])
         in_zone = (labels(node) for node in world.all("nodes") if labels(node).get(ZONE) == zone)
         used = sum(found.get(_CAPACITY_TYPE) == "reserved" for found in in_zone)
-        has_room = used < world.aws.reservations.count(terms, zone, offer.get(TYPE, ""))
+        has_room = used < world.aws.ec2.reserved(terms, zone, offer.get(TYPE, ""))
         for kind in (*(["reserved"] if has_room else []), "on-demand"):
             if _pool_allows(template, typed := offer | {_CAPACITY_TYPE: kind}) and _pod_allows(spec, typed):
                 return kind
         return "spot"
 
-    def _spread(self, pod: Json) -> tuple[Counter[str], float]:
-        """The pod's peers by zone, and the skew that it cannot exceed."""
-        spreads = [s for s in pod["spec"].get("topologySpreadConstraints", []) if s["topologyKey"] == ZONE]
-        if not spreads:
-            return Counter(), float("inf")
-        spread = min(spreads, key=lambda s: s["whenUnsatisfiable"] != "DoNotSchedule")
-        selector, zones = spread.get("labelSelector", {}), self._world.zone_of_node()
-        peers = Counter(
+    def _counts(self, pod: Json, spread: Json) -> Counter[str]:
+        """For each zone that its nodes or any pool have. Honor leaves out a cordoned node's pods, but not its zone."""
+        spec, world = pod["spec"], self._world
+
+        def is_open(holder: Json) -> bool:
+            return spread.get("nodeTaintsPolicy") != "Honor" or _tolerates(spec, holder.get("taints", []), False)
+
+        nodes = [node for node in world.all("nodes") if _pod_allows(spec, labels(node)) and is_open(node["spec"])]
+        templates = [template for pool in self._pools() if is_open((template := pool["spec"]["template"])["spec"])]
+        zones = [zone for zone in world.account.zone_ids if any(_pool_allows(one, {ZONE: zone}) for one in templates)]
+        zones += [labels(node)[ZONE] for node in nodes if ZONE in labels(node)]
+        peers = self._peers(pod, spread, nodes)
+        return Counter({zone: peers[zone] for zone in zones if _wants_zone(spec, zone)})
+
+    def _peers(self, pod: Json, rule: Json, nodes: list[Json]) -> Counter[str]:
+        """By zone, the pods on these nodes that the rule selects."""
+        selector, zones = rule.get("labelSelector", {}), {n["metadata"]["name"]: labels(n).get(ZONE, "") for n in nodes}
+        return Counter(
             zones.get(peer["spec"].get("nodeName"), "")
             for peer in self._world.all("pods")
             if is_live(peer)
@@ -141,7 +169,6 @@ class Karpenter:
             and selector.get("matchLabels", {}).items() <= labels(peer).items()
             and meets(selector.get("matchExpressions", []), labels(peer))
         )
-        return peers, spread["maxSkew"] if spread["whenUnsatisfiable"] == "DoNotSchedule" else float("inf")
 
     def _volumes_allow(self, pod: Json, offer: dict[str, str]) -> bool:
         world, namespace = self._world, pod["metadata"]["namespace"]
@@ -175,6 +202,13 @@ def _cpus(shape: Shape) -> Decimal:
     return Decimal(parse_quantity(shape.capacity.get("cpu", 0)))
 
 
+def _from_its_name(shape: Shape) -> dict[str, str]:
+    """For a shape that was taken from a node group's node, which lacks Karpenter's labels."""
+    family = shape.labels.get(TYPE, "").partition(".")[0]
+    traits = {"family": family, "category": "".join(takewhile(str.isalpha, family))}
+    return {f"karpenter.k8s.aws/instance-{trait}": value for trait, value in traits.items() if value}
+
+
 def _custom_labels(template: Json, spec: Json) -> dict[str, str]:
     """Of the values that a pool offers for a label, the one that the pod asks for, or the first."""
     wanted = spec.get("nodeSelector", {})
@@ -187,13 +221,14 @@ def _requested(spec: Json, resource: str) -> Decimal:
     return sum(map(parse_quantity, amounts), Decimal(0))
 
 
-def _tolerates(spec: Json, taints: list[Json]) -> bool:
+def _tolerates(spec: Json, taints: list[Json], strictly: bool) -> bool:
     def matches(toleration: Json, taint: Json) -> bool:
         any_value = toleration.get("operator") == "Exists"
         same_key = toleration.get("key", taint["key"]) == taint["key"]
         return bool(same_key and (any_value or toleration.get("value") == taint.get("value")))
 
-    return all(any(matches(toleration, taint) for toleration in spec.get("tolerations", [])) for taint in taints)
+    barring = (taint for taint in taints if strictly or taint["effect"] != "PreferNoSchedule")
+    return all(any(matches(toleration, taint) for toleration in spec.get("tolerations", [])) for taint in barring)
 
 
 def _pool_allows(template: Json, offer: dict[str, str]) -> bool:
@@ -202,8 +237,14 @@ def _pool_allows(template: Json, offer: dict[str, str]) -> bool:
 
 
 def _pod_allows(spec: Json, offer: dict[str, str]) -> bool:
-    required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED)
     return bool(spec.get("nodeSelector", {}).items() <= offer.items()) and _any_term(required, offer)
+
+
+def _wants_zone(spec: Json, zone: str) -> bool:
+    terms = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {}).get("nodeSelectorTerms", [{}])
+    on_zones = ([r for r in term.get("matchExpressions", []) if r["key"] == ZONE] for term in terms)
+    return spec.get("nodeSelector", {}).get(ZONE, zone) == zone and any(meets(r, {ZONE: zone}) for r in on_zones)
 
 
 def _any_term(selector: Json | None, offer: dict[str, str]) -> bool:

@@ -2,12 +2,11 @@
 
 import itertools
 import time
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from shiftbook.clients.kube import Json
 from shiftbook.sandbox.cluster.controller import would_crash
-from shiftbook.sandbox.cluster.world import ZONE, World, labels
+from shiftbook.sandbox.cluster.world import ZONE, World, labels, timestamp
 
 UNREADY = "sandbox.shiftbook/unready"  # a pod with this annotation never becomes Ready
 TYPE = "node.kubernetes.io/instance-type"
@@ -18,6 +17,7 @@ _OF_A_TYPE = (
     "karpenter.k8s.aws/instance-",
     "eks.amazonaws.com/instance-",
 )
+_EBS_ZONE = "topology.ebs.csi.aws.com/zone"
 _numbers = itertools.count(10)
 
 
@@ -45,16 +45,16 @@ def zone_labels(zone: str, zone_id: str) -> dict[str, str]:
     return {
         "topology.kubernetes.io/region": zone[:-1],
         ZONE: zone,
-        "topology.ebs.csi.aws.com/zone": zone,
+        _EBS_ZONE: zone,
         "topology.k8s.aws/zone-id": zone_id,
     }
 
 
 def new_node(shape: Shape, own: dict[str, str], taints: list[Json]) -> Json:
-    name = f"ip-10-0-{(ord(own[ZONE][-1]) - ord('a')) % 8 * 32}-{next(_numbers)}"
+    name = f"ip-10-0-{(ord(own[ZONE][-1]) - ord('a')) % 8 * 32}-{(number := next(_numbers))}"
     return {
         "metadata": {"name": name, "labels": shape.labels | own | {"kubernetes.io/hostname": name}},
-        "spec": {"taints": taints},
+        "spec": {"taints": taints, "providerID": f"aws:///{own[ZONE]}/i-{number:017x}"},
         "status": {
             "capacity": shape.capacity,
             "allocatable": shape.allocatable,
@@ -62,6 +62,12 @@ def new_node(shape: Shape, own: dict[str, str], taints: list[Json]) -> Json:
             "nodeInfo": {"kubeletVersion": "v1.34.3"},
         },
     }
+
+
+def joined(node: Json) -> Json:
+    """What the kubelet and the EBS driver add to a bare Node."""
+    ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+    return {"metadata": {"labels": {_EBS_ZONE: labels(node)[ZONE]}}, "status": {"conditions": [ready]}}
 
 
 def first_nodes(zone_ids: dict[str, str]) -> list[Json]:
@@ -79,6 +85,13 @@ class Kubelet:
 
     def __call__(self) -> None:
         world, nodes = self._world, self._world.zone_of_node()
+        ids = ((node["spec"].get("providerID", ""), labels(node).get(ZONE, "")) for node in world.all("nodes"))
+        world.aws.ec2.instances = {provider.rpartition("/")[2]: zone for provider, zone in ids if provider}
+        for node in (
+            node for node in world.all("nodes") if not node["status"].get("conditions") and ZONE in labels(node)
+        ):
+            if node["metadata"]["name"].startswith("kwok-"):  # of a real Karpenter, which leaves the rest to a kubelet
+                world.patch("nodes", node, joined(node), "/status")
         for pod in world.all("pods"):
             if nodes.get(pod["spec"].get("nodeName", "")) in (None, world.switches.failed_zone):
                 continue
@@ -92,7 +105,7 @@ class Kubelet:
                 world.patch("pods", pod, {"status": self._started(pod, healthy)}, "/status")
 
     def _started(self, pod: Json, healthy: bool) -> Json:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = timestamp()
         conditions = {"PodScheduled": True, "Initialized": True, "ContainersReady": healthy, "Ready": healthy}
         state = {"running": {"startedAt": now}} if healthy else {"waiting": {"reason": "CrashLoopBackOff"}}
         status = {"imageID": "", "ready": healthy, "restartCount": 0, "state": state}

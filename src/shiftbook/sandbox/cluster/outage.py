@@ -3,7 +3,7 @@
 import time
 
 from shiftbook.clients.kube import Json
-from shiftbook.sandbox.cluster.world import ZONE, World, condition, is_live, labels
+from shiftbook.sandbox.cluster.world import ZONE, World, condition, is_live, labels, timestamp
 
 _UNREACHABLE = "node.kubernetes.io/unreachable"
 
@@ -43,6 +43,7 @@ class Outage:
         status, taints = "Unknown" if fails else "True", node["spec"].get("taints", [])
         if condition(node, "Ready").get("status") != status:
             ready = {"type": "Ready", "status": status, "reason": "NodeStatusUnknown" if fails else "KubeletReady"}
+            ready["lastTransitionTime"] = timestamp()
             self._world.patch("nodes", node, {"status": {"conditions": [ready]}}, "/status")
         elif any(taint["key"] == _UNREACHABLE for taint in taints) != fails:
             ours = [{"key": _UNREACHABLE, "effect": effect} for effect in ("NoSchedule", "NoExecute")] if fails else []
@@ -53,7 +54,8 @@ class Outage:
         return True
 
     def _set_ready(self, pod: Json, status: str) -> None:
-        conditions = [c | {"status": status} if c["type"] == "Ready" else c for c in pod["status"]["conditions"]]
+        changed = {"status": status, "lastTransitionTime": timestamp()}
+        conditions = [c | changed if c["type"] == "Ready" else c for c in pod["status"]["conditions"]]
         self._world.patch("pods", pod, {"status": {"conditions": conditions}}, "/status")
 
 

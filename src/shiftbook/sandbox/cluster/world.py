@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 from shiftbook.clients.kube import MERGE, Json, Kube
 from shiftbook.clients.mirror import Mirror
@@ -23,6 +24,7 @@ _PATHS = {
     "persistentvolumeclaims": "/api/v1",
     "storageclasses": "/apis/storage.k8s.io/v1",
     "endpointslices": "/apis/discovery.k8s.io/v1",
+    "nodeclaims": "/apis/karpenter.sh/v1",
     "nodepools": "/apis/karpenter.sh/v1",
     "ec2nodeclasses": "/apis/karpenter.k8s.aws/v1",
 }
@@ -36,7 +38,8 @@ class World:
         self.version = 0  # goes up with each change in the cluster
         self._stop = stop
         self._mirrors = {
-            plural: Mirror(kube, f"{api}/{plural}", dict, self._changed, stop) for plural, api in _PATHS.items()
+            plural: Mirror(kube, f"{api}/{plural}", dict, self._changed, stop, stream_seconds=300)
+            for plural, api in _PATHS.items()
         }
 
     def all(self, plural: str) -> list[Json]:
@@ -88,6 +91,10 @@ class World:
                 log.warning("%s", error)
 
 
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def labels(target: Json) -> dict[str, str]:
     return dict(target["metadata"].get("labels", {}))
 
@@ -97,7 +104,7 @@ def is_live(pod: Json) -> bool:
 
 
 def condition(target: Json, kind: str) -> Json:
-    return next((c for c in target["status"].get("conditions", []) if c["type"] == kind), {})
+    return next((c for c in target.get("status", {}).get("conditions", []) if c["type"] == kind), {})
 
 
 def is_ready(pod: Json) -> bool:

@@ -1,6 +1,7 @@
 """What to copy, from a snapshot or a kubectl dump."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +12,16 @@ from msgspec import Struct
 from shiftbook.clients.kube import Json
 from shiftbook.errors import BadInput
 from shiftbook.inputs.files import objects_in
-from shiftbook.inputs.manifests import Manifest, manifests_in, read_files
+from shiftbook.inputs.folders import Sources, manifests_in
+from shiftbook.inputs.manifests import Manifest
 from shiftbook.model.labels import BETA_ZONE, ZONE
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim
 from shiftbook.sandbox.loading import identity, metadata_of
 from shiftbook.text import plural
+
+log = logging.getLogger(__name__)
 
 MAX_PODS = 10_000
 _MAX_ZONES = 8  # each gets a /19 of the sandbox's VPC
@@ -36,11 +40,13 @@ class Original(Struct):
 
 def read_input(paths: list[Path]) -> tuple[Original | None, list[Manifest]]:
     """The cluster to copy, if the files hold one, and the manifests to apply to it."""
-    files = list(read_files(paths))
+    files = list(sources := Sources(paths))
+    for left_out, *_ in sources.unrendered:
+        log.warning("%s is left out. %s", left_out.subject.key, left_out.why)
     manifests = manifests_in(files, paths)
     if not any(_is_zonal_node(manifest.body) for manifest in manifests):
         return None, manifests
-    objects = objects_in(files)
+    objects = objects_in(files, sources)
     if (pods := sum(pod.active for pod in objects.pods)) > MAX_PODS:
         raise BadInput(f"The sandbox copies at most {MAX_PODS:,} pods, and the files have {pods:,}.")
     if len(objects.node_zones) > _MAX_ZONES:

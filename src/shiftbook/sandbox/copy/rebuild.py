@@ -8,7 +8,7 @@ import msgspec
 
 from shiftbook.clients.kube import Json, Kube
 from shiftbook.errors import ApiError
-from shiftbook.inputs.files import without_nulls
+from shiftbook.inputs.manifests import without_nulls
 from shiftbook.sandbox.copy.original import Original
 from shiftbook.sandbox.copy.sanitize import implied_by, is_copied, is_karpenter, karpenter_account, sanitize
 from shiftbook.sandbox.loading import Loader, identity, refusal

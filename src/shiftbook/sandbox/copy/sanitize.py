@@ -16,6 +16,7 @@ from shiftbook.sandbox.loading import as_new, identity
 _FILLER = "not-copied"
 # The new cluster makes its own, or they hold secrets, or they would run again.
 _NOT_COPIED = {"ControllerRevision", "Endpoints", "EndpointSlice", "Event", "Job", "Lease", "ReplicaSet", "Secret"}
+_NOT_COPIED |= {"NodeClaim"}  # the sandbox's Karpenter makes its own
 _SET_BY_CONTROLLERS = ("pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner")
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _OF_ANY_VOLUME = {"accessModes", "capacity", "claimRef", "nodeAffinity", "storageClassName"}
@@ -50,7 +51,7 @@ def sanitize(original: Json, follows_shifts: bool) -> Json:
             if BETA_ZONE in (labels := about.get("labels", {})):
                 labels.setdefault(ZONE, labels[BETA_ZONE])
             body["status"] = _without(original.get("status", {}), "images", "volumes", "addresses")
-        case "EC2NodeClass":
+        case "EC2NodeClass" | "NodePool":
             body["status"] = original.get("status", {})
         case "Pod":
             _running_pod(body, original.get("status", {}))

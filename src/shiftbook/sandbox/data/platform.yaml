@@ -25,6 +25,23 @@ spec:
       storage: true
       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: nodeclaims.karpenter.sh}
+spec:
+  group: karpenter.sh
+  scope: Cluster
+  names: {kind: NodeClaim, plural: nodeclaims}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+      additionalPrinterColumns:
+        - {name: Type, type: string, jsonPath: .metadata.labels.node\.kubernetes\.io/instance-type}
+        - {name: Zone, type: string, jsonPath: .metadata.labels.topology\.kubernetes\.io/zone}
+        - {name: Node, type: string, jsonPath: .status.nodeName}
+---
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata: {name: default}
@@ -57,14 +74,14 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: karpenter
-  namespace: kube-system
+  namespace: karpenter
   annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::123456789012:role/sandbox-karpenter"}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: karpenter
-  namespace: kube-system
+  namespace: karpenter
   labels: {app.kubernetes.io/name: karpenter, app.kubernetes.io/version: 1.14.1}
 spec:
   replicas: 2

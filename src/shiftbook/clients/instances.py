@@ -1,0 +1,47 @@
+"""EC2 instances, and the snapshots of volumes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from shiftbook.clients.aws import Aws
+
+_VALUES_PER_FILTER = 200
+_CHECKS = ("SystemStatus", "InstanceStatus", "AttachedEbsStatus")
+
+
+class Instance(NamedTuple):
+    state: str
+    zone: str
+
+
+def read_instances(aws: Aws, ids: Iterable[str]) -> dict[str, Instance]:
+    reservations = _by_filter(aws, "describe_instances", "Reservations", "instance-id", ids)
+    found = (instance for reservation in reservations for instance in reservation["Instances"])
+    return {one["InstanceId"]: Instance(one["State"]["Name"], one["Placement"]["AvailabilityZone"]) for one in found}
+
+
+def status_checks(aws: Aws) -> dict[str, tuple[int, int]]:
+    """By zone, how many fail one, and how many run. All of the account's count, so that it needs no Kubernetes."""
+    found = aws.pages("ec2", "describe_instance_status", "InstanceStatuses", PaginationConfig={"PageSize": 1000})
+    failing = (one for one in found if any(one.get(check, {}).get("Status") == "impaired" for check in _CHECKS))
+    impaired = Counter(one["AvailabilityZone"] for one in failing)
+    return {zone: (impaired[zone], count) for zone, count in Counter(one["AvailabilityZone"] for one in found).items()}
+
+
+def newest_snapshots(aws: Aws, volumes: Iterable[str]) -> dict[str, tuple[str, datetime]]:
+    found = _by_filter(aws, "describe_snapshots", "Snapshots", "volume-id", volumes, OwnerIds=["self"])
+    usable = sorted((one for one in found if one["State"] == "completed"), key=lambda one: one["StartTime"])
+    return {one["VolumeId"]: (one["SnapshotId"], one["StartTime"]) for one in usable}
+
+
+def _by_filter(aws: Aws, operation: str, key: str, name: str, values: Iterable[str], **more: Any) -> list[Any]:
+    """Naming one that is gone would fail the call, and a filter does not."""
+    wanted = sorted(set(values))
+    batches = (wanted[start : start + _VALUES_PER_FILTER] for start in range(0, len(wanted), _VALUES_PER_FILTER))
+    return [
+        item
+        for batch in batches
+        for item in aws.pages("ec2", operation, key, Filters=[{"Name": name, "Values": batch}], **more)
+    ]

@@ -1,0 +1,68 @@
+"""CloudWatch's figures for each zone, minute by minute. The arithmetic is ours, so that a gap stays a gap."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from shiftbook import clock
+from shiftbook.clients.aws import Aws
+from shiftbook.model.signals import Minute, Minutes
+
+_LOOK_BACK = timedelta(minutes=30)
+_QUERIES_PER_CALL = 500
+
+Dimensions = Mapping[str, str]
+
+
+class Measure(NamedTuple):
+    namespace: str
+    values: tuple[str, ...]  # metrics, which are added up
+    traffic: tuple[str, ...]
+    statistic: str = "Sum"  # of the values
+
+
+ALB_ERRORS = Measure("AWS/ApplicationELB", ("HTTPCode_ELB_5XX_Count", "HTTPCode_Target_5XX_Count"), ("RequestCount",))
+ALB_LATENCY = Measure("AWS/ApplicationELB", ("TargetResponseTime",), ("RequestCount",), "Average")
+NLB_RESETS = Measure("AWS/NetworkELB", ("TCP_ELB_Reset_Count", "TCP_Target_Reset_Count"), ("NewFlowCount",))
+NAT_DROPS = Measure("AWS/NATGateway", ("PacketsDropCount",), ("PacketsInFromSource", "PacketsInFromDestination"))
+
+
+def read_minutes(
+    aws: Aws, measure: Measure, subjects: Mapping[str, Sequence[tuple[str, Dimensions]]]
+) -> dict[str, Minutes]:
+    """For each subject, from the dimensions that it has in each zone."""
+    wanted = [
+        (subject, zone, dimensions, metric)
+        for subject, places in subjects.items()
+        for zone, dimensions in places
+        for metric in (*measure.values, *measure.traffic)
+    ]
+    queries = [_query(number, measure, dimensions, metric) for number, (_, _, dimensions, metric) in enumerate(wanted)]
+    sums: dict[tuple[str, str, bool], Counter[datetime]] = defaultdict(Counter)
+    period = {"StartTime": clock.now() - _LOOK_BACK, "EndTime": clock.now()}
+    for start in range(0, len(queries), _QUERIES_PER_CALL):
+        batch = queries[start : start + _QUERIES_PER_CALL]
+        for result in aws.pages(
+            "cloudwatch", "get_metric_data", "MetricDataResults", MetricDataQueries=batch, **period
+        ):
+            subject, zone, _, metric = wanted[int(result["Id"][1:])]
+            sums[subject, zone, metric in measure.traffic].update(
+                dict(zip(result["Timestamps"], result["Values"], strict=True))
+            )
+
+    def minutes(subject: str, zone: str) -> list[Minute]:
+        # An error count has no point while it is zero, and a request that reaches no target is not in the traffic.
+        values, traffic = sums[subject, zone, False], sums[subject, zone, True]
+        if measure.statistic != "Sum":
+            return [Minute(at, values[at], traffic[at]) for at in sorted(values)]
+        return [Minute(at, values[at], max(traffic[at], values[at])) for at in sorted(values.keys() | traffic.keys())]
+
+    return {subject: {zone: minutes(subject, zone) for zone, _ in places} for subject, places in subjects.items()}
+
+
+def _query(number: int, measure: Measure, dimensions: Dimensions, metric: str) -> dict[str, Any]:
+    named = [{"Name": name, "Value": value} for name, value in dimensions.items()]
+    statistic = "Sum" if metric in measure.traffic else measure.statistic
+    about = {"Namespace": measure.namespace, "MetricName": metric, "Dimensions": named}
+    return {"Id": f"m{number}", "MetricStat": {"Metric": about, "Period": 60, "Stat": statistic}}

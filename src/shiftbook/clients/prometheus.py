@@ -1,0 +1,103 @@
+"""Instant PromQL queries. No message has the address, a header, or what a proxy in front of Prometheus said."""
+
+import base64
+import math
+import urllib.request
+from http.client import HTTPException
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+
+import msgspec
+
+from shiftbook.clients.aws import Aws
+from shiftbook.errors import ApiError
+from shiftbook.model.signals import GuardState, Series
+from shiftbook.settings.schema import PrometheusSettings, Query
+
+_MOST_BYTES = 2**23
+
+
+class _Data(msgspec.Struct, rename="camel"):
+    result_type: str
+    result: list[Any]
+
+
+class _Answer(msgspec.Struct, rename="camel"):
+    status: str
+    data: _Data | None = None
+    error_type: str = ""
+    error: str = ""
+    warnings: list[str] = []
+    is_partial: bool = False  # VictoriaMetrics's
+
+
+class Prometheus:
+    def __init__(self, settings: PrometheusSettings, aws: Aws) -> None:
+        self._settings, self._aws = settings, aws
+
+    def query(self, query: str) -> list[Series]:
+        try:
+            answer = msgspec.json.decode(self._post(query), type=_Answer)
+            if answer.status != "success" or not answer.data:
+                why = answer.error[:200] if answer.error_type in ("bad_data", "execution", "timeout") else "no reason"
+                raise ApiError(f"Prometheus refused the query: {why}.")
+            if answer.warnings or answer.is_partial:
+                raise ApiError("Prometheus warns that its answer may be partial.")
+            if answer.data.result_type == "scalar":
+                return [Series({}, float(answer.data.result[1]))]
+            if answer.data.result_type != "vector":
+                raise ApiError("The query gives a range or a text, and must give numbers for now.")
+            return [Series(found["metric"], float(found["value"][1])) for found in answer.data.result]
+        except (ValueError, LookupError, TypeError):
+            raise ApiError("The answer from prometheus.url is not a list of numbers from Prometheus.") from None
+
+    def read_guard(self, guard: Query) -> GuardState:
+        """One series that is past a limit is enough, whatever the others are."""
+        try:
+            series = self.query(guard.query)
+        except ApiError as error:
+            return GuardState(guard.name, "unknown", f"Guard {guard.name} cannot be read. {error}")
+        numbers = [one for one in series if not math.isnan(one.value)]
+        worst = max(numbers, key=lambda one: guard.excess(one.value), default=None)
+        if not worst or (guard.excess(worst.value) <= 0 and len(numbers) < len(series)):
+            return GuardState(guard.name, "unknown", f"Guard {guard.name} {'is NaN' if series else 'has no data'}.")
+        which = ", ".join(f"{key}={value}" for key, value in worst.labels.items()) if len(series) > 1 else ""
+        detail = (
+            f"Guard {guard.name} is {worst.value:.4g}{which and f' for {which[:200]}'}, and must be {guard.limits}."
+        )
+        value = float(f"{worst.value:.4g}") if math.isfinite(worst.value) else None
+        return GuardState(guard.name, "breached" if guard.excess(worst.value) > 0 else "pass", detail, value)
+
+    def _post(self, query: str) -> bytes:
+        if not self._settings.url:
+            raise ApiError("prometheus.url is not set.")
+        url, body = f"{self._settings.url.rstrip('/')}/api/v1/query", urlencode({"query": query}).encode()
+        request = urllib.request.Request(url, body)
+        for name, value in self._headers(url, body).items():
+            request.add_unredirected_header(name, value)
+        try:
+            with urllib.request.urlopen(request, timeout=self._settings.timeout) as response:
+                raw: bytes = response.read(_MOST_BYTES + 1)
+        except HTTPError as error:
+            with error:
+                if error.code in (400, 422) and error.headers.get_content_type() == "application/json":
+                    return error.read(_MOST_BYTES)
+            raise ApiError(f"Prometheus answered with status {error.code}.") from None
+        except (OSError, HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            raise ApiError(f"Cannot reach Prometheus: {getattr(cause, 'strerror', None) or 'no answer'}.") from None
+        if len(raw) > _MOST_BYTES:
+            raise ApiError("The answer is over 8 MiB. Aggregate the query.")
+        return raw
+
+    def _headers(self, url: str, body: bytes) -> dict[str, str]:
+        wanted, headers = self._settings, {"Content-Type": "application/x-www-form-urlencoded"}
+        if wanted.tenant:
+            headers["X-Scope-OrgID"] = wanted.tenant
+        if wanted.token:
+            headers["Authorization"] = f"Bearer {wanted.token.get_secret_value().strip()}"
+        if wanted.password:
+            pair = f"{wanted.username}:{wanted.password.get_secret_value()}"
+            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        return self._aws.sign("aps", url, body, headers) if wanted.sigv4 else headers

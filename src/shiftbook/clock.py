@@ -1,0 +1,33 @@
+"""Time that is right even if this machine's clock is wrong, or the machine has slept."""
+
+import time
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+_COUNTS_SLEEP = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # on macOS, the second does
+_offset: float | None = None  # from `monotonic` to the servers' time
+
+
+def monotonic() -> float:
+    return time.clock_gettime(_COUNTS_SLEEP)
+
+
+def now() -> datetime:
+    """As AWS and Kubernetes have it, to within a second. Until one has answered, as this machine has it."""
+    return datetime.fromtimestamp(time.time() if _offset is None else monotonic() + _offset, UTC)
+
+
+def ahead_by() -> float | None:
+    """This machine's clock, once a server has answered."""
+    return None if _offset is None else time.time() - now().timestamp()
+
+
+def set_from(date: str | None, asked: float) -> None:
+    """`date` is the header of a reply to a request that was sent at `asked`. It is cut to the second."""
+    global _offset
+    try:
+        said = parsedate_to_datetime(date or "").timestamp()
+    except ValueError:
+        return
+    believed = time.time() - monotonic() if _offset is None else _offset
+    _offset = min(max(believed, said - monotonic()), said + 1 - asked)

@@ -1,0 +1,102 @@
+"""Asks Kubernetes and IAM whether these credentials may do all that `permissions` prints."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from shiftbook.changes.records import NAMESPACE
+from shiftbook.doctor.check import Check, Machine, verdict
+from shiftbook.errors import ApiError, Denied, Unchecked
+from shiftbook.model.needs import Rbac
+from shiftbook.plans.permissions import iam_policy
+from shiftbook.plans.roles import needs_of
+from shiftbook.report.doctor import Line
+from shiftbook.settings import Settings
+from shiftbook.text import listing, plural
+from shiftbook.waiting import read_side_by_side
+
+_ASKERS, _PATIENCE = 6, 15
+
+Right = tuple[str, str, str, str]  # verb, group, resource, namespace
+
+
+def _rbac(machine: Machine) -> Iterator[Line]:
+    kube, needs = machine.clients.kube, (need for role in machine.roles for need in needs_of(role, machine.settings))
+    rights = {
+        (verb, need.group, resource, NAMESPACE if need.in_our_namespace else "")
+        for need in needs
+        if isinstance(need, Rbac)
+        for resource in need.resources.split()
+        for verb in need.verbs.split()
+    }
+    may_look = machine.roles != ["audit"] and kube.allows("get", "", "namespaces")
+    if may_look and kube.find(f"/api/v1/namespaces/{NAMESPACE}") is None:
+        rights.add(("create", "", "namespaces", ""))  # for the journal
+
+    def refused_among(share: list[Right]) -> list[Right]:
+        return [right for right in share if not kube.allows(*right)]
+
+    refused: dict[str, list[str]] = defaultdict(list)
+    shares = [partial(refused_among, sorted(rights)[start::_ASKERS]) for start in range(_ASKERS)]
+    for answer in read_side_by_side(_PATIENCE, "Kubernetes", shares):
+        if isinstance(answer, BaseException):
+            raise answer
+        for verb, _, resource, _ in answer:
+            refused[verb].append(resource)
+    problems = (f"It may not {verb} {listing(sorted(set(kinds)))}." for verb, kinds in sorted(refused.items()))
+    cure = f"Apply `{machine.permissions} --only rbac`, and put its group in the access entry."
+    yield verdict("RBAC", problems, cure, f"The API server allows all {len(rights)} rights.")
+
+
+def _iam(machine: Machine) -> Iterator[Line]:
+    clients, caller = machine.clients, machine.clients.aws.caller()
+    statements = iam_policy(machine.roles, _with_real_arns(machine), caller.split(":")[1])["Statement"]
+    cure = f"Grant what `{machine.permissions} --only iam` prints."
+    try:
+        principal = clients.iam.principal_of(caller)
+        denied = {
+            action
+            for statement in statements
+            if statement["Sid"] != "OwnRole"  # which this very call shows
+            for resource, context in _cases(statement)
+            for action in clients.iam.denied(principal, statement["Action"], resource, context)
+        }
+    except ApiError as error:
+        if not isinstance(error, Denied | Unchecked) and error.status not in (400, 404):
+            raise
+        yield Line("IAM", "unknown", str(error), cure if isinstance(error, Denied) else "Only a drill can show it.")
+        return
+    count = len({action for statement in statements for action in statement["Action"]})
+    fine = f"IAM's simulator allows all {plural(count, 'action')}. It sees no session, resource or VPC endpoint policy."
+    yield verdict("IAM", [f"It may not call {listing(sorted(denied), most=12)}."] * bool(denied), cure, fine)
+
+
+def _with_real_arns(machine: Machine) -> Settings:
+    """A pattern would be denied by a policy that names each resource, and is enough."""
+    clients, settings = machine.clients, machine.settings
+    known = list(clients.arc.resources()) if settings.load_balancers or settings.auto_scaling_groups else []
+    balancers = clients.balancers.among(known, settings.load_balancers, clients.name)
+    any_role = f"arn:{clients.arn.split(':')[1]}:iam::{clients.arn.split(':')[4]}:role/*"
+    return settings.model_copy(
+        update={
+            "cluster_arn": clients.arn,
+            "load_balancers": balancers or settings.load_balancers,
+            "auto_scaling_groups": clients.scaling.among(known, settings.auto_scaling_groups)
+            or settings.auto_scaling_groups,
+            "karpenter": settings.karpenter.model_copy(update={"role_arn": settings.karpenter.role_arn or any_role}),
+        }
+    )
+
+
+def _cases(statement: dict[str, Any]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each resource, with each value of the statement's one condition. The cluster stands for all that is audited."""
+    conditions = [(key, values) for tests in statement.get("Condition", {}).values() for key, values in tests.items()]
+    contexts = [{key: one} for key, values in conditions for one in (values if isinstance(values, list) else [values])]
+    for resource in statement["Resource"]:
+        for context in (contexts[:1] if statement["Sid"] == "Audited" else contexts) or [{}]:
+            yield resource, context
+
+
+RBAC = Check("RBAC", _rbac)
+IAM = Check("IAM", _iam)

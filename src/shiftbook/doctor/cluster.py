@@ -1,0 +1,110 @@
+"""Checks of what was set up for the cluster, and may have rotted since."""
+
+from collections.abc import Iterator
+
+from shiftbook import clock
+from shiftbook.changes.last_ended import last_ended
+from shiftbook.changes.lock import lock_holder
+from shiftbook.clients.collect import load_balancers
+from shiftbook.clients.conditions import read_alarms, read_guards
+from shiftbook.doctor.check import Check, Machine, NotSetUp, verdict
+from shiftbook.durations import format_duration
+from shiftbook.errors import BadInput, Refused
+from shiftbook.model.aws import Shiftable
+from shiftbook.plans.plan import not_shifted
+from shiftbook.report.doctor import Line
+from shiftbook.text import listing, sentence
+
+_ONBOARD = "Run `shiftbook onboard`."
+
+
+def _registration(machine: Machine) -> Iterator[Line]:
+    clients, settings = machine.clients, machine.settings
+    if not (cluster := clients.arc.resource(clients.arn)):
+        yield Line("Registration", "fail", f"ARC does not know {clients.arn}, so it cannot be shifted.", _ONBOARD)
+        return
+    try:
+        found: list[Shiftable] = [*load_balancers(clients, settings.load_balancers)]
+        found += clients.scaling.find(settings.auto_scaling_groups)
+    except BadInput as error:
+        yield Line("Registration", "fail", str(error), "Correct that setting.")
+        return
+    others = [other for other in found if not other.why_never]
+    problems = [
+        other.difference_from(cluster) if other.registered else f"{sentence(str(other))} is not registered."
+        for other in others
+    ]
+    fine = [f"ARC knows {listing([f'cluster {clients.name}', *map(str, others)])}.", *not_shifted(settings, found)]
+    yield verdict("Registration", filter(None, problems), _ONBOARD, " ".join(fine))
+
+
+def _stored_ids(machine: Machine) -> Iterator[Line]:
+    """An incident trusts them, so as to need only ARC."""
+    clients, settings = machine.clients, machine.settings
+    if not (settings.cluster_arn or settings.zones):
+        raise NotSetUp
+    try:
+        problems, _ = [], clients.cluster
+    except (BadInput, Refused) as error:
+        problems = [str(error)]
+    today = clients.aws.zone_ids() if settings.zones else {}
+    problems += [
+        f"{name} is stored as {stored}, and is {today.get(name, 'no zone')} in this account."
+        for name, stored in settings.zones.items()
+        if today.get(name) != stored
+    ]
+    checked = listing([*["the cluster's ARN"] * bool(settings.cluster_arn), *settings.zones])
+    cure = "Copy today's from `shiftbook init --dry-run`, or an incident may leave the wrong zone."
+    yield verdict("Stored ids", problems, cure, f"As they are today: {checked}.")
+
+
+def _alarms(machine: Machine) -> Iterator[Line]:
+    """One that is firing works."""
+    clients, named = machine.clients, {alarm.name: alarm for alarm in machine.settings.alarms}
+    if not (states := read_alarms(clients, machine.settings, clients.arc.resource(clients.arn))):
+        raise NotSetUp
+    problems = [f"Alarm {alarm.name} does not exist." for alarm in states if alarm.state == "MISSING"]
+    for alarm in (alarm for alarm in states if alarm.role == "outcome" and alarm.arn):
+        wanted = named.get(alarm.name)
+        found = clients.alarms.read(wanted, clients.cluster) if wanted else clients.alarms.by_arn(alarm.arn)
+        if not found.has_data:
+            problems.append(f"Alarm {alarm.name} has had no data for two weeks.")
+        elif alarm.state == "INSUFFICIENT_DATA" and not found.sparse:
+            problems.append(f"Alarm {alarm.name} is in INSUFFICIENT_DATA.")
+    cure = "Run `shiftbook onboard`, or correct its metric. If no data is its healthy state, set sparse = true."
+    yield verdict("Alarms", problems, cure, f"{listing(f'{alarm.name} is {alarm.state}' for alarm in states)}.")
+
+
+def _queries(machine: Machine) -> Iterator[Line]:
+    """One that is breached works."""
+    settings = machine.settings
+    if not (queries := settings.guards + settings.evidence.queries):
+        raise NotSetUp
+    states = read_guards(machine.clients, settings.model_copy(update={"guards": queries}))
+    for state in states:
+        cure = "Check [prometheus], and try the query there. For a count that may have no series, add `or vector(0)`."
+        yield verdict(f"Guard {state.name}", [state.detail] * (state.state == "unknown"), cure, state.detail)
+
+
+def _watched(machine: Machine) -> Iterator[Line]:
+    kube, settings, name = machine.clients.kube, machine.settings, "Sweep or watch"
+    watcher, swept = lock_holder(kube, "watch"), last_ended(kube, "sweep")
+    age = (clock.now() - swept).total_seconds() if swept else None
+    seen = [
+        f"`watch` is on duty, as {watcher.owner}." if watcher else "No `watch` is on duty.",
+        "No sweep has run." if age is None else f"The last sweep was {format_duration(age)} ago.",
+    ]
+    if watcher or (age is not None and age < settings.incident.warn_before):
+        yield Line(name, "pass", " ".join(seen))
+    elif settings.schedules.sweep == "off":
+        raise NotSetUp
+    else:
+        cure = 'Run `shiftbook serve` or `shiftbook watch` somewhere. To do without, set schedules.sweep = "off".'
+        yield Line(name, "fail", " ".join([*seen, "Nothing would warn before a shift expires."]), cure)
+
+
+REGISTRATION = Check("Registration", _registration)
+STORED_IDS = Check("Stored ids", _stored_ids)
+ALARMS = Check("Alarms", _alarms)
+GUARDS = Check("Guards", _queries)
+WATCHED = Check("Sweep or watch", _watched)

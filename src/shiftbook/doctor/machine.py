@@ -1,0 +1,112 @@
+"""Checks of this machine: who it is, its clock, and what it can reach."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from shiftbook import clock
+from shiftbook.clients.notify import deliver, is_valid
+from shiftbook.clients.store import store_for
+from shiftbook.doctor.check import LOG_IN, Check, Machine, NotSetUp, verdict
+from shiftbook.durations import format_duration, format_time
+from shiftbook.errors import ApiError, Denied, LoggedOut, Refused, TimedOut, Transient
+from shiftbook.plans.preconditions import seconds_needed
+from shiftbook.report.doctor import Line
+from shiftbook.text import plural
+from shiftbook.waiting import read_side_by_side
+
+# In seconds.
+_LEAST_LIFETIME, _MOST_SKEW, _FOR_AN_ADDRESS = 900, 60, 5
+_NETWORK = "Check the network, any proxy, and the VPC's endpoints."
+
+
+def _credentials(machine: Machine) -> Iterator[Line]:
+    aws, settings = machine.clients.aws, machine.settings
+    if aws.lifetime().renews:
+        aws.renew_login()  # or keys in the cache would hide a login that has ended
+    caller = aws.caller()
+    lifetime, account = aws.lifetime(), caller.split(":")[4]
+    who = f"{caller}, from {lifetime.source}."
+    needed = seconds_needed(settings, settings.drill.duration) if "drill" in machine.roles else _LEAST_LIFETIME
+    if settings.account not in (None, account):
+        yield Line("Credentials", "fail", f"{who} The settings are for account {settings.account}.", LOG_IN)
+    elif lifetime.renews:
+        until = format_time(lifetime.ends)
+        yield Line("Credentials", "pass", f"{who} They last until {until}, and are renewed for as long as that lasts.")
+    elif not lifetime.is_temporary:
+        yield Line("Credentials", "pass", f"{who} They do not expire.")
+    elif not lifetime.ends:
+        cure = "Use a profile, or export AWS_CREDENTIAL_EXPIRATION with them."
+        yield Line("Credentials", "unknown", f"{who} They are temporary, and do not say when they end.", cure)
+    else:
+        left = max((lifetime.ends - clock.now()).total_seconds(), 0)
+        ending = f"{who} They end in {format_duration(left)}, and only a person can renew them."
+        cure = f"A run needs {format_duration(needed)}. Log in again, or raise the profile's duration_seconds."
+        yield verdict("Credentials", [ending] * (left < needed), cure, ending)
+
+
+def _clock(machine: Machine) -> Iterator[Line]:
+    with suppress(ApiError):  # a refusal tells the time too
+        machine.clients.arc.region_autoshifts()
+    if (ahead := clock.ahead_by()) is None:
+        yield Line("Clock", "unknown", "No server has told the time.", _NETWORK)
+        return
+    wrong = f"It is {format_duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'} AWS's."
+    cure = "Turn on network time. AWS refuses every call from a clock that is some minutes off."
+    yield verdict("Clock", [wrong] * (abs(ahead) > _MOST_SKEW), cure, "It is within a minute of AWS's.")
+
+
+def _arc(machine: Machine) -> Iterator[Line]:
+    arc = machine.clients.arc
+    registered, _, autoshifts = arc.resources(), arc.all_active_shifts(), arc.region_autoshifts()
+    found = f"It answers in {machine.clients.aws.region}, and knows {plural(len(registered), 'resource')}."
+    yield Line("ARC", "pass", " ".join([found, *(f"AWS has an autoshift away from {zone}." for zone in autoshifts)]))
+
+
+def _kubernetes(machine: Machine) -> Iterator[Line]:
+    """A run gets past a dead address, so only this would show one."""
+    try:
+        clients = machine.clients.kube.by_address()
+    except Refused as error:
+        yield Line("Kubernetes", "fail", str(error), "Correct the settings, or use the right credentials.")
+        return
+    asks = [partial(kube.send, "GET", "/version") for kube in clients.values()]
+    patience = min(machine.settings.timing.request_timeout, _FOR_AN_ADDRESS)
+    for address, answer in zip(clients, read_side_by_side(patience, "that address", asks), strict=True):
+        name = f"Kubernetes at {address}"
+        if not isinstance(answer, BaseException):
+            yield Line(name, "pass", f"It accepts these credentials, and runs {answer.get('gitVersion')}.")
+        elif isinstance(answer, Denied | LoggedOut):
+            yield Line(name, "fail", str(answer), f"`{machine.permissions}` says which access entry to make.")
+        elif isinstance(answer, TimedOut) or (isinstance(answer, Transient) and not answer.status):
+            cure = "Check the VPN, the route to that subnet, and the cluster's security group and allowed addresses."
+            yield Line(name, "fail", str(answer), cure)
+        else:
+            yield Check(name, _kubernetes, _NETWORK).line_for(answer, machine)
+
+
+def _records(machine: Machine) -> Iterator[Line]:
+    store = store_for(machine.settings, machine.clients.aws)
+    yield Line("Records", "pass", store.check(f"{machine.settings.name}/"))
+
+
+def _notifications(machine: Machine) -> Iterator[Line]:
+    if not (urls := [url.get_secret_value() for url in machine.settings.notify.urls]):
+        raise NotSetUp
+    problems = [f"notify.urls[{n}] is no URL that Apprise knows." for n, url in enumerate(urls) if not is_valid(url)]
+    fine = f"{plural(len(urls), 'URL')}, well formed. Nothing was sent: --notify tries that."
+    if machine.may_notify and not problems:
+        lost = deliver(
+            urls, "passed", f"A test from `shiftbook doctor`, for {machine.settings.name}", "It has arrived."
+        )
+        problems = [f"The test was not delivered to notify.urls[{number}]." for number in lost]
+        fine = f"A test was delivered to {plural(len(urls), 'URL')}."
+    yield verdict("Notifications", problems, "Correct SHIFTBOOK_NOTIFY__URLS, or notify.urls.", fine)
+
+
+CREDENTIALS = Check("Credentials", _credentials, f"STS is not needed for a shift, but it is for the rest. {_NETWORK}")
+CLOCK = Check("Clock", _clock)
+ARC = Check("ARC", _arc, _NETWORK)
+KUBERNETES = Check("Kubernetes", _kubernetes, _NETWORK)
+RECORDS = Check("Records", _records, "Correct `records` in the settings, or what may write there.")
+NOTIFICATIONS = Check("Notifications", _notifications)

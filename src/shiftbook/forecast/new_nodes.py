@@ -1,0 +1,126 @@
+"""Nodes that do not exist yet, and whether a pod's rules about other pods would let it onto one."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from shiftbook.forecast.cohorts import Cohort
+from shiftbook.forecast.nodes import EVERY_NODE, WHOLE_CLUSTER
+from shiftbook.forecast.pools import Choices, Pool
+from shiftbook.forecast.scheduler_state import Filter, SchedulerState
+from shiftbook.forecast.tally import Tally
+from shiftbook.model.labels import CAPACITY_TYPE, HOST, ZONE_KEYS, Requirement, Selector
+
+
+@dataclass(eq=False)
+class NewNode:
+    """Each pod narrows its choices. Once it is launched, one of each is left."""
+
+    pool: Pool
+    choices: Choices
+    is_open: bool = False  # Karpenter has decided to have it
+    pods: list[Cohort] = field(default_factory=list)
+    requests: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def zone(self) -> str:
+        return next(iter(self.choices.zones)) if len(self.choices.zones) == 1 else ""
+
+    @property
+    def holds_a_reservation(self) -> bool:
+        return self.is_open and self.choices.capacity_types == {"reserved"}
+
+    def add(self, cohort: Cohort, choices: Choices) -> None:
+        self.choices = choices
+        self.pods.append(cohort)
+        self.requests.update(cohort.requests)
+
+    def copy(self) -> "NewNode":
+        return NewNode(self.pool, self.choices, self.is_open, self.pods.copy(), self.requests.copy())
+
+
+def is_zonal(one: Filter) -> bool:
+    return one.constraint.key in (*ZONE_KEYS, WHOLE_CLUSTER)
+
+
+def is_by_host(one: Filter) -> bool:
+    return one.constraint.key in (HOST, EVERY_NODE)
+
+
+def host_allows(one: Filter, node: NewNode, all_new: Iterable[NewNode]) -> bool:
+    """A new node is a domain of its own only for the host's key."""
+    constraint, counted = one.constraint, one.constraint.match.cohorts
+    count = sum(pod in counted for pod in node.pods)
+    if constraint.spread:
+        return count + constraint.counts_itself <= constraint.spread.max_skew
+    if constraint.kind != "affinity":
+        return not count
+    is_first = constraint.counts_itself and not one.tally.above(0)
+    return bool(count) or (is_first and not any(pod in counted for other in all_new for pod in other.pods))
+
+
+def by_its_label(one: Filter, node: NewNode, choices: Choices, all_new: Iterable[NewNode]) -> Choices | None:
+    """For any other topology key, such as the capacity type. The pool has to offer values for it."""
+    constraint, key = one.constraint, one.constraint.key
+    counts = Counter(one.tally.counts)
+    for other in all_new:
+        if len(values := _values(key, other.pool, other.choices)) == 1:
+            counts[values[0]] += sum(pod in constraint.match.cohorts for pod in other.pods)
+    offered = sorted(_values(key, node.pool, choices), key=counts.__getitem__)
+    if constraint.spread:
+        least = min((counts[value] for value in (*counts, *node.pool.listed(key), *offered)), default=0)
+        allowed = [
+            value for value in offered if counts[value] + constraint.counts_itself - least <= constraint.spread.max_skew
+        ]
+    elif constraint.kind == "affinity":
+        allowed = [value for value in offered if counts[value] or (constraint.counts_itself and not counts.total())]
+    else:
+        allowed = [value for value in offered if not counts[value]]
+    if not allowed:
+        return None
+    if key == CAPACITY_TYPE:
+        return choices._replace(capacity_types=frozenset(allowed[:1]))
+    return choices._replace(labels=(*choices.labels, Requirement(key, "In", allowed[:1])))
+
+
+def _values(key: str, pool: Pool, choices: Choices) -> list[str]:
+    if key == CAPACITY_TYPE:
+        return sorted(choices.capacity_types - {"reserved"} or choices.capacity_types)
+    return [value for value in pool.listed(key) if all(r.allows(value) for r in choices.labels if r.key == key)]
+
+
+def counted_zones(scheduler: SchedulerState, cohort: Cohort, one: Filter) -> dict[str, Pool | None]:
+    """Karpenter's zones for a spread come from its pools too, so they include the lost one, and any with no subnet."""
+    spread, nodes, pools = one.constraint.spread, scheduler.cluster.nodes, scheduler.cluster.pools
+    assert spread
+    zones: dict[str, Pool | None] = dict.fromkeys(nodes.zones_in(one.tally.among & nodes.real))
+    for pool in (pool for pool in pools if pool.ready):
+        if spread.node_taints_policy != "Honor" or cohort.spec.tolerates(pool.spec.template.spec.taints):
+            zones |= dict.fromkeys(pool.zones + pool.without_subnet, pool)
+    return {zone: pool for zone, pool in zones.items() if pools[0].selects_zone(cohort.spec, zone)}
+
+
+def lacks_a_selector(one: Filter) -> bool:
+    spread = one.constraint.spread
+    return bool(spread and (not spread.label_selector or (spread.label_selector.empty and not spread.match_label_keys)))
+
+
+def tally_by_karpenter(scheduler: SchedulerState, cohort: Cohort, one: Filter) -> Tally:
+    """With no selector, the scheduler counts no pods, and Karpenter the whole namespace."""
+    if not lacks_a_selector(one):
+        return one.tally
+    everyone = one.constraint._replace(match=scheduler.cluster.labels.match([cohort.namespace], Selector()))
+    return scheduler.tally_for(cohort, everyone, scheduler.tolerated(cohort))
+
+
+def least_filled(
+    one: Filter, counted: Iterable[str], open_to_it: frozenset[str], count_in: Callable[[str], int]
+) -> list[str]:
+    """Karpenter takes one of these, and if that has nothing to offer, it tries no other that maxSkew would allow."""
+    spread, counts = one.constraint.spread, {zone: count_in(zone) for zone in counted}
+    assert spread
+    least = min(counts.values(), default=0) if len(counts) >= (spread.min_domains or 1) else 0
+    fewest = min((count for zone, count in counts.items() if zone in open_to_it), default=0)
+    if fewest + one.constraint.counts_itself - least > spread.max_skew:
+        return []
+    return [zone for zone, count in counts.items() if zone in open_to_it and count == fewest]

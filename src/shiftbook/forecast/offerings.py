@@ -1,0 +1,110 @@
+"""What EC2 and the NodePools' limits still have to offer, in one simulation."""
+
+from collections import Counter
+from random import Random
+
+from shiftbook.forecast.nodes import bits
+from shiftbook.forecast.pools import CAPACITY_TYPES, Choices, Pool
+from shiftbook.forecast.scheduler_state import SchedulerState
+from shiftbook.model.aws import Reservation
+from shiftbook.model.labels import CAPACITY_TYPE
+
+_DEARER = 2  # real prices are not known, so a trial may pick a type that seems up to this much dearer
+
+
+class Offerings:
+    def __init__(self, scheduler: SchedulerState, chance: Random | None) -> None:
+        cluster, self._lost, self._chance = scheduler.cluster, scheduler.zone, chance
+        # Karpenter checks a limit on nodes only as a batch begins, so a large batch can pass it.
+        self._overshoots = bool(chance and chance.random() < 0.5)
+        karpenter = cluster.objects.karpenter
+        self.offers_the_lost_zone = bool(scheduler.zone and karpenter and karpenter.setting != "on")
+        # A node counts against its pool's limits for as long as it is listed, dead or not.
+        used = {pool: cluster.nodes.capacity(pool.members & scheduler.present) for pool in cluster.pools if pool.limits}
+        self._at_first = {
+            pool: {name: limit - used[pool][name] for name, limit in pool.limits.items()} for pool in used
+        }
+        self._left = {pool: dict(left) for pool, left in self._at_first.items()}
+        self._in_this_batch = self._left
+        self._taken: Counter[str] = Counter()  # of each reservation
+        self._arrivals: Counter[str] = Counter()
+
+    def start_batch(self) -> None:
+        self._in_this_batch = {pool: dict(left) for pool, left in self._left.items()}
+
+    def allowed_now(self, pool: Pool, choices: Choices) -> Choices:
+        within = pool.within(self._in_this_batch[pool]) if pool.limits else choices.machines
+        return choices._replace(machines=choices.machines & within)
+
+    def zones_with_any(self, pool: Pool, choices: Choices) -> list[str]:
+        if choices.capacity_types == {"reserved"}:
+            return sorted({found.zone for found in self._reservations(pool, choices)})
+        return [zone for zone in pool.zones if zone in choices.zones and self._is_offered(zone)]
+
+    def zone_for(self, pool: Pool, choices: Choices) -> str:
+        """Of zones that tie, Karpenter takes any, and so in the end one that works."""
+        if len(choices.zones) == 1:
+            return min(choices.zones)
+        zones = sorted({one.zone for one in self._reservations(pool, choices)}) or self.zones_with_any(pool, choices)
+        zones = [zone for zone in zones if zone != self._lost] or zones
+        return self._chance.choice(zones) if self._chance else min(zones, key=self._arrivals.__getitem__)
+
+    def open(self, pool: Pool, choices: Choices) -> Choices:
+        """A planned node takes a reservation if it can, and counts as the largest that it may be."""
+        if found := self._reservations(pool, choices):
+            taken = self._chance.choice(found) if self._chance else min(found, key=lambda one: self._taken[one.id])
+            self._taken[taken.id] += 1
+            choices = Choices(
+                frozenset([taken.zone]), pool.named(taken.instance_type), frozenset(["reserved"]), choices.labels
+            )
+        else:
+            choices = choices._replace(capacity_types=choices.capacity_types - {"reserved"})
+        for name in (name for name in pool.limits if name != "nodes" or not self._overshoots):
+            self._in_this_batch[pool][name] -= max(pool.machines[one].capacity[name] for one in bits(choices.machines))
+        return choices
+
+    def launch(self, pool: Pool, choices: Choices) -> Choices:
+        cheapest = pool.machines[number := next(bits(choices.machines))]
+        if self._chance and self._chance.random() < 0.5:
+            likely = (one for one in bits(choices.machines) if pool.machines[one].price <= _DEARER * cheapest.price)
+            number = self._chance.choice(list(likely))
+        for name in pool.limits:
+            self._left[pool][name] -= pool.machines[number].capacity[name]
+        zone = self.zone_for(pool, choices)
+        self._arrivals[zone] += 1
+        kind = next(kind for kind in CAPACITY_TYPES if kind in choices.capacity_types)
+        return Choices(frozenset([zone]), 1 << number, frozenset([kind]), choices.labels)
+
+    def rests_on_a_guess(self, pool: Pool, choices: Choices) -> bool:
+        uncounted = any(one.available is None and one.zone in choices.zones for one in pool.reservations)
+        return uncounted and choices.capacity_types == {"reserved"} and not pool.allows(CAPACITY_TYPE, "on-demand")
+
+    def is_full(self, pool: Pool) -> bool:
+        return any(
+            left <= 0 for name, left in self._at_first.get(pool, {}).items() if name in ("cpu", "memory", "nodes")
+        )
+
+    def is_near_its_limit(self, pool: Pool) -> bool:
+        """So that other sizes than we guessed could reach it."""
+        return any(left < 0.6 * self._at_first[pool][name] for name, left in self._left.get(pool, {}).items())
+
+    def has_plenty(self, pool: Pool) -> bool:
+        """Even if twice as much were launched, and then its largest type."""
+        largest = pool.machines[-1].capacity if pool.machines else Counter()
+        return all(
+            2 * left - self._at_first[pool][name] > largest[name] for name, left in self._left.get(pool, {}).items()
+        )
+
+    def _is_offered(self, zone: str) -> bool:
+        return zone != self._lost or self.offers_the_lost_zone
+
+    def _reservations(self, pool: Pool, choices: Choices) -> list[Reservation]:
+        return [
+            one
+            for one in (pool.reservations if "reserved" in choices.capacity_types else ())
+            if one.zone in choices.zones
+            and one.zone in pool.zones
+            and one.zone != self._lost
+            and pool.named(one.instance_type) & choices.machines
+            and (one.available is None or self._taken[one.id] < one.available)
+        ]

@@ -1,0 +1,72 @@
+"""What `incident start` tells of the zone: what is down, what the evidence says, and what leaving it will do."""
+
+from shiftbook import clock
+from shiftbook.changes.engine import Engine
+from shiftbook.errors import NoGo, ShiftbookError
+from shiftbook.incident.observing import Survey
+from shiftbook.model.aws import Zone
+from shiftbook.model.incident import Expected, TimelineEvent
+from shiftbook.model.objects import Objects
+from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
+from shiftbook.plans.assessment import Assessment, assess
+from shiftbook.report.forecast import state_of
+from shiftbook.report.incident import IncidentReport, describe_assessment
+from shiftbook.runtime.run import Run
+
+_MOST_EXPECTED = 200
+
+
+def assess_leaving(survey: Survey, objects: Objects, zone: Zone) -> Assessment:
+    if not (evidence := survey.finish(objects, zone.name).evidence):
+        raise NoGo(objects.unread.get("Node") or objects.unread["Pod"])
+    found = assess(evidence, evidence.forecast(zone.name, "outage"), clock.now())
+    found.dangers += _other_zones(survey.verdict, zone.name)
+    found.cautions.insert(0, f"The evidence: {survey.verdict.summary}")
+    return found
+
+
+def brief_after_the_shift(
+    run: Run, survey: Survey, objects: Objects | None, report: IncidentReport, journal: Engine | None
+) -> None:
+    """`objects` are from before the hold. With none, AWS's evidence is still weighed."""
+    if not objects:
+        name = report.zone.name
+        report.dangers = _other_zones(survey.finish(None, name).verdict, name) if name else []
+    else:
+        zone = run.clients.zone(report.zone.id)
+        found = run.step("Forecast", lambda: assess_leaving(survey, objects, zone), retry=False)
+        report.now, report.dangers = found.present.headline(clock.now()), found.dangers
+        report.cannot_help = survey.cannot_help(zone.name)
+        if run.yes:
+            run.show("incident-forecast", f"Without {zone}", describe_assessment(found, zone))
+        if journal and (hold := journal.journal.hold) and not journal.lock.lost:
+            hold.forecast = _expected(found) if hold.forecast is None else hold.forecast
+            try:
+                survey.record(is_shifted=True)
+            except ShiftbookError as error:
+                report.warnings.append(f"The write-up will lack what is down now. {error}")
+    report.timeline += [TimelineEvent(f"Warned: {danger}") for danger in report.dangers]
+
+
+def _other_zones(verdict: Verdict, leaving: str) -> list[str]:
+    """The assessment has already compared the nodes and pods."""
+    warnings = []
+    for zone in verdict.evidence.keys() - {leaving}:
+        sources = {reading.source for reading in verdict.against(zone)}
+        if AUTOSHIFTS in sources:
+            warnings.append(f"AWS finds {zone} impaired, and has an autoshift away from it.")
+        elif zone == verdict.suspect:
+            warnings.append(f"The evidence points at {zone}, and not at {leaving}. {verdict.accusation(zone)}.")
+        elif sources - {NODES}:
+            warnings.append(f"{zone} is in trouble too. {verdict.accusation(zone)}.")
+    return sorted(warnings)
+
+
+def _expected(found: Assessment) -> list[Expected]:
+    states = [(state_of(o, found.minimums.get(o.ref, 1)), o) for o in found.outage.workloads.values() if o.desired]
+    expected = [
+        Expected(str(o.ref), state.lower(), f"{o.surviving} of {o.desired} left, then {o.with_launches}")
+        for state, o in states
+        if state != "FINE"
+    ]
+    return sorted(expected, key=lambda one: one.state)[:_MOST_EXPECTED]

@@ -1,0 +1,66 @@
+"""`incident fence`. Its taints join the hold's journal, so whatever releases the hold removes them."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from shiftbook.changes.journal import read_journals
+from shiftbook.clients.instances import read_instances
+from shiftbook.errors import ApiError, Exit, NoGo
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.incident import hold
+from shiftbook.incident.reporting import open_report
+from shiftbook.model.aws import Zone, applied
+from shiftbook.plans.fence import nodes_to_ask_about, plan_fence
+from shiftbook.plans.plan import Plan
+from shiftbook.rules.evidence import Evidence
+from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.run import Run, step
+from shiftbook.text import plural
+from shiftbook.waiting import retrying
+
+
+def fence_zone(run: Run) -> None:
+    run.connect()
+    run.notifies, run.result.summary = "incident", "No node was fenced."
+    report = open_report(run, zone := _held_zone(run))
+    if not (plan := authorize(run, _plan(run, zone), partial(_plan, run, zone))):
+        return
+    engines = run.step("Take the journals", partial(hold.inherit, run, by_force=False))
+    if not (own := next((e for e in reversed(engines) if e.journal.hold and e.journal.hold.zone == zone), None)):
+        raise NoGo("The incident has ended since the plan was shown.")
+    own.journal.approvals += run.result.approvals
+    before, (planned,) = len(own.journal.moments), plan.steps
+    hold.perform(run, own, replace(planned, notes=[]))
+    hold.save(run, own)
+    report.timeline = own.journal.moments[before:]
+    if fenced := sum(entry.state == "made" and entry.change in plan.changes for entry in own.journal.entries):
+        run.result.summary = f"Fenced {plural(fenced, 'node')} in {zone}. Kubernetes frees their pods within a minute."
+    if planned.left_to_you:
+        run.result.note_problem(Exit.REFUSED, planned.left_to_you)
+
+
+@step("Find the incident")
+def _held_zone(run: Run) -> Zone:
+    clients = run.clients
+    clients.reach_kubernetes()
+    if not (shift := applied(clients.arc.shifts_from_either_list(clients.arn))) or shift.is_rehearsal:
+        raise NoGo("No zone is shifted away for a real outage. Run `shiftbook incident start` first.")
+    holds = (journal.hold for journal in read_journals(clients).holds if journal.hold)
+    if not (zone := next((held.zone for held in holds if held.zone.id == shift.zone_id), None)):
+        raise NoGo(f"The cluster is not held. Run `shiftbook incident start --zone {shift.zone_id}` first.")
+    return zone
+
+
+@step("Ask EC2 about the nodes")
+def _plan(run: Run, zone: Zone) -> Plan:
+    objects = hold.read_objects(run)
+    if unread := next((objects.unread[kind] for kind in ("Node", "Pod") if kind in objects.unread), None):
+        raise NoGo(unread)
+    ids = filter(None, (node.instance for node in nodes_to_ask_about(objects.nodes, zone.name)))
+    try:
+        found = retrying(partial(read_instances, run.clients.aws, list(ids)), run.settings.timing.retry, retries=2)
+    except ApiError as error:
+        raise NoGo(f"Only EC2 can prove that a node is off, and it cannot be read. {error}") from None
+    states = {name: instance.state for name, instance in found.items()}
+    return plan_fence(Evidence(Cluster(objects), run.settings), zone, states)

@@ -1,0 +1,69 @@
+"""The part of `watch` that looks at the zones. It tells people, and never shifts."""
+
+from datetime import datetime
+
+from shiftbook import clock
+from shiftbook.changes.journal import read_journals
+from shiftbook.clients.connection import Clients
+from shiftbook.durations import format_duration
+from shiftbook.errors import ShiftbookError
+from shiftbook.incident.observing import Survey, longest_pause, survey
+from shiftbook.model.observations import AFTERMATH, Spell, Stretch
+from shiftbook.report.status import start_command
+from shiftbook.runtime.notifications import Notifier
+
+
+class Lookout:
+    def __init__(self, clients: Clients, notifier: Notifier) -> None:
+        self._clients, self._notifier = clients, notifier
+        self._watched: Stretch | None = None  # without a break
+        self._told: dict[str, datetime] = {}  # by zone, the onset. It has to do while the cluster keeps no record
+
+    def look(self) -> None:
+        found = survey(self._clients)
+        try:
+            spells = self._record(found)
+        except ShiftbookError:
+            for zone in found.accused:
+                self._tell_of_trouble(found, zone, self._told.setdefault(zone, clock.now()))
+            raise
+        onsets = {spell.name: spell.since for spell in spells if not spell.until}
+        for zone in found.accused:
+            self._tell_of_trouble(found, zone, onsets[zone], already=zone in self._told)
+        self._told = {zone: onset for zone, onset in onsets.items() if zone in (*found.accused, *self._told)}
+        for spell in spells:
+            if spell.until and clock.now() - spell.until < AFTERMATH:
+                self._tell_of_recovery(found, spell, spell.until)
+
+    def _record(self, found: Survey) -> list[Spell]:
+        watched, self._watched, now = self._watched, None, clock.now()
+        since = (
+            watched[0]
+            if watched and found.evidence and now - watched[1] < longest_pause(self._clients.settings)
+            else now
+        )
+        self._clients.reach_kubernetes()
+        observations = found.record(bool(read_journals(self._clients).holds), since)
+        self._watched = (since, now) if found.evidence else None
+        return [spell for spell in observations.spells if spell.kind == "zone"]
+
+    def _tell_of_trouble(self, found: Survey, zone: str, onset: datetime, already: bool = False) -> None:
+        settings, topic = self._clients.settings, f"unhealthy {zone} {onset}"
+        if already:
+            self._notifier.is_new(topic)
+            return
+        now, name = found.present.headline(clock.now()), self._clients.name
+        command = start_command(zone, found.verdict.evidence[zone], settings.fleet_name)
+        advice = f"To shift away: {command}" if found.verdict.suspect else found.verdict.summary
+        lines = [now, f"{found.verdict.accusation(zone)}.", "For all the evidence: shiftbook status", advice]
+        title = f"{zone} {found.present.zones.get(zone, 'looks unhealthy')}, in cluster {name}."
+        self._notifier.send_once("warning", topic, title, "\n".join(filter(None, lines)))
+
+    def _tell_of_recovery(self, found: Survey, spell: Spell, until: datetime) -> None:
+        lasted = format_duration((until - spell.since).total_seconds())
+        title = f"{spell.name} has recovered, in cluster {self._clients.name}, after {lasted}."
+        advice = "If an incident is open, end it with `shiftbook incident end`."
+        lines = [found.present.headline(clock.now()), found.verdict.coverage(spell.name), advice]
+        self._notifier.send_once(
+            "warning", f"recovered {spell.name} {spell.since}", title, "\n".join(filter(None, lines))
+        )

@@ -1,0 +1,117 @@
+"""What the buttons of Prefect's UI do to a run, and how the run list shows it."""
+
+import logging
+import re
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from itertools import pairwise
+from typing import Any
+from uuid import UUID
+
+from prefect import State, get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.objects import FlowRun
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
+
+from shiftbook.orchestration.answers import PAUSE_KEY
+from shiftbook.runtime.run import Run
+
+log = logging.getLogger(__name__)
+
+_POLL = 2
+_MADE_UP_NAME = re.compile(r"[a-z]+-[a-z]+")  # by Prefect, like iron-wolverine
+
+
+def run_name(flow: str, cluster: str, zone: str) -> str:
+    return "-".join(filter(None, [flow, cluster, zone]))
+
+
+@contextmanager
+def following_prefect(run: Run, may_stop: bool) -> Iterator[None]:
+    """Prefect signals only some of the runs that it cancels, and none that it pauses or suspends."""
+    done = threading.Event()
+
+    def poll() -> None:
+        with get_client(sync_client=True) as client:
+            while not done.is_set():
+                with suppress(Exception):  # a Prefect that is down stops nothing
+                    found = client.read_flow_run(UUID(flow_run.id))
+                    if may_stop and (button := _pressed(found)) and not done.is_set():
+                        stop_for(run, button)
+                        return
+                    _label(client, found, run)
+                done.wait(_POLL)
+
+    if FlowRunContext.get() and threading.current_thread() is threading.main_thread():
+        threading.Thread(target=copy_context().run, args=(poll,), name="buttons", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def stop_for(run: Run, button: str) -> None:
+    if not (run.stopped_by or run.interrupts.sent_for):
+        run.interrupts.sent_for = f"{button} in Prefect"
+        log.warning("Stopping for %s.", run.interrupts.sent_for)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def finish_in_prefect(run: Run, state: State[Any]) -> None:
+    """Prefect would leave a suspended run waiting to be resumed, with no word of how it ended."""
+    if not FlowRunContext.get():
+        return
+    with suppress(Exception), get_client(sync_client=True) as client:  # the flow's own ending reports an outage
+        found = client.read_flow_run(UUID(run.id))
+        _label(client, found, run, [(state.name or "").lower()] if state.name in ("Recovered", "Warned") else [])
+        if found.state and (found.state.is_paused() or found.state.is_scheduled()):
+            client.set_flow_run_state(
+                found.id, State(type=state.type, name=state.name, message=state.message), force=True
+            )
+
+
+def was_started_before() -> bool:
+    """Prefect starts a run from the top after Retry, an eviction or Suspend. The last does not count as a new try."""
+    context = FlowRunContext.get()
+    if flow_run.run_count > 1 or not (context and context.flow_run and context.flow_run.deployment_id):
+        return bool(flow_run.run_count > 1)
+    return sum(before.is_pending() and state.is_running() for before, state in pairwise(_states())) > 1
+
+
+def earlier_ending() -> State[Any] | None:
+    """How this run ended before someone pressed Retry. None if it never did, as after an eviction."""
+    states = _states()
+    began = next((index for index, state in enumerate(states) if state.is_running()), 0)
+    return next((state for state in reversed(states[began:]) if state.is_final()), None)
+
+
+def _states() -> list[State[Any]]:
+    with get_client(sync_client=True) as client:
+        return sorted(client.read_flow_run_states(UUID(flow_run.id)), key=lambda state: state.timestamp)
+
+
+def _pressed(found: FlowRun) -> str:
+    if not (state := found.state):
+        return ""
+    if state.is_cancelling() or state.is_cancelled():
+        return "a cancel"
+    if state.is_paused() and not (state.state_details.pause_key or "").startswith(PAUSE_KEY):
+        return "a suspend" if state.name == "Suspended" else "a pause"
+    # Resume starts a suspended run afresh, in another process.
+    return "a suspend" if state.is_scheduled() or state.is_pending() or found.run_count > flow_run.run_count else ""
+
+
+def _label(client: SyncPrefectClient, found: FlowRun, run: Run, more: list[str] | None = None) -> None:
+    """A flow of the user's own keeps its name, and so does a run that someone has named."""
+    if run.id != str(found.id) or run.flow == "recover":  # which only cleans up after the run that it was
+        return
+    cluster = run.result.cluster
+    is_ours = _MADE_UP_NAME.fullmatch(found.name) or found.name.startswith(run_name(run.flow, cluster, ""))
+    name = run_name(run.flow, cluster, run.zone) if is_ours else found.name
+    tags = {*found.tags, *filter(None, [cluster, run.zone]), *(more or ())}
+    if (name, tags) != (found.name, set(found.tags)):
+        client.update_flow_run(found.id, name=name, tags=sorted(tags))

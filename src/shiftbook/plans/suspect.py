@@ -1,0 +1,207 @@
+"""Which zone stands out. Each source is judged alone, zone against zone. docs/outages.md has the method. Pure."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from itertools import takewhile
+from statistics import median
+from typing import NamedTuple
+
+from shiftbook.model.health import Health
+from shiftbook.model.signals import AUTOSHIFTS, AWS_HEALTH, NODES, Minute, Minutes, Reading, Readings, Verdict
+from shiftbook.settings.schema import Query
+from shiftbook.text import listing
+
+_WINDOW, _FRESH = 5, timedelta(minutes=9)  # CloudWatch's points come some minutes late
+_LEAST_TRAFFIC = 100
+_TIMES_THE_RATE, _TIMES_THE_LATENCY, _LEAST_SLOWDOWN = 4, 3, 0.1
+_A_TRICKLE = 0.05  # of the busiest zone's traffic
+
+
+class Rate(NamedTuple):
+    noun: str
+    least: float  # below which it is never trouble
+    bad_anywhere: float  # above which it is, even if every zone has it
+
+
+REQUESTS = Rate("requests fail", 0.01, 0.05)
+FLOWS = Rate("flows are reset", 0.02, math.inf)  # some clients end every flow so
+PACKETS = Rate("packets are dropped", 0.001, 0.01)
+
+
+def judge_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> Readings:
+    """Each zone's worst minute is left out, so that one burst names nobody."""
+    counts = {}
+    for zone, series in minutes.items():
+        steady = sorted(_recent(series, now), key=lambda minute: minute.value / max(minute.traffic, 1))[:-1]
+        if (traffic := sum(minute.traffic for minute in steady)) >= _LEAST_TRAFFIC:
+            counts[zone] = sum(minute.value for minute in steady), traffic
+    shares = {zone: bad / traffic for zone, (bad, traffic) in counts.items()}
+    readings = _too_quiet(source, minutes, counts, now)
+    for zone, share in shares.items():
+        best = min((_bound(*counts[other], sigmas=2) for other in counts if other != zone), default=math.inf)
+        least = _bound(*counts[zone], sigmas=-3)
+        stands_out = least >= max(rate.least, _TIMES_THE_RATE * best)
+        detail = f"{share:.2%} of {rate.noun}" + _against({z: f"{s:.2%}" for z, s in shares.items()}, zone)
+        is_bad = stands_out or share >= rate.bad_anywhere
+        readings[zone] = _reading(source, is_bad, detail, stands_out, _onset(minutes[zone], share))
+    return readings
+
+
+def judge_latency(source: str, minutes: Minutes, now: datetime) -> Readings:
+    """Against the fastest other zone. Only its own earlier minutes can show that all of them are slow."""
+    recent = {zone: _recent(series, now) for zone, series in minutes.items()}
+    busy = {
+        zone: found
+        for zone, found in recent.items()
+        if len(found) > 2 and sum(m.traffic for m in found) >= _LEAST_TRAFFIC
+    }
+    seconds = {zone: median(minute.value for minute in found) for zone, found in busy.items()}
+
+    def is_slower(value: float, than: Iterable[float]) -> bool:
+        return any(value >= max(_TIMES_THE_LATENCY * other, other + _LEAST_SLOWDOWN) for other in than)
+
+    earlier = {zone: [minute.value for minute in minutes[zone][: -2 * _WINDOW]] for zone in seconds}
+    slowed = {zone for zone, value in seconds.items() if earlier[zone] and is_slower(value, [median(earlier[zone])])}
+    readings = _too_quiet(source, minutes, seconds, now)
+    for zone, value in seconds.items():
+        stands_out = slowed != seconds.keys() and is_slower(value, seconds.values())
+        detail = f"{value * 1000:.0f} ms" + _against({z: f"{s * 1000:.0f} ms" for z, s in seconds.items()}, zone)
+        readings[zone] = _reading(source, stands_out or slowed == seconds.keys(), detail, stands_out)
+    return readings
+
+
+def judge_counts(source: str, counts: Mapping[str, tuple[int, int]], noun: str, margin: float) -> Readings:
+    """Of things that have failed. One alone is an ordinary day."""
+    shares = {zone: bad / total for zone, (bad, total) in counts.items() if total}
+    readings = {}
+    for zone, share in shares.items():
+        is_bad = counts[zone][0] > 1 and share >= margin
+        stands_out = is_bad and any(other < margin <= share - other for other in shares.values())
+        others = _against({name: "{} of {}".format(*counts[name]) for name in shares}, zone)
+        readings[zone] = _reading(source, is_bad, "{} of {} ".format(*counts[zone]) + noun + others, stands_out)
+        if share >= margin and not is_bad:
+            readings[zone].state = "unknown"
+    return readings
+
+
+def judge_nodes(health: Mapping[str, Health], emptied: Iterable[str] = ()) -> Readings:
+    def detail(found: Health) -> str:
+        nodes, pods = found.nodes - found.nodes_down, found.pods - found.pods_not_ready
+        return found.symptom or f"{nodes} of {found.nodes} nodes and {pods} of {found.pods} pods Ready"
+
+    readings = {zone: _reading(NODES, True, "no node is left, and pods wait for its volumes", True) for zone in emptied}
+    for zone, found in health.items():
+        is_worse = any(not other.symptom or (found.is_down and not other.is_down) for other in health.values())
+        readings[zone] = _reading(
+            NODES, bool(found.symptom), detail(found), bool(found.symptom) and is_worse, found.since
+        )
+    for zone, reading in readings.items():
+        reading.decisive = zone not in health or health[zone].is_down
+    return readings
+
+
+def judge_query(source: str, query: Query, values: Mapping[str, Sequence[float]], zones: Iterable[str]) -> Readings:
+    """A zone past the limit stands out if another is within it, and far from it."""
+    worst = {}
+    for zone, found in values.items():
+        numbers = [value for value in found if not math.isnan(value)]
+        if numbers and (len(numbers) == len(found) or any(query.excess(value) > 0 for value in numbers)):
+            worst[zone] = max(numbers, key=query.excess)
+    readings = {
+        zone: Reading(source, "unknown", "NaN" if zone in values else "no data", gap="silent" if worst else "")
+        for zone in zones
+    }
+    for zone, value in worst.items():
+        others = [other for other in worst.values() if query.excess(other) <= 0]
+        stands_out = query.excess(value) > 0 and any(_is_far_from(value, other) for other in others)
+        detail = f"{value:.3g}" + _against({name: f"{found:.3g}" for name, found in worst.items()}, zone)
+        readings[zone] = _reading(source, query.excess(value) > 0, f"{detail}; it must be {query.limits}", stands_out)
+    return readings
+
+
+def _is_far_from(value: float, other: float) -> bool:
+    """By half, in the figure or, for a share of successes, in what it lacks of 1."""
+    pairs = [(value, other), *([(1 - value, 1 - other)] if 0 <= value < other <= 1 else [])]
+    return any(abs(a - b) >= max(abs(a), abs(b)) / 2 for a, b in pairs)
+
+
+def the_worst(several: Iterable[tuple[str, Readings]]) -> Readings:
+    """One reading for each zone, from those of several load balancers."""
+    merged: Readings = {}
+
+    def rank(reading: Reading) -> tuple[bool, ...]:
+        return reading.stands_out, reading.state == "unhealthy", reading.gap == "silent", reading.state == "healthy"
+
+    for name, readings in several:
+        for zone, reading in readings.items():
+            reading.detail += f" ({name})"
+            merged[zone] = max(merged.get(zone, reading), reading, key=rank)
+    return merged
+
+
+def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> Verdict:
+    """A source that could not be read is a text that says why."""
+
+    def reading(source: str, zone: str) -> Reading:
+        if isinstance(found := sources[source], str):
+            return Reading(source, "unknown", found, gap="unread")
+        return found.get(zone) or Reading(source, "unknown", "nothing to measure there")
+
+    verdict = Verdict({zone: [reading(source, zone) for source in sources] for zone in zones})
+    accused = [zone for zone in zones if verdict.against(zone)]
+    # A zone that takes over another's load can stand out too.
+    named = [
+        zone
+        for zone in accused
+        if any(r.decisive or r.source in (AWS_HEALTH, AUTOSHIFTS) for r in verdict.against(zone))
+    ] or accused
+    states = {source: Counter(reading(source, zone).state for zone in zones) for source in sources}
+    unhealthy = [source for source, found in states.items() if found["unhealthy"]]
+    if len(named) == 1:
+        verdict.suspect, verdict.summary = named[0], f"{named[0]} stands out. {verdict.accusation(named[0])}."
+    elif named:
+        verdict.summary = f"{listing(named)} are in trouble, and a shift leaves only one."
+    elif all_over := [source for source, found in states.items() if found["unhealthy"] > 1 and not found["healthy"]]:
+        verdict.summary = f"There is trouble in all zones, by {listing(all_over)}. A shift would not help."
+    elif unhealthy:
+        verdict.summary = f"There is trouble by {listing(unhealthy)}, but no zone stands out from the others."
+    else:
+        known = [source for source, found in states.items() if found["healthy"]]
+        verdict.summary = f"No zone stands out, by {', '.join(known)}." if known else "No source could tell."
+    return verdict
+
+
+def _reading(source: str, is_bad: bool, detail: str, stands_out: bool, since: datetime | None = None) -> Reading:
+    return Reading(source, "unhealthy" if is_bad else "healthy", detail, stands_out, since if is_bad else None)
+
+
+def _recent(series: list[Minute], now: datetime) -> list[Minute]:
+    return [minute for minute in series[-_WINDOW:] if now - minute.at < _FRESH]
+
+
+def _onset(series: list[Minute], share: float) -> datetime | None:
+    """The first of the last minutes that all have half that share, or more."""
+    bad = takewhile(lambda minute: minute.value >= minute.traffic * share / 2, reversed(series))
+    return min((minute.at for minute in bad), default=None)
+
+
+def _too_quiet(source: str, minutes: Minutes, busy: Mapping[str, object], now: datetime) -> Readings:
+    readings, traffic = {}, {zone: sum(m.traffic for m in _recent(series, now)) for zone, series in minutes.items()}
+    for zone in minutes.keys() - busy.keys():
+        is_silent = bool(busy) and traffic[zone] < _A_TRICKLE * max(traffic.values())
+        detail = "next to no traffic, unlike other zones" if is_silent else "too little traffic to tell"
+        readings[zone] = Reading(source, "unknown", detail, gap="silent" if is_silent else "")
+    return readings
+
+
+def _bound(bad: float, total: float, sigmas: float) -> float:
+    """Wilson's, for a share."""
+    spread = sigmas * math.sqrt(bad * (total - bad) / total + sigmas**2 / 4)
+    return (bad + sigmas**2 / 2 + spread) / (total + sigmas**2)
+
+
+def _against(figures: Mapping[str, str], zone: str) -> str:
+    others = listing(figure for name, figure in sorted(figures.items()) if name != zone)
+    return f", against {others}" if others else ""

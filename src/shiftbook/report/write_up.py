@@ -1,0 +1,84 @@
+"""An incident's write-up, and its row in the history."""
+
+from datetime import datetime
+
+from shiftbook.durations import format_duration
+from shiftbook.model.incident import WriteUp
+from shiftbook.model.observations import Spell
+from shiftbook.report.document import Document, Heading, Rows, Styled, Table
+from shiftbook.text import listing, plural
+
+
+def describe_write_up(found: WriteUp) -> Document:
+    workloads = [spell for spell in found.spells if spell.kind == "workload"]
+    signals = [spell for spell in found.spells if spell.kind != "workload"]
+    document: Document = [Styled(_outcome(found), "bold"), Table(["", ""], _facts(found))]
+    document += [Heading("What was down or short"), _spells(found, workloads, "No workload was seen to be.")]
+    document += [Heading("Alarms and guards"), _spells(found, signals, "None was seen to fire or be breached.")]
+    document += [Heading("The forecast, and what happened"), _comparison(found, workloads)]
+    fixes: Rows = [[subject, fix] for subject, fix in found.to_fix]
+    fixes += [["Watching", "Run `shiftbook watch`, so that nothing goes unseen."]] if found.unwatched else []
+    nothing = Styled("Nothing was found for these workloads. For the rest, run `shiftbook audit`.")
+    return [*document, Heading("What to fix"), Table(["What", "Fix"], fixes) if fixes else nothing]
+
+
+def describe_incidents(incidents: list[WriteUp]) -> Document:
+    rows: Rows = [
+        [f"{one.shifted:%Y-%m-%d %H:%M}", one.cluster, str(one.zone), one.reason, f"{_outcome(one)} {one.report}"]
+        for one in incidents
+    ]
+    return [Heading("Incidents"), Table(["When (UTC)", "Cluster", "Zone", "Reason", "Notes"], rows)] if rows else []
+
+
+def _outcome(found: WriteUp) -> str:
+    down = sorted((spell for spell in found.spells if spell.state == "down"), key=found.seconds, reverse=True)
+    named = listing((f"{spell.name} for {_lasted(found, spell)}" for spell in down), most=5)
+    away = format_duration((found.ended - found.shifted).total_seconds())
+    return f"It was shifted for {away}. " + (f"Down: {named}." if down else "No workload was seen to be down.")
+
+
+def _facts(found: WriteUp) -> Rows:
+    onset, shift = "Not known: no source showed the zone to stand out while anyone looked.", _time(found.shifted)
+    if spell := found.onset:
+        onset = f"{_time(spell.since)}. {spell.detail}."
+        lag = (found.shifted - spell.since).total_seconds()
+        shift += f", {format_duration(abs(lag))} {'after' if lag >= 0 else 'before'} the onset"
+    launches = listing(f"{plural(count, 'node')} in {zone}" for zone, count in (found.launches or {}).items())
+    gaps = listing((f"{_time(a)} for {format_duration((b - a).total_seconds())}" for a, b in found.unwatched), most=20)
+    caveat = "Trouble that began and ended in such a stretch is missing, and an end in one may be shown late."
+    return [
+        ["Onset", onset],
+        ["Shift", f"{shift}, by {found.who}: {found.reason}"],
+        ["Zone recovered", _time(spell.until) if spell and spell.until else "It was not seen to."],
+        ["Ended", _time(found.ended)],
+        ["Node launches", "Not known." if found.launches is None else f"{launches or 'None'}, of those still there."],
+        ["Nobody was watching", f"{gaps}. {caveat}" if gaps else "Never: `watch` looked throughout."],
+    ]
+
+
+def _spells(found: WriteUp, spells: list[Spell], none: str) -> Table | Styled:
+    rows: Rows = [
+        [spell.name, spell.state, _time(spell.since), _lasted(found, spell), spell.detail]
+        for spell in sorted(spells, key=lambda spell: (spell.state, -found.seconds(spell)))
+    ]
+    return Table(["What", "State", "From", "For", "As first seen"], rows) if rows else Styled(none)
+
+
+def _comparison(found: WriteUp, workloads: list[Spell]) -> Table | Styled:
+    if found.forecast is None:
+        return Styled("No forecast was made.")
+    expected = {one.workload: f"{one.state}: {one.counts}" for one in found.forecast}
+    seen = {spell.name: spell.state for spell in sorted(workloads, key=lambda spell: spell.state, reverse=True)}
+    rows: Rows = [
+        [name, expected.get(name, "fine"), seen.get(name, "nothing wrong")] for name in sorted(expected | seen)
+    ]
+    headers = ["Workload", "Forecast at the start, for a dead zone", "Seen"]
+    return Table(headers, rows) if rows else Styled("All were to be fine, and nothing else was seen.")
+
+
+def _lasted(found: WriteUp, spell: Spell) -> str:
+    return format_duration(found.seconds(spell)) + ("" if spell.until else ", and not over")
+
+
+def _time(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"

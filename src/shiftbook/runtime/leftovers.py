@@ -1,0 +1,51 @@
+"""What a run leaves for `recover`. If another run has had the lock since, only the stored journals can say."""
+
+from contextlib import suppress
+from functools import partial
+
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.journal import Journal, Journals, key_of
+from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.runtime.run import Run
+from shiftbook.runtime.takeover import account_for_late_writes
+from shiftbook.waiting import retrying
+
+_ADVICE = "To finish, run `shiftbook recover`."
+
+
+def note_leftovers(run: Run, engines: list[Engine], advice: str = _ADVICE) -> None:
+    """Only once the lock is released, which shows whether it was still this run's."""
+    journals = [engine.journal for engine in reversed(engines)]
+    if any(journal.to_undo for journal in journals) or any(engine.undoing for engine in engines):
+        with suppress(ShiftbookError):  # without Kubernetes, what it remembers is all that there is
+            if stored := _stored_if_displaced(run, engines):
+                journals, advice = _as_stored(run, engines, stored), f"Another run may be doing that now. {_ADVICE}"
+    if left := [str(entry) for journal in journals if journal.state == "running" for entry in journal.to_undo]:
+        run.result.not_put_back += dict.fromkeys(left)
+        run.result.note_problem(Exit.NOT_RESTORED, advice)
+
+
+def _stored_if_displaced(run: Run, engines: list[Engine]) -> Journals | None:
+    lock = engines[-1].lock
+    read = partial(account_for_late_writes, run, engines)
+    return retrying(read, run.settings.timing.retry, retries=2) if lock.lost else None
+
+
+def _as_stored(run: Run, engines: list[Engine], stored: Journals) -> list[Journal]:
+    """Also says what has become of the rest, and brings the engines' entries up to date for the record."""
+    names = {engine.journal.name for engine in engines}
+    ours = [journal for journal in stored.readable if journal.name.removesuffix("-late") in names]
+    states = {key_of(entry.change): entry.state for journal in ours for entry in journal.entries}
+    for entry in (entry for engine in engines for entry in engine.journal.to_undo):
+        entry.state = states.get(key_of(entry.change), "undone")
+    for journal in (journal for journal in ours if journal.to_undo and journal.run == run.id):
+        if journal.state == "kept":
+            said = "What this run had done is kept. After the incident, run it again to finish it."
+            run.result.note_problem(Exit.REFUSED, said)
+        elif journal.state == "held" and not journal.hold:
+            run.result.note_problem(Exit.REFUSED, "This run's changes now belong to a hold, and go back with it.")
+    if not any(journal.to_undo for journal in ours) and any(
+        e.journal.run == run.id and not e.finished for e in engines
+    ):
+        run.result.note_problem(Exit.REFUSED, "Nothing that this run changed is left to put back.")
+    return ours

@@ -1,0 +1,71 @@
+"""What AWS would show of a failing zone. The figures are made up."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from moto.backends import get_backend
+
+from shiftbook.sandbox import ACCOUNT, REGION
+from shiftbook.sandbox.aws.arc import Arc
+from shiftbook.sandbox.aws.protocol import Json
+from shiftbook.sandbox.switches import Switches
+
+_TRAFFIC = ("NewFlowCount", "RequestCount", "PacketsInFromSource")
+_FAILURES = ("TCP_Target_Reset_Count", "HTTPCode_Target_5XX_Count", "PacketsDropCount")
+_EACH_MINUTE, _USUAL, _GRAY = 1000, 0.0002, 0.2
+_BACKDATED = 4  # minutes, so that a rehearsal need not wait for them
+
+
+class Traffic:
+    """Each zone's metrics, as they would be if it had been as it is now for some minutes."""
+
+    def __init__(self, switches: Switches, arc: Arc, zone_ids: dict[str, str]) -> None:
+        self._switches, self._arc, self._zone_ids = switches, arc, zone_ids
+
+    def GetMetricData(self, request: Json) -> Json:
+        return {"MetricDataResults": list(map(self._series, request["MetricDataQueries"]))}
+
+    def _series(self, query: Json) -> Json:
+        metric = query["MetricStat"]["Metric"]
+        name, about = metric["MetricName"], {found["Name"]: found["Value"] for found in metric["Dimensions"]}
+        zone = about.get("AvailabilityZone") or _zone_of_gateway(about["NatGatewayId"])
+        is_bad = zone == self._switches.gray_zone
+        arns = [arn for arn in _backend("elbv2").load_balancers if arn.endswith(about.get("LoadBalancer", "?"))]
+        is_away = any((shift := self._arc.applied(arn)) and shift["awayFrom"] == self._zone_ids[zone] for arn in arns)
+        points, this_minute = {}, time.time() // 60 * 60
+        for age in range(15 if is_away else 0, 30):  # long enough to show what silence does
+            is_failing = is_bad and age < _BACKDATED
+            values = dict.fromkeys(_TRAFFIC, _EACH_MINUTE) | {"TargetResponseTime": 0.9 if is_failing else 0.04}
+            values |= dict.fromkeys(_FAILURES, round(_EACH_MINUTE * (_GRAY if is_failing else _USUAL)))
+            if value := values.get(name):  # a count of nothing has no point
+                points[this_minute - 60 * age] = value
+        return {
+            "Id": query["Id"],
+            "Timestamps": list(points),
+            "Values": list(points.values()),
+            "StatusCode": "Complete",
+        }
+
+
+class Given:
+    """Answers with what the switches give, which is checked against the model like any other answer."""
+
+    def __init__(self, switches: Switches, service: str) -> None:
+        self._switches, self._service = switches, service
+
+    def __getattr__(self, operation: str) -> Callable[[Json], Json]:
+        return partial(self._answer, f"{self._service}:{operation}")
+
+    def _answer(self, call: str, arguments: Json) -> Json:
+        return self._switches.answers.get(call, {})
+
+
+def _zone_of_gateway(gateway: str) -> str:
+    ec2 = _backend("ec2")
+    return str(ec2.get_subnet(ec2.nat_gateways[gateway].subnet_id).availability_zone)
+
+
+def _backend(service: str) -> Any:
+    return get_backend(service)[ACCOUNT][REGION]  # type: ignore[call-overload]

@@ -1,0 +1,54 @@
+"""IAM that cannot be reached or believed, and denials as each service words them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support.commands import run_here
+from support.holds import register_all
+from support.roles import become, refused
+
+
+@pytest.mark.timeout(90)
+def test_where_iam_cannot_be_reached_the_role_is_unchecked(registered):
+    registered.configure(timing={"request_timeout": "2s"})
+    registered.fault("iam:*", "hangs", times=999)
+    ran = registered.run("audit", "--format", "json")
+    assert (ran.code, [skipped["rule"] for skipped in ran.json["skipped"]]) == (1, ["karpenter-iam"]), ran.text
+    ran = registered.do("onboard", "--dry-run")
+    assert (ran.code, "role is unchecked" in ran.err) == (0, True), ran.text
+
+
+def test_a_denial_that_may_be_the_simulators_own_does_not_block_onboarding(bench):
+    bench.switch(conditional_scp=True)
+    bench.configure(timing={"rollout_timeout": "20s"})
+    ran = bench.do("onboard")
+    assert (ran.code, bench.karpenter_setting(), "role is unchecked" in ran.err) == (0, "true", True), ran.text
+
+
+def test_a_denial_is_known_by_its_code(registered):
+    registered.configure(watch={"events": True})
+    registered.fault("events:*", "denied", times=999)
+    ran = registered.run("audit", "--format", "json")
+    assert "events DescribeRule (AccessDeniedException)" in json.dumps(ran.json), ran.text
+
+
+def test_the_audit_may_look_at_load_balancers_that_are_not_opted_in(bench):
+    register_all(bench)
+    become(bench, "audit")
+    assert (bench.run("init", "--dry-run").code, refused(bench)) == (0, [])
+
+
+def test_the_fis_role_has_a_policy_and_a_trust_policy(capfd):
+    Path("shiftbook.toml").write_text('cluster = "prod"\nregion = "eu-west-1"\naccount = "111122223333"')
+    printed = run_here(capfd, "permissions", "fis", "--format", "json").json
+    (scoped,) = [one for one in printed["iam"]["Statement"] if "arc-zonal-shift:StartZonalShift" in one["Action"]]
+    assert "arn:aws:eks:eu-west-1:111122223333:cluster/prod" in json.dumps(scoped["Condition"])
+    assert printed["trust"]["Statement"][0]["Principal"] == {"Service": "fis.amazonaws.com"}
+
+
+@pytest.mark.parametrize(("region", "partition"), [("eusc-de-east-1", "aws-eusc"), ("us-iso-east-1", "aws-iso")])
+def test_the_partition_is_botocores(capfd, region, partition):
+    Path("shiftbook.toml").write_text(f'cluster = "prod"\nregion = "{region}"')
+    assert f"arn:{partition}:eks:{region}:" in run_here(capfd, "permissions", "drill", "--only", "iam").out

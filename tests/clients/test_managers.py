@@ -1,0 +1,88 @@
+"""Who deploys an object. The shapes are those that Argo CD 3.5 was seen to write."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from shiftbook.changes.workloads import Scale
+from shiftbook.clients.managers import Managers
+from shiftbook.errors import Denied
+from shiftbook.model.kube import Deployment, Meta, Ref
+from shiftbook.plans.gitops import plan_gitops
+
+IT, SKIP = Ref("Deployment", "ns", "it"), "argocd.argoproj.io/skip-reconcile"
+TRACKED = {"argocd.argoproj.io/tracking-id": "x:apps/Deployment:ns/it"}
+BY_CHART, SHARED = {"argocd.argoproj.io/instance": "x"}, {"app.kubernetes.io/instance": "x"}
+FLUX, RELEASED = "kustomize.toolkit.fluxcd.io", {"helm.toolkit.fluxcd.io/name": "x"}
+HELM = {"meta.helm.sh/release-name": "x"}
+IN_A_SET = {"ownerReferences": [{"kind": "ApplicationSet", "name": "x"}]}
+
+
+def named(name="x", metadata=None, **spec):
+    return {"metadata": {"name": name, "namespace": "ns", **(metadata or {})}, "spec": spec}
+
+
+def application(name="x", lists="it", server="https://kubernetes.default.svc", heals=True, **metadata):
+    found = named(name, metadata, destination={"server": server}, syncPolicy={"automated": {"selfHeal": heals}})
+    return found | {
+        "status": {"resources": [{"group": "apps", "kind": "Deployment", "namespace": "ns", "name": lists}]}
+    }
+
+
+def manager_of(labels, annotations, listed):
+    def listing(path, _):
+        if (found := listed.get(path.rpartition("/")[2], [])) is None:
+            raise Denied("forbidden")
+        return found, ""
+
+    target = Deployment(Meta(name="it", namespace="ns", labels=labels, annotations=annotations))
+    return Managers(SimpleNamespace(listing=listing)).of(target)
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "listed", "found"),
+    [
+        ({"app.kubernetes.io/managed-by": "Helm", **SHARED}, {}, {}, None),
+        ({}, HELM, {}, ("Helm release", False)),
+        ({}, {"argocd.argoproj.io/tracking-id": "x:apps/Deployment:ns/another"}, {}, None),
+        ({}, TRACKED, {}, ("Argo CD application", True)),
+        ({}, TRACKED, {"applications": [application(heals=False)]}, ("Argo CD application", False)),
+        (SHARED, {}, {"applications": [application()]}, ("Argo CD application", True)),
+        ({f"{FLUX}/name": "x"}, {}, {}, ("Flux Kustomization", True)),
+        ({f"{FLUX}/name": "x"}, {f"{FLUX}/reconcile": "disabled"}, {}, ("Flux Kustomization", False)),
+        (RELEASED, HELM, {"helmreleases": [named()]}, ("Flux HelmRelease", False)),
+        (RELEASED, HELM, {"helmreleases": [named(driftDetection={"mode": "enabled"})]}, ("Flux HelmRelease", True)),
+    ],
+)
+def test_who_manages_an_object_and_whether_it_reverts(labels, annotations, listed, found):
+    manager = manager_of(labels, annotations, listed)
+    assert (manager and (manager.tool, manager.reverts)) == found
+
+
+BY_ARGO = [named("it", {"managedFields": [{"manager": "argocd-controller"}]})]
+KEEPING = [named(preservedFields={"annotations": [SKIP]})]
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "listed", "paused", "text"),
+    [
+        (BY_CHART, {}, {"applications": [application()]}, ["ns/x"], ""),
+        (BY_CHART, HELM, {"applications": [application()]}, ["ns/x"], ""),
+        (SHARED, HELM, {"applications": [application(lists="other"), application("owner")]}, ["ns/owner"], ""),
+        (SHARED, {}, {"applications": [application(lists="other")]}, [], "Neither Argo CD nor Flux"),
+        (SHARED, {}, {"applications": [application(server="https://elsewhere")]}, [], "Neither Argo CD nor Flux"),
+        (SHARED, HELM, {"deployments": BY_ARGO}, [], "unknown whether Argo CD application x would undo"),
+        (BY_CHART, {}, {}, [], "its Application is not in this cluster"),
+        ({}, TRACKED, {"applications": None}, [], "Applications may not be listed"),
+        ({}, TRACKED, {"applications": [application(lists="other")]}, [], "does not list it"),
+        ({}, TRACKED, {"applications": [application(**IN_A_SET)]}, [], "ApplicationSet ns/x would remove a pause"),
+        ({}, TRACKED, {"applications": [application(**IN_A_SET)], "applicationsets": KEEPING}, ["ns/x"], ""),
+        (RELEASED, HELM, {"helmreleases": [named()]}, ["ns/it"], "`flux -n ns suspend helmrelease x`"),
+        ({}, HELM, {}, [], "An upgrade of Helm release x can undo the hold"),
+    ],
+)
+def test_only_a_proven_owner_is_paused_and_a_doubt_is_said(labels, annotations, listed, paused, text):
+    manager = manager_of(labels, annotations, listed)
+    step = plan_gitops([Scale(workload=IT, before=1, after=2)], {IT: manager} if manager else {}, may_pause=True)
+    said = " ".join([step.skipped, step.left_to_you, *step.notes]).strip()
+    assert ([str(change.target) for change in step.changes], text in said, bool(said)) == (paused, True, bool(text))

@@ -1,0 +1,56 @@
+"""Alarms as accounts really have them."""
+
+import pytest
+
+from shiftbook.sandbox import ACCOUNT
+from support.bench import ALARM, ZONE_A
+from support.drills import put_alarm
+from support.holds import configure_practice, register_all
+
+BALANCER = {"LoadBalancer": "app/shop/1"}
+ERRORS = {"name": "5xx", "namespace": "AWS/ApplicationELB", "metric": "HTTPCode_ELB_5XX_Count", "threshold": 9}
+
+
+def test_an_error_count_with_no_points_is_a_healthy_alarm(bench):
+    def onboard(alarm, *flags):
+        bench.configure(alarms=[alarm], karpenter={"enable": False})
+        return bench.do("onboard", *flags)
+
+    dimensions = [{"Name": name, "Value": value} for name, value in BALANCER.items()]
+    bench.cloudwatch.put_metric_data(
+        Namespace="AWS/ApplicationELB",
+        MetricData=[{"MetricName": "RequestCount", "Value": 5, "Dimensions": dimensions}],
+    )
+    bench.switch(alarm_delay=1)
+    assert onboard(ERRORS | {"dimensions": BALANCER}).code == 0
+    assert [alarm["StateValue"] for alarm in bench.cloudwatch.describe_alarms()["MetricAlarms"]] == ["OK"]
+    assert bench.do("drill", "--zone", ZONE_A, "--via", "practice-run", "--dry-run").code == 0
+
+    mistyped = ERRORS | {"name": "other", "dimensions": {"LoadBalancer": "app/shop/2"}}
+    assert "sparse = true" in onboard(mistyped).problems
+    assert onboard(mistyped | {"sparse": True}, "--dry-run").code == 0
+
+
+@pytest.mark.parametrize("via", ["shift", "practice-run", "fis"])
+def test_an_alarm_with_no_state_stops_a_drill_before_anything_moves(bench, via):
+    register_all(bench)
+    configure_practice(bench)
+    put_alarm(bench, "errors", "INSUFFICIENT_DATA")
+    bench.configure(load_balancers=["*"], drill={"fis_role_arn": f"arn:aws:iam::{ACCOUNT}:role/fis"})
+    bench.forget_calls()
+    ran = bench.do("drill", "--zone", ZONE_A, "--via", via)
+    assert (ran.json["outcome"], "INSUFFICIENT_DATA" in ran.problems, bench.writes()) == ("skipped", True, []), ran.text
+
+
+def test_a_log_alarm_guards_a_drill(bench):
+    schedule = {"ScheduleExpression": "rate(1 minute)", "StartTimeOffset": 60}
+    query = {"QueryString": "filter level = 'error'", "AggregationExpression": "count(*)"}
+    query |= {"ScheduledQueryRoleARN": f"arn:aws:iam::{ACCOUNT}:role/logs", "ScheduleConfiguration": schedule}
+    bench.cloudwatch.put_log_alarm(
+        AlarmName="logged", ScheduledQueryConfiguration=query, QueryResultsToEvaluate=1, QueryResultsToAlarm=1,
+        Threshold=1, ComparisonOperator="GreaterThanThreshold",
+    )  # fmt: skip
+    bench.configure(alarms=[{"name": "logged"}, ALARM], karpenter={"enable": False})
+    assert (ran := bench.do("onboard")).code == 0, ran.text
+    bench.cloudwatch.set_alarm_state(AlarmName="logged", StateValue="ALARM", StateReason="a test")
+    assert "alarm logged is firing" in bench.do("drill").problems

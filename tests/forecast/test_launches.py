@@ -1,0 +1,50 @@
+"""What the judged cases do not show: where sizes come from, and how a doubt about launches reaches a verdict."""
+
+import pytest
+from msgspec.structs import replace
+
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.machines import Catalogue
+from shiftbook.forecast.outlook import forecast
+from shiftbook.forecast.resources import ONE
+from shiftbook.model.instance_types import InstanceType
+from shiftbook.model.objects import Objects
+from support.clusters import apart, containers, deployment, dump, load, node_class, nodes, pool, ref
+from support.commands import run_here
+
+TYPE = "node.kubernetes.io/instance-type"
+FULL = [nodes(), deployment("web", "a b c", containers=containers(3)), node_class()]
+
+
+def only(name):
+    return pool(requirements=[{"key": TYPE, "operator": "In", "values": [name]}])
+
+
+@pytest.mark.parametrize(("cpus", "found"), [(None, (3, False)), (4, (3, True)), (2, (2, True))])
+def test_a_size_that_only_a_name_suggests_is_not_certain(cpus, found):
+    sizes = [InstanceType("zz9.xlarge", cpus, 16384, 58)] if cpus else None
+    objects = replace(load(*FULL, only("zz9.xlarge")), instance_types=sizes)
+    outlook = forecast(Cluster(objects), "c", "outage").workloads[ref("web")]
+    assert (outlook.certain, outlook.with_launches, outlook.launches_certain) == (True, *found)
+
+
+def test_a_launch_in_the_lost_zone_is_blamed_on_the_rule_that_asks_for_it():
+    controller = deployment("karpenter", "a1 b1", "karpenter", {"app.kubernetes.io/name": "karpenter"})
+    objects = load(nodes(), deployment("web", "a b c", **apart()), pool(), node_class(), controller)
+    outlook = forecast(Cluster(objects), "c", "removed").workloads[ref("web")]
+    assert [(one.cause, "setting is not on" in one.text) for one in outlook.obstacles] == [("anti-affinity", True)]
+
+
+def test_memory_is_what_karpenter_was_seen_to_expect():
+    machine = Catalogue(Objects(instance_types=[InstanceType("t3.medium", 2, 4096, 17)]))["t3.medium"]
+    assert (machine.room["cpu"], machine.room["memory"] // ONE >> 20) == (1930, 3246)
+
+
+def test_an_audit_says_when_its_verdict_rests_on_launches(capfd):
+    file = dump(*FULL, only("zz9.xlarge"))
+    assert "The verdict on 1 rests on Karpenter's launches, which is not certain for 1" in " ".join(
+        run_here(capfd, "audit", "--from", file).out.split()
+    )
+    (resting,) = run_here(capfd, "audit", "--from", file, "--format", "json").json["rests_on_launches"]
+    assert (resting["name"], resting["launches_certain"]) == ("web", False)
+    assert "(+1) ?" in run_here(capfd, "forecast", "--from", file, "--zone", "c").out

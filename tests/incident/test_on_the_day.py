@@ -1,0 +1,102 @@
+"""What an outage does to the way to the cluster, and an autoshift as ARC may show it."""
+
+import shlex
+
+import pytest
+
+from shiftbook.sandbox import CLUSTER_ARN
+from support.account import registered_group
+from support.bench import ID_A, ID_B, ZONE_A
+from support.holds import (
+    FLOOR,
+    STARTING,
+    configure_practice,
+    cordon,
+    end,
+    pinned,
+    register_all,
+    replicas,
+    start,
+    through_a_proxy,
+    with_a_dead_address,
+)
+from support.servers import DEAD
+from support.waiting import eventually
+
+
+def test_the_hold_is_applied_although_the_endpoint_resolves_to_the_dead_zone(registered):
+    pinned(registered, "plain")
+    tried = with_a_dead_address(registered, hold=FLOOR)
+    ran = start(registered)
+    assert (ran.code, replicas(registered)) == (0, 2), ran.text
+    assert [address for address, _ in tried].count(DEAD) == 1
+
+
+def test_the_hold_is_tried_until_kubernetes_answers(registered):
+    pinned(registered, "plain")
+    proxy = through_a_proxy(registered, hold=FLOOR, timing={"retry": "1s", "request_timeout": "3s"})
+    proxy.frozen = True
+    command = registered.start(*STARTING, "--yes")
+    command.said("The shift is in place")
+    proxy.frozen = False
+    assert (command.finish().code, replicas(registered)) == (0, 2), command.so_far
+
+
+def autoshift(bench, zone_id):
+    configure_practice(bench)
+    bench.arc.update_zonal_autoshift_configuration(resourceIdentifier=CLUSTER_ARN, zonalAutoshiftStatus="ENABLED")
+    bench.sandbox.control("autoshift", zone_id=zone_id)
+
+
+def throttle(bench, *calls):
+    bench.switch(faults=[{"call": f"arc-zonal-shift:{call}", "error": "throttled", "times": 999} for call in calls])
+
+
+@pytest.mark.parametrize("has_id", [False, True])
+def test_an_autoshift_is_not_overridden_while_arc_is_throttled(registered, has_id):
+    registered.configure(cluster_arn=CLUSTER_ARN)
+    registered.switch(autoshift_has_id=has_id)
+    autoshift(registered, ID_B)
+    throttle(registered, "GetManagedResource")
+    ran = start(registered)
+    assert (ran.code, registered.calls("StartZonalShift")) == (3, []), ran.text
+
+    registered.switch(faults=[])
+    _, _, operation, *flags = shlex.split(ran.problems.rpartition("run: ")[2])
+    names = {"--zonal-shift-id": "zonalShiftId", "--resource-identifier": "resourceIdentifier"}
+    names["--zonal-autoshift-status"] = "zonalAutoshiftStatus"
+    given = {names[flag]: value for flag, value in zip(flags[::2], flags[1::2], strict=True) if flag != "--region"}
+    getattr(registered.arc, operation.replace("-", "_"))(**given)
+    assert registered.arc.get_managed_resource(resourceIdentifier=CLUSTER_ARN)["autoshifts"] == []
+
+
+def test_an_autoshift_that_may_not_be_the_clusters_takes_replace(registered):
+    registered.configure(cluster_arn=CLUSTER_ARN)
+    registered.sandbox.control("autoshift", zone_id=ID_B)
+    throttle(registered, "GetManagedResource", "ListManagedResources")
+    refused = start(registered)
+    assert (refused.code, "--replace" in refused.problems, registered.shifts()) == (3, True, []), refused.text
+    assert start(registered, "--replace").json["incident"]["shifted"]
+
+
+def test_an_operators_cordon_is_restored_after_an_autoshift(registered):
+    node = cordon(registered, ZONE_A)
+    autoshift(registered, ID_A)
+    assert start(registered).code == 0
+    eventually(lambda: len(registered.cordoned()) == 3)
+    registered.sandbox.control("autoshift", zone_id=None)
+    assert (end(registered).code, registered.cordoned()) == (0, [node])
+
+
+def test_load_balancers_leave_first_although_auto_scaling_hangs(bench, monkeypatch):
+    register_all(bench)
+    registered_group(bench, "workers")
+    bench.configure(load_balancers=["*"], auto_scaling_groups=["*"])
+    for name in ("shift._BALANCERS_HEAD_START", "shift.FOR_FINDING", "others.FOR_FINDING"):
+        monkeypatch.setattr(f"shiftbook.incident.{name}", 2)
+    bench.fault("autoscaling:*", "hangs", times=99)
+    ran = start(bench)
+    shifted = [call["arguments"]["resourceIdentifier"].split(":")[2] for call in bench.calls("StartZonalShift")]
+    assert (ran.code, shifted) == (3, ["elasticloadbalancing", "eks"]), ran.text
+    assert "There may be Auto Scaling groups that are not shifted" in ran.problems
+    bench.switch(faults=[])

@@ -1,0 +1,142 @@
+"""docs/outages.md gives the method, and the figures from here. All the data is synthetic."""
+
+import math
+import random
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from shiftbook.model.health import Health
+from shiftbook.model.signals import ERRORS, LATENCY, NAT, NODES, Minute, Reading
+from shiftbook.plans import suspect
+from shiftbook.settings.schema import Query
+
+NOW = datetime(2026, 1, 1, 3, tzinfo=UTC)
+KINDS = ("noisy", "uneven", "one bad", "all bad")
+
+
+def series(values):
+    return [Minute(NOW - timedelta(minutes=len(values) - n), *value) for n, value in enumerate(values)]
+
+
+def made_up(kind, seed):
+    """The verdict on half an hour of metrics, and the bad zone."""
+    dice = random.Random(f"{kind} {seed}")
+
+    def between(low, high):
+        return math.exp(dice.uniform(math.log(low), math.log(high)))
+
+    def failures(count, share):
+        mean = count * min(share, 1)
+        return min(max(round(dice.gauss(mean, math.sqrt(mean))), 0), count)
+
+    zones = "abc"[: dice.choice([2, 3, 3])]
+    bad = {"one bad": dice.choice(zones), "all bad": zones}.get(kind, "")
+    traffic, usual, latency = between(200, 50_000), between(0.0001, 0.01), between(0.01, 0.3)
+    harm, lasted = dice.choice(["errors", "latency", "drops"]), dice.randint(3, 12)
+    extra, slower = between(0.05, 0.6), between(0.5, 5)
+    errors, times, drops = {}, {}, {}
+    for zone in zones:
+        share = between(0.002, 1) if kind == "uneven" else between(0.5, 1)
+        own, burst = between(0.7, 1.4), dice.randrange(20, 35)
+        rows = []
+        for minute in range(30):
+            count = round(traffic * share * between(0.7, 1.4))
+            hit = harm if zone in bad and minute >= 30 - lasted else ""
+            spike = 20 if minute == burst else 1
+            rate = usual * own * between(0.5, 2) * spike + extra * between(0.7, 1.4) * (hit == "errors")
+            seconds = latency * own * between(0.8, 1.25) * spike + slower * (hit == "latency")
+            lost = 0.00001 * spike + extra / 4 * (hit == "drops")
+            rows.append([(failures(count, rate), count), (seconds, count), (failures(count * 20, lost), count * 20)])
+        errors[zone], times[zone], drops[zone] = map(series, zip(*rows, strict=True))
+    sources = {
+        ERRORS: suspect.judge_rates(ERRORS, errors, suspect.REQUESTS, NOW),
+        LATENCY: suspect.judge_latency(LATENCY, times, NOW),
+        NAT: suspect.judge_rates(NAT, drops, suspect.PACKETS, NOW),
+    }
+    return suspect.weigh(zones, sources), bad if kind == "one bad" else None
+
+
+def tally(seeds):
+    counts = Counter()
+    for kind in KINDS:
+        for verdict, bad in (made_up(kind, seed) for seed in seeds):
+            counts["wrongly named"] += verdict.suspect not in (None, bad)
+            counts["named"] += bad is not None and verdict.suspect == bad
+            counts["all zones"] += kind == "all bad" and "A shift would not help" in verdict.summary
+    return counts
+
+
+def test_no_healthy_zone_is_named_and_nearly_every_bad_one_is():
+    counts = tally(range(200))
+    assert (counts["wrongly named"], counts["named"] >= 190, counts["all zones"] >= 160) == (0, True, True), counts
+
+
+def rates(**zones):
+    minutes = {zone: series([value] * 5 if value else []) for zone, value in zones.items()}
+    return suspect.weigh(list(zones), {ERRORS: suspect.judge_rates(ERRORS, minutes, suspect.REQUESTS, NOW)})
+
+
+def test_low_traffic_is_not_evidence():
+    verdict = rates(a=(3, 3), b=(0, 1000), c=(0, 1000))
+    assert (verdict.suspect, verdict.evidence["a"][0].state) == (None, "unknown")
+
+
+def test_silence_is_not_health():
+    verdict = rates(a=None, b=(0, 1000))
+    assert (verdict.silent("a"), verdict.clears("a", [ERRORS], False), verdict.clears("b", [ERRORS], True)) == (
+        [ERRORS],
+        False,
+        True,
+    )
+
+
+def test_two_bad_zones_name_neither():
+    verdict = rates(a=(300, 1000), b=(300, 1000), c=(0, 1000))
+    assert (verdict.suspect, "a shift leaves only one" in verdict.summary) == (None, True)
+
+
+def test_a_source_that_was_not_read_clears_nobody():
+    verdict = suspect.weigh("ab", {ERRORS: "Denied.", NAT: {"a": Reading(NAT, "healthy", "")}})
+    assert (verdict.clears("a", [ERRORS], False), verdict.coverage("a")) == (
+        False,
+        "Healthy by NAT drops. Unknown: load balancer errors.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("limit", "values", "named"),
+    [
+        ({"max": 0.01}, [0.2, 0.001, 0.001], "a"),
+        ({"max": 0.01}, [0.011, 0.009, 0.009], None),
+        ({"max": 0.01}, [0.2, 0.3, 0.1], None),
+        ({"min": 0.99}, [0.999, 0.9, 0.999], "b"),
+        ({"max": 0.01}, [0.2, math.nan, math.nan], None),
+    ],
+)
+def test_a_query(limit, values, named):
+    by_zone = {zone: [value] for zone, value in zip("abc", values, strict=True)}
+    readings = suspect.judge_query("q", Query(name="q", query="q", **limit), by_zone, "abc")
+    assert suspect.weigh("abc", {"q": readings}).suspect == named
+
+
+def test_a_zone_that_is_far_worse_is_named_although_the_others_suffer_too():
+    assert rates(a=(900, 1000), b=(55, 1000), c=(55, 1000)).suspect == "a"
+
+
+def test_a_trickle_is_silence():
+    assert rates(a=(10, 10), b=(0, 10_000)).silent("a") == [ERRORS]
+
+
+@pytest.mark.parametrize(("down", "named"), [(1, None), (5, "b")])
+def test_only_a_zone_that_is_down_outranks_a_gray_one(down, named):
+    nodes = {"a": Health(5, 0, 0, 0), "b": Health(5, down, 0, 0, "nodes not Ready"), "c": Health(5, 0, 0, 0)}
+    errors = {zone: found[0] for zone, found in rates(a=(400, 1000), b=(1, 1000), c=(1, 1000)).evidence.items()}
+    assert suspect.weigh("abc", {NODES: suspect.judge_nodes(nodes), ERRORS: errors}).suspect == named
+
+
+@pytest.mark.parametrize("zones", ["ab", "b"])
+def test_a_zone_whose_dead_nodes_are_deleted_has_not_recovered(zones):
+    verdict = suspect.weigh(zones, {NODES: suspect.judge_nodes({"b": Health(3, 0, 0, 0)})})
+    assert not verdict.clears("a", [NODES], is_shifted=False)

@@ -1,0 +1,118 @@
+"""`upgrade-check --plan`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support.clusters import dump, nodes, stateful_set
+from support.commands import run_here
+
+WANTED = {"role": "db", "kubernetes.io/arch": "amd64"}
+GROUP = {
+    "cluster_name": "prod",
+    "node_group_name": "db",
+    "subnet_ids": ["subnet-a"],
+    "scaling_config": [{"min_size": 1, "desired_size": 1}],
+    "labels": {"role": "db"},
+    "taint": [],
+    "instance_types": ["m6i.large"],
+    "launch_template": [],
+}
+TAGS = {"kubernetes.io/cluster/prod": "owned"} | {
+    f"k8s.io/cluster-autoscaler/node-template/label/{k}": v for k, v in WANTED.items()
+}
+SCALING_GROUP = {
+    "name": "new",
+    "vpc_zone_identifier": ["subnet-a"],
+    "min_size": 1,
+    "tag": [{"key": k, "value": v} for k, v in TAGS.items()],
+}
+REPLACE = ["create", "delete"]
+
+
+def change(actions, unknown=None, before=GROUP, type="aws_eks_node_group", **after):
+    base = before or GROUP
+    known = {key: value for key, value in (base | after).items() if (unknown or {}).get(key) is not True}
+    sides = {"before": None if actions == ["create"] else before, "after": None if actions == ["delete"] else known}
+    address = f"module.eks.{type}.{'-'.join(actions)}"
+    return {
+        "address": address,
+        "mode": "managed",
+        "type": type,
+        "change": {"actions": actions, "after_unknown": unknown or {}, **sides},
+    }
+
+
+def plan(*changes):
+    subnets = [{"type": "aws_subnet", "values": {"id": f"subnet-{zone}", "availability_zone": zone}} for zone in "abc"]
+    state = {"values": {"root_module": {"child_modules": [{"resources": subnets}]}}}
+    return json.dumps(
+        {"format_version": "1.2", "planned_values": {}, "resource_changes": changes, "prior_state": state}
+    )
+
+
+def check(capfd, text, encoding="utf-8"):
+    Path("plan.json").write_text(text, encoding)
+    parts = (
+        nodes("a", labels=WANTED | {"eks.amazonaws.com/nodegroup": "db"}),
+        nodes("b c"),
+        stateful_set("db", "a", volumes="a", nodeSelector=WANTED),
+    )
+    return run_here(capfd, "upgrade-check", "--from", dump(*parts), "--plan", "plan.json", "--format", "json")
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ([change(["no-op"])], "safe"),
+        ([change(["forget"])], "safe"),
+        ([change(REPLACE, {"node_group_name": True})], "safe"),
+        ([change(["delete"])], "stranded"),
+        ([change(["delete"]), change(["create"], node_group_name="db-2")], "safe"),
+        ([change(["delete"]), change(["create"], cluster_name="dev")], "stranded"),
+        ([change(REPLACE, subnet_ids=["subnet-b", "subnet-c"])], "stranded"),
+        ([change(["delete", "create"], subnet_ids=["subnet-a", "subnet-b"])], "at-risk"),
+        ([change(["update"], scaling_config=[{"min_size": 0}])], "at-risk"),
+        ([change(["update"], labels=None)], "stranded"),
+        ([change(["update"], taint=[{"key": "gpu", "value": None, "effect": "NO_SCHEDULE"}])], "stranded"),
+        ([change(REPLACE, instance_types=["r7g.large"])], "stranded"),
+        ([change(REPLACE, {"subnet_ids": True})], "unknown"),
+        ([change(REPLACE, {"subnet_ids": [False, True]}, subnet_ids=["subnet-a", None])], "unknown"),
+        ([change(REPLACE, subnet_ids=["subnet-elsewhere"])], "unknown"),
+        ([change(REPLACE, {"labels": True})], "unknown"),
+        ([change(REPLACE, {"instance_types": True})], "unknown"),
+        ([change(REPLACE, {"scaling_config": [{"min_size": True}]})], "unknown"),
+        ([change(["delete"]), change(["create"], before=SCALING_GROUP, type="aws_autoscaling_group")], "safe"),
+        (
+            [change(["delete"]), change(["create"], before=SCALING_GROUP, type="aws_autoscaling_group", tag=[])],
+            "stranded",
+        ),
+    ],
+)
+def test_a_plan(capfd, changes, verdict):
+    ran = check(capfd, plan(*changes))
+    assert (ran.code, ran.json["pods"][0]["verdict"]) == ({"safe": 0, "unknown": 3}.get(verdict, 1), verdict), ran.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_plan_as_people_save_it(capfd, encoding):
+    assert check(capfd, plan(change(["delete"])) + "\r\n", encoding).code == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("PK\x03\x04", "terraform show -json"),
+        ('{"@level": "info"}\n{"@level": "info"}', "one JSON object"),
+        ('{"format_version": "1.0", "values": {}}', "state, and not a plan"),
+        ('{"format_version": "2.0"}', "newer Shiftbook"),
+        ('{"format_version": "1.2", "planned_values": {}, "errored": true}', "plan that failed"),
+        (plan(change(["update"], subnet_ids=7)), "subnets"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_plan(capfd, text, message):
+    ran = check(capfd, text)
+    assert (ran.code, ran.out, message in ran.err) == (2, "", True), ran.err
