@@ -53,10 +53,11 @@ class Launcher:
         self._chance, self._offerings = chance, Offerings(scheduler, chance)
         self.obstacles: dict[Cohort, Reason] = {}
         self.doubts: dict[Cohort, str] = {}
+        checked = (pool.ref for pool in self._pools if pool.is_being_checked)
+        self.doubts_of_all = [f"Karpenter has not yet said whether NodePool {name} is Ready." for name in checked]
         self.launched: list[NewNode] = []
         self._meant_for: dict[Cohort, list[NewNode]] = defaultdict(list)
         self._refused: set[Cohort] = set()
-        self._rules: dict[Cohort, _Attempt] = {}
         self._attempts: dict[Cohort, list[_Attempt]] = {}
         self._zones_counted: dict[tuple[Cohort, int], dict[str, Pool | None]] = {}
 
@@ -234,10 +235,7 @@ class Launcher:
 
     def _rules_of(self, cohort: Cohort) -> _Attempt:
         """The last attempt, with no preferences."""
-        if cohort not in self._rules:
-            scheduler = self._scheduler
-            self._rules[cohort] = _Attempt(scheduler.filters(cohort)[1], scheduler.cluster.launch_options(cohort))
-        return self._rules[cohort]
+        return _Attempt(self._scheduler.filters(cohort)[1], self._scheduler.cluster.launch_options(cohort))
 
     def _attempts_of(self, cohort: Cohort) -> list[_Attempt]:
         if cohort not in self._attempts:

@@ -34,6 +34,14 @@ class Domains(NamedTuple):
     labelled: Mask
 
 
+class Counted(NamedTuple):
+    """The nodes whose pods count for a rule."""
+
+    among: Mask
+    flags: bytes  # the same by node, since testing one bit of a large mask copies it
+    domains: int
+
+
 class NodeIndex:
     """After the real nodes comes one for each zone, which stands for whatever Karpenter would launch there."""
 
@@ -57,7 +65,7 @@ class NodeIndex:
                 self._tainted[taint.key, taint.effect, taint.value] |= 1 << number
         self._masks: dict[bytes, Mask] = {}
         self.domains = cache(self._domains)
-        self.count_domains = cache(self._count_domains)
+        self.counted = cache(self._counted)
 
     def where(self, test: Callable[[Node], bool]) -> Mask:
         return sum(1 << number for number, node in enumerate(self.nodes) if test(node))
@@ -118,5 +126,8 @@ class NodeIndex:
                 masks[value] = masks.get(value, 0) | 1 << number
         return Domains(values, masks, reduce(or_, masks.values(), 0))
 
-    def _count_domains(self, key: str, among: Mask) -> int:
-        return sum(1 for mask in self.domains(key).masks.values() if mask & among)
+    def _counted(self, key: str, among: Mask) -> Counted:
+        """Pods on launched nodes count too, though such a node is no domain until it is there."""
+        domains = sum(1 for mask in self.domains(key).masks.values() if mask & among)
+        among |= self.everything ^ self.real
+        return Counted(among, bytes(map(int, reversed(f"{among:0{len(self.zone_of)}b}"))), domains)

@@ -119,16 +119,16 @@ def _about_launches(
     if not (outlook.assumptions or outlook.pending or group in run.slots):
         return
     was_tried = tried and tried.has_tried_launches(group)
-    may_lack_room = (outlook.assumptions or not was_tried) and outlook.with_launches == outlook.desired
+    is_in_doubt = outlook.assumptions or (outlook.pending and not was_tried)
+    may_lack_room = is_in_doubt and outlook.with_launches == outlook.desired
     is_assured = launcher and may_lack_room and launcher.would_always_serve(group)
     order_is_made_up_for = is_assured or (tried and was_tried and not tried.may_be_preempted(group))
     yield from (one for one in outlook.assumptions if not (order_is_made_up_for and ORDER in one))
     if "NodePool" in run.cluster.objects.unread and outlook.pending:
         yield "The NodePools could not be read."
     if launcher and group in run.slots:
-        checked = (pool.ref for pool in run.cluster.pools if pool.is_being_checked)
-        yield from (f"Karpenter has not yet said whether NodePool {name} is Ready." for name in checked)
-    if launcher:
+        yield from launcher.doubts_of_all
+    if launcher and launcher.doubts:
         yield from (launcher.doubts.get(pod.cohort, "") for pod in run.pods_of(group) if pod)
     if tried and was_tried:
         yield tried.launch_assumption(group, outlook.with_launches)

@@ -74,6 +74,8 @@ class SchedulerState:
 
     def terminate(self, member: Member) -> None:
         """On a dead node it stays: spread stops counting it, and affinity does not."""
+        if self.is_terminating(member):
+            return
         self.terminating.add(member)
         self.changes += 1
         for tally in self._watchers.get(member.cohort, ()):
@@ -170,9 +172,7 @@ class SchedulerState:
     def tally(self, match: Match, key: str, among: Mask, with_terminating: bool) -> Tally:
         if (identity := (match, key, among, with_terminating)) not in self._tallies:
             nodes = self.cluster.nodes
-            launched = nodes.everything ^ nodes.real
-            tally = Tally(nodes.domains(key), among | launched, nodes.count_domains(key, among), with_terminating)
-            self._tallies[identity] = tally
+            self._tallies[identity] = tally = Tally(nodes.domains(key), nodes.counted(key, among), with_terminating)
             for cohort in match.cohorts:
                 self._watchers[cohort].append(tally)
                 for member in self.members(cohort):

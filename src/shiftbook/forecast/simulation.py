@@ -161,7 +161,7 @@ class Simulation:
             self._frontier[group] = number
             empty = [number] if number < len(slots) and slots[number] is None else []
         else:
-            empty = [number for number, pod in enumerate(slots) if pod is None]
+            empty = [number for number, pod in enumerate(slots) if pod is None] if None in slots else []
         return [Member(group.successors[n], group, group.names[n] if group.names else "", slot=n) for n in empty]
 
     def _create(self, wanted: list[Member]) -> list[Member]:

@@ -2,17 +2,17 @@
 
 from itertools import takewhile
 
-from shiftbook.forecast.nodes import Domains, Mask
+from shiftbook.forecast.nodes import Counted, Domains, Mask
 
 
 class Tally:
-    def __init__(self, domains: Domains, among: Mask, size: int, with_terminating: bool) -> None:
+    def __init__(self, domains: Domains, counted: Counted, with_terminating: bool) -> None:
         self.counts: dict[str, int] = {}
-        self.size = size  # how many domains there are
+        self.among, self._is_among, self.size = counted  # the size is in domains
         self.labelled, self.with_terminating = domains.labelled, with_terminating
         self.least = 0
         self._opened: set[str] = set()
-        self._of_node, self._masks, self.among = domains.of_node, domains.masks, among
+        self._of_node, self._masks = domains.of_node, domains.masks
         # By count: the nodes of the domains that hold more pods than that, and how many such domains there are.
         self._above: list[Mask] = []
         self._sizes: list[int] = []
@@ -32,7 +32,7 @@ class Tally:
             self.least = sum(1 for _ in takewhile(lambda size: size >= self.size, self._sizes))
 
     def add(self, node: int) -> None:
-        if (domain := self._of_node[node]) is None or not self.among >> node & 1:
+        if (domain := self._of_node[node]) is None or not self._is_among[node]:
             return
         count = self.counts.get(domain, 0)
         self.counts[domain] = count + 1
@@ -45,7 +45,7 @@ class Tally:
             self.least = count + 1
 
     def remove(self, node: int) -> None:
-        if (domain := self._of_node[node]) is None or not self.among >> node & 1:
+        if (domain := self._of_node[node]) is None or not self._is_among[node]:
             return
         count = self.counts[domain] = self.counts[domain] - 1
         self._above[count] ^= self._masks[domain]

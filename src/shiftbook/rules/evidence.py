@@ -164,7 +164,8 @@ class Evidence:
         return len(nodes.zones_in(self.cluster.reach(cohort)[1])) > 1 and not shares_a_claim
 
     def outside(self, zone: str, refs: Iterable[Ref]) -> int:
-        return sum(pod.ready and pod.zone != zone for ref in refs for pod in self.cluster.groups[ref].members)
+        ready = (self.cluster.ready_by_zone[self.cluster.groups[ref]] for ref in refs)
+        return sum(by_zone.total() - by_zone[zone] for by_zone in ready)
 
     def minimum(self, ref: Ref, zone: str) -> int:
         """The pods of its own that it needs outside the zone, beside those of the rest of its application."""
