@@ -75,9 +75,13 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path):
+def isolated(tmp_path, request):
+    """A folder and a home of its own. Only a test that asks for Prefect finds the server, and others' runs on it."""
+    (home := tmp_path.with_name(f"{tmp_path.name}.home")).mkdir()
+    if "prefect" in request.fixturenames:
+        (home / "prefect").symlink_to(_SCRATCH / "server")
     # Not through monkeypatch: this must outlast it, or it would put back a variable that a bench had set.
-    with chdir(tmp_path), patch.dict(os.environ, COLUMNS="400"):
+    with chdir(tmp_path), patch.dict(os.environ, COLUMNS="400", SHIFTBOOK_HOME=str(home)):
         yield
 
 

@@ -20,7 +20,6 @@ NO_SWEEP = {"schedules": {"sweep": "off"}}
 
 
 def doctor(bench, *arguments):
-    os.environ["SHIFTBOOK_HOME"] = str(bench.folder / "home")  # or it would find other tests' Prefect server
     ran = bench.run("doctor", *arguments, "--format", "json")
     assert all(line["cure"] for line in ran.json["lines"] if line["result"] != "pass")
     return ran, {line["check"]: line for line in ran.json["lines"]}

@@ -68,8 +68,7 @@ def test_it_stops_when_an_eviction_does_not_help(registered):
 
 
 def test_workloads_with_no_spread_are_moved_by_the_real_scheduler_or_named(registered):
-    registered.scale("flexible", 0)  # its large pods would make the scheduler's choice turn on which nodes they fill
-    eventually(lambda: not registered.items("/api/v1/pods", labelSelector="app=flexible"))
+    registered.empty("flexible")  # its large pods would make the scheduler's choice turn on which nodes they fill
     shift = registered.shift("usw2-az2")
     eventually(lambda: len(registered.cordoned()) >= 3)
     for name, replicas, spec in (

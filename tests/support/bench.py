@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import tomllib
 from contextlib import ExitStack, contextmanager, suppress
@@ -92,14 +91,13 @@ class Bench(ExitStack):
         self.enter_context(with_fewer_trials())
         self.short_drills = self.enter_context(ExitStack())
         self.short_drills.enter_context(outlasting_the_cordon())
-        self.callback(shutil.rmtree, Path(os.environ["SHIFTBOOK_HOME"], "outbox"), ignore_errors=True)
         os.environ.update(sandbox.environment(dict(os.environ)))
         self.kube = Kube.from_kubeconfig(None, timeout=30, file=os.environ["KUBECONFIG"])
         self.arc, self.eks, self.iam, self.elb, self.cloudwatch = (
             _client(name, sandbox.started.aws) for name in ("arc-zonal-shift", "eks", "iam", "elbv2", "cloudwatch")
         )
         self._karpenter = self.kube.find(KARPENTER)
-        self._commands, self._nodes = [], self._node_names()
+        self._commands, self._nodes, self._pods = [], self._node_names(), len(self.items("/api/v1/pods"))
         self.callback(self._kill_commands)
         self.switch(update_delay=0.1, registration_delay=0.1, cordon_delay=0.2, uncordon_delay=0.2, alarm_delay=0)
         self.configure()
@@ -331,7 +329,7 @@ class Bench(ExitStack):
             self._remove_launched_nodes()
         for name in ("flexible", "strict"):
             self.respread(name)
-        eventually(self.all_ready)
+        eventually(lambda: self._has_no_stray_pod() and self.all_ready())
         assert breaches == [], "a stand-in's answer does not fit botocore's model"
 
     def _node_names(self):
@@ -340,20 +338,27 @@ class Bench(ExitStack):
     def _remove_launched_nodes(self):
         """Karpenter keeps one for as long as any pod is on it, and the next test would find more room."""
         for name in ("flexible", "strict"):
-            self.scale(name, 0)
-        eventually(lambda: not self.items("/api/v1/pods", labelSelector="app in (flexible, strict)"))
+            self.empty(name)
         for node in self._node_names() - self._nodes:
             with suppress(NotFound):
                 self.kube.send("DELETE", f"/api/v1/nodes/{node}")
-            for pod in self.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"):
+
+    def _has_no_stray_pod(self):
+        """The next test would take one for a workload. On a node that is gone, it would linger for a minute."""
+        for pod in (pods := self.items("/api/v1/pods")):
+            if pod["spec"].get("nodeName") not in (None, *self._nodes):
                 with suppress(NotFound):
-                    path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
-                    self.kube.send("DELETE", path, {"gracePeriodSeconds": 0})
+                    self.kube.send("DELETE", _path_of("/api/v1/pods", pod["metadata"]), {"gracePeriodSeconds": 0})
+        return len(pods) == self._pods
+
+    def empty(self, name):
+        """Old pods count towards a spread, so all must be gone before the first new one is placed."""
+        self.scale(name, 0)
+        eventually(lambda: not self.items("/api/v1/namespaces/shop/pods", labelSelector=f"app={name}"))
 
     def respread(self, name):
         if self.spread(name) != [2, 2, 2, 0] or self.deployment(name)["spec"]["replicas"] != 6:
-            self.scale(name, 0)
-            eventually(lambda: not self.items("/api/v1/namespaces/shop/pods", labelSelector=f"app={name}"))
+            self.empty(name)
             self.scale(name, 6)
 
     def all_ready(self):

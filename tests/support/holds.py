@@ -185,9 +185,7 @@ def fail_zone(bench, zone, evict_after=600):
 def skew(bench):
     """Moves shop/flexible out of the first zone, which is being shifted."""
     eventually(lambda: len(bench.cordoned()) >= 3)
-    # Old pods count towards the spread, so all must be gone before the first new one is placed.
-    bench.scale("flexible", 0)
-    eventually(lambda: not bench.items("/api/v1/namespaces/shop/pods", labelSelector="app=flexible"))
+    bench.empty("flexible")
     bench.scale("flexible", 6)
     eventually(lambda: bench.spread("flexible") == [0, 3, 3, 0] and bench.all_ready())
 
