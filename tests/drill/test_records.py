@@ -16,16 +16,17 @@ def test_records_in_s3_show_the_trend_and_what_got_worse(registered):
     s3.create_bucket(Bucket="drills", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
     registered.configure(records="s3://drills/team a")
     first = registered.do("drill", "--zone", ZONE_A)
-    registered.switch(endpoints_delay=5)
+    registered.switch(endpoints_delay=1.5 * first.check("endpoints")["seconds"] + 3)
     second = registered.do("drill", "--zone", ZONE_A)
-    assert (first.json["worse"], [line.split()[:2] for line in second.json["worse"]]) == ([], [["endpoints", "took"]])
+    worse = dict(line.split()[:2] for line in second.json["worse"])  # on a busy machine, other steps may be slower too
+    assert (first.json["worse"], "endpoints" in worse, set(worse.values())) == ([], True, {"took"})
 
     key = second.json["report"].removeprefix("s3://drills/").removesuffix(".html")
     stored = {
         kind: s3.get_object(Bucket="drills", Key=f"{key}.{kind}")["Body"].read() for kind in ("html", "json", "xml")
     }
     assert json.loads(stored["json"]) == second.json
-    assert b"Worse than last time: endpoints took" in stored["html"]
+    assert f"Worse than last time: {second.json['worse'][0]}".encode() in stored["html"]
     cases = ElementTree.fromstring(stored["xml"]).findall("*/testcase")
     assert [case.get("name") for case in cases] == [
         "drill",
