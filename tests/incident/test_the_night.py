@@ -146,10 +146,9 @@ def test_a_gray_zone(bench):
         ["healthy"] * 3,
         ["unhealthy", "healthy", "healthy"],
     )
-    bench.configure(**EVERYTHING, incident={"forecast_budget": "60s"})
+    bench.configure(**EVERYTHING)  # so the load balancer stays, and goes on showing how the zone is
     assert "The evidence points at us-west-2a, and not at us-west-2b" in start(bench, "--dry-run", zone=ZONE_B).err
 
-    bench.configure(**EVERYTHING)  # so the load balancer stays, and goes on showing how the zone is
     assert start(bench).json["incident"]["dangers"] == []
     assert "Every node in us-west-2a is Ready" in bench.do("incident", "fence").text
     assert "still stands out, by load balancer errors" in end(bench).problems

@@ -118,6 +118,7 @@ class Bench(ExitStack):
             {"watch": {"poll": "0.3s", "soak": "1s"}},
             {"drill": {"duration": "1s"}, "load_balancers": [], "records": str(self.folder / "records")},
             {"evidence": {"sources": [], "patience": "60s"}, "data_stores": []},
+            {"incident": {"forecast_budget": "60s"}},  # or a busy machine would go without it
             settings,
         ):
             for key, value in layer.items():
