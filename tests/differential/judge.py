@@ -55,6 +55,7 @@ def judge(cases, folder):
         for shared in SHARED:
             court.create(shared)
         list(workers.map(court.build, cases))
+        eventually(court.has_begun, timeout=300)
         court.wait_until_quiet(3)
         list(workers.map(court.add_late_nodes, cases))
         court.wait_until_quiet(QUIET)
@@ -69,7 +70,7 @@ class Court:
 
     def __init__(self, kube, stop):
         self.kube, self.dead, self.restless = kube, set(), set()
-        self.moved = {}  # by namespace, when a pod last changed
+        self.moved, self.looked = {}, 0  # by namespace, when a pod last changed; and how far that is known
         self.pods = Mirror(kube, "/api/v1/pods", dict, lambda: None, stop)
         threading.Thread(target=self._kubelet, args=(stop,), daemon=True).start()
 
@@ -78,6 +79,11 @@ class Court:
         self.kube.send("POST", path, {key: value for key, value in body.items() if key != "cpu"})
         if body["kind"] == "ResourceQuota":  # or it would not count the first pods
             eventually(lambda: self.kube.send("GET", f"{path}/{body['metadata']['name']}")["status"])
+
+    def has_begun(self):
+        """Controllers that are still starting are quiet too."""
+        lists = (self.kube.listing(path_of("apps/v1", kind), dict)[0] for kind in ("Deployment", "StatefulSet"))
+        return all("observedGeneration" in workload["status"] for found in lists for workload in found)
 
     def build(self, case):
         for body in (*case.others, *(n for n in case.nodes if n["metadata"]["name"] not in case.late), *case.workloads):
@@ -159,7 +165,7 @@ class Court:
         started = time.monotonic()
         while True:
             time.sleep(0.2)
-            now = time.monotonic()
+            now = self.looked  # on a busy machine, one round of the kubelet can outlast the wait
             busy = {name for name, at in list(self.moved.items()) if now - at < seconds} - self.restless
             if now - started > self.patience:
                 self.restless |= busy
@@ -205,7 +211,7 @@ class Court:
                 (p["metadata"]["namespace"], p["metadata"]["uid"], p["spec"].get("nodeName"), is_ready(p)) for p in pods
             }
             self.moved |= {namespace: time.monotonic() for namespace, *_ in state ^ seen}
-            seen = state
+            seen, self.looked = state, time.monotonic()
             for pod in pods:
                 if (node := pod["spec"].get("nodeName")) and node not in self.dead:
                     if "deletionTimestamp" in pod["metadata"]:
