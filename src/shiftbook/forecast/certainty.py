@@ -76,9 +76,10 @@ class Trials:
             if self._work_of(circle) <= MOST_COMPETING and margins.short_of_room.isdisjoint(circle)
             for group in circle
         ]
-        for groups, with_launches in ((whole, True), (roomy, False)):
-            if work := self._work_of(groups):
-                self._try(groups, min(max(_PLACEMENTS_FOR_TRIALS // work, _ENOUGH_TRIALS), MOST_TRIALS), with_launches)
+        if work := self._work_of(whole):
+            self._try(whole, min(max(_PLACEMENTS_FOR_TRIALS // work, _ENOUGH_TRIALS), MOST_TRIALS), with_launches=True)
+        if self._work_of(roomy):  # for whom the choice of node matters little
+            self._try(roomy, _ENOUGH_TRIALS, with_launches=False)
         self.untried = lacking.difference(whole, roomy)
 
     def _work_of(self, groups: Iterable[Group]) -> int:
