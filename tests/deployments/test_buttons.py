@@ -105,7 +105,7 @@ def page(registered, kind, prefect):
 
 def in_mid_drill(page):
     page.start(duration="10m")
-    eventually(lambda: page.bench.deployment("strict")["spec"]["replicas"] == 7, timeout=180)
+    eventually(lambda: page.bench.deployment("strict")["spec"]["replicas"] == 7)
 
 
 def is_put_back(bench):
@@ -155,7 +155,7 @@ def test_an_incident_that_is_suspended_keeps_its_shift_and_hold(held, kind, pref
     held.patch(slow_to_stop := f"{pods}/{pod['metadata']['name']}", {"metadata": {"finalizers": ["example.com/slow"]}})
     held.callback(held.patch, slow_to_stop, {"metadata": {"finalizers": None}})
     (page := Page(held, kind, prefect, "incident-start", "incident")).start(reason="packet loss")
-    eventually(lambda: suspended(held) == [True, True], timeout=180)
+    eventually(lambda: suspended(held) == [True, True])
     page.pause(suspend=True)
     assert "is shifted away" in page.ended()["state"]["message"]
     assert (len(held.shifts()), suspended(held), [one["state"] for one in held.journals()]) == (

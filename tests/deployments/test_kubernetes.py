@@ -86,7 +86,7 @@ def test_the_manifests_pass_our_audit_and_an_evicted_drill_does_not_start_again(
     def evict_a_drill(**job_variables):
         run = start_run(bench, "drill", "shiftbook-drill", None, job_variables, zone=ZONE_A, duration="10m", yes=True)
         container = next_pod(bench, seen)
-        eventually(bench.cordoned, timeout=180)
+        eventually(bench.cordoned)
         container.send_signal(signal.SIGTERM)
         container.wait(120)
         return run

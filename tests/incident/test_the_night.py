@@ -99,7 +99,7 @@ def test_a_dead_zone(own_bench):
     fence = bench.do("incident", "fence")
     assert (fence.code, len(fenced(bench))) == (0, 3), fence.text
     assert re.search(r"frees shop/leader-0 .*cannot move.*: shop/ledger-0", fence.err, re.S), fence.err
-    eventually(lambda: sum(bench.spread("leader")[1:3]) == 1, 90)  # the real controller manager lets go of it
+    eventually(lambda: sum(bench.spread("leader")[1:3]) == 1)  # the real controller manager lets go of it
     assert not [write for write in bench.writes() if write.startswith("delete")]
 
     bench.switch(failed_zone=None)

@@ -289,7 +289,7 @@ class Bench(ExitStack):
     def flow_run(self, run):
         return self.prefect.get(f"/flow_runs/{run}").json()
 
-    def paused_run(self, timeout=90):
+    def paused_run(self):
         """The id of the run that is waiting, once its form is there. Mark the test with PAUSES."""
 
         def waiting():
@@ -301,7 +301,7 @@ class Bench(ExitStack):
                     return run["id"]
             return None
 
-        return eventually(waiting, timeout)
+        return eventually(waiting)
 
     def reset(self):
         self._kill_commands()

@@ -31,7 +31,7 @@ def start_run(bench, flow, deployment, state=None, job_variables=None, **paramet
 
 def finished(bench, run):
     ends = ("COMPLETED", "CANCELLED", "FAILED", "CRASHED")
-    return eventually(lambda: (now := bench.flow_run(run))["state_type"] in ends and now, timeout=180)
+    return eventually(lambda: (now := bench.flow_run(run))["state_type"] in ends and now)
 
 
 def deployments_of(bench, *clusters):

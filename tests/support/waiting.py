@@ -1,7 +1,7 @@
 import time
 
 
-def eventually(condition, timeout=90):
+def eventually(condition, timeout=180):
     """It asks less often as it waits longer, since on a busy machine asking is much of the load."""
     started = time.monotonic()
     while not (value := condition()):

@@ -13,6 +13,7 @@ MOST_TRIALS = 40
 MOST_COMPETING = 900  # moving pods, among workloads that are tried together
 _ENOUGH_TRIALS = 10
 _PLACEMENTS_FOR_TRIALS = 10_000
+_LAUNCHES_FOR_TRIALS = 1_000  # Pending pods. Planning a node for one takes far longer than placing it
 ORDER = "the order of scheduling"
 
 
@@ -25,7 +26,7 @@ class Trials:
         self._launched: dict[Group, set[int]] = defaultdict(set)
         self.launch_doubts: dict[Group, str] = {}
         self.untried: set[Group] = set()  # that lack a margin, and compete with too many
-        self.launches_tried: set[Group] | None = None  # None for all
+        self._launches_tried: set[Group] | None = set()  # None for all
         self._open_to_preemption = set(_open_to_extra_preemption(run))
         self._moving = {group: _moving(run, group) for group in {*run.slots, *(pod.group for pod in run.waiting)}}
         work = sum(self._moving.values())
@@ -34,6 +35,8 @@ class Trials:
             self._try(None, trials, with_launches=True)
         elif work:
             self._try_those_that_compete()
+        else:
+            self._launches_tried = None
 
     def order_assumption(self, group: Group, counts: tuple[int, int]) -> str:
         if group in self.untried:
@@ -45,7 +48,7 @@ class Trials:
         return f"The counts depend on {ORDER}." if len(found) > 1 or group in self._open_to_preemption else ""
 
     def has_tried_launches(self, group: Group) -> bool:
-        return self.launches_tried is None or group in self.launches_tried
+        return self._launches_tried is None or group in self._launches_tried
 
     def may_be_preempted(self, group: Group) -> bool:
         """Needlessly, which happens in no trial."""
@@ -68,11 +71,10 @@ class Trials:
             return [group for circle in circles if self._work_of(circle) <= MOST_COMPETING for group in circle]
 
         whole = small(lacking | waiting, by_room=True)
-        self.launches_tried = set(whole)
         # With room to spare, only their rules tie these to others.
         roomy = [
             group
-            for circle in margins.circles(margins.entangled - self.launches_tried, by_room=False)
+            for circle in margins.circles(margins.entangled.difference(whole), by_room=False)
             if self._work_of(circle) <= MOST_COMPETING and margins.short_of_room.isdisjoint(circle)
             for group in circle
         ]
@@ -87,17 +89,29 @@ class Trials:
 
     def _try(self, only: list[Group] | None, trials: int, with_launches: bool) -> None:
         run = self._run
+        launching = self._launch_trials(only) if with_launches else 0
+        if launching:
+            self._launches_tried = None if only is None else set(only)
         for trial in range(trials):
             other = Simulation(run.cluster, run.zone, run.scenario, trial, only=only).run()
             for group in only or run.slots | other.slots:
                 self._settled[group].add(other.counts(group))
-            is_launching = with_launches and run.cluster.pools and other.waiting
+            if trial >= launching:
+                continue
+            is_launching = run.cluster.pools and other.waiting
             self._note_launches(other, only, launch(other) if is_launching else None)
             if is_launching and trial % 4 == 0 and not karpenter_is_down(other):
                 # Karpenter does not wait for the last eviction.
                 eager = Simulation(run.cluster, run.zone, run.scenario, trial, only=only)
                 eager.launch = launcher = Launcher(eager.scheduler, eager.chance)
                 self._note_launches(eager.run(), only, launcher)
+
+    def _launch_trials(self, only: list[Group] | None) -> int:
+        """How many can be afforded. Zero, if they would be too few to tell."""
+        run = self._run
+        pending = sum(run.counts(group)[1] for group in only or self._moving) if run.cluster.pools else 0
+        trials = _LAUNCHES_FOR_TRIALS // pending if pending else MOST_TRIALS
+        return trials if trials >= _ENOUGH_TRIALS else 0
 
     def _note_launches(self, other: Simulation, only: list[Group] | None, launcher: Launcher | None) -> None:
         for group in only or self._run.slots | other.slots:

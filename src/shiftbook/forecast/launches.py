@@ -6,6 +6,7 @@ and whatever is left is the next batch.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from random import Random
 from typing import NamedTuple
 
@@ -21,7 +22,9 @@ from shiftbook.forecast.new_nodes import (
     lacks_a_selector,
     least_filled,
     tally_by_karpenter,
+    within_skew,
 )
+from shiftbook.forecast.nodes import Mask
 from shiftbook.forecast.offerings import Offerings
 from shiftbook.forecast.pools import UNSIZED, Choices, Pool, node_options
 from shiftbook.forecast.reasons import Reason
@@ -58,6 +61,7 @@ class Launcher:
         self.launched: list[NewNode] = []
         self._meant_for: dict[Cohort, list[NewNode]] = defaultdict(list)
         self._refused: set[Cohort] = set()
+        self._without_a_zone: set[Cohort] = set()  # when they were last tried
         self._attempts: dict[Cohort, list[_Attempt]] = {}
         self._zones_counted: dict[tuple[Cohort, int], dict[str, Pool | None]] = {}
 
@@ -98,19 +102,25 @@ class Launcher:
         candidates = [*meant[-_STILL_FILLING:][::-1], *self.launched[-_STILL_FILLING:]]
         if self._chance:
             self._chance.shuffle(candidates)
-        rules = self._rules_of(cohort) if candidates else _Attempt([], [])
+        if not (candidates and (allowed := self._allowed_by_the_scheduler(cohort))):
+            return None
+        rules = self._rules_of(cohort)
+        others = _Attempt([one for one in rules.filters if not is_zonal(one)], rules.options)
         for node in candidates:
             at = self._nodes.launched[node.zone]
-            if node.zone != self._scheduler.zone and all(
-                one.allowed() >> at & 1 for one in rules.filters if is_zonal(one)
-            ):
-                others = _Attempt([one for one in rules.filters if not is_zonal(one)], rules.options)
-                if choices := self._choices_with(cohort, node, others, self.launched):
-                    node.add(cohort, choices)
-                    if node in meant[-_STILL_FILLING:]:
-                        del meant[len(meant) - 1 - meant[::-1].index(node)]
-                    return at
+            if allowed >> at & 1 and (choices := self._choices_with(cohort, node, others, self.launched)):
+                node.add(cohort, choices)
+                if node in meant[-_STILL_FILLING:]:
+                    del meant[len(meant) - 1 - meant[::-1].index(node)]
+                return at
         return None
+
+    def _allowed_by_the_scheduler(self, cohort: Cohort) -> Mask:
+        """Of the nodes that stand for launches in the healthy zones."""
+        mask = (self._nodes.everything ^ self._nodes.real) & ~self._scheduler.lost
+        for one in filter(is_zonal, self._scheduler.filters(cohort)[1]):
+            mask &= one.allowed()
+        return mask
 
     def would_always_serve(self, group: Group) -> bool:
         """Without trials: whichever of its pods were left Pending, some pool far from its limit would launch for it."""
@@ -135,11 +145,8 @@ class Launcher:
 
     def would_never_serve(self, cohort: Cohort) -> bool:
         """Without trials: the scheduler would put it on no new node, in any healthy zone."""
-        healthy = sum(1 << at for zone, at in self._nodes.launched.items() if zone != self._scheduler.zone)
-        mask, rules = healthy & self._scheduler.cluster.reach(cohort)[0], self._rules_of(cohort)
-        for one in filter(is_zonal, rules.filters):
-            mask &= one.allowed()
-        return not (mask and rules.options)
+        mask = self._allowed_by_the_scheduler(cohort) & self._scheduler.cluster.reach(cohort)[0]
+        return not (mask and self._rules_of(cohort).options)
 
     def doubt_refusals(self) -> None:
         """The scheduler may still put such a pod on a node that was launched for another."""
@@ -163,10 +170,15 @@ class Launcher:
         for real in scheduler.with_room(cohort, scheduler.allowed(cohort)) if is_opened else ():
             imagine(real)
             return True
+        has_a_zone = any(map(self._offerings.is_offered, self._zones_open(cohort, self._rules_of(cohort))))
+        if not has_a_zone and cohort in self._without_a_zone:  # and the reason is known
+            return False
+        (self._without_a_zone.discard if has_a_zone else self._without_a_zone.add)(cohort)
         self.obstacles[cohort] = Reason("no-pool", "No NodePool can launch a node for it in another zone.")
-        for attempt in self._attempts_of(cohort):
+        for attempt in self._attempts_of(cohort) if has_a_zone else ():
+            zones = self._zones_open(cohort, attempt)
             fresh = (NewNode(pool, self._offerings.allowed_now(pool, choices)) for pool, choices in attempt.options)
-            for node in (*nodes[-_STILL_FILLING:], *fresh):
+            for node in (node for node in chain(nodes[-_STILL_FILLING:], fresh) if node.choices.zones & zones):
                 if choices := self._choices_with(cohort, node, attempt, nodes):
                     if not node.is_open:
                         choices, node.is_open = self._offerings.open(node.pool, choices), True
@@ -189,10 +201,13 @@ class Launcher:
     def _choices_with(self, cohort: Cohort, node: NewNode, attempt: _Attempt, all_new: list[NewNode]) -> Choices | None:
         """What would be left open about the node with this pod on it too. None if it cannot go there."""
         pool = node.pool
+        for one in attempt.filters:
+            if is_by_host(one) and not host_allows(one, node, all_new):
+                return None
         for own in (choices for its_pool, choices in attempt.options if its_pool is pool):
             choices: Choices | None = node.choices & own
             assert choices
-            machines = choices.machines and choices.machines & pool.fitting(node.requests + cohort.requests)
+            machines = choices.machines and choices.machines & pool.fitting(cohort.requests, node.requests)
             if not (machines and choices.zones and choices.capacity_types and pool.can_label(choices.labels)):
                 continue
             choices = choices._replace(machines=machines)
@@ -209,16 +224,26 @@ class Launcher:
         self, cohort: Cohort, one: Filter, node: NewNode, choices: Choices, all_new: list[NewNode]
     ) -> Choices | None:
         if is_by_host(one):
-            return choices if host_allows(one, node, all_new) else None
+            return choices
         if not is_zonal(one):
             return by_its_label(one, node, choices, all_new)
-        at = self._nodes.launched
-        if one.constraint.spread:
-            tally = tally_by_karpenter(self._scheduler, cohort, one)
-            zones = least_filled(one, self._counted(cohort, one), choices.zones, lambda zone: tally.at(at[zone]))
-        else:
-            zones = [zone for zone in choices.zones if one.allowed() >> at[zone] & 1]
+        zones = least_filled(self._zones_allowed(cohort, one), choices.zones)
         return choices._replace(zones=frozenset(zones)) if zones else None
+
+    def _zones_allowed(self, cohort: Cohort, one: Filter) -> dict[str, int]:
+        """By Karpenter's reading of a zonal rule, with the pods that a spread counts in each."""
+        at = self._nodes.launched
+        if not one.constraint.spread:
+            allowed = one.allowed()
+            return {zone: 0 for zone in at if allowed >> at[zone] & 1}
+        tally = tally_by_karpenter(self._scheduler, cohort, one)
+        return within_skew(one, self._counted(cohort, one), lambda zone: tally.at(at[zone]))
+
+    def _zones_open(self, cohort: Cohort, attempt: _Attempt) -> set[str]:
+        zones = set(self._nodes.launched)
+        for one in filter(is_zonal, attempt.filters):
+            zones &= self._zones_allowed(cohort, one).keys()
+        return zones
 
     def _launch(self, plan: NewNode) -> None:
         self.launched.append(node := NewNode(plan.pool, self._offerings.launch(plan.pool, plan.choices), True))

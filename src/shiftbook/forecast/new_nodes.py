@@ -113,14 +113,16 @@ def tally_by_karpenter(scheduler: SchedulerState, cohort: Cohort, one: Filter) -
     return scheduler.tally_for(cohort, everyone, scheduler.tolerated(cohort))
 
 
-def least_filled(
-    one: Filter, counted: Iterable[str], open_to_it: frozenset[str], count_in: Callable[[str], int]
-) -> list[str]:
-    """Karpenter takes one of these, and if that has nothing to offer, it tries no other that maxSkew would allow."""
+def within_skew(one: Filter, counted: Iterable[str], count_in: Callable[[str], int]) -> dict[str, int]:
+    """The zones that could take one more, and how many they have."""
     spread, counts = one.constraint.spread, {zone: count_in(zone) for zone in counted}
     assert spread
     least = min(counts.values(), default=0) if len(counts) >= (spread.min_domains or 1) else 0
+    most = least + spread.max_skew - one.constraint.counts_itself
+    return {zone: count for zone, count in counts.items() if count <= most}
+
+
+def least_filled(counts: dict[str, int], open_to_it: frozenset[str]) -> list[str]:
+    """Karpenter takes one of these, and if that has nothing to offer, it tries no other that maxSkew would allow."""
     fewest = min((count for zone, count in counts.items() if zone in open_to_it), default=0)
-    if fewest + one.constraint.counts_itself - least > spread.max_skew:
-        return []
     return [zone for zone, count in counts.items() if zone in open_to_it and count == fewest]

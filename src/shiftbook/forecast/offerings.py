@@ -1,6 +1,7 @@
 """What EC2 and the NodePools' limits still have to offer, in one simulation."""
 
 from collections import Counter
+from itertools import takewhile
 from random import Random
 
 from shiftbook.forecast.nodes import bits
@@ -39,7 +40,7 @@ class Offerings:
     def zones_with_any(self, pool: Pool, choices: Choices) -> list[str]:
         if choices.capacity_types == {"reserved"}:
             return sorted({found.zone for found in self._reservations(pool, choices)})
-        return [zone for zone in pool.zones if zone in choices.zones and self._is_offered(zone)]
+        return [zone for zone in pool.zones if zone in choices.zones and self.is_offered(zone)]
 
     def zone_for(self, pool: Pool, choices: Choices) -> str:
         """Of zones that tie, Karpenter takes any, and so in the end one that works."""
@@ -66,7 +67,8 @@ class Offerings:
     def launch(self, pool: Pool, choices: Choices) -> Choices:
         cheapest = pool.machines[number := next(bits(choices.machines))]
         if self._chance and self._chance.random() < 0.5:
-            likely = (one for one in bits(choices.machines) if pool.machines[one].price <= _DEARER * cheapest.price)
+            most = _DEARER * cheapest.price  # and they are in order of price
+            likely = takewhile(lambda one: pool.machines[one].price <= most, bits(choices.machines))
             number = self._chance.choice(list(likely))
         for name in pool.limits:
             self._left[pool][name] -= pool.machines[number].capacity[name]
@@ -95,7 +97,7 @@ class Offerings:
             2 * left - self._at_first[pool][name] > largest[name] for name, left in self._left.get(pool, {}).items()
         )
 
-    def _is_offered(self, zone: str) -> bool:
+    def is_offered(self, zone: str) -> bool:
         return zone != self._lost or self.offers_the_lost_zone
 
     def _reservations(self, pool: Pool, choices: Choices) -> list[Reservation]:

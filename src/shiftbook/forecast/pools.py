@@ -170,13 +170,13 @@ class Pool:
         key = ("sure", *(repr(r) for r in wanted))
         return self._where(key, lambda one: not one.guessed and all(one.meets(r) for r in wanted))
 
-    def fitting(self, requests: Counter[str]) -> Mask:
-        """Beside its DaemonSets."""
+    def fitting(self, requests: Counter[str], beside: Mapping[str, int] = {}) -> Mask:
+        """Its DaemonSets take room too."""
         mask = (1 << len(self.machines)) - 1
         for name, amount in requests.items():
             if name in _SIZED:
                 amounts, at_least = self._by_amount("room", name)
-                mask &= at_least[bisect_left(amounts, amount + self.daemons[name])]
+                mask &= at_least[bisect_left(amounts, amount + beside.get(name, 0) + self.daemons[name])]
             elif amount and name not in UNSIZED and not name.startswith(ATTACHED):
                 return 0
         return mask

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 
 from shiftbook.model.podspec import PodSpec, Resources
 from shiftbook.model.quantities import Quantity, amounts
@@ -54,6 +55,7 @@ class PackedResources:
     def __init__(self, resources: Iterable[str]) -> None:
         self._shifts = {name: index * _WIDTH for index, name in enumerate(sorted({"cpu", "memory", *resources}))}
         self.guards = {name: _GUARD << shift for name, shift in self._shifts.items()}
+        self.shares = lru_cache(2**16)(self._shares)
 
     def demand(self, requests: Mapping[str, int]) -> int:
         return sum(amount << self._shifts[name] for name, amount in requests.items())
@@ -66,3 +68,6 @@ class PackedResources:
 
     def left(self, room: int, resource: str) -> int:
         return (room >> self._shifts[resource]) % (1 << _WIDTH) - _GUARD
+
+    def _shares(self, room: int, capacity: int) -> tuple[float, ...]:
+        return tuple(self.left(room, name) / (self.left(capacity, name) or 1) for name in ("cpu", "memory"))

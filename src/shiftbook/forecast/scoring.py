@@ -13,11 +13,11 @@ from shiftbook.model.labels import ZONE
 _SCORED_UP_TO = 60  # nodes
 
 
-def shares_left(scheduler: SchedulerState, cohort: Cohort, node: int) -> list[float]:
+def shares_left(scheduler: SchedulerState, cohort: Cohort, node: int) -> tuple[float, ...]:
     """Of the node's CPU and of its memory, with the pod on it."""
-    cluster, after = scheduler.cluster, scheduler.free[node] - cohort.demand
-    left = cluster.packed_resources.left
-    return [left(after, name) / (left(cluster.capacity[node], name) or 1) for name in ("cpu", "memory")]
+    return scheduler.cluster.packed_resources.shares(
+        scheduler.free[node] - cohort.demand, scheduler.cluster.capacity[node]
+    )
 
 
 class DefaultScoring:
@@ -58,7 +58,10 @@ class DefaultScoring:
             self._siblings[group] = Match(list(dict.fromkeys(group.successors)))
         zones = scheduler.tally(self._siblings[group], ZONE, scheduler.present, False)
         hosts = scheduler.tally(self._siblings[group], EVERY_NODE, scheduler.present, False)
-        return min(nodes, key=lambda n: (zones.at(n), hosts.at(n), self._fullness(pod.cohort, n)), default=None)
+        siblings = {node: (zones.at(node), hosts.at(node)) for node in nodes}
+        fewest = min(siblings.values(), default=None)
+        tied = [node for node, there in siblings.items() if there == fewest]
+        return min(tied, key=lambda node: self._fullness(pod.cohort, node), default=None)
 
     def _fullness(self, cohort: Cohort, node: int) -> float:
         return -sum(shares_left(self._scheduler, cohort, node))
