@@ -254,15 +254,18 @@ def test_a_drill_aborts_when_a_protected_workload_falls_below_its_minimum(regist
 
 
 @pytest.mark.fault
-@pytest.mark.parametrize("taken", ["shift", "lock"])
+@pytest.mark.parametrize("taken", ["shift", "lock", "a shift that is about to be ended"])
 def test_a_displaced_drill_touches_nothing(registered, taken):
     command = long_drill(registered)
     if taken == "shift":
         registered.arc.update_zonal_shift(
             zonalShiftId=registered.shifts()[0]["zonalShiftId"], comment="INC-1", expiresIn="4h"
         )
-    else:
+    elif taken == "lock":
         registered.patch(LEASE, {"spec": {"holderIdentity": "an-incident"}})
+    else:  # an incident in another zone says so in the comment, and then cancels it
+        (shift,) = registered.shifts()
+        registered.arc.update_zonal_shift(zonalShiftId=shift["zonalShiftId"], comment=f"{shift['comment']} displaced")
     assert command.finish().code == (3 if taken == "shift" else 4)  # a shift that was taken is an incident, and is held
     assert [shift["awayFrom"] for shift in registered.shifts()] == [ID_A]
     assert registered.deployment("flexible")["spec"]["replicas"] == 8

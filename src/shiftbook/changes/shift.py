@@ -88,13 +88,13 @@ class DrillShift(Change):
             if self.arn == clients.arn or (other.zone_id == self.zone.id and is_incident_of(clients.name, other)):
                 raise Displaced(f"The drill's shift was taken over by {other}. The drill touched nothing more.")
         self._refuse_if_taken_over(shifts)
+        self._refuse_if_displaced(others)
         if others:
             raise Refused(f"The drill stood down for {others[0]}.")
         if not ours and self._is_still_on(clients):
             return
-        if not ours and any(was_displaced(shift, self.run) for shift in clients.arc.past_shifts(self.arn)):
-            raise Displaced("The drill's shift was ended by an incident. The drill touched nothing more.")
         if not ours:
+            self._refuse_if_displaced(clients.arc.past_shifts(self.arn))
             raise ShiftEnded(f"The shift of {self.name} ended early: it expired, or someone cancelled it.")
         is_due = ours.expires and ours.expires - clock.now() < timedelta(minutes=self.minutes * 2 / 3)
         # ARC has no conditional write, so only its reply shows that this run slept after it had looked.
@@ -149,6 +149,11 @@ class DrillShift(Change):
         for shift in shifts:
             if shift.is_manual and shift.zone_id == self.zone.id and not is_still_a_drills(shift):
                 raise TakenOver(shift)
+
+    def _refuse_if_displaced(self, shifts: list[Shift]) -> None:
+        """The incident says so in the comment a moment before it cancels, so the shift may still be on."""
+        if any(was_displaced(shift, self.run) for shift in shifts):
+            raise Displaced("The drill's shift was ended by an incident. The drill touched nothing more.")
 
     def _listed_elsewhere(self, clients: Clients) -> Shift | None:
         """ARC's two ways to list a shift fail, and lag, apart."""
