@@ -86,6 +86,8 @@ def test_an_old_records_placeholders_are_no_outage():
     ]
     assert result.headline == "Lifecycle on sandbox passed."
     assert "0 down" in as_text(describe_result(result))
+    result.summary = "The hold is released."  # as `watch` has it
+    assert result.headline == "The hold is released. Judged as a drill, the shift passed."
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no Chromium")

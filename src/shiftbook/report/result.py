@@ -92,7 +92,7 @@ class Result(Struct, kw_only=True):
             return f"Dry run of {subject}: nothing was changed."
         verdict, gaps = verdict_of(self), name_gaps(self.drill) if self.drill else ""
         said = f"{verdict}: {gaps}" if verdict == GAPS else f"{verdict}. {gaps}".strip()
-        if self.summary and self.drill and verdict in (GAPS, "failed"):  # of a shift that `watch` followed
+        if self.summary and self.drill and verdict in ("passed", GAPS, "failed"):  # of a shift that `watch` followed
             return f"{self.summary} Judged as a drill, the shift {said}"
         if self.summary:
             return f"{self.summary} {gaps}".strip()
