@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -94,6 +93,8 @@ def _period(since: str | None, until: str | None) -> Period:
 
 def _read(fleet: list[Settings], period: Period, least: int, zone: str) -> list[Records]:
     """Each cluster may have a store, and credentials for it, of its own. With none named, the store says which."""
+    from multiprocessing.pool import ThreadPool
+
     import shiftbook.clients.aws  # noqa: F401  (threads that import one package at once can see it half done)
     from shiftbook.clients.store import store_for
     from shiftbook.report.coverage import Records

@@ -136,13 +136,16 @@ def _audit_fleet(fleet: list[Target], examine: Callable[[Target], Audit], format
 
 def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: str) -> None:
     from shiftbook.report.audit import audit_json, audit_title, describe_audit, describe_audit_page
-    from shiftbook.report.ci import to_junit, to_sarif
 
     if format == "json":
         write(console.json_bytes(audit_json(found)), output)
     elif format == "sarif":
+        from shiftbook.report.ci import to_sarif
+
         write(console.json_bytes(to_sarif(found, version("shiftbook"))), output)
     elif format == "junit":
+        from shiftbook.report.ci import to_junit
+
         write([to_junit(found, threshold).encode()], output)
     else:
         on_screen = format == "text" and not output
