@@ -46,6 +46,12 @@ def test_random_clusters_that_the_real_karpenter_has_judged():
     assert totals["certain"] >= 0.8 * totals["need_a_launch"]
 
 
+def test_the_same_when_too_many_pods_are_pending_for_trials_of_launches(monkeypatch):
+    monkeypatch.setattr("shiftbook.forecast.certainty._LAUNCHES_FOR_TRIALS", 0)
+    totals, wrong = launch_scores.score(launch_scores.kept(ROOT / "tests/data/karpenter/random.jsonl.xz"), trials=10)
+    assert (wrong, totals["gained_and_certain"] > totals["gained"] / 3) == ([], True)
+
+
 @pytest.mark.slow
 @pytest.mark.sandbox
 def test_random_clusters_on_the_real_scheduler(tmp_path):

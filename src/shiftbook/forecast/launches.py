@@ -144,9 +144,13 @@ class Launcher:
         return all(map(is_served, dict.fromkeys(group.successors)))
 
     def would_never_serve(self, cohort: Cohort) -> bool:
-        """Without trials: the scheduler would put it on no new node, in any healthy zone."""
+        """Without trials. A node that joins the lost zone could take a pod, and so loosen a spread."""
+        return not (self._offerings.offers_the_lost_zone or self._may_fit_a_new_node(cohort))
+
+    def _may_fit_a_new_node(self, cohort: Cohort) -> bool:
+        """By the scheduler's rules, in a healthy zone."""
         mask = self._allowed_by_the_scheduler(cohort) & self._scheduler.cluster.reach(cohort)[0]
-        return not (mask and self._rules_of(cohort).options)
+        return bool(mask and self._rules_of(cohort).options)
 
     def doubt_refusals(self) -> None:
         """The scheduler may still put such a pod on a node that was launched for another."""
@@ -154,7 +158,7 @@ class Launcher:
         unforeseen = [*self.doubts, *(cohort for cohort, doubts in misread.items() if any(doubts.values()))]
         unsure = {pool for cohort in unforeseen for pool, _ in self._rules_of(cohort).options}
         launching = {node.pool for node in self.launched}
-        for cohort in (cohort for cohort in self._refused if not self.would_never_serve(cohort)):
+        for cohort in (cohort for cohort in self._refused if self._may_fit_a_new_node(cohort)):
             pools, obstacle = {pool for pool, _ in self._rules_of(cohort).options}, self.obstacles.get(cohort)
             is_by_spread = obstacle and obstacle.cause == "spread"
             self._doubt(cohort, {**misread[cohort], _LEFTOVER: pools & unsure or (is_by_spread and pools & launching)})
