@@ -56,6 +56,7 @@ def test_with_prefect_and_kubernetes_both_hanging_the_shift_still_starts(held, p
     assert "cannot be seen" in end(held).problems
 
     kubernetes.frozen = False
+    held.configure(hold=FLOOR)  # with the usual patience
     assert held.do("rebalance", "--dry-run").code == 3  # any command that reaches Prefect
     (told,) = held.prefect.post(
         "/flow_runs/filter", json={"flow_runs": {"idempotency_key": {"any_": [ran.json["run"]]}}}

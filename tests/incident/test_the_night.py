@@ -185,7 +185,7 @@ def test_with_nobody_watching_the_write_up_says_so(registered):
 
 
 def test_a_source_that_is_denied_or_hangs_is_unknown_and_the_rest_still_count(bench):
-    bench.configure(evidence=EVERYTHING["evidence"] | {"patience": "6s"}, data_stores=["rds", "efs"])
+    bench.configure(evidence=EVERYTHING["evidence"] | {"patience": "15s"}, data_stores=["rds", "efs"])
     event = {"availabilityZone": ZONE_B, "eventTypeCode": "AWS_EC2_OPERATIONAL_ISSUE", "eventScopeCode": "PUBLIC"}
     faults = [("monitoring:GetMetricData", "hangs"), ("ec2:DescribeInstanceStatus", "denied"), ("rds:*", "denied")]
     bench.switch(

@@ -328,6 +328,8 @@ class Bench(ExitStack):
         eventually(lambda: not any(node["spec"].get("taints") for node in self.items("/api/v1/nodes")))
         if self._node_names() != self._nodes:
             self._remove_launched_nodes()
+        if len({pod["spec"].get("nodeName") for pod in self.items("/api/v1/pods", labelSelector="app=flexible")}) < 6:
+            self.empty("flexible")  # two of them fill a node
         for name in ("flexible", "strict"):
             self.respread(name)
         eventually(lambda: self._has_no_stray_pod() and self.all_ready())
