@@ -84,6 +84,10 @@ class Arc:
     def applied(self, arn: str) -> Json | None:
         return max(self._active(arn), key=lambda shift: _PRECEDENCE.index(shift["shiftType"]), default=None)
 
+    def newest(self, arn: str) -> Json | None:
+        """Whether or not it has ended."""
+        return next((shift for shift in reversed(self._shifts.values()) if shift["resourceIdentifier"] == arn), None)
+
     def StartZonalShift(self, request: Json) -> Json:
         arn, seconds = self._managed(request), _seconds(request["expiresIn"])
         return self._start(arn, request["awayFrom"], "ZONAL_SHIFT", seconds, request["comment"])

@@ -17,12 +17,16 @@ class Cordons:
         self._world = world
         self._wanted: str | None = None
         self._since = 0.0
+        self._newest: Json | None = None
         self._cordoned: set[str] = set()
 
     def __call__(self) -> None:
         world = self._world
         with world.aws.state:
-            shift = world.aws.arc.applied(CLUSTER_ARN)
+            shift, newest = world.aws.arc.applied(CLUSTER_ARN), world.aws.arc.newest(CLUSTER_ARN)
+        if world.switches.cordons_late and newest is not self._newest:  # it may have come and gone since the last tick
+            shift = shift or newest
+        self._newest = newest
         wanted = next((name for name, id in world.account.zone_ids.items() if shift and id == shift["awayFrom"]), None)
         is_behind = world.switches.cordons_late and self._wanted != world.shifted_zone
         if wanted != self._wanted and not is_behind:
