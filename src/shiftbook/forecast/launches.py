@@ -174,7 +174,8 @@ class Launcher:
         for real in scheduler.with_room(cohort, scheduler.allowed(cohort)) if is_opened else ():
             imagine(real)
             return True
-        has_a_zone = any(map(self._offerings.is_offered, self._zones_open(cohort, self._rules_of(cohort))))
+        rules = self._rules_of(cohort)
+        has_a_zone = bool(rules.options) and any(map(self._offerings.is_offered, self._zones_open(cohort, rules)))
         if not has_a_zone and cohort in self._without_a_zone:  # and the reason is known
             return False
         (self._without_a_zone.discard if has_a_zone else self._without_a_zone.add)(cohort)
