@@ -77,14 +77,19 @@ def dead_address(port, drops_packets):
 
 @contextmanager
 def resolving(name, *addresses):
-    """Yields the addresses that are then connected to, in order."""
-    resolve, connect, tried = socket.getaddrinfo, socket.socket.connect, []
+    """Yields the addresses that are then connected to for it, in order. An earlier test's thread may connect too."""
+    resolve, connect, tried, its_own = socket.getaddrinfo, socket.socket.connect, [], set()
 
     def getaddrinfo(host, *rest, **options):
-        return [found for one in (addresses if host == name else [host]) for found in resolve(one, *rest, **options)]
+        if host != name:
+            return resolve(host, *rest, **options)
+        answers = [found for one in addresses for found in resolve(one, *rest, **options)]
+        its_own.update(found[4] for found in answers)
+        return answers
 
     def connecting(sock, address):
-        tried.append(address)
+        if address in its_own:
+            tried.append(address)
         return connect(sock, address)
 
     with patch("socket.getaddrinfo", getaddrinfo), patch("socket.socket.connect", connecting):
