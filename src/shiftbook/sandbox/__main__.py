@@ -1,5 +1,7 @@
 """The sandbox's own process. `handle.Sandbox` starts it in a folder that holds its spec."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -24,7 +26,8 @@ from shiftbook.sandbox.aws.server import AwsServer
 from shiftbook.sandbox.cluster.drivers import LoadBalancers, provision_volumes
 from shiftbook.sandbox.cluster.eks import Cordons, EndpointSlices
 from shiftbook.sandbox.cluster.karpenter import Karpenter
-from shiftbook.sandbox.cluster.nodes import Kubelet, first_nodes
+from shiftbook.sandbox.cluster.kubelet import Kubelet
+from shiftbook.sandbox.cluster.nodes import first_nodes
 from shiftbook.sandbox.cluster.outage import Outage
 from shiftbook.sandbox.cluster.real_karpenter import KarpenterProgram
 from shiftbook.sandbox.cluster.world import World
@@ -147,6 +150,7 @@ def _stop(*_: object) -> None:
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s")
     signal.signal(signal.SIGTERM, _stop)
+    atexit.register(gc.freeze)  # a command waits for the exit, which takes a second with a last look for garbage
     spec = msgspec.json.decode(Path("order.json").read_bytes(), type=SandboxSpec)
     if spec.attached:
         threading.Thread(target=_stop_with_parent, daemon=True).start()

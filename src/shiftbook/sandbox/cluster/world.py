@@ -1,15 +1,20 @@
 """What the stand-ins see, and the loop that lets each of them act on it."""
 
+from __future__ import annotations
+
 import logging
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from shiftbook.clients.kube import MERGE, Json, Kube
 from shiftbook.clients.mirror import Mirror
 from shiftbook.errors import ApiError
-from shiftbook.sandbox.aws.account import Account
-from shiftbook.sandbox.aws.server import AwsServer
+
+if TYPE_CHECKING:  # they load moto, which takes seconds, and which only the sandbox's own process needs
+    from shiftbook.sandbox.aws.account import Account
+    from shiftbook.sandbox.aws.server import AwsServer
 
 log = logging.getLogger(__name__)
 
