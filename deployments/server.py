@@ -1,5 +1,7 @@
 """The process behind `local.LocalServer`."""
 
+import atexit
+import gc
 import socket
 import sys
 import threading
@@ -29,6 +31,7 @@ def main(home: str, listener: str) -> None:
     app = TrustedHostMiddleware(create_app(), allowed_hosts=["127.0.0.1", "localhost"])
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
     threading.Thread(target=_exit_when_unused, args=(LocalServer(Path(home)), server), daemon=True).start()
+    atexit.register(gc.freeze)  # a command waits for the exit, which takes a second with a last look for garbage
     server.run(sockets=[socket.socket(fileno=int(listener))])
 
 

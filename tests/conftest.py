@@ -51,6 +51,8 @@ os.environ.update(
     PYTHONPATH=str(Path(__file__).parent / "support/site"),
 )
 caches.install()
+if hasattr(os, "SCHED_BATCH"):  # dozens of processes wake each other, and this halves the switches between them
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def pytest_terminal_summary(terminalreporter):

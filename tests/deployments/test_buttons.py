@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
@@ -94,8 +93,7 @@ class Page:
         if self.kind == "job" and self.bench.flow_run(self.run)["state_type"] == "SCHEDULED":
             self._set_state(type="PENDING")
             variables = json.loads((ROOT / "deployments/job-template.json").read_text())["variables"]["properties"]
-            command = [sys.executable, *variables["command"]["default"].split()[1:]]
-            self.bench.enter_context(worker(command, self.bench.folder, self._env | {"PREFECT__FLOW_RUN_ID": self.run}))
+            self.bench.start_python(*variables["command"]["default"].split()[1:], PREFECT__FLOW_RUN_ID=self.run)
 
 
 @pytest.fixture

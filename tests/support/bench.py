@@ -21,7 +21,15 @@ from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.loading import packaged
 from shiftbook.sandbox.programs import find_programs
 from shiftbook.settings.writing import assignments
-from support.commands import Command, Forked, outlasting_the_cordon, run_here, with_fewer_trials, without_prefect
+from support.commands import (
+    Command,
+    Forked,
+    ForkedPython,
+    outlasting_the_cordon,
+    run_here,
+    with_fewer_trials,
+    without_prefect,
+)
 from support.laptop import READS
 from support.waiting import eventually
 
@@ -138,6 +146,12 @@ class Bench(ExitStack):
 
     def start(self, *arguments, **variables):
         self._commands.append(command := Forked(self.folder, bool(self.prefect), *arguments, **variables))
+        return command
+
+    def start_python(self, *arguments, **variables):
+        """It reports to the Prefect server."""
+        api = str(self.prefect.base_url).rstrip("/")
+        self._commands.append(command := ForkedPython(self.folder, *arguments, PREFECT_API_URL=api, **variables))
         return command
 
     def start_and_sleep(self, *arguments, before):

@@ -6,12 +6,13 @@ import multiprocessing
 import multiprocessing.connection
 import multiprocessing.forkserver
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -168,9 +169,13 @@ class Forked(Command):
         self._with_prefect = with_prefect
         super().__init__(folder, *arguments, **variables)
 
+    @property
+    def _work(self):
+        return partial(_run_shiftbook, self._with_prefect)
+
     def _start(self, arguments, environment, stdin):
         with multiprocessing.connection.Connection(stdin, writable=False) as pipe:
-            given = (arguments, environment, Path.cwd(), pipe, self._out, self._err, self._with_prefect)
+            given = (self._work, arguments, environment, Path.cwd(), pipe, self._out, self._err)
             self._process = _fork_server().Process(target=_main, args=given)
             self._process.start()
 
@@ -182,6 +187,17 @@ class Forked(Command):
         """Ends a long drill as if its duration had passed, so that a test need not act within a short one."""
         self.send(signal.SIGUSR1)
         return self.finish()
+
+
+class ForkedPython(Forked):
+    """`python` with a script, or with `-m` and a module."""
+
+    def __init__(self, folder, *arguments, **variables):
+        super().__init__(folder, None, *arguments, **variables)
+
+    @property
+    def _work(self):
+        return _run_python
 
 
 @cache
@@ -204,7 +220,7 @@ def _end_the_drill(*_):
         drill.ends = 0
 
 
-def _main(arguments, environment, folder, stdin, out, err, with_prefect):
+def _main(work, arguments, environment, folder, stdin, out, err):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
@@ -212,6 +228,21 @@ def _main(arguments, environment, folder, stdin, out, err, with_prefect):
     os.dup2(os.open(out, os.O_WRONLY), 1)
     os.dup2(os.open(err, os.O_WRONLY), 2)
     _as_from_a_terminal()
+    work(arguments)
+
+
+def _run_python(arguments):
+    from prefect.context import refresh_global_settings_context
+
+    refresh_global_settings_context()  # it read the fork server's variables when it was imported
+    is_a_module = arguments[0] == "-m"
+    sys.argv[:] = arguments[is_a_module:]
+    sys.modules.pop(sys.argv[0], None)  # or runpy would warn that it runs a second time
+    with with_fewer_trials():
+        (runpy.run_module if is_a_module else runpy.run_path)(sys.argv[0], run_name="__main__")
+
+
+def _run_shiftbook(with_prefect, arguments):
     signal.signal(signal.SIGUSR1, _end_the_drill)
     with ExitStack() as stack:
         stack.enter_context(outlasting_the_cordon())

@@ -3,7 +3,6 @@
 import os
 import runpy
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,7 +23,6 @@ from shiftbook.sandbox.programs import find_programs
 from shiftbook.settings import load_settings
 from support.bench import ID_A, PAUSES, ROOT, ZONE_A, ZONE_B
 from support.commands import run_here
-from support.deployments import worker
 from support.drills import template
 from support.roles import make_role
 from support.waiting import eventually
@@ -194,17 +192,16 @@ def test_a_drill_in_a_flow_that_is_tried_again_asks_first(in_prefect):
 @pytest.mark.parametrize("stop", ["SIGTERM", "cancel in Prefect"])
 @pytest.mark.xdist_group("game day")
 def test_a_users_flow_that_is_stopped_leaves_no_shift_and_does_not_go_on(registered, prefect, stop):
-    before, environment = registered.state(), os.environ | {"PREFECT_API_URL": prefect}
-    command = [sys.executable, ROOT / "examples/game_day.py", ZONE_A, ZONE_B]
-    with worker(command, registered.folder, environment) as process:
-        eventually(registered.cordoned)
-        if stop == "SIGTERM":
-            process.send_signal(signal.SIGTERM)
-        else:
-            running = {"flows": {"name": {"any_": ["game-day"]}}, "sort": "START_TIME_DESC"}
-            run = registered.prefect.post("/flow_runs/filter", json=running).json()[0]["id"]
-            registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
-        assert process.wait(120) == -signal.SIGTERM
+    before = registered.state()
+    process = registered.start_python(ROOT / "examples/game_day.py", ZONE_A, ZONE_B)
+    eventually(registered.cordoned)
+    if stop == "SIGTERM":
+        process.send(signal.SIGTERM)
+    else:
+        running = {"flows": {"name": {"any_": ["game-day"]}}, "sort": "START_TIME_DESC"}
+        run = registered.prefect.post("/flow_runs/filter", json=running).json()[0]["id"]
+        registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+    assert process.finish().code == -signal.SIGTERM
     assert (registered.state(), [s["awayFrom"] for s in registered.shifts("CANCELED")]) == (before, [ID_A])
 
 
