@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
@@ -104,7 +103,7 @@ class DrillShift(Change):
             and not self.ends_by_itself
             and is_an_incidents(late := clients.arc.renew(ours, self.minutes))
         ):
-            again = clients.arc.renew(late, _usual_minutes(clients))
+            again = clients.arc.renew(late, clients.settings.incident.minutes)
             raise Displaced(
                 "An incident had taken the drill's shift over, and the drill renewed it by mistake. It now lasts until "
                 f"{format_time(again.expires)}. To change that, run `shiftbook incident extend`."
@@ -123,7 +122,7 @@ class DrillShift(Change):
             return
         if (late := clients.arc.cancel(ours)) and late.is_manual and not is_still_a_drills(late):
             log.warning("The shift had been taken over since this run looked, so it is started again.")
-            minutes = late.minutes_left(clock.now()) or _usual_minutes(clients)
+            minutes = late.minutes_left(clock.now()) or clients.settings.incident.minutes
             raise TakenOver(clients.arc.start(self.arn, late.zone_id, minutes, late.comment))
         log.info("Cancelled the shift of %s away from %s.", self.name, self.zone)
 
@@ -142,13 +141,16 @@ class DrillShift(Change):
             clients.timing.poll,
         )
 
+    def taken_over_by(self, shifts: list[Shift]) -> Shift | None:
+        """A person's shift from the same zone, which may be this one made longer."""
+        return next((s for s in shifts if s.is_manual and s.zone_id == self.zone.id and not is_still_a_drills(s)), None)
+
     def _start(self, clients: Clients) -> None:
         clients.arc.start(self.arn, self.zone.id, self.minutes, drill_comment(self.run))
 
     def _refuse_if_taken_over(self, shifts: list[Shift]) -> None:
-        for shift in shifts:
-            if shift.is_manual and shift.zone_id == self.zone.id and not is_still_a_drills(shift):
-                raise TakenOver(shift)
+        if theirs := self.taken_over_by(shifts):
+            raise TakenOver(theirs)
 
     def _refuse_if_displaced(self, shifts: list[Shift]) -> None:
         """The incident says so in the comment a moment before it cancels, so the shift may still be on."""
@@ -169,17 +171,11 @@ class DrillShift(Change):
 
 def taken_over(clients: Clients, changes: Iterable[Change]) -> TakenOver | None:
     """A look ahead, for a plan. Each cancel looks again."""
-    try:
-        with suppress(ApiError):
-            for shift in (change for change in changes if isinstance(change, DrillShift)):
-                shift._refuse_if_taken_over(clients.arc.active_shifts(shift.arn))
-    except TakenOver as taken:
-        return taken
+    with suppress(ApiError):
+        for shift in (change for change in changes if isinstance(change, DrillShift)):
+            if theirs := shift.taken_over_by(clients.arc.active_shifts(shift.arn)):
+                return TakenOver(theirs)
     return None
-
-
-def _usual_minutes(clients: Clients) -> int:
-    return math.ceil(clients.settings.incident.expires / 60)
 
 
 class ShiftLoadBalancer(DrillShift, tag="shift-load-balancer"):

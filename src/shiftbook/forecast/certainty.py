@@ -32,7 +32,7 @@ class Trials:
         work = sum(self._moving.values())
         size = work + sum(len(group.members) for group in run.cluster.groups.values()) // 20
         if work and (trials := min(most_trials, _PLACEMENTS_FOR_TRIALS // size)) >= _ENOUGH_TRIALS:
-            self._try(None, trials, with_launches=True)
+            self._try(None, trials, self._launch_trials(None))
         elif work:
             self._try_those_that_compete()
         else:
@@ -66,30 +66,27 @@ class Trials:
         waiting = {pod.group for pod in run.waiting} if run.cluster.pools else set()
         lacking = margins.short_of_room | margins.entangled
 
-        def small(wanted: set[Group], by_room: bool) -> list[Group]:
+        def small_circles(wanted: set[Group], by_room: bool) -> Iterator[list[Group]]:
             circles = margins.circles(wanted, by_room) if wanted else ()
-            return [group for circle in circles if self._work_of(circle) <= MOST_COMPETING for group in circle]
+            return (circle for circle in circles if self._work_of(circle) <= MOST_COMPETING)
 
-        whole = small(lacking | waiting, by_room=True)
+        whole = [group for circle in small_circles(lacking | waiting, by_room=True) for group in circle]
         # With room to spare, only their rules tie these to others.
-        roomy = [
-            group
-            for circle in margins.circles(margins.entangled.difference(whole), by_room=False)
-            if self._work_of(circle) <= MOST_COMPETING and margins.short_of_room.isdisjoint(circle)
-            for group in circle
-        ]
+        rest = small_circles(margins.entangled.difference(whole), by_room=False)
+        roomy = [group for circle in rest if margins.short_of_room.isdisjoint(circle) for group in circle]
         if work := self._work_of(whole):
-            self._try(whole, min(max(_PLACEMENTS_FOR_TRIALS // work, _ENOUGH_TRIALS), MOST_TRIALS), with_launches=True)
+            trials = min(max(_PLACEMENTS_FOR_TRIALS // work, _ENOUGH_TRIALS), MOST_TRIALS)
+            self._try(whole, trials, self._launch_trials(whole))
         if self._work_of(roomy):  # for whom the choice of node matters little
-            self._try(roomy, _ENOUGH_TRIALS, with_launches=False)
+            self._try(roomy, _ENOUGH_TRIALS, launching=0)
         self.untried = lacking.difference(whole, roomy)
 
     def _work_of(self, groups: Iterable[Group]) -> int:
         return sum(self._moving.get(group, 0) for group in groups)
 
-    def _try(self, only: list[Group] | None, trials: int, with_launches: bool) -> None:
+    def _try(self, only: list[Group] | None, trials: int, launching: int) -> None:
+        """`launching` of the trials go on to launch nodes."""
         run = self._run
-        launching = self._launch_trials(only) if with_launches else 0
         if launching:
             self._launches_tried = None if only is None else set(only)
         for trial in range(trials):

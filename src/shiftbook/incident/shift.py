@@ -48,7 +48,7 @@ class ShiftRequest(Struct):
 
 def expiry_minutes(expires: str | None, settings: Settings) -> int:
     try:
-        return math.ceil((settings.incident.expires if expires is None else parse_duration(expires)) / 60)
+        return settings.incident.minutes if expires is None else math.ceil(parse_duration(expires) / 60)
     except ValueError as error:
         raise BadInput(f"Bad expiry: {error}.") from None
 

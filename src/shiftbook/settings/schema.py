@@ -1,6 +1,7 @@
 """Every setting, with its default and its meaning. docs/settings.md is checked against this."""
 
 import json
+import math
 import re
 from datetime import date
 from fnmatch import fnmatchcase
@@ -175,6 +176,11 @@ class IncidentSettings(Section):
     expires: Duration = Field(14400, description="How long an incident's shift lasts, unless it is extended.")
     warn_before: Duration = Field(1800, description="How long before it expires `watch` or the sweep warns.")
     forecast_budget: Duration = Field(4, description="How long the question waits for the forecast.")
+
+    @property
+    def minutes(self) -> int:
+        """`expires`, as ARC counts it."""
+        return math.ceil(self.expires / 60)
 
 
 class HoldSettings(Section):
