@@ -27,6 +27,7 @@ from support.holds import (
     furnish,
     hours_left,
     practice_run,
+    set_aside,
     skew,
     start,
     through_a_proxy,
@@ -276,6 +277,15 @@ def test_a_dead_zone(registered):
     assert not [write for write in registered.writes() if write.startswith("delete")]
     refused = end(registered)
     assert (refused.code, len(registered.shifts()), "does not look healthy" in refused.problems) == (3, 1, True)
+
+
+def test_the_hold_does_not_wait_for_a_descheduler_whose_node_is_gone(registered):
+    set_aside(registered, "doomed", "tools")
+    on_it = {"nodeSelector": {"capacity-purpose": "tools"}, "tolerations": [{"operator": "Exists"}]}
+    deploy(registered, "descheduler", 1, "kube-system", **on_it)
+    registered.kube.send("DELETE", "/api/v1/nodes/doomed")
+    registered.configure(timing={"rollout_timeout": "20s"})  # Kubernetes takes 40 s or more to remove such a pod
+    assert (start(registered).code, registered.deployment("descheduler", "kube-system")["spec"]["replicas"]) == (0, 0)
 
 
 def test_a_firing_alarm_or_a_slow_zone_keeps_the_hold_and_a_cordon_survives(registered):

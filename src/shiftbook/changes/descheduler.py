@@ -62,9 +62,9 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
             owners = {self.target, *(job.ref for job in jobs)}
             pods = clients.kube.all(Pod, self.target.namespace)
             running = [pod for pod in pods if pod.workload in owners and pod.status.phase in ("Pending", "Running")]
-            # On a dead node it would be shown as running for ever.
-            dead = {node.name for node in clients.kube.all(Node) if not node.ready} if running else set()
-            return listing(pod.name for pod in running if pod.spec.node_name not in dead)
+            # On a node that is dead or gone, a pod is still shown as running.
+            alive = {node.name for node in clients.kube.all(Node) if node.ready} if running else set()
+            return listing(pod.name for pod in running if not pod.spec.node_name or pod.spec.node_name in alive)
 
         wait_until("the descheduler's pods to stop", obstacle, clients.timing.rollout_timeout, clients.timing.poll)
 
