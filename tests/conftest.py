@@ -2,7 +2,7 @@ import gc
 import os
 import sys
 import tempfile
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -51,7 +51,8 @@ os.environ.update(
     PYTHONPATH=str(Path(__file__).parent / "support/site"),
 )
 caches.install()
-if hasattr(os, "SCHED_BATCH"):  # dozens of processes wake each other, and this halves the switches between them
+# Dozens of processes wake each other, and this halves the switches between them. Not every system has or allows it.
+with suppress(AttributeError, OSError):
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
