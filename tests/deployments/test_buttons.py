@@ -31,7 +31,8 @@ class Page:
         self.bench, self.kind, self.cluster = bench, kind, f"c{uuid4().hex[:8]}"
         schedules = {"drill": "off", "audit": "off", "sweep": "off"}
         fleet = {"cluster": None, "clusters": {self.cluster: {"cluster": CLUSTER}}}
-        bench.configure(**fleet, schedules=schedules, workloads={"shop/strict": {"scale_to": 7, "expected": True}})
+        workloads = {"shop/strict": {"scale_to": 7, "expected": True}}
+        bench.configure(**fleet, schedules=schedules, workloads=workloads, timing={"zone_timeout": "10m"})
         bench.callback(forget_deployments, bench, self.cluster)
         self._env, self._name = os.environ | {"PREFECT_API_URL": prefect}, f"shiftbook-{flow}-{self.cluster}"
         self._flow = flow
@@ -137,6 +138,20 @@ def test_a_drill_that_is_suspended_or_paused_ends_and_is_not_run_again(page, ben
     assert (listed["state_type"], len(bench.calls("StartZonalShift"))) == ("CANCELLED", 1)
     assert listed["state_name"] == ("Cancelled" if "cancel" in buttons else "Stopped")
     assert "cancel" in buttons or re.search("Stopped by a (suspend|pause)|not repeated", listed["state"]["message"])
+
+
+def test_a_drill_that_is_resumed_while_it_still_puts_things_back_says_that_it_was_not_repeated(registered, prefect):
+    in_mid_drill(page := Page(registered, "job", prefect))
+    registered.switch(uncordon_delay=600)
+    page.pause(suspend=True)
+    eventually(lambda: "the next sweep" in page.result)
+    page.resume()
+    said = page.ended()["state"]["message"]
+    assert (said.startswith("The run was cut short"), "not repeated" in said, "is alive" in said) == (True, True, True)
+
+    registered.switch(uncordon_delay=0)
+    eventually(lambda: is_put_back(registered))
+    assert len(registered.calls("StartZonalShift")) == 1
 
 
 def test_retry_does_not_rewrite_a_drill_that_passed(page, bench):

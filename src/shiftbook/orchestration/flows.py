@@ -87,11 +87,13 @@ def _carrying(result: Result, kind: type[Exception], cause: Exception | None = N
 def _only_clean_up(run: Run, earlier: State[Any] | None) -> State[Any]:
     """For Retry, Resume or an evicted pod. A run that had ended keeps its state, its message and its artifacts."""
     with supervised(run):
-        if not (earlier and earlier.is_completed()):
-            run.connect().check_identity_if_possible()
-            recover_unattended(run)
-        run.result.summary = "The run was cut short, as by an eviction or a suspend." if not earlier else _AGAIN
-        run.result.note_problem(Exit.REFUSED, _NOT_REPEATED)
+        try:
+            if not (earlier and earlier.is_completed()):
+                run.connect().check_identity_if_possible()
+                recover_unattended(run)
+        finally:  # it is refused, for one, while the first process is still putting things back
+            run.result.summary = "The run was cut short, as by an eviction or a suspend." if not earlier else _AGAIN
+            run.result.note_problem(Exit.REFUSED, _NOT_REPEATED)
     if not earlier:
         return _state_of(run.result)
     said = (earlier.message or "").partition(f" {_AGAIN}")[0]
