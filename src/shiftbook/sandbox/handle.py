@@ -106,7 +106,7 @@ class Sandbox:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "shiftbook.sandbox"],
                 cwd=self.folder,
-                env=sealed(dict(os.environ), self.folder),
+                env=sealed(dict(os.environ), self.folder) | {"MOTO_DISABLE_GLOBAL_CORS": "true"},  # no page may read it
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -9,12 +9,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 import msgspec
+from moto.core import responses
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug import Request, Response
-from werkzeug.serving import make_server
 from werkzeug.test import run_wsgi_app
 
-from shiftbook.deployments.loopback import HOST
 from shiftbook.sandbox import CLUSTER
 from shiftbook.sandbox.aws import events, tokens
 from shiftbook.sandbox.aws.alarms import Alarms
@@ -26,6 +25,7 @@ from shiftbook.sandbox.aws.fis import Fis
 from shiftbook.sandbox.aws.groups import ScalingGroups
 from shiftbook.sandbox.aws.iam import Iam
 from shiftbook.sandbox.aws.protocol import AwsError, Call, Json, call_in, json_response
+from shiftbook.sandbox.aws.serving import serve
 from shiftbook.sandbox.aws.signals import Given, Traffic
 from shiftbook.sandbox.aws.sts import Session, Sts
 from shiftbook.sandbox.switches import Switches
@@ -48,6 +48,9 @@ _FAULTS_BY_PROTOCOL = {
     ("denied", "query"): (403, "AccessDenied", _DENIED),
     ("denied", "ec2"): (403, "UnauthorizedOperation", _DENIED),
 }
+
+# moto would inspect a class of hundreds of methods for each call.
+responses.method_names_from_class = cache(responses.method_names_from_class)  # type: ignore[attr-defined]
 
 
 class _Moto(DomainDispatcherApplication):
@@ -87,10 +90,7 @@ class AwsServer:
         self._breaches: set[str] = set()  # of botocore's models, by the stand-ins' answers
         self._has_rules = False
         self._moto = _Moto(create_backend_app)
-        logging.getLogger("werkzeug").setLevel(logging.WARNING)
-        server = make_server(HOST, 0, Request.application(self._handle), threaded=True)
-        self.url = f"http://{HOST}:{server.port}"
-        threading.Thread(target=server.serve_forever, name="aws", daemon=True).start()
+        self.url = serve(self._handle)
 
     def _handle(self, request: Request) -> Response:
         if request.path.startswith("/_sandbox/"):

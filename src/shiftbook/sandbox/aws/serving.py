@@ -1,0 +1,36 @@
+"""Serves HTTP on loopback, and keeps connections open as AWS does. Werkzeug would close each after one call."""
+
+import io
+import threading
+from collections.abc import Callable
+
+from werkzeug import Request, Response
+from werkzeug.serving import WSGIRequestHandler, make_server
+from werkzeug.test import run_wsgi_app
+
+from shiftbook.deployments.loopback import HOST
+
+
+class _KeepAlive(WSGIRequestHandler):
+    disable_nagle_algorithm = True
+    timeout = 60  # of an idle connection
+
+    def run_wsgi(self) -> None:
+        environ = self.make_environ()
+        environ["wsgi.input"] = io.BytesIO(Request(environ).get_data())  # all of it, since the next call follows
+        body, status, headers = run_wsgi_app(self.server.app, environ, buffered=True)
+        self.send_response_only(int(status.split()[0]))
+        for name, value in ({"Date": self.date_time_string()} | dict(headers)).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.writelines(body)
+
+    def log_error(self, format: str, *arguments: object) -> None:
+        """An idle connection's end is no error."""
+
+
+def serve(answer: Callable[[Request], Response]) -> str:
+    """Returns its address."""
+    server = make_server(HOST, 0, Request.application(answer), threaded=True, request_handler=_KeepAlive)
+    threading.Thread(target=server.serve_forever, name="aws", daemon=True).start()
+    return f"http://{HOST}:{server.port}"
