@@ -29,7 +29,6 @@ class Karpenter:
         self._polled = self._launched_at = 0.0
         self._tried: dict[str, float] = {}
         self._last_busy: dict[str, float] = {}  # of the nodes launched here
-        self._removed: set[str] = set()
 
     def __call__(self) -> None:
         controllers = [pod for pod in self._world.all("pods") if is_controller(pod) and is_ready(pod)]
@@ -192,11 +191,7 @@ class Karpenter:
             if name in busy:
                 self._last_busy[name] = time.time()
             elif time.time() - self._last_busy[name] > _CONSOLIDATE_AFTER and not self._is_blocked(labels(node)[ZONE]):
-                self._world.delete("nodes", node)
-                self._removed.add(name)
-        for pod in self._world.all("pods"):  # one may have just been placed there, which the real one would drain
-            if pod["spec"].get("nodeName") in self._removed:
-                self._world.delete("pods", pod)
+                self._claims.remove(node)
 
 
 def _is_daemon(pod: Json) -> bool:

@@ -11,6 +11,11 @@ class NodeClaims:
     def __init__(self, world: World) -> None:
         self._world = world
         self._claimed: set[str] = set()  # the uids of the nodes whose claim has been seen
+        self._removed: set[str] = set()
+
+    def remove(self, node: Json) -> None:
+        self._world.delete("nodes", node)
+        self._removed.add(node["metadata"]["name"])
 
     def __call__(self) -> None:
         world = self._world
@@ -21,13 +26,21 @@ class NodeClaims:
             if claims.pop(node["metadata"]["name"], None):
                 self._claimed.add(node["metadata"]["uid"])
             elif node["metadata"]["uid"] in self._claimed:
-                world.delete("nodes", node)
+                self.remove(node)
             elif pool := pools.get(labels(node).get(POOL, "")):
                 unclaimed.append(_claim_for(node, pool))
         for claim in unclaimed[:_AT_A_TIME]:
             world.create("nodeclaims", claim)
         for claim in claims.values():
             world.delete("nodeclaims", claim)
+        self._drain()
+
+    def _drain(self) -> None:
+        """As the real one would have. Kubernetes leaves a removed node's pods for a minute."""
+        gone = self._removed - self._world.zone_of_node().keys()
+        for pod in self._world.all("pods"):
+            if pod["spec"].get("nodeName") in gone:
+                self._world.delete("pods", pod)
 
 
 def _claim_for(node: Json, pool: Json) -> Json:
