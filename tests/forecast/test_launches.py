@@ -40,6 +40,15 @@ def test_memory_is_what_karpenter_was_seen_to_expect():
     assert (machine.room["cpu"], machine.room["memory"] // ONE >> 20) == (1930, 3246)
 
 
+def test_the_largest_of_any_choice_of_machines_is_found():
+    sizes = [InstanceType(f"m{number}.large", cpus, 16384, 58) for number, cpus in enumerate((8, 2, 16, 2, 8))]
+    (found,) = Cluster(replace(load(*FULL, pool()), instance_types=sizes)).pools
+    cpus = [machine.capacity["cpu"] for machine in found.machines]
+    assert len(cpus) == len(sizes)
+    for chosen in range(1, 1 << len(cpus)):
+        assert found.largest("cpu", chosen) == max(one for number, one in enumerate(cpus) if chosen >> number & 1)
+
+
 def test_an_audit_says_when_its_verdict_rests_on_launches(capfd):
     file = dump(*FULL, only("zz9.xlarge"))
     assert "The verdict on 1 rests on Karpenter's launches, which is not certain for 1" in " ".join(

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from shiftbook.forecast.resources import ONE
 from shiftbook.model.instance_types import InstanceType
@@ -146,6 +146,7 @@ def _measured(name: str, node: Node, described: Machine | None) -> Machine:
     return Machine(name, labels, capacity, of_the_type(amounts(node.status.allocatable)), measured=True)
 
 
+@lru_cache(maxsize=2048)
 def _guessed(name: str) -> Machine:
     """Names are wrong about one size in five."""
     family, _, size = name.partition(".")

@@ -61,7 +61,7 @@ class Offerings:
         else:
             choices = choices._replace(capacity_types=choices.capacity_types - {"reserved"})
         for name in (name for name in pool.limits if name != "nodes" or not self._overshoots):
-            self._in_this_batch[pool][name] -= max(pool.machines[one].capacity[name] for one in bits(choices.machines))
+            self._in_this_batch[pool][name] -= pool.largest(name, choices.machines)
         return choices
 
     def launch(self, pool: Pool, choices: Choices) -> Choices:

@@ -188,6 +188,11 @@ class Pool:
             mask &= ~at_least[bisect_left(amounts, amount + 1)]
         return mask
 
+    def largest(self, resource: str, machines: Mask) -> int:
+        """The most capacity that any of these has."""
+        amounts, at_least = self._by_amount("capacity", resource)
+        return amounts[bisect_left(at_least, True, key=lambda larger: not larger & machines) - 1]
+
     def named(self, instance_type: str) -> Mask:
         return self._meeting(Requirement(INSTANCE_TYPE, "In", [instance_type]))
 
