@@ -147,7 +147,7 @@ def test_a_drill_that_is_resumed_while_it_still_puts_things_back_says_that_it_wa
     eventually(lambda: "the next sweep" in page.result)
     page.resume()
     said = page.ended()["state"]["message"]
-    assert (said.startswith("The run was cut short"), "not repeated" in said, "is alive" in said) == (True, True, True)
+    assert re.match("The run was cut short.*not repeated.*This run's first process is alive", said, re.DOTALL)
 
     registered.switch(uncordon_delay=0)
     eventually(lambda: is_put_back(registered))

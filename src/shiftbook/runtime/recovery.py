@@ -70,7 +70,7 @@ def _find_dead_runs(run: Run) -> Recovery:
     try:
         clients.reach_kubernetes()
         if not (run.lock and run.lock.acquired):
-            retrying(lambda: _wait_for_lock_to_expire(clients), clients.timing.retry, retries=1)
+            retrying(lambda: _wait_for_lock_to_expire(clients, run.id), clients.timing.retry, retries=1)
         journals = retrying(lambda: read_journals_and_marks(clients), clients.timing.retry, retries=1)
     except (ApiError, TimedOut) as error:
         return _plan(clients, _shifts_with_no_journal(clients, []), str(error))
@@ -119,13 +119,15 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
         run.last_words = partial(note_leftovers, run, engines[::-1], advice)
 
 
-def _wait_for_lock_to_expire(clients: Clients) -> None:
+def _wait_for_lock_to_expire(clients: Clients, own_run: str) -> None:
     """A live run renews its lock well before then, and that is how the two are told apart."""
     if (first := lock_holder(clients.kube)) is None:
         return
     left = max((first.expires - clock.now()).total_seconds(), 0)
     log.info("Run %s has the lock. If that run is dead, the lock expires in %s.", first.run, format_duration(left))
     while holder := lock_holder(clients.kube):
+        if holder != first and holder.run == own_run:  # as after Resume
+            raise Refused("This run's first process is alive and has the lock. It puts back what it changed.")
         if holder != first:
             raise Refused(f"The lock belongs to {holder}, which is alive. There is nothing to recover from it.")
         time.sleep(min(clients.timing.poll, 1))
