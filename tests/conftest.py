@@ -26,9 +26,10 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["TEST_SCRATCH"] = _TEMPORARY.name
     Path(_TEMPORARY.name, "server").mkdir()
     services = "triggers event_persister repossessor foreman late_runs cleanup_reconciler pause_expirations"
-    unused = "".join(f"{service}.enabled = false\n" for service in services.split())
-    unused += "cancellation_cleanup.loop_seconds = 3600\n"  # each pass goes through every cancelled run again
-    Path(_TEMPORARY.name, "server/prefect.toml").write_text(f"[server.services]\n{unused}")
+    lighter = "".join(f"{service}.enabled = false\n" for service in services.split())
+    lighter += "cancellation_cleanup.loop_seconds = 3600\n"  # each pass goes through every cancelled run again
+    lighter += "task_run_recorder = { batch_size = 100, flush_interval = 1 }\n"  # one at a time is half of its work
+    Path(_TEMPORARY.name, "server/prefect.toml").write_text(f"[server.services]\n{lighter}")
 _SCRATCH = Path(os.environ["TEST_SCRATCH"])
 _HOME = _SCRATCH / os.environ.get("PYTEST_XDIST_WORKER", "main")
 _HOME.mkdir(exist_ok=True)
@@ -105,6 +106,8 @@ def shared_sandbox(tmp_path_factory):
 @pytest.fixture
 def bench(shared_sandbox, request, tmp_path, capfd):
     """The demo's cluster, not onboarded, and restored after the test. It uses Prefect if the test asks for that."""
+    gc.collect()  # earlier tests' clients, which each keep a connection open
+    gc.freeze()
     prefect = request.getfixturevalue("prefect") if "prefect" in request.fixturenames else None
     with Bench(shared_sandbox, tmp_path, capfd, prefect) as bench:
         yield bench

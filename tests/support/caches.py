@@ -11,6 +11,7 @@ from shiftbook import cli
 
 _rule_sets, _RuleSet = {}, botocore.endpoint_provider.RuleSet
 _methods, _create_methods = {}, botocore.client.ClientCreator._create_methods
+_models, _load_model = {}, botocore.client.ClientCreator._load_service_model
 
 
 def _rule_set(**fields):
@@ -25,10 +26,18 @@ def _methods_of(creator, service):
     return dict(_methods[service.service_name])
 
 
+def _model_of(creator, service, version=None):
+    if (service, version) not in _models:
+        _models[service, version] = _load_model(creator, service, version)
+    return _models[service, version]
+
+
 def install():
+    botocore.client.ClientCreator._load_service_model = _model_of
     botocore.client.ClientCreator._create_methods = _methods_of
     botocore.session.create_loader = cache(botocore.session.create_loader)
     botocore.endpoint_provider.RuleSet = _rule_set
     alias = cache(botocore.hooks.EventAliaser(None)._alias_event_name)
     botocore.hooks.EventAliaser._alias_event_name = staticmethod(alias)
+    botocore.hooks.BaseEventHooks._verify_accept_kwargs = lambda *_: None  # such a handler still fails when called
     cli.build_app = cache(cli.build_app)

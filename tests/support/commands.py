@@ -19,6 +19,7 @@ from unittest.mock import patch
 
 from shiftbook import cli
 from shiftbook.drill.shift import ActiveDrill
+from shiftbook.forecast.certainty import Trials
 from support import laptop
 from support.waiting import eventually
 
@@ -89,8 +90,13 @@ def outlasting_the_cordon():
 
 
 def with_fewer_trials():
-    """The tests of a run assert nothing that rests on their number. Those of the forecast keep them all."""
-    return patch("shiftbook.rules.evidence.MOST_TRIALS", 10)
+    """One for each order. A run's tests assert nothing that rests on their number. The forecast's keep them all."""
+    in_full = Trials._try
+
+    def five(trials, only, count, launching):
+        in_full(trials, only, min(count, 5), launching)
+
+    return patch.object(Trials, "_try", five)
 
 
 class Command:
