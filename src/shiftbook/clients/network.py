@@ -18,10 +18,10 @@ def read_subnets(aws: Aws, snapshot: Snapshot) -> list[Subnet]:
     zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in subnets}
 
     for_launches = {subnet.id for node_class in snapshot.all(EC2NodeClass) for subnet in node_class.status.subnets}
-    of_nodes = _holding(blocks, [found.address for node in snapshot.nodes for found in node.status.addresses])
+    of_nodes = _containing(blocks, [found.address for node in snapshot.nodes for found in node.status.addresses])
     of_nodes = (of_nodes | for_launches) or set(cluster.subnets)
     addresses = [pod.status.pod_ip for pod in snapshot.pods if not pod.spec.host_network]
-    of_pods = _holding(blocks, addresses)
+    of_pods = _containing(blocks, addresses)
     if not any(":" in address for address in addresses):  # with IPv6, pods use up nothing
         of_pods |= of_nodes if of_pods <= of_nodes else set()
 
@@ -69,7 +69,7 @@ def _subnets(aws: Aws, vpc: str) -> list[Mapping[str, Any]]:
     return [subnet for page in pages for subnet in page["Subnets"]]
 
 
-def _holding(blocks: dict[str, str], addresses: list[str]) -> set[str]:
+def _containing(blocks: dict[str, str], addresses: list[str]) -> set[str]:
     # The smallest subnet is a /28.
     used = {int(ip_address(a)) >> 4 for a in addresses if a.count(".") == 3 and a.replace(".", "").isdigit()}
     networks = {name: ip_network(block) for name, block in blocks.items()}

@@ -219,7 +219,7 @@ class Launcher:
             for one in attempt.filters:
                 if not (choices := self._narrowed(cohort, one, node, choices, all_new)):
                     break
-            if choices and (node.holds_a_reservation or self._offerings.zones_with_any(pool, choices)):
+            if choices and (node.has_a_reservation or self._offerings.zones_with_any(pool, choices)):
                 if any(map(is_zonal, attempt.filters)):
                     return choices._replace(zones=frozenset([self._offerings.zone_for(pool, choices)]))
                 return choices

@@ -27,7 +27,7 @@ class NewNode:
         return next(iter(self.choices.zones)) if len(self.choices.zones) == 1 else ""
 
     @property
-    def holds_a_reservation(self) -> bool:
+    def has_a_reservation(self) -> bool:
         return self.is_open and self.choices.capacity_types == {"reserved"}
 
     def add(self, cohort: Cohort, choices: Choices) -> None:

@@ -123,15 +123,19 @@ class _Planner:
             self._launch_insurance()
         elif any(share.homeless for share in self.shares):
             self._warm_seats()
-        if not result.seats and self.request.option != "launch-insurance" and any(map(self._held, self.sum.zones)):
-            result.seats = [Seats(zone, 0, self._held(zone)) for zone in self.sum.zones]
+        if (
+            not result.seats
+            and self.request.option != "launch-insurance"
+            and any(map(self._ready_seats, self.sum.zones))
+        ):
+            result.seats = [Seats(zone, 0, self._ready_seats(zone)) for zone in self.sum.zones]
             result.notes.append("The seats that are held are left as they are. `shiftbook offboard` removes them.")
         ours = {manifests.seats_name(zone) for zone in self.sum.zones}
         if theirs := [str(ref) for refs in self.spare.buffers.values() for ref in refs if ref.name not in ours]:
             result.notes.append(f"Not counted as held, since they are not Shiftbook's seats: {listing(theirs)}.")
         return result
 
-    def _held(self, zone: str, seat: Counter[str] | None = None) -> int:
+    def _ready_seats(self, zone: str, seat: Counter[str] | None = None) -> int:
         """In seats of that size."""
         group = self.evidence.cluster.groups.get(Ref("Deployment", NAMESPACE, manifests.seats_name(zone)))
         ready = [pod.cohort.requests for pod in group.members if pod.ready] if group else []
@@ -203,7 +207,7 @@ class _Planner:
         running = plural(nodes, f"on-demand {instance_type} node")
         result.summary = f"Seats of {size}: {where}. That keeps {running} running."
         result.seats = [
-            Seats(zone, count, None if as_buffer else self._held(zone, seat)) for zone, count in counts.items()
+            Seats(zone, count, None if as_buffer else self._ready_seats(zone, seat)) for zone, count in counts.items()
         ]
         result.cost = self._cost(instance_type, nodes)
 
@@ -293,7 +297,7 @@ class _Planner:
     def _to_reserve(self, zone: str, instance_type: str, needed: int, tags: dict[str, str]) -> ToReserve:
         objects, in_aws = self.evidence.objects, self.spare.in_aws
         alike = (found for found in in_aws or () if (found.zone, found.instance_type) == (zone, instance_type))
-        held = sum(self.spare.held_by(found) for found in alike if tags.items() <= found.tags.items())
+        held = sum(self.spare.usable_in(found) for found in alike if tags.items() <= found.tags.items())
         pairs = ",".join(f"{{Key={key},Value={value}}}" for key, value in tags.items())
         tagging = f"ResourceType=capacity-reservation,Tags=[{pairs}]"
         region = f" --region {objects.cluster.region}" if isinstance(objects, Snapshot) else ""

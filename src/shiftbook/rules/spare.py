@@ -75,7 +75,7 @@ class Spare:
             return f"It ends within {plural(reservation.days_left + 1, 'day')}"
         return "It is used up by instances outside the cluster" if self._room_in(reservation) == 0 else ""
 
-    def held_by(self, reservation: Reservation) -> int:
+    def usable_in(self, reservation: Reservation) -> int:
         return 0 if self.why_unfit(reservation) else self._room_in(reservation) or 0
 
     def _room_in(self, reservation: Reservation) -> int | None:
