@@ -51,6 +51,11 @@ def ready_changed(bench, pod):
     return datetime.fromisoformat(next(c["lastTransitionTime"] for c in conditions if c["type"] == "Ready"))
 
 
+def first_node_down(bench):
+    ready = (node["status"]["conditions"][0] for node in bench.items("/api/v1/nodes"))
+    return min(datetime.fromisoformat(one["lastTransitionTime"]) for one in ready if one["status"] != "True")
+
+
 @pytest.fixture
 def own_bench(tmp_path, capfd):
     """Fencing moves the platform's pods, and other tests count on where those are."""
@@ -68,7 +73,7 @@ def test_a_dead_zone(own_bench):
     sent = on_call(bench)
     fail_zone(bench, ZONE_A)
     eventually(lambda: bench.kube.send("GET", f"{APPS}/shop/statefulsets/ledger")["status"]["availableReplicas"] == 0)
-    went_down = ready_changed(bench, "ledger-0")
+    onset, went_down = first_node_down(bench), ready_changed(bench, "ledger-0")
 
     (alert,) = eventually(lambda: sent(", in cluster sandbox"))
     assert ("nodes not Ready" in alert, f"incident start --zone {ZONE_A}" in alert, bench.shifts()) == (True, True, [])
@@ -111,7 +116,7 @@ def test_a_dead_zone(own_bench):
     (spell,) = [spell for spell in written["spells"] if (spell["name"], spell["state"]) == ("shop/ledger", "down")]
     since, until = map(datetime.fromisoformat, (spell["since"], spell["until"]))
     assert (since, until) == (went_down, ready_changed(bench, "ledger-0"))
-    assert abs((datetime.fromisoformat(written["onset"]["since"]) - went_down).total_seconds()) <= 2
+    assert datetime.fromisoformat(written["onset"]["since"]) == onset <= went_down
     shift = next(shift for shift in bench.shifts("CANCELED") if ":eks:" in shift["resourceIdentifier"])
     assert abs((datetime.fromisoformat(written["shifted"]) - shift["startTime"]).total_seconds()) < 1
     for path in (ended.json["report"], written["report"]):
