@@ -129,7 +129,7 @@ def test_the_flow_fails_and_notifies_when_nothing_runs_a_schedule(registered, pr
     registered.configure(**table, schedules=only_this, notify={"urls": [f"json://{site.address}"]})
     flow = registered.prefect.post("/flows/", json={"name": "doctor"}).json()["id"]
     schedules = [{"schedule": {"cron": "0 9 29 2 *"}, "active": True}]
-    deployment = {"name": "shiftbook-doctor-rotting", "flow_id": flow, "schedules": schedules}
+    deployment = {"name": "shiftbook-doctor-rotting", "flow_id": flow, "schedules": schedules, "tags": ["rotting"]}
     created = registered.prefect.post("/deployments/", json=deployment).json()
     registered.callback(registered.prefect.delete, f"/deployments/{created['id']}")
 
