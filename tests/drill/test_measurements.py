@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from shiftbook.drill.exercises import run_exercises
 from shiftbook.model.labels import ZONE
 from support.bench import ID_A, ZONE_A, ZONE_B, ZONE_C
 from support.drills import (
@@ -84,6 +85,22 @@ def test_insufficient_capacity(registered):
     )
     check = command.time_is_up().check("capacity")
     assert (check["result"], "no capacity in" in check["evidence"][0]) == ("fail", True)
+
+
+def test_a_node_that_joins_the_zone_after_the_cordon_does_not_call_off_the_exercises(registered, monkeypatch):
+    def once_it_has_joined(run, drill):
+        registered.create("/api/v1/nodes", {"metadata": {"name": "late", "labels": {ZONE: ZONE_A}}})
+        eventually(lambda: "late" in drill.timeline.nodes.latest)
+        run_exercises(run, drill)
+        drill.ends = 0
+
+    monkeypatch.setattr("shiftbook.drill.runbook.run_exercises", once_it_has_joined)
+    registered.switch(never_cordoned=["late"])
+    registered.configure(workloads={"shop/strict": {"scale_to": 7, "expected": True}}, timing={"karpenter_lag": "1ms"})
+    ran = registered.do("drill", "--zone", ZONE_A, "--duration", "5m")
+    assert ran.steps["Run the exercises"]["details"] == ["Scale shop/strict from 6 to 7."], ran.text
+    assert ran.check("cordon")["detail"].endswith("not cordoned by the end: late.")
+    assert (ran.code, ran.check("cordon")["result"], ran.check("launches")["result"]) == (1, "pass", "fail"), ran.text
 
 
 def test_placeholders_cover_a_surge(registered):

@@ -84,7 +84,7 @@ def outlasting_the_cordon():
     def over(drill):
         zone, services = drill.plan.zone.name, drill.timeline.endpoints.latest.values()
         serving = any(by_zone.get(zone) and sum(by_zone.values()) > by_zone[zone] for by_zone in services)
-        return drill.ends == 0 or (time_is_up(drill) and drill.cordoned() and not serving)
+        return drill.ends == 0 or (time_is_up(drill) and drill.was_cordoned() and not serving)
 
     return patch.object(ActiveDrill, "over", property(over))
 

@@ -30,7 +30,7 @@ def run_exercises(run: Run, drill: ActiveDrill) -> None:
     plan = drill.plan
     of_the_hold = [plan.hold.floors, plan.hold.reserved] if plan.hold else []
     for planned in (*of_the_hold, plan.exercises, *([plan.drain] if run.settings.drill.drain_node else [])):
-        if not planned.changes or not drill.cordoned():
+        if not planned.changes or not drill.was_cordoned():
             why = planned.skipped or planned.left_to_you or "The zone was never cordoned."
             run.result.steps.append(Outcome(planned.name, "skipped", [why]))
             continue

@@ -31,7 +31,7 @@ class ActiveDrill(Measurement):
         self.plan, self.engine = plan, engine
         self.guard = Guard(engine, recorder, plan.expected, run.settings)
         self.ends = math.inf
-        self._interrupts = run.interrupts
+        self._interrupts, self._was_cordoned = run.interrupts, False
 
     @property
     def over(self) -> bool:
@@ -53,8 +53,11 @@ class ActiveDrill(Measurement):
                 return
             time.sleep(TICK)
 
-    def cordoned(self) -> bool:
-        return all(node.cordoned for node in self.timeline.nodes.latest.values() if node.zone == self.plan.zone.name)
+    def was_cordoned(self) -> bool:
+        """It stays true: a node that joins the zone later is for the measurements to judge."""
+        there = (node for node in self.timeline.nodes.latest.values() if node.zone == self.plan.zone.name)
+        self._was_cordoned = self._was_cordoned or all(node.cordoned for node in there)
+        return self._was_cordoned
 
 
 @contextmanager
@@ -111,8 +114,8 @@ def start_shift(run: Run, drill: ActiveDrill) -> None:
 
 def wait_for_cordon(run: Run, drill: ActiveDrill) -> None:
     """The duration counts from here, since nothing is tested before."""
-    run.step("Wait for the cordon", lambda: drill.keep_shifted(until=drill.cordoned), retry=False)
-    if drill.cordoned():
+    run.step("Wait for the cordon", lambda: drill.keep_shifted(until=drill.was_cordoned), retry=False)
+    if drill.was_cordoned():
         run.clients.seen_away.add(drill.plan.zone.id)
         drill.ends = min(drill.ends, clock.monotonic() + drill.plan.request.seconds)
 

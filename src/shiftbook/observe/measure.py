@@ -88,7 +88,10 @@ class _Shift:
             return Check("cordon", "unknown", f"No node in {self.zone} was schedulable to begin with.")
         if at is None:
             return Check("cordon", "unknown", f"EKS never cordoned {listing(sorted(left))}, so little was tested.")
-        return self._timed("cordon", f"{plural(len(there), 'node')} cordoned", at - self.start)
+        check = self._timed("cordon", f"{plural(len(there), 'node')} cordoned", at - self.start)
+        if still_open := sorted(left & self.joined.keys()):
+            check.detail += f" Joined later, and not cordoned by the end: {listing(still_open)}."
+        return check
 
     def endpoints(self) -> Check:
         ending, most = self.timeline.endpoints.at(self.end), self.objectives.endpoints

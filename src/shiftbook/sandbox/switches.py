@@ -25,6 +25,7 @@ class Switches(Struct, forbid_unknown_fields=True):
     balancers_fail_open: bool = False  # their shifts then do nothing
     cordon_taints: bool = True  # or EKS only marks the nodes unschedulable
     cordons_late: bool = False  # EKS still acts on a shift that ended before it had
+    never_cordoned: list[str] = []  # nodes that EKS overlooks
     cordon_delay: float = 1  # until EKS acts on a new shift
     uncordon_delay: float = 1  # and on its end
     endpoints_delay: float = 0  # from the cordon until EndpointSlices follow

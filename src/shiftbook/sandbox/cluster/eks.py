@@ -35,7 +35,8 @@ class Cordons:
         if time.time() - self._since >= delay:
             world.shifted_zone = self._wanted
         for node in world.all("nodes"):
-            self._mark(node)
+            if node["metadata"]["name"] not in world.switches.never_cordoned:
+                self._mark(node)
 
     def _mark(self, node: Json) -> None:
         taints, zone = node["spec"].get("taints", []), labels(node).get(ZONE, "")
