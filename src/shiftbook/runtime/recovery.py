@@ -126,9 +126,9 @@ def _wait_for_lock_to_expire(clients: Clients, own_run: str) -> None:
     left = max((first.expires - clock.now()).total_seconds(), 0)
     log.info("Run %s has the lock. If that run is dead, the lock expires in %s.", first.run, format_duration(left))
     while holder := lock_holder(clients.kube):
-        if holder != first and holder.run == own_run:  # as after Resume
-            raise Refused("This run's first process is alive and has the lock. It puts back what it changed.")
         if holder != first:
+            if holder.run == own_run:  # as after Resume
+                raise Refused("This run's first process is alive and has the lock. It puts back what it changed.")
             raise Refused(f"The lock belongs to {holder}, which is alive. There is nothing to recover from it.")
         time.sleep(min(clients.timing.poll, 1))
 
