@@ -31,7 +31,7 @@ class ActiveDrill(Measurement):
         self.plan, self.engine = plan, engine
         self.guard = Guard(engine, recorder, plan.expected, run.settings)
         self.ends = math.inf
-        self._interrupts, self._was_cordoned = run.interrupts, False
+        self._interrupts = run.interrupts
 
     @property
     def over(self) -> bool:
@@ -55,9 +55,8 @@ class ActiveDrill(Measurement):
 
     def was_cordoned(self) -> bool:
         """It stays true: a node that joins the zone later is for the measurements to judge."""
-        there = (node for node in self.timeline.nodes.latest.values() if node.zone == self.plan.zone.name)
-        self._was_cordoned = self._was_cordoned or all(node.cordoned for node in there)
-        return self._was_cordoned
+        at, _ = self.timeline.cordoned(self.plan.zone.name, clock.monotonic())
+        return at is not None
 
 
 @contextmanager

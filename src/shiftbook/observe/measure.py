@@ -77,11 +77,8 @@ class _Shift:
                 self.joined[name] = (self.joined.get(name, (at,))[0], node)
 
     def cordon(self) -> Check:
-        def open_there(node: NodeState) -> bool:
-            return node.zone == self.zone and not node.cordoned
-
-        there = list(filter(open_there, self.timeline.nodes.at(self.start).values()))
-        at, left = self.timeline.nodes.cleared(open_there, self.start, self.end)
+        _, there = self.timeline.cordoned(self.zone, self.start)
+        at, left = self.timeline.cordoned(self.zone, self.end)
         if not there and self.timeline.late_by:
             return Check("cordon", "pass", f"{self.zone} was cordoned before the watch began.")
         if not there:

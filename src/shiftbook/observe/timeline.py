@@ -97,9 +97,13 @@ class Timeline:
             return self.cancelled or now
         # The cluster's leaving the zone shows the shift as well as ARC does.
         start = self.shifted or 0
-        cordoned, _ = self.nodes.cleared(lambda node: node.zone == zone and not node.cordoned, start, now)
+        cordoned, _ = self.cordoned(zone, now)
         left, _ = self.endpoints.cleared(lambda by_zone: should_leave(zone, by_zone), start, now)
         return max(start, self.last_known_on, cordoned or start, left or start)
+
+    def cordoned(self, zone: str, end: float) -> tuple[float | None, set[str]]:
+        """When, first in the shift, all of the zone's nodes were; and those that are not at `end`."""
+        return self.nodes.cleared(lambda node: node.zone == zone and not node.cordoned, self.shifted or 0, end)
 
     def phase(self) -> Phase:
         return "before" if self.shifted is None else "during" if self.cancelled is None else "after"
