@@ -57,17 +57,16 @@ def main(folder: Path) -> None:
         boto3.client("elbv2").modify_load_balancer_attributes(
             LoadBalancerArn=balancer["LoadBalancerArn"], Attributes=on
         )
-        written = str(folder / "written.toml")
-        subprocess.run([SHIFTBOOK, "init", "--output", written], capture_output=True, check=True)
+        written, opted_out = str(folder / "written.toml"), str(folder / "opted-out.toml")
+        for path, variables in ((written, {}), (opted_out, {"SHIFTBOOK_LOAD_BALANCERS": "[]"})):
+            subprocess.run(
+                [SHIFTBOOK, "init", "--output", path], env=os.environ | variables, capture_output=True, check=True
+            )
 
         cases = {
             "bare boto3": ([sys.executable, "-c", BARE], {}),
-            "the settings that init writes": (OURS, {"SHIFTBOOK_CONFIG": written}),
-            "and a load balancer first": (
-                OURS,
-                {"SHIFTBOOK_CONFIG": written, "SHIFTBOOK_LOAD_BALANCERS": balancer["LoadBalancerName"]},
-            ),
-            "the sandbox's settings": (OURS, {}),
+            "init's, with no load balancer": (OURS, {"SHIFTBOOK_CONFIG": opted_out}),
+            "init's, a load balancer first": (OURS, {"SHIFTBOOK_CONFIG": written}),
         }
         times: dict[str, list[float]] = {name: [] for name in cases}
         for _ in range(ROUNDS):

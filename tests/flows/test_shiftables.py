@@ -71,14 +71,15 @@ def test_target_health_shows_whether_a_shift_took_hold(bench, balancer, fails_op
 
 
 def test_auto_modes_are_found_and_classic_ones_are_named(registered):
-    def create(client, tag, **arguments):
-        return client.create_load_balancer(Subnets=subnets(bench), Tags=[{"Key": tag, "Value": CLUSTER}], **arguments)
+    def create(client, tag, value=CLUSTER, **arguments):
+        return client.create_load_balancer(Subnets=subnets(bench), Tags=[{"Key": tag, "Value": value}], **arguments)
 
     bench, classic = registered, registered.client("elb")
     (created,) = create(bench.elb, "eks:eks-cluster-name", Name="auto")["LoadBalancers"]
     bench.callback(bench.elb.delete_load_balancer, LoadBalancerArn=created["LoadBalancerArn"])
     listener = {"Protocol": "tcp", "LoadBalancerPort": 80, "InstancePort": 80}
-    create(classic, f"kubernetes.io/cluster/{CLUSTER}", LoadBalancerName="old", Listeners=[listener])
+    owned = [{"Key": f"kubernetes.io/cluster/{CLUSTER}", "Value": "owned"}]
+    classic.create_load_balancer(LoadBalancerName="old", Listeners=[listener], AvailabilityZones=[ZONE_A], Tags=owned)
     bench.callback(classic.delete_load_balancer, LoadBalancerName="old")
     bench.configure(load_balancers=["*"], karpenter={"enable": False})
 
@@ -86,11 +87,8 @@ def test_auto_modes_are_found_and_classic_ones_are_named(registered):
     assert (ran.code, created["LoadBalancerArn"] in configured(bench), "Classic" in ran.err) == (0, True, True)
     assert list(findings(bench, "load-balancer-cannot-shift")) == [("load-balancer-cannot-shift", "old")]
     ran = start(bench)
-    assert (ran.code, len(bench.shifts()), "old is a Classic" in " ".join(ran.json["incident"]["warnings"])) == (
-        0,
-        3,
-        True,
-    )
+    assert (ran.code, len(bench.shifts())) == (3, 3)
+    assert "Load balancer old is NOT shifted" in ran.problems
     bench.configure(load_balancers=["old"])
     assert "Classic" in bench.run("status").out
 
@@ -113,10 +111,11 @@ def test_a_self_managed_group_is_audited_registered_and_shifted(bench, balancer)
     (targets,) = bench.elb.describe_target_groups(LoadBalancerArn=balancer["LoadBalancerArn"])["TargetGroups"]
     group = scaling_group(bench, "workers", TargetGroupARNs=[targets["TargetGroupArn"]])
     scaling_group(bench, "zonal", zones=1)
+    bench.configure(auto_scaling_groups=None)
     found = findings(bench, "group-launches-in-zone")
     assert {name: finding["severity"] for (_, name), finding in found.items()} == {"workers": "medium", "zonal": "low"}
 
-    bench.configure(auto_scaling_groups=["*"], load_balancers=["*"], karpenter={"enable": False})
+    bench.configure(auto_scaling_groups=None, load_balancers=None, karpenter={"enable": False})
     before, in_order = bench.state(), [balancer["LoadBalancerArn"], group, CLUSTER_ARN]
     assert bench.do("onboard").code == 0
     assert [name for _, name in findings(bench, "group-launches-in-zone")] == ["zonal"]

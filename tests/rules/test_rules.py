@@ -191,7 +191,7 @@ def test_the_ids_are_stable():
         alarm-cannot-fire fargate tolerates-lost-zone pool-overlap reserved-burned reservation-unusable
         reservation-missing-zone buffer-unusable descheduler-unsafe storage-single-zone
         nodepool-unusable-zone endpoint-single-zone load-balancer-cannot-shift group-launches-in-zone
-        shifts-apart""".split()  # noqa: SIM905
+        shifts-apart load-balancer-not-listed""".split()  # noqa: SIM905
     )
 
 

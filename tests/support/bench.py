@@ -41,6 +41,7 @@ RECORDS = "/api/v1/namespaces/shiftbook/configmaps"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/shiftbook/leases/lock"
 MARKABLE = ("/apis/apps/v1/deployments", "/apis/apps/v1/statefulsets", "/api/v1/nodes")
 ALARM = {"name": "shop-errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
+DEFAULTS = {"load_balancers": None, "auto_scaling_groups": None, "hold": {"raise_floors": None}}  # for `configure`
 # The workers share a Prefect server, and such tests take whichever run is waiting.
 PAUSES = pytest.mark.xdist_group("pauses")
 
@@ -76,6 +77,10 @@ def _path_of(kind, metadata):
     api, _, plural = kind.rpartition("/")
     scope = ["namespaces", metadata["namespace"]] if "namespace" in metadata else []
     return "/".join([api, *scope, plural, metadata["name"]])
+
+
+def _without_none(table):
+    return {k: _without_none(v) if isinstance(v, dict) else v for k, v in table.items() if v is not None}
 
 
 def includes(now, stored):
@@ -117,7 +122,10 @@ class Bench(ExitStack):
         return subprocess.run(command, input=given, check=True, capture_output=True, text=True).stdout
 
     def configure(self, **settings):
-        """The sandbox's own settings, with quicker drills, no load balancer, evidence or data store, and then these."""
+        """The sandbox's own settings, with quicker drills, and then these. None leaves a setting at its default.
+
+        Load balancers, added pods, evidence, data stores and notifications are opted out, unless a test asks for them.
+        """
         merged = tomllib.loads(packaged("settings.toml").read_text())
         quicker = {"timing": {"shift_spacing": "1s", "poll": "0.3s", "lease": "6s", "retry": "0.02s"}}
         quicker["timing"]["cordon_lag"] = "1ms"
@@ -125,6 +133,7 @@ class Bench(ExitStack):
             quicker,
             {"watch": {"poll": "0.3s", "soak": "1s"}},
             {"drill": {"duration": "1s"}, "load_balancers": [], "records": str(self.folder / "records")},
+            {"auto_scaling_groups": [], "hold": {"raise_floors": []}, "notify": {"urls": []}},
             {"evidence": {"sources": [], "patience": "60s"}, "data_stores": []},
             {"incident": {"forecast_budget": "60s"}},  # or a busy machine would go without it
             settings,
@@ -132,7 +141,7 @@ class Bench(ExitStack):
             for key, value in layer.items():
                 merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
         path = self.folder / "settings.toml"
-        path.write_text("\n".join([*assignments({k: v for k, v in merged.items() if v is not None}), ""]))
+        path.write_text("\n".join([*assignments(_without_none(merged)), ""]))
         os.environ["SHIFTBOOK_CONFIG"] = str(path)
 
     def client(self, service):
@@ -213,13 +222,13 @@ class Bench(ExitStack):
     def scale(self, name, replicas):
         self.patch(f"/apis/apps/v1/namespaces/shop/deployments/{name}", {"spec": {"replicas": replicas}})
 
-    def spread(self, app, namespace="shop"):
+    def spread(self, app, namespace="shop", label="app"):
         """Ready pods in each zone, then those with no node."""
         zones = {
             n["metadata"]["name"]: n["metadata"]["labels"]["topology.kubernetes.io/zone"]
             for n in self.items("/api/v1/nodes")
         }
-        pods = self.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=f"app={app}")
+        pods = self.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=f"{label}={app}")
         live = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
         ready = [zones.get(pod["spec"].get("nodeName")) for pod in live if pod["status"]["phase"] == "Running"]
         return [
@@ -346,6 +355,7 @@ class Bench(ExitStack):
             self.empty("flexible")  # two of them fill a node
         for name in ("flexible", "strict"):
             self.respread(name)
+        self.patch("/apis/apps/v1/namespaces/kube-system/deployments/coredns", {"spec": {"replicas": 2}})
         eventually(lambda: self._has_no_stray_pod() and self.all_ready())
         assert breaches == [], "a stand-in's answer does not fit botocore's model"
 

@@ -44,6 +44,9 @@ def refused(bench):
     }
     for role, action, resource in {(call["role"], *_request(call, shifts)) for call in calls}:
         keys = {"arc-zonal-shift:ResourceIdentifier": resource}
+        if action == "elasticloadbalancing:ModifyLoadBalancerAttributes":
+            (tagged,) = bench.elb.describe_tags(ResourceArns=[resource])["TagDescriptions"]
+            keys |= {f"aws:ResourceTag/{tag['Key']}": tag["Value"] for tag in tagged["Tags"]}
         context = [{"ContextKeyName": k, "ContextKeyValues": [v], "ContextKeyType": "string"} for k, v in keys.items()]
         (verdict,) = bench.iam.simulate_principal_policy(
             PolicySourceArn=role, ActionNames=[action], ResourceArns=[resource], ContextEntries=context

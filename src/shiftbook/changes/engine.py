@@ -84,8 +84,12 @@ class Engine:
         changes: Sequence[AnyChange],
         attempt: Attempt = lambda work: work(),
         meanwhile: Callable[[], None] = lambda: None,
+        verify: bool = True,
     ) -> list[Made]:
-        """The journal is written once before them all, and once after. `attempt` may retry each call."""
+        """The journal is written once before them all, and once after. `attempt` may retry each call.
+
+        Without `verify`, the caller itself waits for the changes to take effect.
+        """
         lookup, made = Lookup.of(self.clients, changes), dict[int, Made]()
         known = {key_of(entry.change): entry for entry in reversed(self.journal.entries) if entry.state != "undone"}
         begun: dict[int, Entry] = {}
@@ -108,7 +112,8 @@ class Engine:
                 if is_first_try:  # nothing was written, so what was found there is not ours to report or undo
                     begun[index].state = "undone"
                 raise
-            change.verify(self.clients)
+            if verify:
+                change.verify(self.clients)
             begun[index].state = "made"
 
         def each(work: Callable[[int], None], index: int) -> None:
@@ -130,6 +135,12 @@ class Engine:
         if any(entry.state == "made" for entry in begun.values()):
             attempt(self._save)
         return [made[index] for index in range(len(changes))]
+
+    def forget(self, change: AnyChange) -> None:
+        """Marks a change that was refused outright, so that no undo removes the same change by someone else."""
+        for entry in self.journal.entries:
+            if entry.change == change and entry.state == "begun":
+                entry.state = "undone"
 
     def keep(self) -> None:
         self.journal.state = "kept"

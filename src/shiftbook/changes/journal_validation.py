@@ -21,9 +21,10 @@ from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
 from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
 from shiftbook.changes.workloads import CordonNode, RaiseAutoscalerFloor, Scale
 from shiftbook.errors import Conflict
-from shiftbook.model.aws import created_for, is_balancer, is_group
+from shiftbook.model.aws import created_for
 from shiftbook.model.gitops import PAUSES
 from shiftbook.model.kube import Ref
+from shiftbook.model.shiftables import kind_of_arn
 
 if TYPE_CHECKING:
     from shiftbook.changes.journal import Journal
@@ -69,9 +70,7 @@ def _is_well_formed(change: Change) -> bool:
 def could_be_ours(change: Change, cluster: str) -> bool:
     """Each kind goes one way only, or undoing it would make a change of the writer's choice."""
     match change:
-        case ConfigureOtherPractice() | EnableOtherAutoshift() | ShiftLoadBalancer() if not (
-            is_balancer(change.arn) or is_group(change.arn)
-        ):
+        case ConfigureOtherPractice() | EnableOtherAutoshift() | ShiftLoadBalancer() if not kind_of_arn(change.arn):
             return False
         case RegisterCluster() | RegisterLoadBalancer() | EnableAutoshift() | CordonNode() | FenceNode():
             return change.after and not change.before

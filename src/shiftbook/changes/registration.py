@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from shiftbook.changes.base import ValueChange
 from shiftbook.errors import ApiError, Refused
+from shiftbook.model.aws import ScalingGroup, Shiftable
 from shiftbook.model.kube import Node
 from shiftbook.model.needs import Iam, Needs
+from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP
 from shiftbook.waiting import wait_until
 
 if TYPE_CHECKING:
@@ -85,7 +87,7 @@ class RegisterCluster(ValueChange, tag="register-cluster", kw_only=True):
 
 
 class RegisterLoadBalancer(ValueChange, tag="register-load-balancer", kw_only=True):
-    needs: ClassVar[Needs] = (Iam("elasticloadbalancing", "ModifyLoadBalancerAttributes", "load balancers"),)
+    needs: ClassVar[Needs] = (LOAD_BALANCER.needs_to_register,)
 
     name: str
     arn: str
@@ -113,7 +115,7 @@ class RegisterLoadBalancer(ValueChange, tag="register-load-balancer", kw_only=Tr
 
 class RegisterScalingGroup(RegisterLoadBalancer, tag="register-scaling-group", kw_only=True):
     journal_version: ClassVar[int] = 4
-    needs: ClassVar[Needs] = (Iam("autoscaling", "UpdateAutoScalingGroup", "scaling groups"),)
+    needs: ClassVar[Needs] = (SCALING_GROUP.needs_to_register,)
 
     on_failed_checks: Literal["IgnoreUnhealthy", "ReplaceUnhealthy"]
     has_balancer: bool
@@ -129,3 +131,17 @@ class RegisterScalingGroup(RegisterLoadBalancer, tag="register-scaling-group", k
 
     def write(self, clients: Clients, value: bool) -> None:
         clients.scaling.set_registered(self.arn, value, self.on_failed_checks, self.has_balancer)
+
+
+REGISTRATIONS = {LOAD_BALANCER: RegisterLoadBalancer, SCALING_GROUP: RegisterScalingGroup}
+
+
+def registration_of(other: Shiftable) -> RegisterLoadBalancer:
+    if not isinstance(other, ScalingGroup):
+        return RegisterLoadBalancer(name=other.name, arn=other.arn)
+    return RegisterScalingGroup(
+        name=other.name,
+        arn=other.arn,
+        on_failed_checks="ReplaceUnhealthy" if other.on_failed_checks == "ReplaceUnhealthy" else "IgnoreUnhealthy",
+        has_balancer=other.has_balancer,
+    )

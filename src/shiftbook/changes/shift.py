@@ -22,8 +22,9 @@ from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.zone import cordon_again, still_away, wait_for_late_cordon
 from shiftbook.durations import format_time
 from shiftbook.errors import ApiError, Displaced, NoGo, Refused, ShiftEnded
-from shiftbook.model.aws import Shift, Zone, is_group, resource_name
+from shiftbook.model.aws import Shift, Zone, resource_name
 from shiftbook.model.needs import PATCH_NODES, Iam, Needs
+from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP, kind_of_arn
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
@@ -193,8 +194,11 @@ class ShiftScalingGroup(ShiftLoadBalancer, tag="shift-scaling-group"):
         return f"Shift Auto Scaling group {self.name} away from {self.zone}"
 
 
+DRILL_SHIFTS = {LOAD_BALANCER: ShiftLoadBalancer, SCALING_GROUP: ShiftScalingGroup}
+
+
 def shift_kind(arn: str) -> type[ShiftLoadBalancer]:
-    return ShiftScalingGroup if is_group(arn) else ShiftLoadBalancer
+    return DRILL_SHIFTS[kind_of_arn(arn) or LOAD_BALANCER]
 
 
 class ShiftCluster(DrillShift, tag="shift-cluster"):

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from shiftbook.cli.options import FROM_SETTINGS, All, Format, Target, connect
-from shiftbook.errors import BadInput, Exit
+from shiftbook.errors import BadInput, Exit, Refused
 from shiftbook.runtime import console
 
 
@@ -36,7 +36,7 @@ def init(
 ) -> None:
     """Write a settings file from what is discovered. For a fleet, print a cluster's table."""
     from shiftbook.clients.aws import Aws
-    from shiftbook.clients.collect import load_balancers, take_snapshot
+    from shiftbook.clients.collect import take_snapshot
     from shiftbook.report.starter import starter_settings
 
     settings, backup = target.settings(), output.with_name(f"{output.name}.bak")
@@ -51,7 +51,10 @@ def init(
         settings = settings.model_copy(update={"cluster": names[0]})
 
     clients = connect(settings)
-    text = starter_settings(take_snapshot(clients, settings), load_balancers(clients, ["*"]), settings)
+    snapshot = take_snapshot(clients, settings)
+    if unread := snapshot.unread.get("settings"):
+        raise Refused(f"No settings were written, since the load balancers, groups or alarms were not read. {unread}")
+    text = starter_settings(snapshot, settings)
     if dry_run:
         console.print_bytes([text.encode()])
         return

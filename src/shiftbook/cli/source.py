@@ -60,8 +60,8 @@ def _live(context: str | None, settings: Settings, with_groups: bool) -> Objects
     context = context or settings.kubernetes.context
     if not named:
         cluster, region = eks_cluster_of(context) or (None, None)
-        others: dict[str, object] = {"account": None, "cluster_arn": None, "load_balancers": [], "alarms": []}
-        others["auto_scaling_groups"] = []
+        others: dict[str, object] = {"account": None, "cluster_arn": None, "alarms": []}
+        others |= {kind.setting: [] for kind in settings.shifted_kinds}
         kubernetes = KubernetesSettings(context=context or "")
         settings = settings.model_copy(update={"cluster": cluster, "region": region, "kubernetes": kubernetes} | others)
 

@@ -5,40 +5,48 @@ from typing import Any
 
 from shiftbook.clients.arc import Arc
 from shiftbook.clients.aws import Aws
-from shiftbook.errors import BadInput
-from shiftbook.model.aws import ALL, LoadBalancer, Proof, is_balancer, resource_name
+from shiftbook.clients.scaling import tags_of
+from shiftbook.model.aws import LoadBalancer, Proof, resource_name
+from shiftbook.model.shiftables import ALL, LOAD_BALANCER
 from shiftbook.text import plural, sentence
 
 _ATTRIBUTE = "zonal_shift.config.enabled"
 _CROSS_ZONE = "load_balancing.cross_zone.enabled"
 _TERMINATION = "target_health_state.unhealthy.connection_termination.enabled"
-_CLUSTER_TAGS = ("elbv2.k8s.aws/cluster", "eks:eks-cluster-name")  # the controller's, and Auto Mode's
+_READERS = 4
 _TAGS_PER_CALL = 20
 
 
 class Balancers:
-    def __init__(self, aws: Aws, arc: Arc) -> None:
-        self._aws, self._arc = aws, arc
+    def __init__(self, aws: Aws, arc: Arc, cluster: str) -> None:
+        self._aws, self._arc, self._cluster = aws, arc, cluster
 
-    def find(self, wanted: list[str], cluster: str, hostnames: set[str]) -> list[LoadBalancer]:
-        """Those named in `wanted`. With ALL, also those tagged for the cluster or known to it by hostname."""
-        chosen = self.listed(wanted, cluster, hostnames)
-        rest = set(wanted).difference(*((found["LoadBalancerArn"], found["LoadBalancerName"]) for found in chosen))
-        classic = self._classic(rest, cluster, hostnames) if rest else []
-        if unknown := sorted(rest.difference([ALL], (found.name for found in classic))):
-            raise BadInput(f"Setting load_balancers: {self._aws.region} has no ALB or NLB {unknown[0]!r}.")
-        return [*map(self._describe, chosen), *classic]
+    def find(self, listed: list[str], hostnames: set[str]) -> list[LoadBalancer]:
+        """Returns those that are tagged as the cluster's own, have one of its host names, or are listed."""
+        from multiprocessing.pool import ThreadPool  # slow to import, and an incident's shift does not need it
 
-    def listed(self, wanted: list[str], cluster: str, hostnames: set[str]) -> list[Mapping[str, Any]]:
-        """The ALBs and NLBs among those, as ELB describes them."""
+        chosen, owned = self.described(listed, hostnames)
+        with ThreadPool(_READERS) as readers:
+            found = readers.map(self._describe, chosen, chunksize=1)
+        for balancer in found:
+            balancer.unlisted = balancer.arn not in owned and not {ALL, balancer.name, balancer.arn} & {*listed}
+        return found + self._classic(listed, hostnames)
+
+    def described(self, listed: list[str], hostnames: set[str]) -> tuple[list[Mapping[str, Any]], set[str]]:
+        """Returns the ALBs and NLBs among those as ELB describes them, and the ARNs of the cluster's own."""
         pages = self._aws.elb.get_paginator("describe_load_balancers").paginate()
-        listed = (found for page in pages for found in page["LoadBalancers"])
-        everyone = {found["LoadBalancerArn"]: found for found in listed if found["Type"] in ("application", "network")}
-        chosen = {arn for arn, found in everyone.items() if {arn, found["LoadBalancerName"]}.intersection(wanted)}
-        if ALL in wanted:
-            chosen |= {arn for arn, found in everyone.items() if found["DNSName"].lower() in hostnames}
-            chosen |= self._tagged_for(cluster, list(everyone))
-        return [everyone[arn] for arn in sorted(chosen)]
+        every_type = (found for page in pages for found in page["LoadBalancers"])
+        everyone = {one["LoadBalancerArn"]: one for one in every_type if one["Type"] in ("application", "network")}
+        owned = self.owned_among(list(everyone))
+        return [
+            found
+            for arn, found in sorted(everyone.items())
+            if arn in owned or {arn, found["LoadBalancerName"]} & {*listed} or found["DNSName"].lower() in hostnames
+        ], owned
+
+    def owned_among(self, arns: list[str]) -> set[str]:
+        answers = (self._aws.elb.describe_tags(ResourceArns=batch)["TagDescriptions"] for batch in _batches(arns))
+        return {found["ResourceArn"] for answer in answers for found in answer if self._is_owned(found)}
 
     def target_health(self, arn: str) -> list[Mapping[str, Any]]:
         return self._health_of(self._target_groups(arn))
@@ -46,12 +54,6 @@ class Balancers:
     def _health_of(self, groups: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
         answers = (self._aws.elb.describe_target_health(TargetGroupArn=group["TargetGroupArn"]) for group in groups)
         return [found for answer in answers for found in answer["TargetHealthDescriptions"]]
-
-    def among(self, registered: list[str], wanted: list[str], cluster: str) -> list[str]:
-        """The ARNs of those in `wanted`. Only ALL needs a call."""
-        known = list(filter(is_balancer, registered))
-        chosen = {arn for arn in known if {arn, arn.split("/")[-2]}.intersection(wanted)}
-        return sorted(chosen | self._tagged_for(cluster, known) if ALL in wanted else chosen)
 
     def is_registered(self, arn: str) -> bool:
         return self._attributes(arn).get(_ATTRIBUTE) == "true"
@@ -79,24 +81,16 @@ class Balancers:
             return Proof("not-applicable", f"{sentence(name)} has no target in {zone}.")
         return Proof("unknown", f"Target health does not show whether the shift of {name} took hold.")
 
-    def _tagged_for(self, cluster: str, arns: list[str]) -> set[str]:
-        answers = (self._aws.elb.describe_tags(ResourceArns=batch)["TagDescriptions"] for batch in _batches(arns))
-        return {
-            found["ResourceArn"]
-            for answer in answers
-            for found in answer
-            if any({"Key": key, "Value": cluster} in found["Tags"] for key in _CLUSTER_TAGS)
-        }
+    def _is_owned(self, tagged: Mapping[str, Any]) -> bool:
+        return LOAD_BALANCER.is_owned_by(self._cluster, tags_of(tagged))
 
-    def _classic(self, wanted: set[str], cluster: str, hostnames: set[str]) -> list[LoadBalancer]:
+    def _classic(self, listed: list[str], hostnames: set[str]) -> list[LoadBalancer]:
         pages = (elb := self._aws.classic_elb).get_paginator("describe_load_balancers").paginate()
         everyone = {found["LoadBalancerName"]: found for page in pages for found in page["LoadBalancerDescriptions"]}
-        chosen, ours = wanted & everyone.keys(), f"kubernetes.io/cluster/{cluster}"
-        if ALL in wanted:
-            chosen |= {name for name, found in everyone.items() if found["DNSName"].lower() in hostnames}
-            for batch in _batches(list(everyone)):
-                tagged = elb.describe_tags(LoadBalancerNames=batch)["TagDescriptions"]
-                chosen |= {found["LoadBalancerName"] for found in tagged if ours in (t["Key"] for t in found["Tags"])}
+        chosen = {name for name, found in everyone.items() if name in listed or found["DNSName"].lower() in hostnames}
+        for batch in _batches(list(everyone)):
+            tagged = elb.describe_tags(LoadBalancerNames=batch)["TagDescriptions"]
+            chosen |= {found["LoadBalancerName"] for found in tagged if self._is_owned(found)}
         return [LoadBalancer(n, "", "Classic", sorted(everyone[n]["AvailabilityZones"]), False) for n in sorted(chosen)]
 
     def _describe(self, found: Mapping[str, Any]) -> LoadBalancer:

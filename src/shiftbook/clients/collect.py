@@ -13,13 +13,15 @@ from shiftbook.clients.instance_types import read_instance_types
 from shiftbook.clients.karpenter import find_controller
 from shiftbook.clients.kube import Kube
 from shiftbook.clients.network import read_endpoints, read_subnets
-from shiftbook.errors import Denied, NotFound, Refused, Transient
-from shiftbook.model.aws import ALL, EventRoute, LoadBalancer, Zone
+from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
+from shiftbook.errors import BadInput, Denied, NotFound, Refused, Transient
+from shiftbook.model.aws import EventRoute, LoadBalancer, ScalingGroup, Shiftable, Zone
 from shiftbook.model.descheduler import Policy, policies_in
 from shiftbook.model.karpenter import describe_controller
 from shiftbook.model.kube import Exposed, Ingress, Node, Ref, Resource, Service
 from shiftbook.model.objects import KINDS, Objects
 from shiftbook.model.pools import NodePool
+from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.text import listing
@@ -53,9 +55,11 @@ def take_snapshot(clients: Clients, settings: Settings, retries: int = _RETRIES)
         snapshot.past_shifts = clients.arc.past_shifts(cluster.arn) if snapshot.arc else []
         snapshot.region_autoshifts = clients.arc.region_autoshifts()
         snapshot.not_restored = clients.zones_not_restored(snapshot.nodes) if snapshot.arc else []
+    with _if_in_reach(snapshot, "settings"):
+        others = read_shiftables(clients)
+        snapshot.load_balancers = [other for other in others if isinstance(other, LoadBalancer)]
+        snapshot.scaling_groups = [other for other in others if isinstance(other, ScalingGroup)]
     with _unless_denied(snapshot, "settings"):
-        snapshot.load_balancers = load_balancers(clients, settings.load_balancers)
-        snapshot.scaling_groups = clients.scaling.find(settings.auto_scaling_groups)
         snapshot.alarms = [clients.alarms.read(alarm, cluster) for alarm in settings.alarms]
         if settings.watch.events:
             route = EventRoute(cluster.arn)
@@ -74,9 +78,9 @@ def add_surroundings(snapshot: Snapshot, clients: Clients, settings: Settings) -
         pools = snapshot.all(NodePool)
         snapshot.instance_types = read_instance_types(clients.aws, pools) if pools else None
     with _if_in_reach(snapshot, "load balancers"):
-        found.load_balancers = load_balancers(clients, [ALL, *settings.load_balancers])
+        found.load_balancers = clients.balancers.find(settings.listed(LOAD_BALANCER), balancer_hostnames(clients.kube))
     with _if_in_reach(snapshot, "Auto Scaling groups"):
-        found.scaling_groups = clients.scaling.find([ALL])
+        found.scaling_groups = clients.scaling.find(settings.listed(SCALING_GROUP), set())
     with _if_in_reach(snapshot, "alarms"):
         in_use = snapshot.arc.practice.outcome_alarms if snapshot.arc and snapshot.arc.practice else []
         wanted = [alarm for alarm in settings.alarms if alarm.role == "outcome"]
@@ -151,10 +155,15 @@ def zones_of(nodes: list[Node], zone_ids: dict[str, str]) -> list[Zone]:
     return [Zone(name=name, id=zone_ids[name]) for name in sorted(names & zone_ids.keys())]
 
 
-def load_balancers(clients: Clients, wanted: list[str]) -> list[LoadBalancer]:
-    if not wanted:
-        return []
-    return clients.balancers.find(wanted, clients.cluster.name, balancer_hostnames(clients.kube))
+def read_shiftables(clients: Clients) -> list[Shiftable]:
+    """Returns all that the settings do not opt out. Raises BadInput if they list one that does not exist."""
+    everything = []
+    for kind in clients.settings.shifted_kinds:
+        found = find_shiftables(clients, kind, balancer_hostnames(clients.kube) if kind.takes_traffic else set())
+        if missing := listed_but_missing(clients, kind, found):
+            raise BadInput(" ".join(missing))
+        everything += found
+    return everything
 
 
 def balancer_hostnames(kube: Kube) -> set[str]:

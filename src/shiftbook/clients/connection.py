@@ -26,6 +26,7 @@ from shiftbook.clients.instances import Instance, read_instances
 from shiftbook.clients.scaling import ScalingGroups
 from shiftbook.errors import ApiError, BadInput, NotFound, Refused, ShiftbookError, TimedOut
 from shiftbook.model.aws import Cluster, Zone, find_zone
+from shiftbook.model.shiftables import ShiftableKind
 from shiftbook.settings import Settings
 from shiftbook.waiting import read_with_timeout, retrying
 
@@ -60,7 +61,7 @@ class Clients:
         self.eks = Eks(self.aws, self.name)
         self.arc = Arc(self.aws)
         self.alarms = Alarms(self.aws)
-        self.balancers = Balancers(self.aws, self.arc)
+        self.balancers = Balancers(self.aws, self.arc, self.name)
         self.scaling = ScalingGroups(self.aws, self.arc, self.name)
         self.events = Events(self.aws)
         self.fis = Fis(self.aws)
@@ -150,6 +151,10 @@ class Clients:
         from shiftbook.clients.prometheus import Prometheus
 
         return Prometheus(self.settings.prometheus, self.aws)
+
+    def of_kind(self, kind: ShiftableKind) -> Balancers | ScalingGroups:
+        client: Balancers | ScalingGroups = getattr(self, kind.client)
+        return client
 
     def instance(self, instance_id: str) -> Instance | None:
         return read_instances(self.aws, [instance_id]).get(instance_id)

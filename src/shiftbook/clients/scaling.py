@@ -5,8 +5,9 @@ from typing import Any
 
 from shiftbook.clients.arc import Arc
 from shiftbook.clients.aws import Aws
-from shiftbook.errors import BadInput, NotFound
-from shiftbook.model.aws import ALL, ScalingGroup, is_group
+from shiftbook.errors import NotFound
+from shiftbook.model.aws import ScalingGroup
+from shiftbook.model.shiftables import ALL, SCALING_GROUP
 
 _POLICY = "AvailabilityZoneImpairmentPolicy"
 
@@ -27,17 +28,15 @@ class ScalingGroups:
     def __init__(self, aws: Aws, arc: Arc, cluster: str) -> None:
         self._aws, self._arc, self._cluster = aws, arc, cluster
 
-    def find(self, wanted: list[str]) -> list[ScalingGroup]:
-        groups = self._all() if wanted else []
-        if unknown := sorted(set(wanted).difference([ALL], *((group.name, group.arn) for group in groups))):
-            raise BadInput(f"Setting auto_scaling_groups: {self._cluster} has no self-managed group {unknown[0]!r}.")
-        return [self._arc.fill_in(group) for group in groups if {ALL, group.name, group.arn}.intersection(wanted)]
+    def find(self, listed: list[str], hostnames: set[str]) -> list[ScalingGroup]:
+        """Returns all that are tagged for the cluster. No group is known by a host name."""
+        groups = self._all()
+        for group in groups:
+            group.unlisted = group.unlisted and not {ALL, group.name, group.arn} & {*listed}
+        return [self._arc.fill_in(group) for group in groups]
 
-    def among(self, registered: list[str], wanted: list[str]) -> list[str]:
-        """The ARNs of those in `wanted`. Only ALL needs a call."""
-        known = sorted(filter(is_group, registered))
-        ours = [group.arn for group in self._all() if not group.why_never] if known and ALL in wanted else []
-        return [arn for arn in known if arn in ours or {arn, arn.partition("/")[2]}.intersection(wanted)]
+    def owned_among(self, arns: list[str]) -> set[str]:
+        return {group.arn for group in self._all() if not group.why_left_out} & {*arns} if arns else set()
 
     def is_registered(self, arn: str) -> bool:
         if not (group := next((group for group in self._all() if group.arn == arn), None)):
@@ -46,7 +45,7 @@ class ScalingGroups:
 
     def set_registered(self, arn: str, enabled: bool, on_failed_checks: Any, has_balancer: bool) -> None:
         self._aws.autoscaling.update_auto_scaling_group(
-            AutoScalingGroupName=arn.partition("/")[2],
+            AutoScalingGroupName=SCALING_GROUP.name_in(arn),
             AvailabilityZoneImpairmentPolicy={
                 "ZonalShiftEnabled": enabled,
                 "ImpairedZoneHealthCheckBehavior": on_failed_checks,
@@ -62,6 +61,7 @@ class ScalingGroups:
                 type="group",
                 zones=sorted(group["AvailabilityZones"]),
                 registered=group.get(_POLICY, {}).get("ZonalShiftEnabled", False),
+                unlisted=not SCALING_GROUP.is_owned_by(self._cluster, tags_of(group)),
                 has_balancer=any(group.get(key) for key in ("TargetGroupARNs", "LoadBalancerNames", "TrafficSources")),
                 on_failed_checks=group.get(_POLICY, {}).get("ImpairedZoneHealthCheckBehavior", ""),
             )

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from shiftbook.changes.records import NAMESPACE
+from shiftbook.clients.shiftables import chosen_among
 from shiftbook.doctor.check import Check, Machine, verdict
 from shiftbook.errors import ApiError, Denied, Unchecked
 from shiftbook.model.needs import Rbac
 from shiftbook.plans.permissions import iam_policy
 from shiftbook.plans.roles import needs_of
 from shiftbook.report.doctor import Line
-from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
 from shiftbook.waiting import read_side_by_side
 
@@ -51,7 +51,7 @@ def _rbac(machine: Machine) -> Iterator[Line]:
 
 def _iam(machine: Machine) -> Iterator[Line]:
     clients, caller = machine.clients, machine.clients.aws.caller()
-    statements = iam_policy(machine.roles, _with_real_arns(machine), caller.split(":")[1])["Statement"]
+    statements = _policy_with_real_arns(machine, caller.split(":")[1])["Statement"]
     cure = f"Grant what `{machine.permissions} --only iam` prints."
     try:
         principal = clients.iam.principal_of(caller)
@@ -72,21 +72,15 @@ def _iam(machine: Machine) -> Iterator[Line]:
     yield verdict("IAM", [f"It may not call {listing(sorted(denied), most=12)}."] * bool(denied), cure, fine)
 
 
-def _with_real_arns(machine: Machine) -> Settings:
+def _policy_with_real_arns(machine: Machine, partition: str) -> dict[str, Any]:
     """A pattern would be denied by a policy that names each resource, and is enough."""
     clients, settings = machine.clients, machine.settings
-    known = list(clients.arc.resources()) if settings.load_balancers or settings.auto_scaling_groups else []
-    balancers = clients.balancers.among(known, settings.load_balancers, clients.name)
-    any_role = f"arn:{clients.arn.split(':')[1]}:iam::{clients.arn.split(':')[4]}:role/*"
-    return settings.model_copy(
-        update={
-            "cluster_arn": clients.arn,
-            "load_balancers": balancers or settings.load_balancers,
-            "auto_scaling_groups": clients.scaling.among(known, settings.auto_scaling_groups)
-            or settings.auto_scaling_groups,
-            "karpenter": settings.karpenter.model_copy(update={"role_arn": settings.karpenter.role_arn or any_role}),
-        }
-    )
+    known = list(clients.arc.resources()) if settings.shifted_kinds else []
+    arns = [arn for kind in settings.shifted_kinds for arn in chosen_among(clients, kind, known)]
+    any_role = f"arn:{partition}:iam::{clients.arn.split(':')[4]}:role/*"
+    karpenter = settings.karpenter.model_copy(update={"role_arn": settings.karpenter.role_arn or any_role})
+    settings = settings.model_copy(update={"cluster_arn": clients.arn, "karpenter": karpenter})
+    return iam_policy(machine.roles, settings, partition, arns)
 
 
 def _cases(statement: dict[str, Any]) -> Iterator[tuple[str, dict[str, str]]]:

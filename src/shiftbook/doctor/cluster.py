@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from shiftbook import clock
 from shiftbook.changes.last_ended import last_ended
 from shiftbook.changes.lock import lock_holder
-from shiftbook.clients.collect import load_balancers
+from shiftbook.clients.collect import read_shiftables
 from shiftbook.clients.conditions import read_alarms, read_guards
 from shiftbook.doctor.check import Check, Machine, NotSetUp, verdict
 from shiftbook.durations import format_duration
 from shiftbook.errors import BadInput, Refused
-from shiftbook.model.aws import Shiftable
+from shiftbook.model.aws import resource_name
+from shiftbook.model.shiftables import kind_of_arn
 from shiftbook.plans.plan import not_shifted
 from shiftbook.report.doctor import Line
-from shiftbook.text import listing, sentence
+from shiftbook.text import listing
 
 _ONBOARD = "Run `shiftbook onboard`."
 
@@ -24,18 +25,16 @@ def _registration(machine: Machine) -> Iterator[Line]:
         yield Line("Registration", "fail", f"ARC does not know {clients.arn}, so it cannot be shifted.", _ONBOARD)
         return
     try:
-        found: list[Shiftable] = [*load_balancers(clients, settings.load_balancers)]
-        found += clients.scaling.find(settings.auto_scaling_groups)
+        found = read_shiftables(clients)
     except BadInput as error:
         yield Line("Registration", "fail", str(error), "Correct that setting.")
         return
-    others = [other for other in found if not other.why_never]
-    problems = [
-        other.difference_from(cluster) if other.registered else f"{sentence(str(other))} is not registered."
-        for other in others
-    ]
+    others = [other for other in found if not other.why_left_out]
+    problems = [other.why_it_would_stay or other.difference_from(cluster) for other in others]
+    problems += [other.why_left_out for other in found if other.kind.takes_traffic]
     fine = [f"ARC knows {listing([f'cluster {clients.name}', *map(str, others)])}.", *not_shifted(settings, found)]
-    yield verdict("Registration", filter(None, problems), _ONBOARD, " ".join(fine))
+    cure = f"{_ONBOARD} To leave a load balancer in a failing zone on purpose, add it to never_shift in the settings."
+    yield verdict("Registration", filter(None, problems), cure, " ".join(fine))
 
 
 def _stored_ids(machine: Machine) -> Iterator[Line]:
@@ -53,9 +52,20 @@ def _stored_ids(machine: Machine) -> Iterator[Line]:
         for name, stored in settings.zones.items()
         if today.get(name) != stored
     ]
+    problems += _no_longer_owned(machine)
     checked = listing([*["the cluster's ARN"] * bool(settings.cluster_arn), *settings.zones])
     cure = "Copy today's from `shiftbook init --dry-run`, or an incident may leave the wrong zone."
     yield verdict("Stored ids", problems, cure, f"As they are today: {checked}.")
+
+
+def _no_longer_owned(machine: Machine) -> Iterator[str]:
+    """An incident shifts what `init` stored without asking for its tags. One that was deleted does no harm."""
+    clients, stored = machine.clients, machine.settings.cluster_resources or []
+    registered = clients.arc.resources().keys() & stored if stored else set()
+    for kind in machine.settings.shifted_kinds:
+        arns = sorted(arn for arn in registered if kind_of_arn(arn) is kind)
+        for arn in sorted({*arns} - clients.of_kind(kind).owned_among(arns)):
+            yield f"cluster_resources has {resource_name(arn)}, which is no longer tagged as this cluster's own."
 
 
 def _alarms(machine: Machine) -> Iterator[Line]:

@@ -8,11 +8,10 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from shiftbook.clients.collect import load_balancers
+from shiftbook.clients.collect import balancer_hostnames
 from shiftbook.clients.connection import Clients
 from shiftbook.doctor.assumptions import ASSUMPTIONS, Seen
 from shiftbook.errors import ShiftbookError
-from shiftbook.model.aws import ALL
 from shiftbook.model.kube import Node
 from shiftbook.report.doctor import Checkup, Line
 
@@ -31,7 +30,7 @@ class Answers:
         """What no check needs, and yet bears on an assumption."""
 
         def target_health() -> None:
-            for balancer in (found for found in load_balancers(clients, [ALL]) if found.arn):
+            for balancer in (one for one in clients.balancers.find([], balancer_hostnames(clients.kube)) if one.arn):
                 clients.balancers.proof_of_shift(balancer.arn, zone="")
 
         for read in (

@@ -11,7 +11,7 @@ from shiftbook.changes.experiments import PRACTICE_MINUTES
 from shiftbook.changes.shift import DrillShift, ShiftCluster, TakenOver
 from shiftbook.clients.conditions import proofs_of_shift
 from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftEnded, TimedOut
-from shiftbook.model.aws import is_balancer
+from shiftbook.model.shiftables import takes_traffic
 from shiftbook.observe.guard import Guard
 from shiftbook.observe.recorder import Recorder
 from shiftbook.plans.drill import Drill
@@ -96,7 +96,7 @@ def prepare(run: Run, drill: ActiveDrill) -> None:
 
 def start_shift(run: Run, drill: ActiveDrill) -> None:
     perform(run, drill.engine, drill.plan.shift_balancers, drill.guard.raise_trouble)
-    drill.timeline.balancers_shifted = [shift.name for shift in drill.engine.shifts if is_balancer(shift.arn)]
+    drill.timeline.balancers_shifted = [shift.name for shift in drill.engine.shifts if takes_traffic(shift.arn)]
     drill.guard.check()
     asked = clock.monotonic()
     perform(run, drill.engine, drill.plan.shift_cluster, drill.guard.raise_trouble)
@@ -126,7 +126,7 @@ def observe(run: Run, drill: ActiveDrill) -> None:
 
 def check_balancers(run: Run, drill: ActiveDrill) -> None:
     """Last, so that a shift has had all the time that there was to take hold."""
-    names = {shift.arn: shift.name for shift in drill.engine.shifts if is_balancer(shift.arn)}
+    names = {shift.arn: shift.name for shift in drill.engine.shifts if takes_traffic(shift.arn)}
     proofs = proofs_of_shift(run.clients, list(names), drill.plan.zone.name)
     drill.timeline.balancers = dict(zip(names.values(), proofs, strict=True))
 

@@ -14,8 +14,8 @@ from shiftbook.clients.instances import read_instances, status_checks
 from shiftbook.clients.network import zonal_gateways
 from shiftbook.errors import ApiError, ShiftbookError, describe_error
 from shiftbook.model import signals
-from shiftbook.model.aws import ALL
 from shiftbook.model.health import Health
+from shiftbook.model.shiftables import LOAD_BALANCER
 from shiftbook.model.signals import Minutes, Reading, Readings, Verdict
 from shiftbook.plans import suspect
 from shiftbook.settings.schema import Query
@@ -63,11 +63,11 @@ class Look:
         return start_reading(partial(retrying, read, self._clients.timing.retry, retries=1))
 
     def _find_balancers(self) -> list[Mapping[str, Any]]:
-        """Those in front of the cluster are evidence, whether or not they are opted in to shifts."""
+        """Those in front of the cluster are evidence, even if the settings opt them out of shifts."""
         clients, hostnames = self._clients, set[str]()
         with suppress(ShiftbookError):  # their tags then have to do
             hostnames = read_with_timeout(self._seconds / 3, "Kubernetes", lambda: balancer_hostnames(clients.kube))
-        return clients.balancers.listed([ALL, *clients.settings.load_balancers], clients.name, hostnames)
+        return clients.balancers.described(clients.settings.listed(LOAD_BALANCER), hostnames)[0]
 
     def _minutes(self, kind: str, measure: metrics.Measure) -> dict[str, Minutes]:
         subjects = {

@@ -9,6 +9,7 @@ from shiftbook.changes.journal import AnyChange, Journal, key_of
 from shiftbook.changes.journal_validation import could_be_ours
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.changes.records import fail_pending_updates
+from shiftbook.changes.registration import RegisterLoadBalancer
 from shiftbook.changes.workloads import CordonNode
 from shiftbook.changes.zone import cordon_again, cordoned_before
 from shiftbook.clients.collect import read_cluster
@@ -111,7 +112,8 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
         perform(run, own, planned)
     for why in {plan.floors.left_to_you, plan.reserved.left_to_you} - {""}:
         run.result.note_problem(Exit.REFUSED, f"No workload is held. {why}")
-    hold.complete = not any(entry.state == "begun" for entry in own.journal.entries)
+    begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
+    hold.complete = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # which is no part of the hold
     hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
     save(run, own)
     return plan

@@ -18,14 +18,23 @@ from shiftbook import clock
 from shiftbook.changes.comments import displaced_comment, is_still_a_drills
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.clients.connection import Clients
+from shiftbook.clients.shiftables import chosen_among
 from shiftbook.durations import format_duration, format_time, parse_duration
-from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, NoGo, Refused, ShiftbookError, TimedOut, Transient
-from shiftbook.model.aws import ALL, Shift, applied, resource_name
+from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, NoGo, Refused, ShiftbookError, Transient
+from shiftbook.model.aws import Shift, applied, resource_name
 from shiftbook.model.incident import TimelineEvent
+from shiftbook.model.shiftables import ShiftableKind
 from shiftbook.plans.incident_shift import Move, plan_move
 from shiftbook.settings import Settings
 from shiftbook.text import listing, sentence
-from shiftbook.waiting import check_may_write, read_with_timeout, retrying, wait_until, writing_in_background
+from shiftbook.waiting import (
+    check_may_write,
+    read_with_timeout,
+    retrying,
+    side_by_side,
+    wait_until,
+    writing_in_background,
+)
 
 if TYPE_CHECKING:
     import boto3
@@ -34,8 +43,7 @@ log = logging.getLogger(__name__)
 
 # In seconds.
 _FOR_THE_CLUSTER, _FOR_A_BALANCER, _BALANCERS_HEAD_START, _COUNTDOWN_STEP = 180, 20, 5, 10
-FOR_FINDING = 10
-_BALANCER = "load balancer"
+DISCOVERY_TIMEOUT = 10
 
 
 class ShiftRequest(Struct):
@@ -73,6 +81,7 @@ class ShiftStarter:
         self._ended: set[str] = set()  # ARC may go on listing them
         self._first_seen: dict[str, str] = {}  # by resource, the only shift that --replace may end
         self._failure: ShiftbookError | None = None
+        self._known: dict[str, list[str]] | None = None  # all that ARC knows, and its zones
         self._not_before = 0.0
         self._last_look: tuple[float, Move] | None = None
         with self.explaining_a_log_out():
@@ -102,12 +111,12 @@ class ShiftStarter:
         return self._plan(retrying(lambda: self.clients.arn, self.clients.timing.retry, retries=2))
 
     def plan_balancers(self) -> list[Move] | None:
-        """None if they cannot be found in time."""
+        """Returns a move for each registered load balancer and group, or None if they are not found in time."""
 
         def plan_all() -> list[Move]:
-            return [self._plan(arn) for kind in self._opted_in() for arn in self._registered(kind)[0]]
+            return [self._plan(arn) for kind in self._settings.shifted_kinds for arn in self._registered(kind)]
 
-        with suppress(ShiftbookError):  # `finish_balancers` reports it
+        with suppress(ShiftbookError):  # it is reported after the shift
             return read_with_timeout(_BALANCERS_HEAD_START, "ARC", plan_all)
         return None
 
@@ -122,7 +131,7 @@ class ShiftStarter:
         self._last_look = clock.monotonic(), move
         if move.action == "replace" and self._end(move):
             self._not_before = clock.monotonic() + self.spacing
-        if self._opted_in():
+        if self._may_have_others():
             self._start_balancers(deadline=clock.monotonic() + _BALANCERS_HEAD_START)
         return max(self._not_before - clock.monotonic(), 0)
 
@@ -140,27 +149,24 @@ class ShiftStarter:
             return all(shift.zone_id != self.zone.id for shift in self.clients.arc.active_shifts(self.clients.arn))
         return False
 
-    def finish_balancers(self, found_since: Iterable[str]) -> list[str]:
-        """Shifts those that are not yet, and returns what stood in the way."""
-        found_since, problems = list(found_since), list[str]()
-        for kind in self._opted_in():
-            find = partial(retrying, partial(self._registered, kind), self.clients.timing.retry, retries=2)
-            try:
-                arns, unknown = read_with_timeout(FOR_FINDING, f"the {kind}s", find)
-            except (ApiError, TimedOut) as error:
-                arns, unknown = [], [f"There may be {kind}s that are not shifted. {error}"]
-            arns += [arn for arn in found_since if resource_name(arn).startswith(kind)]
-            problems += unknown + self._shift_each(arns)
-        return problems
+    def find_registered(self, kind: ShiftableKind) -> list[str]:
+        """Returns the ARNs that ARC knows, so that they are shifted even if their own service does not answer."""
+        find = partial(retrying, partial(self._registered, kind), self.clients.timing.retry, retries=2)
+        return read_with_timeout(DISCOVERY_TIMEOUT, f"the {kind.noun}s", find)
 
-    def _shift_each(self, arns: list[str]) -> list[str]:
-        problems = []
-        for arn in (arn for arn in dict.fromkeys(arns) if arn not in self.shifts):
+    def shift_each(self, arns: Iterable[str], patience: float = _FOR_A_BALANCER) -> dict[str, str]:
+        """Shifts those that are not shifted yet, side by side. Returns the error of each that failed, by its ARN."""
+        errors = {}
+
+        def shift(arn: str) -> None:
             try:
-                self._shift(arn, _FOR_A_BALANCER)
+                check_may_write(arn)
+                self._shift(arn, patience)
             except ShiftbookError as error:
-                problems.append(f"{sentence(resource_name(arn))} is not shifted. {error}")
-        return problems
+                errors[arn] = str(error)
+
+        side_by_side([partial(shift, arn) for arn in dict.fromkeys(arns) if arn not in self.shifts], lambda _: None)
+        return errors
 
     def check_takeovers(self, after: float) -> None:
         """The drill may have had a renewal or a cancel on its way. It looks `after` seconds from the takeover."""
@@ -173,35 +179,27 @@ class ShiftStarter:
                 self._record(self._renew(found), "had its expiry cut by the drill. It is shifted again")
 
     def _start_balancers(self, deadline: float) -> None:
-        """It returns by the deadline. `finish_balancers` tries again what is not done by then, and reports it."""
+        """Returns by the deadline. What is not done by then is tried again, and reported, after the cluster's shift."""
 
-        def shift_each() -> None:
-            for kind in self._opted_in():
+        def shift_all() -> None:
+            for kind in self._settings.shifted_kinds:
                 with suppress(ShiftbookError):  # one kind's API may be down, and the other's not
-                    arns, _ = read_with_timeout(deadline - clock.monotonic(), kind, partial(self._registered, kind))
-                    for arn in arns:
-                        with suppress(ShiftbookError):
-                            check_may_write(arn)
-                            self._shift(arn, patience=_BALANCERS_HEAD_START / 4)
+                    arns = read_with_timeout(deadline - clock.monotonic(), kind.noun, partial(self._registered, kind))
+                    self.shift_each(arns, patience=_BALANCERS_HEAD_START / 4)
 
         left = deadline - clock.monotonic()
-        wait([self.writers.enter_context(writing_in_background(left, "load balancers", shift_each))], left)
+        wait([self.writers.enter_context(writing_in_background(left, "load balancers", shift_all))], left)
 
-    def _opted_in(self) -> dict[str, list[str]]:
-        """In the order in which they leave."""
-        kinds = {_BALANCER: self._settings.load_balancers, "Auto Scaling group": self._settings.auto_scaling_groups}
-        return {kind: wanted for kind, wanted in kinds.items() if wanted}
+    def _may_have_others(self) -> bool:
+        settings = self._settings
+        return any(settings.cluster_resources != [] or settings.listed(kind) for kind in settings.shifted_kinds)
 
-    def _registered(self, kind: str) -> tuple[list[str], list[str]]:
-        """Those of that kind that are in the zone, and a line for each named one that ARC does not know."""
-        clients, wanted, known = self.clients, self._opted_in()[kind], self.clients.arc.resources()
-        if kind == _BALANCER:
-            arns = clients.balancers.among(list(known), wanted, clients.name)
-        else:
-            arns = clients.scaling.among(list(known), wanted)
-        names = {ALL, *arns, *(resource_name(arn).removeprefix(f"{kind} ") for arn in arns)}
-        unknown = [f"ARC does not know {kind} {name}, so it is not shifted." for name in sorted(set(wanted) - names)]
-        return [arn for arn in arns if {self.zone.id, self.zone.name}.intersection(known[arn])], unknown
+    def _registered(self, kind: ShiftableKind) -> list[str]:
+        """Returns the ARNs of that kind that are to be shifted, are registered, and are in the zone."""
+        if self._known is None:
+            self._known = self.clients.arc.resources()
+        in_zone = [arn for arn, zones in self._known.items() if {self.zone.id, self.zone.name}.intersection(zones)]
+        return chosen_among(self.clients, kind, in_zone)
 
     def _count_down(self) -> None:
         if self._not_before > clock.monotonic():

@@ -18,7 +18,7 @@ from shiftbook.incident import hold
 from shiftbook.incident.briefing import assess_leaving, brief_after_the_shift
 from shiftbook.incident.last_words import check_start, shifted_until
 from shiftbook.incident.observing import Survey
-from shiftbook.incident.others import check_balancers, shift_the_rest
+from shiftbook.incident.others import OtherResources, find_others
 from shiftbook.incident.reminders import is_watched
 from shiftbook.incident.reporting import continue_on_error, open_report
 from shiftbook.incident.shift import ShiftStarter
@@ -26,7 +26,7 @@ from shiftbook.model.aws import resource_name
 from shiftbook.model.incident import Hold, TimelineEvent
 from shiftbook.observe.hold_checks import floors_not_followed, reverted
 from shiftbook.plans.hold import HoldSteps
-from shiftbook.plans.incident import plan_start
+from shiftbook.plans.incident import SortedOthers, plan_start, sort_others
 from shiftbook.plans.incident_shift import Move
 from shiftbook.plans.plan import short_shift
 from shiftbook.report.document import Document, Heading, Styled
@@ -36,7 +36,7 @@ from shiftbook.runtime.approval import authorize, in_advance
 from shiftbook.runtime.interrupts import outliving_the_terminal
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import sentence
-from shiftbook.waiting import RETRIES, read_with_timeout, wait_until, writing_in_background
+from shiftbook.waiting import RETRIES, read_with_timeout, start_reading, wait_until, writing_in_background
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def start_incident(run: Run, starter: ShiftStarter) -> None:
         _hold(run, starter, report)
 
 
-def _reach_kubernetes(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
+def _reach_kubernetes(run: Run, starter: ShiftStarter, others: OtherResources) -> None:
     """While it does not answer, what needs only ARC is finished. Then it is tried for as long as any step is."""
     timing = run.settings.timing
     try:
@@ -70,7 +70,7 @@ def _reach_kubernetes(run: Run, starter: ShiftStarter, report: IncidentReport) -
     if starter.has_ended():
         raise failure
     with suppress(ShiftbookError):  # it is done again, and reported, later
-        shift_the_rest(run, starter, report, with_kubernetes=False)
+        others.shift(None, with_kubernetes=False)
     _check_expiry(run, starter, after=timing.poll)
     deadline = clock.monotonic() + (patience := timing.retry * 2**RETRIES)
     said = "%s The shift is in place. Trying for %s more to hold the cluster. Ctrl-C leaves the shift as it is."
@@ -85,9 +85,9 @@ def _reach_kubernetes(run: Run, starter: ShiftStarter, report: IncidentReport) -
 
 
 def _hold(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
-    reachable, journal = False, None
+    reachable, journal, others = False, None, OtherResources(run, starter, report)
     with continue_on_error(run, "hold the cluster, or forecast. Run this again when you can"):
-        _reach_kubernetes(run, starter, report)
+        _reach_kubernetes(run, starter, others)
         reachable = True
     if reachable:
         with continue_on_error(run, "hold the cluster. Run this again when you can"):
@@ -95,20 +95,20 @@ def _hold(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
     if not journal and starter.has_ended():
         return
     with continue_on_error(run, "shift every load balancer"):
-        for problem in shift_the_rest(run, starter, report, with_kubernetes=reachable):
-            run.result.note_problem(Exit.REFUSED, problem)
+        others.shift(journal, with_kubernetes=reachable)
     cluster = None
     if reachable:
         with continue_on_error(run, "finish the hold. Run this again when you can"):
             cluster = hold.read_objects(run)
             if journal:
                 _check_hold(run, hold.hold_cluster(run, journal, cluster, reapply=True), report)
+    with continue_on_error(run, "check the load balancers"):
+        others.finish()
 
     survey = Survey(run.clients)
     _check_expiry(run, starter, after=run.settings.timing.poll)
     with continue_on_error(run, "forecast"):
         brief_after_the_shift(run, survey, cluster, report, journal)
-    check_balancers(run, starter, report)
     with continue_on_error(run, "finish the journal"):
         _warn_if_unwatched(run, starter, report, with_kubernetes=reachable)
         if journal and not journal.lock.lost:
@@ -118,10 +118,19 @@ def _hold(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
 def _ask(run: Run, starter: ShiftStarter) -> Move | None:
     """What to do about the cluster's shift, once that is approved. There is no lock: the shift waits for nothing."""
     move, balancers = starter.plan_cluster(), starter.plan_balancers()
+    finding = start_reading(partial(_preview_others, run, starter, balancers or []))
     held = _preview(run, starter) if move.action != "refuse" else None
-    plan_for = partial(plan_start, balancers=balancers, spacing=starter.spacing, hold=held)
+    plan_for = partial(plan_start, balancers=balancers, others=finding.result(), spacing=starter.spacing, hold=held)
     plan = authorize(run, plan_for(move), lambda: plan_for(starter.plan_cluster()), lock=None)
     return plan.move if plan else None
+
+
+def _preview_others(run: Run, starter: ShiftStarter, first: list[Move]) -> SortedOthers | None:
+    """Returns those that will not leave before the cluster, or None if the forecast's budget is too short to tell."""
+    found, problems = find_others(run.clients, True, run.settings.incident.forecast_budget)
+    if problems or not starter.zone.name:
+        return None
+    return sort_others(found, starter.zone.name, [move.shift.arn for move in first])
 
 
 def _preview(run: Run, starter: ShiftStarter) -> HoldSteps | None:

@@ -14,6 +14,7 @@ from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.clients.collect import balancer_hostnames, read_cluster
 from shiftbook.clients.conditions import read_alarms
 from shiftbook.clients.connection import Clients
+from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
 from shiftbook.errors import ApiError, ShiftbookError, TimedOut, Transient
 from shiftbook.incident.observing import Survey
 from shiftbook.incident.reminders import is_watched, shift_has_ended
@@ -22,6 +23,7 @@ from shiftbook.model.aws import ManagedResource, Zone
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.kube import Node, Pod
 from shiftbook.model.labels import ZONE_ID
+from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP
 from shiftbook.observe.hold_checks import reverted
 from shiftbook.plans.mismatches import mismatches
 from shiftbook.report.status import OpenJournal, Status, ZoneStatus
@@ -107,17 +109,19 @@ def _from_arc(clients: Clients, settings: Settings, status: Status) -> ManagedRe
 
 
 def _others(clients: Clients, settings: Settings, status: Status, reached: Future[None]) -> None:
-    hostnames, wanted = set[str](), settings.load_balancers
-    if wanted and outcomes(settings.evidence.patience / 2, "Kubernetes", [reached]) == [None]:
+    hostnames, is_wanted = set[str](), LOAD_BALANCER in settings.shifted_kinds
+    if is_wanted and outcomes(settings.evidence.patience / 2, "Kubernetes", [reached]) == [None]:
         hostnames = balancer_hostnames(clients.kube)
-    status.load_balancers = clients.balancers.find(wanted, clients.name, hostnames) if wanted else []
-    status.scaling_groups = clients.scaling.find(settings.auto_scaling_groups)
+    status.load_balancers = find_shiftables(clients, LOAD_BALANCER, hostnames)
+    status.scaling_groups = find_shiftables(clients, SCALING_GROUP, hostnames)
+    for kind, found in ((LOAD_BALANCER, status.load_balancers), (SCALING_GROUP, status.scaling_groups)):
+        status.unknown += listed_but_missing(clients, kind, found)
 
 
 def _compare_others(status: Status, cluster: ManagedResource | None) -> None:
     assert status.shifts is not None
     others = [
-        other for other in (*(status.load_balancers or ()), *(status.scaling_groups or ())) if not other.why_never
+        other for other in (*(status.load_balancers or ()), *(status.scaling_groups or ())) if not other.why_left_out
     ]
     listed = {(shift.resource, shift.id) for shift in status.shifts}  # an autoshift may have no id
     status.shifts += [s for other in others for s in other.shifts if (s.resource, s.id) not in listed]

@@ -5,17 +5,17 @@ import re
 import zlib
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
 from shiftbook.errors import BadInput
 from shiftbook.model.groups import NodeGroup
+from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP, ShiftableKind, kind_of_arn
+from shiftbook.text import sentence
 
 _BELOW_MANUAL = ("PRACTICE_RUN", "FIS_EXPERIMENT", "ZONAL_AUTOSHIFT")  # in order of precedence
-_GROUP = ":autoScalingGroupName/"
 _ERROR_COUNT = re.compile(r"HTTPCode_\w+_[345](XX|\d\d)(_Count)?|Rejected\w+Count|\w+Error(Count|s)")
-ALL = "*"  # in the settings, all of the cluster's load balancers or groups
 UNCONFIRMED = "UNCONFIRMED"  # the status of an autoshift in the Region, where ARC would not say whose it is
 
 Ownership = Literal["missing", "ours", "theirs"]
@@ -41,20 +41,11 @@ def short_name(cluster: str) -> str:
     return cluster if len(cluster) <= 24 else f"{cluster[:15]}-{zlib.crc32(cluster.encode()):08x}"
 
 
-def is_group(arn: str) -> bool:
-    return _GROUP in arn
-
-
-def is_balancer(arn: str) -> bool:
-    return ":loadbalancer/" in arn
-
-
 def resource_name(arn: str) -> str:
     """Like "cluster prod" or "load balancer web"."""
-    if is_group(arn):
-        return f"Auto Scaling group {arn.partition(_GROUP)[2]}"
-    kind, *rest = arn.split(":", 5)[-1].split("/")
-    return f"load balancer {rest[1]}" if kind == "loadbalancer" and len(rest) > 1 else " ".join([kind, *rest])
+    if kind := kind_of_arn(arn):
+        return f"{kind.noun} {kind.name_in(arn)}"
+    return arn.split(":", 5)[-1].replace("/", " ")
 
 
 class Cluster(Struct):
@@ -146,6 +137,8 @@ class ManagedResource(Struct):
 class Shiftable(Struct):
     """What stands beside the cluster, and has a shift of its own."""
 
+    kind: ClassVar[ShiftableKind]
+
     name: str
     arn: str  # a Classic load balancer has none
     type: str  # ALB, NLB, Classic or group
@@ -156,17 +149,32 @@ class Shiftable(Struct):
     autoshift: bool | None = None  # None where ARC was not asked
     obstacle: str = ""  # to registering it
     cautions: list[str] = []
+    unlisted: bool = False  # it is not tagged as the cluster's own, and the settings do not list it
 
     def __str__(self) -> str:
-        return f"{'Auto Scaling group' if self.type == 'group' else 'load balancer'} {self.name}"
+        return f"{self.kind.noun} {self.name}"
 
     @property
     def why_never(self) -> str:
-        """Why no setting would let ARC shift it."""
-        if self.type == "Classic":
-            return f"Load balancer {self.name} is a Classic one, which ARC cannot shift."
-        is_zonal = self.type == "group" and len(self.zones) < 2
-        return f"Auto Scaling group {self.name} is in one zone, so it has nowhere to shift to." if is_zonal else ""
+        """Says why no setting would let ARC shift it, if that is so."""
+        raise NotImplementedError
+
+    @property
+    def why_left_out(self) -> str:
+        """Says why Shiftbook neither registers nor shifts it, if that is so."""
+        if self.why_never or not self.unlisted:
+            return self.why_never
+        return (
+            f"{sentence(str(self))} is not tagged as this cluster's own, so it may serve other clusters too. "
+            f"To shift it, add it to {self.kind.setting} in the settings."
+        )
+
+    @property
+    def why_it_would_stay(self) -> str:
+        """Says why a shift would leave it in the zone as things stand, if that is so."""
+        if self.why_left_out or self.registered:
+            return self.why_left_out
+        return f"{sentence(str(self))} is not registered with ARC. Run `shiftbook onboard`."
 
     def difference_from(self, cluster: ManagedResource | None) -> str:
         if not cluster or self.autoshift is None:
@@ -179,14 +187,24 @@ class Shiftable(Struct):
 
 
 class LoadBalancer(Shiftable):
-    pass
+    kind: ClassVar[ShiftableKind] = LOAD_BALANCER
+
+    @property
+    def why_never(self) -> str:
+        return f"Load balancer {self.name} is a Classic one, which ARC cannot shift." if self.type == "Classic" else ""
 
 
 class ScalingGroup(Shiftable):
     """A self-managed one. EKS itself steers those of managed node groups."""
 
+    kind: ClassVar[ShiftableKind] = SCALING_GROUP
+
     has_balancer: bool = False
     on_failed_checks: str = ""  # its ImpairedZoneHealthCheckBehavior
+
+    @property
+    def why_never(self) -> str:
+        return f"{self} is in one zone, so it has nowhere to shift to." if len(self.zones) < 2 else ""
 
 
 class Proof(Struct):

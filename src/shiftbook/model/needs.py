@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-# Resolved to ARNs from the settings. "shiftable" is the cluster and what is opted in; "audited", what could be.
+# Resolved to ARNs from the settings. "shiftable" is the cluster and all that is not opted out. "audited" is any.
 Scope = Literal[
     "*",
     "cluster",

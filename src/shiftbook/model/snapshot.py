@@ -29,7 +29,7 @@ class Snapshot(Objects, kw_only=True):
     past_shifts: list[Shift] = []
     region_autoshifts: list[str] = []  # zone ids
     not_restored: list[str] = []  # names of zones that still have EKS's cordons
-    load_balancers: list[LoadBalancer] = []  # those that the settings opt in
+    load_balancers: list[LoadBalancer] = []  # the cluster's, unless the settings opt them out
     scaling_groups: list[ScalingGroup] = []  # likewise
     alarms: list[Alarm] = []  # those that the settings name
     events: dict[str, Ownership] = {}  # the rule and the queue, if the settings want them
@@ -41,13 +41,14 @@ class Snapshot(Objects, kw_only=True):
         return on_cluster + [shift for other in self.shiftables for shift in other.shifts]
 
     @property
-    def opted_in(self) -> list[Shiftable]:
-        """In the order in which they leave a zone."""
+    def other_resources(self) -> list[Shiftable]:
+        """All that the settings do not opt out, in the order in which they leave a zone."""
         return [*self.load_balancers, *self.scaling_groups]
 
     @property
     def shiftables(self) -> list[Shiftable]:
-        return [other for other in self.opted_in if not other.why_never]
+        """The other resources that move with the cluster."""
+        return [other for other in self.other_resources if not other.why_left_out]
 
 
 class Placement(Struct):

@@ -30,6 +30,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     checks = [shift.cordon(), shift.endpoints(), shift.floors(), shift.launches(), shift.platform(), shift.state()]
     checks += [shift.capacity(), shift.descheduler(), *shift.drain(), *shift.probes()]
     checks += [Check(f"load balancer {name}", seen.result, seen.detail) for name, seen in timeline.balancers.items()]
+    checks += [Check(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()]
     guards = list(guard_results(timeline, settings.guards, shift.end))
     checks += [check for check, _ in guards]
     checks += [shift.zone_return(), *shift.gaps()]

@@ -21,12 +21,12 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.exercises import plan_drain, plan_exercises
 from shiftbook.plans.goals import Goal, goals_for
 from shiftbook.plans.hold import Earlier, Floor, HoldSteps, pause_descheduler, plan_hold, replicas_after
-from shiftbook.plans.plan import Plan, Step, not_shifted, short_shift
+from shiftbook.plans.plan import Plan, Step, short_shift
 from shiftbook.plans.preconditions import calendar_forbids, credentials_forbid, surroundings_forbid, workloads_forbid
 from shiftbook.rules.evidence import Evidence
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Via as Via
-from shiftbook.text import listing, plural
+from shiftbook.text import listing, plural, sentence
 
 
 class Request(Struct):
@@ -45,6 +45,7 @@ class Expectations(Struct):
     shift: Forecast
     outage: Forecast
     conditions: Conditions
+    not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
 
 
 class Drill(Plan, kw_only=True):
@@ -160,6 +161,7 @@ class _Planner(Struct):
             before, after = [hold.gitops], [hold.floors, hold.reserved]
         floors = hold.floors.changes if hold else []
         expected = expect(snapshot, conditions, settings, zone, exercises.changes + floors)
+        expected.not_shifted = self._not_shifted(zone)
         balancers, cluster = self._shift_balancers(zone), self._shift_cluster(zone)
         drain = plan_drain(snapshot, settings, zone, expected.goals, request.node)
         steps = [*before, descheduler, balancers, cluster, *after, exercises]
@@ -187,12 +189,20 @@ class _Planner(Struct):
 
     def _shift_balancers(self, zone: Zone) -> Step:
         name, minutes = "Shift load balancers", int(self.settings.timing.shift_expiry // 60)
-        there = [other for other in self.snapshot.shiftables if zone.name in other.zones]
-        if not there:
-            return Step(name=name, skipped=f"The settings opt in none that is in {zone.name}.")
-        if (unregistered := [b.name for b in there if not b.registered]) and not self.once_onboarded:
-            return Step(name=name, blocked=f"ARC does not know {listing(unregistered)}. Run `shiftbook onboard`.")
+        ready = (other for other in self.snapshot.shiftables if other.registered or self.once_onboarded)
+        if not (there := [other for other in ready if zone.name in other.zones]):
+            return Step(name=name, skipped=f"No load balancer or group will be shifted away from {zone.name}.")
         return Step(name=name, changes=[shift_kind(b.arn)(b.name, b.arn, zone, self.run, minutes) for b in there])
+
+    def _not_shifted(self, zone: Zone) -> dict[str, str]:
+        """A group that is in one zone, or that is shared, is no gap: it takes no traffic."""
+        there = (other for other in self.snapshot.other_resources if zone.name in other.zones)
+        return {
+            str(other): f"{sentence(str(other))} is NOT shifted. {other.kind.if_left.format(zone.name)} {why}"
+            for other in there
+            if (why := other.why_left_out if self.once_onboarded else other.why_it_would_stay)
+            and (other.kind.takes_traffic or not other.why_left_out)
+        }
 
     def _shift_cluster(self, zone: Zone) -> Step:
         name, cluster, arc, run = "Shift the cluster", self.snapshot.cluster, self.snapshot.arc, self.run
@@ -230,7 +240,8 @@ class _Planner(Struct):
         notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] if short else []
         if launching:
             notes.append(f"These reach their floor only if Karpenter launches nodes: {listing(launching)}.")
-        notes += not_shifted(self.settings, self.snapshot.opted_in) + short_shift(self.request.seconds, self.settings)
+        notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]
+        notes += short_shift(self.request.seconds, self.settings)
         guards = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
         guards += [f"probe {probe.name}" for probe in self.settings.probes]
         guards += [f"guard {guard.name}" for guard in self.settings.guards]

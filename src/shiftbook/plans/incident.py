@@ -1,22 +1,26 @@
 """Starting, extending and ending an incident, as they are shown for approval."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from shiftbook.changes.comments import reason_in
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal import AnyChange, Journal
+from shiftbook.changes.registration import registration_of
 from shiftbook.durations import format_duration, format_time
-from shiftbook.model.aws import Shift, Zone, is_group, resource_name
+from shiftbook.model.aws import Shift, Shiftable, Zone, resource_name
 from shiftbook.model.health import Health
+from shiftbook.model.shiftables import LOAD_BALANCER, ShiftableKind, kind_of_arn, return_order
 from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
 from shiftbook.plans.hold import HoldSteps
 from shiftbook.plans.incident_shift import Move, cancel_command
 from shiftbook.plans.plan import Plan, Step, step_of
 from shiftbook.text import sentence
 
+_TO_ACCEPT = "To leave it there with no warning, add it to never_shift."
 _ROUNDING = timedelta(seconds=2)
 
 
@@ -29,25 +33,69 @@ class StartPlan(Plan, kw_only=True):
         return self.move.action in ("join", "keep") or self.move.effect == approved.move.effect
 
 
-def plan_start(cluster: Move, balancers: list[Move] | None, spacing: float, hold: HoldSteps | None) -> StartPlan:
-    """The hold is a preview. It is planned again once the shift is in place."""
+class SortedOthers(Struct):
+    """The load balancers and groups that are still in the zone."""
+
+    to_shift: list[Shiftable] = []
+    to_register: list[Shiftable] = []  # and then to shift
+    warnings: list[str] = []  # one for each load balancer that will stay
+
+
+def sort_others(found: Sequence[Shiftable], zone: str, shifted: Collection[str]) -> SortedOthers:
+    others = SortedOthers()
+    for other in (other for other in found if zone in other.zones and other.arn not in shifted):
+        if other.why_left_out and not other.kind.takes_traffic:
+            continue
+        if why := other.why_left_out or other.obstacle:
+            others.warnings.append(_not_shifted(str(other), other.kind, zone, f"{why} {_TO_ACCEPT}"))
+        else:
+            (others.to_shift if other.registered else others.to_register).append(other)
+    return others
+
+
+def not_shifted_warning(arn: str, zone: str, why: str) -> str:
+    return _not_shifted(resource_name(arn), kind_of_arn(arn) or LOAD_BALANCER, zone, why)
+
+
+def _not_shifted(name: str, kind: ShiftableKind, zone: str, why: str) -> str:
+    return f"{sentence(name)} is NOT shifted. {kind.if_left.format(zone)} {why}"
+
+
+def plan_start(
+    cluster: Move, balancers: list[Move] | None, others: SortedOthers | None, spacing: float, hold: HoldSteps | None
+) -> StartPlan:
+    """All but the cluster's shift is a preview, which is planned again once that shift is in place."""
     theirs = [item for move in balancers or () for item in _items(move)]
     ours = step_of("Shift the cluster", _items(cluster), "")
     if cluster.action == "refuse":
         ours = Step(name=ours.name, blocked=cluster.why)
     elif cluster.action == "replace" and spacing:
         ours.notes.append(f"EKS and Karpenter then need {format_duration(spacing)} before this one. --now skips that.")
-    if_none = (
-        "None is opted in." if balancers is not None else "Not found yet. Those that are opted in will be shifted."
-    )
+    if_none = "None is known to leave before the cluster."
     later = [Step(name="Hold the cluster", skipped="Not yet planned. It follows the shift, as [hold] declares.")]
     return StartPlan(
         key="incident",
         move=cluster,
         always_acts=True,
         title=f"Shift {resource_name(cluster.shift.arn)} away from {cluster.shift.zone}, and hold it there",
-        steps=[step_of("Shift load balancers", theirs, if_none), ours, *(hold.steps if hold else later)],
+        steps=[
+            step_of("Shift load balancers", theirs, if_none),
+            ours,
+            *_after_the_cluster(cluster.shift, others),
+            *(hold.steps if hold else later),
+        ],
+        notes=[f"WARNING: {warning}" for warning in others.warnings] if others else [],
     )
+
+
+def _after_the_cluster(shift: IncidentShift, others: SortedOthers | None) -> list[Step]:
+    name = "Shift the other load balancers"
+    if others is None:
+        later = "Any other load balancer or group of the cluster's is registered with ARC if need be, and then shifted."
+        return [Step(name=name, skipped=f"Not listed yet. {later}")]
+    changes: list[AnyChange] = [registration_of(other) for other in others.to_register]
+    changes += [replace(shift, arn=other.arn) for other in (*others.to_shift, *others.to_register)]
+    return [Step(name=name, changes=changes)] if changes else []
 
 
 def _items(move: Move) -> list[AnyChange | str]:
@@ -130,7 +178,7 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
     stays_away = any(shift.zone_id == zone.id and not shift.is_rehearsal for shift in found.others)
     cluster = [shift for shift in found.shifts if shift.arn == found.cluster]
     balancers = [] if stays_away else [shift for shift in found.shifts if shift.arn != found.cluster]
-    balancers.sort(key=lambda shift: not is_group(shift.arn))  # so that the zone has instances before it has traffic
+    balancers.sort(key=lambda shift: return_order(shift.arn))
     entries = [
         e for journal in found.journals or () for e in journal.to_undo if not isinstance(e.change, IncidentShift)
     ]

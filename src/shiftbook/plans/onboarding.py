@@ -10,7 +10,7 @@ from shiftbook.changes.practice import (
     EnableOtherAutoshift,
     PutAlarm,
 )
-from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
+from shiftbook.changes.registration import RegisterCluster, registration_of
 from shiftbook.model.aws import (
     Alarm,
     AlarmDefinition,
@@ -18,7 +18,6 @@ from shiftbook.model.aws import (
     LoadBalancer,
     Practice,
     ScalingGroup,
-    Shiftable,
     created_for,
 )
 from shiftbook.model.snapshot import Snapshot
@@ -35,6 +34,7 @@ _WEEKLY = (
 )
 _APART = "ARC practises on each load balancer and group too, at a time of its own."
 _ANNOTATE = "If a controller manages one, also give it zonal_shift.config.enabled=true in its attributes annotation."
+_OPT_OUT = "To onboard without a load balancer, add its name to never_shift in the settings."
 _BALANCED_ONLY = "Where cross-zone load balancing is off, give the group the balanced-only distribution."
 
 
@@ -64,7 +64,7 @@ def plan_onboarding(snapshot: Snapshot, settings: Settings, temporary: bool = Fa
 
 
 def plan_autoshift(snapshot: Snapshot, settings: Settings) -> Plan:
-    """All that is opted in follows the cluster, and comes first, so that AWS never shifts the cluster alone."""
+    """Load balancers and groups follow the cluster, and come first, so that AWS never shifts the cluster alone."""
     name, arc = "Enable autoshift", snapshot.arc
     is_on = bool(arc and arc.autoshift)
     changes: list[AnyChange] = [EnableOtherAutoshift(arn=o.arn) for o in snapshot.shiftables if not o.autoshift]
@@ -118,29 +118,18 @@ def _register(snapshot: Snapshot) -> Step:
 def _load_balancers(snapshot: Snapshot, settings: Settings) -> Step:
     """And Auto Scaling groups."""
     name, others = "Register load balancers", snapshot.shiftables
-    notes, new = not_shifted(settings, snapshot.opted_in), [other for other in others if not other.registered]
+    notes, new = not_shifted(settings, snapshot.other_resources), [other for other in others if not other.registered]
     if obstacles := [other.obstacle for other in new if other.obstacle]:
-        return Step(name=name, blocked=" ".join(obstacles))
+        return Step(name=name, blocked=" ".join([*obstacles, _OPT_OUT]))
     if not new:
         done = [f"Already registered: {listing(other.name for other in others)}."] if others else []
-        return Step(name=name, skipped=" ".join(done + notes) or "The settings opt none in.")
+        return Step(name=name, skipped=" ".join(done + notes) or "The cluster has none, or the settings opt them out.")
     notes += [caution for other in new for caution in other.cautions]
     if any(isinstance(other, LoadBalancer) for other in new):
         notes.append(_ANNOTATE)
     if attached := [other.name for other in new if isinstance(other, ScalingGroup) and other.has_balancer]:
         notes.append(f"AWS's check of the load balancers of {listing(attached)} is skipped. {_BALANCED_ONLY}")
-    return Step(name=name, changes=list(map(_registration, new)), notes=notes)
-
-
-def _registration(other: Shiftable) -> AnyChange:
-    if not isinstance(other, ScalingGroup):
-        return RegisterLoadBalancer(name=other.name, arn=other.arn)
-    return RegisterScalingGroup(
-        name=other.name,
-        arn=other.arn,
-        on_failed_checks="ReplaceUnhealthy" if other.on_failed_checks == "ReplaceUnhealthy" else "IgnoreUnhealthy",
-        has_balancer=other.has_balancer,
-    )
+    return Step(name=name, changes=list(map(registration_of, new)), notes=notes)
 
 
 def _alarms(snapshot: Snapshot, settings: Settings) -> Step:

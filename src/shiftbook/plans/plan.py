@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from shiftbook.changes.journal import AnyChange, Journal, Journals
 from shiftbook.durations import format_duration
-from shiftbook.model.aws import LoadBalancer, ScalingGroup, Shiftable
+from shiftbook.model.aws import Shiftable
+from shiftbook.model.shiftables import ALL
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 
@@ -84,10 +85,10 @@ def active_shifts(snapshot: Snapshot) -> list[str]:
 
 
 def not_shifted(settings: Settings, found: Sequence[Shiftable]) -> list[str]:
-    """Where the settings ask for more than a shift will move."""
-    kinds = {"load_balancers": LoadBalancer, "auto_scaling_groups": ScalingGroup}
-    empty = (key for key, kind in kinds.items() if getattr(settings, key) and not any(type(o) is kind for o in found))
-    return [f'{key} = ["*"] finds none.' for key in empty] + [other.why_never for other in found if other.why_never]
+    """Returns a sentence for each case in which a shift will move less than a person may expect."""
+    asked = (kind for kind in settings.shifted_kinds if ALL in settings.listed(kind))
+    empty = (kind.setting for kind in asked if not any(other.kind is kind for other in found))
+    return [f'{key} = ["*"] finds none.' for key in empty] + [o.why_left_out for o in found if o.why_left_out]
 
 
 def short_shift(seconds: float, settings: Settings) -> list[str]:

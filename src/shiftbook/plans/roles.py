@@ -19,13 +19,14 @@ from shiftbook.changes.practice import (
     EnableOtherAutoshift,
     PutAlarm,
 )
-from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
+from shiftbook.changes.registration import REGISTRATIONS, RegisterCluster
 from shiftbook.changes.repair import ConfigureRepair
-from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
+from shiftbook.changes.shift import DRILL_SHIFTS, ShiftCluster
 from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseAutoscalerFloor, RestartWorkload, Scale
 from shiftbook.model.kube import Application, Event, Ingress, Job, Resource, ScaledObject
 from shiftbook.model.needs import Iam, Needs, Rbac
 from shiftbook.model.objects import KINDS
+from shiftbook.model.shiftables import SHIFTABLE_KINDS
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import HoldSettings
 
@@ -36,15 +37,13 @@ _ALSO_READ: list[type[Resource]] = [Application, Ingress, Job, ScaledObject]
 _READS: Needs = (
     Iam("arc-zonal-shift", "GetManagedResource", "audited"),
     Iam("arc-zonal-shift", "ListAutoshifts ListManagedResources ListZonalShifts"),
-    Iam("autoscaling", "DescribeAutoScalingGroups"),
+    *(need for kind in SHIFTABLE_KINDS for need in kind.needs_to_read),
     Iam("cloudwatch", "DescribeAlarms ListMetrics"),
     Iam("ec2", "DescribeAvailabilityZones DescribeCapacityReservations DescribeNatGateways DescribeRouteTables"),
     Iam("ec2", "DescribeInstances DescribeInstanceTypes DescribeSnapshots DescribeSubnets DescribeVpcEndpoints"),
     Iam("eks", "DescribeCluster ListNodegroups ListPodIdentityAssociations ListUpdates DescribeUpdate", "cluster"),
     Iam("eks", "DescribeNodegroup", "node groups"),
     Iam("eks", "DescribePodIdentityAssociation", "associations"),
-    Iam("elasticloadbalancing", "DescribeLoadBalancerAttributes DescribeLoadBalancers DescribeTags"),
-    Iam("elasticloadbalancing", "DescribeTargetGroupAttributes DescribeTargetGroups DescribeTargetHealth"),
     Iam("iam", "SimulatePrincipalPolicy", "karpenter role"),
     Iam("iam", "GetRole SimulatePrincipalPolicy", "own role"),  # for `doctor`
     *(Rbac("get list", k.group(), k.plural) for k in [*KINDS.values(), *_ALSO_READ]),
@@ -113,7 +112,8 @@ def made_by(role: Role, settings: Settings) -> Kinds:
         case "drill":
             return _of_a_drill(settings)
         case "incident":
-            return [IncidentShift, FenceNode, EvictPod, *of_a_hold(settings.hold)]
+            registrations = (REGISTRATIONS[kind] for kind in settings.shifted_kinds)
+            return [IncidentShift, FenceNode, EvictPod, *registrations, *of_a_hold(settings.hold)]
         case "onboard":
             return _of_onboarding(settings)
         case "rebalance":
@@ -135,8 +135,7 @@ def _of_a_drill(settings: Settings) -> Kinds:
         ShiftCluster,
         StartPracticeRun,
         EvictPod,
-        *_if(settings.load_balancers, ShiftLoadBalancer),
-        *_if(settings.auto_scaling_groups, ShiftScalingGroup),
+        *(DRILL_SHIFTS[kind] for kind in settings.shifted_kinds),
         *_if(drill.fis_role_arn, CreateExperimentTemplate, StartExperiment),
         *_if(drill.pause_descheduler, PauseDescheduler),
         *_if(drill.drain_node, CordonNode),
@@ -149,9 +148,8 @@ def _of_a_drill(settings: Settings) -> Kinds:
 def _of_onboarding(settings: Settings) -> Kinds:
     return [
         RegisterCluster,
-        *_if(settings.load_balancers, RegisterLoadBalancer),
-        *_if(settings.auto_scaling_groups, RegisterScalingGroup),
-        *_if(settings.load_balancers or settings.auto_scaling_groups, ConfigureOtherPractice, EnableOtherAutoshift),
+        *(REGISTRATIONS[kind] for kind in settings.shifted_kinds),
+        *_if(settings.shifted_kinds, ConfigureOtherPractice, EnableOtherAutoshift),
         *_if(settings.karpenter.enable, EnableKarpenter),
         *_if(settings.karpenter.enable and settings.karpenter.add_permission, GrantKarpenter),
         *_if(any(alarm.metric for alarm in settings.alarms), PutAlarm),

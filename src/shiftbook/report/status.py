@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from shiftbook.changes.lock import Holder
 from shiftbook.errors import Exit
-from shiftbook.model.aws import LoadBalancer, ScalingGroup, Shift, Shiftable, resource_name
+from shiftbook.model.aws import Shift, Shiftable, resource_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.data_stores import DataStore
 from shiftbook.model.signals import Reading
@@ -67,12 +67,12 @@ class Status(Struct, kw_only=True):
     zones: list[ZoneStatus] | None = None
     lock: Holder | None = None
     journals: list[OpenJournal] | None = None
-    load_balancers: list[LoadBalancer] | None = None  # those that the settings opt in
-    scaling_groups: list[ScalingGroup] | None = None  # likewise
+    load_balancers: list[Shiftable] | None = None  # unless the settings opt them out
+    scaling_groups: list[Shiftable] | None = None  # likewise
     alarms: list[AlarmState] | None = None
     watched: bool | None = None  # by `watch` or the sweep
     reverted: list[str] = []  # parts of a hold
-    mismatches: list[str] = []  # between the shifts and the hold, or the cluster and what is opted in
+    mismatches: list[str] = []  # between the shifts and the hold, or the cluster and its other resources
     now: str = ""  # what is down, in a line
     workloads: list[Ailing] | None = None
     suspect: str | None = None
@@ -110,7 +110,7 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
         ["Practice runs", said(status.practice, "weekly", "not configured")],
         ["Autoshift", said(status.autoshift, "enabled", "disabled")],
         ["Active shifts", Styled(shifts, "yellow" if status.shifts else "")],
-        ["Load balancers", _each(status.load_balancers, _balancer, "none opted in, or found")],
+        ["Load balancers", _each(status.load_balancers, _balancer, "none was found, or the settings opt them out")],
         ["Alarms", Styled(_each(status.alarms, lambda a: f"{a.name}: {a.state}", "none"), "red" if firing else "")],
         ["Watched", said(status.watched, "yes", "no: neither `watch` nor the sweep is running")],
         ["Lock", lock],
@@ -207,8 +207,8 @@ def _each(items: list[T] | None, describe: Callable[[T], str], none: str) -> str
 
 
 def _balancer(balancer: Shiftable) -> str:
-    if balancer.why_never:
-        return balancer.why_never
+    if balancer.why_left_out:
+        return balancer.why_left_out
     away = f"away from {balancer.shifts[0].zone_id}" if balancer.shifts else "in service"
     return f"{balancer.name}: {away if balancer.registered else 'not registered, so it cannot be shifted'}"
 

@@ -67,7 +67,7 @@ def not_tested(drill: DrillReport) -> Iterator[str]:
     if not (drill.guards or drill.probes or drill.alarms):
         watchers = "guard or probe" if drill.alarms is None else "guard, probe or alarm"
         yield f"What users saw, since no {watchers} was watching."
-    if not (drill.balancers or any(check.name.startswith("load balancer") for check in drill.checks)):
+    if not (drill.balancers or any(c.name.startswith("load balancer") and not c.gap for c in drill.checks)):
         what = "measured" if drill.balancers is None else "shifted"
         yield f"Traffic from outside, since no load balancer was {what}."
     outage, states = "A real outage, since a shift evicts nothing.", [found.state for found in drill.outage]

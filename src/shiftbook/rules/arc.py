@@ -1,6 +1,6 @@
 """Rules on whether a zonal shift would work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from shiftbook.model.aws import Shiftable
 from shiftbook.model.karpenter import SETTING
@@ -23,50 +23,71 @@ def not_registered(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(Ref("Cluster", "", cluster.name), [], message, "critical" if crashes else "high")
 
 
-@rule("medium", (AWS, "load balancers"), "List it under load_balancers in the settings, and run `shiftbook onboard`.")
+@rule("medium", (AWS, "load balancers"), _ONBOARD)
 def load_balancer_not_registered(evidence: Evidence) -> Iterator[Finding]:
     """One of the cluster's ALBs or NLBs is not registered with ARC. It has a shift of its own."""
-    for balancer in evidence.aws.surroundings.load_balancers:
+    for balancer in _not_opted_out(evidence, evidence.aws.surroundings.load_balancers):
         if not balancer.registered and not balancer.why_never:
             message = f"This {balancer.type} cannot be shifted, so clients would go on reaching it in the lost zone."
-            yield Finding(_ref(balancer), balancer.zones, f"{message} {balancer.obstacle}".strip())
+            yield Finding(_ref(balancer), balancer.zones, f"{message} {balancer.obstacle}".strip(), fix=_fix(balancer))
+
+
+@rule("medium", (AWS, "load balancers"), "Add it to load_balancers in the settings, or else to never_shift.")
+def load_balancer_not_listed(evidence: Evidence) -> Iterator[Finding]:
+    """A registered load balancer serves the cluster, but is not tagged as its own. It may serve other clusters too,
+    so Shiftbook shifts it only if the settings list it.
+    """
+    for balancer in _not_opted_out(evidence, evidence.aws.surroundings.load_balancers):
+        if balancer.registered and balancer.unlisted:
+            message = "It is not tagged as this cluster's own, so a shift would leave it in the lost zone."
+            yield Finding(_ref(balancer), balancer.zones, message)
 
 
 @rule("medium", (AWS, "load balancers"), "Replace it with an NLB or an ALB.")
 def load_balancer_cannot_shift(evidence: Evidence) -> Iterator[Finding]:
     """One of the cluster's load balancers is a Classic one, which ARC does not support."""
-    for balancer in evidence.aws.surroundings.load_balancers:
+    for balancer in _not_opted_out(evidence, evidence.aws.surroundings.load_balancers):
         if balancer.why_never:
             message = "It is a Classic load balancer, so clients would go on reaching it in the lost zone."
             yield Finding(_ref(balancer), balancer.zones, message)
 
 
-@rule("medium", (AWS, GROUPS), "List it under auto_scaling_groups in the settings, and run `shiftbook onboard`.")
+@rule("medium", (AWS, GROUPS), _ONBOARD)
 def group_launches_in_zone(evidence: Evidence) -> Iterator[Finding]:
     """A self-managed Auto Scaling group is not registered with ARC, and the cluster's shift does not steer it. Low if
     it is in one zone, where no shift can help.
     """
-    for group in evidence.aws.surroundings.scaling_groups or ():
+    for group in _not_opted_out(evidence, evidence.aws.surroundings.scaling_groups or ()):
         if group.why_never:
             fix = "Keep a group like it in each other zone, or accept this finding."
             yield Finding(_ref(group), group.zones, "It can launch only in this zone, even during a shift.", "low", fix)
         elif not group.registered:
-            yield Finding(_ref(group), group.zones, "It would go on launching instances in a shifted zone.")
+            yield Finding(
+                _ref(group), group.zones, "It would go on launching instances in a shifted zone.", fix=_fix(group)
+            )
 
 
-@rule("medium", (AWS, "ARC", "load balancers"), "Opt it in, and run `shiftbook onboard`.")
+@rule("medium", (AWS, "ARC", "load balancers"), _ONBOARD)
 def shifts_apart(evidence: Evidence) -> Iterator[Finding]:
     """A registered load balancer or group differs from the cluster in autoshift, or lacks its practice runs. ARC sets
     both for each resource.
     """
     around = evidence.aws.surroundings
-    for other in (*around.load_balancers, *(around.scaling_groups or ())):
+    for other in _not_opted_out(evidence, [*around.load_balancers, *(around.scaling_groups or ())]):
         if other.registered and (difference := other.difference_from(evidence.aws.arc)):
-            yield Finding(_ref(other), [], difference)
+            yield Finding(_ref(other), [], difference, fix=_fix(other))
 
 
 def _ref(other: Shiftable) -> Ref:
-    return Ref("AutoScalingGroup" if other.type == "group" else "LoadBalancer", "", other.name)
+    return Ref(other.kind.audit_kind, "", other.name)
+
+
+def _not_opted_out(evidence: Evidence, found: Sequence[Shiftable]) -> list[Shiftable]:
+    return [other for other in found if not evidence.settings.opts_out(other.kind, other.name, other.arn)]
+
+
+def _fix(other: Shiftable) -> str:
+    return f"Add it to {other.kind.setting} in the settings. {_ONBOARD}" if other.unlisted else _ONBOARD
 
 
 @rule("medium", ("Karpenter",), "Run `shiftbook onboard`, which registers the cluster before it turns the setting on.")
@@ -126,6 +147,7 @@ def fargate(evidence: Evidence) -> Iterator[Finding]:
 RULES = [
     not_registered,
     load_balancer_not_registered,
+    load_balancer_not_listed,
     load_balancer_cannot_shift,
     group_launches_in_zone,
     shifts_apart,

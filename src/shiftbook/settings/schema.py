@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
 from shiftbook.durations import parse_duration
+from shiftbook.model.shiftables import SHIFTABLE_KINDS, ShiftableKind
 
 _TIME = r"((?:[01][0-9]|2[0-3]):[0-5][0-9])"
 _WINDOW = re.compile(rf"(Mon|Tue|Wed|Thu|Fri|Sat|Sun):{_TIME}-\1:{_TIME}")
@@ -143,7 +144,7 @@ class PracticeSettings(Section):
     blocked_dates: Annotated[list[Day], CommaSeparated] = Field(
         [], max_length=15, description="Days with no practice or drill, like `2027-11-26` (UTC)."
     )
-    autoshift: bool = Field(False, description="Let AWS shift the cluster, and all that is opted in, by itself.")
+    autoshift: bool = Field(False, description="Let AWS shift the cluster, its load balancers and its groups.")
 
     @model_validator(mode="after")
     def _one_kind_of_window(self) -> Self:
@@ -401,11 +402,21 @@ class Settings(Section):
     external_id: str | None = Field(None, description="If that role's trust policy asks for one.")
     cluster_arn: str | None = Field(None, description="Written by `init`. Refuse any other cluster.")
     zones: dict[str, str] = Field({}, description="Written by `init`: zone names and their ids.")
-    load_balancers: Annotated[list[str], CommaSeparated] = Field(
-        [], description='Names or ARNs to register and shift, or `["*"]` for all of the cluster\'s.'
+    cluster_resources: Annotated[list[str] | None, CommaSeparated] = Field(
+        None,
+        description="Written by `init`: the ARNs of the cluster's own load balancers and groups, so that an incident "
+        "shifts them with ARC alone. Newer ones are found too.",
     )
-    auto_scaling_groups: Annotated[list[str], CommaSeparated] = Field(
-        [], description="The same, for the cluster's self-managed Auto Scaling groups."
+    load_balancers: Annotated[list[str] | None, CommaSeparated] = Field(
+        None,
+        description="Those tagged as the cluster's own are shifted by default. List more by name or ARN, or "
+        '`"*"` for all that a Service or Ingress names. `[]` shifts none.',
+    )
+    auto_scaling_groups: Annotated[list[str] | None, CommaSeparated] = Field(
+        None, description="The same, for self-managed Auto Scaling groups. Those tagged as `shared` must be listed."
+    )
+    never_shift: Annotated[list[str], CommaSeparated] = Field(
+        [], description="Names or ARNs of load balancers and groups to leave in the zone, with no warning."
     )
     data_stores: Annotated[list[StoreService], CommaSeparated] = Field(
         list(get_args(StoreService)), description="The kinds of store to look for in the cluster's VPC."
@@ -452,6 +463,18 @@ class Settings(Section):
     def fleet(self) -> list[str]:
         """The clusters to choose from, while none is chosen."""
         return [] if self.cluster else list(self.clusters)
+
+    @property
+    def shifted_kinds(self) -> list[ShiftableKind]:
+        """Those that an empty list does not opt out, in the order in which they leave a zone."""
+        return [kind for kind in SHIFTABLE_KINDS if getattr(self, kind.setting) != []]
+
+    def listed(self, kind: ShiftableKind) -> list[str]:
+        """The names and ARNs to shift beside those that are tagged as the cluster's own."""
+        return getattr(self, kind.setting) or []
+
+    def opts_out(self, kind: ShiftableKind, name: str, arn: str) -> bool:
+        return kind not in self.shifted_kinds or name in self.never_shift or arn in self.never_shift
 
     def deployment(self, flow: str) -> str:
         return f"shiftbook-{flow}" + (f"-{self.name}" if self.clusters else "")

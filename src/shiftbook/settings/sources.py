@@ -25,6 +25,7 @@ PREFIX = "SHIFTBOOK_"
 DEFAULT_FILE = Path("shiftbook.toml")
 _NOT_SETTINGS = {"SHIFTBOOK_CONFIG", "SHIFTBOOK_HOME"}
 _WHICH_CLUSTER = {"cluster", "region", "account", "cluster_arn", "clusters", "profile", "role_arn"}
+_NEVER_SHARED = ("cluster", "cluster_arn", "cluster_resources", "zones", "kubernetes")
 _FLAGS = ("cluster", "region")
 _MOST_LEFT_OUT = 50
 
@@ -118,7 +119,7 @@ def _in_a_fleet(above: list[_Layer], file: _Layer, chosen: str | None) -> list[_
     if not (isinstance(tables, dict) and tables and all(isinstance(table, dict) for table in tables.values())):
         raise BadInput(f"Setting clusters, from {path}: give each cluster a table, like [clusters.prod].")
     # With no default cluster, a command that was copied without its --cluster cannot reach the wrong one.
-    misplaced = [key for key in ("cluster", "cluster_arn", "zones", "kubernetes") if key in file.values]
+    misplaced = [key for key in _NEVER_SHARED if key in file.values]
     if misplaced:
         raise BadInput(f"Setting {misplaced[0]}, from {path}: in a fleet, it belongs in a [clusters.NAME] table.")
     if chosen is None and len(tables) > 1:
