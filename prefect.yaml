@@ -47,7 +47,7 @@ deployments:
     name: shiftbook
   schedules: []
 - name: shiftbook-sweep
-  description: Warn before an incident's shift expires, and restore what dead runs changed. It asks nobody.
+  description: Renew or warn before an incident's shift expires, and restore what dead runs changed. It asks nobody.
   entrypoint: shiftbook.flows.sweep.sweep
   work_pool:
     name: shiftbook

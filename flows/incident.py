@@ -19,7 +19,7 @@ from shiftbook.runtime.run import Run
 def incident_start(
     *,
     zone: flags.FailingZone,
-    reason: flags.Why,
+    reason: flags.Why = None,
     expires: flags.Expires = None,
     now: flags.Now = False,
     replace: flags.Replace = False,
@@ -31,7 +31,7 @@ def incident_start(
     """Shift away from a failing zone, and hold the cluster until the incident is ended."""
 
     def runbook(run: Run) -> None:
-        start_incident(run, ShiftStarter(run.settings, ShiftRequest(zone, reason, expires, now, replace), run.id))
+        start_incident(run, ShiftStarter(run.settings, ShiftRequest(zone, reason or "", expires, now, replace), run.id))
 
     return run_flow("incident-start", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
 

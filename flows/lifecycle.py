@@ -24,6 +24,7 @@ def lifecycle(
     zone: flags.Zone = None,
     duration: flags.Duration = None,
     keep: flags.Keep = False,
+    hold: flags.Hold = False,
     cluster: flags.Cluster = None,
     region: flags.Region = None,
     dry_run: flags.DryRun = False,
@@ -34,7 +35,7 @@ def lifecycle(
 
     def runbook(run: Run) -> None:
         run.keeps_record, run.notifies = True, "outcome"
-        request = drill_request(run.settings, zone, duration)
+        request = drill_request(run.settings, zone, duration, hold=hold)
         snapshot = preflight(run)
         preview = make_plan(run, snapshot, request, once_onboarded=True)
         if preview.blockers:

@@ -54,7 +54,7 @@ def drill(
 def start_incident(
     *,
     zone: flags.FailingZone,
-    reason: flags.Why,
+    reason: flags.Why = None,
     expires: flags.Expires = None,
     now: flags.Now = False,
     replace: flags.Replace = False,
@@ -64,7 +64,7 @@ def start_incident(
     session: boto3.Session | None = None,
 ) -> Result:
     """Shift away from a failing zone and hold the cluster. Both outlive the flow, until the incident is ended."""
-    request = ShiftRequest(zone, reason, expires, now, replace)
+    request = ShiftRequest(zone, reason or "", expires, now, replace)
     with _transaction("incident-start", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
         start.start_incident(run, ShiftStarter(run.settings, request, run.id, session))
     return run.result

@@ -31,9 +31,11 @@ Scheduled = Annotated[bool, Help(help="Set by the schedule: skip if late, and fo
 Method = Annotated[Literal["evict", "restart", "descheduler"], Help(help="How to move the pods. Default: evict.")]
 
 FailingZone = Annotated[str, Help(help="The zone to leave, by name or id.")]
-Why = Annotated[str, Help(help="What is wrong. It goes in the shift's comment and the timeline.")]
+Why = Annotated[
+    str | None, Help(help="What is wrong, for the shift's comment and the timeline. Default: the evidence.")
+]
 ShiftAtOnce = Annotated[bool, Help(alias="-y", help="Shift at once, and forecast afterwards.")]
-Expires = Annotated[str | None, Help(help="How long from now the shift lasts, at most 72h. Default: 4h.")]
+Expires = Annotated[str | None, Help(help="How long from now the shift lasts, at most 72h. Default: 72h.")]
 Shorten = Annotated[bool, Help(help="When approving in advance, allow an earlier expiry than the shift has now.")]
 Now = Annotated[bool, Help(help="Skip the pause that EKS and Karpenter need between two shift operations.")]
 Replace = Annotated[bool, Help(help="First end a manual shift away from another zone.")]

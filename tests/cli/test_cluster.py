@@ -16,7 +16,7 @@ def test_init_then_drill_needs_no_other_settings(registered, monkeypatch):
     written = Path("shiftbook.toml").read_text()
     settings = tomllib.loads(written)
     assert (settings["cluster_arn"], settings["zones"]["us-west-2a"]) == (CLUSTER_ARN, ID_A)
-    assert '# load_balancers = ["k8s-shop-flexible"]' in written
+    assert [arn.split("/")[-2] for arn in settings["cluster_resources"]] == ["k8s-shop-flexible"]
     assert registered.writes() == []
 
     assert registered.run("init").code == 2
@@ -48,7 +48,7 @@ def test_status_says_what_it_could_not_read(registered):
         ({"account": "210987654321"}, 3, "credentials are for account 123456789012"),
         ({"cluster": "prod"}, 2, "no EKS cluster 'prod' in us-west-2"),
         ({"cluster_arn": CLUSTER_ARN + "-2"}, 3, "the settings are for"),
-        ({"load_balancers": ["nope"]}, 2, "no ALB or NLB 'nope'"),
+        ({"load_balancers": ["nope"]}, 2, "no load balancer 'nope'"),
         ({"kubernetes": {"context": "nope"}}, 2, "Cannot load the kubeconfig context 'nope'"),
     ],
 )

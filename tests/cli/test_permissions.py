@@ -11,9 +11,9 @@ import yaml
 
 from shiftbook.changes.journal import AnyChange
 from shiftbook.plans.roles import Role, made_by
-from shiftbook.sandbox import ACCOUNT, KARPENTER_ROLE_ARN
+from shiftbook.sandbox import ACCOUNT, CLUSTER, KARPENTER_ROLE_ARN
 from support.account import scaling_group
-from support.bench import ALARM, ID_A, ZONE_A
+from support.bench import ALARM, DEFAULTS, ID_A, ZONE_A
 from support.builders import settings
 from support.commands import run_here
 from support.drills import descheduler, start_drill
@@ -66,7 +66,12 @@ def test_it_follows_the_settings(capfd):
         rules = [rule for body in documents for rule in body.get("rules", [])]
         return any("patch" in rule["verbs"] and "statefulsets" in rule["resources"] for rule in rules)
 
-    assert (grants('cluster = "a"'), grants('cluster = "a"\nhold.move_to_reserved = ["*"]')) == (False, True)
+    no_hold = 'cluster = "a"\n[hold]\nraise_floors = []\npause_gitops = false\n'
+    assert [grants(text) for text in ('cluster = "a"', no_hold, f'{no_hold}move_to_reserved = ["*"]')] == [
+        True,
+        False,
+        True,
+    ]
     in_china = printed(capfd, "drill", "--only", "iam", text='cluster = "a"\nregion = "cn-north-1"')
     assert "arn:aws-cn:eks:cn-north-1:*:cluster/a" in json.dumps(in_china.json)
     assert "The account or the Region is *" in in_china.err
@@ -154,6 +159,22 @@ def test_incident(registered):
     ):
         assert ran.code == 0, ran.text
     assert refused(registered) == []
+
+
+def test_incident_with_the_defaults_registers_only_what_is_tagged_for_the_cluster(registered):
+    scaling_group(registered, "workers")
+    become(registered, "incident", **DEFAULTS)
+    lines = registered.run("doctor", "--format", "json").json["lines"]
+    assert [line["result"] for line in lines if line["check"] in ("IAM", "RBAC")] == ["pass", "pass"]
+    started = start(registered)
+    assert (started.code, len(registered.shifts())) == (0, 3), started.text
+    assert (end(registered).code, refused(registered)) == (0, [])
+
+    (balancer,) = registered.elb.describe_load_balancers()["LoadBalancers"]
+    arns, tag = [balancer["LoadBalancerArn"]], {"Key": "elbv2.k8s.aws/cluster", "Value": CLUSTER}
+    registered.callback(registered.elb.add_tags, ResourceArns=arns, Tags=[tag])
+    registered.elb.add_tags(ResourceArns=arns, Tags=[tag | {"Value": "another"}])
+    assert refused(registered) == [f"elasticloadbalancing:ModifyLoadBalancerAttributes on {arns[0]}"]
 
 
 def test_incident_as_watch(registered):

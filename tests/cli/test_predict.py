@@ -231,6 +231,7 @@ def test_an_audit_of_files_imports_nothing_heavy():
 
 
 def test_a_live_audit_reads_aws_writes_nothing_and_equals_its_snapshot(bench):
+    bench.configure(load_balancers=None)
     ran = bench.run("audit", "--format", "json")
     from_aws = {"not-registered", "load-balancer-not-registered", "karpenter-iam"}
     assert {rule for rule, _ in rules(ran)} == {
@@ -246,6 +247,7 @@ def test_a_live_audit_reads_aws_writes_nothing_and_equals_its_snapshot(bench):
     bench.fault("elasticloadbalancing:DescribeLoadBalancers", "denied", times=9)
     assert [one["rule"] for one in bench.run("audit", "--format", "json").json["skipped"]] == [
         "load-balancer-not-registered",
+        "load-balancer-not-listed",
         "load-balancer-cannot-shift",
         "shifts-apart",
     ]

@@ -8,7 +8,7 @@ from shiftbook.changes.workloads import Scale
 from shiftbook.clients.managers import Managers
 from shiftbook.errors import Denied
 from shiftbook.model.kube import Deployment, Meta, Ref
-from shiftbook.plans.gitops import plan_gitops
+from shiftbook.plans.gitops import HOTFIX, plan_gitops
 
 IT, SKIP = Ref("Deployment", "ns", "it"), "argocd.argoproj.io/skip-reconcile"
 TRACKED = {"argocd.argoproj.io/tracking-id": "x:apps/Deployment:ns/it"}
@@ -63,6 +63,17 @@ BY_ARGO = [named("it", {"managedFields": [{"manager": "argocd-controller"}]})]
 KEEPING = [named(preservedFields={"annotations": [SKIP]})]
 
 
+def correcting(*ignore):
+    return named(driftDetection={"mode": "enabled", "ignore": list(ignore)})
+
+
+def ignoring(**rule):
+    found = application()
+    rule = {"group": "apps", "kind": "Deployment", **rule}
+    found["spec"]["ignoreDifferences"] = [{key: value for key, value in rule.items() if value}]
+    return found
+
+
 @pytest.mark.parametrize(
     ("labels", "annotations", "listed", "paused", "text"),
     [
@@ -77,12 +88,20 @@ KEEPING = [named(preservedFields={"annotations": [SKIP]})]
         ({}, TRACKED, {"applications": [application(lists="other")]}, [], "does not list it"),
         ({}, TRACKED, {"applications": [application(**IN_A_SET)]}, [], "ApplicationSet ns/x would remove a pause"),
         ({}, TRACKED, {"applications": [application(**IN_A_SET)], "applicationsets": KEEPING}, ["ns/x"], ""),
-        (RELEASED, HELM, {"helmreleases": [named()]}, ["ns/it"], "`flux -n ns suspend helmrelease x`"),
+        (RELEASED, HELM, {"helmreleases": [correcting()]}, ["ns/it"], "`flux -n ns suspend helmrelease x`"),
+        (RELEASED, HELM, {"helmreleases": [named()]}, [], "`flux -n ns suspend helmrelease x`"),
+        (RELEASED, HELM, {"helmreleases": [correcting({"paths": ["/spec/replicas"]})]}, [], "No pause is needed"),
+        ({}, TRACKED, {"applications": [application(heals=False)]}, [], "Its next sync can undo the hold"),
+        ({}, TRACKED, {"applications": [ignoring(jsonPointers=["/spec/replicas"])]}, [], "so it is not paused"),
+        ({}, TRACKED, {"applications": [ignoring(jsonPointers=["/spec/replicas"], name="other")]}, ["ns/x"], ""),
+        ({}, TRACKED, {"applications": [ignoring(jsonPointers=["/spec/rep"])]}, ["ns/x"], ""),
+        ({}, TRACKED, {"applications": [ignoring(jsonPointers=["/spec/replicas"], group=None)]}, ["ns/x"], ""),
         ({}, HELM, {}, [], "An upgrade of Helm release x can undo the hold"),
     ],
 )
 def test_only_a_proven_owner_is_paused_and_a_doubt_is_said(labels, annotations, listed, paused, text):
     manager = manager_of(labels, annotations, listed)
-    step = plan_gitops([Scale(workload=IT, before=1, after=2)], {IT: manager} if manager else {}, may_pause=True)
-    said = " ".join([step.skipped, step.left_to_you, *step.notes]).strip()
+    step, _ = plan_gitops([Scale(workload=IT, before=1, after=2)], {IT: manager} if manager else {}, may_pause=True)
+    assert (HOTFIX in step.notes) == bool(paused)
+    said = " ".join([step.skipped, step.left_to_you, *step.notes]).replace(HOTFIX, "").strip()
     assert ([str(change.target) for change in step.changes], text in said, bool(said)) == (paused, True, bool(text))

@@ -111,15 +111,12 @@ def test_demo(wheel, venv, tmp_path):
     assert processes_under(tmp_path) == []
 
     states = sorted(workload["state"] for workload in ran.json["drill"]["workloads"])
-    assert states == ["down", "fine", "fine", "fine", "short"]
-    flexible, strict, ledger = map(ran.workload, ("flexible", "strict", "ledger"))
-    assert (flexible["ready"], flexible["pending"]) == (12, 0)
-    assert ran.json["drill"]["new_nodes"]
-    assert ZONE_A not in ran.json["drill"]["new_nodes"]
-    assert (strict["pending"], strict["expected"]) == (4, True)
-    assert "topology spread" in strict["why_pending"]
-    assert (ledger["pending"], ledger["after"]) == (1, 1)
-    assert "PersistentVolume" in ledger["why_pending"]
+    assert states == ["down", "fine", "fine", "fine", "fine"]
+    assert (ran.json["drill"]["with_hold"], ran.steps["Check the hold"]["status"]) == (True, "done")
+    for served in map(ran.workload, ("flexible", "strict")):
+        assert (served["before"], served["desired"], served["outside"], served["after"]) == (6, 8, 6, 6)
+    assert ran.json["drill"]["balancers"] == ["k8s-shop-flexible"]
+    assert ran.json["drill"]["no_pod_outside"] == ["shop/ledger"]
     assert ran.json["url"] in ran.err
 
     ui = Command(tmp_path, "ui", **own)

@@ -121,7 +121,7 @@ class FieldChange(ValueChange):
 
 
 class WorkloadChange(FieldChange, kw_only=True):
-    """Of a value in a Deployment or a StatefulSet."""
+    """Of a value in a Deployment, a StatefulSet or a Rollout."""
 
     workload: Ref
 

@@ -30,7 +30,7 @@ from shiftbook.changes.practice import (
 )
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
 from shiftbook.changes.repair import ConfigureRepair
-from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
+from shiftbook.changes.shift import DrillShift, ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
 from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseAutoscalerFloor, RestartWorkload, Scale
 from shiftbook.model.incident import Hold, TimelineEvent
 
@@ -140,6 +140,11 @@ class Journal(Struct, kw_only=True):
         outstanding = (entry for entry in reversed(self.entries) if entry.outstanding)
         return sorted(outstanding, key=lambda entry: entry.change.undone_last)
 
+    @property
+    def changed_the_cluster(self) -> bool:
+        """Whether it has a change in force beside shifts and their registrations. Only then is anything "held"."""
+        return any(not isinstance(e.change, IncidentShift | DrillShift | RegisterLoadBalancer) for e in self.to_undo)
+
     def save(self, clients: Clients, confirm_lock: Callable[[], None]) -> None:
         def revise(_: object) -> dict[str, str]:
             confirm_lock()  # between the read and the write, so that a run that lost the lock cannot slip one in
@@ -173,6 +178,16 @@ class Journals(Struct):
     @property
     def holds(self) -> list[Journal]:
         return [journal for journal in self.that_are("held") if journal.hold]
+
+    @property
+    def hold_has_changes(self) -> bool:
+        return any(journal.changed_the_cluster for journal in self.that_are("held"))
+
+    @property
+    def replicas_before(self) -> dict[str, int]:
+        """The oldest hold's count wins, since a later one saw the added pods too."""
+        holds = (journal.hold for journal in self.holds if journal.hold)
+        return {workload: count for hold in holds for workload, count in hold.replicas_before.items()}
 
     @property
     def incident(self) -> Journal | None:

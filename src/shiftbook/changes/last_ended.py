@@ -1,4 +1,4 @@
-"""When the last shift and the last sweep ended, as records in the cluster."""
+"""When the last shift, sweep and rehearsal of the hold ended, as records in the cluster."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from shiftbook.changes.records import NAMESPACE, update
 if TYPE_CHECKING:
     from shiftbook.clients.kube import Kube
 
+Activity = Literal["shift", "sweep", "hold-rehearsal"]
 
-def note_ended(kube: Kube, what: Literal["shift", "sweep"]) -> None:
+
+def note_ended(kube: Kube, what: Activity) -> None:
     """ARC does not say when a shift was cancelled, and nothing else shows that sweeps are running."""
     update(kube, f"last-{what}", f"last-{what}", lambda _: {"version": "1", "ended": clock.now().isoformat()})
 
 
-def last_ended(kube: Kube, what: Literal["shift", "sweep"]) -> datetime | None:
+def last_ended(kube: Kube, what: Activity) -> datetime | None:
     ended = kube.config_map(NAMESPACE, f"last-{what}").get("data", {}).get("ended")
     try:
         return min(datetime.fromisoformat(ended or "").astimezone(UTC), clock.now())

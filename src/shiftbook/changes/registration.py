@@ -9,7 +9,7 @@ from shiftbook.errors import ApiError, Refused
 from shiftbook.model.aws import ScalingGroup, Shiftable
 from shiftbook.model.kube import Node
 from shiftbook.model.needs import Iam, Needs
-from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP
+from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP, ShiftableKind
 from shiftbook.waiting import wait_until
 
 if TYPE_CHECKING:
@@ -133,7 +133,10 @@ class RegisterScalingGroup(RegisterLoadBalancer, tag="register-scaling-group", k
         clients.scaling.set_registered(self.arn, value, self.on_failed_checks, self.has_balancer)
 
 
-REGISTRATIONS = {LOAD_BALANCER: RegisterLoadBalancer, SCALING_GROUP: RegisterScalingGroup}
+REGISTRATIONS: dict[ShiftableKind, type[RegisterLoadBalancer]] = {
+    LOAD_BALANCER: RegisterLoadBalancer,
+    SCALING_GROUP: RegisterScalingGroup,
+}
 
 
 def registration_of(other: Shiftable) -> RegisterLoadBalancer:

@@ -24,7 +24,7 @@ from shiftbook.durations import format_time
 from shiftbook.errors import ApiError, Displaced, NoGo, Refused, ShiftEnded
 from shiftbook.model.aws import Shift, Zone, resource_name
 from shiftbook.model.needs import PATCH_NODES, Iam, Needs
-from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP, kind_of_arn
+from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP, ShiftableKind, kind_of_arn
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
@@ -194,7 +194,10 @@ class ShiftScalingGroup(ShiftLoadBalancer, tag="shift-scaling-group"):
         return f"Shift Auto Scaling group {self.name} away from {self.zone}"
 
 
-DRILL_SHIFTS = {LOAD_BALANCER: ShiftLoadBalancer, SCALING_GROUP: ShiftScalingGroup}
+DRILL_SHIFTS: dict[ShiftableKind, type[ShiftLoadBalancer]] = {
+    LOAD_BALANCER: ShiftLoadBalancer,
+    SCALING_GROUP: ShiftScalingGroup,
+}
 
 
 def shift_kind(arn: str) -> type[ShiftLoadBalancer]:

@@ -20,7 +20,11 @@ log = logging.getLogger(__name__)
 
 
 class Scale(WorkloadChange, tag="scale", kw_only=True):
-    needs: ClassVar[Needs] = (PATCH_WORKLOADS, Rbac("patch", "apps", "deployments/scale statefulsets/scale"))
+    needs: ClassVar[Needs] = (
+        PATCH_WORKLOADS,
+        Rbac("patch", "apps", "deployments/scale statefulsets/scale"),
+        Rbac("patch", "argoproj.io", "rollouts rollouts/scale"),
+    )
     batch: ClassVar[str] = "floors"
 
     before: int
@@ -33,7 +37,7 @@ class Scale(WorkloadChange, tag="scale", kw_only=True):
         return f"Scale {self.workload} back to {self.before}"
 
     def value_in(self, found: Json) -> object:
-        return found["spec"]["replicas"]
+        return found["spec"].get("replicas", 1)  # a Rollout may leave it out
 
     def patch_for(self, found: Json, value: int) -> Json:
         return {"spec": {"replicas": value}}

@@ -27,7 +27,7 @@ _REDELIVER_EVERY = 600
 def start(
     *,
     zone: flags.FailingZone,
-    reason: flags.Why,
+    reason: flags.Why = None,
     expires: flags.Expires = None,
     now: flags.Now = False,
     replace: flags.Replace = False,
@@ -40,7 +40,7 @@ def start(
     from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 
     began, started, (settings, wrong) = clock.monotonic(), clock.now(), target.usable_settings()
-    starter = ShiftStarter(settings, ShiftRequest(zone, reason, expires, now, replace), str(uuid.uuid4()))
+    starter = ShiftStarter(settings, ShiftRequest(zone, reason or "", expires, now, replace), str(uuid.uuid4()))
     given = {"zone": zone, "expires": expires, "now": now, "replace": replace}
     with outliving_the_terminal() if yes else nullcontext():
         try:

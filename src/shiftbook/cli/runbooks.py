@@ -21,6 +21,7 @@ def lifecycle(
     zone: flags.Zone = None,
     duration: flags.Duration = None,
     keep: flags.Keep = False,
+    hold: flags.Hold = False,
     dry_run: flags.DryRun = False,
     yes: flags.Yes = False,
     reason: flags.Reason = None,

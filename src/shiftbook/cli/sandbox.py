@@ -70,7 +70,8 @@ def demo(
         stack.enter_context(_environment(sandbox.environment(dict(os.environ)) | {"SHIFTBOOK_HOME": str(home())}))
         stack.enter_context(chdir(sandbox.folder))  # away from any .env that is meant for a real cluster
         outage = bool(paths) and not dry_run
-        result = flow_result("lifecycle", FROM_SETTINGS, format, True, zone=lost, keep=outage, dry_run=dry_run, yes=yes)
+        given = {"zone": lost, "keep": outage, "hold": True, "dry_run": dry_run, "yes": yes}
+        result = flow_result("lifecycle", FROM_SETTINGS, format, True, **given)
         code = result.exit_code
         if outage and all(approval.approved for approval in result.approvals):
             code = max(code, _rehearse_outage(sandbox, lost, yes, onboarded=result.drill is not None))

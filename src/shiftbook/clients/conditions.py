@@ -54,12 +54,11 @@ def credentials_end(clients: Clients, seconds: float) -> datetime | None:
 
 def read_hold_targets(clients: Clients, settings: Settings, objects: Objects) -> HoldTargets:
     hold, deschedulers = settings.hold, _deschedulers(objects)
-    autoscalers = [hpa for hpa in objects.all(HorizontalPodAutoscaler) if hold.raises(hpa.target)]
-    scaled: list[ScaledObject] = []
-    if hold.raise_floors:  # one that is paused has no HPA
+    autoscalers, scaled = objects.all(HorizontalPodAutoscaler) if hold.adds_pods else [], list[ScaledObject]()
+    if hold.adds_pods:  # one that is paused has no HPA
         with suppress(NotFound, Denied):  # the plan then says that it cannot raise these
-            scaled = [found for found in clients.kube.all(ScaledObject) if hold.raises(found.target)]
-    chosen = [workload for workload in objects.workloads if hold.raises(workload.ref) or hold.moves(workload.ref)]
+            scaled = clients.kube.all(ScaledObject)
+    chosen = [workload for workload in objects.pod_makers if hold.adds_pods or hold.moves(workload.ref)]
     managers = Managers(clients.kube)
     targets: list[Resource] = [*deschedulers, *autoscalers, *scaled, *chosen]
     return HoldTargets(

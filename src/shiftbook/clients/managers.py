@@ -1,5 +1,6 @@
 """Finds the tool that deploys an object, and whether it would revert a live patch."""
 
+from collections import defaultdict
 from functools import cache
 
 from shiftbook.clients.kube import Json, Kube, path_to
@@ -14,7 +15,8 @@ _THIS_CLUSTER = {"https://kubernetes.default.svc", "in-cluster"}
 
 class Managers:
     def __init__(self, kube: Kube) -> None:
-        self._kube, self._all = kube, cache(self._list)
+        self._kube, self._all, self._by_name = kube, cache(self._list), cache(self._index_by_name)
+        self._applications_by_resource = cache(self._index_applications)
 
     def of(self, target: Resource) -> Manager | None:
         labels, annotations = target.metadata.labels, target.metadata.annotations
@@ -26,11 +28,16 @@ class Managers:
         if name := labels.get("helm.toolkit.fluxcd.io/name"):
             namespace = labels.get("helm.toolkit.fluxcd.io/namespace", target.namespace)
             found = self._find("/apis/helm.toolkit.fluxcd.io/v2/helmreleases", name, namespace)
-            corrects = not found or found.get("spec", {}).get("driftDetection", {}).get("mode") == "enabled"
+            drift = found.get("spec", {}).get("driftDetection", {}) if found else {"mode": "enabled"}
+            rules = (rule for rule in drift.get("ignore", []) if _selects(rule.get("target", {}), target))
+            corrects, ignored = (
+                drift.get("mode") == "enabled",
+                [path for rule in rules for path in rule.get("paths", [])],
+            )
             paused, mark = _is_paused(FLUX_HELM, labels, annotations), annotations.get(PAUSES[FLUX_HELM][0])
             is_suspended = found and found.get("spec", {}).get("suspend")
             release = None if is_suspended else Ref("HelmRelease", namespace, name)
-            return Manager(FLUX_HELM, name, corrects and not paused, paused, mark, release=release)
+            return Manager(FLUX_HELM, name, corrects and not paused, paused, mark, release=release, ignored=ignored)
 
         # What Argo CD has taken over from Helm keeps Helm's annotations.
         helm = annotations.get("meta.helm.sh/release-name")
@@ -41,10 +48,10 @@ class Managers:
         tracked, _, about = target.metadata.annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")
         claimed = tracked if about.endswith(f"/{target.ref.kind}:{target.ref}") else target.labels.get(_ARGO_LABEL, "")
         applications = self._all(path_to(Application))
-        for found in (one for one in applications or () if _lists(one, target.ref)):
+        for found in self._applications_by_resource().get(target.ref, ()):
             is_here = _THIS_CLUSTER.intersection(found.get("spec", {}).get("destination", {}).values())
             if _is_called(found, claimed) or (is_here and not claimed):
-                return self._application(found)
+                return self._application(found, target)
         if not claimed and _SHARED_LABEL in target.labels and self._was_written_by_argo(target):
             claimed = target.labels[_SHARED_LABEL]
         # A controller copies its parent's labels to what it makes.
@@ -57,11 +64,13 @@ class Managers:
             doubt = "the Application of that name in this cluster does not list it"
         return Manager(ARGO, claimed, reverts=True, doubt=doubt)
 
-    def _application(self, found: Json) -> Manager:
+    def _application(self, found: Json, target: Resource) -> Manager:
         about, automated = found["metadata"], found.get("spec", {}).get("syncPolicy", {}).get("automated") or {}
         heals = automated.get("selfHeal", False) and automated.get("enabled") is not False
         marks, ref = about.get("annotations", {}), Ref("Application", about["namespace"], about["name"])
         manager = Manager(ARGO, ref.name, heals, _is_paused(ARGO, marks), marks.get(PAUSES[ARGO][0]), ref)
+        rules = (rule for rule in found.get("spec", {}).get("ignoreDifferences", []) if _selects(rule, target))
+        manager.ignored = [pointer for rule in rules for pointer in rule.get("jsonPointers", [])]
         for owner in (owner for owner in about.get("ownerReferences", []) if owner["kind"] == "ApplicationSet"):
             spec = (self._find(path_to(ApplicationSet), owner["name"], ref.namespace) or {}).get("spec", {})
             if PAUSES[ARGO][0] not in spec.get("preservedFields", {}).get("annotations", []):
@@ -69,13 +78,27 @@ class Managers:
         return manager
 
     def _was_written_by_argo(self, target: Resource) -> bool:
-        found = self._find(path_to(type(target), target.namespace), target.name, target.namespace)
+        found = self._find(path_to(type(target)), target.name, target.namespace)
         writers = found["metadata"].get("managedFields", []) if found else []
         return any(writer.get("manager", "").startswith("argocd") for writer in writers)
 
     def _find(self, path: str, name: str, namespace: str) -> Json | None:
-        named = (item for item in self._all(path) or () if item["metadata"]["name"] == name)
+        named = self._by_name(path).get(name, ())
         return next((item for item in named if namespace in ("", item["metadata"]["namespace"])), None)
+
+    def _index_by_name(self, path: str) -> dict[str, list[Json]]:
+        index = defaultdict(list)
+        for item in self._all(path) or ():
+            index[item["metadata"]["name"]].append(item)
+        return index
+
+    def _index_applications(self) -> dict[Ref, list[Json]]:
+        """A hold asks about every workload, and a large cluster has thousands."""
+        index = defaultdict(list)
+        for application in self._all(path_to(Application)) or ():
+            for one in application.get("status", {}).get("resources", []):
+                index[Ref(one.get("kind"), one.get("namespace"), one.get("name"))].append(application)
+        return index
 
     def _list(self, path: str) -> list[Json] | None:
         """None if it may not be listed."""
@@ -92,9 +115,11 @@ def _is_called(application: Json, name: str) -> bool:
     return name in (about["name"], f"{about['namespace']}_{about['name']}")
 
 
-def _lists(application: Json, ref: Ref) -> bool:
-    resources = application.get("status", {}).get("resources", [])
-    return any(one.get("name") == ref.name and (one.get("kind"), one.get("namespace")) == ref[:2] for one in resources)
+def _selects(rule: Json, target: Resource) -> bool:
+    """Whether a rule that ignores drift is sure to cover the object. One with a pattern or a selector is not."""
+    about = {"group": target.group(), **target.ref._asdict()}
+    has_selector = rule.get("labelSelector") or rule.get("annotationSelector")
+    return not has_selector and all(rule.get(key, "*") in ("*", value) for key, value in about.items())
 
 
 def _is_paused(tool: str, *marks: dict[str, str]) -> bool:

@@ -74,4 +74,8 @@ def _checks(here: Machine, prefect: Check) -> list[Check]:
         *[cluster.ALARMS] * here.shifts,
         prefect,
     ]
-    return checks + [cluster.GUARDS, cluster.WATCHED, machine.RECORDS, machine.NOTIFICATIONS] * here.shifts
+    if "onboard" in here.roles:
+        checks.append(cluster.KARPENTER)
+    if here.shifts:
+        checks += [cluster.GUARDS, cluster.HOLD_REHEARSAL, cluster.WATCHED, machine.RECORDS, machine.NOTIFICATIONS]
+    return checks

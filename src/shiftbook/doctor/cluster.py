@@ -8,13 +8,15 @@ from shiftbook.changes.lock import lock_holder
 from shiftbook.clients.collect import read_shiftables
 from shiftbook.clients.conditions import read_alarms, read_guards
 from shiftbook.doctor.check import Check, Machine, NotSetUp, verdict
-from shiftbook.durations import format_duration
+from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import BadInput, Refused
 from shiftbook.model.aws import resource_name
 from shiftbook.model.shiftables import kind_of_arn
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.plans.karpenter import plan_karpenter
 from shiftbook.plans.plan import not_shifted
 from shiftbook.report.doctor import Line
-from shiftbook.text import listing
+from shiftbook.text import listing, plural
 
 _ONBOARD = "Run `shiftbook onboard`."
 
@@ -113,6 +115,28 @@ def _watched(machine: Machine) -> Iterator[Line]:
         yield Line(name, "fail", " ".join([*seen, "Nothing would warn before a shift expires."]), cure)
 
 
+def _hold_rehearsal(machine: Machine) -> Iterator[Line]:
+    """It only informs. A hold that was never rehearsed is still applied in an incident."""
+    advice = "To rehearse it, run `shiftbook drill --hold`."
+    if ended := last_ended(machine.clients.kube, "hold-rehearsal"):
+        age = plural((clock.now() - ended).days, "day")
+        yield Line("Hold", "pass", f"The hold was last rehearsed with success at {format_time(ended)}, {age} ago.")
+    else:
+        yield Line("Hold", "pass", f"The hold has never been rehearsed with success on this cluster. {advice}")
+
+
+def _karpenter(machine: Machine) -> Iterator[Line]:
+    """Asks the onboarding's own plan, so that the two cannot disagree."""
+    clients, settings = machine.clients, machine.settings
+    karpenter = clients.karpenter.discover(clients.cluster.arn, settings.karpenter.role_arn)
+    step = plan_karpenter(Snapshot(cluster=clients.cluster, zones=[], karpenter=karpenter), settings)
+    problems = [f"`onboard` would stop. {step.blocked}"] if step.blocked else []
+    cure = "Run `shiftbook onboard --dry-run`, which shows any statement to add to Karpenter's IAM role."
+    yield verdict("Karpenter", problems, cure, step.skipped or "Nothing about Karpenter would stop `onboard`.")
+
+
+HOLD_REHEARSAL = Check("Hold", _hold_rehearsal)
+KARPENTER = Check("Karpenter", _karpenter)
 REGISTRATION = Check("Registration", _registration)
 STORED_IDS = Check("Stored ids", _stored_ids)
 ALARMS = Check("Alarms", _alarms)

@@ -1,14 +1,16 @@
 """A drill's exercises. The guards go on running between attempts."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 
 from shiftbook import clock
 from shiftbook.changes.engine import batches
 from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.workloads import EvictPod
 from shiftbook.drill.shift import ActiveDrill
-from shiftbook.errors import Exit, Transient
+from shiftbook.errors import ApiError, Exit, Transient
 from shiftbook.model.kube import Pod
 from shiftbook.observe.hold_checks import reverted, unsettled, workloads_of
 from shiftbook.observe.timeline import ClusterEvent
@@ -58,6 +60,9 @@ def check_hold(run: Run, drill: ActiveDrill) -> None:
     run.result.steps.append(Outcome("Check the hold", "failed" if found else "done", found or ["It is in place."]))
     for failure in found:
         run.result.note_problem(Exit.FAILED, failure)
+    if not found and drill.was_cordoned():
+        with suppress(ApiError):  # `doctor` then shows the rehearsal before this one
+            note_ended(run.clients.kube, "hold-rehearsal")
 
 
 def _make_all(drill: ActiveDrill, planned: Step) -> list[str]:

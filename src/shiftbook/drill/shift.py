@@ -61,7 +61,7 @@ class ActiveDrill(Measurement):
 
 @contextmanager
 def active_drill(run: Run, plan: Drill) -> Iterator[ActiveDrill]:
-    with measuring(run, plan.expected, plan.request.via) as recorder:
+    with measuring(run, plan.expected, plan.request.via, with_hold=plan.hold is not None) as recorder:
         drill = ActiveDrill(run, plan, run.journal("drill"), recorder)
         try:
             yield drill

@@ -1,51 +1,79 @@
 """What `incident start` tells of the zone: what is down, what the evidence says, and what leaving it will do."""
 
+from collections.abc import Mapping
+
 from shiftbook import clock
 from shiftbook.changes.engine import Engine
-from shiftbook.errors import NoGo, ShiftbookError
+from shiftbook.errors import Exit, NoGo, ShiftbookError
 from shiftbook.incident.observing import Survey
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import Expected, TimelineEvent
 from shiftbook.model.objects import Objects
 from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
-from shiftbook.plans.assessment import Assessment, assess
+from shiftbook.plans.assessment import Assessment, assess, left_short
+from shiftbook.plans.hold import HoldSteps
 from shiftbook.report.forecast import state_of
 from shiftbook.report.incident import IncidentReport, describe_assessment
 from shiftbook.runtime.run import Run
+from shiftbook.text import plural
 
-_MOST_EXPECTED = 200
+NO_REASON = "No reason was given"
+_MOST_EXPECTED, _MOST_NAMED = 200, 10
 
 
-def assess_leaving(survey: Survey, objects: Objects, zone: Zone) -> Assessment:
+def assess_leaving(survey: Survey, objects: Objects, zone: Zone, replicas_before: Mapping[str, int]) -> Assessment:
     if not (evidence := survey.finish(objects, zone.name).evidence):
         raise NoGo(objects.unread.get("Node") or objects.unread["Pod"])
-    found = assess(evidence, evidence.forecast(zone.name, "outage"), clock.now())
+    found = assess(evidence, evidence.forecast(zone.name, "outage"), clock.now(), replicas_before)
     found.dangers += _other_zones(survey.verdict, zone.name)
     found.cautions.insert(0, f"The evidence: {survey.verdict.summary}")
     return found
 
 
+def default_reason(verdict: Verdict, zone: Zone) -> str:
+    return verdict.accusation(zone.name) or f"{NO_REASON}, and no source showed trouble in the zone"
+
+
 def brief_after_the_shift(
-    run: Run, survey: Survey, objects: Objects | None, report: IncidentReport, journal: Engine | None
+    run: Run,
+    survey: Survey,
+    objects: Objects | None,
+    report: IncidentReport,
+    journal: Engine | None,
+    planned: HoldSteps | None,
 ) -> None:
     """`objects` are from before the hold. With none, AWS's evidence is still weighed."""
     if not objects:
         name = report.zone.name
-        report.dangers = _other_zones(survey.finish(None, name).verdict, name) if name else []
+        report.dangers += _other_zones(survey.finish(None, name).verdict, name) if name else []
     else:
-        zone = run.clients.zone(report.zone.id)
-        found = run.step("Forecast", lambda: assess_leaving(survey, objects, zone), retry=False)
-        report.now, report.dangers = found.present.headline(clock.now()), found.dangers
+        zone, hold = run.clients.zone(report.zone.id), journal.journal.hold if journal else None
+        before = hold.replicas_before if hold else {}
+        found = run.step("Forecast", lambda: assess_leaving(survey, objects, zone, before), retry=False)
+        report.now, report.notes = found.present.headline(clock.now()), found.cautions
+        report.dangers += found.dangers
         report.cannot_help = survey.cannot_help(zone.name)
         if run.yes:
             run.show("incident-forecast", f"Without {zone}", describe_assessment(found, zone))
-        if journal and (hold := journal.journal.hold) and not journal.lock.lost:
+        if planned:
+            needed = {ref: before.get(ref.key, count) for ref, count in planned.replicas_now.items()}
+            _note_left_short(run, list(left_short(found, needed, planned.replicas_after)))
+        if journal and hold and not journal.lock.lost:
             hold.forecast = _expected(found) if hold.forecast is None else hold.forecast
             try:
                 survey.record(is_shifted=True)
             except ShiftbookError as error:
                 report.warnings.append(f"The write-up will lack what is down now. {error}")
+    report.dangers = list(dict.fromkeys(report.dangers))
     report.timeline += [TimelineEvent(f"Warned: {danger}") for danger in report.dangers]
+
+
+def _note_left_short(run: Run, sentences: list[str]) -> None:
+    for problem in sentences[:_MOST_NAMED]:
+        run.result.note_problem(Exit.REFUSED, problem)
+    if more := len(sentences[_MOST_NAMED:]):
+        rest = f"{plural(more, 'other workload')} will serve with fewer pods too. See `shiftbook status`."
+        run.result.note_problem(Exit.REFUSED, rest)
 
 
 def _other_zones(verdict: Verdict, leaving: str) -> list[str]:

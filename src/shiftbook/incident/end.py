@@ -75,7 +75,8 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool) -> None:
         _write_timeline(run, report)
 
     if hold.is_released(run):
-        released = "the hold released" if run.engines else "no hold was found"
+        had_changes = any(journal.changed_the_cluster for journal in plan.found.journals or ())
+        released = "the hold released" if had_changes else "nothing else had to be put back"
         run.result.summary = f"The incident on {run.clients.name} is over: {plan.zone} is back, and {released}."
         run.last_words = partial(check_end, run, plan.zone, released=True)
         _offer_rebalance(run, report, asked_for=rebalance)

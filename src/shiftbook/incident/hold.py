@@ -53,7 +53,7 @@ def _keep(run: Run, journal: Journal) -> None:
     assert run.lock
     Engine(run.clients, run.lock, journal).keep()
     said = f"The {journal.flow} run {journal.run} had not finished. What it did is kept. Run it again afterwards."
-    log.warning("%s", said)
+    run.result.note_problem(Exit.REFUSED, said)
     run.result.steps.append(Outcome(f"Keep the {journal.flow} run", "left-to-you", [said]))
 
 
@@ -96,7 +96,7 @@ def plan_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], hold:
         partial(read_hold_targets, run.clients, run.settings, objects), run.settings.timing.retry, _RETRIES
     )
     excused, whole = (hold.cordoned, hold.whole) if hold else ([], True)
-    return plan_hold(objects, hold_targets, run.settings.hold, zone.name, run.id, Earlier(here, others), excused, whole)
+    return plan_hold(objects, hold_targets, run.settings, zone.name, run.id, Earlier(here, others), excused, whole)
 
 
 def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> HoldSteps:
@@ -111,7 +111,10 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     for planned in (plan.descheduler, plan.floors, plan.reserved):
         perform(run, own, planned)
     for why in {plan.floors.left_to_you, plan.reserved.left_to_you} - {""}:
-        run.result.note_problem(Exit.REFUSED, f"No workload is held. {why}")
+        run.result.note_problem(Exit.REFUSED, f"No pods were added or moved. {why}")
+    if plan.gitops.left_to_you:
+        run.result.note_problem(Exit.REFUSED, plan.gitops.left_to_you)
+    hold.replicas_before = {ref.key: count for ref, count in plan.replicas_now.items()} | hold.replicas_before
     begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
     hold.complete = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # which is no part of the hold
     hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
@@ -195,7 +198,7 @@ def release(run: Run) -> list[AnyChange]:
     undone = [entry.change for entry in entries if entry.state == "undone"]
     details = [f"{change.describe_undo()}." for change in undone]
     run.result.steps.append(
-        Outcome("Release the hold", "undone" if undone else "skipped", details or ["Nothing was held."])
+        Outcome("Release the hold", "undone" if undone else "skipped", details or ["The hold had changed nothing."])
     )
     return undone
 

@@ -18,7 +18,8 @@ from shiftbook.text import sentence
 from shiftbook.waiting import read_with_timeout, retrying
 
 _FOR_ARC = 20  # seconds
-_HOLD_STAYS = "The hold stays. To finish, run `shiftbook incident end` again."
+_END_AGAIN = "To finish, run `shiftbook incident end` again."
+_HOLD_STAYS = f"The hold stays. {_END_AGAIN}"
 
 
 class _Standing(Struct):
@@ -42,7 +43,8 @@ def check_start(run: Run, report: IncidentReport) -> None:
     _check_shift(run, report, now)
     holds = [journal.hold for journal in now.journals.holds if journal.hold] if now.journals else []
     if now.journals and not report.shifted and holds:
-        run.result.note_problem(Exit.REFUSED, "The cluster is still held. To release it, run `shiftbook incident end`.")
+        still = "The cluster is still held" if now.journals.hold_has_changes else "The incident is still open"
+        run.result.note_problem(Exit.REFUSED, f"{still}. To finish, run `shiftbook incident end`.")
     elif now.journals and report.shifted and not any(hold.zone == report.zone and hold.complete for hold in holds):
         who = f"{sentence(str(now.rival))} has the lock." if now.rival else "To finish it, run this again."
         run.result.note_problem(Exit.REFUSED, f"The hold is not complete. {who}")
@@ -90,7 +92,7 @@ def check_end(run: Run, zone: Zone, released: bool) -> None:
         if now.rival:
             problems.append(f"{sentence(str(now.rival))} has taken over, and may end it. See `shiftbook status`.")
         elif held or now.shifts or now.balancers:
-            problems.append(_HOLD_STAYS if held else "To finish, run `shiftbook incident end` again.")
+            problems.append(_HOLD_STAYS if now.journals.hold_has_changes else _END_AGAIN)
         elif undoing and not result.not_put_back:
             problems.append("To finish, run `shiftbook recover`.")
         for problem in problems:
@@ -115,7 +117,8 @@ def check_release(run: Run, zone: Zone | None) -> None:
     name, partly = run.clients.name, any(j.to_undo and j.flow == "watch" for j in journals.that_are("running"))
     released = "partly released" if partly or run.result.not_put_back else "released"
     if journals.holds:
-        run.result.summary = f"Cluster {name} is still held."
+        state = "is still held" if journals.hold_has_changes else "is still being watched"
+        run.result.summary = f"Cluster {name} {state}."
     elif zone and run.engines:
         run.result.summary = f"{zone} is back in {name}, and the hold is {released}."
     else:

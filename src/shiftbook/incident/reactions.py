@@ -45,14 +45,16 @@ def hold_for(run: Run, shift: Shift) -> None:
     wanted = Hold(run.clients.zone(shift.zone_id), str(shift), whole, soak=not shift.is_rehearsal)
     journal = run.step("Take any journals", lambda: hold.take_over(run, "watch", wanted, shift.started, by_force=False))
     hold.hold_cluster(run, journal, hold.read_objects(run), reapply=False)
-    run.result.summary = (
-        f"Cluster {run.clients.name} is {'partly held' if run.result.problems else 'held'} for {shift}."
-    )
+    if any(engine.journal.changed_the_cluster for engine in run.engines):
+        state = "is partly held" if run.result.problems else "is held"
+    else:
+        state = "was not changed" if run.result.problems else "needed no change"
+    run.result.summary = f"Cluster {run.clients.name} {state} for {shift}."
     run.last_words = partial(check_hold, run, shift)
 
 
 def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> None:
-    run.notifies, run.result.summary = "outcome", f"Cluster {run.clients.name} is still held."
+    run.notifies, run.result.summary = "outcome", f"`watch` has not finished with cluster {run.clients.name}."
     holds = [journal.hold for journal in (state.journals.holds if state.journals else ()) if journal.hold]
     run.zone, run.last_words = holds[0].zone.name, partial(check_release, run, holds[0].zone)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
+import shlex
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import wait
@@ -15,7 +17,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from shiftbook import clock
-from shiftbook.changes.comments import displaced_comment, is_still_a_drills
+from shiftbook.changes.comments import displaced_comment, incident_comment, is_still_a_drills
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.shiftables import chosen_among
@@ -44,11 +46,12 @@ log = logging.getLogger(__name__)
 # In seconds.
 _FOR_THE_CLUSTER, _FOR_A_BALANCER, _BALANCERS_HEAD_START, _COUNTDOWN_STEP = 180, 20, 5, 10
 DISCOVERY_TIMEOUT = 10
+_SILENCE_BEFORE_WARNING = 8
 
 
 class ShiftRequest(Struct):
     zone: str
-    reason: str
+    reason: str = ""  # the evidence takes its place
     expires: str | None = None
     now: bool = False
     replace: bool = False
@@ -75,6 +78,7 @@ class ShiftStarter:
         self.events: list[TimelineEvent] = []
         self.blind = False  # it started a shift without seeing what others there were
         self.unanswered: set[str] = set()  # resources whose start may have landed
+        self.is_out_of_reach = False  # ARC failed, or was silent, when asked about the cluster
         self.writers = ExitStack()  # those that work beside the cluster's shift, which never waits for them
         self._logged = 0
         self._taken_over: dict[str, float] = {}
@@ -108,7 +112,8 @@ class ShiftStarter:
             self._failure = error
 
     def plan_cluster(self) -> Move:
-        return self._plan(retrying(lambda: self.clients.arn, self.clients.timing.retry, retries=2))
+        with self._warning_if_out_of_reach():
+            return self._plan(retrying(lambda: self.clients.arn, self.clients.timing.retry, retries=2))
 
     def plan_balancers(self) -> list[Move] | None:
         """Returns a move for each registered load balancer and group, or None if they are not found in time."""
@@ -141,7 +146,36 @@ class ShiftStarter:
             self._count_down()
             looked, move = self._last_look
             is_fresh = move.action != "replace" and clock.monotonic() - looked < 1
-            self._shift(arn, _FOR_THE_CLUSTER, move if is_fresh else None)
+            with self._warning_if_out_of_reach():
+                self._shift(arn, _FOR_THE_CLUSTER, move if is_fresh else None)
+
+    @property
+    def is_shifted(self) -> bool:
+        return self._cluster_arn in self.shifts
+
+    @property
+    def not_shifted_yet(self) -> str:
+        doubt = ", unless a request that got no answer has arrived" if self._cluster_arn in self.unanswered else ""
+        return f"Cluster {self.clients.name} is NOT shifted yet{doubt}. ARC does not answer."
+
+    @property
+    def aws_command(self) -> str:
+        """The command that shifts the cluster. By its comment, Shiftbook later knows the shift as the incident's."""
+        settings, name = self._settings, self.clients.name
+        where = ["--region", self.clients.aws.region, *(["--profile", settings.profile] if settings.profile else [])]
+        look_up = shlex.join(["aws", "eks", "describe-cluster", *where, "--name", name, "--query", "cluster.arn"])
+        arn = shlex.quote(self._cluster_arn) if self._cluster_arn else f'"$({look_up} --output text)"'
+        shift = ["--away-from", self.zone.id, "--expires-in", f"{self.minutes}m"]
+        shift += ["--comment", incident_comment(self.run, name, self.request.reason)]
+        return f"aws arc-zonal-shift start-zonal-shift {shlex.join([*where, *shift])} --resource-identifier {arn}"
+
+    def add_reason(self, reason: str) -> None:
+        """Writes it into the comment of each shift that this run started with no reason."""
+        name = self.clients.name
+        self.request.reason, without = reason, incident_comment(self.run, name, "")
+        for shift in (shift for shift in self.shifts.values() if shift.comment == without):
+            with suppress(ApiError):  # the journal and the notification have it too
+                self.clients.arc.renew(shift, None, incident_comment(self.run, name, reason))
 
     def has_ended(self) -> bool:
         """This run may have slept since it shifted the cluster, and someone else have ended the incident."""
@@ -201,6 +235,29 @@ class ShiftStarter:
         in_zone = [arn for arn, zones in self._known.items() if {self.zone.id, self.zone.name}.intersection(zones)]
         return chosen_among(self.clients, kind, in_zone)
 
+    @property
+    def _cluster_arn(self) -> str:
+        """As far as it is known with no call. Empty if it is not."""
+        return vars(self.clients).get("arn") or self._settings.cluster_arn or ""
+
+    @contextmanager
+    def _warning_if_out_of_reach(self) -> Iterator[None]:
+        """The retries take minutes, so a person hears of a silent ARC long before they end."""
+        (timer := threading.Timer(_SILENCE_BEFORE_WARNING, self._warn_out_of_reach)).daemon = True
+        timer.start()
+        try:
+            yield
+        except Transient:
+            self._warn_out_of_reach()
+            raise
+        finally:
+            timer.cancel()
+
+    def _warn_out_of_reach(self) -> None:
+        if not self.is_out_of_reach and not self.is_shifted:
+            self.is_out_of_reach = True
+            log.warning("%s To shift it from another machine, run: %s", self.not_shifted_yet, self.aws_command)
+
     def _count_down(self) -> None:
         if self._not_before > clock.monotonic():
             self._log_events()
@@ -210,7 +267,7 @@ class ShiftStarter:
             time.sleep(min(left, _COUNTDOWN_STEP))
 
     def _shift(self, arn: str, patience: float, move: Move | None = None) -> None:
-        moves = [move] if move else []
+        moves, said = [move] if move else [], set[str]()
 
         def obstacle() -> str | None:
             try:
@@ -221,7 +278,11 @@ class ShiftStarter:
                     raise
                 if error.is_about_another_shift or not 400 <= error.status < 500:  # any other is a clear no
                     self.unanswered.add(arn)
-                log.warning("%s Looking again.", error)
+                if isinstance(error, Transient) and arn == self._cluster_arn:
+                    self._warn_out_of_reach()
+                if str(error) not in said:  # it tries every second
+                    said.add(str(error))
+                    log.warning("%s Trying again for up to %s.", error, format_duration(patience))
                 return str(error).rstrip(".")
             return None
 

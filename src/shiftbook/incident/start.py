@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 
@@ -15,7 +15,7 @@ from shiftbook.changes.journal import Entry, read_journals
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import Exit, ShiftbookError, ShiftEnded, TimedOut, Transient, describe_error
 from shiftbook.incident import hold
-from shiftbook.incident.briefing import assess_leaving, brief_after_the_shift
+from shiftbook.incident.briefing import NO_REASON, assess_leaving, brief_after_the_shift, default_reason
 from shiftbook.incident.last_words import check_start, shifted_until
 from shiftbook.incident.observing import Survey
 from shiftbook.incident.others import OtherResources, find_others
@@ -47,17 +47,30 @@ def start_incident(run: Run, starter: ShiftStarter) -> None:
     run.connect(starter.clients)
     run.notifies, run.result.summary = "incident", f"Cluster {run.clients.name} was not shifted."
     report, move = open_report(run, starter.zone), None
-    report.reason = starter.request.reason
+    report.reason = starter.request.reason or NO_REASON
     report.warnings += short_shift(starter.minutes * 60, run.settings)
 
-    with starter.explaining_a_log_out():
-        if (run.dry_run or not run.yes) and not (move := _ask(run, starter)):
+    with starter.explaining_a_log_out(), _offering_the_command(run, starter):
+        if (run.dry_run or not run.yes) and not (move := _ask(run, starter, report)):
             return
     run.last_words = partial(check_start, run, report)
     with outliving_the_terminal():
-        with starter.explaining_a_log_out():
+        with starter.explaining_a_log_out(), _offering_the_command(run, starter):
             _shift(run, starter, move, report)
         _hold(run, starter, report)
+
+
+@contextmanager
+def _offering_the_command(run: Run, starter: ShiftStarter) -> Iterator[None]:
+    """If ARC could not be reached, the run ends with the command that shifts the cluster from another machine."""
+    try:
+        yield
+    except BaseException:
+        if starter.is_out_of_reach and not starter.is_shifted:
+            run.result.summary = starter.not_shifted_yet
+            advice = "Run this command again, or run the AWS CLI command below from a machine that can reach ARC."
+            run.result.steps.append(Outcome("Shift the cluster", "left-to-you", [advice], starter.aws_command))
+        raise
 
 
 def _reach_kubernetes(run: Run, starter: ShiftStarter, others: OtherResources) -> None:
@@ -96,30 +109,32 @@ def _hold(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
         return
     with continue_on_error(run, "shift every load balancer"):
         others.shift(journal, with_kubernetes=reachable)
-    cluster = None
+    cluster, planned = None, None
     if reachable:
         with continue_on_error(run, "finish the hold. Run this again when you can"):
             cluster = hold.read_objects(run)
             if journal:
-                _check_hold(run, hold.hold_cluster(run, journal, cluster, reapply=True), report)
+                planned = hold.hold_cluster(run, journal, cluster, reapply=True)
+                _check_hold(run, planned)
     with continue_on_error(run, "check the load balancers"):
         others.finish()
 
     survey = Survey(run.clients)
     _check_expiry(run, starter, after=run.settings.timing.poll)
     with continue_on_error(run, "forecast"):
-        brief_after_the_shift(run, survey, cluster, report, journal)
+        brief_after_the_shift(run, survey, cluster, report, journal, planned)
+    _record_the_reason(run, starter, survey, report, journal)
     with continue_on_error(run, "finish the journal"):
         _warn_if_unwatched(run, starter, report, with_kubernetes=reachable)
         if journal and not journal.lock.lost:
             _journal_shifts(run, journal, starter, report.timeline)
 
 
-def _ask(run: Run, starter: ShiftStarter) -> Move | None:
+def _ask(run: Run, starter: ShiftStarter, report: IncidentReport) -> Move | None:
     """What to do about the cluster's shift, once that is approved. There is no lock: the shift waits for nothing."""
     move, balancers = starter.plan_cluster(), starter.plan_balancers()
     finding = start_reading(partial(_preview_others, run, starter, balancers or []))
-    held = _preview(run, starter) if move.action != "refuse" else None
+    held = _preview(run, starter, report) if move.action != "refuse" else None
     plan_for = partial(plan_start, balancers=balancers, others=finding.result(), spacing=starter.spacing, hold=held)
     plan = authorize(run, plan_for(move), lambda: plan_for(starter.plan_cluster()), lock=None)
     return plan.move if plan else None
@@ -133,15 +148,19 @@ def _preview_others(run: Run, starter: ShiftStarter, first: list[Move]) -> Sorte
     return sort_others(found, starter.zone.name, [move.shift.arn for move in first])
 
 
-def _preview(run: Run, starter: ShiftStarter) -> HoldSteps | None:
+def _preview(run: Run, starter: ShiftStarter, report: IncidentReport) -> HoldSteps | None:
     """Shows as much of the forecast as its budget allows, and returns the hold if there was time to plan it."""
     briefing: Document = []
+    dangers, reasons = list[str](), list[str]()
 
     def read() -> HoldSteps:
         survey = Survey(run.clients, budget / 2)
-        zone, objects = run.clients.zone(starter.zone.id), hold.read_objects(run)
-        briefing.extend(describe_assessment(assess_leaving(survey, objects, zone), zone))
-        return hold.plan_from(run, objects, zone, read_journals(run.clients).that_are("held")[::-1])
+        zone, objects, journals = run.clients.zone(starter.zone.id), hold.read_objects(run), read_journals(run.clients)
+        found = assess_leaving(survey, objects, zone, journals.replicas_before)
+        briefing.extend(describe_assessment(found, zone))
+        dangers.extend(found.dangers)
+        reasons.append(survey.verdict.accusation(zone.name))
+        return hold.plan_from(run, objects, zone, journals.that_are("held")[::-1])
 
     held, budget = None, run.settings.incident.forecast_budget
     try:
@@ -150,6 +169,7 @@ def _preview(run: Run, starter: ShiftStarter) -> HoldSteps | None:
     except Exception as error:  # nothing here may stand in the shift's way
         why = Styled(f"{describe_error(error)} The forecast will follow the shift.", "yellow")
         run.briefing = briefing.copy() or [Heading("There is no forecast"), why]
+    starter.request.reason, report.dangers = starter.request.reason or "".join(reasons), dangers.copy()
     run.show("incident-forecast", f"Without {starter.zone}", run.briefing)
     return held
 
@@ -174,7 +194,9 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
                 result.note_problem(Exit.REFUSED, unknown)
         if starter.events and run.clients.arn not in starter.unanswered:
             advice = "Wait a minute and run this again, or give up with `shiftbook incident end`."
-            result.note_problem(Exit.REFUSED, f"What is listed above stays, and the cluster may be held. {advice}")
+            result.note_problem(
+                Exit.REFUSED, f"What is listed above stays, and Shiftbook may have changed the cluster too. {advice}"
+            )
         raise
     finally:
         report.timeline = starter.events.copy()
@@ -190,6 +212,19 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
         result.approvals.append(in_advance(run, f"Shift cluster {name} away from {starter.zone}"))
 
 
+def _record_the_reason(
+    run: Run, starter: ShiftStarter, survey: Survey, report: IncidentReport, journal: Engine | None
+) -> None:
+    """With no --reason, the evidence is the reason. It is read only after the shift, which never waits for it."""
+    opened = journal.journal.hold if journal else None
+    if not starter.request.reason:
+        is_earlier = opened and not opened.reason.startswith(NO_REASON)
+        starter.add_reason(opened.reason if opened and is_earlier else default_reason(survey.verdict, report.zone))
+    if opened and opened.reason.startswith(NO_REASON):
+        opened.reason = starter.request.reason
+    report.reason = run.result.reason = starter.request.reason
+
+
 @step("Take the lock, and any journals")
 def _open_journal(run: Run, starter: ShiftStarter) -> Engine:
     """Only now, since the shift does not wait for Kubernetes."""
@@ -203,7 +238,7 @@ def _open_journal(run: Run, starter: ShiftStarter) -> Engine:
 
 
 def _take_over(run: Run, starter: ShiftStarter, shifted: datetime) -> Engine:
-    wanted = Hold(run.clients.zone(starter.zone.id), starter.request.reason)
+    wanted = Hold(run.clients.zone(starter.zone.id), starter.request.reason or NO_REASON)
     return hold.take_over(run, "incident", wanted, shifted, by_force=True)
 
 
@@ -227,7 +262,7 @@ def _check_expiry(run: Run, starter: ShiftStarter, after: float) -> None:
 
 
 @step("Check the hold")
-def _check_hold(run: Run, held: HoldSteps, report: IncidentReport) -> None:
+def _check_hold(run: Run, held: HoldSteps) -> None:
     if held.gitops.changes or held.gitops.left_to_you:
         time.sleep(run.settings.timing.poll)  # self-healing takes a few seconds
     lagging, timing = partial(floors_not_followed, run.clients, held.floors.changes), run.settings.timing
@@ -235,7 +270,6 @@ def _check_hold(run: Run, held: HoldSteps, report: IncidentReport) -> None:
         wait_until("KEDA", lambda: " ".join(lagging()), min(timing.rollout_timeout, _FOR_KEDA), timing.poll)
     for line in reverted(run.clients, [engine.journal for engine in reversed(run.engines)]):
         run.result.note_problem(Exit.REFUSED, line)
-    report.warnings += filter(None, [held.gitops.left_to_you])
 
 
 def _warn_if_unwatched(run: Run, starter: ShiftStarter, report: IncidentReport, with_kubernetes: bool) -> None:

@@ -134,6 +134,7 @@ def _journals(clients: Clients, settings: Settings, status: Status) -> None:
     status.lock, status.watched = lock_holder(clients.kube), is_watched(clients, settings)
     status.reverted = reverted(clients, journals.that_are("held"))
     status.unknown += journals.unreadable
+    status.replicas_before = journals.replicas_before
     status.journals = [
         OpenJournal(
             run=journal.run,
@@ -143,6 +144,7 @@ def _journals(clients: Clients, settings: Settings, status: Status) -> None:
             started=journal.started,
             to_undo=[str(entry) for entry in journal.to_undo],
             dead=journal.state == "running" and status.lock is None,
+            changed_the_cluster=journal.changed_the_cluster,
         )
         for journal in journals.readable
     ]

@@ -35,7 +35,7 @@ def add_forecasts(status: Status, evidence: Evidence, now: datetime) -> None:
     if unread := [*evidence.objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
         status.no_forecast = f"Not read: {listing(unread)}."
     for zone in sorted(status.zones or (), key=lambda zone: zone.name != status.suspect):  # it matters most
-        found = assess(evidence, evidence.forecast(zone.name, "outage"), now)
+        found = assess(evidence, evidence.forecast(zone.name, "outage"), now, status.replicas_before)
         away = [
             f"{other.name} is {other.state}."
             for other in status.zones or ()

@@ -25,6 +25,12 @@ class Manager(Struct):
     doubt: str = ""  # why it is not known that it deploys the object
     resumed_by: Ref | None = None  # an ApplicationSet that would remove a pause at once
     release: Ref | None = None  # a HelmRelease that is not suspended, and so may be upgraded
+    ignored: list[str] = []  # JSON pointers to the fields in which it tolerates drift
+
+    def would_revert(self, fields: list[str]) -> bool:
+        """Whether it would put one of these fields back by itself, with no new commit."""
+        exposed = (field for field in fields if not any(f"{field}/".startswith(f"{one}/") for one in self.ignored))
+        return self.tool in PAUSES and self.reverts and not self.paused and any(exposed)
 
     def __str__(self) -> str:
         return f"{self.tool} {self.name}"

@@ -35,6 +35,7 @@ class Hold(Struct):
     soak: bool = True  # the shift was no rehearsal
     cordoned: list[str] = []  # by someone else, beforehand; the end of a shift uncordons them too
     forecast: list[Expected] | None = None  # as the incident began
+    replicas_before: dict[str, int] = {}  # by Ref.key: how many serving pods the added ones are to restore
 
 
 class WriteUp(Struct, kw_only=True):

@@ -29,6 +29,7 @@ _ANNOTATIONS_USED = {
     "shiftbook/depends-on",
     "shiftbook/paused-by",
     "shiftbook/quorum",
+    "shiftbook/raise-floor",
     "storageclass.kubernetes.io/is-default-class",
 }
 
@@ -299,6 +300,10 @@ class Workload(Resource):
     spec: WorkloadSpec = field(default_factory=WorkloadSpec)
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
 
+    def annotation(self, key: str) -> str:
+        """Returns the workload's own, or else that of its pod template."""
+        return self.metadata.annotations.get(key) or self.spec.template.metadata.annotations.get(key, "")
+
     def with_pod_spec(self, spec: PodSpec) -> "Workload":
         return replace(self, spec=replace(self.spec, template=replace(self.spec.template, spec=spec)))
 
@@ -306,7 +311,8 @@ class Workload(Resource):
     def unsettled(self) -> str | None:
         """Why a rollout or a change of scale has not finished, if it has not."""
         status, wanted = self.status, self.spec.replicas
-        if status.observed_generation < self.metadata.generation:
+        seen = str(status.observed_generation)  # Argo Rollouts writes it as text
+        if seen.isdecimal() and int(seen) < self.metadata.generation:
             return "its controller has not seen the change yet"
         if not status.replicas == status.updated_replicas == status.ready_replicas == wanted:
             return f"{status.updated_replicas} of {wanted} pods are updated and {status.ready_replicas} Ready"
@@ -424,7 +430,7 @@ class ReplicaSet(Resource):
     spec: ReplicaSetSpec = field(default_factory=ReplicaSetSpec)
 
 
-WORKLOAD_KINDS: dict[str, type[Workload]] = {"Deployment": Deployment, "StatefulSet": StatefulSet}
+WORKLOAD_KINDS: dict[str, type[Workload]] = {kind.__name__: kind for kind in (Deployment, StatefulSet, Rollout)}
 
 
 class ScaleTarget(Object):

@@ -132,3 +132,4 @@ class DrillReport(Struct):
     looked_again: bool = False  # so `outage` and `uneven` are of the cluster as the run left it
     uneven: list[str] = []
     cut_short: bool = False
+    with_hold: bool | None = None  # None for the shift of someone else, and in older records

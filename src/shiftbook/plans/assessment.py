@@ -1,12 +1,13 @@
 """Is it safe to leave this zone?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shiftbook.forecast.outlook import Forecast
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.outlook import Forecast, forecast
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
@@ -17,6 +18,7 @@ from shiftbook.text import listing
 
 class Assessment(Struct):
     outage: Forecast
+    if_left: Forecast  # a shift while the zone's nodes are Ready, since that evicts nothing. Otherwise the outage
     minimums: dict[Ref, int]
     dangers: list[str]  # to be said loudly
     cautions: list[str]
@@ -24,7 +26,11 @@ class Assessment(Struct):
     objects: Objects
 
 
-def assess(evidence: Evidence, outage: Forecast, now: datetime) -> Assessment:
+def assess(evidence: Evidence, outage: Forecast, now: datetime, replicas_before: Mapping[str, int] = {}) -> Assessment:
+    """Room is judged by the outage, in which the other zones need as much of it as the pods that a hold adds.
+
+    A workload that a hold has given more pods needs only its `replicas_before` to be fine.
+    """
     zone, health = outage.zone, health_by_zone(evidence.objects.nodes, evidence.objects.pods, now)
     dangers, cautions = list(zones_that_look_worse(health, zone)), []
     judged = [outage.workloads[ref] for ref in evidence.judged]
@@ -41,11 +47,35 @@ def assess(evidence: Evidence, outage: Forecast, now: datetime) -> Assessment:
     cautions += [f"Not judged: {one.subject.key}. {one.why}" for one in evidence.objects.not_judged]
     minimums = {ref: evidence.minimum(ref, zone) for ref in evidence.judged}
     groups = evidence.cluster.groups
-    # Placeholders are there to be lost.
-    shown = {ref: o for ref, o in outage.workloads.items() if all(m.cohort.priority >= 0 for m in groups[ref].members)}
+
+    def as_shown(found: Forecast) -> Forecast:
+        shown = {
+            ref: replace(outlook, desired=min(outlook.desired, replicas_before.get(ref.key, outlook.desired)))
+            for ref, outlook in found.workloads.items()
+            if all(member.cohort.priority >= 0 for member in groups[ref].members)  # placeholders are there to be lost
+        }
+        return replace(found, workloads=shown)
+
+    if_left = evidence.forecast(zone, "shift") if zone in health and not health[zone].is_down else outage
     return Assessment(
-        replace(outage, workloads=shown), minimums, dangers, cautions, present(evidence, now), evidence.objects
+        as_shown(outage), as_shown(if_left), minimums, dangers, cautions, present(evidence, now), evidence.objects
     )
+
+
+def left_short(found: Assessment, needed: Mapping[Ref, int], replicas: Mapping[Ref, int]) -> Iterator[str]:
+    """Yields a sentence for each workload that will have fewer serving pods than it `needed`, even with `replicas`.
+
+    One that can run only in the zone is left out: it is under "What a shift cannot help".
+    """
+    if not needed:
+        return
+    zone = found.if_left.zone
+    outlooks = forecast(Cluster(found.objects, replicas), zone, found.if_left.scenario, trials=None).workloads
+    for ref, count in needed.items():
+        if (outlook := outlooks.get(ref)) and 0 < outlook.with_launches < count:
+            causes = [reason.text for reason in (*outlook.reasons, *outlook.obstacles) if reason.cause != "stays"]
+            why = " ".join(causes) or 'The step "Raise the floors" says why it did not get enough replicas.'
+            yield f"{ref} will serve with {outlook.with_launches} of its {count} pods outside {zone}. {why}"
 
 
 def zones_that_look_worse(health: dict[str, Health], zone: str) -> Iterator[str]:

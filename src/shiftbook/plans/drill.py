@@ -156,7 +156,7 @@ class _Planner(Struct):
         hold, before, after = None, [], []
         if conditions.hold_targets:
             earlier = Earlier([*descheduler.changes, *exercises.changes])
-            hold = plan_hold(snapshot, conditions.hold_targets, settings.hold, zone.name, self.run, earlier, excused)
+            hold = plan_hold(snapshot, conditions.hold_targets, settings, zone.name, self.run, earlier, excused)
             descheduler = descheduler if descheduler.changes else hold.descheduler
             before, after = [hold.gitops], [hold.floors, hold.reserved]
         floors = hold.floors.changes if hold else []

@@ -15,12 +15,17 @@ from shiftbook.model.aws import Shift, Shiftable, Zone, resource_name
 from shiftbook.model.health import Health
 from shiftbook.model.shiftables import LOAD_BALANCER, ShiftableKind, kind_of_arn, return_order
 from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
+from shiftbook.plans.gitops import HOTFIX
 from shiftbook.plans.hold import HoldSteps
 from shiftbook.plans.incident_shift import Move, cancel_command
 from shiftbook.plans.plan import Plan, Step, step_of
-from shiftbook.text import sentence
+from shiftbook.text import listing, sentence
 
 _TO_ACCEPT = "To leave it there with no warning, add it to never_shift."
+_HOLD_NOT_PLANNED = (
+    "Not yet planned. After the shift, the hold adds pods for those in the zone, and pauses the descheduler and any "
+    "Argo CD or Flux that would revert that, as far as [hold] in the settings allows."
+)
 _ROUNDING = timedelta(seconds=2)
 
 
@@ -72,12 +77,14 @@ def plan_start(
     elif cluster.action == "replace" and spacing:
         ours.notes.append(f"EKS and Karpenter then need {format_duration(spacing)} before this one. --now skips that.")
     if_none = "None is known to leave before the cluster."
-    later = [Step(name="Hold the cluster", skipped="Not yet planned. It follows the shift, as [hold] declares.")]
+    later = [Step(name="Hold the cluster", skipped=_HOLD_NOT_PLANNED, notes=[HOTFIX])]
+    shifting = f"Shift {resource_name(cluster.shift.arn)} away from {cluster.shift.zone}"
+    effects = hold.effects if hold else ["apply the hold"]
     return StartPlan(
         key="incident",
         move=cluster,
         always_acts=True,
-        title=f"Shift {resource_name(cluster.shift.arn)} away from {cluster.shift.zone}, and hold it there",
+        title=f"{shifting}, then {listing(effects)}" if effects else shifting,
         steps=[
             step_of("Shift load balancers", theirs, if_none),
             ours,
@@ -188,7 +195,7 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
     elif found.journals is None:
         release = Step(name="Release the hold", left_to_you="Run this again when Kubernetes answers.")
     else:
-        release = step_of("Release the hold", held, "Nothing is held.")
+        release = step_of("Release the hold", held, "The hold has changed nothing.")
     active = {shift.id for shift in found.ours}
     concerns = [] if stays_away else list(_concerns(found, zone))
     no_go = [f"{' '.join(concerns)} To go ahead all the same, pass --force."] if concerns and not force else []

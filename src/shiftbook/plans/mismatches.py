@@ -17,9 +17,11 @@ def mismatches(name: str, arn: str, shifts: list[Shift], journals: Journals, has
         yield f"Objects are marked as held, but their journal is gone. {_either_way(hold.zone.id)}"
     incident = journals.incident and journals.incident.hold
     if incident and (zone := incident.zone).id not in away:
-        yield f"The cluster is no longer shifted away from {zone}, and is still held. {_either_way(zone.id)}"
+        still = "is still held" if journals.hold_has_changes else "its incident is still open"
+        yield f"The cluster is no longer shifted away from {zone}, and {still}. {_either_way(zone.id)}"
     elif holds and not (incident or away or has_watcher):
-        yield "The cluster is held, and no `watch` runs to release it. Start one, or run `shiftbook incident end`."
+        state = "The cluster is held" if journals.hold_has_changes else "A journal of `watch` is still open"
+        yield f"{state}, and no `watch` runs to release it. Start one, or run `shiftbook incident end`."
     for shift in shifts:
         what, zone_id = sentence(resource_name(shift.resource)), shift.zone_id
         start = f"`shiftbook incident start --zone {zone_id}`"

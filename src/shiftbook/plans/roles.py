@@ -123,7 +123,7 @@ def made_by(role: Role, settings: Settings) -> Kinds:
 def of_a_hold(hold: HoldSettings) -> Kinds:
     return [
         *_if(hold.pause_descheduler, PauseDescheduler),
-        *_if(hold.raise_floors, Scale, RaiseAutoscalerFloor, RaiseKedaFloor),
+        *_if(hold.adds_pods, Scale, RaiseAutoscalerFloor, RaiseKedaFloor),
         *_if(hold.move_to_reserved, MoveToReservedPool),
         *_if(hold.pause_gitops, PauseGitOps),
     ]

@@ -45,7 +45,7 @@ def status_answer(status: Status) -> Answer:
         *(f"AWS has an autoshift away from {zone}." for zone in status.region_autoshifts or ()),
         *(f"Alarm {alarm.name} is firing." for alarm in status.alarms or () if alarm.state == "ALARM"),
         *(["A run did not restore everything."] if any(journal.dead for journal in journals) else []),
-        *(["It is held."] if any(journal.state == "held" for journal in journals) else []),
+        *(["It is held."] if any(one.state == "held" and one.changed_the_cluster for one in journals) else []),
         *status.mismatches,
         *status.reverted,
         *status.unknown,

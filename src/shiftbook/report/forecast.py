@@ -32,9 +32,7 @@ _EVENTS = {"shift": "is shifted away", "outage": "goes down", "removed": "has it
 def state_of(outlook: Outlook, minimum: int) -> State:
     if outlook.cut_off or outlook.surviving < min(minimum, outlook.desired):
         return "DOWN"
-    # In a shift the zone's pods are not replaced, since they go on running.
-    staying = sum(reason.pods for reason in outlook.reasons if reason.cause == "stays")
-    return "SHORT" if outlook.with_launches + staying < outlook.desired else "FINE"
+    return "SHORT" if outlook.with_launches < outlook.desired else "FINE"
 
 
 def counts_of(outlook: Outlook) -> str:

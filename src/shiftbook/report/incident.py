@@ -25,11 +25,12 @@ class IncidentReport(Struct):
     now: str = ""  # what was down as it began, in a line
     reason: str = ""
     write_up: WriteUp | None = None
+    notes: list[str] = []  # on the evidence, and on what the forecast rests on
 
 
 def describe_assessment(found: Assessment, zone: Zone) -> Document:
-    outlooks = found.outage.workloads.values()
-    heading, *tables = describe_forecast(found.outage, zone, lambda ref: found.minimums.get(ref, 1), outlooks)
+    outlooks = found.if_left.workloads.values()
+    heading, *tables = describe_forecast(found.if_left, zone, lambda ref: found.minimums.get(ref, 1), outlooks)
     document: Document = [*describe_present(found.present), heading]
     for table in (table for table in tables if isinstance(table, Table)):
         more = f" {len(table.rows) - _ROWS} more: `shiftbook forecast`." if len(table.rows) > _ROWS else ""

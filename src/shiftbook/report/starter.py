@@ -55,7 +55,7 @@ def _other_resources(snapshot: Snapshot, settings: Settings) -> list[str]:
     owned = [other.arn for other in snapshot.shiftables if not {ALL, other.name, other.arn} & listed]
     lines = [
         "",
-        "# The load balancers and Auto Scaling groups that are tagged as this cluster's own. They leave a zone with it.",
+        "# The load balancers and Auto Scaling groups that are tagged as this cluster's own. They are shifted too.",
         "# They are stored so that an incident needs only ARC. Those that are created later are found too.",
         *assignments({"cluster_resources": owned}),
         "# To leave one in the zone, name it in never_shift. To shift none at all, set load_balancers = [].",

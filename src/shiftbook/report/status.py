@@ -51,6 +51,7 @@ class OpenJournal(Struct):
     started: datetime
     to_undo: list[str]
     dead: bool
+    changed_the_cluster: bool = True  # or it has only shifts
 
 
 class Status(Struct, kw_only=True):
@@ -71,6 +72,7 @@ class Status(Struct, kw_only=True):
     scaling_groups: list[Shiftable] | None = None  # likewise
     alarms: list[AlarmState] | None = None
     watched: bool | None = None  # by `watch` or the sweep
+    replicas_before: dict[str, int] = {}  # of the workloads that a hold has given more pods
     reverted: list[str] = []  # parts of a hold
     mismatches: list[str] = []  # between the shifts and the hold, or the cluster and its other resources
     now: str = ""  # what is down, in a line
@@ -92,7 +94,7 @@ class Status(Struct, kw_only=True):
 
 
 def if_left(found: Assessment) -> str:
-    outlooks = [outlook for outlook in found.outage.workloads.values() if outlook.desired]
+    outlooks = [outlook for outlook in found.if_left.workloads.values() if outlook.desired]
     states = {str(o.ref): state_of(o, found.minimums.get(o.ref, 1)) for o in outlooks}
     named = {label: listing((ref for ref in states if states[ref] == label), most=3) for label in ("DOWN", "SHORT")}
     return "; ".join(f"{label.lower()}: {refs}" for label, refs in named.items() if refs) or "all fine"
@@ -102,7 +104,7 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
     def said(value: bool | None, yes: str, no: str) -> str:
         return "unknown" if value is None else yes if value else no
 
-    lock = "unknown" if status.journals is None else f"held by {status.lock}" if status.lock else "free"
+    lock = "unknown" if status.journals is None else f"taken by {status.lock}" if status.lock else "free"
     shifts = _each(status.shifts, _shift, "none")
     firing = any(alarm.state == "ALARM" for alarm in status.alarms or ())
     facts: Rows = [
@@ -124,7 +126,7 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
     document += [*_ailing(status.workloads or []), *_evidence(status.evidence)]
     document += [Heading(status.arn or status.cluster), Table(["", ""], facts)]
     if status.zones:
-        headers = ["Zone", "Id", "Ready nodes", "Ready pods", "Cordoned", "State", "If it goes down"]
+        headers = ["Zone", "Id", "Ready nodes", "Ready pods", "Cordoned", "State", "If you leave it"]
         document.append(Table(headers, [_zone(zone) for zone in status.zones]))
     if status.journals:
         document.append(Table(["Journal", "State", "To undo"], [_journal(j) for j in status.journals]))
@@ -219,8 +221,9 @@ def _shift(shift: Shift) -> str:
 
 
 def _journal(journal: OpenJournal) -> Row:
+    state = "open" if journal.state == "held" and not journal.changed_the_cluster else journal.state
     return [
         f"{journal.flow} of {journal.started:%Y-%m-%d %H:%M} UTC, by {journal.owner}",
-        Styled("dead", "red") if journal.dead else journal.state,
+        Styled("dead", "red") if journal.dead else state,
         plural(len(journal.to_undo), "change") if journal.state == "kept" else "\n".join(journal.to_undo),
     ]

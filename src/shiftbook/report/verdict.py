@@ -70,6 +70,8 @@ def not_tested(drill: DrillReport) -> Iterator[str]:
     if not (drill.balancers or any(c.name.startswith("load balancer") and not c.gap for c in drill.checks)):
         what = "measured" if drill.balancers is None else "shifted"
         yield f"Traffic from outside, since no load balancer was {what}."
+    if drill.with_hold is False:
+        yield "The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `shiftbook drill --hold`."
     outage, states = "A real outage, since a shift evicts nothing.", [found.state for found in drill.outage]
     counts = {"stop": states.count("down"), "stay short": states.count("short")}
     if harm := listing(f"{plural(count, 'workload')} would {what}" for what, count in counts.items() if count):

@@ -8,7 +8,7 @@ from shiftbook.rules.quorum import image_name
 _STORES = (
     "redis|valkey|keydb|dragonfly|memcached|postgres(?:ql)?|postgis|pgvector|timescaledb|mysql|mariadb|percona|mssql|"
     "mongo(?:db)?|couchdb|cassandra|scylla|neo4j|clickhouse|influxdb|elasticsearch|opensearch|solr|meilisearch|qdrant|"
-    "etcd|zookeeper|consul|vault|kafka|redpanda|rabbitmq|activemq|nats|mosquitto|minio|"
+    "etcd|cockroach|zookeeper|consul|vault|kafka|redpanda|rabbitmq|activemq|nats|mosquitto|minio|"
     "prometheus|pushgateway|loki|tempo|grafana|jenkins|gitea"
 )
 _STORE_IMAGE = re.compile(
@@ -24,7 +24,8 @@ def why_one_copy(workload: Workload) -> str:
         return ""
     if strategy and strategy.type == "Recreate":
         return "its strategy is Recreate, so it never runs twice"
-    if strategy and strategy.rolling_update and str(strategy.rolling_update.max_surge) in ("0", "0%"):
+    has_no_surge = strategy and strategy.rolling_update and str(strategy.rolling_update.max_surge) in ("0", "0%")
+    if has_no_surge and workload.spec.replicas < 2:  # with more replicas, that only saves room in a rollout
         return "its maxSurge is 0, so it never runs twice"
     for container in spec.containers:
         if _STORE_IMAGE.fullmatch(name := image_name(container.image)):

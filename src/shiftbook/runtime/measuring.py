@@ -76,7 +76,7 @@ def expect_of(run: Run, snapshot: Snapshot, shift: Shift) -> Expectations:
 
 
 @contextmanager
-def measuring(run: Run, expected: Expectations, via: str) -> Iterator[Recorder]:
+def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None = None) -> Iterator[Recorder]:
     """However it ends, what was seen until then is measured."""
     recorder = run.step("Start recording", lambda: Recorder(run.clients, run.settings, expected.conditions).start())
     cut_short = True
@@ -87,7 +87,7 @@ def measuring(run: Run, expected: Expectations, via: str) -> Iterator[Recorder]:
         recorder.finish()
         if recorder.timeline.shifted is not None:
             run.result.drill = measure(recorder.timeline, expected, run.settings, via, clock.monotonic())
-            run.result.drill.cut_short = cut_short
+            run.result.drill.cut_short, run.result.drill.with_hold = cut_short, with_hold
     for check in run.result.drill.checks if run.result.drill else ():
         if check.result in ("fail", "unknown"):
             run.result.note_problem(Exit.FAILED if check.result == "fail" else Exit.REFUSED, check.detail)

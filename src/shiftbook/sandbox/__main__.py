@@ -21,7 +21,7 @@ from shiftbook.inputs.folders import read_manifests
 from shiftbook.model.aws import Zone
 from shiftbook.model.kube import Pod
 from shiftbook.sandbox import CLUSTER_ARN
-from shiftbook.sandbox.aws.account import Account, adopt_zones, own_zones
+from shiftbook.sandbox.aws.account import Account, adopt_zones, load_balancers, own_zones
 from shiftbook.sandbox.aws.server import AwsServer
 from shiftbook.sandbox.cluster.drivers import LoadBalancers, provision_volumes
 from shiftbook.sandbox.cluster.eks import Cordons, EndpointSlices
@@ -58,7 +58,6 @@ def build(spec: SandboxSpec, stack: ExitStack) -> tuple[Started, ControlPlane]:
     aws.zone_ids |= zone_ids
     kube = control_plane.finish_starting()
     aws.eks.endpoint, aws.eks.certificate = control_plane.endpoint, control_plane.certificate
-    _write_settings(spec, zone_ids)
 
     stop = threading.Event()
     stack.callback(stop.set)
@@ -81,16 +80,16 @@ def build(spec: SandboxSpec, stack: ExitStack) -> tuple[Started, ControlPlane]:
         notes.append(f"Not fully Ready: {listing(waiting)}.")
     if program and program.problem:
         raise Refused(program.problem)
+    _write_settings(spec, zone_ids)
     if prefect:
         prefect.wait()
     return Started(aws.url, notes, [Zone(*pair) for pair in zone_ids.items()]), control_plane
 
 
 def _write_settings(spec: SandboxSpec, zone_ids: dict[str, str]) -> None:
-    # The demo's file carries on from the [drill] table that ends the other.
-    files = [packaged("settings.toml"), *([packaged("demo.toml")] if spec.manifests is None else [])]
-    as_init_would = assignments({"cluster_arn": CLUSTER_ARN, "zones": zone_ids})
-    lines = [*as_init_would, spec.settings, "".join(path.read_text() for path in files)]
+    """They turn on nothing that `init`'s file does not, so the sandbox is no kinder than a user's first day."""
+    as_init_would = {"cluster_arn": CLUSTER_ARN, "cluster_resources": load_balancers(), "zones": zone_ids}
+    lines = [*assignments(as_init_would), spec.settings, packaged("settings.toml").read_text()]
     Path("shiftbook.toml").write_text("\n".join(lines), encoding="utf-8")
 
 

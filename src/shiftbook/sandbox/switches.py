@@ -16,6 +16,7 @@ class Switches(Struct, forbid_unknown_fields=True):
     update_delay: float = 0.5  # until an EKS update finishes
     update_fails: bool = False
     registration_delay: float = 0.5  # from then until ARC knows the cluster
+    balancer_registration_delay: float = 0  # until ARC knows a load balancer or a group that was registered
     listing_delay: float = 0  # until ARC lists a new shift
     stale_configuration: bool = False  # ARC goes on showing the practice and autoshift settings that it last showed
     autoshift_has_id: bool = False  # and so is among the zonal shifts that ARC lists

@@ -186,17 +186,23 @@ class IncidentSettings(Section):
 
 class HoldSettings(Section):
     pause_descheduler: bool = Field(True, description="Pause the descheduler while a zone is away.")
-    raise_floors: Annotated[list[WorkloadPattern], CommaSeparated] = Field(
-        [], description="Workloads that get as many more pods as they had in the zone, like `shop/web` or `shop/*`."
+    raise_floors: Annotated[list[WorkloadPattern] | None, CommaSeparated] = Field(
+        None,
+        description="Workloads that get as many more pods as they have in the zone, like `shop/web` or `shop/*`. "
+        "Default: [the stateless ones that serve traffic](incidents.md#which-workloads-get-more-pods). `[]` adds none.",
     )
     move_to_reserved: Annotated[list[WorkloadPattern], CommaSeparated] = Field(
         [], description="Workloads to move to the reserved pool. That restarts their pods, and so does moving back."
     )
     reserved_pool: Label = Field("capacity-purpose=n1-odcr", description="That pool's label, which is its taint too.")
-    pause_gitops: bool = Field(False, description="Pause Argo CD or Flux for what is held, and resume it last.")
+    pause_gitops: bool = Field(True, description="Pause Argo CD or Flux where it would revert the hold.")
 
-    def raises(self, workload: object) -> bool:
-        return any(fnmatchcase(str(workload), pattern) for pattern in self.raise_floors)
+    @property
+    def adds_pods(self) -> bool:
+        return self.raise_floors != []
+
+    def lists(self, workload: object) -> bool:
+        return any(fnmatchcase(str(workload), pattern) for pattern in self.raise_floors or ())
 
     def moves(self, workload: object) -> bool:
         return any(fnmatchcase(str(workload), pattern) for pattern in self.move_to_reserved)

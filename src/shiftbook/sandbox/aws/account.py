@@ -102,6 +102,10 @@ def _policy(statement: dict[str, Any]) -> str:
     return json.dumps({"Version": "2012-10-17", "Statement": [statement]})
 
 
+def load_balancers() -> list[str]:
+    return sorted(get_backend("elbv2")[ACCOUNT][REGION].load_balancers)
+
+
 def registered_load_balancers() -> list[str]:
     balancers = get_backend("elbv2")[ACCOUNT][REGION].load_balancers
     return [arn for arn, found in balancers.items() if found.attrs.get("zonal_shift.config.enabled") == "true"]

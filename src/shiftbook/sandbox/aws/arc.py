@@ -40,6 +40,7 @@ class Arc:
 
     def reset(self) -> None:
         self._shifts: dict[str, Json] = {}
+        self._first_seen: dict[str, float] = {}  # when each load balancer and group was found to be registered
         self._practice: dict[str, Json] = {}
         self._shown: dict[str, Json] = {}
         self._autoshift_enabled: set[str] = set()
@@ -217,7 +218,9 @@ class Arc:
                 self.events.append((_EVENTS[kind][1], shift))
 
     def _others(self) -> list[str]:
-        return account.registered_load_balancers() + self._groups.registered()
+        registered, now = account.registered_load_balancers() + self._groups.registered(), time.time()
+        self._first_seen = {arn: self._first_seen.get(arn, now) for arn in registered}
+        return [arn for arn, at in self._first_seen.items() if now - at >= self.switches.balancer_registration_delay]
 
     def _has_id(self, shift: Json) -> bool:
         return shift["shiftType"] != "ZONAL_AUTOSHIFT" or self.switches.autoshift_has_id

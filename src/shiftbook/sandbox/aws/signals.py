@@ -33,7 +33,9 @@ class Traffic:
         zone = about.get("AvailabilityZone") or _zone_of_gateway(about["NatGatewayId"])
         is_bad = zone == self._switches.gray_zone
         arns = [arn for arn in _backend("elbv2").load_balancers if arn.endswith(about.get("LoadBalancer", "?"))]
-        is_away = any((shift := self._arc.applied(arn)) and shift["awayFrom"] == self._zone_ids[zone] for arn in arns)
+        shifts = [s for arn in arns if (s := self._arc.applied(arn)) and s["awayFrom"] == self._zone_ids[zone]]
+        # A shift stops new points, and CloudWatch keeps the bad ones from just before it.
+        is_away = any(not is_bad or time.time() - shift["startTime"] > _BACKDATED * 60 for shift in shifts)
         points, this_minute = {}, time.time() // 60 * 60
         for age in range(15 if is_away else 0, 30):  # long enough to show what silence does
             is_failing = is_bad and age < _BACKDATED
