@@ -7,6 +7,7 @@ from shiftbook.drill.external_shift import observe_shift
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.orchestration.flows import keep_to_the_schedule, run_flow
 from shiftbook.plans.drill import drill_request
+from shiftbook.runtime.keeping import expect_a_record
 from shiftbook.runtime.reading import (
     preflight,
 )
@@ -31,7 +32,7 @@ def drill(
     """Shift away from one zone, measure what happens, and restore everything."""
 
     def runbook(run: Run) -> None:
-        run.keeps_record, run.notifies = True, "outcome"
+        expect_a_record(run)
         request = drill_request(run.settings, zone, duration, via, observe, hold)
         if scheduled:
             keep_to_the_schedule(run)

@@ -10,6 +10,7 @@ from shiftbook.plans.drill import drill_request
 from shiftbook.rebalance.runbook import rebalance_zones
 from shiftbook.runtime.applying import record_unapplied, undo
 from shiftbook.runtime.approval import show
+from shiftbook.runtime.keeping import expect_a_record
 from shiftbook.runtime.measuring import look_again
 from shiftbook.runtime.reading import (
     preflight,
@@ -34,7 +35,7 @@ def lifecycle(
     """Onboard, drill, rebalance and offboard, in one run."""
 
     def runbook(run: Run) -> None:
-        run.keeps_record, run.notifies = True, "outcome"
+        expect_a_record(run)
         request = drill_request(run.settings, zone, duration, hold=hold)
         snapshot = preflight(run)
         preview = make_plan(run, snapshot, request, once_onboarded=True)

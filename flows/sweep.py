@@ -11,7 +11,7 @@ from shiftbook.runtime.run import Run
 
 @flow(persist_result=False)
 def sweep(*, cluster: flags.Cluster = None, region: flags.Region = None) -> State[Any]:
-    """Warn before an incident's shift expires, and restore what dead runs changed. It asks nobody."""
+    """Renew or warn before an incident's shift expires, and restore what dead runs changed. It asks nobody."""
 
     def runbook(run: Run) -> None:
         run.notifies = "sweep"

@@ -21,6 +21,7 @@ from shiftbook.plans.drill import Via, drill_request
 from shiftbook.plans.rebalance import Method
 from shiftbook.rebalance.runbook import rebalance_zones
 from shiftbook.runtime import recovery
+from shiftbook.runtime.keeping import expect_a_record
 from shiftbook.runtime.reading import preflight
 from shiftbook.runtime.run import Run
 from shiftbook.settings import GivenSettings, Settings, load_usable_settings, resolve_settings
@@ -44,7 +45,7 @@ def drill(
     """Shift away from one zone, measure what happens, and restore everything."""
     with _transaction("drill", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
         check_choice("via", via or "shift", Via)
-        run.keeps_record, run.notifies = True, "outcome"
+        expect_a_record(run)
         request = drill_request(run.settings, zone, duration, via, hold=hold)
         drill_zone(run, preflight(run), request)
     return run.result

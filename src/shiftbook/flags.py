@@ -46,7 +46,7 @@ Roles = Annotated[
     list[Literal["audit", "drill", "incident", "onboard", "rebalance", "all"]] | None,
     Help(help="What the machine must be ready for. Default: incident."),
 ]
-Notify = Annotated[bool, Help(help="Send a test notification.")]
+Notify = Annotated[bool, Help(help="Send a test notification. A pager gets an alert, which is resolved at once.")]
 
 Option = Annotated[
     Literal["warm-seats", "launch-insurance", "capacity-buffer"],

@@ -45,7 +45,7 @@ def test_a_ready_machine_passes_and_nothing_is_written(bench):
     assert (ran.code, troubles(lines), ran.json["not_set_up"]) == (0, {}, ["Prefect", "guards", "sweep or watch"]), (
         ran.text
     )
-    assert len(lines) == 12
+    assert len(lines) == 13
     writes = {write for write in bench.writes() if "selfsubjectaccessreviews" not in write}
     assert (writes, site.posts) == ({"sts:AssumeRole"}, [])
 
@@ -55,7 +55,7 @@ def test_a_ready_machine_passes_and_nothing_is_written(bench):
     assert ("may not create" in lines["RBAC"]["detail"], "eks:UpdateClusterConfig" in lines["IAM"]["detail"]) == (
         True,
     ) * 2
-    assert (len(site.posts), site.address in ran.text) == (1, False)
+    assert (len(site.posts), site.address in ran.text) == (3, False)  # one message, tried three times
 
 
 def test_what_has_rotted_fails_each_with_its_own_line(bench):

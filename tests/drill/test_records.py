@@ -42,11 +42,11 @@ def test_records_in_s3_show_the_trend_and_what_got_worse(registered):
 def test_notifications_link_to_the_run_and_a_failed_one_is_harmless(registered, prefect):
     site = registered.enter_context(Site())
     urls = [f"json://{site.address}/hunter2", "json://user:hunter2@127.0.0.1:9/", "nonsense://hunter2"]
-    registered.configure(notify={"urls": urls}, records="s3://no-such-bucket")
+    registered.configure(notify={"urls": urls})
     command = registered.start("drill", "--format", "json")
     command.type("y weekly")
     passed = command.finish()
-    assert (passed.code, Path(passed.json["report"]).exists()) == (0, True)  # kept locally instead
+    assert (passed.code, Path(passed.json["report"]).exists()) == (0, True)
     assert "notify.urls[1] was not delivered" in passed.err
     logs = registered.prefect.post("/logs/filter", json={"logs": {"flow_run_id": {"any_": [passed.json["run"]]}}}).text
     assert "not delivered" in logs

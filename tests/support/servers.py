@@ -29,7 +29,8 @@ class Site(_Serving, ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Page)
         self.status, self.delay, self.posts, self.body = 200, 0, [], b""
-        self.headers = []  # of each post
+        self.headers, self.paths = [], []  # of each post
+        self.refusals = 0  # so many posts get a 503, and are not counted
 
 
 class _Page(BaseHTTPRequestHandler):
@@ -41,8 +42,14 @@ class _Page(BaseHTTPRequestHandler):
         self.wfile.write(self.server.body)
 
     def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if self.server.refusals:
+            self.server.refusals -= 1
+            self.send_error(503)
+            return
         self.server.headers.append(self.headers)
-        self.server.posts.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.server.paths.append(self.path)
+        self.server.posts.append(body)
         self.do_GET()
 
     def log_message(self, *_):

@@ -28,7 +28,7 @@ class Managers:
         if name := labels.get("helm.toolkit.fluxcd.io/name"):
             namespace = labels.get("helm.toolkit.fluxcd.io/namespace", target.namespace)
             found = self._find("/apis/helm.toolkit.fluxcd.io/v2/helmreleases", name, namespace)
-            drift = found.get("spec", {}).get("driftDetection", {}) if found else {"mode": "enabled"}
+            drift: Json = found.get("spec", {}).get("driftDetection", {}) if found else {"mode": "enabled"}
             rules = (rule for rule in drift.get("ignore", []) if _selects(rule.get("target", {}), target))
             corrects, ignored = (
                 drift.get("mode") == "enabled",

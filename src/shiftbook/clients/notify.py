@@ -1,20 +1,25 @@
-"""Notifications, through Apprise. One that fails is only logged, and a URL never is."""
+"""Sends notifications through Apprise. A URL is never logged."""
 
 import logging
 import threading
+import time
 import traceback
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import apprise
+import requests
+from apprise.plugins import jira, opsgenie, url_to_dict
 
-from shiftbook.settings.schema import Event, Settings
-from shiftbook.suggestions import for_cluster
+from shiftbook import clock
+from shiftbook.model.notices import Delivery, digest
+from shiftbook.settings.schema import Settings
 
-log = logging.getLogger(__name__)
-
-_PATIENCE = 10
-_TONES: dict[Event, Any] = {
+_PATIENCE, _TRIES = 15, 3  # seconds for all of a target's messages, and tries for each
+_TONES: dict[str, Any] = {
     "approval": apprise.NotifyType.INFO,
     "passed": apprise.NotifyType.SUCCESS,
     "skipped": apprise.NotifyType.WARNING,
@@ -22,38 +27,111 @@ _TONES: dict[Event, Any] = {
 }
 
 
-def notify(settings: Settings, event: Event, title: str, body: str, has_gaps: bool = False) -> None:
-    if event not in settings.notify.on or not settings.notify.urls:
-        return
-    if name := settings.fleet_name:
-        title, body = for_cluster((f"[{name}] {title}", f"{body}\nCommands for it need: --cluster {name}"), name)
-    for number in deliver([url.get_secret_value() for url in settings.notify.urls], event, title, body, has_gaps):
-        log.warning("The notification to notify.urls[%s] was not delivered.", number)
+class _Pager(NamedTuple):
+    """What one of Apprise's plugins calls the key of an alert, and its two actions."""
+
+    key: str = "dedup"
+    trigger: str = "trigger"
+    resolve: str = "resolve"
+    alerts_api: Any = None  # by region, where the plugin can close only an alert that the same process opened
 
 
-def is_valid(url: str) -> bool:
-    _keep_urls_out_of_logs()
-    return bool(apprise.Apprise().add(url))
+_WITH_NO_KEY = _Pager("", "", "")  # it is paged, and cannot be told that the trouble is over
+_PAGERS = {
+    **dict.fromkeys(["pagerduty", "ilert", "incidentio", "opsimate", "opsimates", "squadcast"], _Pager()),
+    **dict.fromkeys(["goalert", "goalerts"], _Pager(resolve="close")),
+    **dict.fromkeys(["splunk", "victorops"], _Pager("entity_id", "critical", "recovery")),
+    **dict.fromkeys(["betterstack", "spike", "xmatters"], _WITH_NO_KEY),
+    "opsgenie": _Pager("alias", "new", "close", opsgenie.OPSGENIE_API_LOOKUP),
+    "jira": _Pager("alias", "new", "close", jira.JIRA_API_LOOKUP),
+    "pagertree": _Pager("thirdparty", "create"),
+    "signl4": _Pager("external_id"),
+}
 
 
-def deliver(urls: list[str], event: Event, title: str, body: str, has_gaps: bool = False) -> list[int]:
-    """Returns the places in the list of those that it did not reach."""
-    _keep_urls_out_of_logs()
-    delivered: set[int] = set()
+class Target:
+    """One of notify.urls."""
 
-    def send(number: int, url: str) -> None:
-        service = apprise.Apprise()
-        tone = apprise.NotifyType.WARNING if has_gaps else _TONES.get(event, apprise.NotifyType.FAILURE)
+    def __init__(self, number: int, url: str) -> None:
+        self.name, self.id = f"notify.urls[{number}]", digest(url)
+        self._arguments: dict[str, Any] = {}
         with suppress(Exception):
-            if service.add(url) and service.notify(body, title, tone, body_format=apprise.NotifyFormat.TEXT):
-                delivered.add(number)
+            self._arguments = url_to_dict(url) or {}
+        scheme = self._arguments.get("schema", "")
+        is_a_log = scheme == "betterstack" and self._arguments.get("host")
+        self._pager = None if is_a_log else _PAGERS.get(scheme)
 
-    senders = [threading.Thread(target=send, args=numbered, daemon=True) for numbered in enumerate(urls)]
+    @property
+    def is_pager(self) -> bool:
+        return self._pager is not None
+
+    @property
+    def is_valid(self) -> bool:
+        return bool(self._arguments and apprise.Apprise.instantiate(self._arguments.copy()))
+
+    def send(self, delivery: Delivery, cluster_key: str) -> bool:
+        """Returns whether it arrived."""
+        message, pager, key = delivery.message, self._pager, f"{cluster_key}-{delivery.message.trouble}"
+        arguments = {"overflow": "truncate" if pager else "split"} | self._arguments  # or a long one is refused
+        if pager and pager.key:
+            arguments |= {pager.key: key, "action": pager.resolve if delivery.action == "resolve" else pager.trigger}
+        if arguments["schema"] == "pagerduty":  # whose summary has room for only the first lines
+            arguments["details"] = arguments["details"] | {"message": message.body}
+        plugin: Any = apprise.Apprise.instantiate(arguments)
+        if delivery.action == "resolve" and pager and (pager.alerts_api or not pager.key):
+            return not pager.key or _close_by_alias(plugin, pager.alerts_api[plugin.region_name], key, message.title)
+        body, tone = message.body or message.title, _tone(delivery)
+        return bool(apprise.Apprise(plugin).notify(body, message.title, tone, body_format=apprise.NotifyFormat.TEXT))
+
+
+def targets_of(settings: Settings) -> list[Target]:
+    _keep_urls_out_of_logs()
+    return [Target(number, url.get_secret_value()) for number, url in enumerate(settings.notify.urls)]
+
+
+def deliver(targets: Sequence[Target], deliveries: Sequence[Delivery], cluster_key: str, pause: float) -> list[str]:
+    """Returns the ids of those that arrived. Targets are served side by side, and each gets its messages in order."""
+    arrived, queues, deadline = list[str](), defaultdict(list), clock.monotonic() + _PATIENCE
+    for delivery in deliveries:
+        queues[delivery.target].append(delivery)
+
+    def send_all(target: Target) -> None:
+        for delivery in queues[target.id]:
+            for attempt in range(_TRIES):
+                time.sleep(pause * attempt)
+                with suppress(Exception):
+                    if clock.monotonic() < deadline and target.send(delivery, cluster_key):
+                        arrived.append(delivery.id)
+                        break
+
+    busy = {target.id: target for target in targets if target.id in queues}.values()
+    senders = [threading.Thread(target=send_all, args=[target], daemon=True) for target in busy]
     for sender in senders:
         sender.start()
     for sender in senders:
-        sender.join(_PATIENCE)
-    return [number for number in range(len(urls)) if number not in delivered]
+        sender.join(max(deadline - clock.monotonic(), 0))
+    return arrived.copy()
+
+
+def _tone(delivery: Delivery) -> Any:
+    message, tones = delivery.message, apprise.NotifyType
+    if delivery.action == "trigger":
+        return tones.FAILURE
+    if message.is_good_news:
+        return tones.SUCCESS
+    return tones.WARNING if message.has_gaps else _TONES.get(message.event, tones.FAILURE)
+
+
+def _close_by_alias(plugin: Any, alerts: str, alias: str, note: str) -> bool:
+    answer = requests.post(
+        f"{alerts}/{quote(alias, safe='')}/close",
+        params={"identifierType": "alias"},
+        json={"source": "Shiftbook", "note": note},
+        headers={"Authorization": f"GenieKey {plugin.apikey}"},
+        timeout=plugin.request_timeout,
+        verify=plugin.verify_certificate,
+    )
+    return answer.ok
 
 
 def _keep_urls_out_of_logs() -> None:

@@ -1,8 +1,9 @@
-"""Where drills' records are kept: a folder, or an S3 prefix."""
+"""Where the records of drills and incidents are kept: a folder, or an S3 prefix."""
 
 from __future__ import annotations
 
 import os
+from functools import cached_property
 from mimetypes import guess_type
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,8 @@ from shiftbook.settings import Settings, home
 
 if TYPE_CHECKING:
     from shiftbook.clients.aws import Aws
+
+_MOUNTS = Path("/proc/self/mountinfo")
 
 
 class Folder:
@@ -44,21 +47,42 @@ class Folder:
             raise ApiError(f"Cannot write in {nearest}.")
         return f"{self} can be written."
 
+    def address(self, name: str) -> str:
+        return str(self._path / name)
+
     def __str__(self) -> str:
         return str(self._path)
+
+    @property
+    def goes_with_the_pod(self) -> bool:
+        """Whether it is on a container's own disk, in memory or in an emptyDir. Only a pod should ask."""
+        path, mounts = self._path.resolve(), []
+        for line in _MOUNTS.read_text(encoding="utf-8", errors="replace").splitlines():
+            fields, _, details = line.partition(" - ")
+            source, point = fields.split()[3:5]
+            is_temporary = point == "/" or "kubernetes.io~empty-dir" in source or details.startswith("tmpfs ")
+            mounts += [(len(point), len(mounts), is_temporary)] if path.is_relative_to(point) else []
+        return max(mounts)[2] if mounts else True
 
 
 class Bucket:
     def __init__(self, address: str, settings: Settings, aws: Aws | None) -> None:
-        from shiftbook.clients.aws import Aws  # slow to import, and a folder needs none of it
-
         self._bucket, _, prefix = address.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
-        self._aws = aws or Aws.of(settings)
+        self._settings, self._given = settings, aws
+
+    @cached_property
+    def _aws(self) -> Aws:
+        from shiftbook.clients.aws import Aws  # slow to import, and a folder needs none of it
+
+        return self._given or Aws.of(self._settings)
 
     def put(self, name: str, text: str) -> str:
         kind = f"{guess_type(name)[0] or 'text/plain'}; charset=utf-8"
         self._aws.s3.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=text.encode(), ContentType=kind)
+        return self.address(name)
+
+    def address(self, name: str) -> str:
         return f"{self}{name}"
 
     def names(self, prefix: str, endings: tuple[str, ...] = (".json",)) -> list[str]:
@@ -87,3 +111,14 @@ def store_for(settings: Settings, aws: Aws | None = None) -> Folder | Bucket:
         return local_store()
     in_s3 = settings.records.startswith("s3://")
     return Bucket(settings.records, settings, aws) if in_s3 else Folder(Path(settings.records))
+
+
+def why_not_durable(settings: Settings) -> str:
+    """Says why records would be lost with this pod. Empty outside a pod, and for storage that outlives one."""
+    store = store_for(settings)
+    if "KUBERNETES_SERVICE_HOST" not in os.environ or not isinstance(store, Folder) or not store.goes_with_the_pod:
+        return ""
+    return (
+        f"Records would be kept in {store}, which is deleted with this pod. "
+        "Set `records` in the settings to s3://BUCKET/PREFIX, or to a folder on a persistent volume."
+    )

@@ -112,7 +112,7 @@ def _watched(machine: Machine) -> Iterator[Line]:
         raise NotSetUp
     else:
         cure = 'Run `shiftbook serve` or `shiftbook watch` somewhere. To do without, set schedules.sweep = "off".'
-        yield Line(name, "fail", " ".join([*seen, "Nothing would warn before a shift expires."]), cure)
+        yield Line(name, "fail", " ".join([*seen, "Nothing would renew a shift before it expires."]), cure)
 
 
 def _hold_rehearsal(machine: Machine) -> Iterator[Line]:

@@ -3,20 +3,25 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Final
 
 from shiftbook import clock
-from shiftbook.clients.notify import deliver, is_valid
-from shiftbook.clients.store import store_for
+from shiftbook.clients.notify import deliver, targets_of
+from shiftbook.clients.store import store_for, why_not_durable
 from shiftbook.doctor.check import LOG_IN, Check, Machine, NotSetUp, verdict
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import ApiError, Denied, LoggedOut, Refused, TimedOut, Transient
+from shiftbook.model.notices import Delivery, Message
 from shiftbook.plans.preconditions import seconds_needed
 from shiftbook.report.doctor import Line
+from shiftbook.runtime.notifier import alert_key
 from shiftbook.text import plural
 from shiftbook.waiting import read_side_by_side
 
 # In seconds.
 _LEAST_LIFETIME, _MOST_SKEW, _FOR_AN_ADDRESS = 900, 60, 5
+_TELL: Final = ("tell",)
+_PAGE_AND_RESOLVE: Final = ("trigger", "resolve")
 _NETWORK = "Check the network, any proxy, and the VPC's endpoints."
 
 
@@ -86,22 +91,35 @@ def _kubernetes(machine: Machine) -> Iterator[Line]:
 
 
 def _records(machine: Machine) -> Iterator[Line]:
+    if why := why_not_durable(machine.settings):
+        yield Line("Records", "fail", why, "Correct `records` in the settings.")
+        return
     store = store_for(machine.settings, machine.clients.aws)
     yield Line("Records", "pass", store.check(f"{machine.settings.name}/"))
 
 
 def _notifications(machine: Machine) -> Iterator[Line]:
-    if not (urls := [url.get_secret_value() for url in machine.settings.notify.urls]):
-        raise NotSetUp
-    problems = [f"notify.urls[{n}] is no URL that Apprise knows." for n, url in enumerate(urls) if not is_valid(url)]
-    fine = f"{plural(len(urls), 'URL')}, well formed. Nothing was sent: --notify tries that."
+    settings, cure = machine.settings, "Correct SHIFTBOOK_NOTIFY__URLS, or notify.urls."
+    if not (targets := targets_of(settings)):
+        if settings.notify.is_declined or "incident" not in machine.roles:
+            raise NotSetUp
+        cure = "Set SHIFTBOOK_NOTIFY__URLS. To go without notifications on purpose, set urls = [] under [notify]."
+        yield Line("Notifications", "fail", "No URL is set, so nobody would be told of an incident.", cure)
+        return
+    problems = [f"{target.name} is no URL that Apprise knows." for target in targets if not target.is_valid]
+    fine = f"{plural(len(targets), 'URL')}, well formed. Nothing was sent: --notify tries that."
     if machine.may_notify and not problems:
-        lost = deliver(
-            urls, "passed", f"A test from `shiftbook doctor`, for {machine.settings.name}", "It has arrived."
-        )
-        problems = [f"The test was not delivered to notify.urls[{number}]." for number in lost]
-        fine = f"A test was delivered to {plural(len(urls), 'URL')}."
-    yield verdict("Notifications", problems, "Correct SHIFTBOOK_NOTIFY__URLS, or notify.urls.", fine)
+        test = Message("passed", f"A test from `shiftbook doctor`, for {settings.name}", "It has arrived.", "test")
+        deliveries = [
+            Delivery(f"{target.name} {action}", target.id, action, test, clock.now())
+            for target in targets
+            for action in (_PAGE_AND_RESOLVE if target.is_pager else _TELL)
+        ]
+        arrived = deliver(targets, deliveries, alert_key(machine.clients, settings), pause=0)
+        lost = {one.target for one in deliveries if one.id not in arrived}
+        problems = [f"The test was not delivered to {target.name}." for target in targets if target.id in lost]
+        fine = f"A test was delivered to {plural(len(targets), 'URL')}."
+    yield verdict("Notifications", problems, cure, fine)
 
 
 CREDENTIALS = Check("Credentials", _credentials, f"STS is not needed for a shift, but it is for the rest. {_NETWORK}")

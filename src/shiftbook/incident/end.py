@@ -13,6 +13,7 @@ from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal import AnyChange, Approval
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.orphans import read_journals_and_marks
+from shiftbook.changes.registration import RegisterLoadBalancer
 from shiftbook.changes.zone import still_away, wait_for_late_cordon
 from shiftbook.durations import format_duration
 from shiftbook.errors import (
@@ -30,9 +31,10 @@ from shiftbook.incident import hold
 from shiftbook.incident.last_words import check_end
 from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.situation import add_zone_health, find_shifts
-from shiftbook.incident.write_up import write_up
+from shiftbook.incident.write_up import draft_write_up, write_up
 from shiftbook.model.aws import Zone, resource_name
 from shiftbook.model.incident import TimelineEvent
+from shiftbook.model.notices import EXPIRED, EXPIRING, zone_trouble
 from shiftbook.observe.hold_checks import reverted, unsettled, workloads_of
 from shiftbook.plans.incident import EndPlan, plan_end
 from shiftbook.plans.rebalance import plan_rebalance
@@ -40,9 +42,10 @@ from shiftbook.rebalance.runbook import apply_rebalance
 from shiftbook.report.incident import IncidentReport
 from shiftbook.report.result import Outcome, describe_approval
 from shiftbook.runtime.approval import authorize, show
-from shiftbook.runtime.history import keep_timeline
+from shiftbook.runtime.keeping import incident_record, keep_timeline
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.run import Run, step
+from shiftbook.runtime.unsaved_records import put_aside
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
@@ -79,6 +82,13 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool) -> None:
         released = "the hold released" if had_changes else "nothing else had to be put back"
         run.result.summary = f"The incident on {run.clients.name} is over: {plan.zone} is back, and {released}."
         run.last_words = partial(check_end, run, plan.zone, released=True)
+        zones = {plan.zone.name or plan.zone.id, *(zone.name or zone.id for zone in plan.found.zones.values())}
+        run.resolves = [*map(zone_trouble, sorted(zones)), EXPIRED, EXPIRING]
+        if registered := [c.name for c in plan.changes if isinstance(c, RegisterLoadBalancer)]:
+            again = "To have that done before the next incident, run `shiftbook onboard`."
+            report.warnings.append(
+                f"The incident had to register {listing(registered)} with ARC, and undid it. {again}"
+            )
         _offer_rebalance(run, report, asked_for=rebalance)
 
 
@@ -91,14 +101,23 @@ def _restore_zone(run: Run, plan: EndPlan, report: IncidentReport, spacing: floa
     if not (plan.releases and has_journals):
         raise Refused(plan.steps[-1].left_to_you or "The incident's journal cannot be written.")
     _refuse_if_shifted_again(run)
-    _write_timeline(run, report)  # now, since the journals that it comes from are about to go
+    _put_draft_aside(run, plan, report)
     _wait_for_workloads(run, hold.release(run), report)
     ending = "The incident is over." if hold.is_released(run) else "Not everything is restored."
     report.timeline.append(TimelineEvent(ending))
     try:
         report.write_up = run.step("Write it up", partial(write_up, run, plan), retry=False)
     except Exception as error:  # nothing here may spoil an end
-        report.warnings.append(f"The write-up has only the timeline. {describe_error(error)}")
+        lacks = "lacks the last minutes" if report.write_up else "has only the timeline"
+        report.warnings.append(f"The write-up {lacks}. {describe_error(error)}")
+
+
+def _put_draft_aside(run: Run, plan: EndPlan, report: IncidentReport) -> None:
+    """The release deletes the journals that the write-up comes from. If the run then dies, `recover` saves this."""
+    with suppress(ShiftbookError):  # the write-up proper reports it
+        report.write_up = draft_write_up(run, plan)
+    report.timeline.sort(key=lambda event: event.at)
+    put_aside(run.clients, incident_record(run))
 
 
 def _plan(run: Run, force: bool) -> EndPlan:
@@ -234,7 +253,7 @@ def _offer_rebalance(run: Run, report: IncidentReport, asked_for: bool) -> None:
     try:
         if not (plan := plan_rebalance(read_again(run), run.settings)).changes:
             return
-        if run.yes and not asked_for:
+        if not (run.yes and asked_for) and (run.yes or run.is_one_of_many):
             show(run, plan)
             raise Rejected
         apply_rebalance(run, plan)

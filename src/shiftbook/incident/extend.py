@@ -11,6 +11,7 @@ from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.shift import expiry_minutes
 from shiftbook.incident.situation import find_shifts
 from shiftbook.model.aws import Shift, resource_name
+from shiftbook.model.notices import EXPIRING
 from shiftbook.observe.hold_checks import reverted
 from shiftbook.plans.incident import ExtendPlan, plan_extend
 from shiftbook.report.incident import IncidentReport
@@ -34,6 +35,7 @@ def extend_incident(run: Run, expires: str | None, shorten: bool = False) -> Non
         run.last_words = partial(check_extend, run, report)
         for shift in fresh.found.ours:
             _extend(run, shift, minutes, report)
+        run.resolves = [] if run.result.problems else [EXPIRING]
         _add_to_timeline(run, report)
 
 

@@ -119,6 +119,8 @@ def check_release(run: Run, zone: Zone | None) -> None:
     if journals.holds:
         state = "is still held" if journals.hold_has_changes else "is still being watched"
         run.result.summary = f"Cluster {name} {state}."
+    elif zone and run.engines and not any(engine.journal.entries for engine in run.engines):
+        run.result.summary = f"{zone} is back in {name}."
     elif zone and run.engines:
         run.result.summary = f"{zone} is back in {name}, and the hold is {released}."
     else:

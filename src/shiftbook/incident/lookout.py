@@ -8,9 +8,10 @@ from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration
 from shiftbook.errors import ShiftbookError
 from shiftbook.incident.observing import Survey, longest_pause, survey
+from shiftbook.model.notices import Message, zone_trouble
 from shiftbook.model.observations import AFTERMATH, Spell, Stretch
 from shiftbook.report.status import start_command
-from shiftbook.runtime.notifications import Notifier
+from shiftbook.runtime.notifier import Notifier
 
 
 class Lookout:
@@ -29,11 +30,12 @@ class Lookout:
             raise
         onsets = {spell.name: spell.since for spell in spells if not spell.until}
         for zone in found.accused:
-            self._tell_of_trouble(found, zone, onsets[zone], already=zone in self._told)
-        self._told = {zone: onset for zone, onset in onsets.items() if zone in (*found.accused, *self._told)}
+            self._tell_of_trouble(found, zone, self._told.get(zone, onsets[zone]))
+        # A zone that was first told of without Kubernetes keeps that onset, or it would be told of twice.
+        self._told = {zone: onset for zone, onset in self._told.items() if zone in onsets}
         for spell in spells:
             if spell.until and clock.now() - spell.until < AFTERMATH:
-                self._tell_of_recovery(found, spell, spell.until)
+                self._tell_of_recovery(found, spell, spell.until, spell.name in onsets)
 
     def _record(self, found: Survey) -> list[Spell]:
         watched, self._watched, now = self._watched, None, clock.now()
@@ -47,23 +49,21 @@ class Lookout:
         self._watched = (since, now) if found.evidence else None
         return [spell for spell in observations.spells if spell.kind == "zone"]
 
-    def _tell_of_trouble(self, found: Survey, zone: str, onset: datetime, already: bool = False) -> None:
+    def _tell_of_trouble(self, found: Survey, zone: str, onset: datetime) -> None:
         settings, topic = self._clients.settings, f"unhealthy {zone} {onset}"
-        if already:
-            self._notifier.is_new(topic)
-            return
         now, name = found.present.headline(clock.now()), self._clients.name
         command = start_command(zone, found.verdict.evidence[zone], settings.fleet_name)
         advice = f"To shift away: {command}" if found.verdict.suspect else found.verdict.summary
         lines = [now, f"{found.verdict.accusation(zone)}.", "For all the evidence: shiftbook status", advice]
         title = f"{zone} {found.present.zones.get(zone, 'looks unhealthy')}, in cluster {name}."
-        self._notifier.send_once("warning", topic, title, "\n".join(filter(None, lines)))
+        self._notifier.send_once(topic, Message("warning", title, "\n".join(filter(None, lines)), zone_trouble(zone)))
 
-    def _tell_of_recovery(self, found: Survey, spell: Spell, until: datetime) -> None:
+    def _tell_of_recovery(self, found: Survey, spell: Spell, until: datetime, is_in_trouble_again: bool) -> None:
         lasted = format_duration((until - spell.since).total_seconds())
         title = f"{spell.name} has recovered, in cluster {self._clients.name}, after {lasted}."
         advice = "If an incident is open, end it with `shiftbook incident end`."
         lines = [found.present.headline(clock.now()), found.verdict.coverage(spell.name), advice]
-        self._notifier.send_once(
-            "warning", f"recovered {spell.name} {spell.since}", title, "\n".join(filter(None, lines))
-        )
+        message = Message("warning", title, "\n".join(filter(None, lines)), is_good_news=True)
+        is_new = self._notifier.send_once(f"recovered {spell.name} {spell.since}", message)
+        if is_new and not is_in_trouble_again:
+            self._notifier.resolve([zone_trouble(spell.name)], title)

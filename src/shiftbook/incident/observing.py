@@ -163,6 +163,11 @@ def longest_pause(settings: Settings) -> timedelta:
     return timedelta(seconds=2 * (settings.watch.look + settings.evidence.patience))
 
 
+def read_observations(clients: Clients) -> Observations:
+    read = partial(clients.kube.config_map, records.NAMESPACE, _RECORD)
+    return _decode(retrying(read, clients.timing.retry, retries=2).get("data", {}))
+
+
 def note_written_up(clients: Clients) -> None:
     def revise(data: dict[str, str]) -> dict[str, str] | None:
         return _encode(msgspec.structs.replace(_decode(data), written_up=clock.now())) if data else None

@@ -17,7 +17,10 @@ from shiftbook.errors import ApiError, Refused, ShiftbookError
 from shiftbook.incident.lookout import Lookout
 from shiftbook.incident.reminders import Reminders
 from shiftbook.model.aws import EventRoute, Shift, applied
+from shiftbook.model.notices import Message
 from shiftbook.plans.watch import Duty, duty, is_ours, outranks_the_lock
+from shiftbook.runtime.notifier import Notifier
+from shiftbook.runtime.unsaved_records import save_unsaved_records
 from shiftbook.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -38,7 +41,8 @@ class WatchState(Struct):
 
 class ShiftPoller:
     def __init__(self, clients: Clients, settings: Settings) -> None:
-        self.clients, self.settings, self.reminders = clients, settings, Reminders(clients, settings)
+        self.clients, self.settings, self.notifier = clients, settings, Notifier(clients, settings)
+        self.reminders = Reminders(clients, self.notifier)
         self._id = str(uuid.uuid4())
         self._lease = Lock(clients, self._id, "watch")
         self._prompted, self._stopped = threading.Event(), threading.Event()
@@ -47,6 +51,7 @@ class ShiftPoller:
         self._logged: dict[str, str] = {}
         self._since = clock.now() - _PRACTICE_LOOK_BACK
         threading.Thread(target=self._look_at_the_zones, name="zones", daemon=True).start()
+        threading.Thread(target=self._retry_what_failed, name="retries", daemon=True).start()
         if settings.watch.events:
             threading.Thread(target=self._receive_events, name="events", daemon=True).start()
 
@@ -101,26 +106,28 @@ class ShiftPoller:
         return True
 
     def _notify(self, shift: Shift | None, journals: Journals | None, locked: bool) -> None:
-        reminders, name = self.reminders, self.clients.name
+        notifier, name = self.notifier, self.clients.name
         if shift and not is_ours(shift, name, journals):
-            reminders.send_once("shift", f"{shift.id} {shift.zone_id} {shift.started}", f"Cluster {name} has {shift}.")
+            topic = f"{shift.id} {shift.zone_id} {shift.started}"
+            notifier.send_once(topic, Message("shift", f"Cluster {name} has {shift}."))
         try:
-            reminders.check_expiry()
+            self.reminders.check_shifts(journals)
             for past in self.clients.arc.past_shifts(self.clients.arn):
                 ended_badly = past.outcome not in ("", "PENDING", "SUCCEEDED")
                 if ended_badly and past.started > self._since and not drill_that_started(past):
                     outcome = past.outcome.lower().replace("_", " ")
                     title = f"The practice run of {name}, away from {past.zone_id}, ended: {outcome}."
-                    reminders.send_once("failed" if "failed" in outcome else "aborted", f"practice {past.id}", title)
+                    event = "failed" if "failed" in outcome else "aborted"
+                    notifier.send_once(f"practice {past.id}", Message(event, title))
             if journals and not locked:
-                reminders.check_hold(journals)
+                self.reminders.check_hold(journals)
             self._log_change("warnings", "")
         except ApiError as error:
             self._log_change("warnings", f"Some warnings may be missed. {error}")
 
     def _look_at_the_zones(self) -> None:
         """Also while Kubernetes is out of reach, and so nobody can be on duty."""
-        lookout, pause = Lookout(self.clients, self.reminders), 0.0
+        lookout, pause = Lookout(self.clients, self.notifier), 0.0
         while not self._stopped.wait(pause):
             is_due = self._polled > -math.inf and (self._state.blind or (self._lease.acquired and not self._lease.lost))
             pause = self.settings.watch.look if is_due else 0.1
@@ -130,6 +137,17 @@ class ShiftPoller:
                     self._log_change("zones", "")
             except Exception as error:  # the next look may work
                 self._log_change("zones", f"What is seen of the zones is not being recorded. {error}")
+
+    def _retry_what_failed(self) -> None:
+        """In a thread of its own, so that a target or a store that hangs never delays a hold."""
+        while not self._stopped.wait(self.settings.watch.poll):
+            try:
+                self.notifier.retry()
+                is_on_duty = self._lease.acquired and not self._lease.lost
+                problems = save_unsaved_records(self.clients).problems if is_on_duty else []
+                self._log_change("retries", " ".join(problems))
+            except Exception as error:  # the next try may work
+                self._log_change("retries", f"Notifications and records that failed are not being retried. {error}")
 
     def _receive_events(self) -> None:
         seconds = max(min(_LONG_POLL, int(self.settings.timing.request_timeout / 2)), 1)

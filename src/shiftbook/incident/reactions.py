@@ -24,6 +24,7 @@ from shiftbook.model.aws import Shift, applied
 from shiftbook.model.health import health_by_zone
 from shiftbook.model.incident import Hold
 from shiftbook.model.kube import Node, Pod
+from shiftbook.model.notices import EXPIRED, Message, zone_trouble
 from shiftbook.model.signals import Verdict
 from shiftbook.observe.recorder import Recorder
 from shiftbook.plans.drill import Expectations
@@ -36,11 +37,14 @@ from shiftbook.waiting import wait_until
 
 log = logging.getLogger(__name__)
 
+_END_IT = "When the zone is healthy, run `shiftbook incident end`."
+
 
 def hold_for(run: Run, shift: Shift) -> None:
     run.notifies, run.result.summary = "problems", f"Cluster {run.clients.name} is not held for {shift}."
     _lock_if_still_due(run, "hold", shift)
     run.zone = run.clients.zone(shift.zone_id).name
+    run.trouble = "" if shift.is_rehearsal else zone_trouble(run.zone)  # it notifies only if the hold fails
     whole = needs_the_whole_hold(shift, run.settings.watch)
     wanted = Hold(run.clients.zone(shift.zone_id), str(shift), whole, soak=not shift.is_rehearsal)
     journal = run.step("Take any journals", lambda: hold.take_over(run, "watch", wanted, shift.started, by_force=False))
@@ -64,6 +68,9 @@ def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> No
         _lock_if_still_due(run, "follow", None)
         _take_journals(run)
         hold.release(run)
+        run.resolves = [*(zone_trouble(held.zone.name) for held in holds if held.soak), EXPIRED]
+        if state.shift and (expired := poller.reminders.expired_into_trouble.pop(state.shift.id, "")):
+            run.result.problems.append(expired)
         run.release_lock()
         if measurement:
             wait_for_workloads(run, measurement)
@@ -184,7 +191,7 @@ def _symptom(run: Run, poller: ShiftPoller, holds: list[Hold]) -> str | None:
             return f"AWS has an autoshift away from {zone}"
         if held.soak and held.had_nodes and zone.name not in health:
             title = f"{zone} has no node left in {clients.name}, so `watch` cannot tell that it is healthy."
-            poller.reminders.send_once("warning", f"empty {run.id}", title, "When it is, run `shiftbook incident end`.")
+            poller.notifier.send_once(f"empty {run.id}", Message("warning", title, _END_IT))
             return f"{zone.name} has no node to show its health"
         if zone.name in health and health[zone.name].symptom:
             return f"{zone.name} has {health[zone.name].symptom}"
@@ -202,6 +209,6 @@ def _not_proven(run: Run, poller: ShiftPoller, verdict: Verdict, zone: str) -> s
         return f"{zone} stands out, by {verdict.accusation(zone)}"
     if (silent := listing(verdict.silent(zone))) and not verdict.has_healthy_traffic(zone):
         title = f"{zone} has no traffic in {run.clients.name}, by {silent}, so `watch` cannot tell that it is healthy."
-        poller.reminders.send_once("warning", f"silent {run.id}", title, "When it is, run `shiftbook incident end`.")
+        poller.notifier.send_once(f"silent {run.id}", Message("warning", title, _END_IT))
         return f"{zone} has no traffic to show its health"
     return ""

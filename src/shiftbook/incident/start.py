@@ -24,6 +24,7 @@ from shiftbook.incident.reporting import continue_on_error, open_report
 from shiftbook.incident.shift import ShiftStarter
 from shiftbook.model.aws import resource_name
 from shiftbook.model.incident import Hold, TimelineEvent
+from shiftbook.model.notices import EXPIRED, zone_trouble
 from shiftbook.observe.hold_checks import floors_not_followed, reverted
 from shiftbook.plans.hold import HoldSteps
 from shiftbook.plans.incident import SortedOthers, plan_start, sort_others
@@ -67,7 +68,7 @@ def _offering_the_command(run: Run, starter: ShiftStarter) -> Iterator[None]:
         yield
     except BaseException:
         if starter.is_out_of_reach and not starter.is_shifted:
-            run.result.summary = starter.not_shifted_yet
+            run.result.summary, run.trouble = starter.not_shifted_yet, zone_trouble(run.zone)
             advice = "Run this command again, or run the AWS CLI command below from a machine that can reach ARC."
             run.result.steps.append(Outcome("Shift the cluster", "left-to-you", [advice], starter.aws_command))
         raise
@@ -205,6 +206,7 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
             report.shifted, report.expires = True, None if shift.is_autoshift else shift.expires
             starter.zone = report.zone = run.clients.zone_as_known(starter.zone.id)
             result.summary = shifted_until(name, starter.zone, shift)
+            run.trouble, run.resolves = zone_trouble(starter.zone.name or starter.zone.id), [EXPIRED]
     if starter.blind:
         unseen = "ARC would not list the shifts that there were, so this one may override an autoshift."
         result.note_problem(Exit.REFUSED, f"{unseen} See `shiftbook status`.")
@@ -273,13 +275,17 @@ def _check_hold(run: Run, held: HoldSteps) -> None:
 
 
 def _warn_if_unwatched(run: Run, starter: ShiftStarter, report: IncidentReport, with_kubernetes: bool) -> None:
+    notify = run.settings.notify
+    if not (notify.urls or notify.is_declined):
+        report.warnings.append("Nobody was notified, because notify.urls is not set. Tell your team yourself.")
     if not report.expires:
         return
-    remedy = "use `shiftbook incident extend`" if run.clients.arn in starter.ours else "have its owner extend it"
-    advice = f"The shift expires at {format_time(report.expires)}. Set a reminder, and {remedy}."
+    remedy = "run `shiftbook incident extend`" if run.clients.arn in starter.ours else "have its owner extend it"
+    advice = (
+        f"At {format_time(report.expires)}, AWS sends traffic back to the zone, even if it is still broken. "
+        f"Set a reminder to {remedy} before then."
+    )
     if not with_kubernetes:
-        report.warnings.append(f"Kubernetes does not answer, so it is not known if anything will warn you. {advice}")
+        report.warnings.append(f"Kubernetes does not answer, so it is unknown if anything watches the shift. {advice}")
     elif not is_watched(run.clients, run.settings):
-        report.warnings.append(f"Neither `watch` nor the sweep is running, so nothing will warn you. {advice}")
-    elif not (run.settings.notify.urls and "warning" in run.settings.notify.on):
-        report.warnings.append(f"These settings send no warnings (see [notify]), so one may only be logged. {advice}")
+        report.warnings.append(f"Neither `watch` nor the sweep is running, so nothing will renew the shift. {advice}")

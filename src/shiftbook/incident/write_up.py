@@ -4,39 +4,63 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 
 from msgspec.structs import replace
 
 from shiftbook import clock
+from shiftbook.changes.comments import reason_in
+from shiftbook.changes.journal import Journal
 from shiftbook.changes.lock import lock_holder
 from shiftbook.errors import NoGo, TimedOut
-from shiftbook.incident.observing import Survey, longest_pause, note_written_up, survey
-from shiftbook.model.incident import Hold, WriteUp
+from shiftbook.incident.observing import Survey, longest_pause, note_written_up, read_observations, survey
+from shiftbook.model.incident import Expiry, Hold, WriteUp
 from shiftbook.model.kube import moment
 from shiftbook.model.observations import AFTERMATH, Observations, Spell, Stretch
 from shiftbook.plans.incident import EndPlan
 from shiftbook.rules.audit import audit
 from shiftbook.runtime.run import Run
 from shiftbook.text import listing
-from shiftbook.waiting import read_with_timeout, wait_until
+from shiftbook.waiting import read_with_timeout, retrying, wait_until
 
 _FOR_THE_LAST_PODS = 60  # seconds
 
 
+def draft_write_up(run: Run, plan: EndPlan) -> WriteUp:
+    """Returns what is known before the release, which stands if the run dies during it."""
+    return replace(_from_observations(run, plan, read_observations(run.clients)), cut_short=True)
+
+
 def write_up(run: Run, plan: EndPlan) -> WriteUp:
-    zone, journals = plan.zone, (plan.found.journals or [])[::-1]
-    if not (held := [(j, j.hold) for j in journals if j.hold and j.hold.zone.id == zone.id]):
+    _, hold = _holds(plan)[0]
+    last, observations = _look_until_all_is_back(run, plan.zone.name)
+    found = _from_observations(run, plan, observations)
+    found.launches = _launches(last, min(found.onset.since, found.shifted) if found.onset else found.shifted)
+    with suppress(TimedOut):
+        seconds = run.settings.incident.forecast_budget * 3
+        found.to_fix = read_with_timeout(seconds, "the audit", lambda: list(_to_fix(last, found.spells, hold)))
+    note_written_up(run.clients)
+    return found
+
+
+def _holds(plan: EndPlan) -> list[tuple[Journal, Hold]]:
+    """Returns the holds for the zone: the incident's own first, and otherwise the oldest."""
+    journals = (plan.found.journals or [])[::-1]
+    if not (held := [(j, j.hold) for j in journals if j.hold and j.hold.zone.id == plan.zone.id]):
         raise NoGo("No hold was found, so nothing was noted of the incident.")
-    journal, hold = next((pair for pair in held if pair[0].flow == "incident"), held[0])
+    return sorted(held, key=lambda pair: pair[0].flow != "incident")
+
+
+def _from_observations(run: Run, plan: EndPlan, observations: Observations) -> WriteUp:
+    zone, held, ended = plan.zone, _holds(plan), clock.now()
+    journal, hold = held[0]
     starts = [s.started for s in plan.found.ours if s.resource == plan.found.cluster] or [journal.started]
     shifted = min(*starts, *(one.started for one, _ in held))
-    last, observations = _look_until_all_is_back(run, zone.name)
-    ended = clock.now()
     spells = [spell for spell in observations.current if (spell.until or ended) > shifted - AFTERMATH]
-    onset = _onset([spell for spell in spells if spell.key[:2] == ("zone", zone.name)], shifted)
+    of_the_zone = [spell for spell in spells if spell.key[:2] == ("zone", zone.name)]
+    onset = _onset(of_the_zone, shifted)
     began = min(onset.since, shifted) if onset else shifted
-    spells = [spell for spell in spells if spell.kind != "zone" and (spell.until or ended) >= began]
-    found = WriteUp(
+    return WriteUp(
         cluster=run.clients.name,
         zone=zone,
         reason=hold.reason,
@@ -44,17 +68,27 @@ def write_up(run: Run, plan: EndPlan) -> WriteUp:
         onset=onset,
         shifted=shifted,
         ended=ended,
-        spells=spells,
+        spells=[spell for spell in spells if spell.kind != "zone" and (spell.until or ended) >= began],
         unwatched=_unwatched(run, observations, began, ended),
-        launches=_launches(last, began),
+        launches=None,
         forecast=hold.forecast,
         to_fix=[],
+        expiries=_expiries(run, plan, of_the_zone, began, shifted),
     )
-    with suppress(TimedOut):
-        seconds = run.settings.incident.forecast_budget * 3
-        found.to_fix = read_with_timeout(seconds, "the audit", lambda: list(_to_fix(last, spells, hold)))
-    note_written_up(run.clients)
-    return found
+
+
+def _expiries(run: Run, plan: EndPlan, trouble: list[Spell], began: datetime, shifted: datetime) -> list[Expiry]:
+    """ARC remembers them, so the write-up has them even if nobody was watching."""
+    clients, found = run.clients, []
+    ids, reasons = {shift.id for shift in plan.found.shifts}, {hold.reason for _, hold in _holds(plan)}
+    for shift in retrying(partial(clients.arc.past_shifts, clients.arn), clients.timing.retry, retries=2):
+        if not (shift.status == "EXPIRED" and shift.is_manual and shift.zone_id == plan.zone.id and shift.expires):
+            continue
+        if shift.expires >= began or shift.id in ids or str(shift) in reasons:  # `watch` gives its shift as the reason
+            at = shift.expires
+            was_unhealthy = any(one.since <= max(at, shifted) and (one.until or at) >= at for one in trouble)
+            found.append(Expiry(at, reason_in(shift), was_unhealthy))
+    return sorted(found, key=lambda expiry: expiry.at)
 
 
 def _onset(spells: list[Spell], shifted: datetime) -> Spell | None:

@@ -38,6 +38,18 @@ class Hold(Struct):
     replicas_before: dict[str, int] = {}  # by Ref.key: how many serving pods the added ones are to restore
 
 
+class Expiry(Struct):
+    """A shift that ran out during an incident, so that traffic returned to the zone by itself."""
+
+    at: datetime
+    comment: str
+    zone_was_unhealthy: bool
+
+    def __str__(self) -> str:
+        state = "which was still unhealthy" if self.zone_was_unhealthy else "in which no trouble was seen then"
+        return f'The shift ("{self.comment}") expired, and traffic returned to the zone, {state}.'
+
+
 class WriteUp(Struct, kw_only=True):
     """As JSON, this is an incident's record in the history."""
 
@@ -55,6 +67,8 @@ class WriteUp(Struct, kw_only=True):
     forecast: list[Expected] | None
     to_fix: list[tuple[str, str]]
     report: str = ""
+    expiries: list[Expiry] = []
+    cut_short: bool = False  # `incident end` was stopped during the release, so the last look is missing
 
     def seconds(self, spell: Spell) -> float:
         return ((spell.until or self.ended) - spell.since).total_seconds()

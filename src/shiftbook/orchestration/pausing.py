@@ -12,13 +12,14 @@ from prefect.runtime import flow_run
 
 from shiftbook import clock
 from shiftbook.changes.journal import Approval
-from shiftbook.clients.notify import notify
 from shiftbook.errors import Refused
+from shiftbook.model.notices import Message
 from shiftbook.orchestration.answers import PAUSE_KEY, UI, Answer, form_for, send_answer
 from shiftbook.orchestration.buttons import was_started_before
 from shiftbook.plans.plan import Plan
 from shiftbook.report.markdown import to_markdown
 from shiftbook.report.plan import describe_plan
+from shiftbook.runtime.notifier import Notifier
 from shiftbook.runtime.run import NOBODY, Run
 from shiftbook.suggestions import for_cluster
 
@@ -60,9 +61,8 @@ def _pause(run: Run, plan: Plan, key: str, is_first: bool) -> Answer | None:
     command = f"shiftbook approve {flow_run.id[-12:]} --question {key}"
     if run.terminal:
         run.terminal.ask(plan.title, f" Or resume the run in the Prefect UI, or run:\n  {command}")
-    notify(
-        run.settings, "approval", f"Approval needed: {plan.title}", f"Resume the run, or: {command}\n{run.result.url}"
-    )
+    asking = Message("approval", f"Approval needed: {plan.title}", f"Resume the run, or: {command}\n{run.result.url}")
+    Notifier(None, run.settings).send(asking)  # with no record in the cluster: nothing is written before a yes
     done = threading.Event()
     relay = threading.Thread(target=copy_context().run, args=(_relay, run, key, timeout, done), daemon=True)
     relay.start()

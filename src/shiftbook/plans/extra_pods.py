@@ -29,7 +29,7 @@ class Candidate(Struct):
 
 def candidates(objects: Objects, settings: Settings, zone: str) -> Iterator[Candidate]:
     hold, owned, zone_of = settings.hold, pods_by_workload(objects.pods), objects.zone_of_node
-    zonal_claims, selectors = _zonal_claims(objects), defaultdict(list)
+    zonal_claims, selectors = _zonal_claims(objects), defaultdict[str, list[dict[str, str]]](list)
     for service in objects.all(Service):
         selectors[service.namespace] += [service.spec.selector] if service.spec.selector else []
     for workload in objects.pod_makers:

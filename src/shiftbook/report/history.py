@@ -40,8 +40,10 @@ class History(Struct, kw_only=True):
 def describe_history(history: History, most_gaps: int | None = None) -> Document:
     document = [*_verdict(history), _grid(history), Styled(_COUNTED, "dim"), *_open_gaps(history, most_gaps)]
     groups: dict[tuple[str, str], Rows] = {}
+    with_ids = {(run.cluster, run.drill.zone.name): str(run.drill.zone) for run in history.drills if run.drill}
     for run in history.drills:
-        zone = str(run.drill.zone) if run.drill else "with no shift"
+        was_shifted = run.drill or any(made.change.startswith("Shift") for made in run.changes)  # as one that died was
+        zone = with_ids.get((run.cluster, run.zone), run.zone) if was_shifted else "with no shift"
         groups.setdefault((run.cluster, zone), []).append(_run_row(run))
     for (cluster, zone), rows in sorted(groups.items()):
         headers = ["When (UTC)", "What", "Verdict", "Lasted", *_TIMES.values(), "Notes"]

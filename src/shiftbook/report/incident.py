@@ -36,15 +36,15 @@ def describe_assessment(found: Assessment, zone: Zone) -> Document:
         more = f" {len(table.rows) - _ROWS} more: `shiftbook forecast`." if len(table.rows) > _ROWS else ""
         document += [Table(table.headers, table.rows[:_ROWS]), Styled(LEGEND + more, "dim")]
     document += describe_stores(found.objects, zone.name)
-    return document + [Styled(caution, "yellow") for caution in found.cautions] + _loudly(found.dangers)
+    dangers = (Styled(f"WARNING: {danger}", "bold red") for danger in found.dangers)
+    return [*document, *map(Styled, found.cautions), *dangers]
 
 
 def describe_incident(report: IncidentReport, brief: bool) -> Document:
     document: Document = []
     if report.timeline and not brief:
         document += describe_timeline(report.timeline)
-    document += describe_stuck(report.cannot_help, _ROWS * 3 if brief else None)
-    return document + [Styled(warning, "yellow") for warning in report.warnings] + _loudly(report.dangers)
+    return document + describe_stuck(report.cannot_help, _ROWS * 3 if brief else None)
 
 
 def describe_stuck(cannot_help: list[Stuck], most: int | None) -> Document:
@@ -60,7 +60,3 @@ def describe_stuck(cannot_help: list[Stuck], most: int | None) -> Document:
 def describe_timeline(moments: list[TimelineEvent]) -> Document:
     rows: Rows = [[f"{moment.at:%Y-%m-%d %H:%M:%S}", moment.text] for moment in moments]
     return [Heading("Timeline"), Table(["When (UTC)", "What"], rows)]
-
-
-def _loudly(dangers: list[str]) -> Document:
-    return [Styled(f"WARNING: {danger}", "bold red") for danger in dangers]

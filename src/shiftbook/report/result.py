@@ -1,12 +1,13 @@
 """What a run did. As JSON, this is the output of `--format json`."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct, field
 
 from shiftbook import clock
-from shiftbook.changes.journal import Approval
+from shiftbook.changes.journal import Approval, Journal
 from shiftbook.errors import Exit
 from shiftbook.observe.findings import DrillReport
 from shiftbook.report.document import Code, Document, Heading, Styled, Table
@@ -39,6 +40,18 @@ class Made(Struct):
     change: str
     undo: str  # empty where there is none
     state: str
+
+
+def changes_in(journal: Journal, cancelled: Collection[object] = ()) -> list[Made]:
+    """`cancelled` are shifts that have ended, although their undo has not finished."""
+    return [
+        Made(
+            entry.change.describe(),
+            entry.change.describe_undo() if entry.change.reversible else "",
+            "cancelled" if entry.state == "made" and entry.change in cancelled else entry.state,
+        )
+        for entry in journal.entries
+    ]
 
 
 class Result(Struct, kw_only=True):
@@ -85,6 +98,12 @@ class Result(Struct, kw_only=True):
         if self.outcome != "aborted":
             self.outcome = "stopped" if self.exit_code == Exit.REFUSED else "failed"
 
+    def note_unsaved_record(self, message: str) -> None:
+        """The exit code tells of it, and a drill's verdict stays as it was."""
+        outcome = self.outcome
+        self.note_problem(Exit.REFUSED, message)
+        self.outcome = outcome if self.drill else self.outcome
+
     @property
     def headline(self) -> str:
         subject = self.flow + (f" on {self.cluster}" if self.cluster else "")
@@ -96,7 +115,7 @@ class Result(Struct, kw_only=True):
             return f"{self.summary} Judged as a drill, the shift {said}"
         if self.summary:
             return f"{self.summary} {gaps}".strip()
-        if self.drill and self.exit_code == Exit.FINE:
+        if self.drill and self.outcome == "passed":
             return f"{sentence(subject)} {said}"
         if _was_declined_after_its_drill(self):
             passed = f"passed its drill{' with gaps' * bool(gaps)}"
@@ -113,7 +132,16 @@ class Result(Struct, kw_only=True):
 
     @property
     def message(self) -> str:
-        return " ".join([self.headline, *self.problems, *self.limits])
+        return " ".join([self.headline, *self.warnings, *self.limits])
+
+    @property
+    def warnings(self) -> list[str]:
+        """The problems, and an incident's warnings. The terminal and the notification both take them from here."""
+        incident = self.incident
+        if not (incident or self.flow == "watch") or self.outcome == "skipped" or self.exit_code == Exit.BAD_INPUT:
+            return self.problems
+        others = [*incident.dangers, *incident.warnings] if incident else []
+        return [f"WARNING: {line}" for line in (*self.problems, *others)]
 
     @property
     def style(self) -> str:
@@ -151,7 +179,7 @@ def describe_result(result: Result, brief: bool = False) -> Document:
     if result.incident:
         document += describe_incident(result.incident, brief)
     document.append(Heading(result.headline, result.style))
-    document += [Styled(problem) for problem in result.problems]
+    document += [Styled(line, "red" if line.startswith("WARNING") else "") for line in result.warnings]
     document += [Styled(f"Worse than last time: {line}", "yellow") for line in result.worse]
     document += describe_limits(result.drill) if result.drill else []
     if result.not_put_back:
@@ -188,7 +216,7 @@ def state_name(result: Result) -> str:
         return "PassedWithGaps" if verdict_of(result) == GAPS else _what_a_sweep_did(result) or "Completed"
     if result.approvals and not result.approvals[-1].approved:
         return {"passed": "DrillPassed", GAPS: "DrillPassedWithGaps"}.get(verdict_of(result), "Rejected")
-    return result.outcome.title()
+    return "RecordNotSaved" if result.outcome == "passed" else result.outcome.title()
 
 
 def _what_a_sweep_did(result: Result) -> str:

@@ -5,7 +5,28 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.settings.writing import assignments, toml_key
 
+_RECORDS = """\
+
+# Where drills' reports and incidents' write-ups are kept. The default is a folder on this machine.
+# Use S3 to share them with your team. In a pod, Shiftbook refuses a folder that is deleted with the pod.
+# records = "s3://your-bucket/shiftbook"
+"""
 _SUGGESTIONS = """\
+[notify]
+# Who is told of drills, incidents and failing zones, as Apprise URLs. They hold secrets, so prefer the variable:
+#   export SHIFTBOOK_NOTIFY__URLS="pagerduty://ROUTING_KEY@API_KEY slack://TOKEN_A/TOKEN_B/TOKEN_C"
+# A pager gets only trouble that needs a person now. Chat gets everything.
+# `shiftbook doctor` fails while there is no URL. To go without on purpose, remove the # from the next line.
+# urls = []
+
+[hold]
+# The hold is what an incident changes in the cluster, until `shiftbook incident end`.
+# By default, each stateless workload that serves traffic gets as many more pods as it has in the zone.
+# To choose the workloads yourself, list them. An empty list adds no pods.
+# raise_floors = ["namespace/name", "namespace/*"]
+# Argo CD and Flux are paused where they would revert the hold.
+# pause_gitops = true
+
 # With an outcome alarm, `onboard` configures practice runs, and ARC then shifts the cluster weekly.
 # [[alarms]]
 # name = "an-alarm-that-exists"
@@ -37,6 +58,7 @@ def starter_settings(snapshot: Snapshot, settings: Settings) -> str:
     access = settings.model_dump(include={"profile", "role_arn", "external_id"}, exclude_none=True)
     lines = [f"[{table.rstrip('.')}]" if table else "version = 1", *assignments(found | access)]
     lines += _other_resources(snapshot, settings)
+    lines += [] if table else _RECORDS.splitlines()
     lines += ["", f"[{table}zones]", *assignments({zone.name: zone.id for zone in snapshot.zones})]
     if table:
         return "\n".join([*lines, ""])

@@ -34,7 +34,12 @@ def _outcome(found: WriteUp) -> str:
     down = sorted((spell for spell in found.spells if spell.state == "down"), key=found.seconds, reverse=True)
     named = listing((f"{spell.name} for {_lasted(found, spell)}" for spell in down), most=5)
     away = format_duration((found.ended - found.shifted).total_seconds())
-    return f"It was shifted for {away}. " + (f"Down: {named}." if down else "No workload was seen to be down.")
+    said = [f"It was shifted for {away}.", f"Down: {named}." if down else "No workload was seen to be down."]
+    if expired := [_time(expiry.at) for expiry in found.expiries if expiry.zone_was_unhealthy]:
+        said.append(f"The shift expired at {listing(expired)}, and traffic returned to the unhealthy zone.")
+    if found.cut_short:
+        said.append("`incident end` was stopped while it released the hold, so this write-up lacks the last minutes.")
+    return " ".join(said)
 
 
 def _facts(found: WriteUp) -> Rows:
@@ -49,6 +54,7 @@ def _facts(found: WriteUp) -> Rows:
     return [
         ["Onset", onset],
         ["Shift", f"{shift}, by {found.who}: {found.reason}"],
+        *(["Shift expired", f"{_time(expiry.at)}. {expiry}"] for expiry in found.expiries),
         ["Zone recovered", _time(spell.until) if spell and spell.until else "It was not seen to."],
         ["Ended", _time(found.ended)],
         ["Node launches", "Not known." if found.launches is None else f"{launches or 'None'}, of those still there."],

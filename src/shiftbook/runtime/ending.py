@@ -12,10 +12,10 @@ from shiftbook import clock
 from shiftbook.changes.shift import TakenOver
 from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError, TimedOut
 from shiftbook.report.record import describe_record
-from shiftbook.report.result import Made, describe_result
+from shiftbook.report.result import changes_in, describe_result
 from shiftbook.runtime.applying import undo
-from shiftbook.runtime.history import keep_record
 from shiftbook.runtime.interrupts import interruptible_once
+from shiftbook.runtime.keeping import keep_record
 from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.notifications import notify_result
 from shiftbook.runtime.run import Run
@@ -119,30 +119,22 @@ def _draft(run: Run) -> None:
         not_put_back=[str(entry) for entry in left if entry.change not in cancelled],
     )
     try:
-        _record(run)
+        _record(run, is_draft=True)
         with suppress(TimedOut):
             read_with_timeout(_DRAFT_SECONDS, "Prefect", partial(_publish, run, draft=True))
     finally:
         run.result = result
 
 
-def _record(run: Run) -> None:
+def _record(run: Run, is_draft: bool = False) -> None:
     result = run.result
-    result.changes = [
-        Made(
-            entry.change.describe(),
-            entry.change.describe_undo() if entry.change.reversible else "",
-            "cancelled" if entry.state == "made" and entry.change in engine.cancelled else entry.state,
-        )
-        for engine in run.engines
-        for entry in engine.journal.entries
-    ]
+    result.changes = [made for engine in run.engines for made in changes_in(engine.journal, engine.cancelled)]
     result.zone = result.zone or run.zone
     result.conclude()
     for part in ("problems", "steps", "summary", "incident"):
         setattr(result, part, for_cluster(getattr(result, part), run.settings.fleet_name))
     if run.keeps_record and result.cluster and not run.dry_run:
-        keep_record(run)
+        keep_record(run, is_draft)
     notify_result(run)
 
 

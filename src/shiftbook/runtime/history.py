@@ -1,39 +1,27 @@
-"""Keeps drills' records and incidents' write-ups, and reads the history back. It needs no Prefect."""
+"""Reads drills' records and incidents' write-ups back from their store. It needs no Prefect."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from shiftbook import clock
-from shiftbook.clients.store import Bucket, Folder, local_store, store_for
+from shiftbook.clients.store import Bucket, Folder
 from shiftbook.errors import ShiftbookError
 from shiftbook.model.incident import WriteUp
-from shiftbook.report.ci import drill_junit
 from shiftbook.report.coverage import Period, Records, is_a_whole_drill
-from shiftbook.report.document import Heading
-from shiftbook.report.html import to_html
-from shiftbook.report.incident import describe_timeline
-from shiftbook.report.markdown import to_markdown
-from shiftbook.report.record import describe_record, record_name, title_of, what_got_better, what_got_worse
+from shiftbook.report.record import what_got_better, what_got_worse
 from shiftbook.report.result import GAPS, Result, verdict_of
-from shiftbook.report.write_up import describe_write_up
-from shiftbook.suggestions import for_cluster
 from shiftbook.text import decode
 
-if TYPE_CHECKING:
-    from shiftbook.runtime.run import Run
-
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 VERSION = 1
-_INCIDENT = ".jsonl"  # earlier releases take every .json for a drill
+INCIDENT_ENDING = ".jsonl"  # earlier releases take every .json for a drill
 _LOOK_BACK = 60  # records, for the zone's last drill
 
 
@@ -42,60 +30,19 @@ class _Versioned(msgspec.Struct):
     started: Annotated[datetime, msgspec.Meta(tz=True)] | None = None  # so that it can be compared
 
 
-def keep_record(run: Run) -> None:
-    """Fills in `worse` and `report`. A store that fails never fails the drill."""
-    result = run.result
-
-    def write(store: Folder | Bucket) -> None:
-        _compare(result, store)
-        page = to_html(title_of(result), for_cluster(describe_record(result), run.settings.fleet_name))
-        result.report = store.put(f"{record_name(result)}.html", page)
-        store.put(f"{record_name(result)}.xml", drill_junit(result))
-        store.put(f"{record_name(result)}.json", msgspec.json.format(msgspec.json.encode(result)).decode())
-
-    _store(run, write)
-
-
-def keep_timeline(run: Run) -> None:
-    """For the post-mortem. Fills in `report`."""
-    result = run.result
-    assert result.incident
-    zone, moments, write_up = result.incident.zone, result.incident.timeline, result.incident.write_up
-    title = f"Incident on {result.cluster}: away from {zone}"
-    document = [*(describe_write_up(write_up) if write_up else ()), *describe_timeline(moments)]
-    document = for_cluster(document, run.settings.fleet_name)
-
-    def write(store: Folder | Bucket) -> None:
-        name = f"{result.cluster}/{moments[0].at:%Y%m%dT%H%M%SZ}-incident"
-        result.report = store.put(f"{name}.md", to_markdown([Heading(title), *document]))
-        if write_up:
-            write_up.report = store.put(f"{name}.html", to_html(title, document))
-            store.put(f"{name}{_INCIDENT}", f"{msgspec.json.encode(write_up).decode()}\n")
-
-    _store(run, write)
-
-
-def _store(run: Run, write: Callable[[Folder | Bucket], None]) -> None:
-    aws = run.clients.aws if hasattr(run, "clients") else None  # so that no second MFA code is asked for
-    for as_a_last_resort in (False, True):
-        try:
-            write(local_store() if as_a_last_resort else store_for(run.settings, aws))
-            return
-        except ShiftbookError as error:
-            log.warning("The record was not kept there. %s", error)
-
-
 def clusters_in(store: Folder | Bucket) -> list[str]:
-    return sorted({name.partition("/")[0] for name in store.names("", (".json", _INCIDENT)) if "/" in name})
+    return sorted({name.partition("/")[0] for name in store.names("", (".json", INCIDENT_ENDING)) if "/" in name})
 
 
 def read_records(store: Folder | Bucket, records: Records, period: Period, least: int, zone: str) -> None:
     """Fills them in. With no start to the period, it goes back for `least` records of `zone`, and each zone's last."""
-    names = store.names(f"{records.cluster}/", (".json", _INCIDENT))
+    names = store.names(f"{records.cluster}/", (".json", INCIDENT_ENDING))
     records.is_all = not any((at := _time_in(name)) and at not in period for name in names)
     # An incident's name has the time of its first step, which may be a little before its shift.
     near = Period(period.since and period.since - timedelta(days=1), period.until, period.now)
-    incidents = _read(store, [name for name in names if name.endswith(_INCIDENT)], WriteUp, near, records.unreadable)
+    incidents = _read(
+        store, [name for name in names if name.endswith(INCIDENT_ENDING)], WriteUp, near, records.unreadable
+    )
     records.incidents = [one for one in incidents if one.shifted in period]
     drilled, wanted = set[str](), 0
     runs = [name for name in names if name.endswith(".json")]
@@ -145,7 +92,7 @@ def _read(
             yield record
 
 
-def _compare(result: Result, store: Folder | Bucket) -> None:
+def compare_with_last_drill(result: Result, store: Folder | Bucket) -> None:
     if not (now := result.drill):
         return
     runs = _read(store, store.names(f"{result.cluster}/"), Result, Period(None, None, clock.now()), [])

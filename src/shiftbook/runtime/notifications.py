@@ -1,83 +1,71 @@
-"""Which endings are notified, and sending a warning only once."""
-
-import hashlib
-import logging
-from collections import deque
+"""Which endings of a run are notified, and what the message says."""
 
 from shiftbook import clock
-from shiftbook.changes import records
-from shiftbook.clients.connection import Clients
-from shiftbook.clients.notify import notify
-from shiftbook.errors import ApiError, TimedOut
+from shiftbook.errors import Exit
+from shiftbook.model.notices import NOT_RESTORED, Message, zone_trouble
 from shiftbook.report.record import about
 from shiftbook.report.result import GAPS, Result
 from shiftbook.report.verdict import next_step
+from shiftbook.runtime.notifier import Notifier
 from shiftbook.runtime.run import Run
-from shiftbook.settings import Settings
 from shiftbook.settings.schema import Event
-from shiftbook.waiting import retrying
 
-log = logging.getLogger(__name__)
-
-_TOPICS_KEPT = 500
 _WORST = 5
 
 
-class Notifier:
-    """Sends each topic once, among all watchers and sweeps. Without Kubernetes, once for each process."""
-
-    def __init__(self, clients: Clients, settings: Settings) -> None:
-        self._clients, self._settings = clients, settings
-        self._seen: set[str] = set()
-        self.sent: deque[str] = deque(maxlen=_TOPICS_KEPT)
-
-    def send_once(self, event: Event, topic: str, title: str, advice: str = "") -> None:
-        if self.is_new(topic):
-            log.warning("%s", f"{title} {advice}".strip())
-            notify(self._settings, event, title, advice or title)
-            self.sent.append(title)
-
-    def is_new(self, topic: str) -> bool:
-        if topic in self._seen:
-            return False
-        self._seen.add(topic)
-        try:
-            self._clients.reach_kubernetes()
-            return retrying(lambda: self._claim(topic), self._clients.timing.retry, retries=1)
-        except (ApiError, TimedOut):
-            return True
-
-    def _claim(self, topic: str) -> bool:
-        mark = hashlib.sha256(topic.encode()).hexdigest()[:12]
-
-        def add(data: dict[str, str]) -> dict[str, str] | None:
-            told = data.get("told", "").split()
-            return None if mark in told else {"version": "1", "told": " ".join([*told[-_TOPICS_KEPT:], mark])}
-
-        records.ensure_namespace(self._clients.kube)
-        return records.update(self._clients.kube, "notices", "notices", add)
+def notifier_of(run: Run) -> Notifier:
+    return Notifier(run.clients if run.lock else None, run.settings)
 
 
 def notify_result(run: Run) -> None:
-    result = run.result
-    if run.notified != result.headline and (event := _notification_event(run)):
-        run.notified = result.headline
-        lines = [*_about_an_incident(result), *result.problems, *_about_a_drill(result), result.report, result.url]
-        lines = [about(result), *lines] if run.keeps_record else lines
-        notify(
-            run.settings,
-            event,
-            result.headline,
-            "\n".join(filter(None, lines)) or result.headline,
-            result.verdict == GAPS,
-        )
+    if run.dry_run or run.is_one_of_many:  # a fleet's command sends one message for all its runs
+        return
+    result, message = run.result, message_of(run)
+    if message and run.notified != result.headline:
+        run.notified, notifier = result.headline, notifier_of(run)
+        if run.notifies == "sweep" and result.problems:  # the same trouble is sent once in an hour
+            notifier.send_once(f"sweep {clock.now():%F %H} {result.problems} {result.not_put_back}", message)
+        elif (failed := notifier.send(message)) and result.incident:
+            result.incident.warnings += not_delivered(failed)
+    resolve_pages(run)
+
+
+def resolve_pages(run: Run) -> None:
+    troubles = [one for one in run.resolves if one != NOT_RESTORED or run.result.exit_code != Exit.NOT_RESTORED]
+    if troubles:
+        # An incident's start pages even while Kubernetes, which keeps the list of open pages, does not answer.
+        of_zones = [one for one in troubles if run.result.incident and one.startswith(zone_trouble(""))]
+        notifier_of(run).resolve(troubles, run.result.headline, even_if_not_noted=of_zones)
+
+
+def not_delivered(targets: list[str]) -> list[str]:
+    later = "`watch` and the sweep send it again, if they have that URL. Tell your team yourself."
+    return [f"The notification to {target} was not delivered. {later}" for target in targets]
+
+
+def message_of(run: Run) -> Message | None:
+    if not (event := _notification_event(run)):
+        return None
+    result, trouble = run.result, run.trouble
+    if result.exit_code == Exit.NOT_RESTORED and run.notifies in ("outcome", "sweep"):
+        trouble = NOT_RESTORED
+    lines = [*_about_an_incident(result), *result.warnings, *_what_a_shift_cannot_help(result), *_about_a_drill(result)]
+    lines = [about(result) if run.keeps_record else "", *lines, result.report, result.url]
+    return Message(event, result.headline, "\n".join(filter(None, lines)), trouble, result.verdict == GAPS)
 
 
 def _about_an_incident(result: Result) -> list[str]:
-    if not (incident := result.incident):
+    if not (incident := result.incident) or not incident.reason:
         return []
     who = next((f"Started by {approval.who}. " for approval in result.approvals if approval.approved), "")
-    return [*([incident.now, f"{who}Reason: {incident.reason}"] if incident.reason else ()), *incident.dangers]
+    return [incident.now, f"{who}Reason: {incident.reason}"]
+
+
+def _what_a_shift_cannot_help(result: Result) -> list[str]:
+    if not (incident := result.incident):
+        return []
+    stuck = (f"A shift cannot help {one.workload}. {one.problem}" for one in incident.cannot_help[:_WORST])
+    return [*stuck, *incident.notes]
 
 
 def _about_a_drill(result: Result) -> list[str]:
@@ -90,17 +78,14 @@ def _about_a_drill(result: Result) -> list[str]:
 
 def _notification_event(run: Run) -> Event | None:
     result = run.result
-    outcome: Event | None = None if run.dry_run else "aborted" if result.outcome == "stopped" else result.outcome
+    outcome: Event = "aborted" if result.outcome == "stopped" else result.outcome
     match run.notifies:
         case "outcome":
             return outcome
-        case "incident" if result.incident and result.incident.timeline:
+        case "incident" if result.incident and (result.incident.timeline or run.trouble):
             return "shift"
         case "problems" if result.problems and result.outcome != "skipped":
             return "warning"
-        case "sweep" if run.lock and result.problems:  # the same trouble is sent once in an hour
-            topic = f"sweep {clock.now():%F %H} {result.problems} {result.not_put_back}"
-            return outcome if Notifier(run.clients, run.settings).is_new(topic) else None
         case "sweep" if result.problems or any(outcome.status == "undone" for outcome in result.steps):
             return outcome
     return None

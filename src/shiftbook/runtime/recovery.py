@@ -16,12 +16,15 @@ from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration
 from shiftbook.errors import ApiError, Exit, Refused, TimedOut
 from shiftbook.model.aws import Shift
+from shiftbook.model.notices import NOT_RESTORED
 from shiftbook.plans.recovery import Recovery, plan_recovery
 from shiftbook.report.result import Outcome
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.keeping import record_of_dead_drill
 from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.run import Run, step
 from shiftbook.runtime.takeover import fail_static
+from shiftbook.runtime.unsaved_records import put_aside, save_unsaved_records
 from shiftbook.waiting import retrying
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,7 @@ def recover(run: Run, abandon: bool = False) -> None:
     run.connect().check_identity_if_possible()
     if not _recover(run, abandon):
         run.result.steps.append(Outcome("Recover", "skipped", ["No dead run was found."]))
+    _save_records(run)
 
 
 def recover_unattended(run: Run) -> None:
@@ -44,6 +48,18 @@ def recover_unattended(run: Run) -> None:
             return
     run.unattended = True
     _recover(run, abandon=False)
+    _save_records(run)
+
+
+def _save_records(run: Run) -> None:
+    """Saves those that a run could not, and those of runs that died."""
+    if run.dry_run:
+        return
+    retried = run.step("Save waiting records", partial(save_unsaved_records, run.clients, run.id), retry=False)
+    if retried.saved:
+        run.result.steps.append(Outcome("Save waiting records", "done", retried.saved))
+    for problem in retried.problems:
+        run.result.note_problem(Exit.REFUSED, problem)
 
 
 def _recover(run: Run, abandon: bool) -> bool:
@@ -52,6 +68,7 @@ def _recover(run: Run, abandon: bool) -> bool:
     for exit_code, problem in plan.problems:
         run.result.note_problem(exit_code, problem)
     if not plan.journals:
+        run.resolves = [NOT_RESTORED] if plan.has_kubernetes else []
         return False
     if not plan.has_kubernetes:  # so no lock either, but each cancel reads its shift's comment again
         if authorize(run, plan, replan=None, lock=None):
@@ -61,6 +78,7 @@ def _recover(run: Run, abandon: bool) -> bool:
             run.result.note_problem(Exit.NOT_RESTORED, "Run `shiftbook recover` again when Kubernetes answers.")
     elif fresh := authorize(run, plan, lambda: _find_dead_runs(run)):
         run.step("Recover dead runs", lambda: _undo(run, fresh, abandon), retry=False)
+        run.resolves = [NOT_RESTORED]
     return True
 
 
@@ -102,6 +120,7 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
     try:
         for planned, engine in zip(plan.steps, engines, strict=True):
             entries = engine.journal.to_undo
+            _note_dead_drill(run, engine.journal)  # now, since the undo deletes the journal
             engine.journal.approvals += result.approvals
             try:
                 if not engine.journal.is_temporary and any(other.journal.hold for other in engines):
@@ -110,6 +129,7 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
                     engine.roll_back(abandon)
             except TakenOver as taken:
                 fail_static(run, engine, taken)
+            _note_dead_drill(run, engine.journal)
             if undone := [str(entry) for entry in entries if entry.state == "undone"]:
                 result.steps.append(Outcome(planned.name, "undone", undone))
             if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
@@ -117,6 +137,12 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
         advice = "Clear the cause and run `shiftbook recover` again, or leave things as they are with --abandon."
     finally:
         run.last_words = partial(note_leftovers, run, engines[::-1], advice)
+
+
+def _note_dead_drill(run: Run, journal: Journal) -> None:
+    """Marks with no journal, and a late write, are no drill of their own."""
+    if journal.flow == "drill" and not journal.run.startswith("marks-") and not journal.run.endswith("-late"):
+        put_aside(run.clients, record_of_dead_drill(run, journal))
 
 
 def _wait_for_lock_to_expire(clients: Clients, own_run: str) -> None:

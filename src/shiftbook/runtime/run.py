@@ -46,11 +46,12 @@ class Run:
     terminal: Terminal | None = None  # the person who started it with a command
     session: boto3.Session | None = None
     wrong_settings: Sequence[str] = ()  # that an incident does without
+    is_one_of_many: bool = False  # under --all, which asks once and notifies once
 
     def __post_init__(self) -> None:
         self.id = self.id or str(uuid.uuid4())
         self.result = Result(flow=self.flow, run=self.id, cluster=self.settings.name or "", dry_run=self.dry_run)
-        if self.terminal:
+        if self.terminal and not self.is_one_of_many:
             console.fleet_name = self.settings.fleet_name
         self.began = clock.monotonic()
         self.zone = ""  # once it is known, for the run's name
@@ -59,6 +60,8 @@ class Run:
         self.keeps_record = False  # for `history`
         self.notifies: Literal["never", "outcome", "incident", "problems", "sweep"] = "never"  # when it ends
         self.notified = ""
+        self.trouble = ""  # if its notification needs a person now, what that is about
+        self.resolves: list[str] = []  # the troubles that are over when it ends
         self.interrupts = Interrupts()
         self.unattended = False  # the settings let this run go ahead with no approval
         self.briefing: Document = []  # shown on the next approval's form, below its plan

@@ -60,7 +60,7 @@ def require_extra() -> None:
 
 def sealed(environment: dict[str, str], folder: Path) -> dict[str, str]:
     """The environment with no way to a real AWS account, and no settings for a real cluster."""
-    real = ("AWS_", "SHIFTBOOK_", "BOTO_", "MOTO_", "KUBECONFIG", "PREFECT_API_")
+    real = ("AWS_", "SHIFTBOOK_", "BOTO_", "MOTO_", "KUBECONFIG", "KUBERNETES_SERVICE_", "PREFECT_API_")
     kept = {k: v for k, v in environment.items() if k == "SHIFTBOOK_HOME" or not k.upper().startswith(real)}
     no_proxy = ",".join(
         dict.fromkeys(filter(None, [*(kept.get("no_proxy") or kept.get("NO_PROXY", "")).split(","), HOST]))

@@ -174,8 +174,11 @@ class DrillSettings(Section):
 
 
 class IncidentSettings(Section):
-    expires: Duration = Field(14400, description="How long an incident's shift lasts, unless it is extended.")
-    warn_before: Duration = Field(1800, description="How long before it expires `watch` or the sweep warns.")
+    expires: Duration = Field(259200, description="How long an incident's shift lasts. The default is ARC's maximum.")
+    remind_every: Duration = Field(14400, description="How often `watch` or the sweep says that it is still on.")
+    warn_before: Duration = Field(
+        1800, description="How long before it expires they renew it, or warn if the zone looks healthy."
+    )
     forecast_budget: Duration = Field(4, description="How long the question waits for the forecast.")
 
     @property
@@ -318,9 +321,16 @@ Event = Literal["approval", "skipped", "failed", "aborted", "passed", "shift", "
 
 class Notify(Section):
     urls: Annotated[list[SecretStr], BeforeValidator(_words)] = Field(
-        [], description="Apprise URLs. They hold secrets, so prefer the variable, with spaces between them."
+        [],
+        description="Apprise URLs. They hold secrets, so prefer the variable, with spaces between them. An explicit "
+        "`[]` tells `doctor` that you want none.",
     )
     on: Annotated[list[Event], CommaSeparated] = Field(list(get_args(Event)), description="When to send.")
+
+    @property
+    def is_declined(self) -> bool:
+        """Whether the settings say that nobody is to be told, which is not the same as saying nothing."""
+        return not self.on or (not self.urls and "urls" in self.model_fields_set)
 
 
 class WorkloadSettings(Section):
@@ -428,7 +438,8 @@ class Settings(Section):
         list(get_args(StoreService)), description="The kinds of store to look for in the cluster's VPC."
     )
     records: str | None = Field(
-        None, description="A folder or `s3://bucket/prefix` for drills' records. Default: `records` in SHIFTBOOK_HOME."
+        None,
+        description="A folder or `s3://bucket/prefix` for [records](history.md). Default: `records` in SHIFTBOOK_HOME.",
     )
     kubernetes: KubernetesSettings = KubernetesSettings()
     karpenter: KarpenterSettings = KarpenterSettings()
