@@ -47,9 +47,7 @@ def hpa(least, most, **metadata):
 
 def planned(*parts, earlier=None, managers=None, scaled=(), **hold):
     hold_targets = HoldTargets(managers=managers or {}, scaled_objects=list(scaled))
-    return plan_hold(
-        load(nodes(), *parts), hold_targets, settings(hold=hold).hold, "c", "run", earlier or Earlier(), []
-    )
+    return plan_hold(load(nodes(), *parts), hold_targets, settings(hold=hold), "c", "run", earlier or Earlier(), [])
 
 
 def said(step):

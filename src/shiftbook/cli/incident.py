@@ -7,12 +7,14 @@ import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
 
 from shiftbook import clock, flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.servers import send_outbox
-from shiftbook.errors import Exit, Refused
+from shiftbook.errors import BadInput, Exit, Refused
 from shiftbook.runtime.interrupts import Interrupted, interruptible_once, outliving_the_terminal
 
 if TYPE_CHECKING:
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _REDELIVER_EVERY = 600
+
+AllInRegion = Annotated[bool, Parameter(name="--all", help="Every cluster of the fleet in that zone's Region.")]
+AllWithIncident = Annotated[bool, Parameter(name="--all", help="Every cluster of the fleet that has an incident.")]
+OnlyZone = Annotated[str | None, Parameter(help="With --all, only the incidents on this zone.")]
 
 
 def start(
@@ -33,15 +39,21 @@ def start(
     replace: flags.Replace = False,
     dry_run: flags.DryRun = False,
     yes: flags.ShiftAtOnce = False,
+    everything: AllInRegion = False,
     format: Format = "text",
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Shift away from a failing zone, and hold the cluster there."""
     from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 
-    began, started, (settings, wrong) = clock.monotonic(), clock.now(), target.usable_settings()
-    starter = ShiftStarter(settings, ShiftRequest(zone, reason or "", expires, now, replace), str(uuid.uuid4()))
+    request = ShiftRequest(zone, reason or "", expires, now, replace)
     given = {"zone": zone, "expires": expires, "now": now, "replace": replace}
+    if everything:
+        from shiftbook.cli.incident_fleet import run_on_fleet, starting
+
+        return run_on_fleet(starting(request), target.fleet(True), zone, given, dry_run, yes, reason, format)
+    began, started, (settings, wrong) = clock.monotonic(), clock.now(), target.usable_settings()
+    starter = ShiftStarter(settings, request, str(uuid.uuid4()))
     with outliving_the_terminal() if yes else nullcontext():
         try:
             with interruptible_once():
@@ -63,6 +75,8 @@ def extend(
     *,
     expires: flags.Expires = None,
     shorten: flags.Shorten = False,
+    everything: AllWithIncident = False,
+    zone: OnlyZone = None,
     dry_run: flags.DryRun = False,
     yes: flags.Yes = False,
     reason: flags.Reason = None,
@@ -72,7 +86,12 @@ def extend(
     """Move the expiry of the incident's shift."""
     from shiftbook.incident.extend import extend_incident
 
-    (settings, wrong), given = target.usable_settings(), {"expires": expires, "shorten": shorten}
+    given = {"expires": expires, "shorten": shorten}
+    if _is_for_all(everything, zone):
+        from shiftbook.cli.incident_fleet import extending, run_on_fleet
+
+        return run_on_fleet(extending(expires, shorten), target.fleet(True), zone, given, dry_run, yes, reason, format)
+    settings, wrong = target.usable_settings()
     with _offline("incident-extend", settings, wrong, format, given, dry_run=dry_run, yes=yes, reason=reason) as run:
         extend_incident(run, expires, shorten)
     return run.result.exit_code
@@ -100,6 +119,8 @@ def end(
     force: flags.Force = False,
     now: flags.Now = False,
     rebalance: flags.Rebalance = False,
+    everything: AllWithIncident = False,
+    zone: OnlyZone = None,
     dry_run: flags.DryRun = False,
     yes: flags.Yes = False,
     reason: flags.Reason = None,
@@ -109,7 +130,14 @@ def end(
     """Bring the zone back, release the hold, and write the incident up."""
     from shiftbook.incident.end import end_incident
 
-    (settings, wrong), given = target.usable_settings(), {"force": force, "now": now, "rebalance": rebalance}
+    given = {"force": force, "now": now, "rebalance": rebalance}
+    if _is_for_all(everything, zone):
+        from shiftbook.cli.incident_fleet import ending, run_on_fleet
+
+        return run_on_fleet(
+            ending(force, now, rebalance), target.fleet(True), zone, given, dry_run, yes, reason, format
+        )
+    settings, wrong = target.usable_settings()
     with _offline("incident-end", settings, wrong, format, given, dry_run=dry_run, yes=yes, reason=reason) as run:
         end_incident(run, force, now, rebalance)
     return run.result.exit_code
@@ -138,6 +166,14 @@ def watch(*, format: Format = "text", target: Target = FROM_SETTINGS) -> None:
     with suppress(Interrupted), interruptible_once(), closing(ShiftPoller(clients, settings)) as poller:
         watch_shifts(poller, Terminal(format), reacted)
     log.info("Stopped. Any hold stays until `watch` runs again, or `shiftbook incident end`.")
+
+
+def _is_for_all(everything: bool, zone: str | None) -> bool:
+    if zone and not everything:
+        raise BadInput(
+            "--zone chooses among the clusters of --all. One cluster has only one incident, so leave it out."
+        )
+    return everything
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from datetime import timedelta
@@ -25,7 +24,7 @@ from shiftbook.clients.iam import Iam
 from shiftbook.clients.instances import Instance, read_instances
 from shiftbook.clients.scaling import ScalingGroups
 from shiftbook.errors import ApiError, BadInput, NotFound, Refused, ShiftbookError, TimedOut
-from shiftbook.model.aws import Cluster, Zone, find_zone
+from shiftbook.model.aws import Cluster, Zone, find_zone, is_zone_id
 from shiftbook.model.shiftables import ShiftableKind
 from shiftbook.settings import Settings
 from shiftbook.waiting import read_with_timeout, retrying
@@ -168,7 +167,7 @@ class Clients:
         """EC2 is asked only about a zone that `init` did not store."""
         wanted, ids = name_or_id.strip().lower(), self.settings.zones
         if wanted not in (*ids, *ids.values()):
-            if not needs_name and re.fullmatch(r"[a-z0-9-]{2,16}-az\d", wanted):
+            if not needs_name and is_zone_id(wanted):
                 return Zone("", wanted)
             ids = self._zone_ids
         return find_zone([Zone(*pair) for pair in sorted(ids.items())], name_or_id)

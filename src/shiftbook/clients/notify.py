@@ -72,7 +72,8 @@ class Target:
     def send(self, delivery: Delivery, cluster_key: str) -> bool:
         """Returns whether it arrived."""
         message, pager, key = delivery.message, self._pager, f"{cluster_key}-{delivery.message.trouble}"
-        arguments = {"overflow": "truncate" if pager else "split"} | self._arguments  # or a long one is refused
+        overflow = "truncate" if pager else "split"  # or the service would refuse a long message
+        arguments: dict[str, Any] = {"overflow": overflow} | self._arguments
         if pager and pager.key:
             arguments |= {pager.key: key, "action": pager.resolve if delivery.action == "resolve" else pager.trigger}
         if arguments["schema"] == "pagerduty":  # whose summary has room for only the first lines

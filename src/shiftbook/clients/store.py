@@ -56,7 +56,7 @@ class Folder:
     @property
     def goes_with_the_pod(self) -> bool:
         """Whether it is on a container's own disk, in memory or in an emptyDir. Only a pod should ask."""
-        path, mounts = self._path.resolve(), []
+        path, mounts = self._path.resolve(), list[tuple[int, int, bool]]()
         for line in _MOUNTS.read_text(encoding="utf-8", errors="replace").splitlines():
             fields, _, details = line.partition(" - ")
             source, point = fields.split()[3:5]

@@ -15,6 +15,7 @@ from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.changes.registration import RegisterLoadBalancer
 from shiftbook.changes.zone import still_away, wait_for_late_cordon
+from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration
 from shiftbook.errors import (
     ApiError,
@@ -52,8 +53,8 @@ from shiftbook.waiting import wait_until
 log = logging.getLogger(__name__)
 
 
-def end_incident(run: Run, force: bool, now: bool, rebalance: bool) -> None:
-    run.connect()
+def end_incident(run: Run, force: bool, now: bool, rebalance: bool, clients: Clients | None = None) -> None:
+    run.connect(clients)
     run.notifies, run.result.summary = "incident", "Nothing was changed."
     began, replan = clock.now(), partial(_plan, run, force)
     # The lock comes later, since the shift can be cancelled without it. With --yes, the plan has not waited.

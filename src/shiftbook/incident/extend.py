@@ -3,6 +3,7 @@
 from functools import partial
 
 from shiftbook import clock
+from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_time
 from shiftbook.errors import ApiError, Exit, ShiftbookError
 from shiftbook.incident import hold
@@ -21,9 +22,9 @@ from shiftbook.runtime.run import Run
 from shiftbook.waiting import retrying
 
 
-def extend_incident(run: Run, expires: str | None, shorten: bool = False) -> None:
+def extend_incident(run: Run, expires: str | None, shorten: bool = False, clients: Clients | None = None) -> None:
     minutes = expiry_minutes(expires, run.settings)
-    run.connect()
+    run.connect(clients)
     run.notifies, run.result.summary = "incident", "No shift was extended."
 
     def plan() -> ExtendPlan:

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from shiftbook import clock
-from shiftbook.changes.journal import read_journals
+from shiftbook.changes.journal import Journal, read_journals
 from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration
 from shiftbook.errors import ShiftbookError
@@ -23,7 +23,7 @@ class Lookout:
     def look(self) -> None:
         found = survey(self._clients)
         try:
-            spells = self._record(found)
+            spells, holds = self._record(found)
         except ShiftbookError:
             for zone in found.accused:
                 self._tell_of_trouble(found, zone, self._told.setdefault(zone, clock.now()))
@@ -35,9 +35,12 @@ class Lookout:
         self._told = {zone: onset for zone, onset in self._told.items() if zone in onsets}
         for spell in spells:
             if spell.until and clock.now() - spell.until < AFTERMATH:
-                self._tell_of_recovery(found, spell, spell.until, spell.name in onsets)
+                later = (journal.hold.zone.name for journal in holds if journal.hold and journal.started > spell.until)
+                is_in_trouble_again = spell.name in (*onsets, *later)
+                self._tell_of_recovery(found, spell, spell.until, is_in_trouble_again)
 
-    def _record(self, found: Survey) -> list[Spell]:
+    def _record(self, found: Survey) -> tuple[list[Spell], list[Journal]]:
+        """Returns the zones' spells, and the holds that are open."""
         watched, self._watched, now = self._watched, None, clock.now()
         since = (
             watched[0]
@@ -45,9 +48,10 @@ class Lookout:
             else now
         )
         self._clients.reach_kubernetes()
-        observations = found.record(bool(read_journals(self._clients).holds), since)
+        holds = read_journals(self._clients).holds
+        observations = found.record(bool(holds), since)
         self._watched = (since, now) if found.evidence else None
-        return [spell for spell in observations.spells if spell.kind == "zone"]
+        return [spell for spell in observations.spells if spell.kind == "zone"], holds
 
     def _tell_of_trouble(self, found: Survey, zone: str, onset: datetime) -> None:
         settings, topic = self._clients.settings, f"unhealthy {zone} {onset}"

@@ -1,4 +1,4 @@
-"""Keeps traffic from returning to a broken zone unnoticed. `watch` and the sweep both do this, and only one notifies."""
+"""Keeps traffic from returning to a broken zone unnoticed. `watch` and the sweep both do this."""
 
 import math
 from contextlib import suppress

@@ -68,7 +68,12 @@ class ShiftStarter:
     """Call `prepare` and then `shift_cluster`, both inside `with starter.writers`."""
 
     def __init__(
-        self, settings: Settings, request: ShiftRequest, run: str, session: boto3.Session | None = None
+        self,
+        settings: Settings,
+        request: ShiftRequest,
+        run: str,
+        session: boto3.Session | None = None,
+        clients: Clients | None = None,
     ) -> None:
         self.request, self._settings, self.run = request, settings, run
         self.minutes = expiry_minutes(request.expires, settings)
@@ -89,7 +94,7 @@ class ShiftStarter:
         self._not_before = 0.0
         self._last_look: tuple[float, Move] | None = None
         with self.explaining_a_log_out():
-            self.clients = Clients(settings, session)
+            self.clients = clients or Clients(settings, session)
             self.zone = self.clients.zone(request.zone, needs_name=False)
 
     @contextmanager

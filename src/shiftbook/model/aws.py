@@ -36,6 +36,10 @@ def find_zone(zones: list[Zone], name_or_id: str) -> Zone:
     raise BadInput(f"The cluster has no zone {name_or_id!r}. Its zones: {', '.join(map(str, zones))}.")
 
 
+def is_zone_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[a-z0-9-]{2,16}-az\d", text))
+
+
 def short_name(cluster: str) -> str:
     """At most 24 characters, for names and comments that have a limit."""
     return cluster if len(cluster) <= 24 else f"{cluster[:15]}-{zlib.crc32(cluster.encode()):08x}"

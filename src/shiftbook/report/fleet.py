@@ -7,10 +7,11 @@ from msgspec import Struct
 from shiftbook import clock
 from shiftbook.errors import Exit
 from shiftbook.report.audit import audit_headline, audit_json
-from shiftbook.report.document import Document, Row, Styled, Table
+from shiftbook.report.document import Document, Heading, Row, Rows, Styled, Table
+from shiftbook.report.result import Result, describe_result
 from shiftbook.report.status import Status
 from shiftbook.rules.audit import Audit
-from shiftbook.text import listing
+from shiftbook.text import listing, plural
 
 AUDIT_COLUMNS = ["Findings", "Worst"]
 STATUS_COLUMNS = ["Zones", "Shifts", "ARC", "Needs attention"]
@@ -63,6 +64,32 @@ def describe_fleet(answers: dict[str, Answer], columns: list[str], command: str)
     failed: Row = [Styled("unknown", "yellow")] * (len(columns) - 1)
     rows = [[name, *(answer.cells or [*failed, Styled(answer.error, "yellow")])] for name, answer in answers.items()]
     return [Table(["Cluster", *columns], rows), Styled(f"For one in full: shiftbook {command} --cluster NAME", "dim")]
+
+
+def incident_answer(result: Result) -> Answer:
+    style = "" if result.exit_code == Exit.FINE else "red"
+    count = f" {plural(len(result.warnings), 'message')} above." if result.warnings else ""
+    return Answer(result.exit_code, [Styled(result.headline + count, style)], result, result.headline)
+
+
+def describe_incidents(
+    headline: str,
+    answers: dict[str, Answer],
+    results: dict[str, Result],
+    not_yet_shown: dict[str, Document],
+    warnings: list[str],
+) -> Document:
+    """Each cluster's details come first, so that the table is what stays on the screen."""
+    document: Document = []
+    for name, result in results.items():
+        document += [Heading(f"Cluster {name}", "bold underline"), *not_yet_shown[name], *describe_result(result, True)]
+    rows: Rows = [
+        [name, str(int(answer.exit_code)), *(answer.cells or [Styled(f"WARNING: {answer.error}", "red")])]
+        for name, answer in answers.items()
+    ]
+    style = "bold green" if worst_code(answers) == Exit.FINE else "bold red"
+    document += [Heading(headline, style), Table(["Cluster", "Exit code", "Result"], rows)]
+    return document + [Styled(f"WARNING: {warning}", "red") for warning in warnings]
 
 
 def fleet_json(answers: dict[str, Answer]) -> dict[str, Any]:

@@ -50,11 +50,12 @@ def _facts(found: WriteUp) -> Rows:
         shift += f", {format_duration(abs(lag))} {'after' if lag >= 0 else 'before'} the onset"
     launches = listing(f"{plural(count, 'node')} in {zone}" for zone, count in (found.launches or {}).items())
     gaps = listing((f"{_time(a)} for {format_duration((b - a).total_seconds())}" for a, b in found.unwatched), most=20)
+    expiries: Rows = [["Shift expired", f"{_time(expiry.at)}. {expiry}"] for expiry in found.expiries]
     caveat = "Trouble that began and ended in such a stretch is missing, and an end in one may be shown late."
     return [
         ["Onset", onset],
         ["Shift", f"{shift}, by {found.who}: {found.reason}"],
-        *(["Shift expired", f"{_time(expiry.at)}. {expiry}"] for expiry in found.expiries),
+        *expiries,
         ["Zone recovered", _time(spell.until) if spell and spell.until else "It was not seen to."],
         ["Ended", _time(found.ended)],
         ["Node launches", "Not known." if found.launches is None else f"{launches or 'None'}, of those still there."],

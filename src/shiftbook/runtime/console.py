@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 
 fleet_name = ""  # of the one cluster that this command is about
+cluster_at_work: ContextVar[str] = ContextVar("cluster_at_work", default="")  # in each thread of a command with --all
 
 
 def console(stderr: bool = False) -> SafeConsole:
@@ -61,4 +63,6 @@ class ProgressHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         style = "red" if record.levelno >= logging.ERROR else "yellow" if record.levelno >= logging.WARNING else ""
         clock = time.strftime("%H:%M:%S ", time.localtime(record.created))
-        console(stderr=True).line_of((clock, "dim"), (for_cluster(record.getMessage(), fleet_name), style))
+        name = cluster_at_work.get()
+        message = for_cluster(record.getMessage(), name or fleet_name)
+        console(stderr=True).line_of((f"{clock}[{name}] " if name else clock, "dim"), (message, style))

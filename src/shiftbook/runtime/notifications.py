@@ -1,5 +1,8 @@
 """Which endings of a run are notified, and what the message says."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 from shiftbook import clock
 from shiftbook.errors import Exit
 from shiftbook.model.notices import NOT_RESTORED, Message, zone_trouble
@@ -28,6 +31,29 @@ def notify_result(run: Run) -> None:
         elif (failed := notifier.send(message)) and result.incident:
             result.incident.warnings += not_delivered(failed)
     resolve_pages(run)
+
+
+def notify_fleet(runs: Sequence[Run], headline: str, failures: Sequence[str]) -> list[str]:
+    """Sends one message, and so one page, for all the runs of a command with --all. Returns a warning for each miss.
+
+    A target hears only of the clusters whose settings name it. `failures` are of clusters that had no run.
+    """
+    told = [(run, message, notifier_of(run)) for run in runs if (message := message_of(run))]
+    told.sort(key=lambda one: not one[1].trouble)  # a page is noted in the first cluster, whose `end` resolves it
+    audiences: dict[tuple[int, ...], set[str]] = defaultdict(set)
+    for url in {target.id for *_, notifier in told for target in notifier.targets}:
+        clusters = (n for n, (*_, notifier) in enumerate(told) if any(target.id == url for target in notifier.targets))
+        audiences[tuple(clusters)].add(url)
+    warnings = []
+    for clusters, urls in sorted(audiences.items()):
+        parts = [f"[{run.result.cluster}] {one.title}\n{one.body}" for run, one, _ in (told[n] for n in clusters)]
+        _, first, notifier = told[clusters[0]]
+        message = Message(first.event, headline, "\n\n".join([*failures, *parts]), first.trouble)
+        targets = [target for target in notifier.targets if target.id in urls]
+        warnings += not_delivered(notifier.send(message, targets, names_its_clusters=True))
+    for run in runs:
+        resolve_pages(run)
+    return warnings
 
 
 def resolve_pages(run: Run) -> None:

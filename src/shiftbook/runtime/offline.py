@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from shiftbook import clock
 from shiftbook.report.markdown import to_markdown
 from shiftbook.report.result import state_name
-from shiftbook.runtime import outbox
+from shiftbook.runtime import console, outbox
 from shiftbook.runtime.ending import run_with_cleanup
 from shiftbook.runtime.outbox import Artifact, LogLine, OfflineRun
 from shiftbook.runtime.run import Run
@@ -21,9 +21,11 @@ class _LogBuffer(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: deque[LogLine] = deque(maxlen=_MOST_LINES)
+        self._cluster = console.cluster_at_work.get()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append(LogLine(clock.now(), record.levelno, record.getMessage()))
+        if console.cluster_at_work.get() == self._cluster:
+            self.lines.append(LogLine(clock.now(), record.levelno, record.getMessage()))
 
 
 @contextmanager
