@@ -4,6 +4,8 @@ import logging
 from datetime import datetime
 from functools import partial
 
+from msgspec.structs import replace
+
 from shiftbook.changes.engine import Engine, Made, batches
 from shiftbook.changes.journal import AnyChange, Journal, key_of
 from shiftbook.changes.journal_validation import could_be_ours
@@ -14,9 +16,10 @@ from shiftbook.changes.workloads import CordonNode
 from shiftbook.changes.zone import cordon_again, cordoned_before
 from shiftbook.clients.collect import read_cluster
 from shiftbook.clients.conditions import read_hold_targets
-from shiftbook.errors import Conflict, Exit, NotFound, ShiftbookError
+from shiftbook.errors import Conflict, Exit, NotFound, ShiftbookError, TimedOut
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import Hold, TimelineEvent
+from shiftbook.model.kube import Node
 from shiftbook.model.objects import Objects
 from shiftbook.observe.hold_checks import no_longer_applied
 from shiftbook.plans.hold import Earlier, HoldSteps, plan_hold
@@ -26,11 +29,12 @@ from shiftbook.report.result import Outcome
 from shiftbook.runtime.applying import describe_made
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
-from shiftbook.waiting import retrying
+from shiftbook.waiting import retrying, wait_until
 
 log = logging.getLogger(__name__)
 
 _RETRIES = 3  # the other changes are waiting
+_LEAST_CORDON_WAIT = 10  # seconds
 
 
 def inherit(run: Run, by_force: bool) -> list[Engine]:
@@ -103,13 +107,22 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     """With `reapply`, what was held before and has been reverted is applied again."""
     hold = own.journal.hold
     assert hold
-    plan = plan_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold)
-    perform(run, own, plan.gitops)
-    for engine in run.engines:
-        if engine.journal.hold and engine.journal.hold.zone == hold.zone:
-            _finish_earlier(run, engine, reapply)
-    for planned in (plan.descheduler, plan.floors, plan.reserved):
-        perform(run, own, planned)
+    plan, done = plan_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold), set[str]()
+    if (plan.floors.changes or plan.reserved.changes) and _open_nodes(objects.nodes, hold.zone):
+        first = plan_from(
+            run, objects, hold.zone, [engine.journal for engine in run.engines], replace(hold, whole=False)
+        )
+        for planned in (planned for planned in first.steps if planned.changes):  # the descheduler's pause cannot wait
+            perform(run, own, planned)
+            done.add(planned.name)
+        _wait_for_cordon(run, hold.zone)
+        plan = plan_from(run, read_objects(run), hold.zone, [engine.journal for engine in run.engines], hold)
+    for planned in plan.steps:
+        if planned.changes or planned.left_to_you or planned.name not in done:
+            perform(run, own, planned)
+        for engine in run.engines if planned is plan.gitops else ():  # only once GitOps cannot revert it again
+            if engine.journal.hold and engine.journal.hold.zone == hold.zone:
+                _finish_earlier(run, engine, reapply)
     for why in {plan.floors.left_to_you, plan.reserved.left_to_you} - {""}:
         run.result.note_problem(Exit.REFUSED, f"No pods were added or moved. {why}")
     if plan.gitops.left_to_you:
@@ -120,6 +133,31 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
     save(run, own)
     return plan
+
+
+def _open_nodes(nodes: list[Node], zone: Zone) -> list[str]:
+    """Returns the zone's nodes on which the scheduler would still place a pod."""
+    return [
+        node.name for node in nodes if node.zone == zone.name and node.ready and not (node.cordoned or node.fargate)
+    ]
+
+
+@step("Wait for the cordon")
+def _wait_for_cordon(run: Run, zone: Zone) -> None:
+    """EKS cordons the zone some time after the shift starts. A pod that is added earlier may land in that zone."""
+
+    def obstacle() -> str:
+        if run.lock and run.lock.lost:
+            raise run.lock.lost
+        still_open = _open_nodes(run.clients.kube.all(Node), zone)
+        return f"{listing(still_open, most=3)} can still get pods" if still_open else ""
+
+    timing = run.settings.timing
+    log.info("Waiting for EKS to cordon %s, so that no new pod lands there.", zone.name)
+    try:
+        wait_until(f"EKS to cordon {zone.name}", obstacle, max(timing.cordon_lag, _LEAST_CORDON_WAIT), timing.poll)
+    except TimedOut as error:
+        run.result.note_problem(Exit.REFUSED, f"{error} Pods are added all the same, and some may land in that zone.")
 
 
 def save(run: Run, engine: Engine) -> None:

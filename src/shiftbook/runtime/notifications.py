@@ -42,8 +42,8 @@ def notify_fleet(runs: Sequence[Run], headline: str, failures: Sequence[str]) ->
     told.sort(key=lambda one: not one[1].trouble)  # a page is noted in the first cluster, whose `end` resolves it
     audiences: dict[tuple[int, ...], set[str]] = defaultdict(set)
     for url in {target.id for *_, notifier in told for target in notifier.targets}:
-        clusters = (n for n, (*_, notifier) in enumerate(told) if any(target.id == url for target in notifier.targets))
-        audiences[tuple(clusters)].add(url)
+        having = (n for n, (*_, notifier) in enumerate(told) if any(target.id == url for target in notifier.targets))
+        audiences[tuple(having)].add(url)
     warnings = []
     for clusters, urls in sorted(audiences.items()):
         parts = [f"[{run.result.cluster}] {one.title}\n{one.body}" for run, one, _ in (told[n] for n in clusters)]
