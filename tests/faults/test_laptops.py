@@ -66,7 +66,7 @@ def test_an_end_that_wakes_in_the_next_incident_does_not_release_its_hold(held):
     start(held)
     ending = held.start_and_sleep("incident", "end", "--now", before=THE_FLOOR)
     assert start(held).code == 0
-    assert (ending.wake().code, replicas(held) > 1, suspended(held), hours_left(held)) == (4, True, [True, True], [4])
+    assert (ending.wake().code, replicas(held) > 1, suspended(held), hours_left(held)) == (4, True, [True, True], [72])
 
 
 @pytest.mark.parametrize("write", [THE_FLOOR, "PATCH .*/jobs/"])
@@ -83,7 +83,7 @@ def test_a_drills_late_cancel_does_not_end_the_incident_that_took_its_shift(held
     drill = held.start_and_sleep(*DRILL, "1s", before="CancelZonalShift")
     assert start(held).code == 0
     ran = drill.wake()
-    assert (ran.code, hours_left(held), replicas(held) > 1) == (3, [4], True), ran.text
+    assert (ran.code, hours_left(held), replicas(held) > 1) == (3, [72], True), ran.text
     assert (end(held).code, held.shifts(), replicas(held)) == (0, [], 1)
 
 
@@ -93,7 +93,7 @@ def test_a_drills_late_renewal_does_not_cut_the_incidents_shift(held):
     held.sandbox.control("age", seconds=25)
     eventually(lambda: drill.is_asleep)
     assert start(held).code == 0
-    assert ("renewed it by mistake" in drill.wake().text, hours_left(held)) == (True, [4])
+    assert ("renewed it by mistake" in drill.wake().text, hours_left(held)) == (True, [72])
 
 
 def test_a_fast_clock_does_not_take_a_live_run_for_dead(held):

@@ -38,7 +38,7 @@ from shiftbook.runtime.ending import run_with_cleanup
 from shiftbook.runtime.run import Run
 from shiftbook.settings import load_settings
 from support.account import registered_group, scaling_group
-from support.bench import ALARM, ZONE_A, ZONE_B, ZONE_C
+from support.bench import ALARM, DEFAULTS, ZONE_A, ZONE_B, ZONE_C
 from support.drills import deploy, descheduler
 from support.holds import HOLD, configure_practice, end, everything, furnish, register_all, set_aside
 from support.laptop import READS
@@ -167,6 +167,11 @@ def with_a_hold(bench):
     furnish(bench)
 
 
+def with_only_the_cluster_registered(bench):
+    bench.register()
+    scaling_group(bench, "workers")
+
+
 def with_a_group(bench):
     register_all(bench)
     registered_group(bench, "workers")
@@ -224,12 +229,11 @@ class Subject(NamedTuple):
 
 
 EXERCISES = {"shop/strict": {"scale_to": 7}, "shop/ledger": {"delete_pod": True}}
-OPTED_IN = {"load_balancers": ["*"], "auto_scaling_groups": ["*"]}
 SUBJECTS = {
     "onboard": Subject(
         make_then_undo(onboarding),
         lambda bench: scaling_group(bench, "workers"),
-        OPTED_IN | {"alarms": [ALARM], "practice": {"autoshift": True}, "watch": {"events": True}},
+        {"alarms": [ALARM], "practice": {"autoshift": True}, "watch": {"events": True}},
         "RegisterCluster RegisterLoadBalancer GrantKarpenter EnableKarpenter PutAlarm ConfigurePractice "
         "CreateEventQueue CreateEventRule EnableAutoshift RegisterScalingGroup ConfigureOtherPractice "
         "EnableOtherAutoshift",
@@ -237,7 +241,7 @@ SUBJECTS = {
     "drill": Subject(
         make_then_undo(drilling),
         with_a_group,
-        OPTED_IN | {"drill": {"drain_node": True}, "workloads": EXERCISES},
+        {"drill": {"drain_node": True}, "workloads": EXERCISES},
         "ShiftLoadBalancer ShiftScalingGroup ShiftCluster Scale DeletePod CordonNode",
     ),
     "drill --hold": Subject(
@@ -263,8 +267,14 @@ SUBJECTS = {
     "incident": Subject(
         an_incident,
         with_a_hold,
-        {"load_balancers": ["*"], "hold": HOLD},
+        {"hold": HOLD},
         "IncidentShift PauseGitOps PauseDescheduler Scale RaiseAutoscalerFloor RaiseKedaFloor MoveToReservedPool",
+    ),
+    "incident, with the defaults": Subject(
+        an_incident,
+        with_only_the_cluster_registered,
+        {},
+        "IncidentShift RegisterLoadBalancer RegisterScalingGroup Scale",
     ),
     "incident fence": Subject(make_then_undo(fencing), with_a_stopped_node, {}, "FenceNode"),
 }
@@ -286,7 +296,7 @@ def stops_to_try(name, stop, counts):
     if stop:
         return [(stop, number) for number in range(counts[stop] + 1)]  # retries make the count too high
     others = [kind for kind in STOPS if kind != STOPS[3]]
-    kinds = others if name == "incident" else [others[list(SUBJECTS).index(name) % len(others)]]
+    kinds = others if SUBJECTS[name].scenario is an_incident else [others[list(SUBJECTS).index(name) % len(others)]]
     return [(kind, counts[kind] // 3) for kind in (STOPS[3], *kinds)]
 
 
@@ -297,7 +307,7 @@ def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, stop, record_pro
     subject = SUBJECTS[name]
     bench.switch(update_delay=0, registration_delay=0, cordon_delay=0, uncordon_delay=0)
     subject.prepare(bench)
-    bench.configure(timing=QUICK, **subject.settings)
+    bench.configure(timing=QUICK, **DEFAULTS | subject.settings)
     before = everything(bench)
 
     lossy = Wire(loses_replies=True)
@@ -323,12 +333,12 @@ def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, stop, record_pro
         bench.expire_lock()
 
         os.environ["SHIFTBOOK_HOME"] = str(tmp_path / f"home-{number}")
-        left = everything(bench) if name == "incident" and not wire.undoing else None
+        left = everything(bench) if subject.scenario is an_incident and not wire.undoing else None
         recovered = bench.do("recover")
         assert recovered.code == 0, (wire.stops[-1], recovered.text)
         if left:
             assert (everything(bench) | {"cordoned": 0}) == (left | {"cordoned": 0}), wire.stops[-1]
-        if name == "incident" and (ended := end(bench)).code:
+        if subject.scenario is an_incident and (ended := end(bench)).code:
             assert "There is no incident" in ended.problems, (wire.stops[-1], ended.text)
         assert everything(bench) == before, wire.stops[-1]
 

@@ -52,7 +52,7 @@ def test_with_prefect_and_kubernetes_both_hanging_the_shift_still_starts(held, p
     assert "Could not hold the cluster" in ran.problems
     assert "Prefect gets the record of this run from the next command" in ran.err
     assert held.run("status", "--format", "json").json["shifts"][0]["zone_id"] == ID_A
-    assert held.do("incident", "extend", "--expires", "9h").code == 0
+    assert held.do("incident", "extend").code == 0
     assert "cannot be seen" in end(held).problems
 
     kubernetes.frozen = False

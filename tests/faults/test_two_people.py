@@ -49,7 +49,7 @@ def test_a_hold_does_not_inherit_an_onboarding(bench, taker):
         watcher, shift = bench.start("watch"), bench.shift(ID_A)
         watcher.said("Observing a shift")
         bench.arc.cancel_zonal_shift(zonalShiftId=shift)
-        watcher.printed("the hold is released")
+        watcher.printed("is back in sandbox.")
         watcher.kill()
     assert (bench.state()["registered"], [journal["state"] for journal in bench.journals()]) == (True, ["kept"])
     assert (bench.do("offboard").code, bench.state()) == (0, before)
@@ -68,6 +68,7 @@ def test_an_incident_does_not_delete_spare_capacity(registered):
 
 
 def test_extend_shortens_a_shift_only_when_told_to(registered):
+    registered.configure(incident={"expires": "4h"})
     start(registered)
     refused = registered.do("incident", "extend", "--expires", "1h")
     assert (refused.code, "--shorten" in refused.problems, hours_left(registered)) == (3, True, [4])

@@ -92,11 +92,11 @@ def test_load_balancers_leave_first_although_auto_scaling_hangs(bench, monkeypat
     register_all(bench)
     registered_group(bench, "workers")
     bench.configure(load_balancers=["*"], auto_scaling_groups=["*"])
-    for name in ("shift._BALANCERS_HEAD_START", "shift.FOR_FINDING", "others.FOR_FINDING"):
+    for name in ("shift._BALANCERS_HEAD_START", "shift.DISCOVERY_TIMEOUT", "others.DISCOVERY_TIMEOUT"):
         monkeypatch.setattr(f"shiftbook.incident.{name}", 2)
     bench.fault("autoscaling:*", "hangs", times=99)
     ran = start(bench)
     shifted = [call["arguments"]["resourceIdentifier"].split(":")[2] for call in bench.calls("StartZonalShift")]
     assert (ran.code, shifted) == (3, ["elasticloadbalancing", "eks"]), ran.text
-    assert "There may be Auto Scaling groups that are not shifted" in ran.problems
+    assert "The Auto Scaling groups could not be listed, so some may NOT be shifted" in ran.problems
     bench.switch(faults=[])

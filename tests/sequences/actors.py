@@ -20,7 +20,7 @@ COMMANDS = {
     f"drill --zone {ZONE_A}": (3, 12),
     f"incident start --zone {ZONE_A} --reason loss --now": (5, 12),
     f"incident start --zone {ZONE_B} --reason loss --now": (1, 12),
-    "incident extend --expires 6h": (1, 2),
+    "incident extend": (1, 2),
     "incident extend --expires 2m": (1, 2),
     "incident end --now --force": (8, 12),
     "watch": (2, 8),
@@ -156,9 +156,9 @@ class Sequence:
             elif action == "cancel":
                 bench.arc.cancel_zonal_shift(zonalShiftId=shift["zonalShiftId"])
             elif action == "extend":
-                bench.arc.update_zonal_shift(zonalShiftId=shift["zonalShiftId"], expiresIn="24h")
+                bench.arc.update_zonal_shift(zonalShiftId=shift["zonalShiftId"], expiresIn="72h")
             elif action == "expire":
-                bench.sandbox.control("age", seconds=25 * 3600)
+                bench.sandbox.control("age", seconds=73 * 3600)
             elif action == "autoshift":
                 bench.sandbox.control("autoshift", zone_id=None if bench.arc.list_autoshifts()["items"] else ID_A)
             elif not self.was_edited:

@@ -6,8 +6,8 @@ import pytest
 
 from sequences.actors import Sequence
 from sequences.invariants import THEIR_REPLICAS
-from support.bench import ALARM
-from support.holds import FLOOR, end, everything
+from support.bench import ALARM, DEFAULTS
+from support.holds import DEPLOYMENTS, end, everything
 
 TURNS = 9
 TIMING = {"poll": "0.1s", "lease": "5m", "shift_spacing": "1ms", "zone_timeout": "5s", "rollout_timeout": "5s"}
@@ -21,15 +21,17 @@ def pytest_generate_tests(metafunc):
 def test_any_sequence_is_safe_truthful_and_can_be_restored(holdable, seed, request):
     bench, os.environ["PUT_BACK"] = holdable, request.config.getoption("--put-back")
     bench.switch(update_delay=0, registration_delay=0, cordon_delay=0, uncordon_delay=0)
+    # It has one replica and no Service. It asks for pods all the same, so that the invariants can follow its count.
+    bench.patch(f"{DEPLOYMENTS}/plain", {"metadata": {"annotations": {"shiftbook/raise-floor": "true"}}})
     bench.configure(
-        hold=FLOOR,
+        **DEFAULTS,
         timing=TIMING,
         alarms=[ALARM],
         practice={"autoshift": True},
         karpenter={"enable": seed % 8 == 0},
-        load_balancers=["*"] * (seed % 3 == 0),
         workloads={"shop/plain": {"expected": True}},
         watch={"soak": "0.1s"},
+        objectives={"skew": "1s"},  # the descheduler here evicts nothing
     )
     before = everything(bench)
     if seed % 5 < 3:
@@ -42,7 +44,7 @@ def test_any_sequence_is_safe_truthful_and_can_be_restored(holdable, seed, reque
 
     bench.sandbox.control("autoshift", zone_id=None)
     bench.expire_lock()
-    bench.configure(timing=TIMING | {"zone_timeout": "2m", "rollout_timeout": "2m"})
+    bench.configure(**DEFAULTS, timing=TIMING | {"zone_timeout": "2m", "rollout_timeout": "2m"})
     for shift in bench.shifts():
         if not shift["comment"].startswith("shiftbook"):
             bench.arc.cancel_zonal_shift(zonalShiftId=shift["zonalShiftId"])
