@@ -54,7 +54,7 @@ def test_the_whole_hold_and_its_release(registered):
     assert (start(registered, "--dry-run").code, registered.writes()) == (0, [])
 
     ran = start(registered)
-    assert (ran.code, suspended(registered), hours_left(registered)) == (0, [True, True], [4])
+    assert (ran.code, suspended(registered), hours_left(registered)) == (0, [True, True], [72])
     plain, moved = registered.deployment("plain"), registered.deployment("critical")["spec"]["template"]["spec"]
     assert (plain["spec"]["replicas"], plain["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/reconcile"]) == (
         2,
@@ -93,7 +93,7 @@ def test_the_whole_hold_and_its_release(registered):
 
 def test_it_asks_once_and_no_answer_means_no(registered):
     asking = registered.start("incident", "start", "--zone", ID_A, "--reason", "packet loss")
-    assert "1 workload stops, 1 stays short" in asking.said("Type y or n")
+    assert "is shifted away: 1 workload stops" in asking.said("Type y or n")
     assert (asking.finish().code, registered.writes()) == (3, [])
 
     asking = registered.start("incident", "start", "--zone", ID_A, "--reason", "packet loss")
@@ -118,7 +118,7 @@ def test_with_what_init_stores_only_arc_is_called_before_the_shift(registered):
     (balancer,) = registered.elb.describe_load_balancers()["LoadBalancers"]
     registered.configure(load_balancers=[balancer["LoadBalancerName"]], **STORED)
     assert registered.do("onboard").code == 0
-    registered.configure(load_balancers=[balancer["LoadBalancerName"], "gone"], **STORED)
+    registered.configure(load_balancers=[balancer["LoadBalancerName"], "gone"], cluster_resources=[], **STORED)
     down = ("sts:GetCallerIdentity", "eks:DescribeCluster", "ec2:DescribeAvailabilityZones")
     registered.switch(faults=[{"call": call, "error": "denied", "times": 99} for call in down])
     registered.forget_calls()
@@ -128,7 +128,7 @@ def test_with_what_init_stores_only_arc_is_called_before_the_shift(registered):
     assert {call.partition(":")[0] for call in calls[: calls.index("sts:GetCallerIdentity")]} == {"arc-zonal-shift"}
     started = [call["arguments"]["resourceIdentifier"] for call in registered.calls("StartZonalShift")]
     assert (ran.code, started) == (3, [balancer["LoadBalancerArn"], CLUSTER_ARN])
-    assert "ARC does not know load balancer gone" in ran.problems
+    assert "has no load balancer 'gone'" in ran.problems
     assert len(registered.run("status", "--format", "json").json["shifts"]) == 2
     assert registered.do("recover").code == 3
     assert (end(registered, "--force").code, registered.shifts()) == (4, [])
@@ -227,7 +227,7 @@ def test_an_expiry_that_a_drill_cuts_is_put_back(registered):
     command.said("taken over")
     registered.arc.update_zonal_shift(zonalShiftId=shift, expiresIn="5m")
     proxy.frozen = False
-    assert (command.finish().code, hours_left(registered)) == (0, [4])
+    assert (command.finish().code, hours_left(registered)) == (0, [72])
 
 
 def test_a_shift_that_arc_does_not_list_yet_is_still_ended(registered):
@@ -240,7 +240,9 @@ def test_a_shift_that_arc_does_not_list_yet_is_still_ended(registered):
 def test_gitops_that_may_not_be_paused_gets_a_snippet_and_a_revert_is_reported(registered):
     furnish(registered)
     registered.configure(hold=HOLD | {"pause_gitops": False})
-    step = start(registered).steps["Pause GitOps"]
+    ran = start(registered)
+    assert (ran.code, "may undo the hold" in ran.problems) == (3, True)
+    step = ran.steps["Pause GitOps"]
     assert (step["status"], "- /spec/minReplicas" in step["snippet"]) == ("left-to-you", True)
     assert "annotate deployment plain kustomize.toolkit.fluxcd.io/reconcile=disabled" in step["snippet"]
     assert registered.deployment("plain")["metadata"]["labels"] == FLUX["labels"] | {MARK: "true"}
@@ -321,8 +323,9 @@ def test_extending_and_the_sweeps_warnings(registered):
     registered.configure(notify={"urls": [f"json://{site.address}"], "on": ["warning"]})
     assert "No incident has a shift" in registered.do("incident", "extend").problems
     sweep.fn()
-    assert start(registered).json["incident"]["warnings"] == []
-    registered.sandbox.control("age", seconds=3.8 * 3600)
+    (warning,) = start(registered).json["incident"]["warnings"]  # and none that the shift is unwatched
+    assert warning.startswith(f"Traffic still goes to {ZONE_A}")
+    registered.sandbox.control("age", seconds=71.8 * 3600)
     sweep.fn(), sweep.fn()
     assert ["expires in 1" in post for post in site.posts] == [True]
     assert (registered.do("incident", "extend", "--expires", "6h").code, hours_left(registered)) == (0, [6])

@@ -55,18 +55,20 @@ def test_two_watchers_and_a_restart_act_once_and_wait_for_a_healthy_zone(registe
     eventually(lambda: len(registered.calls("ListAutoshifts")) > looks + 6)  # longer than the soak
     assert held(registered) == (True, 2)
     fail_zone(registered, None)
-    eventually(lambda: len(site.posts) == 2)
+    eventually(lambda: len(site.posts) == 3)
 
     assert everything(registered) == before
     assert titles(site) == [
         'Cluster sandbox has a shift away from usw2-az2 ("by hand").',
+        "The shift of cluster sandbox has expired, and traffic is back in us-west-2a (usw2-az2), which is unhealthy.",
         "us-west-2a (usw2-az2) is back in sandbox, and the hold is released. Judged as a drill, the shift failed. "
         "2 workloads have no pod outside us-west-2a: shop/plain and shop/ledger.",
     ]
     # A patch that met the controller's own write is refused, and sent again. The last one gives the field back.
     writes = [event for event in registered.kubernetes_writes() if event["responseStatus"]["code"] != 409]
     assert sum("/deployments/plain" in event["requestURI"] for event in writes) == 3
-    assert registered.run("history", "--format", "json").json["drills"][0]["drill"]["via"] == "zonal-shift"
+    (record,) = registered.run("history", "--format", "json").json["drills"]
+    assert (record["drill"]["via"], titles(site)[1] in record["problems"]) == ("zonal-shift", True)
     runs = {"flows": {"name": {"any_": ["watch"]}}, "flow_runs": {"state": {"type": {"not_any_": ["PENDING"]}}}}
     eventually(lambda: registered.prefect.post("/flow_runs/count", json=runs).json() >= 2)
     second.send(signal.SIGTERM)
@@ -123,8 +125,9 @@ def test_our_own_drills_and_incidents_are_left_to_their_owners(registered, site)
     registered.configure(hold=site.settings["hold"], notify=site.settings["notify"] | {"on": ["warning"]}, drill=fis)
     watcher = watch(registered)
     assert registered.do("drill", "--zone", ZONE_A).code == 0
-    assert start(registered).json["incident"]["warnings"] == []
-    registered.sandbox.control("age", seconds=3.9 * 3600)
+    (warning,) = start(registered).json["incident"]["warnings"]  # and none that the shift is unwatched
+    assert warning.startswith(f"Traffic still goes to {ZONE_A}")
+    registered.sandbox.control("age", seconds=71.9 * 3600)
     eventually(lambda: site.posts)
     registered.sandbox.control("age", seconds=3600)
     eventually(lambda: len(site.posts) == 2 and not registered.cordoned())

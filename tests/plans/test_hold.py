@@ -7,13 +7,27 @@ from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.outlook import forecast
 from shiftbook.model.conditions import HoldTargets
 from shiftbook.model.gitops import ARGO, FLUX_HELM, Manager
-from shiftbook.model.kube import Meta, ScaledObject, ScaledObjectSpec, ScaledTarget
-from shiftbook.plans.assessment import assess
+from shiftbook.model.kube import Meta, Ref, ScaledObject, ScaledObjectSpec, ScaledTarget
+from shiftbook.plans.assessment import after_the_hold, assess, left_short
 from shiftbook.plans.hold import Earlier, plan_hold
 from shiftbook.plans.next_steps import cannot_help
+from shiftbook.report.forecast import state_of
 from shiftbook.rules.evidence import Evidence
 from support.builders import settings
-from support.clusters import containers, deployment, load, node_class, nodes, pool, ref, spread, stateful_set, thing
+from support.clusters import (
+    containers,
+    deployment,
+    load,
+    mount,
+    node_class,
+    nodes,
+    pool,
+    ref,
+    spread,
+    stateful_set,
+    thing,
+    volume,
+)
 
 TAINT = {"key": "capacity-purpose", "value": "n1-odcr", "effect": "NoSchedule"}
 
@@ -87,6 +101,124 @@ def test_a_scaled_object_that_is_paused_or_may_be_idle(annotations, idle, more, 
     assert text in said(planned(deployment("web", "a b c"), more, scaled=[scaled], raise_floors=["*"]).floors)
 
 
+def service(app="web", **selector):
+    return [thing("Service", app, spec={"selector": {"app": app} | selector})]
+
+
+def on_efs(claim):
+    made = volume(claim, modes=["ReadWriteMany"])
+    made[0]["spec"]["csi"]["driver"] = "efs.csi.aws.com"
+    return made
+
+
+def rollout(on):
+    made, *its_pods = deployment("web", on)
+    for pod in its_pods:
+        pod["metadata"]["labels"] = {"app": "web", "rollouts-pod-template-hash": "h"}
+    return [made | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}, *its_pods]
+
+
+def evicted_and_replaced():
+    made = deployment("web", "a b c a")
+    made[3]["metadata"]["deletionTimestamp"] = "2027-01-05T10:00:00Z"
+    return with_spec(made, replicas=3)
+
+
+def with_spec(workload, **spec):
+    workload[0]["spec"] |= spec
+    return workload
+
+
+RAISED, NONE_NEEDED = "Scale shop/web from 3 to 4", "no workload that serves traffic needs any"
+WEB, MOUNTING = deployment("web", "a b c"), deployment("web", "a b c", volumes=[mount("data")])
+
+
+def annotated(**annotations):
+    return deployment(
+        "web", "a b c", annotations={f"shiftbook/{k.replace('_', '-')}": v for k, v in annotations.items()}
+    )
+
+
+@pytest.mark.parametrize(
+    ("parts", "text"),
+    [
+        ([WEB, service()], RAISED),
+        ([WEB, service(), hpa(2, 9)], "minReplicas of HPA shop/web from 2 to 4"),
+        ([rollout("a b c"), service(**{"rollouts-pod-template-hash": "h"})], RAISED),
+        ([deployment("coredns", "a c"), service("coredns")], "Scale shop/coredns from 2 to 3"),
+        ([with_spec(deployment("web", "a b c"), strategy={"rollingUpdate": {"maxSurge": 0}}), service()], RAISED),
+        ([MOUNTING, on_efs("data"), service()], RAISED),
+        ([annotated(raise_floor="true")], RAISED),
+        ([WEB], NONE_NEEDED),
+        ([WEB, service("other")], NONE_NEEDED),
+        ([deployment("web", "c"), service()], NONE_NEEDED),
+        ([evicted_and_replaced(), service()], NONE_NEEDED),
+        ([MOUNTING, volume("data", "c"), service()], "gets no more pods, because it has a volume in one zone"),
+        ([stateful_set("web", "a b c"), service()], "because it is a StatefulSet"),
+        ([deployment("web", "a b c", containers=containers(image="redis:7")), service()], "would have its own data"),
+        ([with_spec(deployment("web", "a b c"), strategy={"type": "Recreate"}), service()], "Recreate"),
+        ([annotated(quorum="majority"), service()], "declared to have a quorum"),
+        ([annotated(raise_floor="False"), service()], "shiftbook/raise-floor opts it out"),
+    ],
+)
+def test_by_default_the_stateless_workloads_that_serve_traffic_get_pods(parts, text):
+    step = planned(*parts).floors
+    assert text in said(step)
+    assert bool(step.changes) == (" from " in text)
+
+
+def test_a_list_chooses_and_an_empty_one_says_what_that_costs():
+    parts = [deployment("web", "a a b b c c"), service(), deployment("api", "a c"), service("api")]
+    assert [str(change.workload) for change in planned(*parts, raise_floors=["shop/api"]).floors.changes] == [
+        "shop/api"
+    ]
+    opted_out = planned(*parts, raise_floors=[])
+    assert (opted_out.floors.changes, opted_out.effects) == ([], [])
+    assert "2 workloads will serve with fewer pods, such as shop/web with 4 of 6" in said(opted_out.floors)
+
+
+def test_the_question_names_what_is_paused_and_the_plan_says_how_to_ship_a_hotfix():
+    application = Ref("Application", "argocd", "shop")
+    managers = {
+        ref("web"): Manager(ARGO, "shop", reverts=True, application=application),
+        ref("batch"): Manager(ARGO, "batch", reverts=True, application=Ref("Application", "argocd", "batch")),
+    }
+    hold = planned(WEB, service(), deployment("batch", "a c"), managers=managers)
+    assert [change.target for change in hold.gitops.changes] == [application]
+    assert hold.effects == ["add pods to 1 workload", "pause Argo CD application shop"]
+    assert "To ship a hotfix" in said(hold.gitops)
+
+
+@pytest.mark.parametrize(
+    ("parts", "warnings"),
+    [
+        ([WEB], []),
+        ([WEB, hpa(2, 3)], ["shop/web will serve with 2 of its 3 pods outside c."]),
+        (
+            [deployment("web", "a b c", containers=containers(3))],
+            ["shop/web will serve with 2 of its 3 pods outside c."],
+        ),
+    ],
+)
+def test_pods_that_will_not_come_are_a_warning(parts, warnings):
+    hold = planned(*parts, service())
+    before = assessed(nodes(), *parts, service())
+    found = left_short(before, after_the_hold(before, hold.replicas_after), hold.replicas_now)
+    assert [line[: line.index(" c.") + 3] for line in found] == warnings
+
+
+def test_a_shift_is_forecast_while_the_nodes_are_ready_and_only_pods_with_traffic_count():
+    web, dead = deployment("web", "a a b b c c"), nodes("c")
+    dead[0]["status"] = dead[0]["status"] | {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+    for cluster, scenario, settled, state in [
+        (nodes(), "shift", 4, "SHORT"),
+        (nodes("a b") + dead, "outage", 6, "FINE"),
+    ]:
+        found = assessed(cluster, web).if_left
+        outlook = found.workloads[ref("web")]
+        assert (found.scenario, outlook.settled, state_of(outlook, 1)) == (scenario, settled, state)
+
+
 def test_floors_do_not_pile_up():
     raised = [Scale(workload=ref("web"), before=3, after=4)]
     web = deployment("web", "a b c c")
@@ -96,11 +228,6 @@ def test_floors_do_not_pile_up():
 
 def test_a_name_that_matches_nothing_is_said():
     assert "names shop/wbe" in said(planned(deployment("web", "a c"), raise_floors=["shop/wbe"]).floors)
-
-
-def with_spec(workload, **spec):
-    workload[0]["spec"] |= spec
-    return workload
 
 
 QUOTA = [thing("ResourceQuota", "pods", spec={"hard": {"pods": 3}}, status={"hard": {"pods": 3}, "used": {"pods": 3}})]

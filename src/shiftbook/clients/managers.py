@@ -69,7 +69,8 @@ class Managers:
         heals = automated.get("selfHeal", False) and automated.get("enabled") is not False
         marks, ref = about.get("annotations", {}), Ref("Application", about["namespace"], about["name"])
         manager = Manager(ARGO, ref.name, heals, _is_paused(ARGO, marks), marks.get(PAUSES[ARGO][0]), ref)
-        rules = (rule for rule in found.get("spec", {}).get("ignoreDifferences", []) if _selects(rule, target))
+        written = found.get("spec", {}).get("ignoreDifferences", [])
+        rules = (rule for rule in written if _selects({"group": "", "kind": ""} | rule, target))  # no group is core
         manager.ignored = [pointer for rule in rules for pointer in rule.get("jsonPointers", [])]
         for owner in (owner for owner in about.get("ownerReferences", []) if owner["kind"] == "ApplicationSet"):
             spec = (self._find(path_to(ApplicationSet), owner["name"], ref.namespace) or {}).get("spec", {})

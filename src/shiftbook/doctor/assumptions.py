@@ -86,7 +86,7 @@ ASSUMPTIONS = [
     Assumption(
         "zones-listed",
         "`ListManagedResources` gives each load balancer's and group's zones, by name or by id",
-        'An incident passes over those that the settings name. Under `"*"` it shifts them after the cluster',
+        "An incident shifts them after the cluster, and not before it",
         _zones_listed,
     ),
     Assumption(

@@ -19,7 +19,9 @@ _SAMPLED_NODES = 5
 def explain(run: Simulation, group: Group) -> list[Reason]:
     found: Counter[Reason] = Counter()
     pending: dict[Cohort, Reason] = {}
-    for number, pod in enumerate(run.pods_of(group)):
+    pods = list(run.pods_of(group))
+    serves_outside = any(pod and pod.node != NO_NODE and pod.zone != run.zone and run.is_ready(pod) for pod in pods)
+    for number, pod in enumerate(pods):
         if pod is None:
             found[_not_created(run, group, number)] += 1
         elif pod.node == NO_NODE:
@@ -27,7 +29,7 @@ def explain(run: Simulation, group: Group) -> list[Reason]:
                 pending[pod.cohort] = _unschedulable(run, group, pod.cohort)
             found[pending[pod.cohort]] += 1
         elif pod.zone == run.zone or not run.is_ready(pod):
-            found[_not_counted(run, pod)] += 1
+            found[_not_counted(run, pod, serves_outside)] += 1
     return [r._replace(pods=count, text=f"{plural(count, 'pod')} {r.text}.") for r, count in found.most_common()]
 
 
@@ -43,7 +45,7 @@ def _not_created(run: Simulation, group: Group, number: int) -> Reason:
     return Reason("order", "not created: OrderedReady waits for an earlier pod")
 
 
-def _not_counted(run: Simulation, pod: Member) -> Reason:
+def _not_counted(run: Simulation, pod: Member, serves_outside: bool) -> Reason:
     if pod.terminating or (pod in run.scheduler.terminating and pod.group.controller != "none"):
         return Reason("stuck", f"stuck Terminating: a {pod.group.ref.kind} waits until the pod or its Node is deleted")
     if pod.zone != run.zone:
@@ -51,7 +53,8 @@ def _not_counted(run: Simulation, pod: Member) -> Reason:
     if pod not in pod.cohort.members:
         return Reason("lands-there", f"placed in {run.zone}, whose taints are tolerated")
     if run.scenario == "shift":
-        return Reason("stays", f"still running in {run.zone}, with no traffic")
+        traffic = "with no traffic" if serves_outside else "where traffic still goes"  # EKS keeps a last endpoint
+        return Reason("stays", f"still running in {run.zone}, {traffic}")
     if run.cluster.evicted_after(pod.cohort) is None:
         return Reason("never-evicted", "never evicted: an unreachable node is tolerated with no time limit")
     return Reason("no-controller", "lost: no controller replaces it")

@@ -10,7 +10,7 @@ from shiftbook.model.aws import Zone
 from shiftbook.model.incident import Expected, TimelineEvent
 from shiftbook.model.objects import Objects
 from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
-from shiftbook.plans.assessment import Assessment, assess, left_short
+from shiftbook.plans.assessment import Assessment, after_the_hold, assess, left_short, only_in_the_zone
 from shiftbook.plans.hold import HoldSteps
 from shiftbook.report.forecast import state_of
 from shiftbook.report.incident import IncidentReport, describe_assessment
@@ -52,12 +52,14 @@ def brief_after_the_shift(
         found = run.step("Forecast", lambda: assess_leaving(survey, objects, zone, before), retry=False)
         report.now, report.notes = found.present.headline(clock.now()), found.cautions
         report.dangers += found.dangers
+        after = after_the_hold(found, planned.replicas_after if planned else {})
+        report.warnings += only_in_the_zone(after, found.minimums)
         report.cannot_help = survey.cannot_help(zone.name)
         if run.yes:
             run.show("incident-forecast", f"Without {zone}", describe_assessment(found, zone))
         if planned:
             needed = {ref: before.get(ref.key, count) for ref, count in planned.replicas_now.items()}
-            _note_left_short(run, list(left_short(found, needed, planned.replicas_after)))
+            _note_left_short(run, list(left_short(found, after, needed)))
         if journal and hold and not journal.lock.lost:
             hold.forecast = _expected(found) if hold.forecast is None else hold.forecast
             try:

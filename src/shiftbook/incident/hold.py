@@ -57,8 +57,10 @@ def _keep(run: Run, journal: Journal) -> None:
     assert run.lock
     Engine(run.clients, run.lock, journal).keep()
     said = f"The {journal.flow} run {journal.run} had not finished. What it did is kept. Run it again afterwards."
-    run.result.note_problem(Exit.REFUSED, said)
-    run.result.steps.append(Outcome(f"Keep the {journal.flow} run", "left-to-you", [said]))
+    log.warning("%s", said)
+    run.result.steps.append(Outcome(f"Keep the {journal.flow} run", "done", [said]))
+    if run.result.incident:
+        run.result.incident.warnings.append(said)
 
 
 def take_over(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bool) -> Engine:
@@ -175,7 +177,9 @@ def perform(run: Run, engine: Engine, planned: Step) -> None:
     elif planned.left_to_you:
         run.result.steps.append(Outcome(planned.name, "left-to-you", details, planned.snippet))
     else:
-        run.result.steps.append(Outcome(planned.name, "done" if done else "skipped", details))
+        run.result.steps.append(
+            Outcome(planned.name, "done" if done else "skipped", details, notes=details[len(done) :])
+        )
 
 
 def _make_all(run: Run, engine: Engine, changes: list[AnyChange]) -> list[tuple[AnyChange, Made]]:

@@ -56,7 +56,7 @@ class Reminders:
         if ours and not due:
             self._remind(ours[0])
         has_expired = self._page_if_expired(active, journals)
-        over = [trouble for trouble, is_on in ((EXPIRING, any(is_at_risk)), (EXPIRED, has_expired)) if not is_on]
+        over = [] if has_expired else [EXPIRED] if any(is_at_risk) else [EXPIRING, EXPIRED]
         self._notifier.resolve(over, f"No shift of cluster {clients.name} is returning traffic to an unhealthy zone.")
 
     def check_hold(self, journals: Journals) -> None:

@@ -255,6 +255,11 @@ class ShiftStarter:
         except Transient:
             self._warn_out_of_reach()
             raise
+        except NoGo:  # which ARC's answer led to
+            self.is_out_of_reach = False
+            raise
+        else:
+            self.is_out_of_reach = False
         finally:
             timer.cancel()
 

@@ -13,7 +13,7 @@ from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.present import Present, present
-from shiftbook.text import listing
+from shiftbook.text import listing, plural
 
 
 class Assessment(Struct):
@@ -62,20 +62,40 @@ def assess(evidence: Evidence, outage: Forecast, now: datetime, replicas_before:
     )
 
 
-def left_short(found: Assessment, needed: Mapping[Ref, int], replicas: Mapping[Ref, int]) -> Iterator[str]:
-    """Yields a sentence for each workload that will have fewer serving pods than it `needed`, even with `replicas`.
+def after_the_hold(found: Assessment, replicas: Mapping[Ref, int]) -> Forecast:
+    """Returns what leaving the zone will do, once the hold has scaled the workloads to `replicas`."""
+    if not replicas:
+        return found.if_left
+    return forecast(Cluster(found.objects, replicas), found.if_left.zone, found.if_left.scenario, trials=None)
+
+
+def left_short(found: Assessment, after: Forecast, needed: Mapping[Ref, int]) -> Iterator[str]:
+    """Yields a sentence for each workload that will serve with fewer pods than it `needed`.
 
     One that can run only in the zone is left out: it is under "What a shift cannot help".
     """
-    if not needed:
-        return
-    zone = found.if_left.zone
-    outlooks = forecast(Cluster(found.objects, replicas), zone, found.if_left.scenario, trials=None).workloads
     for ref, count in needed.items():
-        if (outlook := outlooks.get(ref)) and 0 < outlook.with_launches < count:
+        if not (outlook := after.workloads.get(ref)) or outlook.with_launches >= count:
+            continue
+        if_lost = found.outage.workloads.get(ref, outlook)  # where its pods must move, so it shows what ties them
+        if outlook.with_launches or not any(reason.cause in ("selector", "volume") for reason in if_lost.reasons):
             causes = [reason.text for reason in (*outlook.reasons, *outlook.obstacles) if reason.cause != "stays"]
             why = " ".join(causes) or 'The step "Raise the floors" says why it did not get enough replicas.'
-            yield f"{ref} will serve with {outlook.with_launches} of its {count} pods outside {zone}. {why}"
+            yield f"{ref} will serve with {outlook.with_launches} of its {count} pods outside {after.zone}. {why}"
+
+
+def only_in_the_zone(after: Forecast, minimums: Mapping[Ref, int]) -> Iterator[str]:
+    """Yields a warning if a shift leaves a workload with no pod outside the zone. In an outage they are replaced."""
+    names = [
+        str(ref)
+        for ref, outlook in after.workloads.items()
+        if minimums.get(ref) and not outlook.with_launches and any(one.cause == "stays" for one in outlook.reasons)
+    ]
+    if names:
+        yield (
+            f"Traffic still goes to {after.zone} for {plural(len(names), 'workload')} with no pod in another zone: "
+            f'{listing(names, most=5)}. For what to do, see "What a shift cannot help".'
+        )
 
 
 def zones_that_look_worse(health: dict[str, Health], zone: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from shiftbook.report.document import Code, Document, Heading, Styled, Table
 from shiftbook.report.drill import describe_limits, describe_next_step, summarise_drill, word
 from shiftbook.report.incident import IncidentReport, describe_incident
 from shiftbook.report.verdict import Gap, gaps_of, name_gaps, not_tested
-from shiftbook.text import listing, sentence
+from shiftbook.text import listing, plural, sentence
 
 _VERDICTS = {
     Exit.FINE: ("finished", "bold green"),
@@ -34,6 +34,7 @@ class Outcome(Struct):
     status: Literal["done", "undone", "skipped", "planned", "left-to-you", "rejected", "failed"]
     details: list[str]
     snippet: str = ""
+    notes: list[str] = []  # those of the details that are not changes
 
 
 class Made(Struct):
@@ -192,7 +193,7 @@ def _brief(outcome: Outcome) -> list[str]:
     if outcome.step == "Pre-flight":
         return outcome.details[:1]
     if outcome.status in ("done", "undone") and len(outcome.details) > 1 and not outcome.snippet:
-        return [f"{len(outcome.details)} changes."]
+        return [f"{plural(len(outcome.details) - len(outcome.notes), 'change')}.", *outcome.notes]
     return outcome.details
 
 

@@ -39,6 +39,9 @@ def notify_fleet(runs: Sequence[Run], headline: str, failures: Sequence[str]) ->
     A target hears only of the clusters whose settings name it. `failures` are of clusters that had no run.
     """
     told = [(run, message, notifier_of(run)) for run in runs if (message := message_of(run))]
+    # A run that failed before it changed anything has no message of its own, and is what the reader must act on.
+    untold = (run.result for run in runs if run.result.problems and not message_of(run))
+    failures = [*failures, *(f"[{one.cluster}] WARNING: {one.headline} {' '.join(one.problems)}" for one in untold)]
     told.sort(key=lambda one: not one[1].trouble)  # a page is noted in the first cluster, whose `end` resolves it
     audiences: dict[tuple[int, ...], set[str]] = defaultdict(set)
     for url in {target.id for *_, notifier in told for target in notifier.targets}:
