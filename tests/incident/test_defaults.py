@@ -289,6 +289,8 @@ def test_doctor_says_when_the_hold_was_rehearsed_and_what_a_first_day_lacks(regi
     eventually(bench.all_ready)
     ran = command.time_is_up()
     assert ran.code == 0, ran.text
+    (strict,) = (workload for workload in ran.json["drill"]["workloads"] if workload["name"] == "strict")
+    assert [strict[count] for count in ("before", "outside", "after")] == [6, 6, 6]
     assert not any("--hold" in line for line in ran.json["not_tested"])
     later = lines("incident", "onboard")
     assert "last rehearsed with success" in later["Hold"]["detail"]

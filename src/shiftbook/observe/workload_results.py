@@ -35,11 +35,18 @@ def not_recovered(timeline: Timeline) -> list[Ref]:
     ]
 
 
-def shedding(timeline: Timeline, expected: Expectations) -> list[Ref]:
-    """Those that an exercise scaled up, and that have yet to settle at their old size."""
-    today = expected.outage.workloads
-    scaled = (ref for ref, outlook in expected.shift.workloads.items() if outlook.desired != today[ref].desired)
-    return [ref for ref in scaled if (now := timeline.workloads.latest.get(ref)) and now.total > now.desired]
+def shedding(timeline: Timeline, expected: Expectations, scaled_from: Mapping[Ref, int]) -> list[Ref]:
+    """Those that an exercise or the hold scaled up, and that have yet to settle at their old size.
+
+    `scaled_from` has the replicas that were just undone. The timeline may still show those for a moment.
+    """
+    today, latest = expected.outage.workloads, timeline.workloads.latest
+    exercised = (ref for ref, outlook in expected.shift.workloads.items() if outlook.desired != today[ref].desired)
+    return [
+        ref
+        for ref in sorted({*exercised, *scaled_from})
+        if (now := latest.get(ref)) and (now.total > now.desired or now.desired == scaled_from.get(ref))
+    ]
 
 
 def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from shiftbook import clock
+from shiftbook.changes.workloads import Scale
 from shiftbook.clients.collect import read_cluster
 from shiftbook.clients.conditions import read_conditions
 from shiftbook.errors import Exit, ShiftbookError, TimedOut
@@ -124,11 +125,13 @@ def look_again(run: Run) -> None:
 def wait_for_workloads(run: Run, measurement: Measurement) -> None:
     """The report names whatever does not make it in time."""
     timeline, expected, settings = measurement.timeline, measurement.expected, run.settings
+    undone = (entry.change for engine in run.engines for entry in engine.journal.entries if entry.state == "undone")
+    scaled_from = {change.workload: change.after for change in undone if isinstance(change, Scale)}
 
     def wait(what: str, lagging: Callable[[], list[Ref]], seconds: float) -> None:
         def obstacle() -> str:
             measurement.log_progress()
-            return listing(map(str, lagging() + shedding(timeline, expected)))
+            return listing(map(str, lagging() + shedding(timeline, expected, scaled_from)))
 
         with suppress(TimedOut):
             wait_until(what, obstacle, seconds, TICK)
