@@ -15,6 +15,7 @@ THEIR_REPLICAS = 9
 
 class World(NamedTuple):
     shifts: list  # the cluster's
+    autoshifts: list  # the cluster's. ListZonalShifts may leave them out
     balancer_shifts: list
     replicas: int
     changed: set  # kinds of change that are in effect
@@ -38,6 +39,7 @@ class World(NamedTuple):
         objects = {"scale": plain, "pause-descheduler": descheduler}
         return cls(
             shifts=[shift for shift in shifts if shift["resourceIdentifier"] == CLUSTER_ARN],
+            autoshifts=arc.get("autoshifts", []),
             balancer_shifts=[shift for shift in shifts if shift["resourceIdentifier"] != CLUSTER_ARN],
             replicas=plain["spec"]["replicas"],
             changed={kind for kind, found in in_effect.items() if found},
@@ -106,7 +108,7 @@ def check_last_words(person, ran, now):
         return
     result, zone = ran.json, (ran.json["incident"] or {}).get("zone", {}).get("id")
     said, fine = " ".join([result["summary"], *result["problems"]]), ran.code == 0
-    away = [shift for shift in now.shifts if shift["awayFrom"] == zone]
+    away = [shift for shift in now.shifts + now.autoshifts if shift["awayFrom"] == zone]
     unfinished = [j for j in now.journals_that_are("running") if _outstanding([j])]
 
     assert not result["not_put_back"] or (ran.code == 4 and (unfinished or now.marked)), "nothing is left to do"
