@@ -96,6 +96,7 @@ def test_a_gray_zone(bench):
     warnings = [f"WARNING: {line}" for line in ran.json["incident"]["warnings"]]
     assert [line for line in warnings if line in ran.err and line in message] == warnings != []
     assert "Reason: load balancer errors" in message
+    assert "These counts leave out the pods that the hold has just added." in ran.text
     assert team.pages == [("trigger", f"zone-{ZONE_B}")]
     eventually(bench.all_ready)
     (left,) = (zone for zone in bench.run("status", "--format", "json").json["zones"] if zone["name"] == ZONE_B)

@@ -12,6 +12,7 @@ from shiftbook.model.objects import Objects
 from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
 from shiftbook.plans.assessment import Assessment, after_the_hold, assess, left_short, only_in_the_zone
 from shiftbook.plans.hold import HoldSteps
+from shiftbook.report.document import Styled
 from shiftbook.report.forecast import state_of
 from shiftbook.report.incident import IncidentReport, describe_assessment
 from shiftbook.runtime.run import Run
@@ -56,7 +57,10 @@ def brief_after_the_shift(
         report.warnings += only_in_the_zone(after, found.minimums)
         report.cannot_help = survey.cannot_help(zone.name)
         if run.yes:
-            run.show("incident-forecast", f"Without {zone}", describe_assessment(found, zone))
+            document = describe_assessment(found, zone)
+            if planned and planned.floors.changes:
+                document.append(Styled("These counts leave out the pods that the hold has just added."))
+            run.show("incident-forecast", f"Without {zone}", document)
         if planned:
             needed = {ref: before.get(ref.key, count) for ref, count in planned.replicas_now.items()}
             _note_left_short(run, list(left_short(found, after, needed)))
