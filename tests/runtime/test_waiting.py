@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
-from shiftbook.changes.lock import Lock
+from shiftbook.changes.lock import Lock, lock_holder
 from shiftbook.clients.connection import Clients
 from shiftbook.errors import Displaced, TimedOut, Transient
 from shiftbook.sandbox import CLUSTER_ARN
@@ -161,3 +161,18 @@ def test_a_cancel_that_is_always_throttled_is_retried_by_one_stage_of_the_ending
     registered.fault("arc-zonal-shift:CancelZonalShift", "throttled", times=9999)
     assert registered.do("drill").code == 4
     assert len(registered.calls("CancelZonalShift")) == TRIES + 2 * 4  # the later stages try once each
+
+
+def test_a_release_that_ctrl_c_cut_short_is_finished_by_the_next(bench, monkeypatch):
+    def ctrl_c(*_):
+        raise KeyboardInterrupt
+
+    lock = Lock(clients := Clients(load_settings()).check_identity(), "interrupted")
+    lock.acquire()
+    with monkeypatch.context() as patched:
+        patched.setattr(type(clients.kube), "find", ctrl_c)
+        with pytest.raises(KeyboardInterrupt):
+            lock.release()
+    assert lock_holder(bench.kube).run == "interrupted"
+    lock.release()
+    assert lock_holder(bench.kube) is None

@@ -61,6 +61,7 @@ class Lock:
         self._renewed = -math.inf
         self._writing = threading.Lock()
         self._released = threading.Event()
+        self._is_given_back = False
 
     @property
     def _kube(self) -> Kube:
@@ -106,9 +107,8 @@ class Lock:
 
     def release(self) -> None:
         with self._writing:
-            was_released = self._released.is_set()
             self._released.set()
-            if was_released or not self.acquired or self.lost:
+            if self._is_given_back or not self.acquired or self.lost:
                 return
             try:
                 if lease := self._still_ours():
@@ -118,6 +118,7 @@ class Lock:
                     self.lost = Displaced("The lock was taken by another run.")
                     return
                 log.warning("The lock was not released, and expires in %ss. %s", self._seconds, error)
+            self._is_given_back = True  # only now, so that the clean-up after a Ctrl-C in here tries again
 
     def _still_ours(self) -> dict[str, Any] | None:
         lease = self._kube.find(self._path)
