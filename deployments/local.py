@@ -16,6 +16,7 @@ from pathlib import Path
 from shiftbook.deployments.filelock import FileLock
 from shiftbook.deployments.loopback import answers, listen
 from shiftbook.errors import Refused
+from shiftbook.orchestration.password import create_password
 from shiftbook.waiting import wait_until
 
 NO_TELEMETRY = {
@@ -84,7 +85,8 @@ class LocalServer:
             "PREFECT_HOME": str(self.folder),
             "PREFECT_UI_API_URL": "/api",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
-            # There is no password, so a page from elsewhere must not be able to approve.
+            # New at each start: while the server is down, another user can take its port and receive the old one.
+            "PREFECT_SERVER_API_AUTH_STRING": create_password(self.folder.parent),
             "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://127.0.0.1:{port}",
         }
         with listener, self._alive.own() as alive, (self.folder / "server.log").open("w") as log:

@@ -46,6 +46,8 @@ def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp
         def in_a_shell(line):
             return subprocess.run(["sh", "-c", f"{up.out}\n{line}"], check=True, capture_output=True, text=True).stdout
 
+        in_a_shell("prefect flow-run ls --limit 1")  # which needs the password
+
         def nodes_cordoned():
             return in_a_shell(f"{find_programs(None)}/kubectl get nodes").count("SchedulingDisabled")
 

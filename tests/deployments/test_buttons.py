@@ -34,7 +34,7 @@ class Page:
         workloads = {"shop/strict": {"scale_to": 7, "expected": True}}
         bench.configure(**fleet, schedules=schedules, workloads=workloads, timing={"zone_timeout": "10m"})
         bench.callback(forget_deployments, bench, self.cluster)
-        self._env, self._name = os.environ | {"PREFECT_API_URL": prefect}, f"shiftbook-{flow}-{self.cluster}"
+        self._env, self._name = os.environ | bench.prefect_variables, f"shiftbook-{flow}-{self.cluster}"
         self._flow = flow
         if kind == "serve":
             bench.start("serve")

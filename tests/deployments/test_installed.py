@@ -11,6 +11,7 @@ import boto3
 import httpx
 import pytest
 
+from shiftbook.orchestration.password import read_password
 from shiftbook.sandbox import CLUSTER
 from shiftbook.sandbox.loading import packaged
 from support.bench import ROOT, ZONE_A, ZONE_B, start_sandbox
@@ -126,7 +127,8 @@ def test_demo(wheel, venv, tmp_path):
         assert "<html" in httpx.get(ran.json["url"], headers={"Accept": "text/html"}, follow_redirects=True).text
         assert httpx.get(f"{address}/api/health", headers={"Host": "elsewhere.example"}).status_code == 400
         this_run = {"flow_runs": {"id": {"any_": [ran.json["run"]]}}}
-        tasks = httpx.post(f"{address}/api/task_runs/filter", json=this_run).json()
+        auth = tuple(read_password(tmp_path / "home").split(":"))
+        tasks = httpx.post(f"{address}/api/task_runs/filter", json=this_run, auth=auth).json()
         assert {task["state_type"] for task in tasks} == {"COMPLETED"}
         assert {"Pre-flight", "Observe", "Cancel the shift", "Undo the onboarding"} <= {task["name"] for task in tasks}
     finally:
@@ -158,7 +160,7 @@ def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, wheel
         assert "Cannot reach AWS" in ran.json["clusters"][2]["error"]
     assert "shop/strict: spread-blocks-recovery" in bench.run("audit").out
 
-    env = install(venv, wheel) | {"PREFECT_API_URL": prefect}
+    env = install(venv, wheel) | bench.prefect_variables
     Path("prefect.yaml").write_text(sh("shiftbook", "deployments", env=env))
     bench.prefect.post("/work_pools/", json={"name": "processes", "type": "process"}).raise_for_status()
     bench.callback(forget_deployments, bench, *clusters)

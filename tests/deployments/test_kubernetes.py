@@ -54,6 +54,7 @@ def next_pod(bench, seen):
     pod = eventually(find)
     seen.append(pod["metadata"]["name"])
     assert API_KEY not in json.dumps(pod)
+    assert bench.prefect_variables["PREFECT_API_AUTH_STRING"] not in json.dumps(pod)
     return run_container(bench, pod["spec"]["containers"][0])
 
 
@@ -69,7 +70,7 @@ def test_the_manifests_pass_our_audit_and_an_evicted_drill_does_not_start_again(
         audit = bench.run("audit", *source, "--namespace", "shiftbook-system", "--format", "json").json
         assert [found for found in audit["findings"] if found["namespace"] or source] == []
 
-    os.environ["PREFECT_API_URL"] = prefect
+    os.environ.update(bench.prefect_variables)
     bench.callback(forget_deployments, bench)
     template = ["--base-job-template", "deployments/job-template.json"]
     prefect_cli("work-pool", "create", "shiftbook", "--type", "kubernetes", *template)

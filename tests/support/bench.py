@@ -15,11 +15,13 @@ import pytest
 from shiftbook.changes.marks import MARK
 from shiftbook.clients.kube import MERGE, Kube
 from shiftbook.errors import NotFound
+from shiftbook.orchestration.password import read_password
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN, KARPENTER_ROLE
 from shiftbook.sandbox.copy.original import read_input
 from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.loading import packaged
 from shiftbook.sandbox.programs import find_programs
+from shiftbook.settings import home
 from shiftbook.settings.writing import assignments
 from support.commands import (
     Command,
@@ -97,9 +99,12 @@ class Bench(ExitStack):
         """With no Prefect server's address, commands use the plain runtime."""
         super().__init__()
         self.sandbox, self.folder, self._capfd = sandbox, folder, capfd
-        self.prefect = prefect and self.enter_context(
-            httpx.Client(base_url=prefect, timeout=30, headers={"Connection": "close"}, transport=_Patient())
-        )
+        self.prefect = None
+        if prefect:
+            password = read_password(home())
+            self.prefect_variables = {"PREFECT_API_URL": prefect, "PREFECT_API_AUTH_STRING": password}
+            options = {"auth": tuple(password.split(":")), "headers": {"Connection": "close"}, "timeout": 30}
+            self.prefect = self.enter_context(httpx.Client(base_url=prefect, transport=_Patient(), **options))
         self.states = [] if prefect else self.enter_context(without_prefect())
         self.enter_context(with_fewer_trials())
         self.short_drills = self.enter_context(ExitStack())
@@ -159,8 +164,7 @@ class Bench(ExitStack):
 
     def start_python(self, *arguments, **variables):
         """It reports to the Prefect server."""
-        api = str(self.prefect.base_url).rstrip("/")
-        self._commands.append(command := ForkedPython(self.folder, *arguments, PREFECT_API_URL=api, **variables))
+        self._commands.append(command := ForkedPython(self.folder, *arguments, **self.prefect_variables, **variables))
         return command
 
     def start_and_sleep(self, *arguments, before):

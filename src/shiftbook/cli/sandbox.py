@@ -110,6 +110,7 @@ def up(
 ) -> None:
     """Start a sandbox, and print the lines that point a shell at it: eval "$(shiftbook sandbox up)"."""
     from shiftbook.deployments.local import LocalServer
+    from shiftbook.orchestration.password import read_password
     from shiftbook.settings import home
 
     spec, sandbox = _spec(paths, zones, target, attached=False), _in_background()
@@ -123,7 +124,8 @@ def up(
         raise
 
     programs = Path(spec.programs)
-    ours = sandbox.environment({}) | {"PREFECT_API_URL": LocalServer(home()).api}
+    prefect = {"PREFECT_API_URL": LocalServer(home()).api, "PREFECT_API_AUTH_STRING": read_password(home())}
+    ours = sandbox.environment({}) | prefect
     wanted = sandbox.environment(dict(os.environ)) | ours
     if not shutil.which("kubectl") and (programs / "kubectl").exists():
         wanted["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(programs)])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from cyclopts import Parameter
 
 from shiftbook.cli.options import FROM_SETTINGS, Target
 from shiftbook.errors import Refused
+from shiftbook.orchestration.password import password_file
 from shiftbook.runtime.console import tell
 from shiftbook.runtime.interrupts import Interrupted, interruptible_once
 
@@ -42,6 +44,10 @@ def prefect_server(local: bool = False, start: bool = True) -> Iterator[None]:
                 log.info("Starting a local Prefect server. Its database is in %s.", ours.folder)
             stack.enter_context(ours.in_use())
             api = ours.wait()
+            if start:
+                log.info(
+                    "To log in to the Prefect UI, paste the output of: cat %s", shlex.quote(str(password_file(home())))
+                )
         with server.using(api or "", is_local):
             if not local and waiting():
                 _deliver_here()

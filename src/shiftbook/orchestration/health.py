@@ -25,7 +25,7 @@ def prefect_check(local_api: str | None = None) -> Check:
         settings = machine.settings
         names = {settings.deployment(flow): flow for flow in SCHEDULED if getattr(settings.schedules, flow) != "off"}
         try:
-            with using(api, False, settings.timing.request_timeout), get_client(sync_client=True) as client:
+            with using(api, api == local_api, settings.timing.request_timeout), get_client(sync_client=True) as client:
                 wanted = DeploymentFilter.model_validate({"name": {"any_": list(names)}})
                 found = {names[one.name]: one for one in client.read_deployments(deployment_filter=wanted) if names}
         except Refused as error:

@@ -16,8 +16,10 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
 from shiftbook.errors import Refused, TimedOut
+from shiftbook.orchestration.password import read_password
 from shiftbook.orchestration.run import steps_started
 from shiftbook.report.result import Result
+from shiftbook.settings import home
 from shiftbook.waiting import wait_until
 
 log = logging.getLogger(__name__)
@@ -37,8 +39,12 @@ def ui_address() -> str:
 
 @contextmanager
 def using(api: str, is_local: bool, patience: float = _PROBE_SECONDS) -> Iterator[None]:
-    # Prefect's defaults would block for minutes on a server that has gone. Ours stays, but can be busy.
-    updates: dict[str, object] = {} if is_local else {"client.max_retries": 1, "api.request_timeout": patience}
+    """Points Prefect's client at a server, and raises Refused if that server cannot be used."""
+    updates: dict[str, object]
+    if is_local:
+        updates = {"api.auth_string": read_password(home())}
+    else:  # Prefect's defaults would block for minutes on a server that has gone. Ours stays, but can be busy.
+        updates = {"client.max_retries": 1, "api.request_timeout": patience}
     if api != configured_api():
         updates |= {"api.url": api, "ui_url": api.removesuffix("/api")}
     with temporary_settings(updates):  # type: ignore[arg-type]
