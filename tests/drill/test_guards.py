@@ -142,6 +142,18 @@ def test_a_probe_over_its_budget_ends_the_drill(registered, harm, message):
     assert message in ran.problems
 
 
+def test_an_outcome_alarm_that_loses_its_data_ends_the_drill_unless_it_is_sparse(registered):
+    alarms = [{"name": "rare", "sparse": True}, {"name": "deploying", "role": "blocking"}, {"name": "errors"}]
+    for alarm in alarms:
+        put_alarm(registered, alarm["name"], "OK" if alarm["name"] == "errors" else "INSUFFICIENT_DATA")
+    registered.configure(alarms=alarms, drill={"grace": "1s"})
+    command = start_drill(registered, duration="20s")
+    put_alarm(registered, "errors", "INSUFFICIENT_DATA")
+    ran = command.finish()
+    assert (ran.code, registered.shifts(), "alarm errors has no data" in ran.problems) == (3, [], True), ran.text
+    assert ran.json["drill"]["cut_short"]
+
+
 def test_alarms_that_cannot_be_read_end_the_drill(registered):
     put_alarm(registered, "errors")
     registered.configure(alarms=ALARMS[:1], drill={"grace": "1s"})

@@ -9,7 +9,7 @@ from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import HorizontalPodAutoscaler
 from shiftbook.plans.drill import Request, drill_request, plan_drill, spacing_left
 from support.builders import NOW, app, settings, shift, snapshot
-from support.clusters import containers, deployment, load, node_class, nodes, pool
+from support.clusters import containers, deployment, load, node_class, nodes, pool, stateful_set
 
 
 def plan(picture, zone="a", **values):
@@ -119,6 +119,37 @@ def test_the_whole_drill_must_fit_the_calendar(practice, goes):
 def test_a_declared_quorum_is_the_minimum_and_a_placeholder_is_not_protected():
     assert "minimum is 2" in plan(snapshot(app("db", "aab", {"shiftbook/quorum": "majority"}))).blockers[0]
     assert plan(snapshot(app("seats", "aa", priority=-10))).blockers == []
+
+
+ZOOKEEPER = [{"name": "zk", "image": "zookeeper:3.9"}]
+
+
+def cluster_of(*workloads):
+    return replace(snapshot(), by_kind=load(nodes(), *workloads).by_kind)
+
+
+def test_a_guessed_quorum_is_a_no_go_for_the_zone_that_has_most_of_it():
+    picture = cluster_of(stateful_set("zk", "a a b", containers=ZOOKEEPER))
+    (why,) = plan(picture).blockers
+    assert all(words in why for words in ("shop/zk", "its image, zookeeper", "shiftbook/quorum", "none"))
+    assert plan(picture, zone="b").blockers == []
+
+
+@pytest.mark.parametrize(
+    ("annotation", "own"), [("none", {}), ("1", {}), ("", {"minimum": 1}), ("", {"expected": True})]
+)
+def test_a_guessed_quorum_can_be_denied(annotation, own):
+    picture = cluster_of(stateful_set("zk", "a a b", containers=ZOOKEEPER))
+    picture.workloads[0].metadata.annotations = {"shiftbook/quorum": annotation}
+    assert plan(picture, workloads={"shop/zk": own}).blockers == []
+
+
+@pytest.mark.parametrize(("zones", "goes"), [("aab", False), ("abc", True)])
+def test_a_quorum_of_workloads_with_one_replica_each_is_protected(zones, goes):
+    picture = cluster_of(*(stateful_set(f"zk{n}", zone, containers=ZOOKEEPER) for n, zone in enumerate(zones)))
+    for pod in picture.pods:
+        pod.metadata.labels = pod.labels | {"app.kubernetes.io/instance": "zk"}
+    assert (not plan(picture).blockers) == goes
 
 
 def test_a_zone_that_is_always_a_no_go_does_not_block_the_others():

@@ -41,3 +41,7 @@ class Conditions(Struct, kw_only=True):
     guards: list[GuardState] = []
     failing_probes: list[str] = []
     hold_targets: HoldTargets | None = None  # read only for a drill that holds
+
+    def lacks_data(self, alarm: AlarmState) -> bool:
+        """Returns whether an outcome alarm cannot fire for lack of data. For a sparse alarm, no data is healthy."""
+        return alarm.state == "INSUFFICIENT_DATA" and alarm.role == "outcome" and alarm.name not in self.sparse_alarms

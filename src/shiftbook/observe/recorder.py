@@ -53,7 +53,19 @@ class Recorder:
         alarms = self.timeline.alarms.latest.values()
         guards = (history[-1][1] for history in self.timeline.guards.values())
         gaps |= {f"guard {guard.name}": guard.detail for guard in guards if guard.state == "unknown"}
-        return gaps | {alarm.name: f"Alarm {alarm.name} is gone." for alarm in alarms if alarm.state == "MISSING"}
+        for alarm in alarms:
+            if alarm.state == "MISSING":
+                gaps[alarm.name] = f"Alarm {alarm.name} is gone."
+            elif self._conditions.lacks_data(alarm):
+                gaps[alarm.name] = f"The outcome alarm {alarm.name} has no data, so it cannot fire. Check its metric."
+        return gaps
+
+    def note_early_end(self) -> None:
+        """Marks the end of a shift that is about to be cancelled early, so that the zone's return is not measured."""
+        timeline, now = self.timeline, clock.monotonic()
+        if timeline.cancelled is None and timeline.last_known_on is None:
+            timeline.gaps.record(now, self.gaps)  # the sampler may be what failed
+            timeline.last_known_on = now
 
     def finish(self) -> None:
         """It reads once more, so cancel the shift first."""

@@ -18,6 +18,7 @@ class Goal(Struct):
     zones: int
     expected: bool
     quorum: int = 0  # its own part of one that is declared, or else guessed
+    quorum_guessed_from: str = ""  # empty if the quorum is declared
     platform: bool = False
     placeholder: bool = False  # it only holds room, so losing it is no outage
     gives_way: bool = False  # its priority is negative
@@ -38,16 +39,20 @@ def goals_for(evidence: Evidence, zone: str, zones: int) -> dict[Ref, Goal]:
         if not (group := evidence.cluster.groups[ref]).successors:
             continue
         listed, cohort = evidence.settings.workloads.get(str(ref)), group.successors[0]
-        quorum = evidence.quorums.get(ref)
-        votes = evidence.minimum(ref, zone) if quorum else 0
         own, gives_way = listed or WorkloadSettings(), cohort.priority < 0
+        quorum = evidence.quorums.get(ref)
+        if quorum and quorum.guessed_from and "minimum" in own.model_fields_set:
+            quorum = None  # the settings outrank a guess
+        votes = evidence.minimum(ref, zone) if quorum else 0
+        is_replicated = workload.spec.replicas >= 2 or (quorum is not None and len(quorum.voters) >= 2)
         goals[ref] = Goal(
-            protected=listed is not None or (workload.spec.replicas >= 2 and not gives_way),
-            minimum=votes if quorum and not quorum.guessed_from else own.minimum,
+            protected=listed is not None or (is_replicated and not gives_way),
+            minimum=votes if quorum else own.minimum,
             floor=own.floor,
             zones=zones,
             expected=own.expected,
             quorum=votes,
+            quorum_guessed_from=quorum.guessed_from if quorum else "",
             platform=platform_part(ref, cohort) is not None,
             placeholder=gives_way and is_placeholder(cohort),
             gives_way=gives_way,

@@ -49,8 +49,7 @@ def _why_it_must_be_ok(alarm: AlarmState, conditions: Conditions, via: Via) -> s
     cure = "If no data is its healthy state, have it treat missing data as notBreaching."
     if via == "practice-run" or (via == "fis" and alarm.role == "outcome"):
         return f"{'FIS' if via == 'fis' else 'ARC'} would refuse to start. {cure}"
-    is_blind = alarm.role == "outcome" and alarm.name not in conditions.sparse_alarms
-    return f"it cannot guard the drill. {cure}" if is_blind else ""
+    return f"it cannot guard the drill. {cure}" if conditions.lacks_data(alarm) else ""
 
 
 def seconds_needed(settings: Settings, seconds: float) -> float:
@@ -95,12 +94,22 @@ def workloads_forbid(
         yield f"The settings name workloads that the cluster does not have: {listing(unknown)}."
     for ref, goal in goals.items():
         outlook, way_out = shift.workloads[ref], f'or set expected = true under [workloads."{ref}"].'
+        guess = _guessed_quorum_advice(ref, goal) if goal.quorum_guessed_from else ""
         if goal.binding and outlook.surviving < goal.minimum:
             has = plural(outlook.surviving, "Ready pod")
-            yield f"{ref} has {has} outside {shift.zone}, and its minimum is {goal.minimum}. Spread it, {way_out}"
+            problem = f"{ref} has {has} outside {shift.zone}, and its minimum is {goal.minimum}."
+            yield f"{problem} Spread it, {way_out}{guess}"
         elif goal.binding and outlook.settled < min(goal.minimum, outlook.desired):
             why = " ".join(reason.text for reason in outlook.reasons if reason.cause != "stays")
-            yield f"The forecast has {ref} fall to {outlook.settled}, below its minimum. {why} Make room, {way_out}"
+            problem = f"The forecast has {ref} fall to {outlook.settled}, below its minimum."
+            yield f"{problem} {why} Make room, {way_out}{guess}"
+
+
+def _guessed_quorum_advice(ref: Ref, goal: Goal) -> str:
+    return (
+        f" The minimum of {ref} is a quorum that Shiftbook guessed from {goal.quorum_guessed_from}. If the guess is "
+        "wrong, set the annotation shiftbook/quorum to the number of pods that the workload needs, or to none."
+    )
 
 
 def _within(window: str, moment: datetime) -> bool:
