@@ -3,6 +3,7 @@ from itertools import pairwise
 
 import pytest
 
+from shiftbook.changes.lock import lock_holder
 from shiftbook.sandbox import CLUSTER_ARN
 from support.bench import ID_A, ID_B, LEASE, ZONE_A, ZONE_B
 from support.drills import start_drill
@@ -269,6 +270,33 @@ def test_a_displaced_drill_touches_nothing(registered, taken):
     assert command.finish().code == (3 if taken == "shift" else 4)  # a shift that was taken is an incident, and is held
     assert [shift["awayFrom"] for shift in registered.shifts()] == [ID_A]
     assert registered.deployment("flexible")["spec"]["replicas"] == 8
+
+
+@pytest.mark.fault
+def test_a_drill_whose_lease_is_deleted_creates_it_again_and_finishes(registered):
+    before = registered.state()
+    command = long_drill(registered, timing={"lease": "12s"})
+    registered.kube.send("DELETE", LEASE)
+    eventually(lambda: registered.kube.find(LEASE) or list((registered.folder / "records").rglob("*.json")))
+    assert "locked by" in registered.do("rebalance").problems
+    ran = command.time_is_up()
+    assert (ran.code, registered.state()) == (0, before), ran.text
+
+
+@pytest.mark.fault
+@pytest.mark.parametrize("then", ["its time runs out", "another run creates it"])
+def test_a_drill_that_cannot_get_its_deleted_lease_back_still_cancels_its_shift(registered, then):
+    before = registered.state()
+    command = long_drill(registered, timing={"lease": "4s"})
+    command.send(signal.SIGSTOP)
+    eventually(lambda: not lock_holder(registered.kube))
+    registered.kube.send("DELETE", LEASE)
+    if then == "another run creates it":
+        registered.create(LEASE.rpartition("/")[0], {"metadata": {"name": "lock"}, "spec": {"holderIdentity": "it"}})
+    command.send(signal.SIGCONT)
+    ran = command.finish()
+    assert (ran.code, registered.shifts(), "was deleted" in ran.problems) == (4, [], True), ran.text
+    assert (registered.do("recover").code, registered.state()) == (0, before)
 
 
 @pytest.mark.fault

@@ -23,8 +23,13 @@ log = logging.getLogger(__name__)
 
 _LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 _OWNER = "shiftbook/owner"
+_SURELY_UNEXPIRED = 0.6  # of a Lease's duration. Runners know the servers' time only to a second or so
 
 Name = Literal["lock", "watch"]  # the writer's, or that of the watcher on duty
+
+
+class LockDeleted(Displaced):
+    """The Lease was deleted, and another run has had the lock since, or may have. No run took this one's work over."""
 
 
 class Holder(Struct):
@@ -51,7 +56,11 @@ def _live_holder(lease: dict[str, Any] | None) -> Holder | None:
 
 
 class Lock:
-    """Renews itself from when it is acquired. `lost` is set once someone else has taken it."""
+    """Renews itself from when it is acquired. `lost` is set once another run has had it, or may have.
+
+    The holder creates a deleted Lease again, unless the lock may have expired. Then another run may have come and
+    gone, and the deletion has removed the proof.
+    """
 
     def __init__(self, clients: Clients, run: str, name: Name = "lock") -> None:
         self.run, self._clients, self._name, self._path = run, clients, name, f"{_LEASES}/{name}"
@@ -59,6 +68,7 @@ class Lock:
         self.lost: Displaced | None = None
         self._seconds = math.ceil(clients.timing.lease)
         self._renewed = -math.inf
+        self._uid = ""  # of the Lease that this run last wrote
         self._writing = threading.Lock()
         self._released = threading.Event()
         self._is_given_back = False
@@ -66,6 +76,11 @@ class Lock:
     @property
     def _kube(self) -> Kube:
         return self._clients.kube
+
+    @property
+    def was_taken_over(self) -> bool:
+        """Whether another run took the lock from this one, and so is responsible for this one's shifts."""
+        return self.lost is not None and not isinstance(self.lost, LockDeleted)
 
     def acquire(self, by_force: bool = False) -> None:
         if self.acquired:
@@ -96,12 +111,8 @@ class Lock:
             if not self.acquired or self._released.is_set():
                 raise Displaced("This run does not have the lock.")
             is_due = clock.monotonic() - self._renewed >= unless_within
-            if is_due and not self.lost and (lease := self._still_ours()):
-                try:
-                    self._write(lease)
-                except ApiError as error:
-                    if error.status not in (404, 409) or self._still_ours():  # it may have been taken just now
-                        raise
+            if is_due and not self.lost:
+                self._renew()
             if self.lost:
                 raise self.lost
 
@@ -111,7 +122,7 @@ class Lock:
             if self._is_given_back or not self.acquired or self.lost:
                 return
             try:
-                if lease := self._still_ours():
+                if lease := self._read_own_lease():
                     self._kube.send("PUT", self._path, lease | {"spec": {}})
             except ApiError as error:
                 if error.status in (404, 409):
@@ -120,12 +131,33 @@ class Lock:
                 log.warning("The lock was not released, and expires in %ss. %s", self._seconds, error)
             self._is_given_back = True  # only now, so that the clean-up after a Ctrl-C in here tries again
 
-    def _still_ours(self) -> dict[str, Any] | None:
+    def _renew(self) -> None:
+        lease = self._read_own_lease()
+        if self.lost:
+            return
+        if not lease:
+            log.warning("The Lease %s/%s was deleted, so this run creates it again.", NAMESPACE, self._name)
+            ensure_namespace(self._kube)
+        try:
+            self._write(lease)
+        except ApiError as error:
+            if error.status in (404, 409):
+                self._read_own_lease()  # another run may have taken it just now
+            if not self.lost:
+                raise
+
+    def _read_own_lease(self) -> dict[str, Any] | None:
+        """Returns the Lease if it names this run. Sets `lost` if another run has had it, or may have."""
         lease = self._kube.find(self._path)
         if lease and lease.get("spec", {}).get("holderIdentity") == self.run:
             return lease
-        taker = _live_holder(lease) or "another run"
-        self.lost = Displaced(f"The lock was taken by {taker}.")
+        deleted, taker = f"The Lease {NAMESPACE}/{self._name} was deleted", _live_holder(lease) or "another run"
+        if lease and lease["metadata"]["uid"] == self._uid:
+            self.lost = Displaced(f"The lock was taken by {taker}.")
+        elif lease:
+            self.lost = LockDeleted(f"{deleted}, and then the lock was taken by {taker}.")
+        elif clock.monotonic() - self._renewed >= self._seconds * _SURELY_UNEXPIRED:
+            self.lost = LockDeleted(f"{deleted} while this run was not renewing it, so another run may have had it.")
         return None
 
     def _write(self, lease: dict[str, Any] | None) -> None:
@@ -140,8 +172,8 @@ class Lock:
             },
         }
         asked = clock.monotonic()
-        self._kube.send(*(("PUT", self._path) if lease else ("POST", _LEASES)), body)
-        self._renewed = asked
+        written = self._kube.send(*(("PUT", self._path) if lease else ("POST", _LEASES)), body)
+        self._renewed, self._uid = asked, written["metadata"]["uid"]
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(self._seconds / 4):

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from shiftbook import clock
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.experiments import PRACTICE_MINUTES
+from shiftbook.changes.lock import LockDeleted
 from shiftbook.changes.shift import DrillShift, ShiftCluster, TakenOver
 from shiftbook.clients.conditions import proofs_of_shift
 from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftEnded, TimedOut
@@ -68,7 +69,9 @@ def active_drill(run: Run, plan: Drill) -> Iterator[ActiveDrill]:
         except BaseException as error:
             if isinstance(error, TakenOver):
                 drill.engine.taken_over = error
-            if not isinstance(error, Displaced) and not drill.engine.lock.lost:
+            recorder.note_early_end()
+            is_displaced = isinstance(error, Displaced) and not isinstance(error, LockDeleted)
+            if not is_displaced and not drill.engine.lock.was_taken_over:
                 drill.engine.cancel_shifts()  # before anything is measured
             if isinstance(error, Refused) and drill.guard.trouble:  # which is why the shift had ended
                 raise drill.guard.trouble from None

@@ -66,7 +66,8 @@ class Guard:
             failed = Refused(f"The drill was blind, so it was ended. Error in its guard: {error!r}.")
             self.trouble = error if isinstance(error, ShiftbookError) else failed
             self._stopped.set()
-            if not self._engine.lock.lost:
+            self._recorder.note_early_end()
+            if not self._engine.lock.was_taken_over:
                 self._engine.cancel_shifts()
 
     def _check_alarms_and_probes(self) -> None:
