@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from shiftbook.model.health import Health
-from shiftbook.model.signals import ERRORS, LATENCY, NAT, NODES, Minute, Reading
+from shiftbook.model.signals import ERRORS, LATENCY, NAT, NODES, HealthEvent, Minute, Reading
 from shiftbook.plans import suspect
 from shiftbook.settings.schema import Query
 
@@ -111,6 +111,7 @@ def test_a_source_that_was_not_read_clears_nobody():
         ({"max": 0.01}, [0.2, 0.001, 0.001], "a"),
         ({"max": 0.01}, [0.011, 0.009, 0.009], None),
         ({"max": 0.01}, [0.2, 0.3, 0.1], None),
+        ({"max": 0.01}, [0.9, 0.02, 0.02], "a"),
         ({"min": 0.99}, [0.999, 0.9, 0.999], "b"),
         ({"max": 0.01}, [0.2, math.nan, math.nan], None),
     ],
@@ -140,3 +141,50 @@ def test_only_a_zone_that_is_down_outranks_a_gray_one(down, named):
 def test_a_zone_whose_dead_nodes_are_deleted_has_not_recovered(zones):
     verdict = suspect.weigh(zones, {NODES: suspect.judge_nodes({"b": Health(3, 0, 0, 0)})})
     assert not verdict.clears("a", [NODES], is_shifted=False)
+
+
+@pytest.mark.parametrize("new_flows", [0, 60])
+def test_a_shifted_zone_that_still_resets_old_flows_is_silent(new_flows):
+    minutes = {"a": series([(40, new_flows)] * 5), "b": series([(40, 9000)] * 5), "c": series([(40, 9000)] * 5)}
+    readings = suspect.judge_rates(ERRORS, minutes, suspect.FLOWS, NOW)
+    assert [(readings[zone].state, readings[zone].gap) for zone in "ab"] == [("unknown", "silent"), ("healthy", "")]
+
+
+@pytest.mark.parametrize(
+    ("errors", "requests", "states", "named"),
+    [
+        ([30, 30, 30], [60_000, 60_000, 0], ["healthy", "healthy", "unknown"], None),  # no target is in c
+        ([900, 900, 900], [9000] * 3, ["unknown"] * 3, None),  # one zone's targets time out
+        ([900, 900, 0], [9000, 9000, 0], ["unknown"] * 3, None),  # and c is shifted
+        ([30, 30, 30], [1000, 9000, 9000], ["healthy"] * 3, None),
+        ([900, 30, 30], [9000] * 3, ["unhealthy", "healthy", "healthy"], "a"),
+    ],
+)
+def test_an_albs_own_errors_are_compared_as_counts(errors, requests, states, named):
+    minutes = {zone: series([pair] * 5) for zone, *pair in zip("abc", errors, requests, strict=True)}
+    verdict = suspect.weigh("abc", {ERRORS: suspect.judge_own_errors(ERRORS, minutes, NOW)})
+    assert [verdict.evidence[zone][0].state for zone in "abc"] == states
+    assert verdict.suspect == named
+    assert "would not help" not in verdict.summary
+
+
+def event(text="", zone="", is_public=True):
+    return HealthEvent("AWS_EC2_OPERATIONAL_ISSUE", is_public, zone, text, NOW)
+
+
+@pytest.mark.parametrize(
+    ("events", "states"),
+    [
+        ([event("Some instances in one Availability Zone (use1-az1) have lost power.")], ["unhealthy", "healthy"]),
+        ([event("Launches fail in use1-az12.")], ["healthy", "healthy"]),
+        ([event("Move from use1-az1 to use1-az2.")], ["unknown", "unknown"]),
+        ([event("API errors have increased.")], ["unknown", "unknown"]),
+        ([event(None)], ["unknown", "unknown"]),
+        ([event(None, is_public=False)], ["healthy", "healthy"]),
+        ([event(None, "b", is_public=False)], ["healthy", "unknown"]),
+        ([event(None, "a"), event(None, "a", is_public=False), event("API errors.")], ["unhealthy", "unknown"]),
+    ],
+)
+def test_aws_health_names_a_zone_by_the_id_in_its_text(events, states):
+    readings = suspect.judge_aws_health(events, {"a": "use1-az1", "b": "use1-az2"})
+    assert [reading.state for reading in readings.values()] == states

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from shiftbook import clock
 from shiftbook.clients.aws import Aws
-from shiftbook.model.signals import Minute, Minutes
+from shiftbook.model.signals import Metrics, Minute
 
 _LOOK_BACK = timedelta(minutes=30)
 _QUERIES_PER_CALL = 500
@@ -22,16 +22,18 @@ class Measure(NamedTuple):
     statistic: str = "Sum"  # of the values
 
 
-ALB_ERRORS = Measure("AWS/ApplicationELB", ("HTTPCode_ELB_5XX_Count", "HTTPCode_Target_5XX_Count"), ("RequestCount",))
-ALB_LATENCY = Measure("AWS/ApplicationELB", ("TargetResponseTime",), ("RequestCount",), "Average")
+_ALB = "AWS/ApplicationELB"
+ALB_TARGET_ERRORS = Measure(_ALB, ("HTTPCode_Target_5XX_Count", "TargetConnectionErrorCount"), ("RequestCount",))
+ALB_OWN_ERRORS = Measure(_ALB, ("HTTPCode_ELB_5XX_Count",), ("RequestCount",))
+ALB_LATENCY = Measure(_ALB, ("TargetResponseTime",), ("RequestCount",), "Average")
 NLB_RESETS = Measure("AWS/NetworkELB", ("TCP_ELB_Reset_Count", "TCP_Target_Reset_Count"), ("NewFlowCount",))
 NAT_DROPS = Measure("AWS/NATGateway", ("PacketsDropCount",), ("PacketsInFromSource", "PacketsInFromDestination"))
 
 
-def read_minutes(
+def read_metrics(
     aws: Aws, measure: Measure, subjects: Mapping[str, Sequence[tuple[str, Dimensions]]]
-) -> dict[str, Minutes]:
-    """For each subject, from the dimensions that it has in each zone."""
+) -> dict[str, Metrics]:
+    """Returns each subject's metrics, from the dimensions that it has in each zone."""
     wanted = [
         (subject, zone, dimensions, metric)
         for subject, places in subjects.items()
@@ -40,25 +42,35 @@ def read_minutes(
     ]
     queries = [_query(number, measure, dimensions, metric) for number, (_, _, dimensions, metric) in enumerate(wanted)]
     sums: dict[tuple[str, str, bool], Counter[datetime]] = defaultdict(Counter)
+    statuses = dict.fromkeys(range(len(wanted)), "no result")
     period = {"StartTime": clock.now() - _LOOK_BACK, "EndTime": clock.now()}
     for start in range(0, len(queries), _QUERIES_PER_CALL):
         batch = queries[start : start + _QUERIES_PER_CALL]
         for result in aws.pages(
             "cloudwatch", "get_metric_data", "MetricDataResults", MetricDataQueries=batch, **period
         ):
-            subject, zone, _, metric = wanted[int(result["Id"][1:])]
+            subject, zone, _, metric = wanted[number := int(result["Id"][1:])]
+            if statuses[number] in ("no result", "PartialData"):  # the rest of a partial series is on a later page
+                statuses[number] = result.get("StatusCode", "Complete")
             sums[subject, zone, metric in measure.traffic].update(
                 dict(zip(result["Timestamps"], result["Values"], strict=True))
             )
 
-    def minutes(subject: str, zone: str) -> list[Minute]:
-        # An error count has no point while it is zero, and a request that reaches no target is not in the traffic.
-        values, traffic = sums[subject, zone, False], sums[subject, zone, True]
-        if measure.statistic != "Sum":
-            return [Minute(at, values[at], traffic[at]) for at in sorted(values)]
-        return [Minute(at, values[at], max(traffic[at], values[at])) for at in sorted(values.keys() | traffic.keys())]
+    # CloudWatch can fail one series inside a successful answer. That series is empty, like a count of no errors.
+    unread: dict[str, dict[str, str]] = {subject: {} for subject in subjects}
+    for (subject, zone, _, metric), status in zip(wanted, statuses.values(), strict=True):
+        if status != "Complete":
+            unread[subject][zone] = f"CloudWatch answered {status} for {metric}"
 
-    return {subject: {zone: minutes(subject, zone) for zone, _ in places} for subject, places in subjects.items()}
+    def minutes(subject: str, zone: str) -> list[Minute]:
+        values, traffic = sums[subject, zone, False], sums[subject, zone, True]
+        times = values.keys() | traffic.keys() if measure.statistic == "Sum" else values  # a count of 0 has no point
+        return [Minute(at, values[at], traffic[at]) for at in sorted(times)]
+
+    return {
+        subject: Metrics({z: minutes(subject, z) for z, _ in places if z not in unread[subject]}, unread[subject])
+        for subject, places in subjects.items()
+    }
 
 
 def _query(number: int, measure: Measure, dimensions: Dimensions, metric: str) -> dict[str, Any]:

@@ -8,20 +8,24 @@ from typing import Any
 
 from shiftbook import clock
 from shiftbook.clients import metrics
+from shiftbook.clients.aws_health import open_issues
 from shiftbook.clients.collect import balancer_hostnames
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.instances import read_instances, status_checks
 from shiftbook.clients.network import zonal_gateways
+from shiftbook.clients.node_ports import local_node_ports
 from shiftbook.errors import ApiError, ShiftbookError, describe_error
 from shiftbook.model import signals
 from shiftbook.model.health import Health
 from shiftbook.model.shiftables import LOAD_BALANCER
-from shiftbook.model.signals import Minutes, Reading, Readings, Verdict
+from shiftbook.model.signals import Metrics, Reading, Readings, Verdict
 from shiftbook.plans import suspect
 from shiftbook.settings.schema import Query
 from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
 
 _TARGET_MARGIN, _INSTANCE_MARGIN = 0.3, 0.1  # by which a zone's share of failures must pass another's
+
+_Judge = Callable[..., Readings]  # takes the source's name, the minutes, and `now`
 
 
 class Look:
@@ -69,7 +73,9 @@ class Look:
             hostnames = read_with_timeout(self._seconds / 3, "Kubernetes", lambda: balancer_hostnames(clients.kube))
         return clients.balancers.described(clients.settings.listed(LOAD_BALANCER), hostnames)[0]
 
-    def _minutes(self, kind: str, measure: metrics.Measure) -> dict[str, Minutes]:
+    def _judge_balancers(
+        self, source: str, kind: str, measure: metrics.Measure, judge: _Judge
+    ) -> list[tuple[str, Readings]]:
         subjects = {
             found["LoadBalancerName"]: [
                 (zone["ZoneName"], {"LoadBalancer": tail, "AvailabilityZone": zone["ZoneName"]})
@@ -78,66 +84,53 @@ class Look:
             for found in self._balancers.result()
             if found["Type"] == kind and (tail := found["LoadBalancerArn"].partition(":loadbalancer/")[2])
         }
-        return metrics.read_minutes(self._clients.aws, measure, subjects)
+        found = metrics.read_metrics(self._clients.aws, measure, subjects)
+        return [(name, _judged(source, one, judge)) for name, one in found.items()]
 
     def _errors(self) -> Readings:
-        kinds = [("application", metrics.ALB_ERRORS, suspect.REQUESTS), ("network", metrics.NLB_RESETS, suspect.FLOWS)]
+        requests, flows = (partial(suspect.judge_rates, rate=rate) for rate in (suspect.REQUESTS, suspect.FLOWS))
+        judge = partial(self._judge_balancers, signals.ERRORS)
         return suspect.the_worst(
-            (name, suspect.judge_rates(signals.ERRORS, minutes, rate, clock.now()))
-            for kind, measure, rate in kinds
-            for name, minutes in self._minutes(kind, measure).items()
+            [
+                *judge("application", metrics.ALB_TARGET_ERRORS, requests),
+                *judge("application", metrics.ALB_OWN_ERRORS, suspect.judge_own_errors),
+                *judge("network", metrics.NLB_RESETS, flows),
+            ]
         )
 
     def _latency(self) -> Readings:
-        return suspect.the_worst(
-            (name, suspect.judge_latency(signals.LATENCY, minutes, clock.now()))
-            for name, minutes in self._minutes("application", metrics.ALB_LATENCY).items()
-        )
+        judged = self._judge_balancers(signals.LATENCY, "application", metrics.ALB_LATENCY, suspect.judge_latency)
+        return suspect.the_worst(judged)
 
     def _targets(self) -> Readings:
-        return suspect.the_worst((one["LoadBalancerName"], self._targets_of(one)) for one in self._balancers.result())
-
-    def _targets_of(self, balancer: Mapping[str, Any]) -> Readings:
-        """ELB gives a zone only for an address. One that is starting or draining is neither well nor ill."""
-        described = self._clients.balancers.target_health(balancer["LoadBalancerArn"])
-        targets = [(found["Target"], found["TargetHealth"]["State"]) for found in described]
-        instances = read_instances(self._clients.aws, (t["Id"] for t, _ in targets if t["Id"].startswith("i-")))
-        counts = Counter(
-            (instances[target["Id"]].zone if target["Id"] in instances else target.get("AvailabilityZone"), state)
-            for target, state in targets
+        balancers, health_of = self._balancers.result(), self._clients.balancers.target_health
+        described = [health_of(balancer["LoadBalancerArn"]) for balancer in balancers]
+        ids = {one["Target"]["Id"] for found in described for one in found if _is_instance(one)}
+        zone_of = {name: instance.zone for name, instance in read_instances(self._clients.aws, ids).items()}
+        local_ports = None
+        with suppress(ShiftbookError):  # instance targets are then left out
+            patience = self._seconds / 3
+            local_ports = read_with_timeout(patience, "Kubernetes", self._local_ports) if ids else {}
+        return suspect.the_worst(
+            (balancer["LoadBalancerName"], _judge_targets(balancer, found, zone_of, local_ports))
+            for balancer, found in zip(balancers, described, strict=True)
         )
-        zones = [zone["ZoneName"] for zone in balancer["AvailabilityZones"]]
-        failing = {z: (counts[z, "unhealthy"], counts[z, "unhealthy"] + counts[z, "healthy"]) for z in zones}
-        return suspect.judge_counts(signals.TARGETS, failing, "targets are unhealthy", _TARGET_MARGIN)
+
+    def _local_ports(self) -> dict[int, set[str]]:
+        return local_node_ports(self._clients.kube)
 
     def _nat(self) -> Readings:
         gateways = zonal_gateways(self._clients.aws, self._clients.cluster.vpc)
         places = [(zone, {"NatGatewayId": gateway}) for gateway, zone in gateways.items()]
-        minutes = metrics.read_minutes(self._clients.aws, metrics.NAT_DROPS, {"": places})[""]
-        return suspect.judge_rates(signals.NAT, minutes, suspect.PACKETS, clock.now())
+        found = metrics.read_metrics(self._clients.aws, metrics.NAT_DROPS, {"": places})[""]
+        return _judged(signals.NAT, found, partial(suspect.judge_rates, rate=suspect.PACKETS))
 
     def _status_checks(self) -> Readings:
         counts = status_checks(self._clients.aws)
         return suspect.judge_counts(signals.STATUS_CHECKS, counts, "instances fail one", _INSTANCE_MARGIN)
 
     def _aws_health(self) -> Readings:
-        """An event with no zone may name one only in its text."""
-        aws = self._clients.aws
-        wanted = {"regions": [aws.region], "eventTypeCategories": ["issue"], "eventStatusCodes": ["open"]}
-        events = aws.pages("health", "describe_events", "events", filter=wanted)
-        by_zone = {event.get("availabilityZone"): event for event in events}
-        readings = {}
-        for zone in self._zone_ids.result():
-            if event := by_zone.get(zone):
-                detail = f"{event.get('eventTypeCode', 'an issue')} is open there"
-                is_zonal = event.get("eventScopeCode") != "ACCOUNT_SPECIFIC"  # which may be one host
-                readings[zone] = Reading(signals.AWS_HEALTH, "unhealthy", detail, is_zonal, event.get("startTime"))
-            elif event := by_zone.get(None):
-                detail = f"{event.get('eventTypeCode', 'an issue')} is open in the Region, and gives no zone"
-                readings[zone] = Reading(signals.AWS_HEALTH, "unknown", detail)
-            else:
-                readings[zone] = Reading(signals.AWS_HEALTH, "healthy", "no open issue")
-        return readings
+        return suspect.judge_aws_health(open_issues(self._clients.aws), self._zone_ids.result())
 
     def _autoshifts(self) -> Readings:
         away = self._clients.arc.region_autoshifts()
@@ -158,3 +151,36 @@ class Look:
         if not values:
             raise ApiError("No series has one zone's name or id in its labels." if series else "It has no data.")
         return suspect.judge_query(f"query {query.name}", query, values, self._zone_ids.result())
+
+
+def _judged(source: str, found: Metrics, judge: _Judge) -> Readings:
+    unread = {zone: Reading(source, "unknown", why, gap="unread") for zone, why in found.unread.items()}
+    return judge(source, found.minutes, now=clock.now()) | unread
+
+
+def _is_instance(described: Mapping[str, Any]) -> bool:
+    return bool(described["Target"]["Id"].startswith("i-"))
+
+
+def _judge_targets(
+    balancer: Mapping[str, Any],
+    described: list[Mapping[str, Any]],
+    zone_of: Mapping[str, str],
+    local_ports: Mapping[int, set[str]] | None,
+) -> Readings:
+    """ELB gives a zone only for an address. A target that is starting or leaving counts neither way."""
+    failing, working = Counter[str](), Counter[str]()
+    for found in described:
+        target, state, reason = found["Target"], found["TargetHealth"]["State"], found["TargetHealth"].get("Reason")
+        if _is_instance(found) and (
+            local_ports is None or target["Id"] not in local_ports.get(target.get("Port"), [target["Id"]])
+        ):
+            continue
+        zone = zone_of.get(target["Id"]) or target.get("AvailabilityZone", "")
+        if state in ("unhealthy", "unhealthy.draining") or reason == "Target.InvalidState":  # a stopped instance
+            failing[zone] += 1
+        elif state == "healthy":
+            working[zone] += 1
+    zones = [zone["ZoneName"] for zone in balancer["AvailabilityZones"]]
+    counts = {zone: (failing[zone], failing[zone] + working[zone]) for zone in zones}
+    return suspect.judge_counts(signals.TARGETS, counts, "targets are unhealthy", _TARGET_MARGIN)

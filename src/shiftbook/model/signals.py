@@ -18,6 +18,23 @@ class Minute(NamedTuple):
 Minutes = dict[str, list[Minute]]  # by zone, oldest first
 
 
+class Metrics(NamedTuple):
+    """What CloudWatch has for one load balancer, or for the NAT gateways."""
+
+    minutes: Minutes
+    unread: dict[str, str]  # by zone, why one of its series could not be read
+
+
+class HealthEvent(NamedTuple):
+    """An open issue in AWS Health."""
+
+    code: str
+    is_public: bool  # or it is about this account's resources
+    zone: str  # a name, which AWS seldom gives
+    text: str | None  # None if the description could not be read
+    since: datetime | None
+
+
 class Reading(Struct):
     """What one source says of one zone."""
 
@@ -26,7 +43,8 @@ class Reading(Struct):
     detail: str
     stands_out: bool = False  # from the other zones
     since: datetime | None = None
-    gap: Literal["", "unread", "silent"] = ""  # silent: it has next to no traffic, and the others have
+    # Silent: the zone has next to no traffic, and the others have. Unclear: there is trouble, which may be this zone's.
+    gap: Literal["", "unread", "silent", "unclear"] = ""
     decisive: bool = False  # where several zones stand out
 
     def __str__(self) -> str:

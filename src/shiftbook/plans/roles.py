@@ -62,7 +62,7 @@ _IF_ASKED: dict[str, Iam] = {  # by the names in data_stores and evidence.source
     "load-balancers": Iam("cloudwatch", "GetMetricData"),
     "nat": Iam("cloudwatch", "GetMetricData"),
     "ec2": Iam("ec2", "DescribeInstanceStatus"),
-    "aws-health": Iam("health", "DescribeEvents"),
+    "aws-health": Iam("health", "DescribeEventDetails DescribeEvents"),
 }
 _JOURNAL: Needs = (
     Rbac("create update patch delete", "", "configmaps", in_our_namespace=True),

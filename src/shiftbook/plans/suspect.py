@@ -1,6 +1,7 @@
 """Which zone stands out. Each source is judged alone, zone against zone. docs/outages.md has the method. Pure."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -9,7 +10,17 @@ from statistics import median
 from typing import NamedTuple
 
 from shiftbook.model.health import Health
-from shiftbook.model.signals import AUTOSHIFTS, AWS_HEALTH, NODES, Minute, Minutes, Reading, Readings, Verdict
+from shiftbook.model.signals import (
+    AUTOSHIFTS,
+    AWS_HEALTH,
+    NODES,
+    HealthEvent,
+    Minute,
+    Minutes,
+    Reading,
+    Readings,
+    Verdict,
+)
 from shiftbook.settings.schema import Query
 from shiftbook.text import listing
 
@@ -17,6 +28,7 @@ _WINDOW, _FRESH = 5, timedelta(minutes=9)  # CloudWatch's points come some minut
 _LEAST_TRAFFIC = 100
 _TIMES_THE_RATE, _TIMES_THE_LATENCY, _LEAST_SLOWDOWN = 4, 3, 0.1
 _A_TRICKLE = 0.05  # of the busiest zone's traffic
+_ZONE_ID = re.compile(r"\b[a-z]+\d+-az\d+\b")
 
 
 class Rate(NamedTuple):
@@ -26,17 +38,19 @@ class Rate(NamedTuple):
 
 
 REQUESTS = Rate("requests fail", 0.01, 0.05)
+_OWN_ERRORS = Rate("requests get the load balancer's own 5xx", REQUESTS.least, REQUESTS.bad_anywhere)
 FLOWS = Rate("flows are reset", 0.02, math.inf)  # some clients end every flow so
 PACKETS = Rate("packets are dropped", 0.001, 0.01)
 
 
 def judge_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> Readings:
     """Each zone's worst minute is left out, so that one burst names nobody."""
-    counts = {}
+    counts, silent = {}, _silent_zones(minutes, now)
     for zone, series in minutes.items():
         steady = sorted(_recent(series, now), key=lambda minute: minute.value / max(minute.traffic, 1))[:-1]
-        if (traffic := sum(minute.traffic for minute in steady)) >= _LEAST_TRAFFIC:
-            counts[zone] = sum(minute.value for minute in steady), traffic
+        if zone not in silent and (traffic := sum(minute.traffic for minute in steady)) >= _LEAST_TRAFFIC:
+            # An NLB also counts the resets of old flows, so a minute can have more resets than new flows.
+            counts[zone] = sum(min(minute.value, minute.traffic) for minute in steady), traffic
     shares = {zone: bad / traffic for zone, (bad, traffic) in counts.items()}
     readings = _too_quiet(source, minutes, counts, now)
     for zone, share in shares.items():
@@ -49,9 +63,30 @@ def judge_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> Rea
     return readings
 
 
+def judge_own_errors(source: str, minutes: Minutes, now: datetime) -> Readings:
+    """Compares an ALB's own 5xx answers between zones, as counts.
+
+    AWS files them under the zone that took the request, and the requests under the target's zone. So the two cannot
+    be divided, and each zone's errors are set against an even share of all the requests.
+    """
+    silent, requests = _silent_zones(minutes, now), Counter[datetime]()
+    for series in minutes.values():
+        requests.update({minute.at: minute.traffic for minute in series})
+    shared_evenly = {
+        zone: [] if zone in silent else [m._replace(traffic=requests[m.at] / len(minutes)) for m in series]
+        for zone, series in minutes.items()
+    }
+    readings = judge_rates(source, shared_evenly, _OWN_ERRORS, now)
+    for reading in readings.values():
+        if reading.state == "unhealthy" and not reading.stands_out:  # one zone's timeouts show in every zone
+            reading.state, reading.gap, reading.since = "unknown", "unclear", None
+    return readings
+
+
 def judge_latency(source: str, minutes: Minutes, now: datetime) -> Readings:
     """Against the fastest other zone. Only its own earlier minutes can show that all of them are slow."""
-    recent = {zone: _recent(series, now) for zone, series in minutes.items()}
+    silent = _silent_zones(minutes, now)
+    recent = {zone: _recent(series, now) for zone, series in minutes.items() if zone not in silent}
     busy = {
         zone: found
         for zone, found in recent.items()
@@ -103,7 +138,7 @@ def judge_nodes(health: Mapping[str, Health], emptied: Iterable[str] = ()) -> Re
 
 
 def judge_query(source: str, query: Query, values: Mapping[str, Sequence[float]], zones: Iterable[str]) -> Readings:
-    """A zone past the limit stands out if another is within it, and far from it."""
+    """A zone past the limit stands out if another zone is far better, within the limit or nearly so."""
     worst = {}
     for zone, found in values.items():
         numbers = [value for value in found if not math.isnan(value)]
@@ -115,7 +150,9 @@ def judge_query(source: str, query: Query, values: Mapping[str, Sequence[float]]
     }
     for zone, value in worst.items():
         others = [other for other in worst.values() if query.excess(other) <= 0]
-        stands_out = query.excess(value) > 0 and any(_is_far_from(value, other) for other in others)
+        rest = [query.excess(other) for name, other in worst.items() if name != zone]
+        is_far_worse = bool(rest) and query.excess(value) >= _TIMES_THE_RATE * max(rest) > 0
+        stands_out = query.excess(value) > 0 and (is_far_worse or any(_is_far_from(value, other) for other in others))
         detail = f"{value:.3g}" + _against({name: f"{found:.3g}" for name, found in worst.items()}, zone)
         readings[zone] = _reading(source, query.excess(value) > 0, f"{detail}; it must be {query.limits}", stands_out)
     return readings
@@ -127,18 +164,44 @@ def _is_far_from(value: float, other: float) -> bool:
     return any(abs(a - b) >= max(abs(a), abs(b)) / 2 for a, b in pairs)
 
 
+def judge_aws_health(events: Sequence[HealthEvent], zone_ids: Mapping[str, str]) -> Readings:
+    """AWS seldom sets an event's zone. It gives the zone's id in the description, and names mean nothing there."""
+    readings = {zone: Reading(AWS_HEALTH, "healthy", "no open issue") for zone in zone_ids}
+    for event in events:
+        named = {zone_ids.get(event.zone, event.zone)} if event.zone else set(_ZONE_ID.findall(event.text or ""))
+        if not (named or event.is_public):  # such as one lost volume
+            continue
+        if not event.is_public:
+            reading = Reading(AWS_HEALTH, "unknown", f"{event.code} is open there, for this account's resources only")
+        elif len(named) == 1:
+            reading = Reading(AWS_HEALTH, "unhealthy", f"{event.code} is open there", True, event.since)
+        elif named:  # the text may also name the zones to move to
+            reading = Reading(AWS_HEALTH, "unknown", f"{event.code} is open, and names {listing(sorted(named))}")
+            reading.gap = "unclear"
+        elif event.text is None:
+            reading = Reading(AWS_HEALTH, "unknown", f"{event.code} is open, and its description could not be read")
+            reading.gap = "unread"
+        else:
+            reading = Reading(AWS_HEALTH, "unknown", f"{event.code} is open in the Region, and names no zone")
+        for zone in (zone for zone, zone_id in zone_ids.items() if zone_id in named or not named):
+            readings[zone] = max(readings[zone], reading, key=lambda one: (one.state != "healthy", _rank(one)))
+    return readings
+
+
 def the_worst(several: Iterable[tuple[str, Readings]]) -> Readings:
     """One reading for each zone, from those of several load balancers."""
     merged: Readings = {}
-
-    def rank(reading: Reading) -> tuple[bool, ...]:
-        return reading.stands_out, reading.state == "unhealthy", reading.gap == "silent", reading.state == "healthy"
-
     for name, readings in several:
         for zone, reading in readings.items():
             reading.detail += f" ({name})"
-            merged[zone] = max(merged.get(zone, reading), reading, key=rank)
+            merged[zone] = max(merged.get(zone, reading), reading, key=_rank)
     return merged
+
+
+def _rank(reading: Reading) -> tuple[bool, ...]:
+    """Worse is higher. A healthy reading never hides one with a gap."""
+    state, gap = reading.state, reading.gap
+    return reading.stands_out, state == "unhealthy", gap == "unread", gap == "unclear", bool(gap), state == "healthy"
 
 
 def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> Verdict:
@@ -187,13 +250,20 @@ def _onset(series: list[Minute], share: float) -> datetime | None:
     return min((minute.at for minute in bad), default=None)
 
 
+def _silent_zones(minutes: Minutes, now: datetime) -> set[str]:
+    """Returns those with next to no traffic. Their errors prove nothing: a shifted zone still resets old flows."""
+    traffic = {zone: sum(minute.traffic for minute in _recent(series, now)) for zone, series in minutes.items()}
+    return {zone for zone, count in traffic.items() if count < _A_TRICKLE * max(traffic.values())}
+
+
 def _too_quiet(source: str, minutes: Minutes, busy: Mapping[str, object], now: datetime) -> Readings:
-    readings, traffic = {}, {zone: sum(m.traffic for m in _recent(series, now)) for zone, series in minutes.items()}
-    for zone in minutes.keys() - busy.keys():
-        is_silent = bool(busy) and traffic[zone] < _A_TRICKLE * max(traffic.values())
-        detail = "next to no traffic, unlike other zones" if is_silent else "too little traffic to tell"
-        readings[zone] = Reading(source, "unknown", detail, gap="silent" if is_silent else "")
-    return readings
+    silent = _silent_zones(minutes, now) if busy else set()
+    return {
+        zone: Reading(source, "unknown", "next to no traffic, unlike other zones", gap="silent")
+        if zone in silent
+        else Reading(source, "unknown", "too little traffic to tell")
+        for zone in minutes.keys() - busy.keys()
+    }
 
 
 def _bound(bad: float, total: float, sigmas: float) -> float:

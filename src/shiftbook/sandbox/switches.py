@@ -34,6 +34,7 @@ class Switches(Struct, forbid_unknown_fields=True):
     failed_zone: str | None = None  # its nodes are unreachable
     instances_stop: bool = True  # in the failed zone, or they are only cut off
     gray_zone: str | None = None  # its nodes stay Ready, and it drops packets
+    failing_metrics: list[str] = []  # by name. CloudWatch fails their series, inside a successful answer
     answers: dict[str, dict[str, Any]] = {}  # by call, for data stores and AWS Health. Without one, there are none
     eviction_delay: float = 5  # until their pods are evicted, where Kubernetes waits five minutes
     no_capacity: bool = False  # EC2 refuses every launch

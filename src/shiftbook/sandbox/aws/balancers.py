@@ -1,4 +1,4 @@
-"""What moto lacks of ELB: an NLB's preconditions for zonal shift, and what target health shows of a shift."""
+"""What moto lacks of ELB: an NLB's preconditions for zonal shift, and what target health shows."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from moto.backends import get_backend
 
 from shiftbook.sandbox import ACCOUNT, REGION
 from shiftbook.sandbox.aws.arc import Arc
+from shiftbook.sandbox.aws.ec2 import Ec2
 from shiftbook.sandbox.aws.protocol import AwsError, Json
 from shiftbook.sandbox.switches import Switches
 
@@ -13,8 +14,10 @@ _CROSS_ZONE = "load_balancing.cross_zone.enabled"
 
 
 class Balancers:
-    def __init__(self, switches: Switches, arc: Arc, zone_ids: dict[str, str]) -> None:
-        self._switches, self._arc, self._zone_ids = switches, arc, zone_ids
+    def __init__(self, switches: Switches, arc: Arc, ec2: Ec2, zone_ids: dict[str, str]) -> None:
+        self._switches, self._arc, self._ec2, self._zone_ids = switches, arc, ec2, zone_ids
+        # For each node port of a Service with `externalTrafficPolicy: Local`, the instances that have a Ready pod.
+        self.local_ports: dict[int, set[str]] = {}
 
     def ModifyLoadBalancerAttributes(self, form: Json) -> None:
         wanted = {value: form[key.replace(".Key", ".Value")] for key, value in form.items() if key.endswith(".Key")}
@@ -33,14 +36,26 @@ class Balancers:
             answer["Attributes"].append({"Key": key, "Value": "true"})
 
     def amend_DescribeTargetHealth(self, form: Json, answer: Json) -> None:
-        arns = _backend().target_groups[form["TargetGroupArn"]].load_balancer_arns
-        away = {shift["awayFrom"] for arn in arns if (shift := self._arc.applied(arn))}
+        group = _backend().target_groups[form["TargetGroupArn"]]
+        away = {shift["awayFrom"] for arn in group.load_balancer_arns if (shift := self._arc.applied(arn))}
         for found in answer["TargetHealthDescriptions"]:
-            zone = list(self._zone_ids)[int(found["Target"]["Id"].split(".")[2]) // 32]  # as the subnets are cut
+            target = found["Target"]
+            if not (zone := self._ec2.instances.get(target["Id"])):  # ELB gives a zone only for an address
+                zone = list(self._zone_ids)[int(target["Id"].split(".")[2]) // 32]  # as the subnets are cut
+                target["AvailabilityZone"] = zone
             is_away = self._zone_ids[zone] in away and not self._switches.balancers_fail_open
-            found["Target"]["AvailabilityZone"] = zone
-            found["TargetHealth"] = {"State": "unhealthy" if zone == self._switches.failed_zone else "healthy"}
+            found["TargetHealth"] = self._health_of(target, zone, group.attributes)
             found["AdministrativeOverride"] = {"State": "zonal_shift_delegated_to_dns" if is_away else "no_override"}
+
+    def _health_of(self, target: Json, zone: str, attributes: dict[str, str]) -> Json:
+        is_instance, has_failed = target["Id"] in self._ec2.instances, zone == self._switches.failed_zone
+        if is_instance and has_failed and self._switches.instances_stop:
+            return {"State": "unused", "Reason": "Target.InvalidState"}
+        has_no_pod = is_instance and target["Id"] not in self.local_ports.get(int(target["Port"]), [target["Id"]])
+        if not (has_failed or has_no_pod):
+            return {"State": "healthy"}
+        drains = int(attributes.get("target_health_state.unhealthy.draining_interval_seconds", 0))
+        return {"State": "unhealthy.draining" if drains else "unhealthy", "Reason": "Target.FailedHealthChecks"}
 
 
 def _backend() -> Any:

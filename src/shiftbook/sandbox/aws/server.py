@@ -69,6 +69,7 @@ class AwsServer:
         self.alarms, self.groups = Alarms(switches), ScalingGroups()
         self.arc = Arc(switches, self.eks, self.alarms, self.groups, self.zone_ids)
         self.fis = Fis(self.arc, self.alarms)
+        self.balancers = Balancers(switches, self.arc, self.ec2, self.zone_ids)
         self._traffic = Traffic(switches, self.arc, self.zone_ids)
         given = ("elasticache", "elasticfilesystem", "es", "health", "kafka", "rds")
         self._stand_ins: dict[str, object] = {
@@ -77,7 +78,7 @@ class AwsServer:
             "autoscaling": self.groups,
             "ec2": self.ec2,
             "eks": self.eks,
-            "elasticloadbalancing": Balancers(switches, self.arc, self.zone_ids),
+            "elasticloadbalancing": self.balancers,
             "fis": self.fis,
             "iam": Iam(switches),
             "monitoring": self.alarms,

@@ -15,6 +15,7 @@ from shiftbook.sandbox.switches import Switches
 _TRAFFIC = ("NewFlowCount", "RequestCount", "PacketsInFromSource")
 _FAILURES = ("TCP_Target_Reset_Count", "HTTPCode_Target_5XX_Count", "PacketsDropCount")
 _EACH_MINUTE, _USUAL, _GRAY = 1000, 0.0002, 0.2
+_OWN_FAILURES = 40  # a load balancer's own errors each minute, where it has any
 _BACKDATED = 4  # minutes, so that a rehearsal need not wait for them
 
 
@@ -30,6 +31,8 @@ class Traffic:
     def _series(self, query: Json) -> Json:
         metric = query["MetricStat"]["Metric"]
         name, about = metric["MetricName"], {found["Name"]: found["Value"] for found in metric["Dimensions"]}
+        if name in self._switches.failing_metrics:
+            return {"Id": query["Id"], "Timestamps": [], "Values": [], "StatusCode": "InternalError"}
         zone = about.get("AvailabilityZone") or _zone_of_gateway(about["NatGatewayId"])
         is_bad = zone == self._switches.gray_zone
         arns = [arn for arn in _backend("elbv2").load_balancers if arn.endswith(about.get("LoadBalancer", "?"))]
@@ -37,10 +40,14 @@ class Traffic:
         # A shift stops new points, and CloudWatch keeps the bad ones from just before it.
         is_away = any(not is_bad or time.time() - shift["startTime"] > _BACKDATED * 60 for shift in shifts)
         points, this_minute = {}, time.time() // 60 * 60
-        for age in range(15 if is_away else 0, 30):  # long enough to show what silence does
+        for age in range(30):
             is_failing = is_bad and age < _BACKDATED
             values = dict.fromkeys(_TRAFFIC, _EACH_MINUTE) | {"TargetResponseTime": 0.9 if is_failing else 0.04}
             values |= dict.fromkeys(_FAILURES, round(_EACH_MINUTE * (_GRAY if is_failing else _USUAL)))
+            if self._switches.gray_zone and age < _BACKDATED:  # an ALB counts a timeout where it took the request
+                values["HTTPCode_ELB_5XX_Count"] = 2 * _OWN_FAILURES
+            if is_away and age < 15:  # long enough to show what silence does. Old connections still fail
+                values = dict.fromkeys(("TCP_ELB_Reset_Count", "HTTPCode_ELB_5XX_Count"), _OWN_FAILURES)
             if value := values.get(name):  # a count of nothing has no point
                 points[this_minute - 60 * age] = value
         return {

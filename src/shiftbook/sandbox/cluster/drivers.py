@@ -46,6 +46,13 @@ class LoadBalancers:
         self._hostnames: dict[str, str] = {}
 
     def __call__(self) -> None:
+        self._world.aws.balancers.local_ports = {
+            port["nodePort"]: self._instances_serving(service)
+            for service in self._world.all("services")
+            if service["spec"].get("externalTrafficPolicy") == "Local"
+            for port in service["spec"]["ports"]
+            if "nodePort" in port
+        }
         for service in self._world.all("services"):
             if service["spec"]["type"] == "LoadBalancer" and not service["status"]["loadBalancer"]:
                 about = service["metadata"]
@@ -56,3 +63,14 @@ class LoadBalancers:
                     )
                 status = {"loadBalancer": {"ingress": [{"hostname": self._hostnames[name]}]}}
                 self._world.patch("services", service, {"status": status}, "/status")
+
+    def _instances_serving(self, service: Json) -> set[str]:
+        """kube-proxy passes such a Service's health check only on a node that has a Ready endpoint."""
+        owned = (one for one in self._world.all("endpointslices") if service["metadata"]["uid"] in _owners(one))
+        serving = {e["nodeName"] for one in owned for e in one.get("endpoints") or () if e["conditions"]["ready"]}
+        nodes = (node for node in self._world.all("nodes") if node["metadata"]["name"] in serving)
+        return {node["spec"].get("providerID", "").rpartition("/")[2] for node in nodes}
+
+
+def _owners(found: Json) -> list[str]:
+    return [owner["uid"] for owner in found["metadata"].get("ownerReferences", [])]
