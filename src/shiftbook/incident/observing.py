@@ -16,13 +16,13 @@ from shiftbook.clients.data_stores import read_data_stores, with_data_stores
 from shiftbook.clients.instances import newest_snapshots
 from shiftbook.errors import ApiError, NoGo, ShiftbookError
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.incident.evidence import Look
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.kube import Ref, moment
 from shiftbook.model.objects import Objects
 from shiftbook.model.observations import VERSION, Observations, Spell
 from shiftbook.model.signals import NODES, GuardState, Verdict
+from shiftbook.observe.evidence import Look
 from shiftbook.plans.next_steps import Stuck, cannot_help, volumes_in
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.present import Present, minimum_now, present

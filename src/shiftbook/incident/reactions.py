@@ -16,7 +16,6 @@ from shiftbook.clients.conditions import read_alarms
 from shiftbook.durations import format_duration
 from shiftbook.errors import ApiError, Refused
 from shiftbook.incident import hold
-from shiftbook.incident.evidence import Look
 from shiftbook.incident.last_words import check_hold, check_release
 from shiftbook.incident.poller import ShiftPoller, WatchState
 from shiftbook.incident.reporting import continue_on_error
@@ -26,6 +25,7 @@ from shiftbook.model.incident import Hold
 from shiftbook.model.kube import Node, Pod
 from shiftbook.model.notices import EXPIRED, Message, zone_trouble
 from shiftbook.model.signals import Verdict
+from shiftbook.observe.evidence import Look
 from shiftbook.observe.recorder import Recorder
 from shiftbook.plans.drill import Expectations
 from shiftbook.plans.watch import Duty, Reaction, duty, needs_the_whole_hold, outranks_the_lock, plan_reaction

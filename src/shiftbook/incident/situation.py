@@ -8,9 +8,9 @@ from shiftbook.changes.incident import incident_shifts
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.clients.conditions import read_alarms
 from shiftbook.errors import ApiError, TimedOut
-from shiftbook.incident.evidence import Look
 from shiftbook.model.health import health_by_zone
 from shiftbook.model.kube import Node, Pod
+from shiftbook.observe.evidence import Look
 from shiftbook.plans.incident import Situation
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import retrying
