@@ -15,24 +15,20 @@ from shiftbook.sandbox.handle import Sandbox
 from shiftbook.sandbox.loading import packaged
 from shiftbook.sandbox.programs import find_programs
 from support.bench import ID_A, ZONE_A, Bench, start_sandbox
-from support.commands import Command, processes_under
+from support.commands import Command, listeners_of, processes_under
 from support.shared import outside_file
 from support.waiting import eventually
 
 pytestmark = [pytest.mark.sandbox, pytest.mark.slow]
 
 
-def addresses_listened_on(processes):
-    sockets = {str(fd.readlink()) for process in processes for fd in (process / "fd").iterdir() if fd.exists()}
-    tables = [table for name in ("tcp", "tcp6") if (table := Path("/proc/net", name)).exists()]
-    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
-    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
-
-
 def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp_path, capfd):
     strict = next(m.body for m in read_manifests([packaged("demo.yaml")]) if m.body["metadata"]["name"] == "strict")
     soft = json.loads(json.dumps(strict).replace("strict", "soft").replace("DoNotSchedule", "ScheduleAnyway"))
-    Path("apps.yaml").write_text(yaml.safe_dump_all([strict, soft, {"apiVersion": "a.b/v1", "kind": "Unknown"}]))
+    secret = {"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/basic-auth"}
+    secret |= {"metadata": {"name": "login"}, "stringData": {"password": "hunter2"}}
+    unknown = {"apiVersion": "a.b/v1", "kind": "Unknown"}
+    Path("apps.yaml").write_text(yaml.safe_dump_all([strict, soft, secret, unknown]))
     folder = Path(os.environ["SHIFTBOOK_HOME"], "sandbox")
     try:
         up = Command(tmp_path, "sandbox", "up", "--from", "apps.yaml", "--zones", 2, AWS_PROFILE="prod").finish(400)
@@ -41,11 +37,12 @@ def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp
         assert "unset AWS_PROFILE" in up.out
         assert f"export PREFECT_API_URL={prefect}" in up.out
         servers = processes_under(folder) + processes_under((folder.parent / "prefect").resolve())
-        assert addresses_listened_on(servers) == {"0100007F"}
+        assert {address for address, _ in listeners_of(servers)} == {"0100007F"}
 
         def in_a_shell(line):
             return subprocess.run(["sh", "-c", f"{up.out}\n{line}"], check=True, capture_output=True, text=True).stdout
 
+        assert "data" not in json.loads(in_a_shell(f"{find_programs(None)}/kubectl get secret login -o json"))
         in_a_shell("prefect flow-run ls --limit 1")  # which needs the password
 
         def nodes_cordoned():

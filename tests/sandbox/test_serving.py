@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import httpx
 from werkzeug import Response
@@ -11,11 +12,11 @@ from shiftbook.sandbox.aws.serving import serve
 
 def test_one_connection_carries_many_calls_even_if_a_body_is_not_read():
     url = serve(lambda request: Response(f"{request.path} {request.environ['REMOTE_PORT']}"))
-    with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
+    with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
         connection.connect()
         port = connection.sock.getsockname()[1]
         for path in ("/first", "/second"):
-            connection.request("POST", path, body="left unread")
+            connection.request("POST", urlsplit(url).path + path, body="left unread")
             assert connection.getresponse().read().decode() == f"{path} {port}"
 
 

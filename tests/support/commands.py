@@ -269,3 +269,12 @@ def processes_under(folder):
         except OSError:
             continue
     return found
+
+
+def listeners_of(processes):
+    """Returns each TCP listener's address, in the kernel's hexadecimal form, and its port."""
+    sockets = {str(fd.readlink()) for process in processes for fd in (process / "fd").iterdir() if fd.exists()}
+    tables = [table for name in ("tcp", "tcp6") if (table := Path("/proc/net", name)).exists()]
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    found = (row[1].split(":") for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets)
+    return {(address, int(port, 16)) for address, port in found}

@@ -42,14 +42,15 @@ class ControlPlane(ExitStack):
     def __init__(self, folder: Path, programs: Path) -> None:
         super().__init__()
         self._folder, self._programs = folder, programs
-        self._etcd_port, self._peer_port, port = free_ports(3)
+        (port,) = free_ports(1)
         self._port, self._token = port, secrets.token_hex(16)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.endpoint = f"https://{HOST}:{port}"
         self.certificate = ""
 
     def start(self, token_webhook: str) -> None:
-        etcd, peer = f"http://{HOST}:{self._etcd_port}", f"http://{HOST}:{self._peer_port}"
+        # etcd has no login, so it listens on files in the private folder. It wants their names to end in a port.
+        etcd, peer = "unix://etcd-client:0", "unix://etcd-peer:0"
         self._run(
             "etcd",
             "--data-dir=etcd",
@@ -75,6 +76,7 @@ class ControlPlane(ExitStack):
             "--endpoint-reconciler-type=none",
             "--tls-private-key-file=apiserver.key",
             "--tls-cert-file=apiserver.crt",
+            "--anonymous-auth=false",  # a loaded manifest may give rights to anonymous users
             "--token-auth-file=tokens.csv",
             "--authentication-token-webhook-config-file=webhook.json",
             "--authentication-token-webhook-version=v1",

@@ -1,6 +1,8 @@
 """Serves HTTP on loopback, and keeps connections open as AWS does. Werkzeug would close each after one call."""
 
+import hmac
 import io
+import secrets
 import threading
 from collections.abc import Callable
 
@@ -10,12 +12,19 @@ from werkzeug.test import run_wsgi_app
 
 from shiftbook.deployments.loopback import HOST
 
+# Every user of the machine can reach loopback, and the dummy credentials are no secret. So the address has one.
+SECRET_PATH = f"/{secrets.token_hex(16)}"
+
 
 class _KeepAlive(WSGIRequestHandler):
     disable_nagle_algorithm = True
     timeout = 60  # of an idle connection
 
     def run_wsgi(self) -> None:
+        if not starts_with_secret(self.path):
+            self.send_error(403, explain="Use the whole AWS_ENDPOINT_URL that `shiftbook sandbox up` printed")
+            return
+        self.path = "/" + self.path.removeprefix(SECRET_PATH).removeprefix("/")
         environ = self.make_environ()
         environ["wsgi.input"] = io.BytesIO(Request(environ).get_data())  # all of it, since the next call follows
         body, status, headers = run_wsgi_app(self.server.app, environ, buffered=True)
@@ -29,8 +38,12 @@ class _KeepAlive(WSGIRequestHandler):
         """An idle connection's end is no error."""
 
 
+def starts_with_secret(path: str) -> bool:
+    return hmac.compare_digest(path[: len(SECRET_PATH)].encode(), SECRET_PATH.encode())
+
+
 def serve(answer: Callable[[Request], Response]) -> str:
     """Returns its address."""
     server = make_server(HOST, 0, Request.application(answer), threaded=True, request_handler=_KeepAlive)
     threading.Thread(target=server.serve_forever, name="aws", daemon=True).start()
-    return f"http://{HOST}:{server.port}"
+    return f"http://{HOST}:{server.port}{SECRET_PATH}"

@@ -11,6 +11,7 @@ from botocore.credentials import Credentials
 
 from shiftbook.sandbox import ACCOUNT, CLUSTER
 from shiftbook.sandbox.aws.protocol import Json
+from shiftbook.sandbox.aws.serving import starts_with_secret
 from shiftbook.sandbox.aws.sts import Session
 
 _PREFIX = "k8s-aws-v1."
@@ -49,6 +50,7 @@ def _signer_of(token: str, lifetime: float) -> str | None:
     expected = signer.signature(signer.string_to_sign(asked, signer.canonical_request(asked)), asked)
     valid = (
         query["Action"] == "GetCallerIdentity"
+        and starts_with_secret(urlsplit(unsigned).path)  # anyone can sign with a dummy key
         and hmac.compare_digest(expected, signature)
         and (datetime.now(UTC) - signed_at).total_seconds() < lifetime
     )

@@ -43,7 +43,7 @@ def read_input(paths: list[Path]) -> tuple[Original | None, list[Manifest]]:
     files = list(sources := Sources(paths))
     for left_out, *_ in sources.unrendered:
         log.warning("%s is left out. %s", left_out.subject.key, left_out.why)
-    manifests = manifests_in(files, paths)
+    manifests = [_without_secret_data(manifest) for manifest in manifests_in(files, paths)]
     if not any(_is_zonal_node(manifest.body) for manifest in manifests):
         return None, manifests
     objects = objects_in(files, sources)
@@ -59,6 +59,17 @@ def read_input(paths: list[Path]) -> tuple[Original | None, list[Manifest]]:
     for policy in _policies(objects):
         bodies.setdefault(_key(policy), policy)
     return _describe(objects, list(bodies.values())), changes
+
+
+def _without_secret_data(manifest: Manifest) -> Manifest:
+    """Empties a Secret, which no container here would read. Its annotations can repeat its data."""
+    if manifest.body["kind"] != "Secret":
+        return manifest
+    metadata = {key: value for key, value in metadata_of(manifest.body).items() if key != "annotations"}
+    # Without its type too, since most types require data.
+    return manifest._replace(
+        body={"apiVersion": manifest.body.get("apiVersion"), "kind": "Secret", "metadata": metadata}
+    )
 
 
 def _describe(objects: Objects, bodies: list[Json]) -> Original:
