@@ -138,6 +138,28 @@ def test_the_reserved_pool_is_a_whole_copy_and_says_what_it_leaves_out(capfd):
     assert "placementGroupSelector of EC2NodeClass default is left out" in " ".join(found["notes"])
 
 
+def test_a_snapshot_file_has_no_tags_or_annotations_and_capacity_says_to_copy_them(capfd):
+    base = pool()
+    base[0]["spec"]["template"]["metadata"] = {"annotations": {"example.com/owner": "private-owner"}}
+    its_class = [thing("EC2NodeClass", "default", spec={"role": "node", "tags": {"ticket": "private-ticket"}})]
+    saved = run_here(capfd, "snapshot", "--from", dump(*CLUSTER, FULL, base, its_class)).out
+    assert ("EC2NodeClass" in saved, "private-" in saved) == (True, False)
+
+    Path("saved.json").write_text(saved)
+    annotations, tags = (
+        "Copy the template's annotations from NodePool default",
+        "Copy the tags from EC2NodeClass default",
+    )
+    for option, expected in (("warm-seats", [annotations]), ("launch-insurance", [annotations, tags])):
+        flags = ("--option", option, "--cluster", "prod")
+        found = run_here(capfd, "capacity", "--from", "saved.json", "--format", "json", *flags).json
+        assert [note.partition(".")[0] for note in found["notes"] if note.startswith("Copy the")] == expected
+        assert "not-kept" not in str(found["manifests"])
+
+    whole = capacity(capfd, FULL, base, its_class, flags=flags)
+    assert ("private-owner" in whole.out, "private-ticket" in whole.out, "Copy the" in whole.out) == (True, True, False)
+
+
 def karpenter(gates):
     controller = [{"name": "controller", "env": [{"name": "FEATURE_GATES", "value": gates}]}]
     return deployment(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from shiftbook.errors import BadInput
 from shiftbook.model.kube import OperatedSet, Resource
 from shiftbook.model.objects import KINDS, Objects
+from shiftbook.model.pools import EC2NodeClass, NodePool
 from shiftbook.model.snapshot import Snapshot
 
 VERSION = 1
@@ -27,9 +28,16 @@ def snapshot_file(objects: Objects) -> Iterator[bytes]:
     for kind, version in API_VERSIONS.items():
         start = msgspec.json.encode({"apiVersion": version, "kind": kind})[:-1]
         for resource in objects.by_kind.get(kind, ()):
-            yield comma + start + b"," + msgspec.json.encode(resource)[1:]
+            yield comma + start + b"," + msgspec.json.encode(_for_sharing(resource))[1:]
             comma = b",\n"
     yield b"\n]}\n"
+
+
+def _for_sharing(resource: Resource) -> Resource:
+    """Drops free text that no check reads. A live run keeps it, since `capacity` copies these objects whole."""
+    if isinstance(resource, NodePool):
+        return resource.without_annotations()
+    return resource.without_tags() if isinstance(resource, EC2NodeClass) else resource
 
 
 def about_snapshot(about: dict[str, Any], version: int, source: str) -> Objects:

@@ -3,12 +3,16 @@
 from typing import Any
 
 from msgspec import convert, field
+from msgspec.structs import replace
 
 from shiftbook.model.aws import Reservation
 from shiftbook.model.kube import Condition, Resource
 from shiftbook.model.labels import NODE_POOL, Object, Requirement
 from shiftbook.model.podspec import Taint
 from shiftbook.model.quantities import Quantity, amounts
+
+# A snapshot file has this in place of tags or annotations, so that `capacity` can say that its copy lacks them.
+NOT_KEPT = {"shiftbook/not-kept": "true"}
 
 
 class ClassName(Object):
@@ -93,6 +97,13 @@ class NodePool(Resource):
         labels = self.spec.template.metadata.labels | {NODE_POOL: self.name}
         return self.spec.template.spec.requirements + [Requirement(k, "In", [v]) for k, v in labels.items()]
 
+    def without_annotations(self) -> "NodePool":
+        template = self.spec.template
+        if not template.metadata.annotations:
+            return self
+        template = replace(template, metadata=replace(template.metadata, annotations=NOT_KEPT))
+        return replace(self, spec=replace(self.spec, template=template))
+
 
 class ClassSubnet(Object):
     id: str = ""
@@ -142,6 +153,9 @@ class EC2NodeClass(Resource):
     @property
     def reservation_terms(self) -> list[ReservationTerm]:
         return convert(self.spec.get("capacityReservationSelectorTerms") or [], list[ReservationTerm], strict=False)
+
+    def without_tags(self) -> "EC2NodeClass":
+        return replace(self, spec=self.spec | {"tags": NOT_KEPT}) if self.spec.get("tags") else self
 
 
 class CapacityBuffer(Resource):

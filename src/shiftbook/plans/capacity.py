@@ -200,6 +200,7 @@ class _Planner:
         cpus = 2 * nodes * self._cpus_of(instance_type)
         result.manifests = [] if as_buffer else [manifests.priority_class()]
         result.manifests.append(manifests.node_pool(base, BUFFER_KEY, BUFFER, instance_type, list(counts), cpus))
+        result.notes += manifests.not_in_snapshot(base)
         for zone, count in counts.items():
             result.manifests += manifests.seats(base, zone, count, +seat, as_buffer)
         size = listing(f"{format_amount(name, amount)} {name.replace('cpu', 'CPU')}" for name, amount in seat.items())
@@ -260,6 +261,7 @@ class _Planner:
         pool_manifest = manifests.node_pool(base, key, value, instance_type, zones, cpus, name)
         result.manifests = [manifests.node_class(base_class, name, cluster), pool_manifest]
         result.notes += manifests.not_copied(base, base_class)
+        result.notes += manifests.not_in_snapshot(base, base_class)
         if base_class.spec.get("userData"):
             result.user_data_of = base_class.name
             why = "it is never read into a plan. --apply copies it."

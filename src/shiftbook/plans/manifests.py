@@ -11,7 +11,7 @@ from shiftbook.changes.records import NAMESPACE
 from shiftbook.forecast.machines import MACHINE_KEYS
 from shiftbook.forecast.pools import Pool
 from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ZONE, ZONE_KEYS
-from shiftbook.model.pools import EC2NodeClass
+from shiftbook.model.pools import NOT_KEPT, EC2NodeClass
 from shiftbook.model.quantities import format_amount
 
 Json = dict[str, Any]
@@ -42,7 +42,7 @@ def node_pool(
     class_ref = base.spec.template.spec.node_class_ref
     capacity_types = ["reserved", "on-demand"] if node_class else ["on-demand"]
     allowed = {CAPACITY_TYPE: capacity_types, INSTANCE_TYPE: [instance_type], ZONE: zones}
-    node, about = template.get("spec", {}), template.get("metadata", {})
+    node, about = template.get("spec", {}), _kept(template.get("metadata", {}))
     decided = (*MACHINE_KEYS, *ZONE_KEYS, CAPACITY_TYPE, key)
     requirements = [{"key": label, "operator": "In", "values": values} for label, values in allowed.items()]
     node |= {
@@ -67,6 +67,19 @@ def not_copied(base: Pool, base_class: EC2NodeClass) -> Iterator[str]:
         yield f"{_ONE_PLACE} of EC2NodeClass {base_class.name} is left out: the reservations are not in that group."
 
 
+def not_in_snapshot(base: Pool, base_class: EC2NodeClass | None = None) -> Iterator[str]:
+    """Yields a note for each field that the copies lack because the input is a snapshot file."""
+    why = "A snapshot file does not keep them. Run `capacity` on the cluster itself to have them copied."
+    if base.spec.template.metadata.annotations == NOT_KEPT:
+        yield f"Copy the template's annotations from NodePool {base.ref}. {why}"
+    if base_class and base_class.spec.get("tags") == NOT_KEPT:
+        yield f"Copy the tags from EC2NodeClass {base_class.name}. {why}"
+
+
+def _kept(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value != NOT_KEPT}
+
+
 def _taints(base: Pool, key: str, value: str) -> list[Json]:
     taints = [
         {"key": key, "value": value, "effect": "NoSchedule"},
@@ -81,7 +94,7 @@ def reservation_tags(cluster: str) -> dict[str, str]:
 
 
 def node_class(base: EC2NodeClass, name: str, cluster: str) -> Json:
-    spec = {key: value for key, value in base.spec.items() if key not in ("userData", _ONE_PLACE)}
+    spec = {key: value for key, value in _kept(base.spec).items() if key not in ("userData", _ONE_PLACE)}
     spec["capacityReservationSelectorTerms"] = [{"tags": reservation_tags(cluster)}]
     return _manifest("EC2NodeClass", name, spec=spec)
 
