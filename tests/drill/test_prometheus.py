@@ -72,6 +72,27 @@ def test_logins_are_sent_and_never_shown(login, header):
     assert (found.state, "401" in found.detail, SECRET in found.detail) == ("unknown", True, False)
 
 
+NOTE = 'PromQL info: metric might not be a counter, name does not end in _total/_sum/_count/_bucket: "requests"'
+BAD_QUANTILE = "PromQL warning: quantile value should be between 0 and 1, got 95"
+
+
+@pytest.mark.parametrize(
+    ("warnings", "state", "said"),
+    [
+        ([NOTE], "breached", "is 2"),
+        ([NOTE, BAD_QUANTILE], "unknown", BAD_QUANTILE),
+        ([NOTE, f"receive series from {SECRET}:10901: context deadline exceeded"], "unknown", "may be partial"),
+    ],
+)
+def test_a_note_among_the_warnings_does_not_spoil_an_answer(warnings, state, said):
+    """Thanos, and Prometheus 2.48 to 2.53, have no `infos`."""
+    answer = {"status": "success", "data": {"resultType": "scalar", "result": [0, "2"]}, "warnings": warnings}
+    with Site() as site:
+        site.body = json.dumps(answer).encode()
+        found = read("rate(requests[1m])", url=f"http://{site.address}")
+    assert (found.state, said in found.detail, SECRET in found.detail) == (state, True, False)
+
+
 @pytest.mark.parametrize(("lines", "why"), [(["errors 0.5"], "must be at most 0.01"), ([], "has no data")])
 def test_a_guard_that_does_not_pass_is_a_no_go_and_doctor_says_so(registered, metrics, lines, why):
     metrics.set(*lines)

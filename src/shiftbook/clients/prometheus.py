@@ -32,6 +32,16 @@ class _Answer(msgspec.Struct, rename="camel"):
     is_partial: bool = False  # VictoriaMetrics's
 
 
+def _refuse_if_doubtful(answer: _Answer) -> None:
+    # Thanos, and Prometheus 2.48 to 2.53, put harmless notes among the warnings.
+    warnings = [warning for warning in answer.warnings if not warning.startswith("PromQL info:")]
+    # Only the query engine's own warnings are shown, since the others can name a store's address.
+    if of_the_query := [warning for warning in warnings if warning.startswith("PromQL warning:")]:
+        raise ApiError(f"Prometheus doubts its answer. Correct the query. {of_the_query[0][:200]}.")
+    if warnings or answer.is_partial:
+        raise ApiError("Prometheus warns that its answer may be partial.")
+
+
 class Prometheus:
     def __init__(self, settings: PrometheusSettings, aws: Aws) -> None:
         self._settings, self._aws = settings, aws
@@ -42,8 +52,7 @@ class Prometheus:
             if answer.status != "success" or not answer.data:
                 why = answer.error[:200] if answer.error_type in ("bad_data", "execution", "timeout") else "no reason"
                 raise ApiError(f"Prometheus refused the query: {why}.")
-            if answer.warnings or answer.is_partial:
-                raise ApiError("Prometheus warns that its answer may be partial.")
+            _refuse_if_doubtful(answer)
             if answer.data.result_type == "scalar":
                 return [Series({}, float(answer.data.result[1]))]
             if answer.data.result_type != "vector":
