@@ -1,5 +1,6 @@
 """Alarms as accounts really have them."""
 
+import boto3
 import pytest
 
 from shiftbook.sandbox import ACCOUNT
@@ -54,3 +55,22 @@ def test_a_log_alarm_guards_a_drill(bench):
     assert (ran := bench.do("onboard")).code == 0, ran.text
     bench.cloudwatch.set_alarm_state(AlarmName="logged", StateValue="ALARM", StateReason="a test")
     assert "alarm logged is firing" in bench.do("drill").problems
+
+
+@pytest.mark.parametrize(("account", "goes"), [("111122223333", True), ("444455556666", False)])
+def test_an_alarm_on_another_accounts_metric_has_data_if_that_account_sends_it(registered, account, goes):
+    def sent_by_a_linked_account(request, **_):
+        request.headers["x-moto-account-id"] = "111122223333"
+
+    linked = boto3.client("cloudwatch", endpoint_url=registered.sandbox.started.aws)
+    linked.meta.events.register("before-send", sent_by_a_linked_account)
+    linked.put_metric_data(Namespace="Linked", MetricData=[{"MetricName": "ErrorRate", "Value": 0}])
+    stat = {"Metric": {"Namespace": "Linked", "MetricName": "ErrorRate"}, "Period": 60, "Stat": "Average"}
+    registered.cloudwatch.put_metric_alarm(
+        AlarmName="linked", Metrics=[{"Id": "m", "AccountId": account, "MetricStat": stat}], EvaluationPeriods=1,
+        Threshold=1, ComparisonOperator="GreaterThanThreshold",
+    )  # fmt: skip
+    registered.cloudwatch.set_alarm_state(AlarmName="linked", StateValue="OK", StateReason="a test")
+    registered.configure(alarms=[{"name": "linked"}])
+    ran = registered.do("drill", "--zone", ZONE_A, "--dry-run")
+    assert (ran.code == 0, "has had no data" in ran.text) == (goes, not goes), ran.text

@@ -89,25 +89,34 @@ class Alarms:
             return any(child and self._alarm_has_data(child, seen) for child in children)
         if not (metrics := _metrics(alarm)):  # a query that names no metric: only its state can tell
             return bool(alarm["StateValue"] != "INSUFFICIENT_DATA")
-        return any(self._has_data(m["Namespace"], m["MetricName"], _dimensions(m)) for m in metrics)
+        return any(self._has_data(m["Namespace"], m["MetricName"], _dimensions(m), _owner(m, alarm)) for m in metrics)
 
-    def _has_data(self, namespace: str, metric: str, dimensions: dict[str, str]) -> bool:
+    def _has_data(self, namespace: str, metric: str, dimensions: dict[str, str], owner: str = "") -> bool:
         """In two weeks. An error count may have none, so requests under the same dimensions vouch for it."""
         names = [metric, "RequestCount"] if counts_errors(namespace, metric) else [metric]
-        return any(self._is_listed(namespace, name, dimensions) for name in names)
+        return any(self._is_listed(namespace, name, dimensions, owner) for name in names)
 
-    def _is_listed(self, namespace: str, metric: str, dimensions: dict[str, str]) -> bool:
+    def _is_listed(self, namespace: str, metric: str, dimensions: dict[str, str], owner: str) -> bool:
+        linked: dict[str, Any] = {"IncludeLinkedAccounts": True, "OwningAccount": owner} if owner else {}
         pages = self._aws.cloudwatch.get_paginator("list_metrics").paginate(
             Namespace=namespace,
             MetricName=metric,
             Dimensions=[{"Name": key, "Value": value} for key, value in dimensions.items()],
+            **linked,
         )
         return any(_dimensions(found) == dimensions for page in pages for found in page["Metrics"])
 
 
 def _metrics(alarm: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    metrics = [query["MetricStat"]["Metric"] for query in alarm.get("Metrics", []) if "MetricStat" in query]
-    return [*metrics, alarm] if "MetricName" in alarm else metrics
+    queries = (query for query in alarm.get("Metrics", []) if "MetricStat" in query)
+    metrics = [{**query["MetricStat"]["Metric"], "AccountId": query.get("AccountId", "")} for query in queries]
+    return [*metrics, alarm] if "MetricName" in alarm else [*metrics]
+
+
+def _owner(metric: Mapping[str, Any], alarm: Mapping[str, Any]) -> str:
+    """Returns the linked account that sends the metric, or nothing if the alarm's own account does."""
+    account: str = metric.get("AccountId", "")
+    return "" if account == alarm["AlarmArn"].split(":")[4] else account
 
 
 def _is_sparse(alarm: Mapping[str, Any] | None) -> bool:

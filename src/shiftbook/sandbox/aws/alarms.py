@@ -1,4 +1,4 @@
-"""What moto lacks of CloudWatch: a new alarm has no state until it is evaluated, and there are log alarms."""
+"""What moto lacks of CloudWatch: a new alarm's lack of a state, log alarms, and the metrics of linked accounts."""
 
 import time
 from typing import Any
@@ -18,6 +18,7 @@ class Alarms:
     def reset(self) -> None:
         self._unevaluated: dict[str, float] = {}  # by name, when each was put
         self._of_logs: dict[str, Json] = {}
+        self._queries: dict[str, list[Json]] = {}  # by alarm. moto drops their AccountId
 
     def state(self, arn: str) -> str | None:
         states = {alarm.alarm_arn: alarm.state_value for alarm in _backend().alarms.values()}
@@ -37,6 +38,7 @@ class Alarms:
     def amend_PutMetricAlarm(self, request: Json, answer: Json) -> None:
         _backend().alarms[request["AlarmName"]].state_value = "INSUFFICIENT_DATA"
         self._unevaluated[request["AlarmName"]] = time.time()
+        self._queries[request["AlarmName"]] = request.get("Metrics", [])
         self.evaluate()
 
     def PutLogAlarm(self, request: Json) -> Json:
@@ -51,11 +53,29 @@ class Alarms:
         self._of_logs[name]["StateValue"] = request["StateValue"]
         return {}
 
+    def ListMetrics(self, request: Json) -> Json | None:
+        """Lists a linked account's metrics, which takes both arguments. Every other account counts as linked."""
+        if not (request.get("IncludeLinkedAccounts") and (owner := request.get("OwningAccount"))):
+            return None
+        wanted = (request.get("MetricName"), request.get("Namespace"), request.get("Dimensions", []))
+        metrics = [
+            {
+                "Namespace": metric.namespace,
+                "MetricName": metric.name,
+                "Dimensions": [{"Name": found.name, "Value": found.value} for found in metric.dimensions],
+            }
+            for metric in _backend(owner).get_filtered_metrics(*wanted)
+        ]
+        return {"Metrics": metrics, "OwningAccounts": [owner] * len(metrics)}
+
     def amend_DescribeAlarms(self, request: Json, answer: Json) -> None:
+        for alarm in answer.get("MetricAlarms", []):
+            if queries := self._queries.get(alarm["AlarmName"]):
+                alarm["Metrics"] = queries
         if "LogAlarm" in request.get("AlarmTypes", []):
             names = request.get("AlarmNames", self._of_logs)
             answer["LogAlarms"] = [alarm for name, alarm in self._of_logs.items() if name in names]
 
 
-def _backend() -> Any:
-    return get_backend("cloudwatch")[ACCOUNT][REGION]
+def _backend(account: str = ACCOUNT) -> Any:
+    return get_backend("cloudwatch")[account][REGION]
