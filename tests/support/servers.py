@@ -30,13 +30,17 @@ class Site(_Serving, ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Page)
         self.status, self.delay, self.posts, self.body = 200, 0, [], b""
         self.headers, self.paths = [], []  # of each post
+        self.redirects = {}  # by path
         self.refusals = 0  # so many posts get a 503, and are not counted
 
 
 class _Page(BaseHTTPRequestHandler):
     def do_GET(self):
         time.sleep(self.server.delay)
-        self.send_response(self.server.status)
+        location = self.server.redirects.get(self.path)
+        self.send_response(302 if location else self.server.status)
+        if location:
+            self.send_header("Location", location)
         self.send_header("Content-Length", str(len(self.server.body)))
         self.end_headers()
         self.wfile.write(self.server.body)
