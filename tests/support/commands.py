@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
-from shiftbook import cli
+from shiftbook import cli, clock
+from shiftbook.drill import exercises
 from shiftbook.drill.shift import ActiveDrill
 from shiftbook.forecast.certainty import Trials
 from support import laptop
@@ -77,16 +78,23 @@ def without_prefect():
         yield states
 
 
+@contextmanager
 def outlasting_the_cordon():
-    """A short drill goes on until the cluster has shown its shift, however busy the machine is."""
-    time_is_up = ActiveDrill.over.fget
+    """A short drill goes on until the cluster has shown its shift and its exercises, however busy the machine is."""
+    time_is_up, make = ActiveDrill.over.fget, exercises._make
+
+    def make_in_time(drill, batch):
+        if 0 < drill.ends < (enough := clock.monotonic() + 2):
+            drill.ends = enough
+        return make(drill, batch)
 
     def over(drill):
         zone, services = drill.plan.zone.name, drill.timeline.endpoints.latest.values()
         serving = any(by_zone.get(zone) and sum(by_zone.values()) > by_zone[zone] for by_zone in services)
         return drill.ends == 0 or (time_is_up(drill) and drill.was_cordoned() and not serving)
 
-    return patch.object(ActiveDrill, "over", property(over))
+    with patch.object(ActiveDrill, "over", property(over)), patch.object(exercises, "_make", make_in_time):
+        yield
 
 
 def with_fewer_trials():

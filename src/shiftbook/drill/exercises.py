@@ -6,13 +6,13 @@ from functools import partial
 
 from shiftbook import clock
 from shiftbook.changes.engine import batches
-from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.journal import AnyChange, key_of
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.workloads import EvictPod
 from shiftbook.drill.shift import ActiveDrill
-from shiftbook.errors import ApiError, Exit, Transient
+from shiftbook.errors import ApiError, Exit, ShiftbookError, Transient
 from shiftbook.model.kube import Pod
-from shiftbook.observe.hold_checks import reverted, unsettled, workloads_of
+from shiftbook.observe.hold_checks import no_longer_applied, reverted, unsettled, workloads_of
 from shiftbook.observe.timeline import ClusterEvent
 from shiftbook.plans.exercises import leaves_in_a_drain
 from shiftbook.plans.plan import Step
@@ -20,11 +20,16 @@ from shiftbook.report.result import Outcome
 from shiftbook.runtime.applying import make
 from shiftbook.runtime.measuring import TICK
 from shiftbook.runtime.run import Run
-from shiftbook.text import plural
+from shiftbook.text import listing, plural
 
 log = logging.getLogger(__name__)
 
 _BETWEEN_ATTEMPTS = 1
+_NEVER_CORDONED = "The zone was never cordoned."
+
+
+class _NotMade(ShiftbookError):
+    """The shift ended before a change could be made."""
 
 
 def run_exercises(run: Run, drill: ActiveDrill) -> None:
@@ -33,34 +38,50 @@ def run_exercises(run: Run, drill: ActiveDrill) -> None:
     of_the_hold = [plan.hold.floors, plan.hold.reserved] if plan.hold else []
     for planned in (*of_the_hold, plan.exercises, *([plan.drain] if run.settings.drill.drain_node else [])):
         if not planned.changes or not drill.was_cordoned():
-            why = planned.skipped or planned.left_to_you or "The zone was never cordoned."
+            why = planned.skipped or planned.left_to_you or _NEVER_CORDONED
             run.result.steps.append(Outcome(planned.name, "skipped", [why]))
+            if planned.left_to_you:
+                run.result.note_problem(Exit.REFUSED, f'The step "{planned.name}" was not tested. {why}')
             continue
         drill.timeline.events.append(ClusterEvent(clock.monotonic(), "exercise", planned.name))
         work = partial(_drain, run, drill) if planned is plan.drain else partial(_make_all, drill, planned)
-        run.result.steps.append(Outcome(planned.name, "done", run.step(planned.name, work, retry=False)))
+        try:
+            run.result.steps.append(Outcome(planned.name, "done", run.step(planned.name, work, retry=False)))
+        except _NotMade as error:
+            run.result.steps.append(Outcome(planned.name, "failed", [str(error)]))
+            run.result.note_problem(Exit.REFUSED, str(error))
 
 
 def check_hold(run: Run, drill: ActiveDrill) -> None:
-    """A rehearsed hold must have stayed in place, and its pods must have come."""
+    """Checks that a rehearsed hold was made, that it stayed in place, and that its pods came."""
     if not (hold := drill.plan.hold):
+        return
+    if why := hold.floors.left_to_you or ("" if drill.was_cordoned() else _NEVER_CORDONED):
+        run.result.steps.append(Outcome("Check the hold", "skipped", [f"The hold was not rehearsed. {why}"]))
         return
 
     def failures() -> list[str]:
-        zone, pods = drill.plan.zone.name, drill.timeline.workloads
-        touched = workloads_of(run.clients, hold.floors.changes + hold.reserved.changes)
+        zone, pods, journal = drill.plan.zone.name, drill.timeline.workloads, drill.engine.journal
+        planned = hold.floors.changes + hold.reserved.changes
+        made = {key_of(entry.change) for entry in journal.entries if entry.state == "made"}
+        missing = no_longer_applied(run.clients, [change for change in planned if key_of(change) not in made])
+        touched = workloads_of(run.clients, planned)
         lagging, before = unsettled(run.clients, touched), pods.at(drill.timeline.shifted or 0)
         for ref in (ref for ref in touched if ref in before and ref in pods.latest):
             if (now := pods.latest[ref]).outside(zone) < now.desired - before[ref].ready.get(zone, 0):
                 lagging.setdefault(ref, f"its new pods are not all Ready outside {zone}")
         failed = [f"The hold did not work for {ref}: {why}." for ref, why in lagging.items()]
-        return reverted(run.clients, [drill.engine.journal]) + failed
+        if missing:
+            failed.insert(0, f"The hold is not in place. Not made: {listing(change.describe() for change in missing)}.")
+        return reverted(run.clients, [journal]) + failed
 
     found = run.step("Check the hold", failures)
-    run.result.steps.append(Outcome("Check the hold", "failed" if found else "done", found or ["It is in place."]))
+    run.result.steps.append(
+        Outcome("Check the hold", "failed" if found else "done", found or ["The hold is in place."])
+    )
     for failure in found:
         run.result.note_problem(Exit.FAILED, failure)
-    if not found and drill.was_cordoned():
+    if not found:
         with suppress(ApiError):  # `doctor` then shows the rehearsal before this one
             note_ended(run.clients.kube, "hold-rehearsal")
 
@@ -70,14 +91,15 @@ def _make_all(drill: ActiveDrill, planned: Step) -> list[str]:
 
 
 def _make(drill: ActiveDrill, batch: list[AnyChange]) -> list[str]:
-    keep_shifted = partial(drill.keep_shifted, seconds=0)
+    keep_shifted, why = partial(drill.keep_shifted, seconds=0), "Make the drill longer."
     while not drill.over:
         keep_shifted()
         try:
             return make(drill.engine, batch, meanwhile=keep_shifted)
-        except Transient:
+        except Transient as error:
+            why = str(error)
             drill.keep_shifted(seconds=_BETWEEN_ATTEMPTS)
-    return [f"{change.describe()}: the shift ended first." for change in batch]
+    raise _NotMade(f"The shift ended before this was done: {listing(change.describe() for change in batch)}. {why}")
 
 
 def _drain(run: Run, drill: ActiveDrill) -> list[str]:
