@@ -1,5 +1,6 @@
 """Each measurement passes once, and truly fails once. A Karpenter that ignores the shift is in test_drill.py."""
 
+import re
 import signal
 
 import pytest
@@ -14,6 +15,7 @@ from support.drills import (
     descheduler,
     evict,
     is_between,
+    put_alarm,
     seconds_since,
     start_drill,
     suspended,
@@ -75,16 +77,51 @@ def test_slow_endpoints_and_slow_pods_miss_their_objectives(registered):
     assert is_between(ran.workload("slow")["seconds_to_floor"], 3, most)
 
 
-def test_insufficient_capacity(registered):
+def test_insufficient_capacity_is_found_although_another_source_is_down_at_the_end(registered):
     registered.switch(no_capacity=True)
-    registered.configure(workloads={"shop/flexible": {"scale_to": 14}})
+    put_alarm(registered, "errors")
+    surge = {"shop/flexible": {"scale_to": 14, "expected": True}}
+    registered.configure(workloads=surge, alarms=[{"name": "errors"}], drill={"grace": "1h"})
     earlier = len(registered.items("/api/v1/events", fieldSelector="reason=InsufficientCapacityError"))
     command = start_drill(registered)
     eventually(
         lambda: len(registered.items("/api/v1/events", fieldSelector="reason=InsufficientCapacityError")) > earlier
     )
+    registered.cloudwatch.delete_alarms(AlarmNames=["errors"])
+    command.said("Lost sight of errors")
     check = command.time_is_up().check("capacity")
-    assert (check["result"], "no capacity in" in check["evidence"][0]) == ("fail", True)
+    assert (check["result"], "no capacity in" in "".join(check["evidence"])) == ("fail", True)
+
+
+def test_what_people_change_during_the_shift_is_named(registered):
+    deploy(registered, "doomed", 3)
+    command = start_drill(registered)
+    registered.kube.send("DELETE", f"{APPS}/shop/deployments/doomed")
+    deploy(registered, "pinned", 0, nodeSelector={ZONE: ZONE_A, "eks.amazonaws.com/nodegroup": "system"})
+    registered.scale("pinned", 2)
+    command.said("shop/pinned: 0 of 2 Ready")
+    ran = command.time_is_up()
+    assert (ran.code, ran.json["verdict"], ran.workload("pinned")["state"]) == (0, "passed with gaps", "down"), ran.text
+    assert "shop/doomed" in ran.json["gaps"][-1]["detail"]
+
+
+def test_a_hold_that_kubernetes_refuses_is_not_in_place(registered):
+    """A webhook that does not speak TLS makes the real API server answer 500."""
+    site = registered.enter_context(Site())
+    rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"]}
+    hook = {"name": "down.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"]}
+    hook["rules"] = [rule | {"resources": ["deployments", "deployments/scale"]}]
+    hook["clientConfig"] = {"url": f"https://{site.address}/"}
+    hooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    registered.create(hooks, {"metadata": {"name": "down"}, "webhooks": [hook]})
+    registered.configure(hold={"raise_floors": ["shop/flexible"]}, workloads={"shop/strict": {"scale_to": 7}})
+    command = start_drill(registered, "--hold")
+    eventually(lambda: any(event["responseStatus"]["code"] == 500 for event in registered.kubernetes_writes()))
+    ran = command.time_is_up()
+    steps = [ran.steps[name]["status"] for name in ("Raise the floors", "Run the exercises", "Check the hold")]
+    assert (ran.code, steps, registered.journals()) == (1, ["failed"] * 3, []), ran.text
+    assert all(words in ran.problems for words in ("down.example.com", "Scale shop/flexible", "Scale shop/strict"))
+    assert "never been rehearsed" in registered.run("doctor", "--format", "json").out
 
 
 def test_a_node_that_joins_the_zone_after_the_cordon_does_not_call_off_the_exercises(registered, monkeypatch):
@@ -157,25 +194,46 @@ def test_a_pod_pending_on_its_volume(registered):
     assert (check["result"], check["detail"]) == ("fail", "shop/ledger had 1 pod Pending on a volume.")
 
 
-@pytest.mark.parametrize("how", ["resumed", "evicts a volume's pod", "leaves a skew"])
-def test_a_descheduler_that_does_wrong(registered, how):
-    descheduler(registered)
+def deploy_with_a_soft_spread(bench):
     soft = {
         "topologyKey": ZONE,
         "maxSkew": 1,
         "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": {"matchLabels": {"app": "soft"}},
     }
-    deploy(registered, "soft", 3, topologySpreadConstraints=[soft])
+    deploy(bench, "soft", 3, topologySpreadConstraints=[soft])
+
+
+def skew_the_soft_spread(bench):
+    """Replacements cannot go to the shifted zone, and nothing moves them back."""
+    for pod in bench.items("/api/v1/namespaces/shop/pods", labelSelector="app=soft"):
+        evict(bench, pod["metadata"]["name"])
+
+
+def test_a_descheduler_that_is_not_due_is_a_gap_and_is_not_waited_for(registered):
+    descheduler(registered, with_a_job=False)
+    deploy_with_a_soft_spread(registered)
+    command = start_drill(registered)
+    skew_the_soft_spread(registered)
+    registered.scale("flexible", 7)  # once it has seen this, it has seen the rest
+    command.said("shop/flexible: 7 of 7 Ready")
+    ran = command.time_is_up()
+    assert (ran.code, ran.check("descheduler")["gap"]) == (0, True), ran.text
+    assert re.search(r"has not run since the shift.*due at \d+-02-29.*shop/soft", ran.check("descheduler")["detail"])
+
+
+@pytest.mark.parametrize("how", ["resumed", "evicts a volume's pod", "leaves a skew"])
+def test_a_descheduler_that_does_wrong(registered, how):
+    descheduler(registered)
+    deploy_with_a_soft_spread(registered)
     registered.configure(objectives={"skew": "1s"})
     command = start_drill(registered)
     if how == "resumed":
         registered.patch(f"{CRON_JOBS}/descheduler", {"spec": {"suspend": False}})
     elif how == "evicts a volume's pod":
         evict(registered, "ledger-0")
-    else:  # replacements cannot go to the shifted zone, and nothing moves them back
-        for pod in registered.items("/api/v1/namespaces/shop/pods", labelSelector="app=soft"):
-            evict(registered, pod["metadata"]["name"])
+    else:
+        skew_the_soft_spread(registered)
     registered.scale("flexible", 7)  # once it has seen this, it has seen the rest
     command.said("shop/flexible: 7 of 7 Ready")
     check = command.time_is_up().check("descheduler")

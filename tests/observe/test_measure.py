@@ -33,9 +33,9 @@ def timeline():
     return timeline
 
 
-def measured(timeline, expected=False, goal=None, **wanted):
+def measured(timeline, expected=False, goal=None, pods="abc", **wanted):
     wanted = settings(timing={"karpenter_lag": "30s"}, **wanted)
-    against = expect(snapshot(app("web", "abc")), Conditions(now=NOW), wanted, ZONES[0], [])
+    against = expect(snapshot(app("web", pods)), Conditions(now=NOW), wanted, ZONES[0], [])
     against.goals[WEB] = Goal(True, 1, None, 3, expected, **goal or {})
     report = measure(timeline, against, wanted, "shift", now=140)
     return report, {check.name: check for check in report.checks}
@@ -192,3 +192,81 @@ def test_a_shift_too_short_to_show_anything_is_unknown(timeline):
 def test_only_a_node_in_the_zone_is_said_to_have_joined_it(timeline):
     timeline.nodes.record(50, SHIFTED | {"a2": NodeState("a", cordoned=False), "b2": NodeState("b", cordoned=False)})
     assert measured(timeline)[1]["launches"].detail == "New nodes joined the shifted zone, a: a2."
+
+
+@pytest.mark.parametrize("cordoned_again", [False, True])
+def test_a_zone_that_was_uncordoned_during_the_shift_is_not_a_pass(timeline, cordoned_again):
+    timeline.nodes.record(18, NODES)
+    timeline.nodes.record(60, SHIFTED if cordoned_again else NODES)
+    report, checks = measured(timeline)
+    assert (report.verdict, checks["cordon"].result) == ("unknown", "unknown")
+    assert "uncordoned 8s into the shift: a1" in checks["cordon"].detail
+
+
+def test_an_observer_who_came_after_the_cordon_sees_an_uncordon_too(timeline):
+    timeline.shifted, timeline.late_by = 30, 20
+    timeline.nodes.record(40, NODES)
+    assert measured(timeline)[1]["cordon"].result == "unknown"
+
+
+@pytest.mark.parametrize("left", [{}, {WEB: Placement(0, {}, 0)}], ids=["deleted", "scaled to zero"])
+def test_workloads_that_come_and_go_during_the_shift_are_named(timeline, left):
+    pinned, healthy = (Ref("Deployment", "shop", name) for name in ("we", "healthy"))
+    timeline.workloads.record(40, left | {pinned: Placement(2, {}, 2), healthy: Placement(2, {}, 2)})
+    timeline.workloads.record(45, {**timeline.workloads.latest, healthy: Placement(2, {"b": 2}, 0)})
+    report, _ = measured(timeline)
+    created, removed = gaps_of(report)
+    assert (created.subject, created.state, "created during the drill" in created.detail) == ("shop/we", "down", True)
+    assert (report.verdict, removed.detail in name_gaps(report), "shop/web" in removed.detail) == ("pass", True, True)
+
+
+def test_a_workload_that_was_deleted_and_created_again_was_down(timeline):
+    before = timeline.workloads.latest
+    timeline.workloads.record(40, {})
+    timeline.workloads.record(45, before)
+    assert name_gaps(measured(timeline)[0]) == "1 workload went down for a time: shop/web."
+
+
+def test_a_zone_with_no_pods_tests_nothing(timeline):
+    timeline.workloads.record(1, {WEB: Placement(3, {"b": 2, "c": 1}, 0)})
+    report, checks = measured(timeline, pods="bbc")
+    assert (report.verdict, checks["pods"].detail.startswith("Nothing was tested")) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    ("before", "during", "verdict"),
+    [
+        ({"a": 1, "b": 1, "c": 1}, None, "pass"),
+        ({"a": 1, "b": 1, "c": 1}, {"a": 1, "b": 1}, "fail"),  # it got worse
+        ({"a": 3, "b": 1, "c": 1}, None, "fail"),  # its sixth pod would not have been enough
+    ],
+)
+def test_a_workload_that_was_already_short_is_a_gap_unless_the_shift_adds_to_that(timeline, before, during, verdict):
+    for at, ready in ((1, before), (50, during or before), (120, before)):
+        timeline.workloads.record(at, {WEB: Placement(6, ready, 6 - sum(before.values()), "Insufficient cpu")})
+    report, checks = measured(timeline, pods="abcabc")
+    assert (report.verdict, checks["floor"].result, checks["capacity"].result) == (verdict,) * 3
+    assert ("already short" in name_gaps(report), "already short" in gaps_of(report)[0].detail) == (
+        verdict == "pass",
+    ) * 2
+
+
+def test_an_observer_cannot_tell_that_a_workload_was_short_before_the_shift(timeline):
+    timeline.workloads.record(1, {WEB: Placement(6, {"b": 1, "c": 1}, 4)})
+    timeline.observed_only = True
+    assert measured(timeline, pods="abcabc")[1]["floor"].result == "fail"
+
+
+def test_a_controller_that_was_already_down_has_lost_no_pod(timeline):
+    timeline.workloads.record(1, {WEB: Placement(1, {}, 1)})
+    wanted = settings()
+    against = expect(snapshot(app("web", "a")), Conditions(now=NOW), wanted, ZONES[0], [])
+    against.goals[WEB].platform = True
+    checks = {check.name: check for check in measure(timeline, against, wanted, "shift", now=140).checks}
+    assert checks["platform"].shown == "gap"
+
+
+def test_pending_pods_are_no_excuse_for_capacity_events_that_were_not_read(timeline):
+    timeline.workloads.record(50, {WEB: Placement(4, {"a": 1, "b": 1, "c": 1}, 1, "Insufficient cpu")})
+    timeline.capacity_events_unread = "Kubernetes did not answer."
+    assert measured(timeline, expected=True)[1]["capacity"].result == "unknown"

@@ -42,11 +42,13 @@ def deploy(bench, name, replicas, namespace="shop", **spec):
     eventually(lambda: sum(bench.spread(name, namespace)[:-1]) == replicas)
 
 
-def descheduler(bench):
-    """A CronJob, with a Job that is still running."""
+def descheduler(bench, with_a_job=True):
+    """A CronJob for leap days, with a Job that is still running."""
     job = {"template": template("descheduler", restartPolicy="Never")}
     spec = {"schedule": "0 0 29 2 *", "jobTemplate": {"spec": job}}
     created = bench.create(CRON_JOBS, {"metadata": {"name": "descheduler"}, "spec": spec})
+    if not with_a_job:
+        return
     owner = {"apiVersion": "batch/v1", "kind": "CronJob", "name": "descheduler", "uid": created["metadata"]["uid"]}
     bench.create(
         JOBS, {"metadata": {"name": "descheduler-1", "ownerReferences": [owner | {"controller": True}]}, "spec": job}

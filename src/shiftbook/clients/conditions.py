@@ -107,7 +107,9 @@ def _deschedulers(objects: Objects) -> list[Deployment | CronJob]:
 
 
 def _described(found: Deployment | CronJob) -> Descheduler:
-    return Descheduler(found.ref, found.spec.replicas if isinstance(found, Deployment) else int(not found.spec.suspend))
+    if isinstance(found, Deployment):
+        return Descheduler(found.ref, found.spec.replicas)
+    return Descheduler(found.ref, int(not found.spec.suspend), found.spec.schedule, found.spec.time_zone)
 
 
 def _why_failing(probe: Probe) -> str:

@@ -20,6 +20,8 @@ class AlarmState(Struct, frozen=True):
 class Descheduler(Struct):
     ref: Ref  # a CronJob or a Deployment
     replicas: int  # for a CronJob, 0 if it is suspended
+    schedule: str = ""  # a CronJob's
+    time_zone: str = ""
 
 
 class HoldTargets(Struct):

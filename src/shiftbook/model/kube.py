@@ -402,6 +402,8 @@ class JobTemplate(Object):
 
 class CronJobSpec(JobSpec):
     job_template: JobTemplate | None = None  # older snapshots lack it
+    schedule: str = ""
+    time_zone: str = ""
 
 
 class CronJob(Resource):

@@ -51,6 +51,8 @@ class WorkloadResult(Struct):
     after: int
     seconds_to_floor: float | None  # its longest time below it; None if it is there still
     forecast: Predicted | None
+    already_short: bool = False  # it lacked pods before the shift, and those explain all that it lacked during it
+    created: bool = False  # after the drill was planned, so it is not protected
 
     @property
     def label(self) -> str:
@@ -58,7 +60,7 @@ class WorkloadResult(Struct):
 
     @property
     def binding(self) -> bool:
-        return self.protected and not self.expected
+        return self.protected and not self.expected and not self.already_short
 
     @property
     def fails(self) -> bool:

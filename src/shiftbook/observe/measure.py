@@ -1,20 +1,23 @@
 """A drill's measurements, from its timeline. Pure. What was not seen is unknown, never a pass."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
-from shiftbook.durations import format_duration
+from shiftbook.durations import format_duration, format_time
 from shiftbook.model.kube import Ref
 from shiftbook.observe.chart import chart_of
+from shiftbook.observe.descheduler import has_run, next_run
 from shiftbook.observe.findings import Check, DrillReport, Finding
 from shiftbook.observe.guard_results import guard_results
 from shiftbook.observe.timeline import ClusterEvent, NodeState, Timeline, should_leave
 from shiftbook.observe.workload_results import (
+    History,
     hidden_by_a_shift,
     histories,
     newly_skewed,
     not_recovered,
+    removed_workloads,
     stretches_down,
     workload_results,
 )
@@ -27,7 +30,8 @@ _MOST_EVIDENCE = 30
 
 def measure(timeline: Timeline, expected: Expectations, settings: Settings, via: str, now: float) -> DrillReport:
     shift = _Shift(timeline, expected, settings, now)
-    checks = [shift.cordon(), shift.endpoints(), shift.floors(), shift.launches(), shift.platform(), shift.state()]
+    checks = [*_untested(expected, shift.during), shift.cordon(), shift.endpoints(), shift.floors()]
+    checks += [shift.launches(), shift.platform(), shift.state()]
     checks += [shift.capacity(), shift.descheduler(), *shift.drain(), *shift.probes()]
     checks += [Check(f"load balancer {name}", seen.result, seen.detail) for name, seen in timeline.balancers.items()]
     checks += [Check(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()]
@@ -64,6 +68,15 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     )
 
 
+def _untested(expected: Expectations, during: Mapping[Ref, History]) -> Iterator[Check]:
+    if not expected.has_pods:
+        detail = f"Nothing was tested, since no workload had a pod in {expected.zone.name}."
+        yield Check("pods", "unknown", f"{detail} Spread the workloads over the zones, and drill again.")
+    if removed := [str(ref) for ref in removed_workloads(expected, during)]:
+        detail = f"Deleted or scaled to zero during the drill, and so not tested: {listing(removed)}."
+        yield Check("workloads", "pass", detail, evidence=removed, gap=True)
+
+
 class _Shift:
     def __init__(self, timeline: Timeline, expected: Expectations, settings: Settings, now: float) -> None:
         self.timeline, self.goals, self.zone = timeline, expected.goals, expected.zone.name
@@ -80,6 +93,10 @@ class _Shift:
     def cordon(self) -> Check:
         _, there = self.timeline.cordoned(self.zone, self.start)
         at, left = self.timeline.cordoned(self.zone, self.end)
+        if uncordoned := self._uncordoned():
+            when, names = self._since(min(uncordoned.values())), listing(sorted(uncordoned))
+            detail = f"Nodes in {self.zone} were uncordoned {when} into the shift: {names}."
+            return Check("cordon", "unknown", f"{detail} Find what uncordons them, and drill again.")
         if not there and self.timeline.late_by:
             return Check("cordon", "pass", f"{self.zone} was cordoned before the watch began.")
         if not there:
@@ -90,6 +107,17 @@ class _Shift:
         if still_open := sorted(left & self.joined.keys()):
             check.detail += f" Joined later, and not cordoned by the end: {listing(still_open)}."
         return check
+
+    def _uncordoned(self) -> dict[str, float]:
+        """Returns the zone's nodes that went from cordoned to schedulable during the shift, and when each first did."""
+        cordoned = {name for name, node in self.timeline.nodes.at(self.start).items() if node.cordoned}
+        found: dict[str, float] = {}
+        for at, name, node in self.timeline.nodes.between(self.start, self.end):
+            if node and node.cordoned:
+                cordoned.add(name)
+            elif node and node.zone == self.zone and name in cordoned:
+                found.setdefault(name, at)
+        return found
 
     def endpoints(self) -> Check:
         ending, most = self.timeline.endpoints.at(self.end), self.objectives.endpoints
@@ -129,7 +157,12 @@ class _Shift:
         else:
             check = Check("floor", "pass", f"{fine} stayed at their floor.", 0, _within(most))
         if short and not failing:
-            check.detail += f" {len(short)} fell short, as expected."
+            counts = Counter(
+                "already short before the shift" if one.already_short else "short, as expected" for one in short
+            )
+            check.detail += "".join(
+                f" {count} {'was' if count == 1 else 'were'} {why}." for why, count in counts.items()
+            )
             check.gap = True
         check.evidence = [f"{one.label} had {one.outside}, and needs {max(one.floor, one.minimum)}." for one in short]
         check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
@@ -166,7 +199,8 @@ class _Shift:
             before, lowest = history[0][1].total, min(placement.total for _, placement in history)
             outside = history[-1][1].outside(self.zone)
             evidence.append(f"{ref}: {before} Ready, never below {lowest}, and {outside} outside the zone.")
-            if any(now.total < min(max(before, 1), now.desired) for _, now in history):
+            least = max(before, 1) if self.timeline.observed_only else before  # an observer may have missed the loss
+            if any(now.total < min(least, now.desired) for _, now in history):
                 dipped.append(ref)
             elif history[-1][1].desired and not outside:
                 stranded.append(ref)
@@ -181,7 +215,8 @@ class _Shift:
         return Check("platform", "fail" if fails else "pass", detail, None, objective, evidence, gap)
 
     def state(self) -> Check:
-        with_goals = ((one, self.goals[Ref(one.kind, one.namespace, one.name)]) for one in self.workloads)
+        planned = (one for one in self.workloads if not one.created)
+        with_goals = ((one, self.goals[Ref(one.kind, one.namespace, one.name)]) for one in planned)
         stateful = [(workload, goal) for workload, goal in with_goals if goal.quorum or goal.has_volumes]
         if not stateful:
             return Check("state", "not-applicable", "No workload has a quorum or a volume.")
@@ -196,7 +231,9 @@ class _Shift:
             if workload.pending and "volume" in workload.why_pending.lower()
         ]
         failing = [text for workload, text in troubles if workload.binding]
-        excused = " ".join([*(text for _, text in troubles[:3]), "That is expected, or it is not protected."])
+        excused = " ".join(
+            [*(text for _, text in troubles[:3]), "Each is expected, not protected, or was already short."]
+        )
         otherwise = excused if troubles else "No quorum was lost, and no pod waited for a volume."
         detail = " ".join(failing[:3]) or otherwise
         objective, evidence = "no quorum lost, and no pod Pending on a volume", [text for _, text in troubles]
@@ -222,12 +259,12 @@ class _Shift:
             result, detail = "fail", f"Still Pending for lack of room: {listing(starved)}."
         elif most is not None and unreserved > most:
             result, detail = "fail", f"The surge needed {used}."
-        elif waiting:
-            result, detail = "pass", f"Still Pending for lack of room: {listing(one.label for one in waiting)}."
-        elif not (surge or any(sources.values())):
+        elif not (waiting or surge or any(sources.values())):
             result, detail = "not-applicable", "Nothing needed more room."
         elif unread := self.timeline.capacity_events_unread:
             result, detail = "unknown", f"Karpenter's events could not be read. {unread}"
+        elif waiting:
+            result, detail = "pass", f"Still Pending for lack of room: {listing(one.label for one in waiting)}."
         else:
             result, detail = "pass", f"The surge took {used}, with no capacity error."
         evidence = refusals + [f"{seat.what} gave way." for seat in seats]
@@ -254,6 +291,10 @@ class _Shift:
             result, detail = "pass", f"It stayed paused, and is suspended still. Left skewed: {skewed}."
         elif timeline.resumed is None:
             result, detail = "unknown", "It stayed paused. The drill ended before it could restore the spread."
+        elif not has_run(timeline, self.conditions):
+            due = next_run(self.conditions)
+            when = f" Its CronJob is due at {format_time(due)}." if due else ""
+            result, detail = "pass", f"The descheduler has not run since the shift.{when} Left skewed: {skewed}."
         else:
             detail = f"It stayed paused, but has not restored the spread of {skewed}."
         evidence = [f"{found.what} was evicted after {self._since(found.at)}." for found in evicted]

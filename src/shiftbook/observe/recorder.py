@@ -11,7 +11,7 @@ from shiftbook.clients.connection import Clients
 from shiftbook.clients.kube import R, path_to
 from shiftbook.clients.mirror import Mirror
 from shiftbook.clients.probes import fetch
-from shiftbook.errors import ApiError
+from shiftbook.errors import ApiError, TimedOut
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import CronJob, Deployment, EndpointSlice, Event, Job, Node, Pod, Ref, StatefulSet
 from shiftbook.model.snapshot import endpoints_by_zone, placements
@@ -20,9 +20,11 @@ from shiftbook.observe.probing import ProbeLog
 from shiftbook.observe.timeline import ClusterEvent, NodeState, Timeline
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Query
+from shiftbook.waiting import read_with_timeout
 
 _RESOLUTION = 0.1  # seconds; a burst of events becomes one sample
 _EVENTS_EVERY = 900
+_LAST_READ = 5  # seconds
 _DISRUPTIONS: dict[str, Literal["evicted", "preempted"]] = {
     "EvictionByEvictionAPI": "evicted",
     "PreemptionByScheduler": "preempted",
@@ -68,11 +70,15 @@ class Recorder:
             timeline.last_known_on = now
 
     def finish(self) -> None:
-        """It reads once more, so cancel the shift first."""
+        """Stops recording, and reads the capacity events once more. That can be slow, so cancel the shift first."""
         self.timeline.gaps.record(clock.monotonic(), gaps := self.gaps)
         self._stop.set()
-        if not gaps:
-            self._read_capacity_events()
+        try:
+            # A gap may mean that Kubernetes hangs, and the rest of the undo waits for this read.
+            patience = _LAST_READ if gaps else self._settings.timing.request_timeout
+            read_with_timeout(patience, "the capacity events", self._read_capacity_events)
+        except TimedOut as error:
+            self.timeline.capacity_events_unread = str(error)
 
     def _open(self) -> None:
         poll = self._settings.timing.poll
@@ -156,17 +162,21 @@ class Recorder:
         timeline.endpoints.record(now, dict(endpoints_by_zone(slices, lambda node: node not in fargate)))
         timeline.on_fargate = endpoints_by_zone(slices, fargate.__contains__) if fargate else {}
         timeline.workloads.record(now, placements(workloads, self._pods.items(), {n.name: n.zone for n in nodes}))
-        timeline.deschedulers.record(now, {d.ref: self._is_running(d.ref) for d in self._conditions.deschedulers})
+        deschedulers = [found.ref for found in self._conditions.deschedulers]
+        timeline.deschedulers.record(now, {ref: self._is_running(ref) for ref in deschedulers})
+        jobs = {job.ref: ref for ref in deschedulers for job in self._jobs_of(ref) if not job.ended}
+        timeline.descheduler_jobs.record(now, jobs)
 
     def _is_running(self, ref: Ref) -> bool:
         if placement := self.timeline.workloads.latest.get(ref):
             return placement.desired > 0
-        jobs = (
-            job for mirror in self._jobs for job in mirror.items() if job.running and job.namespace == ref.namespace
-        )
         return any(
             found.ref == ref and not found.spec.suspend for mirror in self._cron_jobs for found in mirror.items()
-        ) or any(owner.name == ref.name for job in jobs for owner in job.metadata.owner_references)
+        ) or any(job.running for job in self._jobs_of(ref))
+
+    def _jobs_of(self, cron_job: Ref) -> list[Job]:
+        jobs = (job for mirror in self._jobs for job in mirror.items() if job.namespace == cron_job.namespace)
+        return [job for job in jobs if any(owner.name == cron_job.name for owner in job.metadata.owner_references)]
 
 
 def _state_of(node: Node) -> NodeState:

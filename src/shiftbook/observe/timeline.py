@@ -78,6 +78,7 @@ class Timeline:
         self.alarms: Series[str, AlarmState] = Series()
         self.guards: dict[str, list[tuple[float, GuardState]]] = {}  # each change, with its time
         self.deschedulers: Series[Ref, bool] = Series()  # whether each is running
+        self.descheduler_jobs: Series[Ref, Ref] = Series()  # the Jobs that have not ended, and their CronJobs
         self.events: list[ClusterEvent] = []
         self.probes: list[ProbeLog] = []
         self.capacity_events_unread = ""
@@ -87,7 +88,7 @@ class Timeline:
         self.resumed: float | None = None  # the descheduler
         self.balancers_shifted: list[str] | None = None
         self.shifted: float | None = None
-        self.last_known_on: float | None = None  # of a shift that someone else ends, or may end
+        self.last_known_on: float | None = None  # of a shift that ends early, or that someone else may end
         self.cancelled: float | None = None
         self.returned: float | None = None
 

@@ -64,31 +64,41 @@ def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:
 
 
 def histories(timeline: Timeline, start: float, end: float) -> dict[Ref, History]:
+    """Returns each workload's changes in that time. A deleted workload wants no pods, and has none."""
     found = {ref: [(start, placement)] for ref, placement in timeline.workloads.at(start).items()}
     for at, ref, placement in timeline.workloads.between(start, end):
-        if placement is None:
-            found.pop(ref, None)
-        elif ref in found:
-            found[ref].append((at, placement))
+        found.setdefault(ref, []).append((at, placement or Placement(0, {}, 0)))
     return found
+
+
+def removed_workloads(expected: Expectations, during: Mapping[Ref, History]) -> list[Ref]:
+    """Returns the protected workloads that wanted pods when the drill was planned, and want none at the shift's end."""
+    planned = (ref for ref, goal in expected.goals.items() if goal.protected and expected.outage.workloads[ref].desired)
+    return sorted(ref for ref in planned if ref not in during or not during[ref][-1][1].desired)
 
 
 def workload_results(
     timeline: Timeline, expected: Expectations, during: Mapping[Ref, History], recent: float
 ) -> list[WorkloadResult]:
     """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the floor."""
-    real = (ref for ref, goal in expected.goals.items() if goal.protected or not goal.placeholder)
-    wanted = (ref for ref in real if ref in during and during[ref][-1][1].desired)
-    results = [_result(ref, expected, during[ref], timeline.workloads.latest.get(ref), recent) for ref in wanted]
+    zones = len({node.zone for node in timeline.nodes.latest.values() if node.zone} | {expected.zone.name})
+    unplanned = Goal(protected=False, minimum=1, floor=None, zones=zones, expected=False)
+    goals = {ref: goal for ref, goal in expected.goals.items() if goal.protected or not goal.placeholder}
+    goals |= dict.fromkeys(during.keys() - expected.outage.workloads.keys(), unplanned)
+    wanted = (ref for ref in goals if ref in during and during[ref][-1][1].desired)
+    results = [_result(ref, goals[ref], timeline, expected, during[ref], recent) for ref in wanted]
     order = ["down", "short", "fine"]
     return sorted(results, key=lambda f: (not f.fails, order.index(f.state), not f.protected, f.namespace, f.name))
 
 
-def _result(ref: Ref, expected: Expectations, history: History, end: Placement | None, recent: float) -> WorkloadResult:
-    goal, zone, outlook = expected.goals[ref], expected.zone.name, expected.shift.workloads.get(ref)
+def _result(
+    ref: Ref, goal: Goal, timeline: Timeline, expected: Expectations, history: History, recent: float
+) -> WorkloadResult:
+    zone, outlook, end = expected.zone.name, expected.shift.workloads.get(ref), timeline.workloads.latest.get(ref)
+    created = ref not in expected.outage.workloads
     (_, before), (_, ending) = history[0], history[-1]
     desired = [placement.desired for at, placement in history if at <= recent]
-    planned = max(outlook.desired if outlook else 0, desired[-1] if desired else 0)
+    planned = max(outlook.desired if outlook else before.desired, desired[-1] if desired else 0)
     outside, floor = ending.outside(zone), goal.floor_for(min(ending.desired, planned))
     fell: float | None = None
     longest = 0.0
@@ -114,7 +124,18 @@ def _result(ref: Ref, expected: Expectations, history: History, end: Placement |
         after=end.total if end else 0,
         seconds_to_floor=None if outside < floor else round(longest, 1),
         forecast=_predicted(outlook) if outlook else None,
+        # An observer joins late, so what it finds missing may be the shift's doing, or an outage's.
+        already_short=not (created or timeline.observed_only) and _was_already_short(history, zone, floor),
+        created=created,
     )
+
+
+def _was_already_short(history: History, zone: str, floor: int) -> bool:
+    """Returns whether pods were missing before the shift, would have met the target, and are all that went missing."""
+    (_, before), (_, ending) = history[0], history[-1]
+    missing, outside = before.desired - before.total, before.outside(zone)
+    got_worse = ending.pending > missing or any(placement.outside(zone) < outside for _, placement in history)
+    return missing > 0 and outside + missing >= floor and not got_worse
 
 
 def stretches_down(

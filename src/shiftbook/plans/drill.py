@@ -45,6 +45,7 @@ class Expectations(Struct):
     shift: Forecast
     outage: Forecast
     conditions: Conditions
+    has_pods: bool  # whether the zone has any that a shift would take traffic from
     not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
 
 
@@ -109,7 +110,17 @@ def expect(
         goals.pop(descheduler.ref, None)
     exercised = _exercised(snapshot, exercises) if exercises else today
     shift, outage = forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage")
-    return Expectations(zone, goals, shift, outage, conditions)
+    return Expectations(zone, goals, shift, outage, conditions, _has_pods(snapshot, zone, goals))
+
+
+def _has_pods(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> bool:
+    """Leaves out placeholders, and the pods that every node has. Terminating pods count: an outage leaves those."""
+    nodes = {node.name for node in snapshot.nodes if node.zone == zone.name and not node.fargate}
+    there = (pod for pod in snapshot.pods if pod.spec.node_name in nodes)
+    owners = {pod.workload or pod.ref for pod in there if pod.status.phase not in ("Succeeded", "Failed")}
+    return any(
+        ref.kind not in ("DaemonSet", "Node") and not (ref in goals and goals[ref].placeholder) for ref in owners
+    )
 
 
 def plan_drill(
@@ -240,6 +251,8 @@ class _Planner(Struct):
         notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] if short else []
         if launching:
             notes.append(f"These reach their floor only if Karpenter launches nodes: {listing(launching)}.")
+        if not expected.has_pods:
+            notes.append(f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing.")
         notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]
         notes += short_shift(self.request.seconds, self.settings)
         guards = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]

@@ -4,7 +4,7 @@ from shiftbook.durations import format_duration
 from shiftbook.observe.findings import Check, DrillReport, WorkloadResult
 from shiftbook.report.chart import chart_figure, guard_figure
 from shiftbook.report.document import Code, Document, Heading, Row, Rows, Styled, Table
-from shiftbook.report.verdict import next_step, not_tested, real_workloads
+from shiftbook.report.verdict import history_of, next_step, not_tested, real_workloads
 from shiftbook.text import plural
 
 _STYLES = {"skipped": "dim", "not-applicable": "dim", "planned": ""}
@@ -17,7 +17,7 @@ _TERMS = (
 )
 _PROTECTED = (
     "Protected: it has two or more replicas, or the settings list it. Expected: the settings say that it falls short. "
-    "Trouble that is expected, or not protected, is a gap, and does not fail the drill."
+    "Trouble that is expected, not protected, or older than the shift is a gap, and does not fail the drill."
 )
 
 
@@ -59,7 +59,9 @@ def _workload_row(workload: WorkloadResult) -> Row:
 
 def _why(workload: WorkloadResult) -> str:
     why = []
-    if workload.desired > max(workload.before, workload.after):
+    if workload.created or workload.already_short:
+        why.append(history_of(workload))
+    elif workload.desired > max(workload.before, workload.after):
         why.append(f"Scaled to {workload.desired}, with {workload.ready} Ready.")
     if workload.state != "fine":
         why.append(f"Needs {workload.minimum if workload.state == 'down' else workload.floor} outside the zone.")

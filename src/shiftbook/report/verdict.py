@@ -1,12 +1,13 @@
 """What a drill's verdict rests on, and what it leaves out. Every report takes its words from here."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
 
 from shiftbook.changes.records import NAMESPACE
-from shiftbook.observe.findings import DrillReport, WorkloadResult
+from shiftbook.observe.findings import Check, DrillReport, WorkloadResult
 from shiftbook.text import listing, plural
 
 _NAMED = 5
@@ -28,12 +29,14 @@ def real_workloads(drill: DrillReport) -> list[WorkloadResult]:
 def gaps_of(drill: DrillReport) -> list[Gap]:
     """The worst first. A measurement is listed only where no workload here explains it."""
     gaps = [_gap(one) for one in real_workloads(drill) if one.state != "fine" or one.was_down]
-    unexplained = (
-        c
-        for c in drill.checks
-        if c.shown == "gap" and not any(gap.subject in " ".join([c.detail, *c.evidence]) for gap in gaps)
-    )
+    named = {gap.subject for gap in gaps}
+    unexplained = (check for check in drill.checks if check.shown == "gap" and not named & _workloads_in(check))
     return gaps + [Gap(check.name, "gap", check.detail) for check in unexplained]
+
+
+def _workloads_in(check: Check) -> set[str]:
+    """Returns whole names, so that shop/web does not explain what happened to shop/web-admin."""
+    return set(re.findall(r"[\w-]+/[\w.-]*\w", " ".join([check.detail, *check.evidence])))
 
 
 def _gap(one: WorkloadResult) -> Gap:
@@ -42,7 +45,19 @@ def _gap(one: WorkloadResult) -> Gap:
             one.label, "was down", f"For a time it had {one.lowest} outside the zone, and it needs {one.minimum}."
         )
     needs = one.minimum if one.state == "down" else one.floor
-    return Gap(one.label, one.state, f"It had {plural(one.outside, 'Ready pod')} outside the zone, and needs {needs}.")
+    detail = f"It had {plural(one.outside, 'Ready pod')} outside the zone, and needs {needs}."
+    return Gap(one.label, one.state, f"{detail} {history_of(one)}".strip())
+
+
+def history_of(one: WorkloadResult) -> str:
+    """Returns what happened to the workload apart from the shift, as a sentence, or nothing."""
+    if one.created:
+        return "The workload was created during the drill."
+    return (
+        f"The workload was already short before the shift, with {plural(one.before, 'Ready pod')}."
+        if one.already_short
+        else ""
+    )
 
 
 def name_gaps(drill: DrillReport, most: int = _NAMED) -> str:
@@ -50,17 +65,21 @@ def name_gaps(drill: DrillReport, most: int = _NAMED) -> str:
     gaps, zone = gaps_of(drill), drill.zone.name
     down = [gap.subject for gap in gaps if gap.state == "down"]
     stranded = [name for name in down if name in drill.no_pod_outside]
+    short = [gap.subject for gap in gaps if gap.state == "short"]
+    before = {one.label for one in drill.workloads if one.already_short}
+    earlier = [name for name in short if name in before]
     kinds = {
         f"{'has' if len(stranded) == 1 else 'have'} no pod outside {zone}": stranded,
         f"had too few pods outside {zone} to work": [name for name in down if name not in drill.no_pod_outside],
-        "fell short": [gap.subject for gap in gaps if gap.state == "short"],
+        "fell short": [name for name in short if name not in before],
+        f"{'was' if len(earlier) == 1 else 'were'} already short before the shift": earlier,
         "went down for a time": [gap.subject for gap in gaps if gap.state == "was down"],
     }
     parts = [
         f"{plural(len(names), 'workload')} {what}: {listing(names, most)}" for what, names in kinds.items() if names
     ]
     parts += [f"{gap.subject}: {gap.detail.rstrip('.')}" for gap in gaps if gap.state == "gap"]
-    return "; ".join(parts) + "." * bool(parts)
+    return f"{'; '.join(parts)}." if parts else ""
 
 
 def not_tested(drill: DrillReport) -> Iterator[str]:

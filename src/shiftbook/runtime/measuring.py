@@ -16,6 +16,7 @@ from shiftbook.forecast.outlook import forecast
 from shiftbook.model.aws import Shift, find_zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
+from shiftbook.observe.descheduler import seconds_to_wait
 from shiftbook.observe.measure import measure
 from shiftbook.observe.narrate import Narrator
 from shiftbook.observe.recorder import Recorder
@@ -138,7 +139,8 @@ def wait_for_workloads(run: Run, measurement: Measurement) -> None:
 
     probed_until = clock.monotonic() + (settings.drill.baseline if settings.probes or settings.guards else 0)
     if any(found.replicas for found in expected.conditions.deschedulers):
-        timeline.resumed, most = clock.monotonic(), settings.objectives.skew
+        timeline.resumed = clock.monotonic()
+        most = seconds_to_wait(timeline, expected.conditions, settings.objectives.skew, clock.now())
         wait("the descheduler to restore the spread", lambda: newly_skewed(timeline, expected.goals), most)
     wait("workloads to be as before", lambda: not_recovered(timeline), settings.timing.rollout_timeout)
     time.sleep(max(probed_until - clock.monotonic(), 0))

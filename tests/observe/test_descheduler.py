@@ -1,0 +1,28 @@
+from datetime import timedelta
+
+import pytest
+
+from shiftbook.model.conditions import Conditions, Descheduler
+from shiftbook.model.kube import Ref
+from shiftbook.observe.descheduler import seconds_to_wait
+from shiftbook.observe.timeline import Timeline
+from support.builders import NOW
+
+
+@pytest.mark.parametrize(
+    ("schedule", "time_zone", "seconds"),
+    [
+        ("0 3 * * *", "", 0),
+        ("@hourly", "", 0),
+        ("15 10 ? * *", "", 300 + 600),
+        ("5 10 * * *", "", 600),  # it missed this run while it was suspended
+        ("15 11 * * *", "Europe/Paris", 300 + 600),
+        ("15 11 * * *", "", 0),
+        ("@every 2m", "", 600),  # schedules that cannot be read get the whole objective
+        ("0 3 * * *", "Mars/Olympus", 600),
+    ],
+)
+def test_a_drill_from_ten_until_ten_past_waits_only_for_a_cron_job_that_is_due(schedule, time_zone, seconds):
+    found = Descheduler(Ref("CronJob", "kube-system", "descheduler"), 1, schedule, time_zone)
+    conditions = Conditions(now=NOW, deschedulers=[found])
+    assert seconds_to_wait(Timeline(), conditions, 600, NOW + timedelta(minutes=10)) == seconds
