@@ -54,6 +54,20 @@ def test_a_fleets_grid_shows_what_is_overdue_and_what_was_never_drilled(history)
         assert said in text
 
 
+@pytest.mark.parametrize("outcome", ["failed", "aborted"])
+def test_the_check_fails_until_a_zone_whose_last_drill_failed_passes_one(history, outcome):
+    for days, zone in enumerate(IDS, 7):
+        keep(*stored_drill("one", zone, days_ago(days)))
+    assert history("--check").code == 0
+    keep(*stored_drill("one", B, days_ago(5), outcome=outcome, exit_code=1))
+    keep(*stored_drill("one", B, days_ago(4), outcome="stopped", exit_code=3))
+    assert [history(*flags).code for flags in (["--check"], ["--check", "--zone", A], [])] == [1, 0, 0]
+    assert f"The last drill failed in one {B}." in " ".join(history(format="text").out.split())
+    assert f'last_drill_failed{{cluster="one",zone="{B}"}} 1' in history(format="openmetrics").out
+    keep(*stored_drill("one", B, days_ago(3)))
+    assert history("--check").code == 0
+
+
 def test_a_period_includes_both_of_its_days_and_needs_one_drill_of_each_zone(history):
     for zone, at in ((A, "2026-07-01T00:00:00Z"), (B, "2026-09-30T23:59:59Z"), (C, "2026-06-30T23:59:59Z")):
         keep(*stored_drill("one", zone, datetime.fromisoformat(at)))

@@ -72,7 +72,7 @@ def history(
     if wanted and not found.zones and (known := sorted({name for one in clusters for name in one.zone_names})):
         raise BadInput(f"No zone is called {zone}. The records and the settings have {listing(known)}.")
     _report(found, format, output)
-    if check and (found.overdue or not found.zones):
+    if check and (found.overdue or found.failed or not found.zones):
         return Exit.FAILED
     return Exit.REFUSED if found.unreadable else Exit.FINE
 

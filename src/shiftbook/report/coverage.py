@@ -48,6 +48,12 @@ class Records(Struct):
     def drills_of(self, zone: str) -> list[Result]:
         return [run for run in self.runs if is_a_whole_drill(run) and run.drill and run.drill.zone.name == zone]
 
+    def last_drill_failed(self, zone: str) -> bool:
+        """An aborted drill does not count as a drill of its zone, but it does outrank an earlier pass."""
+        ours = (run for run in self.runs if run.zone == zone and kind_of(run) == "drill")
+        verdicts = (verdict_of(run) for run in ours if is_a_whole_drill(run) or run.outcome == "aborted")
+        return next(verdicts, "") in ("failed", "aborted")
+
 
 class OpenGap(Struct):
     subject: str
@@ -70,6 +76,7 @@ class ZoneCoverage(Struct):
     incidents: int = 0
     open_gaps: list[OpenGap] = []
     due_within_days: int = 0
+    failed: bool = False  # its last drill failed, or was aborted because it did harm
 
 
 def kind_of(run: Result) -> Literal["drill", "observed shift"]:
@@ -94,6 +101,7 @@ def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:
         found.due_within_days = records.overdue_days
         found.observed = sum(run.zone == zone and kind_of(run) != "drill" for run in records.runs)
         found.incidents = sum(incident.zone.name == zone for incident in records.incidents)
+        found.failed = records.last_drill_failed(zone)
         if drills and (last := drills[0]).drill:
             found.status = "drilled" if last.started >= due_since else "overdue"
             found.last_drill, found.verdict, found.run = last.started, verdict_of(last), last.run

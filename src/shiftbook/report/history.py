@@ -36,6 +36,10 @@ class History(Struct, kw_only=True):
     def overdue(self) -> list[ZoneCoverage]:
         return [zone for zone in self.zones if zone.status != "drilled"]
 
+    @property
+    def failed(self) -> list[ZoneCoverage]:
+        return [zone for zone in self.zones if zone.failed]
+
 
 def describe_history(history: History, most_gaps: int | None = None) -> Document:
     document = [*_verdict(history), _grid(history), Styled(_COUNTED, "dim"), *_open_gaps(history, most_gaps)]
@@ -76,8 +80,8 @@ def _verdict(history: History) -> Document:
     last = f" Last drills: {listing(f'{n} {verdict}' for verdict, n in sorted(verdicts.items()))}." * bool(verdicts)
     unread = f" {plural(len(history.unreadable), 'record')} could not be read." * bool(history.unreadable)
     if overdue:
-        names = listing((f"{zone.cluster} {zone.zone}".strip() for zone in overdue), most=4)
-        said, style = f"Of {where}, {len(overdue)} {'is' if len(overdue) == 1 else 'are'} overdue: {names}.", "red"
+        verb = "is" if len(overdue) == 1 else "are"
+        said, style = f"Of {where}, {len(overdue)} {verb} overdue: {_names(overdue)}.", "red"
     elif zones:
         said, style = (
             f"All {where} were drilled in time.",
@@ -85,6 +89,8 @@ def _verdict(history: History) -> Document:
         )
     else:
         said, style = "No drill is on record, and the settings name no cluster.", "yellow"
+    if history.failed:
+        said, style = f"{said} The last drill failed in {_names(history.failed)}.", "red"
     end = format_time(period.end - timedelta(seconds=period.end == period.until))
     days = " or ".join(map(str, sorted({zone.due_within_days for zone in zones})))
     rule = f"Each zone is due within {days} days of its last drill (drill.overdue_days)." * bool(days)
@@ -95,6 +101,10 @@ def _verdict(history: History) -> Document:
     )
     problems = (Styled(problem, "yellow") for problem in history.unreadable)
     return [Heading(said + last + unread, f"bold {style}"), Styled(span, "dim"), *problems]
+
+
+def _names(zones: list[ZoneCoverage]) -> str:
+    return listing((f"{zone.cluster} {zone.zone}".strip() for zone in zones), most=4)
 
 
 def _grid(history: History) -> Table:
@@ -111,9 +121,12 @@ def _cell(zone: ZoneCoverage, period: Period) -> Styled:
         lines.append(zone.status.upper() + ": none in the period" * is_bounded)
     if zone.last_drill:
         lines += [sentence(zone.verdict), f"{zone.last_drill:%Y-%m-%d}, for {format_duration(zone.seconds or 0)}"]
+    if zone.failed and zone.verdict != "failed":
+        lines.append("The last drill was ABORTED")
     others = {"observed shift": zone.observed, "incident": zone.incidents}
     lines += [f"Also {plural(count, kind)}" for kind, count in others.items() if count]
-    return Styled("\n".join(lines), VERDICT_STYLES.get(zone.verdict, "red") if zone.status == "drilled" else "bold red")
+    is_fine = zone.status == "drilled" and not zone.failed
+    return Styled("\n".join(lines), VERDICT_STYLES.get(zone.verdict, "red") if is_fine else "bold red")
 
 
 def _open_gaps(history: History, most: int | None) -> Document:

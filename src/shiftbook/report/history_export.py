@@ -29,7 +29,7 @@ _METRICS = {
     "drill_overdue": "1 if the zone is overdue, or was never drilled.",
     "last_drill_timestamp_seconds": "When the zone's last drill started.",
     "last_drill_duration_seconds": "How long its shift lasted.",
-    "last_drill_failed": "1 if it failed.",
+    "last_drill_failed": "1 if the zone's last drill failed or was aborted.",
     "open_gaps": "How many workloads were down or short in it.",
 }
 
@@ -88,13 +88,14 @@ def to_openmetrics(history: History) -> str:
 
 
 def _samples(zone: ZoneCoverage) -> dict[str, float]:
-    overdue = {"drill_overdue": float(zone.status != "drilled")}
+    samples = {"drill_overdue": float(zone.status != "drilled")}
+    if zone.last_drill or zone.failed:
+        samples["last_drill_failed"] = float(zone.failed)
     if not zone.last_drill:
-        return overdue
-    return overdue | {
+        return samples
+    return samples | {
         "last_drill_timestamp_seconds": zone.last_drill.timestamp(),
         "last_drill_duration_seconds": zone.seconds or 0,
-        "last_drill_failed": float(zone.verdict == "failed"),
         "open_gaps": len(zone.open_gaps),
     }
 
