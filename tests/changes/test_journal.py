@@ -1,5 +1,7 @@
+import base64
 import json
 import typing
+import zlib
 
 import msgspec
 import pytest
@@ -20,6 +22,12 @@ def test_a_journal_of_each_version_opens_whole(stored):
 def test_a_packed_journal_opens_whole():
     stored = json.loads((ROOT / "tests/data/journal-v3.json").read_text())
     assert parse_journal(stored["journal.json"], stored["journal.json.zlib.base64"]) == parse_journal(STORED[1])
+
+
+def test_a_packed_journal_from_a_newer_release_is_refused():
+    newer = json.dumps(json.loads(STORED[1]) | {"version": VERSION + 1})
+    with pytest.raises(msgspec.DecodeError, match="needs a newer Shiftbook"):
+        parse_journal('{"version": 3}', base64.b64encode(zlib.compress(newer.encode())).decode())
 
 
 def test_a_stored_mark_opens_whole():

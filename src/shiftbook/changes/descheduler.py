@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 from shiftbook.changes.base import Change
-from shiftbook.changes.fields import fetch, give_back, rewrite
+from shiftbook.changes.fields import FieldChange, fetch, give_back, rewrite
 from shiftbook.changes.marks import Json, with_mark
 from shiftbook.changes.registration import refuse_during_shift
 from shiftbook.errors import Conflict, NotFound, Refused, TimedOut
@@ -29,6 +29,7 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
         Rbac("patch", "batch", "cronjobs jobs"),
     )
     slow_to_undo: ClassVar[bool] = True
+    after: ClassVar[int] = 0
 
     target: Ref
     replicas: int  # for a CronJob, 0 if it was suspended already
@@ -39,6 +40,16 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
     @property
     def subject(self) -> Ref:
         return self.target
+
+    @property
+    def before(self) -> int:
+        return self.replicas
+
+    def value_in(self, found: Json) -> int:
+        return int(found["spec"].get("replicas", not found["spec"].get("suspend")))
+
+    def patch_for(self, found: Json, value: int) -> Json:
+        return {"spec": {"replicas": value} if self.target.kind == "Deployment" else {"suspend": not value}}
 
     def describe(self) -> str:
         how = "Scale it to 0" if self.target.kind == "Deployment" else "Suspend it, and any Job that it has running"
@@ -52,7 +63,7 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
 
     def apply(self, clients: Clients) -> None:
         self._refuse_any_other(clients)
-        rewrite(clients, self.target, lambda found: with_mark(self, found, self._resized(0)))
+        rewrite(clients, self.target, lambda found: with_mark(self, found, self.patch_for(found, 0)))
 
     def verify(self, clients: Clients) -> None:
         def obstacle() -> str | None:
@@ -79,14 +90,16 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
             self._wait_for_the_zone(clients)
         for job in paused:
             self._suspend(clients, job, None)
-        found = rewrite(clients, self.target, lambda now: None if _size_of(now) else self._resized(self.replicas))
+        found = rewrite(
+            clients, self.target, lambda now: None if self.value_in(now) else self.patch_for(now, self.replicas)
+        )
         self.let_go(clients, found)
-        if self.replicas and (size := _size_of(found)) != self.replicas:
+        if self.replicas and (size := self.value_in(found)) != self.replicas:
             raise Conflict(f"Someone has scaled it since, to {size}.")
 
     def let_go(self, clients: Clients, found: Json | None = None) -> None:
         found = found or fetch(clients, self.target)
-        give_back(clients, self, self.target, self._resized(0), _size_of(found) == self.replicas, found)
+        give_back(clients, self, self.target, self.patch_for(found, 0), self.value_in(found) == self.replicas, found)
 
     def paused_jobs(self, clients: Clients) -> list[Job]:
         return [job for job in self._jobs(clients) if job.metadata.annotations.get(_PAUSED_BY) == self.run]
@@ -110,10 +123,7 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
             raise Refused(str(error)) from None
 
     def _size(self, clients: Clients) -> int:
-        return _size_of(fetch(clients, self.target))
-
-    def _resized(self, size: int) -> Json:
-        return {"spec": {"replicas": size} if self.target.kind == "Deployment" else {"suspend": not size}}
+        return self.value_in(fetch(clients, self.target))
 
     def _jobs(self, clients: Clients) -> list[Job]:
         jobs = clients.kube.all(Job, self.target.namespace) if self.target.kind == "CronJob" else []
@@ -124,8 +134,7 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
         clients.kube.patch(Job, job.namespace, job.name, patch)
 
 
-def _size_of(found: Json) -> int:
-    return int(found["spec"].get("replicas", not found["spec"].get("suspend")))
+MarkedChange = FieldChange | PauseDescheduler  # a drill or a hold marks the object that one of these changes
 
 
 class RunDescheduler(Change, tag="run-descheduler"):

@@ -7,15 +7,27 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from shiftbook.changes import marks
+from shiftbook.changes.descheduler import MarkedChange
 from shiftbook.changes.fields import FieldChange, Lookup
 from shiftbook.changes.journal import AnyChange, Entry, Journal, key_of
 from shiftbook.changes.journal_validation import could_be_ours, refuse_if_forged
 from shiftbook.changes.lock import Lock
+from shiftbook.changes.orphans import unmark_copies
 from shiftbook.changes.shift import DrillShift, TakenOver
-from shiftbook.errors import ApiError, Conflict, Displaced, NoGo, Refused, ShiftbookError, Transient, describe_error
+from shiftbook.errors import (
+    ApiError,
+    Conflict,
+    Displaced,
+    NoGo,
+    NotFound,
+    Refused,
+    ShiftbookError,
+    Transient,
+    describe_error,
+)
 from shiftbook.model.aws import Zone
 from shiftbook.waiting import RETRIES, checking_writes, retrying, side_by_side
 
@@ -23,6 +35,7 @@ if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 Attempt = Callable[[Callable[[], Any]], Any]
 Made = bool | ShiftbookError  # False if someone else had made the change already
@@ -53,6 +66,18 @@ def _stops_the_rest(error: ShiftbookError) -> bool:
     return isinstance(error, Displaced) or (isinstance(error, Transient) and not error.status)
 
 
+def _is_someone_elses(change: MarkedChange, lookup: Lookup) -> bool:
+    """Returns whether the object is gone, or has a new value that this change did not write."""
+    try:
+        found = lookup.get(change.subject)
+    except NotFound:
+        return True
+    if marks.mark_of(change, found) or (value := change.value_in(found)) == change.before:
+        return False
+    # A write through the scale subresource has no mark, so only the field's manager shows who set our value.
+    return value != change.after or bool(marks.other_owners(found, change.patch_for(found, change.after)))
+
+
 class Engine:
     def __init__(self, clients: Clients, lock: Lock, journal: Journal) -> None:
         self.clients, self.lock, self.journal = clients, lock, journal
@@ -61,6 +86,7 @@ class Engine:
         self.making: list[AnyChange] = []  # since the journal was last written
         self.undoing: list[AnyChange] = []  # likewise
         self.cancelled: list[DrillShift] = []
+        self.copies: list[str] = []  # what to do about each copy of a changed object that `close` found
         self.taken_over: TakenOver | None = None
         self.before_waiting: Callable[[], None] = lambda: None  # for the zone, in an undo
         self._given_up: list[object] = []
@@ -106,11 +132,17 @@ class Engine:
         def apply(index: int) -> None:
             change, is_first_try = changes[index], index in untried
             untried.discard(index)
+            if not is_first_try and self._was_overtaken(begun[index], lookup):
+                begun[index].close_as_never_made()
+                made[index] = False
+                if not lookup.is_applied(change):
+                    raise Conflict("Someone has set another value since the plan was made, and that value stays.")
+                return
             try:
                 change.apply(self.clients, lookup) if isinstance(change, FieldChange) else change.apply(self.clients)
             except (Conflict, NoGo):
                 if is_first_try:  # nothing was written, so what was found there is not ours to report or undo
-                    begun[index].state = "undone"
+                    begun[index].close_as_never_made()
                 raise
             if verify:
                 change.verify(self.clients)
@@ -132,7 +164,7 @@ class Engine:
             _announce([change.describe() for change in self.making])
             with checking_writes(self._confirm_lock), marks.written_by(author_of(self.journal)):
                 _write_all([partial(each, apply, index) for index in begun], meanwhile)
-        if any(entry.state == "made" for entry in begun.values()):
+        if any(entry.state != "begun" for entry in begun.values()):
             attempt(self._save)
         return [made[index] for index in range(len(changes))]
 
@@ -140,7 +172,7 @@ class Engine:
         """Marks a change that was refused outright, so that no undo removes the same change by someone else."""
         for entry in self.journal.entries:
             if entry.change == change and entry.state == "begun":
-                entry.state = "undone"
+                entry.close_as_never_made()
 
     def keep(self) -> None:
         self.journal.state = "kept"
@@ -208,6 +240,8 @@ class Engine:
                 entry.state = "abandoned"
                 with suppress(ApiError):
                     entry.change.let_go(self.clients)
+        if self.journal.is_temporary:
+            self._unmark_copies()
         if self.journal.to_undo:
             self._even_if_unreachable(self._save)
         else:
@@ -217,6 +251,9 @@ class Engine:
         change, clients = entry.change, self.clients
         try:
             self._retrying(partial(refuse_if_forged, change, clients))
+            if self._retrying(partial(self._was_overtaken, entry, lookup), of=change):
+                entry.close_as_never_made()
+                return
             undo = (
                 partial(change.undo, clients, lookup)
                 if isinstance(change, FieldChange)
@@ -232,6 +269,23 @@ class Engine:
             entry.note = describe_error(error)
             log.error("Not restored: %s", entry)
 
+    def _was_overtaken(self, entry: Entry, lookup: Lookup) -> bool:
+        """Returns whether the entry's write failed, and someone else has changed or deleted its object since."""
+        is_in_doubt = entry.state == "begun" and self.journal.is_temporary  # the others' changes leave no mark
+        return is_in_doubt and isinstance(entry.change, MarkedChange) and _is_someone_elses(entry.change, lookup)
+
+    def _unmark_copies(self) -> None:
+        def unmark() -> None:
+            for advice in unmark_copies(self.clients, self.journal):
+                if advice not in self.copies:  # a retry finds a copy again
+                    self.copies.append(advice)
+
+        try:
+            with checking_writes(self._confirm_lock):
+                retrying(unmark, self.clients.timing.retry, retries=2)
+        except ApiError as error:
+            log.warning("A copy of a changed object may still have the label %s. %s", marks.MARK, error)
+
     def _confirm_lock(self) -> None:
         """An undo can wait for minutes between two writes, and a laptop can sleep."""
         self.lock.confirm(unless_within=_LOCK_IS_FRESH)
@@ -241,10 +295,10 @@ class Engine:
         self.journal.save(self.clients, self.lock.confirm)
         self.making, self.undoing = [], []
 
-    def _retrying(self, work: Callable[[], None], of: AnyChange | DrillShift | None = None) -> None:
+    def _retrying(self, work: Callable[[], T], of: AnyChange | DrillShift | None = None) -> T:
         """Once a shift's cancel, or a batch that gets no answer, has used up its retries, the rest try only once."""
         try:
-            retrying(work, self.clients.timing.retry, 0 if of and self._has_given_up(of) else RETRIES)
+            return retrying(work, self.clients.timing.retry, 0 if of and self._has_given_up(of) else RETRIES)
         except Transient as error:
             self._given_up.append(of.batch if of and of.batch and not error.status else of)
             raise

@@ -42,6 +42,8 @@ _USUAL_VERSION = 2  # which older releases read too
 _PACKED_VERSION = 3  # the same fields, compressed
 _KEY, _PACKED_KEY = "journal.json", "journal.json.zlib.base64"
 _PACK_ABOVE, _MOST_UNPACKED = 2**17, 2**26  # bytes; a ConfigMap holds 2**20
+_UNREADABLE = (msgspec.DecodeError, RecursionError, ValueError, zlib.error)
+_NEVER_MADE = "Shiftbook never made this change."
 _TEMPORARY = ("drill", "incident", "watch", "rebalance")
 
 AnyChange = (
@@ -109,6 +111,13 @@ class Entry(Struct):
     def outstanding(self) -> bool:
         return self.change.reversible and self.state not in ("undone", "abandoned")
 
+    @property
+    def was_put_back(self) -> bool:
+        return self.state == "undone" and self.note != _NEVER_MADE
+
+    def close_as_never_made(self) -> None:
+        self.state, self.note = "undone", _NEVER_MADE
+
     def __str__(self) -> str:
         return f"{self.change.describe_undo()}. {self.note}".strip()
 
@@ -125,10 +134,11 @@ class Journal(Struct, kw_only=True):
     entries: list[Entry] = []
     hold: Hold | None = None  # not on a journal that an incident only inherited
     moments: list[TimelineEvent] = []
+    number: int = 1  # more if another journal had its name, as after Prefect's Retry, which keeps the run's id
 
     @property
     def name(self) -> str:
-        return f"{self.flow}-{self.run}"
+        return f"{self.flow}-{self.run}" if self.number == 1 else f"{self.flow}-{self.run}-{self.number}"
 
     @property
     def is_temporary(self) -> bool:
@@ -146,18 +156,31 @@ class Journal(Struct, kw_only=True):
         return any(not isinstance(e.change, IncidentShift | DrillShift | RegisterLoadBalancer) for e in self.to_undo)
 
     def save(self, clients: Clients, confirm_lock: Callable[[], None]) -> None:
-        def revise(_: object) -> dict[str, str]:
+        """Stores the journal. If a different journal has its name, it takes the next number and leaves that one."""
+
+        def revise(stored: dict[str, str]) -> dict[str, str] | None:
             confirm_lock()  # between the read and the write, so that a run that lost the lock cannot slip one in
+            if stored and not self._is_stored_in(stored):
+                return None
             self.version = max((entry.change.journal_version for entry in self.entries), default=_USUAL_VERSION)
             if len(text := msgspec.json.encode(self)) <= _PACK_ABOVE:
                 return {_KEY: msgspec.json.format(text).decode()}
             packed = base64.b64encode(zlib.compress(text)).decode()
             return {_KEY: f'{{"version": {_PACKED_VERSION}}}', _PACKED_KEY: packed}
 
-        records.update(clients.kube, "journal", self.name, revise)
+        while not records.update(clients.kube, "journal", self.name, revise):
+            self.number += 1
 
     def close(self, clients: Clients) -> None:
-        records.delete(clients.kube, self.name)
+        if (stored := records.read(clients.kube, self.name)) and self._is_stored_in(stored):
+            records.delete(clients.kube, self.name)
+
+    def _is_stored_in(self, data: dict[str, str]) -> bool:
+        """Returns whether the record is this journal. Its start, to the microsecond, tells it from a namesake."""
+        try:
+            return _from_record(data).started == self.started
+        except _UNREADABLE:
+            return False
 
 
 class Journals(Struct):
@@ -202,21 +225,25 @@ class _Versioned(Struct):
 def parse_journal(text: str | bytes, packed: str = "") -> Journal:
     version = msgspec.json.decode(text, type=_Versioned).version
     if version == _PACKED_VERSION and packed:
-        text = zlib.decompressobj().decompress(base64.b64decode(packed), _MOST_UNPACKED)
-    elif version > VERSION:
+        return parse_journal(zlib.decompressobj().decompress(base64.b64decode(packed), _MOST_UNPACKED))
+    if version > VERSION:
         raise msgspec.DecodeError(f"its format is version {version}, so it needs a newer Shiftbook")
     return msgspec.json.decode(text, type=Journal)
+
+
+def _from_record(data: dict[str, str]) -> Journal:
+    return parse_journal(data.get(_KEY, ""), data.get(_PACKED_KEY, ""))
 
 
 def read_journals(clients: Clients) -> Journals:
     found = Journals([], [])
     for name, data in records.read_all(clients.kube, "journal").items():
         try:
-            journal = parse_journal(data.get(_KEY, ""), data.get(_PACKED_KEY, ""))
+            journal = _from_record(data)
             if objection := why_invalid(journal, name, clients.arn):
                 raise msgspec.DecodeError(objection)
             found.readable.append(journal)
-        except (msgspec.DecodeError, RecursionError, ValueError, zlib.error) as error:
+        except _UNREADABLE as error:
             found.unreadable.append(f"ConfigMap {records.NAMESPACE}/{name} cannot be used: {error}.")
     found.readable.sort(key=lambda journal: journal.started, reverse=True)
     return found

@@ -64,12 +64,21 @@ def mark_of(change: Change, found: Json) -> Mark | None:
     return next((mark for mark in marks_on(found) if mark.change == _as_json(change)), None)
 
 
+def without_marks(found: Json, unwanted: list[Mark]) -> Json | None:
+    kept = [mark for mark in marks_on(found) if mark not in unwanted]
+    return _marked(kept) if kept != marks_on(found) else None
+
+
+def other_owners(found: Json, patch: Json) -> list[Json]:
+    """Returns the managedFields entries of other writers, cut down to the fields that the patch writes."""
+    others = (entry for entry in found["metadata"].get("managedFields", []) if entry.get("manager") != MANAGER)
+    return [entry | {"fieldsV1": owned} for entry in others if (owned := _part(entry.get("fieldsV1", {}), patch))]
+
+
 def with_mark(change: Change, found: Json, patch: Json) -> Json:
     if not (who := _author.get()):
         return patch
-    others = (entry for entry in found["metadata"].get("managedFields", []) if entry.get("manager") != MANAGER)
-    owners = [e | {"fieldsV1": taken} for e in others if (taken := _part(e.get("fieldsV1", {}), patch))]
-    mine = Mark(1, who, clock.now(), _as_json(change), owners)
+    mine = Mark(1, who, clock.now(), _as_json(change), other_owners(found, patch))
     return _merged(patch, _marked([*(mark for mark in marks_on(found) if mark.change != mine.change), mine]))
 
 

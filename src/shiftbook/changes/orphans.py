@@ -1,20 +1,28 @@
-"""Marked objects that no journal tells of: it was deleted or damaged, or a run that had slept wrote late."""
+"""Marked objects that no journal tells of.
+
+Either the journal was deleted or damaged, or a run that had slept wrote late, or a person copied a marked object.
+"""
 
 from __future__ import annotations
 
+import json
+import shlex
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from shiftbook.changes.fields import KINDS
+from shiftbook.changes.descheduler import MarkedChange
+from shiftbook.changes.fields import KINDS, rewrite
 from shiftbook.changes.journal import AnyChange, Entry, Journal, Journals, key_of, read_journals
-from shiftbook.changes.marks import MARK, Mark, marks_on
+from shiftbook.changes.marks import MARK, Json, Mark, mark_of, marks_on, without_marks
 from shiftbook.errors import Denied, NotFound
 from shiftbook.model.incident import Hold
+from shiftbook.model.kube import Ref
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
@@ -30,16 +38,44 @@ def read_journals_and_marks(clients: Clients) -> Journals:
     return journals
 
 
-def _marked(clients: Clients) -> Iterator[tuple[Mark, AnyChange]]:
-    for kind in KINDS.values():
+def unmark_copies(clients: Clients, journal: Journal) -> Iterator[str]:
+    """Takes the journal's marks off objects that a person has copied from the ones that it changed.
+
+    A copy is that person's object, so its values stay. Yields what to do about each changed value that a copy has.
+    """
+    changes = [entry.change for entry in journal.entries if isinstance(entry.change, MarkedChange)]
+    for ref, found in _marked_objects(clients, {change.subject.kind for change in changes}):
+        alike = (change for change in changes if change.subject.kind == ref.kind and change.subject != ref)
+        if copied := [(mark, change) for change in alike if (mark := mark_of(change, found))]:
+            yield from (_advice(ref, found, c) for _, c in copied if c.before != c.value_in(found) == c.after)
+            with suppress(NotFound):
+                rewrite(clients, ref, partial(without_marks, unwanted=[mark for mark, _ in copied]), found)
+
+
+def _advice(copy: Ref, found: Json, change: MarkedChange) -> str:
+    patch = json.dumps(change.patch_for(found, change.before), separators=(",", ":"))
+    scope = ["-n", copy.namespace] if copy.namespace else []
+    command = shlex.join(["kubectl", *scope, "patch", copy.kind.lower(), copy.name, "--type", "merge", "-p", patch])
+    return (
+        f"{copy.key} is a copy of {change.subject}, and still has this temporary change: {change.describe()}. "
+        f"Shiftbook does not restore a copy. To restore it yourself, run: {command}"
+    )
+
+
+def _marked_objects(clients: Clients, kinds: Iterable[str]) -> Iterator[tuple[Ref, Json]]:
+    for kind in kinds:
         with suppress(NotFound, Denied):  # a kind that cannot be listed cannot have been held
-            for ref, found in clients.kube.all_raw(kind, labelSelector=MARK).items():
-                for mark in marks_on(found):
-                    with suppress(msgspec.ValidationError):
-                        change = msgspec.convert(mark.change, AnyChange)
-                        # A mark speaks only for the object that it is on. KEDA copies them to its HPAs.
-                        if getattr(change, "subject", None) == ref:
-                            yield mark, change
+            yield from clients.kube.all_raw(KINDS[kind], labelSelector=MARK).items()
+
+
+def _marked(clients: Clients) -> Iterator[tuple[Mark, AnyChange]]:
+    for ref, found in _marked_objects(clients, KINDS):
+        for mark in marks_on(found):
+            with suppress(msgspec.ValidationError):
+                change = msgspec.convert(mark.change, AnyChange)
+                # A mark speaks only for the object that it is on. KEDA copies them to its HPAs.
+                if getattr(change, "subject", None) == ref:
+                    yield mark, change
 
 
 def _made_up(cluster: str, orphans: list[tuple[Mark, AnyChange]]) -> Journal:

@@ -55,6 +55,11 @@ def fail_pending_updates(kube: Kube, kind: str, run: str) -> None:
             kube.send("PATCH", _path(name), patch, "application/merge-patch+json")
 
 
+def read(kube: Kube, name: str) -> dict[str, str] | None:
+    found = kube.find(_path(name))
+    return found.get("data", {}) if found else None
+
+
 def read_all(kube: Kube, kind: str) -> dict[str, dict[str, str]]:
     found, _ = kube.listing(_PATH, dict, labelSelector=f"{_KIND}={kind}")
     return {record["metadata"]["name"]: record.get("data", {}) for record in found}

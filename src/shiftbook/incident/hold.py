@@ -209,7 +209,7 @@ def _finish_earlier(run: Run, engine: Engine, reapply: bool) -> None:
         entry.state = "begun"
     for entry, (change, outcome) in zip(due, _make_all(run, engine, [entry.change for entry in due]), strict=True):
         if key_of(change) in gone and isinstance(outcome, Conflict | NotFound):
-            entry.state = "made"  # a person's own value stays, and is reported later
+            entry.state, entry.note = "made", ""  # a person's own value stays, and is reported later
         elif not _note_failure(run, change, outcome) and key_of(change) in gone:
             engine.journal.moments.append(TimelineEvent(f"{change.describe()}, again: it had been reverted."))
 
@@ -237,7 +237,7 @@ def release(run: Run) -> list[AnyChange]:
             engine.close()
 
     run.step("Release the hold", undo_all, retry=False)
-    undone = [entry.change for entry in entries if entry.state == "undone"]
+    undone = [entry.change for entry in entries if entry.was_put_back]
     details = [f"{change.describe_undo()}." for change in undone]
     run.result.steps.append(
         Outcome("Release the hold", "undone" if undone else "skipped", details or ["The hold had changed nothing."])

@@ -32,7 +32,8 @@ def plan_recovery(cluster: str, made_up: list[Journal], stored: Journals | str, 
         dead, problems = made_up + stored.that_are("running"), [(Exit.NOT_RESTORED, why) for why in stored.unreadable]
         # A run that slept can have begun a change that another has made since, and keeps.
         for entry in (entry for journal in dead for entry in journal.to_undo if entry.state == "begun"):
-            entry.state = "undone" if key_of(entry.change) in lasting else "begun"
+            if key_of(entry.change) in lasting:
+                entry.close_as_never_made()
     steps = [
         Step(name=f"Keep {journal.flow} {journal.run[-12:]}", skipped=f"{taken[journal.name]} {_STAYS}")
         if journal.name in taken

@@ -99,8 +99,8 @@ class Result(Struct, kw_only=True):
         if self.outcome != "aborted":
             self.outcome = "stopped" if self.exit_code == Exit.REFUSED else "failed"
 
-    def note_unsaved_record(self, message: str) -> None:
-        """The exit code tells of it, and a drill's verdict stays as it was."""
+    def note_side_problem(self, message: str) -> None:
+        """Notes a problem that changes the exit code, but not a drill's verdict."""
         outcome = self.outcome
         self.note_problem(Exit.REFUSED, message)
         self.outcome = outcome if self.drill else self.outcome

@@ -98,7 +98,7 @@ def undo(run: Run, engine: Engine, name: str) -> None:
 
 
 def record_undone(run: Run, name: str, entries: list[Entry]) -> None:
-    if undone := [f"{entry.change.describe_undo()}." for entry in entries if entry.state == "undone"]:
+    if undone := [f"{entry.change.describe_undo()}." for entry in entries if entry.was_put_back]:
         run.result.steps.append(Outcome(name, "undone", undone))
 
 

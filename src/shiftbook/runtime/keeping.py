@@ -106,7 +106,7 @@ def _keep(run: Run, record: Record, is_draft: bool) -> None:
         result.report, later = "", "It could not be kept for another try either, so it is lost."
         if put_aside(clients, record):
             later = "It is kept for another try, which `shiftbook recover`, the sweep and `watch` make."
-        result.note_unsaved_record(f"The record of this run is NOT saved in {store}. {error} {later}")
+        result.note_side_problem(f"The record of this run is NOT saved in {store}. {error} {later}")
         with suppress(ShiftbookError):  # a copy to read meanwhile
             save(record, local_store(), run.settings.model_copy(update={"records": None}))
             result.report = local_store().address(report)

@@ -16,6 +16,8 @@ _ADVICE = "To finish, run `shiftbook recover`."
 def note_leftovers(run: Run, engines: list[Engine], advice: str = _ADVICE) -> None:
     """Only once the lock is released, which shows whether it was still this run's."""
     journals = [engine.journal for engine in reversed(engines)]
+    for about_a_copy in (line for engine in engines for line in engine.copies):
+        run.result.note_side_problem(about_a_copy)
     if any(journal.to_undo for journal in journals) or any(engine.undoing for engine in engines):
         with suppress(ShiftbookError):  # without Kubernetes, what it remembers is all that there is
             if stored := _stored_if_displaced(run, engines):
@@ -33,8 +35,8 @@ def _stored_if_displaced(run: Run, engines: list[Engine]) -> Journals | None:
 
 def _as_stored(run: Run, engines: list[Engine], stored: Journals) -> list[Journal]:
     """Also says what has become of the rest, and brings the engines' entries up to date for the record."""
-    names = {engine.journal.name for engine in engines}
-    ours = [journal for journal in stored.readable if journal.name.removesuffix("-late") in names]
+    runs = {(engine.journal.flow, engine.journal.run) for engine in engines}
+    ours = [journal for journal in stored.readable if (journal.flow, journal.run.removesuffix("-late")) in runs]
     states = {key_of(entry.change): entry.state for journal in ours for entry in journal.entries}
     for entry in (entry for engine in engines for entry in engine.journal.to_undo):
         entry.state = states.get(key_of(entry.change), "undone")

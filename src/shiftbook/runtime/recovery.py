@@ -130,7 +130,7 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
             except TakenOver as taken:
                 fail_static(run, engine, taken)
             _note_dead_drill(run, engine.journal)
-            if undone := [str(entry) for entry in entries if entry.state == "undone"]:
+            if undone := [str(entry) for entry in entries if entry.was_put_back]:
                 result.steps.append(Outcome(planned.name, "undone", undone))
             if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
                 result.steps.append(Outcome("Abandoned", "left-to-you", abandoned))

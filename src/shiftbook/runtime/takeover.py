@@ -11,9 +11,9 @@ from shiftbook import clock
 from shiftbook.changes import marks
 from shiftbook.changes.base import ValueChange
 from shiftbook.changes.comments import drill_that_started, is_incident_of, reason_in
-from shiftbook.changes.descheduler import PauseDescheduler
+from shiftbook.changes.descheduler import MarkedChange, PauseDescheduler
 from shiftbook.changes.engine import Engine, author_of
-from shiftbook.changes.fields import FieldChange, fetch
+from shiftbook.changes.fields import fetch
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal import AnyChange, Entry, Journal, Journals, key_of, read_journals
 from shiftbook.changes.lock import Lock
@@ -74,8 +74,8 @@ def _keep_shifted(engine: Engine, wanted: IncidentShift) -> IncidentShift | None
 def account_for_late_writes(run: Run, engines: list[Engine]) -> Journals:
     """A run that lost its lock may have slept just before a write. Returns the stored journals, with that put right."""
     clients, stored = run.clients, read_journals(run.clients)
-    idle = {engine.journal.name for engine in engines if engine.journal.run == run.id and not engine.has_written}
-    for journal in (journal for journal in stored.that_are("running") if journal.name in idle):
+    idle = {engine.journal.started for engine in engines if engine.journal.run == run.id and not engine.has_written}
+    for journal in (one for one in stored.that_are("running") if one.run == run.id and one.started in idle):
         journal.close(clients)  # creating it has no precondition, so that can be the late write
         stored.readable.remove(journal)
     wanted, late = stored.lasting, list[Entry]()
@@ -98,7 +98,7 @@ def account_for_late_writes(run: Run, engines: list[Engine]) -> Journals:
 def _is_ours_and_applied(engine: Engine, change: AnyChange) -> bool:
     if isinstance(change, PauseDescheduler) and change.paused_jobs(engine.clients):
         return True
-    if isinstance(change, FieldChange | PauseDescheduler) and engine.journal.is_temporary:
+    if isinstance(change, MarkedChange) and engine.journal.is_temporary:
         return marks.mark_of(change, fetch(engine.clients, change.subject)) is not None
     return change.is_applied(engine.clients)
 
