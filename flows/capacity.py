@@ -1,17 +1,19 @@
+from collections.abc import Callable
 from typing import Any
 
 from prefect import State, flow
 
 from shiftbook import flags
+from shiftbook.errors import Exit, Rejected
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.applying import made_uneven, on_spare_nodes, plan_applying
+from shiftbook.plans.applying import made_uneven, on_spare_nodes, plan_applying, plan_resizing
 from shiftbook.plans.capacity import Capacity, Request, plan_capacity
-from shiftbook.plans.plan import Plan
+from shiftbook.plans.plan import Plan, Step
 from shiftbook.report.capacity import as_stream, describe_capacity
 from shiftbook.report.document import Code
 from shiftbook.report.result import Outcome
-from shiftbook.runtime.applying import apply_and_keep
+from shiftbook.runtime.applying import keep, perform
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.reading import (
     kept_journals,
@@ -45,35 +47,59 @@ def capacity(
     def runbook(run: Run) -> None:
         before = with_surroundings(run, preflight(run) if apply else read_snapshot(run))
         needed = _work_out(run, before, request)
-        if not (apply and _apply(run, before, needed)):
-            return
-        after = with_surroundings(run, read_again(run))
-        if needed.changes and not run.result.problems:  # the restarts have moved pods, and so changed the sum
-            _apply(run, after, _work_out(run, after, request))
-        _check_placement(run, before, after)
+        if apply and (plan := _authorize(run, before, needed, plan_applying)):
+            _apply(run, plan, needed, request)
+            _check_placement(run, before, with_surroundings(run, read_again(run)))
 
     return run_flow("capacity", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
 
 
 def _work_out(run: Run, snapshot: Snapshot, request: Request) -> Capacity:
     needed = run.step("Calculate the spare capacity", lambda: plan_capacity(snapshot, run.settings, request))
-    run.show("capacity", f"Spare capacity in {run.result.cluster}", describe_capacity(needed))
-    if needed.manifests:
-        run.publish("capacity-manifests", "For your repository", [Code(as_stream(needed))])
+    _show(run, needed)
     return needed
 
 
-def _apply(run: Run, snapshot: Snapshot, needed: Capacity) -> bool:
-    """Whether anything was changed."""
+def _show(run: Run, needed: Capacity) -> None:
+    run.show("capacity", f"Spare capacity in {run.result.cluster}", describe_capacity(needed))
+    if needed.manifests:
+        run.publish("capacity-manifests", "For your repository", [Code(as_stream(needed))])
 
+
+def _authorize(run: Run, snapshot: Snapshot, needed: Capacity, planner: Callable[..., Plan]) -> Plan | None:
     def plan_for(now: Snapshot) -> Plan:
         """The sum is not worked out again: it moves with the load, and what was shown is what is approved."""
         managers = managers_of(run, [found for found in now.workloads if found.ref in needed.patches])
-        return plan_applying(now, needed, kept_journals(run, "capacity"), managers)
+        return planner(now, needed, kept_journals(run, "capacity"), managers)
 
-    if plan := authorize(run, plan_for(snapshot), lambda: plan_for(read_again(run))):
-        apply_and_keep(run, "capacity", plan)
-    return plan is not None
+    return authorize(run, plan_for(snapshot), lambda: plan_for(read_again(run)))
+
+
+def _apply(run: Run, plan: Plan, needed: Capacity, request: Request) -> None:
+    """Makes every change under one journal. Restarts move pods, so the seats are counted again before they are made."""
+    engine, (first, *rest) = run.journal("capacity"), plan.steps
+    perform(run, engine, first)
+    if needed.seats and first.changes:
+        rest = _after_restarts(run, needed, request, approved=rest)
+    for planned in rest:
+        perform(run, engine, planned)
+    keep(run, engine)
+
+
+def _after_restarts(run: Run, needed: Capacity, request: Request, approved: list[Step]) -> list[Step]:
+    """Returns the steps that are still to do. If the seats have changed, that takes a second approval."""
+    now = with_surroundings(run, read_again(run))
+    resized = run.step("Calculate the spare capacity again", lambda: plan_capacity(now, run.settings, request))
+    is_the_same = resized.manifests == needed.manifests and resized.patches.keys() <= needed.patches.keys()
+    if is_the_same or not resized.manifests:
+        return approved
+    _show(run, resized)
+    try:
+        plan = _authorize(run, now, resized, plan_resizing)
+    except Rejected as refusal:
+        run.result.note_problem(Exit.REFUSED, f"{refusal} The seats are those of the first plan.")
+        return approved
+    return plan.steps if plan else []
 
 
 def _check_placement(run: Run, before: Snapshot, after: Snapshot) -> None:

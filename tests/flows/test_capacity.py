@@ -92,6 +92,23 @@ def test_seats_stay_free_and_a_second_run_changes_nothing(full):
     assert full.do("offboard").code == 0
 
 
+def test_seats_are_created_once_for_where_the_pods_are_after_the_restarts(full):
+    full.configure(timing={"lease": "5m"})
+    before = full.state()
+    applying = full.start_and_sleep(*SEATS, "--apply", before="PATCH .*/deployments/flexible")
+    deploy(full, "moved", 2, cpu="1500m", nodeSelector={"topology.kubernetes.io/zone": ZONE_C})
+    applied = applying.wake()
+    assert (applied.code, len(applied.json["approvals"])) == (0, 2), applied.text
+    seats = full.run(*SEATS, "--format", "json").json["seats"]
+    assert [row["held"] for row in seats] == [row["needed"] for row in seats]
+    (journal,) = full.journals()
+    assert {entry["change"]["kind"] for entry in journal["entries"]} == {"admit-to-buffer", "create-object"}
+
+    full.kube.send("DELETE", "/apis/apps/v1/namespaces/shop/deployments/moved")
+    assert (full.do("offboard").code, full.state()) == (0, before)
+    assert [pool["metadata"]["name"] for pool in full.items("/apis/karpenter.sh/v1/nodepools")] == ["default"]
+
+
 def test_with_no_capacity_only_the_reserved_pool_gets_nodes(full):
     deploy(full, "checkout", 2, cpu="2")
     insurance = ("capacity", "--option", "launch-insurance", "--workload", "shop/checkout", "--format", "json")

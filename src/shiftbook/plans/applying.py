@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from shiftbook.changes.capacity import CreateObject, PinToReservedPool, UpdateObject, guests_of
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.forecast.cluster import Cluster
@@ -16,6 +18,8 @@ from shiftbook.plans.uneven import skew, uneven_workloads
 from shiftbook.rules.evidence import Evidence
 from shiftbook.settings import Settings
 from shiftbook.text import listing
+
+_PATCHING = "Patch the workloads"
 
 
 def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], managers: Mapping[Ref, Manager]) -> Plan:
@@ -35,7 +39,7 @@ def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
 
     owned = {c.workload: m for c in capacity.changes if (m := managers.get(c.workload)) and m.tool in PAUSES}
     changes = [change for change in capacity.changes if change.workload not in owned]
-    patches = step_of("Patch the workloads", changes, "None needs a patch.")
+    patches = step_of(_PATCHING, changes, "None needs a patch.")
     if owned:
         why = f"Commit the patches for {listing(map(str, owned))}: {next(iter(owned.values()))} would revert them."
         patches = Step(name=patches.name, changes=patches.changes, left_to_you=why)
@@ -52,6 +56,18 @@ def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
         ],
         notes=[capacity.summary, str(capacity.cost)] if capacity.summary else [],
         no_go=active_shifts(snapshot),
+    )
+
+
+def plan_resizing(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], managers: Mapping[Ref, Manager]) -> Plan:
+    """Returns the plan for the seats as they are needed after the restarts."""
+    plan = plan_applying(snapshot, capacity, kept, managers)
+    return replace(
+        plan,
+        key="capacity-after-restarts",
+        title=f"Use other seats in {snapshot.cluster.name}, because the restarts moved pods",
+        steps=[step for step in plan.steps if step.changes or step.name != _PATCHING],
+        notes=[*plan.notes, "If you answer no, Shiftbook creates the seats of the plan that you approved."],
     )
 
 
