@@ -1,165 +1,43 @@
-"""Stops a run at its writes, and loses the reply to each. The cases come from the plans.
+"""Runs each real command that changes something, kills it before its writes, and loses the reply to each write.
 
-A sample of the stops is tried by default, and every one with --all-faults.
+A sample of the writes is tried by default, and every one with --all-faults.
 """
 
-import functools
 import itertools
+import json
 import os
-import re
-import threading
+import signal
 import typing
-from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pytest
 
-from shiftbook.changes.descheduler import RunDescheduler
 from shiftbook.changes.journal import AnyChange
-from shiftbook.clients.collect import take_snapshot
-from shiftbook.clients.connection import Clients
-from shiftbook.clients.groups import read_groups
-from shiftbook.drill.runbook import make_plan
-from shiftbook.errors import Transient
-from shiftbook.forecast.cluster import Cluster
-from shiftbook.incident.end import end_incident
-from shiftbook.incident.shift import ShiftRequest, ShiftStarter
-from shiftbook.incident.start import start_incident
-from shiftbook.model.aws import Zone
-from shiftbook.plans.applying import plan_applying
-from shiftbook.plans.capacity import Request, plan_capacity
-from shiftbook.plans.drill import drill_request
-from shiftbook.plans.fence import plan_fence
-from shiftbook.plans.onboarding import plan_autoshift, plan_onboarding
-from shiftbook.plans.repair import plan_repair, wanted_repair
-from shiftbook.rules.evidence import Evidence
-from shiftbook.runtime.ending import run_with_cleanup
-from shiftbook.runtime.run import Run
-from shiftbook.settings import load_settings
 from support.account import registered_group, scaling_group
-from support.bench import ALARM, DEFAULTS, ZONE_A, ZONE_B, ZONE_C
+from support.bench import ALARM, DEFAULTS, ID_A, ZONE_A, ZONE_B, ZONE_C
 from support.drills import deploy, descheduler
-from support.holds import HOLD, configure_practice, end, everything, furnish, register_all, set_aside
-from support.laptop import READS
+from support.holds import (
+    HOLD,
+    STARTING,
+    configure_practice,
+    everything,
+    fail_zone,
+    furnish,
+    register_all,
+    set_aside,
+    skew,
+)
 from support.waiting import eventually
+from support.wire import read_trace
 
 pytestmark = pytest.mark.fault
 
-STOPS = ("before the journal's write", "before the change", "after the change", "before the undo", "in mid-undo")
-QUICK = {"poll": "50ms", "retry": "1ms", "lease": "60s", "cordon_lag": "1ms"}
-
-
-class Died(BaseException):
-    pass
-
-
-class Wire:
-    """Between a run and both APIs. `die_at` is one of STOPS, and how many of them to let pass.
-
-    Once the run has died, nothing more gets through.
-    """
-
-    def __init__(self, die_at=None, loses_replies=False):
-        self.die_at, self.loses_replies = die_at, loses_replies
-        self.undoing = self.dead = False
-        self.stops, self.lost = [], set()
-        self.counts, self._seen, self._after_a_change = Counter(), set(), False
-
-    def tap(self, clients):
-        create, kube = clients.aws._create, clients.kube
-        send = kube._open
-
-        def tapped(service):
-            client = create(service)
-            call = client._make_api_call
-            client._make_api_call = lambda name, arguments: self._pass(
-                None if name.startswith(READS) else (name, str(arguments)), lambda: call(name, arguments)
-            )
-            return client
-
-        kube._open = lambda method, path, query, body=None, *rest: self._pass(
-            None if method == "GET" or "/leases" in path else (f"{method} {path}", _gist(body)),
-            lambda: send(method, path, query, body, *rest),
-        )
-        clients.aws._clients.clear()
-        clients.aws._create = tapped
-        return clients
-
-    def _pass(self, write, send):
-        is_record = write and "/namespaces/shiftbook/" in write[0]
-        if write and not self.undoing:
-            self._maybe_die(STOPS[1] if not is_record else STOPS[2] if self._after_a_change else STOPS[0], write)
-            self._after_a_change = not is_record
-        self._maybe_die(write and self.undoing and not self.counts[STOPS[3]] and STOPS[3], write)
-        answer = send()
-        self._maybe_die(write and self.undoing and not is_record and STOPS[4], write)
-        if write and self.loses_replies and write not in self.lost:
-            self.lost.add(write)
-            raise Transient("The reply was lost.", 500)
-        return answer
-
-    def _maybe_die(self, stop, write):
-        if stop and not self.dead:
-            self.dead = (stop, self.counts[stop]) == self.die_at
-            self.counts[stop] += (stop, write) not in self._seen  # a retry is no new stop
-            self._seen.add((stop, write))
-            self.stops.append(f"{stop}: {write[0]}")
-        if self.dead:
-            raise Transient("Dead.") if threading.current_thread().name == "lock" else Died()
-
-
-def _gist(body):
-    """What a retry has in common with the first try."""
-    return re.sub(rb'"resourceVersion":"\d+"|\d{4}-\d\d-\d\dT[\d:.]+', b"", body or b"")
-
-
-def new_run(flow):
-    return Run(flow, load_settings(), yes=True)
-
-
-def make_then_undo(plan_for):
-    def scenario(wire):
-        run = new_run("drill")
-        run.connect(wire.tap(Clients(run.settings).check_identity()))
-        changes = plan_for(run, take_snapshot(run.clients, run.settings))
-        engine = run.journal("drill")
-        run.step("", run.acquire_lock)
-        try:
-            for change in changes:
-                run.step("", lambda change=change: engine.make(change))
-            wire.undoing = True
-            engine.roll_back()
-        finally:
-            run.lock.release()
-        assert not engine.journal.to_undo
-        return changes
-
-    return scenario
-
-
-def onboarding(run, snapshot):
-    return plan_onboarding(snapshot, run.settings).changes + plan_autoshift(snapshot, run.settings).changes
-
-
-def drilling(run, snapshot):
-    return make_plan(run, snapshot, drill_request(run.settings, ZONE_A, None)).changes
-
-
-def an_incident(wire):
-    starting, ending = new_run("incident-start"), new_run("incident-end")
-    starter = ShiftStarter(starting.settings, ShiftRequest(ZONE_A, "a fault"), starting.id)
-    wire.tap(starter.clients)
-    starter.start_early()
-    with run_with_cleanup(starting):
-        start_incident(starting, starter)
-    assert starting.result.problems == []
-    wire.undoing, connect = True, ending.connect
-    ending.connect = lambda clients=None: connect(clients or wire.tap(Clients(ending.settings)))
-    with run_with_cleanup(ending):
-        end_incident(ending, force=False, now=True, rebalance=False)
-    assert ending.result.problems == []
-    return [entry.change for engine in ending.engines for entry in engine.journal.entries]
+SHARES = 5  # with --all-faults, each subject's writes are split over this many tests
+QUICK = {"poll": "50ms", "retry": "1ms", "lease": "60s", "cordon_lag": "1ms", "shift_spacing": "1ms"}
+DRILL = ("drill", "--zone", ZONE_A, "--duration", "5m")
+CAPACITY = ("capacity", "--apply", "--peak", "shop/checkout=7", "--workload", "shop/checkout")
+END, OFFBOARD = ("incident", "end", "--now"), ("offboard",)
 
 
 def with_a_hold(bench):
@@ -182,20 +60,6 @@ def with_practice(bench):
     configure_practice(bench)
 
 
-def spare_capacity(option):
-    """Planned once, since the sum follows the pods around."""
-
-    @functools.cache
-    def changes():
-        run = new_run("capacity")
-        run.connect().check_identity()
-        snapshot = take_snapshot(run.clients, run.settings)
-        needed = plan_capacity(snapshot, run.settings, Request(option, ["shop/checkout=7"], ["shop/checkout"]))
-        return plan_applying(snapshot, needed, [], {}).changes
-
-    return make_then_undo(lambda run, snapshot: changes())
-
-
 def with_spare_nodes(bench):
     bench.switch(no_capacity=True)
     deploy(bench, "checkout", 1, cpu="2")
@@ -204,34 +68,54 @@ def with_spare_nodes(bench):
         set_aside(bench, f"warm-{zone}-{number}", "n1-buffer", zone)
 
 
-def the_rest(run, snapshot):
-    groups = read_groups(run.clients.aws, run.clients.eks, run.clients.name)
-    repair = plan_repair(snapshot, groups, wanted_repair({"enabled": True}, None, {}, ()), "sandbox")
-    return [*repair.changes, RunDescheduler(snapshot.deschedulers[0].ref, run.id)]
+def with_a_skewed_workload(bench):
+    bench.register()
+    shift = bench.shift(ID_A)
+    skew(bench)
+    bench.arc.cancel_zonal_shift(zonalShiftId=shift)
+    eventually(lambda: not bench.cordoned())
+    descheduler(bench)
 
 
-def with_a_stopped_node(bench):
-    set_aside(bench, "stopped", "none", zone="us-west-2d")
-    bench.switch(failed_zone="us-west-2d")
-    eventually(lambda: len(bench.kube.send("GET", "/api/v1/nodes/stopped")["spec"]["taints"]) == 3)
+def with_a_zone_down(bench):
+    bench.register()
+    bench.switch(no_capacity=True)
+    fail_zone(bench, ZONE_A)
 
 
-def fencing(run, snapshot):
-    states = {node.instance: "stopped" for node in snapshot.nodes}
-    return plan_fence(Evidence(Cluster(snapshot), run.settings), Zone("us-west-2d", ""), states).changes
+def end_the_drill(bench, command):
+    command.time_is_up()
+
+
+def finish_the_job(bench, command):
+    pods = "/api/v1/namespaces/kube-system/pods"
+
+    def is_finished():
+        for pod in bench.items(pods, labelSelector="job-name,job-name!=descheduler-1"):
+            if pod["status"]["phase"] == "Running":
+                bench.patch(f"{pods}/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
+        return command.code is not None
+
+    eventually(is_finished)
 
 
 class Subject(NamedTuple):
-    scenario: typing.Callable
-    prepare: typing.Callable
+    commands: list[tuple[str, ...]]  # if there are several, the last one undoes the others
+    prepare: Callable
     settings: dict
-    kinds: str  # that its plan has
+    kinds: str  # of change, that the commands make
+    hurry: Callable | None = None  # ends a command that would go on waiting once it has made them all
+
+    @property
+    def is_an_incident(self):
+        return self.commands[0][0] == "incident"
 
 
-EXERCISES = {"shop/strict": {"scale_to": 7}, "shop/ledger": {"delete_pod": True}}
+EXERCISES = {"shop/strict": {"scale_to": 7}, "shop/ledger": {"delete_pod": True, "expected": True}}
+KEEPS_ITS_ADDED_POD = {"expected": True}  # under an HPA, so the next drill finds two pods in one zone
 SUBJECTS = {
     "onboard": Subject(
-        make_then_undo(onboarding),
+        [("onboard",), OFFBOARD],
         lambda bench: scaling_group(bench, "workers"),
         {"alarms": [ALARM], "practice": {"autoshift": True}, "watch": {"events": True}},
         "RegisterCluster RegisterLoadBalancer GrantKarpenter EnableKarpenter PutAlarm ConfigurePractice "
@@ -239,108 +123,156 @@ SUBJECTS = {
         "EnableOtherAutoshift",
     ),
     "drill": Subject(
-        make_then_undo(drilling),
+        [DRILL],
         with_a_group,
         {"drill": {"drain_node": True}, "workloads": EXERCISES},
         "ShiftLoadBalancer ShiftScalingGroup ShiftCluster Scale DeletePod CordonNode",
+        end_the_drill,
     ),
     "drill --hold": Subject(
-        make_then_undo(drilling),
+        [(*DRILL, "--hold")],
         with_a_hold,
-        {"drill": {"hold": True}, "hold": HOLD},
+        {"hold": HOLD, "workloads": dict.fromkeys(["shop/autoscaled", "shop/event-scaled"], KEEPS_ITS_ADDED_POD)},
         "PauseGitOps PauseDescheduler ShiftCluster Scale RaiseAutoscalerFloor RaiseKedaFloor MoveToReservedPool",
+        end_the_drill,
     ),
     "drill --via practice-run": Subject(
-        make_then_undo(drilling), with_practice, {"drill": {"via": "practice-run"}}, "StartPracticeRun"
+        [(*DRILL, "--via", "practice-run")], with_practice, {}, "StartPracticeRun", end_the_drill
     ),
     "drill --via fis": Subject(
-        make_then_undo(drilling),
+        [(*DRILL, "--via", "fis")],
         register_all,
-        {"drill": {"via": "fis", "fis_role_arn": "arn:aws:iam::123456789012:role/fis"}},
+        {"drill": {"fis_role_arn": "arn:aws:iam::123456789012:role/fis"}},
         "CreateExperimentTemplate StartExperiment",
+        end_the_drill,
     ),
-    "capacity": Subject(spare_capacity("warm-seats"), with_spare_nodes, {}, "CreateObject AdmitToBuffer"),
+    "capacity": Subject([CAPACITY, OFFBOARD], with_spare_nodes, {}, "CreateObject AdmitToBuffer"),
     "capacity --option launch-insurance": Subject(
-        spare_capacity("launch-insurance"), with_spare_nodes, {}, "CreateObject PinToReservedPool"
+        [(*CAPACITY, "--option", "launch-insurance"), OFFBOARD], with_spare_nodes, {}, "CreateObject PinToReservedPool"
     ),
-    "node-repair and rebalance": Subject(make_then_undo(the_rest), descheduler, {}, "ConfigureRepair RunDescheduler"),
+    "node-repair": Subject(
+        [("node-repair", "--enable-node-repair"), ("node-repair", "--undo")], lambda bench: None, {}, "ConfigureRepair"
+    ),
+    "rebalance": Subject(
+        [("rebalance", "--method", "descheduler")], with_a_skewed_workload, {}, "RunDescheduler", finish_the_job
+    ),
     "incident": Subject(
-        an_incident,
+        [STARTING, END],
         with_a_hold,
         {"hold": HOLD},
         "IncidentShift PauseGitOps PauseDescheduler Scale RaiseAutoscalerFloor RaiseKedaFloor MoveToReservedPool",
     ),
     "incident, with the defaults": Subject(
-        an_incident,
+        [STARTING, END],
         with_only_the_cluster_registered,
         {},
         "IncidentShift RegisterLoadBalancer RegisterScalingGroup Scale",
     ),
-    "incident fence": Subject(make_then_undo(fencing), with_a_stopped_node, {}, "FenceNode"),
+    "incident fence": Subject(
+        [STARTING, ("incident", "fence"), (*END, "--force")],
+        with_a_zone_down,
+        {"load_balancers": [], "hold": {"raise_floors": []}},
+        "FenceNode",
+    ),
 }
 
 
-def test_every_kind_that_can_be_undone_is_in_some_plan(record_property):
+def test_every_kind_that_can_be_undone_is_made_by_some_command(record_property):
     record_property("faults", 0)
     covered = {kind for subject in SUBJECTS.values() for kind in subject.kinds.split()}
     assert {kind.__name__ for kind in typing.get_args(AnyChange) if kind.reversible} <= covered
 
 
 def pytest_generate_tests(metafunc):
-    if "stop" in metafunc.fixturenames:
-        metafunc.parametrize("stop", STOPS if metafunc.config.getoption("--all-faults") else [None])
+    if "share" in metafunc.fixturenames:
+        metafunc.parametrize("share", range(SHARES) if metafunc.config.getoption("--all-faults") else [None])
 
 
-def stops_to_try(name, stop, counts):
-    """Before the undo, `recover` finds every kind of change that the plan has. The other stops take turns."""
-    if stop:
-        return [(stop, number) for number in range(counts[stop] + 1)]  # retries make the count too high
-    others = [kind for kind in STOPS if kind != STOPS[3]]
-    kinds = others if SUBJECTS[name].scenario is an_incident else [others[list(SUBJECTS).index(name) % len(others)]]
-    return [(kind, counts[kind] // 3) for kind in (STOPS[3], *kinds)]
+def run_command(bench, subject, number, **wire):
+    """Returns whether it was killed, its writes, and the kinds of change that were made."""
+    (trace := bench.folder / "trace").write_text("")
+    options = json.dumps({"trace": str(trace), **wire})
+    command = bench.start(*subject.commands[number], "--yes", "--format", "json", WIRE=options)
+    if subject.hurry:
+        eventually(lambda: command.code is not None or read_trace(trace)[1] >= set(subject.kinds.split()))
+        subject.hurry(bench, command)
+    ran, (writes, made) = command.finish(), read_trace(trace)
+    fine = (0, 1) if subject.hurry is end_the_drill else (0,)  # a drill that ends early may fail its checks
+    assert ran.code in (*fine, -signal.SIGKILL), ran.text
+    return ran.code == -signal.SIGKILL, writes, made
+
+
+def run_losing_every_reply(bench, subject):
+    """Returns the number of each command's writes."""
+    counts, kinds = [], set()
+    for number in range(len(subject.commands)):
+        _, writes, made = run_command(bench, subject, number, loses_replies=True)
+        counts.append(len(writes))
+        kinds |= made
+    assert kinds >= set(subject.kinds.split())
+    return counts
+
+
+def kills_to_try(name, share, counts):
+    """Returns pairs of a command's number and the point at which to kill it.
+
+    The sample has the point at which every kind of change is in force, and one write of each command. The
+    subjects take turns at early, middle and late writes.
+    """
+    subject = SUBJECTS[name]
+    if share is not None:
+        every = [(number, {"kill_before": write}) for number, count in enumerate(counts) for write in range(count)]
+        return every[share::SHARES]
+    turn = list(SUBJECTS).index(name) % 3 + 1
+    some = [(number, {"kill_before": count * turn // 4}) for number, count in enumerate(counts)]
+    return [(max(len(counts) - 2, 0), {"kill_once_made": subject.kinds.split()}), *some]
+
+
+def put_back(bench, subject, number):
+    """Does what the docs advise once command `number` has been killed."""
+    is_undoing = 0 < number == len(subject.commands) - 1
+    held = everything(bench) | {"cordoned": 0} if subject.is_an_incident and not is_undoing else None
+    recovered = bench.do("recover")
+    assert recovered.code == 0, recovered.text
+    if held:
+        assert everything(bench) | {"cordoned": 0} == held
+    if subject.is_an_incident or (is_undoing and bench.journals()):
+        undone = bench.do(*subject.commands[-1])
+        assert undone.code == 0 or "There is no incident" in undone.problems, undone.text
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", SUBJECTS)
-def test_a_run_may_stop_anywhere_or_lose_any_reply(bench, name, stop, record_property, tmp_path):
+def test_a_command_may_be_killed_anywhere_or_lose_any_reply(bench, name, share, record_property, tmp_path):
     subject = SUBJECTS[name]
     bench.switch(update_delay=0, registration_delay=0, cordon_delay=0, uncordon_delay=0)
     subject.prepare(bench)
     bench.configure(timing=QUICK, **DEFAULTS | subject.settings)
     before = everything(bench)
 
-    lossy = Wire(loses_replies=True)
-    assert {type(change).__name__ for change in subject.scenario(lossy)} >= set(subject.kinds.split())
+    counts = run_losing_every_reply(bench, subject)
     assert everything(bench) == before
 
-    assert lossy.counts.total() >= 4 * len(subject.kinds.split()) - 1
+    killed = 0
+    for case, (number, point) in enumerate(kills := kills_to_try(name, share, counts)):
+        if subject.prepare is not with_a_zone_down:
+            eventually(bench.all_ready)
+        for earlier in range(number):
+            run_command(bench, subject, earlier)
+        was_killed, writes, _ = run_command(bench, subject, number, **point)
+        if was_killed:
+            killed += 1
+            for path, held in [key for key in before if key[1:] in (("plain",), ("critical",), ("shop",))]:
+                someone_elses = {"someone": f"was here in case {case}"}
+                bench.patch(f"{path}/{held}", {"metadata": {"annotations": someone_elses}})
+                before[path, held][0].update(someone_elses)
+            bench.expire_lock()
+            os.environ["SHIFTBOOK_HOME"] = str(tmp_path / f"home-{case}")
+            put_back(bench, subject, number)
+        elif number < len(subject.commands) - 1:  # without lost replies, it had fewer writes
+            bench.do(*subject.commands[-1])
+        assert everything(bench) == before, (subject.commands[number], writes[-1:])
 
-    died = 0
-    for number, die_at in enumerate(stops_to_try(name, stop, lossy.counts)):
-        eventually(bench.all_ready)
-        wire = Wire(die_at)
-        with suppress(Died):
-            subject.scenario(wire)
-        if not wire.dead:
-            assert everything(bench) == before
-            break
-        died += 1
-        for path, held in [key for key in before if key[1:] in (("plain",), ("critical",), ("shop",))]:
-            someone_elses = {"someone": f"was here in case {number}"}
-            bench.patch(f"{path}/{held}", {"metadata": {"annotations": someone_elses}})
-            before[path, held][0].update(someone_elses)
-        bench.expire_lock()
-
-        os.environ["SHIFTBOOK_HOME"] = str(tmp_path / f"home-{number}")
-        left = everything(bench) if subject.scenario is an_incident and not wire.undoing else None
-        recovered = bench.do("recover")
-        assert recovered.code == 0, (wire.stops[-1], recovered.text)
-        if left:
-            assert (everything(bench) | {"cordoned": 0}) == (left | {"cordoned": 0}), wire.stops[-1]
-        if subject.scenario is an_incident and (ended := end(bench)).code:
-            assert "There is no incident" in ended.problems, (wire.stops[-1], ended.text)
-        assert everything(bench) == before, wire.stops[-1]
-
-    assert died >= (1 if stop else 2)
-    record_property("faults", died + (len(lossy.lost) if stop in (None, STOPS[0]) else 0))
+    assert killed >= (len(kills) // 2 if share is not None else 2)
+    record_property("faults", killed + (0 if share else sum(counts)))

@@ -1,17 +1,20 @@
-"""A forked command's machine, which may have a wrong clock, or go to sleep at the worst moment."""
+"""A forked command's machine, which may have a wrong clock or a bad connection, or go to sleep at the worst moment."""
 
 import itertools
+import json
 import os
 import re
 import signal
 import threading
 import time
 from datetime import timedelta
+from functools import partial
 from unittest.mock import patch
 
 from botocore.client import BaseClient
 
 from shiftbook.clients.kube import Kube
+from support.wire import Wire
 
 READS = ("Get", "List", "Describe", "Simulate")
 # Those that Shiftbook once had, to show that the sequences can fail.
@@ -29,27 +32,35 @@ def set_up(stack):
         right = time.time
         stack.enter_context(patch("time.time", lambda: right() + wrong_by))
     if pattern := os.environ.get("SLEEP_BEFORE"):
-        _sleep_before(stack, pattern, int(os.environ.get("SLEEP_AFTER", 0)))
+        _around_writes(stack, _sleeping_before(pattern, int(os.environ.get("SLEEP_AFTER", 0))))
+    if options := os.environ.get("WIRE"):
+        _around_writes(stack, Wire(**json.loads(options)))
 
 
-def _sleep_before(stack, pattern, passing):
+def _sleeping_before(pattern, passing):
     """A write that matches, once so many have passed. It is past every check by then, and about to be sent."""
-    seen, to_kubernetes, to_aws = itertools.count(), Kube._open, BaseClient._make_api_call
+    seen = itertools.count()
 
-    def before(write):
+    def around(write, body, send):
         if threading.current_thread().name != "lock" and re.search(pattern, write) and next(seen) == passing:
             os.write(2, f"[asleep before {write}]\n".encode())
             signal.raise_signal(signal.SIGSTOP)
+        return send()
 
-    def kubernetes(kube, method, path, *rest, **options):
-        if method != "GET":
-            before(f"{method} {path}")
-        return to_kubernetes(kube, method, path, *rest, **options)
+    return around
+
+
+def _around_writes(stack, around):
+    """Passes each write to AWS or Kubernetes through `around`, with its name, its body and a function to send it."""
+    to_kubernetes, to_aws = Kube._open, BaseClient._make_api_call
+
+    def kubernetes(kube, method, path, query, body=None, *rest, **options):
+        send = partial(to_kubernetes, kube, method, path, query, body, *rest, **options)
+        return send() if method == "GET" else around(f"{method} {path}", (body or b"").decode(), send)
 
     def aws(client, operation, arguments):
-        if not operation.startswith(READS):
-            before(operation)
-        return to_aws(client, operation, arguments)
+        send = partial(to_aws, client, operation, arguments)
+        return send() if operation.startswith(READS) else around(operation, str(arguments), send)
 
     stack.enter_context(patch.object(Kube, "_open", kubernetes))
     stack.enter_context(patch.object(BaseClient, "_make_api_call", aws))
