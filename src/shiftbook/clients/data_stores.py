@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from shiftbook.clients.aws import Aws
@@ -15,6 +16,11 @@ from shiftbook.model.objects import NotJudged, Objects
 from shiftbook.waiting import read_side_by_side, retrying
 
 _DOMAINS_PER_CALL = 5
+# AWS lists a store in one of these states with its zone, although it serves nothing. Each service has its own words.
+_NOT_SERVING = {"stopped", "stopping", "failed", "restore-error", "inaccessible-encryption-credentials"}
+_NOT_SERVING |= {"deleting", "deleted", "deletion_in_progress", "create-failed", "creation_failed"}
+_ID = "DBInstanceIdentifier"
+_OWN_STORAGE = ("mysql", "postgres")  # the other clusters' engines share one volume, which spans zones
 
 
 def read_data_stores(clients: Clients, seconds: float) -> tuple[list[DataStore], list[NotJudged]]:
@@ -42,38 +48,70 @@ def _command(aws: Aws, *words: str) -> str:
     return shlex.join(["aws", *words, "--region", aws.region])
 
 
+def _is_serving(status: str | None) -> bool:
+    return (status or "").lower() not in _NOT_SERVING
+
+
 def _rds(aws: Aws, vpc: str) -> Iterator[DataStore]:
-    everyone = aws.pages("rds", "describe_db_instances", "DBInstances")
-    placed = (one for one in everyone if one.get("DBSubnetGroup", {}).get("VpcId") == vpc and "AvailabilityZone" in one)
-    here = {one["DBInstanceIdentifier"]: one for one in placed}
-    zone_of = {one["DBInstanceIdentifier"]: one.get("AvailabilityZone", "") for one in everyone}
-    for name, one in here.items():
-        if one.get("DBClusterIdentifier") or one.get("ReadReplicaSourceDBInstanceIdentifier") in here:
-            continue
-        zone, standby = one["AvailabilityZone"], one.get("SecondaryAvailabilityZone", "another zone")
-        replicas = [r for r in one.get("ReadReplicaDBInstanceIdentifiers", []) if zone_of.get(r, zone) != zone]
-        zones, command = {zone, *(zone_of[replica] for replica in replicas)}, ""
-        if one.get("MultiAZ"):
-            zones.add(standby)
-            command = _command(aws, "rds", "reboot-db-instance", "--db-instance-identifier", name, "--force-failover")
-        elif replicas:
-            command = _command(aws, "rds", "promote-read-replica", "--db-instance-identifier", replicas[0])
-        yield DataStore("rds", name, sorted(zones), True, zone, bool(one.get("MultiAZ")), command)
+    listed = aws.pages("rds", "describe_db_instances", "DBInstances")
+    serving = (one for one in listed if "AvailabilityZone" in one and _is_serving(one.get("DBInstanceStatus")))
+    instances = {one[_ID]: one for one in serving}
+    here = {name: one for name, one in instances.items() if one.get("DBSubnetGroup", {}).get("VpcId") == vpc}
+    for one in (one for one in here.values() if not one.get("DBClusterIdentifier")):
+        store, source = _rds_instance(aws, one, instances), one.get("ReadReplicaSourceDBInstanceIdentifier")
+        store.replica_of = f"rds/{source}" if source in here else ""
+        yield store
     if any(one.get("DBClusterIdentifier") for one in here.values()):
         for cluster in aws.pages("rds", "describe_db_clusters", "DBClusters"):
-            if members := [m for m in cluster.get("DBClusterMembers", []) if m["DBInstanceIdentifier"] in here]:
-                yield _rds_cluster(aws, cluster, members, zone_of)
+            members = [m | here[name] for m in cluster.get("DBClusterMembers", []) if (name := m[_ID]) in here]
+            if members:
+                yield _rds_cluster(aws, cluster, members)
 
 
-def _rds_cluster(aws: Aws, cluster: Mapping[str, Any], members: list[Any], zone_of: dict[str, str]) -> DataStore:
+def _rds_instance(aws: Aws, instance: Mapping[str, Any], instances: Mapping[str, Any]) -> DataStore:
+    name, zone, command = instance[_ID], instance["AvailabilityZone"], ""
+    replicas = (instances[one] for one in instance.get("ReadReplicaDBInstanceIdentifiers", []) if one in instances)
+    elsewhere = [replica for replica in replicas if replica["AvailabilityZone"] != zone]
+    zones = {zone, *(replica["AvailabilityZone"] for replica in elsewhere)}
+    if instance.get("MultiAZ"):
+        zones.add(instance.get("SecondaryAvailabilityZone", "another zone"))
+        command = _command(aws, "rds", "reboot-db-instance", "--db-instance-identifier", name, "--force-failover")
+    elif elsewhere:
+        command = _command(aws, "rds", "promote-read-replica", "--db-instance-identifier", elsewhere[0][_ID])
+    return DataStore("rds", name, sorted(zones), True, zone, bool(instance.get("MultiAZ")), command)
+
+
+def _rds_cluster(aws: Aws, cluster: Mapping[str, Any], members: list[Any]) -> DataStore:
     """Its own AvailabilityZones are where instances could go, and not where they are."""
-    name, ranked = cluster["DBClusterIdentifier"], sorted(members, key=lambda m: m.get("PromotionTier", 15))
-    zones = {member["DBInstanceIdentifier"]: zone_of[member["DBInstanceIdentifier"]] for member in ranked}
-    writer = next((zones[m["DBInstanceIdentifier"]] for m in members if m.get("IsClusterWriter")), "")
-    target = next((instance for instance, zone in zones.items() if zone != writer), "")
-    to = [] if cluster.get("Engine") in ("mysql", "postgres") else ["--target-db-instance-identifier", target]
-    command = _command(aws, "rds", "failover-db-cluster", "--db-cluster-identifier", name, *to) if target else ""
-    return DataStore("rds", name, sorted(set(zones.values())), bool(writer), writer, True, command)
+    name, shares_storage = cluster["DBClusterIdentifier"], cluster.get("Engine") not in _OWN_STORAGE
+    zones = {m[_ID]: m["AvailabilityZone"] for m in sorted(members, key=lambda m: m.get("PromotionTier", 15))}
+    writer = next((member for member in members if member.get("IsClusterWriter")), None)
+    writer_zone = writer["AvailabilityZone"] if writer else ""
+    store = DataStore("rds", name, sorted(set(zones.values())), bool(writer), writer_zone)
+    store.has_regional_data = shares_storage
+    if len(store.zones) > 1:
+        target = next(instance for instance, zone in zones.items() if zone != writer_zone)
+        to = ["--target-db-instance-identifier", target] if shares_storage else []
+        store.command = _command(aws, "rds", "failover-db-cluster", "--db-cluster-identifier", name, *to)
+    elif shares_storage:
+        store.command = _new_instance_elsewhere(aws, cluster, writer or members[0])
+    return store
+
+
+def _new_instance_elsewhere(aws: Aws, cluster: Mapping[str, Any], like: Mapping[str, Any]) -> str:
+    name, subnets = cluster["DBClusterIdentifier"], like["DBSubnetGroup"].get("Subnets", [])
+    zones = {subnet["SubnetAvailabilityZone"]["Name"] for subnet in subnets} or set(
+        cluster.get("AvailabilityZones", [])
+    )
+    zone = min(zones - {like["AvailabilityZone"]}, default="ANOTHER_ZONE")
+    flags = {
+        "--db-cluster-identifier": name,
+        "--db-instance-identifier": f"{name[:40].rstrip('-')}-{zone}",  # an identifier has at most 63 characters
+        "--engine": cluster.get("Engine", "ENGINE"),
+        "--db-instance-class": like.get("DBInstanceClass", "CLASS"),
+        "--availability-zone": zone,
+    }
+    return _command(aws, "rds", "create-db-instance", *chain.from_iterable(flags.items()))
 
 
 def _elasticache(aws: Aws, vpc: str) -> Iterator[DataStore]:
@@ -82,7 +120,7 @@ def _elasticache(aws: Aws, vpc: str) -> Iterator[DataStore]:
     if not (ours := {group["CacheSubnetGroupName"] for group in subnets if group.get("VpcId") == vpc}):
         return
     caches = read("describe_cache_clusters", "CacheClusters", ShowCacheNodeInfo=True)
-    caches = [cache for cache in caches if cache.get("CacheSubnetGroupName") in ours]
+    caches = [c for c in caches if c.get("CacheSubnetGroupName") in ours and _is_serving(c.get("CacheClusterStatus"))]
     for cache in (cache for cache in caches if not cache.get("ReplicationGroupId")):
         if zones := {node["CustomerAvailabilityZone"] for node in cache.get("CacheNodes", [])}:
             yield DataStore("elasticache", cache["CacheClusterId"], sorted(zones))
@@ -101,18 +139,20 @@ def _shard(aws: Aws, group: Mapping[str, Any], shard: Mapping[str, Any]) -> Data
     )
     zones = {member["CacheClusterId"]: member["PreferredAvailabilityZone"] for member in members}
     writer = next((zones[m["CacheClusterId"]] for m in members if m.get("CurrentRole") == "primary"), "")
-    target = next((cache for cache, zone in zones.items() if zone != writer), "")
-    if is_automatic:
+    elsewhere, command = [cache for cache, zone in zones.items() if zone != writer], ""
+    # AWS names no primary in cluster mode. And it picks the new primary itself, which could be in the same zone.
+    if writer and is_automatic and 0 < len(elsewhere) == len(zones) - 1:
         how = ["test-failover", "--node-group-id", shard["NodeGroupId"]]
-    else:
-        how = ["modify-replication-group", "--primary-cluster-id", target, "--apply-immediately"]
-    command = _command(aws, "elasticache", *how, "--replication-group-id", name) if target else ""
+        command = _command(aws, "elasticache", *how, "--replication-group-id", name)
+    elif writer and not is_automatic and elsewhere:
+        how = ["modify-replication-group", "--primary-cluster-id", elsewhere[0], "--apply-immediately"]
+        command = _command(aws, "elasticache", *how, "--replication-group-id", name)
     part = shard["NodeGroupId"] if len(group["NodeGroups"]) > 1 else ""
     return DataStore("elasticache", name, sorted(set(zones.values())), True, writer, is_automatic, command, part)
 
 
 def _msk(aws: Aws, vpc: str) -> Iterator[DataStore]:
-    clusters = aws.pages("kafka", "list_clusters_v2", "ClusterInfoList")
+    clusters = [c for c in aws.pages("kafka", "list_clusters_v2", "ClusterInfoList") if _is_serving(c.get("State"))]
     zone_of = zones_of_subnets(aws, vpc) if clusters else {}
     for cluster in clusters:
         subnets = cluster.get("Provisioned", {}).get("BrokerNodeGroupInfo", {}).get("ClientSubnets", [])
@@ -126,16 +166,65 @@ def _opensearch(aws: Aws, vpc: str) -> Iterator[DataStore]:
     for start in range(0, len(names), _DOMAINS_PER_CALL):
         batch = names[start : start + _DOMAINS_PER_CALL]
         for domain in aws.pages("opensearch", "describe_domains", "DomainStatusList", DomainNames=batch):
-            if (network := domain.get("VPCOptions", {})).get("VPCId") == vpc:
-                yield DataStore("opensearch", domain["DomainName"], sorted(network["AvailabilityZones"]))
+            if (network := domain.get("VPCOptions", {})).get("VPCId") == vpc and not domain.get("Deleted"):
+                zones = sorted(network["AvailabilityZones"])
+                why = _why_two_zones_are_too_few(aws, domain["ClusterConfig"]) if len(zones) == 2 else ""
+                yield DataStore("opensearch", domain["DomainName"], zones, lost_quorum=why)
+
+
+def _why_two_zones_are_too_few(aws: Aws, config: Mapping[str, Any]) -> str:
+    """AWS puts dedicated master nodes in three zones if the Region has three, whatever the domain's own zones."""
+    if not config.get("DedicatedMasterEnabled"):
+        return (
+            "The domain has two zones and no dedicated master nodes, so it cannot elect a master without either zone."
+        )
+    if len(aws.zone_ids()) < 3:
+        return "Most of the domain's master nodes are in one of its two zones, and AWS does not say which."
+    return ""
 
 
 def _efs(aws: Aws, vpc: str) -> Iterator[DataStore]:
     """It is reached only through its mount targets, of which a One Zone file system has one."""
     for system in aws.pages("efs", "describe_file_systems", "FileSystems"):
         targets = aws.pages("efs", "describe_mount_targets", "MountTargets", FileSystemId=system["FileSystemId"])
+        targets = [target for target in targets if _is_serving(target["LifeCycleState"])]
         if zones := {target["AvailabilityZoneName"] for target in targets if target.get("VpcId") == vpc}:
             yield DataStore("efs", system["FileSystemId"], sorted(zones))
+
+
+def _memorydb(aws: Aws, vpc: str) -> Iterator[DataStore]:
+    """AWS does not say which node of a shard is its primary. A transaction log keeps the data in several zones."""
+    subnets = aws.pages("memorydb", "describe_subnet_groups", "SubnetGroups")
+    if not (ours := {group["Name"] for group in subnets if group.get("VpcId") == vpc}):
+        return
+    for cluster in aws.pages("memorydb", "describe_clusters", "Clusters", ShowShardDetails=True):
+        if cluster.get("SubnetGroupName") not in ours or not _is_serving(cluster.get("Status")):
+            continue
+        for shard in (shards := cluster.get("Shards", [])):
+            if zones := {node["AvailabilityZone"] for node in shard.get("Nodes", []) if "AvailabilityZone" in node}:
+                part = shard["Name"] if len(shards) > 1 else ""
+                yield DataStore("memorydb", cluster["Name"], sorted(zones), True, shard=part, has_regional_data=True)
+
+
+def _mq(aws: Aws, vpc: str) -> Iterator[DataStore]:
+    """A broker is reached only through its subnets. AWS does not say which of an active and a standby is active."""
+    brokers = [one for one in aws.pages("mq", "list_brokers", "BrokerSummaries") if _is_serving(one.get("BrokerState"))]
+    zone_of = zones_of_subnets(aws, vpc) if brokers else {}
+    for broker in brokers:
+        subnets = aws.pages("mq", "describe_broker", "SubnetIds", BrokerId=broker["BrokerId"])
+        if zones := {zone_of[subnet] for subnet in subnets if subnet in zone_of}:
+            has_a_standby = broker["DeploymentMode"] == "ACTIVE_STANDBY_MULTI_AZ"
+            yield DataStore("mq", broker["BrokerName"], sorted(zones), has_writer=has_a_standby)
+
+
+def _fsx(aws: Aws, vpc: str) -> Iterator[DataStore]:
+    """A Multi-AZ file system has two subnets. AWS names the preferred one, but not the one that serves now."""
+    listed = aws.pages("fsx", "describe_file_systems", "FileSystems")
+    systems = [system for system in listed if system.get("VpcId") == vpc and _is_serving(system.get("Lifecycle"))]
+    zone_of = zones_of_subnets(aws, vpc) if systems else {}
+    for system in systems:
+        if zones := {zone_of[subnet] for subnet in system.get("SubnetIds", []) if subnet in zone_of}:
+            yield DataStore("fsx", system["FileSystemId"], sorted(zones), has_writer=len(zones) > 1)
 
 
 _READERS: dict[str, Callable[[Aws, str], Iterator[DataStore]]] = {
@@ -144,4 +233,7 @@ _READERS: dict[str, Callable[[Aws, str], Iterator[DataStore]]] = {
     "msk": _msk,
     "opensearch": _opensearch,
     "efs": _efs,
+    "memorydb": _memorydb,
+    "mq": _mq,
+    "fsx": _fsx,
 }

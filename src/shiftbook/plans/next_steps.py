@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from shiftbook.durations import format_duration
+from shiftbook.model.data_stores import DataStore
 from shiftbook.model.kube import Ref
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim
 from shiftbook.rules.evidence import Evidence
@@ -45,15 +46,28 @@ def cannot_help(evidence: Evidence, zone: str, snapshots: Snapshots | None, now:
 
 def _data_stores(evidence: Evidence, zone: str) -> Iterator[Stuck]:
     for store in evidence.objects.data_stores or ():
-        if store.zones == [zone]:
-            yield Stuck(str(store), store.fate(zone), "Wait for the zone, or restore a backup in another one.")
-        elif store.writes_in(zone):
-            when = "If it has not failed over, and is failing" if store.fails_over else "To move the writer"
-            caution = " (AWS may refuse this in a large event)" * ("test-failover" in store.command)
-            caution += " (for good, at a new address; stop writes to the old one first)" * (
-                " promote-" in store.command
-            )
-            yield Stuck(str(store), store.fate(zone), f"{when}{caution}: {store.command}")
+        if store.stops_without(zone) or store.writes_in(zone):
+            yield Stuck(str(store), store.fate(zone), _step_for(store, zone))
+
+
+def _step_for(store: DataStore, zone: str) -> str:
+    if store.is_only_in(zone) and store.replica_of:
+        return f"Send its reads to {store.replica_of}, or wait for the zone."
+    if store.is_only_in(zone) and store.has_regional_data:
+        add = "Add an instance in another zone, which keeps the data and the address"
+        return f"{add}: {store.command}" if store.command else f"{add}. Or wait for the zone."
+    if store.is_only_in(zone):
+        return "Wait for the zone, or restore a backup in another one."
+    if store.lost_quorum:
+        return "If the store has stopped, wait for the zone, or for AWS to replace its nodes."
+    if not (store.command and store.writer_zone):
+        return "Let AWS fail the store over. A forced failover could move a writer into the zone."
+    when = "If the store has not failed over, and is failing" if store.fails_over else "To move the writer"
+    if "test-failover" in store.command:
+        when += " (a last resort: AWS offers this call only for tests, and may refuse it in a large event)"
+    elif "promote-read-replica" in store.command:
+        when += " (for good, at a new address; stop writes to the old one first)"
+    return f"{when}: {store.command}"
 
 
 def _workloads(evidence: Evidence, zone: str, snapshots: Snapshots | None, now: datetime) -> Iterator[Stuck]:

@@ -92,17 +92,21 @@ def quorum_lost(evidence: Evidence) -> Iterator[Finding]:
 
 @rule("high", (AWS, STORES), "Make it Multi-AZ, or add a replica or a mount target in another zone.")
 def data_store_single_zone(evidence: Evidence) -> Iterator[Finding]:
-    """An RDS, ElastiCache, MSK, OpenSearch or EFS store in the cluster's VPC has no copy in another zone. Medium if it
-    has one, and does not fail over by itself. The replication of topics and indexes is not read.
+    """A [data store](outages.md#data-stores) in the cluster's VPC stops when one zone is lost. Medium if it has a copy
+    in another zone, and only does not fail over by itself. A read replica counts only through `dependency-lost`. The
+    replication of topics and indexes is not read.
     """
-    stores, seen = evidence.objects.data_stores or [], set()
+    stores, seen = [store for store in evidence.objects.data_stores or () if not store.replica_of], set()
     for store in sorted(stores, key=lambda store: len(store.zones)):
         if store.ref not in seen and (zones := [zone for zone in store.zones if store.stops_without(zone)]):
             seen.add(store.ref)
-            message = f"Shard {store.shard}: " * bool(store.shard) + store.fate(zones[0])
+            message = f"Shard {store.shard}: {store.fate(zones[0])}" if store.shard else store.fate(zones[0])
             ref = Ref(store.ref.kind, "", str(store.ref))  # a namespace would filter it out
             if len(store.zones) == 1:
                 yield Finding(ref, zones, message)
+            elif store.lost_quorum:
+                fix = "Use three dedicated master nodes, or three zones. Either needs a Region with three zones."
+                yield Finding(ref, zones, message, "high", fix)
             else:
                 yield Finding(ref, zones, message, "medium", "Turn on Multi-AZ, or automatic failover.")
 

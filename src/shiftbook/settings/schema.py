@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
 from shiftbook.durations import parse_duration
+from shiftbook.model.data_stores import Service as StoreService
 from shiftbook.model.shiftables import SHIFTABLE_KINDS, ShiftableKind
 
 _TIME = r"((?:[01][0-9]|2[0-3]):[0-5][0-9])"
@@ -292,7 +293,6 @@ class Query(Section):
 
 
 Source = Literal["load-balancers", "nat", "ec2", "aws-health"]
-StoreService = Literal["rds", "elasticache", "msk", "opensearch", "efs"]
 
 
 class EvidenceSettings(Section):

@@ -15,9 +15,10 @@ from shiftbook.sandbox.aws.shapes import as_json, as_xml, breaches, xml
 
 Json = dict[str, Any]
 
-_REST = ("arc-zonal-shift", "eks", "elasticfilesystem", "es", "fis", "kafka")
+_REST = ("arc-zonal-shift", "eks", "elasticfilesystem", "es", "fis", "kafka", "mq")
 # Where a signature has another name.
 _MODELS = {"elasticfilesystem": "efs", "elasticloadbalancing": "elbv2", "es": "opensearch", "monitoring": "cloudwatch"}
+_PLACEHOLDER = re.compile(r"\{([\w-]+)\+?\}")  # in the path of an operation
 _REASONS = {"expiresIn": "InvalidExpiresIn", "status": "InvalidStatus"}
 
 
@@ -87,7 +88,8 @@ def call_in(request: Request, service: str) -> Call:
         if operation.http["method"] == request.method and (found := pattern.fullmatch(path)):
             members = operation.input_shape.members if operation.input_shape else {}
             names = {shape.serialization.get("name"): name for name, shape in members.items()}
-            given = request.args.to_dict() | {name: unquote(value) for name, value in found.groupdict().items()}
+            in_path = zip(_PLACEHOLDER.findall(operation.http["requestUri"]), map(unquote, found.groups()), strict=True)
+            given = request.args.to_dict() | dict(in_path)
             numbers = {name for name, shape in members.items() if shape.type_name == "integer"}
             typed = {names.get(name, name): int(value) if name in numbers else value for name, value in given.items()}
             return Call(service, operation.name, "rest-json", json.loads(request.get_data() or "{}") | typed)
@@ -106,4 +108,4 @@ def _service_model(service: str) -> Any:
 def _routes(service: str) -> list[tuple[re.Pattern[str], Any]]:
     model = _service_model(service)
     operations = map(model.operation_model, model.operation_names)
-    return [(re.compile(re.sub(r"\{(\w+)\+?\}", r"(?P<\1>[^/]+)", op.http["requestUri"])), op) for op in operations]
+    return [(re.compile(_PLACEHOLDER.sub("([^/]+)", op.http["requestUri"])), op) for op in operations]

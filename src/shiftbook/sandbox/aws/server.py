@@ -71,7 +71,7 @@ class AwsServer:
         self.fis = Fis(self.arc, self.alarms)
         self.balancers = Balancers(switches, self.arc, self.ec2, self.zone_ids)
         self._traffic = Traffic(switches, self.arc, self.zone_ids)
-        given = ("elasticache", "elasticfilesystem", "es", "health", "kafka", "rds")
+        given = ("elasticache", "elasticfilesystem", "es", "fsx", "health", "kafka", "memorydb", "mq", "rds")
         self._stand_ins: dict[str, object] = {
             **{service: Given(switches, service) for service in given},
             "arc-zonal-shift": self.arc,
