@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from shiftbook.changes.workloads import Scale
 from shiftbook.clients.managers import Managers
@@ -60,6 +61,7 @@ def test_who_manages_an_object_and_whether_it_reverts(labels, annotations, liste
 
 
 BY_ARGO = [named("it", {"managedFields": [{"manager": "argocd-controller"}]})]
+KUSTOMIZED, REPLICAS = {f"{FLUX}/name": "x", f"{FLUX}/namespace": "ns"}, {"paths": ["/spec/replicas"]}
 KEEPING = [named(preservedFields={"annotations": [SKIP]})]
 
 
@@ -91,6 +93,10 @@ def ignoring(**rule):
         (RELEASED, HELM, {"helmreleases": [correcting()]}, ["ns/it"], "`flux -n ns suspend helmrelease x`"),
         (RELEASED, HELM, {"helmreleases": [named()]}, [], "`flux -n ns suspend helmrelease x`"),
         (RELEASED, HELM, {"helmreleases": [correcting({"paths": ["/spec/replicas"]})]}, [], "No pause is needed"),
+        (KUSTOMIZED, {}, {"kustomizations": [named(ignore=[REPLICAS])]}, [], "Neither Argo CD nor Flux"),
+        (KUSTOMIZED, {}, {"kustomizations": [named(ignore=[REPLICAS | {"target": {"name": "other"}}])]}, ["ns/it"], ""),
+        (KUSTOMIZED, {}, {"kustomizations": [named("other", ignore=[REPLICAS])]}, ["ns/it"], ""),
+        (KUSTOMIZED, {}, {"kustomizations": None}, ["ns/it"], ""),
         ({}, TRACKED, {"applications": [application(heals=False)]}, [], "Its next sync can undo the hold"),
         ({}, TRACKED, {"applications": [ignoring(jsonPointers=["/spec/replicas"])]}, [], "so it is not paused"),
         ({}, TRACKED, {"applications": [ignoring(jsonPointers=["/spec/replicas"], name="other")]}, ["ns/x"], ""),
@@ -105,3 +111,11 @@ def test_only_a_proven_owner_is_paused_and_a_doubt_is_said(labels, annotations, 
     assert (HOTFIX in step.notes) == bool(paused)
     said = " ".join([step.skipped, step.left_to_you, *step.notes]).replace(HOTFIX, "").strip()
     assert ([str(change.target) for change in step.changes], text in said, bool(said)) == (paused, True, bool(text))
+
+
+def test_the_lines_for_a_flux_kustomization_keep_the_hold_without_a_pause():
+    changes = [Scale(workload=IT, before=1, after=2)]
+    advised, _ = plan_gitops(changes, {IT: manager_of(KUSTOMIZED, {}, {})}, may_pause=False)
+    followed = {"kustomizations": [named(**yaml.safe_load(advised.snippet)["spec"])]}
+    step, _ = plan_gitops(changes, {IT: manager_of(KUSTOMIZED, {}, followed)}, may_pause=True)
+    assert (step.changes, step.left_to_you) == ([], "")

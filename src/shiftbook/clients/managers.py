@@ -22,18 +22,17 @@ class Managers:
         labels, annotations = target.metadata.labels, target.metadata.annotations
 
         if name := labels.get("kustomize.toolkit.fluxcd.io/name"):
-            paused = _is_paused(FLUX, labels, annotations)
-            return Manager(FLUX, name, not paused, paused, annotations.get(PAUSES[FLUX][0]))
+            namespace = labels.get("kustomize.toolkit.fluxcd.io/namespace", target.namespace)
+            found = self._find("/apis/kustomize.toolkit.fluxcd.io/v1/kustomizations", name, namespace)
+            ignored = _ignored_by_flux(found.get("spec", {}) if found else {}, target)
+            paused, mark = _is_paused(FLUX, labels, annotations), annotations.get(PAUSES[FLUX][0])
+            return Manager(FLUX, name, not paused, paused, mark, ignored=ignored)
 
         if name := labels.get("helm.toolkit.fluxcd.io/name"):
             namespace = labels.get("helm.toolkit.fluxcd.io/namespace", target.namespace)
             found = self._find("/apis/helm.toolkit.fluxcd.io/v2/helmreleases", name, namespace)
             drift: Json = found.get("spec", {}).get("driftDetection", {}) if found else {"mode": "enabled"}
-            rules = (rule for rule in drift.get("ignore", []) if _selects(rule.get("target", {}), target))
-            corrects, ignored = (
-                drift.get("mode") == "enabled",
-                [path for rule in rules for path in rule.get("paths", [])],
-            )
+            corrects, ignored = drift.get("mode") == "enabled", _ignored_by_flux(drift, target)
             paused, mark = _is_paused(FLUX_HELM, labels, annotations), annotations.get(PAUSES[FLUX_HELM][0])
             is_suspended = found and found.get("spec", {}).get("suspend")
             release = None if is_suspended else Ref("HelmRelease", namespace, name)
@@ -114,6 +113,12 @@ class Managers:
 def _is_called(application: Json, name: str) -> bool:
     about = application["metadata"]
     return name in (about["name"], f"{about['namespace']}_{about['name']}")
+
+
+def _ignored_by_flux(section: Json, target: Resource) -> list[str]:
+    """Returns the JSON pointers to the object's fields that the section's `ignore` rules cover."""
+    rules = (rule for rule in section.get("ignore", []) if _selects(rule.get("target", {}), target))
+    return [path for rule in rules for path in rule.get("paths", [])]
 
 
 def _selects(rule: Json, target: Resource) -> bool:

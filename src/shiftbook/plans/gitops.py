@@ -11,7 +11,7 @@ from shiftbook.changes.fields import KINDS
 from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFloor
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import RaiseAutoscalerFloor, Scale
-from shiftbook.model.gitops import ARGO, FLUX_HELM, PAUSES, Manager
+from shiftbook.model.gitops import ARGO, FLUX, FLUX_HELM, PAUSES, Manager
 from shiftbook.model.kube import Ref
 from shiftbook.plans.plan import Step
 from shiftbook.text import listing
@@ -107,10 +107,13 @@ def _snippet(manager: Manager, fields: dict[Ref, list[str]]) -> str:
             "ignoreDifferences": [{**about(ref), "jsonPointers": paths} for ref, paths in fields.items()],
             "syncPolicy": {"syncOptions": ["RespectIgnoreDifferences=true"]},
         }
-    elif manager.tool == FLUX_HELM:
-        spec = {"driftDetection": {"ignore": [{"target": about(ref), "paths": paths} for ref, paths in fields.items()]}}
     else:
-        mark = "=".join(PAUSES[manager.tool])
-        commands = (f"kubectl -n {ref.namespace} annotate {ref.kind.lower()} {ref.name} {mark}\n" for ref in fields)
-        return f"# For {manager}, until the hold ends:\n{''.join(commands)}"
-    return f"# In {manager}:\n{yaml.safe_dump({'spec': spec}, sort_keys=False)}"
+        spec = {"ignore": [{"target": about(ref), "paths": paths} for ref, paths in fields.items()]}
+        spec = {"driftDetection": spec} if manager.tool == FLUX_HELM else spec
+    lines = f"# In {manager}:\n{yaml.safe_dump({'spec': spec}, sort_keys=False)}"
+    if manager.tool != FLUX:
+        return lines
+    mark = "=".join(PAUSES[FLUX])
+    commands = (f"# kubectl -n {ref.namespace} annotate {ref.kind.lower()} {ref.name} {mark}\n" for ref in fields)
+    older = "# spec.ignore needs kustomize-controller 1.9. With an older one, stop the objects' deploys until the end:"
+    return f"{lines}{older}\n{''.join(commands)}"

@@ -49,6 +49,7 @@ _READS: Needs = (
     *(Rbac("get list", k.group(), k.plural) for k in [*KINDS.values(), *_ALSO_READ]),
     Rbac("list", "argoproj.io", "applicationsets"),
     Rbac("list", "helm.toolkit.fluxcd.io", "helmreleases"),
+    Rbac("list", "kustomize.toolkit.fluxcd.io", "kustomizations"),
     Rbac("get", "", "configmaps serviceaccounts"),  # Karpenter's, and the descheduler's policy
     Rbac("list", "", "configmaps", in_our_namespace=True),
     Rbac("get", "coordination.k8s.io", "leases", in_our_namespace=True),
