@@ -27,6 +27,24 @@ def test_a_denial_that_may_be_the_simulators_own_does_not_block_onboarding(bench
     assert (ran.code, bench.karpenter_setting(), "role is unchecked" in ran.err) == (0, "true", True), ran.text
 
 
+@pytest.mark.parametrize("action", ["arc-zonal-shift:GetManagedResource", "eks:DescribeCluster"])
+def test_an_scp_that_denies_one_action_is_believed_and_no_grant_is_offered(bench, action):
+    bench.switch(scp_denies=[action])
+    bench.configure(karpenter={"add_permission": True})
+    ran = bench.do("onboard")
+    assert (ran.code, bench.writes()) == (3, []), ran.text
+    assert (f"may not call {action}" in ran.problems, "no grant to the role will help" in ran.problems) == (True, True)
+    (line,) = [one for one in bench.run("doctor", "audit", "--format", "json").json["lines"] if one["check"] == "IAM"]
+    assert (line["result"], line["detail"], "Grant" in line["cure"]) == ("fail", f"An SCP denies {action}.", False)
+
+
+def test_the_doctor_simulates_each_action_on_its_own_type_of_resource(bench):
+    become(bench, "drill", drill={"fis_role_arn": "arn:aws:iam::123456789012:role/fis"})
+    (line,) = [one for one in bench.run("doctor", "drill", "--format", "json").json["lines"] if one["check"] == "IAM"]
+    assert line["result"] == "pass", line
+    assert "fis:StopExperiment" in str(bench.calls("SimulatePrincipalPolicy"))
+
+
 def test_a_denial_is_known_by_its_code(registered):
     registered.configure(watch={"events": True})
     registered.fault("events:*", "denied", times=999)

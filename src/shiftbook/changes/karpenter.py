@@ -47,7 +47,7 @@ class GrantKarpenter(ValueChange, tag="grant-karpenter", kw_only=True):
 
     def verify(self, clients: Clients) -> None:
         def obstacle() -> str | None:
-            missing = clients.iam.missing_actions(self.role, clients.arn)
+            missing = [denial.action for denial in clients.iam.denied_to_karpenter(self.role, clients.arn)]
             return f"{listing(missing)} is still denied; a boundary may forbid it" if missing else None
 
         with suppress(Unchecked):  # Karpenter's restart then shows it

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from shiftbook.clients.aws import Aws
 from shiftbook.errors import ApiError, NotFound, TimedOut, Transient, Unchecked
@@ -12,6 +12,12 @@ from shiftbook.waiting import read_with_timeout
 T = TypeVar("T")
 
 _PATIENCE = 5  # seconds
+_KNOWN_TO_WORK = "ec2:DescribeSubnets"  # neither Karpenter nor Shiftbook could run without it
+
+
+class Denial(NamedTuple):
+    action: str
+    by_scp: bool  # so no grant to the role would help
 
 
 class Iam:
@@ -19,12 +25,27 @@ class Iam:
         self._aws, self._patience = aws, min(timeout, _PATIENCE)
         self._unreachable: Unchecked | None = None
 
-    def missing_actions(self, role_arn: str, cluster_arn: str) -> list[str]:
+    def denied_to_karpenter(self, role_arn: str, cluster_arn: str) -> list[Denial]:
         context = {"arc-zonal-shift:ResourceIdentifier": cluster_arn}
         on = {action: cluster_arn if action.startswith("eks:") else "*" for action in NEEDED_ACTIONS}
-        return [action for action, resource in on.items() if self.denied(role_arn, [action], resource, context)]
+        return [one for action, resource in on.items() for one in self.denied(role_arn, [action], resource, context)]
 
-    def denied(self, principal: str, actions: list[str], resource: str, context: Mapping[str, str]) -> list[str]:
+    def denied(self, principal: str, actions: list[str], resource: str, context: Mapping[str, str]) -> list[Denial]:
+        """Raises Unchecked if the simulator's word on service control policies (SCPs) cannot be believed."""
+        denials = self._simulate(principal, actions, resource, context)
+        if any(denial.by_scp for denial in denials) and any(
+            control.by_scp for control in self._simulate(principal, [_KNOWN_TO_WORK], "*", {})
+        ):
+            why = (
+                f"IAM's simulator says that a service control policy (SCP) denies even {_KNOWN_TO_WORK}, which the "
+                "role uses. The SCP probably has a condition that the simulator cannot test, such as a source address."
+            )
+            raise Unchecked(why, reason=Unchecked.IN_DOUBT)
+        return denials
+
+    def _simulate(self, principal: str, actions: list[str], resource: str, context: Mapping[str, str]) -> list[Denial]:
+        known = {**context, "aws:RequestedRegion": self._aws.region, "aws:PrincipalArn": principal}
+
         def simulate() -> list[Any]:
             pages = self._aws.iam.get_paginator("simulate_principal_policy").paginate(
                 PolicySourceArn=principal,
@@ -32,7 +53,7 @@ class Iam:
                 ResourceArns=[resource],
                 ContextEntries=[
                     {"ContextKeyName": key, "ContextKeyValues": [value], "ContextKeyType": "string"}
-                    for key, value in {**context, "aws:RequestedRegion": self._aws.region}.items()
+                    for key, value in known.items()
                 ],
             )
             return [result for page in pages for result in page["EvaluationResults"]]
@@ -43,11 +64,8 @@ class Iam:
             if error.reason != "InvalidInput" or len(actions) == 1:  # it takes only some actions together
                 raise
             halves = actions[: len(actions) // 2], actions[len(actions) // 2 :]
-            return [action for half in halves for action in self.denied(principal, half, resource, context)]
-        if any(r.get("OrganizationsDecisionDetail", {}).get("AllowedByOrganizations") is False for r in refused):
-            why = "IAM's simulator says that an SCP denies it, which it also says wrongly of any SCP with a condition."
-            raise Unchecked(why, reason=Unchecked.IN_DOUBT)
-        return [result["EvalActionName"] for result in refused]
+            return [denial for half in halves for denial in self._simulate(principal, half, resource, context)]
+        return [Denial(result["EvalActionName"], _is_denied_by_scp(result)) for result in refused]
 
     def principal_of(self, caller: str) -> str:
         """A session's ARN leaves out the path of its role."""
@@ -79,6 +97,14 @@ class Iam:
             self._aws.iam.delete_role_policy(RoleName=role, PolicyName=name)
         else:
             self._aws.iam.put_role_policy(RoleName=role, PolicyName=name, PolicyDocument=json.dumps(document))
+
+
+def _is_denied_by_scp(result: Mapping[str, Any]) -> bool:
+    """For some resources, AWS leaves out the organization's decision. It never lists an SCP's statement as matched."""
+    if "AllowedByOrganizations" in (detail := result.get("OrganizationsDecisionDetail", {})):
+        return not detail["AllowedByOrganizations"]
+    within_boundary = result.get("PermissionsBoundaryDecisionDetail", {}).get("AllowedByPermissionsBoundary", True)
+    return result["EvalDecision"] == "explicitDeny" and not result.get("MatchedStatements") and within_boundary
 
 
 def _name(role_arn: str) -> str:

@@ -26,7 +26,9 @@ class KarpenterApi:
         try:
             karpenter.role = role or self._role(karpenter.deployment.namespace, raw["spec"]["template"]["spec"])
             if karpenter.role:
-                karpenter.missing_actions = self._iam.missing_actions(karpenter.role, cluster_arn)
+                denials = self._iam.denied_to_karpenter(karpenter.role, cluster_arn)
+                karpenter.missing_actions = [denial.action for denial in denials]
+                karpenter.denied_by_scp = [denial.action for denial in denials if denial.by_scp]
         except (Denied, NotFound) as error:
             karpenter.role_problem = str(error)
         except Unchecked as error:

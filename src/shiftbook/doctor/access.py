@@ -1,5 +1,6 @@
 """Asks Kubernetes and IAM whether these credentials may do all that `permissions` prints."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +10,7 @@ from shiftbook.changes.records import NAMESPACE
 from shiftbook.clients.shiftables import chosen_among
 from shiftbook.doctor.check import Check, Machine, verdict
 from shiftbook.errors import ApiError, Denied, Unchecked
-from shiftbook.model.needs import Rbac
+from shiftbook.model.needs import SCP_ADVICE, Rbac
 from shiftbook.plans.permissions import iam_policy
 from shiftbook.plans.roles import needs_of
 from shiftbook.report.doctor import Line
@@ -17,6 +18,14 @@ from shiftbook.text import listing, plural
 from shiftbook.waiting import read_side_by_side
 
 _ASKERS, _PATIENCE = 6, 15
+# For the statements that name resources of several types. From AWS's Service Authorization Reference.
+_RESOURCE_TYPES = {
+    "fis:CreateExperimentTemplate": ["action", "experiment-template"],
+    "fis:DeleteExperimentTemplate": ["experiment-template"],
+    "fis:GetExperiment": ["experiment"],
+    "fis:StartExperiment": ["experiment", "experiment-template"],
+    "fis:StopExperiment": ["experiment"],
+}
 
 Right = tuple[str, str, str, str]  # verb, group, resource, namespace
 
@@ -56,11 +65,11 @@ def _iam(machine: Machine) -> Iterator[Line]:
     try:
         principal = clients.iam.principal_of(caller)
         denied = {
-            action
+            denial
             for statement in statements
             if statement["Sid"] != "OwnRole"  # which this very call shows
             for resource, context in _cases(statement)
-            for action in clients.iam.denied(principal, statement["Action"], resource, context)
+            for denial in clients.iam.denied(principal, _actions_on(resource, statement), resource, context)
         }
     except ApiError as error:
         if not isinstance(error, Denied | Unchecked) and error.status not in (400, 404):
@@ -69,7 +78,15 @@ def _iam(machine: Machine) -> Iterator[Line]:
         return
     count = len({action for statement in statements for action in statement["Action"]})
     fine = f"IAM's simulator allows all {plural(count, 'action')}. It sees no session, resource or VPC endpoint policy."
-    yield verdict("IAM", [f"It may not call {listing(sorted(denied), most=12)}."] * bool(denied), cure, fine)
+    by_scp, not_granted = ({denial.action for denial in denied if denial.by_scp is scp} for scp in (True, False))
+    problems, cures = [], []
+    if not_granted:
+        problems.append(f"The role may not call {listing(sorted(not_granted), most=12)}.")
+        cures.append(cure)
+    if by_scp:
+        problems.append(f"An SCP denies {listing(sorted(by_scp), most=12)}.")
+        cures.append(SCP_ADVICE)
+    yield verdict("IAM", problems, " ".join(cures), fine)
 
 
 def _policy_with_real_arns(machine: Machine, partition: str) -> dict[str, Any]:
@@ -87,9 +104,16 @@ def _cases(statement: dict[str, Any]) -> Iterator[tuple[str, dict[str, str]]]:
     """Each resource, with each value of the statement's one condition. The cluster stands for all that is audited."""
     conditions = [(key, values) for tests in statement.get("Condition", {}).values() for key, values in tests.items()]
     contexts = [{key: one} for key, values in conditions for one in (values if isinstance(values, list) else [values])]
-    for resource in statement["Resource"]:
+    for pattern in statement["Resource"]:
+        resource = re.sub(r"(:nodegroup/[^/]+)/\*$", r"\1/name/id", pattern)  # the simulator may want all three parts
         for context in (contexts[:1] if statement["Sid"] == "Audited" else contexts) or [{}]:
             yield resource, context
+
+
+def _actions_on(resource: str, statement: dict[str, Any]) -> list[str]:
+    """The simulator denies an action on a type of resource that the action does not take, whatever the policy says."""
+    kind = resource.split(":", 5)[-1].partition("/")[0]
+    return [action for action in statement["Action"] if kind in _RESOURCE_TYPES.get(action, [kind])]
 
 
 RBAC = Check("RBAC", _rbac)

@@ -33,6 +33,7 @@ class Karpenter(Struct):
     role_problem: str = ""
     iam: Literal["", "unreachable", "in doubt"] = ""  # where that problem says nothing about the role
     gates: list[str] = []  # the feature gates that are on
+    denied_by_scp: list[str] = []  # those of the missing actions that a service control policy denies
 
     def older_than(self, *version: int) -> bool:
         return self.version is not None and tuple(map(int, self.version.split("."))) < version

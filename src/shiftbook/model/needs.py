@@ -41,5 +41,9 @@ class Rbac(NamedTuple):
 
 Needs = tuple[Iam | Rbac, ...]
 
+SCP_ADVICE = (
+    "A service control policy (SCP) denies the call, so no grant to the role will help. Ask the administrators of your "
+    "AWS organization to allow it."
+)
 PATCH_WORKLOADS = Rbac("patch", "apps", "deployments statefulsets")
 PATCH_NODES = Rbac("patch", "", "nodes")

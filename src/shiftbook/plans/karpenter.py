@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter, policy_name
 from shiftbook.model.karpenter import FLAG, NEEDED_ACTIONS, SETTING, Karpenter, policy_for
+from shiftbook.model.needs import SCP_ADVICE
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.plan import Step
 from shiftbook.settings import Settings
 from shiftbook.text import listing
 
 NAME = "Enable Karpenter's setting"
+_WITHOUT_IT = "To onboard without this step, set karpenter.enable = false."
 _COMMIT = "Commit the value shown, or its next deploy may turn it off."
 _TO_COMMIT = f"""\
 # In the chart's values:
@@ -40,6 +42,9 @@ def plan_karpenter(snapshot: Snapshot, settings: Settings, temporary: bool = Fal
     grant: list[AnyChange] = []
     if karpenter.role is None or (karpenter.missing_actions is None and not karpenter.iam):
         return _unchecked_role(karpenter, snapshot.cluster.arn)
+    if karpenter.denied_by_scp:
+        why = f"{karpenter.role} may not call {listing(karpenter.denied_by_scp)}, so Karpenter would crash."
+        return Step(name=NAME, blocked=f"{why} {SCP_ADVICE} {_WITHOUT_IT}")
     may_lack = list(NEEDED_ACTIONS) if karpenter.iam == "in doubt" and settings.karpenter.add_permission else []
     if missing := karpenter.missing_actions or may_lack:
         policy = policy_for(missing, snapshot.cluster.arn)
@@ -69,7 +74,7 @@ def _unchecked_role(karpenter: Karpenter, cluster_arn: str) -> Step:
     problem = karpenter.role_problem or "Neither IRSA nor Pod Identity names one; set karpenter.role_arn."
     why = f"Karpenter's IAM role could not be checked, and a wrong one would crash it. {problem}"
     policy = json.dumps(policy_for(list(NEEDED_ACTIONS), cluster_arn), indent=2)
-    return Step(name=NAME, blocked=f"{why} To onboard without this step, set karpenter.enable = false.", snippet=policy)
+    return Step(name=NAME, blocked=f"{why} {_WITHOUT_IT}", snippet=policy)
 
 
 def _turn_on(karpenter: Karpenter, grant: list[AnyChange], during_shift: bool) -> Step:

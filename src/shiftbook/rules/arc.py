@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from shiftbook.model.aws import Shiftable
 from shiftbook.model.karpenter import SETTING
 from shiftbook.model.kube import Ref
+from shiftbook.model.needs import SCP_ADVICE
 from shiftbook.rules.evidence import Evidence
 from shiftbook.rules.rule import AWS, FORECAST, GROUPS, Finding, rule
 from shiftbook.text import listing
@@ -118,7 +119,8 @@ def karpenter_iam(evidence: Evidence) -> Iterator[Finding]:
         on = karpenter.setting != "off"
         then = "It crashes at its next start." if on else "It would crash if the setting were turned on."
         message = f"{karpenter.role} may not call {listing(karpenter.missing_actions)}. {then}"
-        yield Finding(karpenter.deployment, [], message, "critical" if on else "low")
+        fix = SCP_ADVICE if karpenter.denied_by_scp else ""
+        yield Finding(karpenter.deployment, [], message, "critical" if on else "low", fix)
 
 
 @rule(

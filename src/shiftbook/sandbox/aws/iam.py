@@ -1,11 +1,24 @@
 """IAM's policy simulator, which moto lacks."""
 
+import re
+from fnmatch import fnmatchcase
+
 from shiftbook.sandbox import ACCOUNT
 from shiftbook.sandbox.aws import account
 from shiftbook.sandbox.aws.protocol import AwsError, Json
 from shiftbook.sandbox.switches import Switches
 
 _ADMINISTRATOR = f"{ACCOUNT}:user/moto"
+# The simulator denies an action on any other form of resource, even to an administrator.
+_RESOURCE_FORMS = {
+    "eks:DescribeNodegroup": "nodegroup/[^/]+/[^/]+/[^/]+",
+    "eks:UpdateNodegroupConfig": "nodegroup/[^/]+/[^/]+/[^/]+",
+    "fis:CreateExperimentTemplate": "(action|experiment-template)/.+",
+    "fis:DeleteExperimentTemplate": "experiment-template/.+",
+    "fis:GetExperiment": "experiment/.+",
+    "fis:StartExperiment": "(experiment|experiment-template)/.+",
+    "fis:StopExperiment": "experiment/.+",
+}
 
 
 class Iam:
@@ -26,9 +39,15 @@ class Iam:
             decision = "allowed" if who.endswith(_ADMINISTRATOR) else account.decide(who, action, resource, context)
             if decision is None:
                 raise AwsError(404, "NoSuchEntity", "The role cannot be found.")
-            result: Json = {"EvalActionName": action, "EvalDecision": decision}
-            if self._switches.conditional_scp:
-                result["EvalDecision"] = "implicitDeny"
-                result["OrganizationsDecisionDetail"] = {"AllowedByOrganizations": False}
-            results.append(result)
+            results.append({"EvalActionName": action} | self._result(action, resource, decision))
         return {"EvaluationResults": results}
+
+    def _result(self, action: str, resource: str, by_own_policies: str) -> Json:
+        """An SCP's statement is never listed, and the organization's decision is left out for a named resource."""
+        if resource != "*" and not re.fullmatch(_RESOURCE_FORMS.get(action, ".*"), resource.split(":", 5)[-1]):
+            return {"EvalDecision": "implicitDeny"}
+        if self._switches.conditional_scp or any(fnmatchcase(action, one) for one in self._switches.scp_denies):
+            detail = {"OrganizationsDecisionDetail": {"AllowedByOrganizations": False}} if resource == "*" else {}
+            return {"EvalDecision": "explicitDeny", "MatchedStatements": [], **detail}
+        matched = [] if by_own_policies == "implicitDeny" else [{"SourcePolicyType": "role"}]
+        return {"EvalDecision": by_own_policies, "MatchedStatements": matched}
