@@ -4,7 +4,7 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
-from shiftbook.errors import Exit, Rejected
+from shiftbook.errors import Exit, NoGo
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.plans.applying import made_uneven, on_spare_nodes, plan_applying, plan_resizing
@@ -88,16 +88,16 @@ def _apply(run: Run, plan: Plan, needed: Capacity, request: Request) -> None:
 
 def _after_restarts(run: Run, needed: Capacity, request: Request, approved: list[Step]) -> list[Step]:
     """Returns the steps that are still to do. If the seats have changed, that takes a second approval."""
-    now = with_surroundings(run, read_again(run))
-    resized = run.step("Calculate the spare capacity again", lambda: plan_capacity(now, run.settings, request))
-    is_the_same = resized.manifests == needed.manifests and resized.patches.keys() <= needed.patches.keys()
-    if is_the_same or not resized.manifests:
-        return approved
-    _show(run, resized)
     try:
+        now = with_surroundings(run, read_again(run))
+        resized = run.step("Calculate the spare capacity again", lambda: plan_capacity(now, run.settings, request))
+        is_the_same = resized.manifests == needed.manifests and resized.patches.keys() <= needed.patches.keys()
+        if is_the_same or not resized.manifests:
+            return approved
+        _show(run, resized)
         plan = _authorize(run, now, resized, plan_resizing)
-    except Rejected as refusal:
-        run.result.note_problem(Exit.REFUSED, f"{refusal} The seats are those of the first plan.")
+    except NoGo as refusal:  # undoing the patches would restart the workloads again
+        run.result.note_problem(Exit.REFUSED, f"{refusal} Shiftbook goes on with the seats of the first plan.")
         return approved
     return plan.steps if plan else []
 

@@ -92,15 +92,18 @@ def test_seats_stay_free_and_a_second_run_changes_nothing(full):
     assert full.do("offboard").code == 0
 
 
-def test_seats_are_created_once_for_where_the_pods_are_after_the_restarts(full):
+@pytest.mark.parametrize("answer", ["y", "n"])
+def test_seats_are_created_once_for_where_the_pods_are_after_the_restarts(full, answer):
     full.configure(timing={"lease": "5m"})
     before = full.state()
-    applying = full.start_and_sleep(*SEATS, "--apply", before="PATCH .*/deployments/flexible")
+    applying = full.start(*SEATS, "--apply", "--format", "json", SLEEP_BEFORE="PATCH .*/deployments/flexible")
+    applying.type(f"y\n{answer}")
+    eventually(lambda: applying.is_asleep)
     deploy(full, "moved", 2, cpu="1500m", nodeSelector={"topology.kubernetes.io/zone": ZONE_C})
     applied = applying.wake()
-    assert (applied.code, len(applied.json["approvals"])) == (0, 2), applied.text
+    assert (applied.code, len(applied.json["approvals"])) == (0 if answer == "y" else 3, 2), applied.text
     seats = full.run(*SEATS, "--format", "json").json["seats"]
-    assert [row["held"] for row in seats] == [row["needed"] for row in seats]
+    assert all(row["held"] == row["needed"] for row in seats) == (answer == "y")
     (journal,) = full.journals()
     assert {entry["change"]["kind"] for entry in journal["entries"]} == {"admit-to-buffer", "create-object"}
 
