@@ -219,7 +219,9 @@ def test_a_descheduler_that_is_not_due_is_a_gap_and_is_not_waited_for(registered
     command.said("shop/flexible: 7 of 7 Ready")
     ran = command.time_is_up()
     assert (ran.code, ran.check("descheduler")["gap"]) == (0, True), ran.text
-    assert re.search(r"has not run since the shift.*due at \d+-02-29.*shop/soft", ran.check("descheduler")["detail"])
+    assert re.search(
+        r"has not run since the shift.*scheduled for \d+-02-29.*shop/soft", ran.check("descheduler")["detail"]
+    )
 
 
 @pytest.mark.parametrize("how", ["resumed", "evicts a volume's pod", "leaves a skew"])

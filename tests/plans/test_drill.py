@@ -152,6 +152,14 @@ def test_a_quorum_of_workloads_with_one_replica_each_is_protected(zones, goes):
     assert (not plan(picture).blockers) == goes
 
 
+def test_the_plan_warns_of_a_zone_that_has_only_placeholders_and_daemons():
+    seats = app("seats", "aa", priority=-10, containers=[{"name": "a", "image": "registry.k8s.io/pause:3.10"}])
+    _, (daemon,) = app("agent", "a")
+    daemon.metadata.owner_references = [replace(daemon.metadata.controller, kind="DaemonSet")]
+    picture = snapshot(app("web", "bc"), seats, more=[daemon])
+    assert ["will test nothing" in " ".join(plan(picture, zone).notes) for zone in "ab"] == [True, False]
+
+
 def test_a_zone_that_is_always_a_no_go_does_not_block_the_others():
     drill = plan(snapshot(app("web", "aa")), zone=None)
     assert (drill.zone.name, drill.blockers, "turn of a" in drill.passed_over) == ("b", [], True)

@@ -157,12 +157,10 @@ class _Shift:
         else:
             check = Check("floor", "pass", f"{fine} stayed at their floor.", 0, _within(most))
         if short and not failing:
-            counts = Counter(
-                "already short before the shift" if one.already_short else "short, as expected" for one in short
-            )
-            check.detail += "".join(
-                f" {count} {'was' if count == 1 else 'were'} {why}." for why, count in counts.items()
-            )
+            if expected := sum(not one.already_short for one in short):
+                check.detail += f" {expected} fell short, as expected."
+            if earlier := [one.label for one in short if one.already_short]:
+                check.detail += f" Already short before the shift: {listing(earlier)}."
             check.gap = True
         check.evidence = [f"{one.label} had {one.outside}, and needs {max(one.floor, one.minimum)}." for one in short]
         check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
@@ -231,9 +229,8 @@ class _Shift:
             if workload.pending and "volume" in workload.why_pending.lower()
         ]
         failing = [text for workload, text in troubles if workload.binding]
-        excused = " ".join(
-            [*(text for _, text in troubles[:3]), "Each is expected, not protected, or was already short."]
-        )
+        excuse = "Each of these workloads is expected to fall short, is not protected, or was already short."
+        excused = " ".join([*(text for _, text in troubles[:3]), excuse])
         otherwise = excused if troubles else "No quorum was lost, and no pod waited for a volume."
         detail = " ".join(failing[:3]) or otherwise
         objective, evidence = "no quorum lost, and no pod Pending on a volume", [text for _, text in troubles]
@@ -293,7 +290,7 @@ class _Shift:
             result, detail = "unknown", "It stayed paused. The drill ended before it could restore the spread."
         elif not has_run(timeline, self.conditions):
             due = next_run(self.conditions)
-            when = f" Its CronJob is due at {format_time(due)}." if due else ""
+            when = f" Its CronJob is scheduled for {format_time(due)}." if due else ""
             result, detail = "pass", f"The descheduler has not run since the shift.{when} Left skewed: {skewed}."
         else:
             detail = f"It stayed paused, but has not restored the spread of {skewed}."

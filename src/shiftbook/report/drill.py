@@ -4,7 +4,7 @@ from shiftbook.durations import format_duration
 from shiftbook.observe.findings import Check, DrillReport, WorkloadResult
 from shiftbook.report.chart import chart_figure, guard_figure
 from shiftbook.report.document import Code, Document, Heading, Row, Rows, Styled, Table
-from shiftbook.report.verdict import history_of, next_step, not_tested, real_workloads
+from shiftbook.report.verdict import next_step, not_tested, other_cause, real_workloads
 from shiftbook.text import plural
 
 _STYLES = {"skipped": "dim", "not-applicable": "dim", "planned": ""}
@@ -59,8 +59,8 @@ def _workload_row(workload: WorkloadResult) -> Row:
 
 def _why(workload: WorkloadResult) -> str:
     why = []
-    if workload.created or workload.already_short:
-        why.append(history_of(workload))
+    if cause := other_cause(workload):
+        why.append(cause)
     elif workload.desired > max(workload.before, workload.after):
         why.append(f"Scaled to {workload.desired}, with {workload.ready} Ready.")
     if workload.state != "fine":

@@ -46,18 +46,16 @@ def _gap(one: WorkloadResult) -> Gap:
         )
     needs = one.minimum if one.state == "down" else one.floor
     detail = f"It had {plural(one.outside, 'Ready pod')} outside the zone, and needs {needs}."
-    return Gap(one.label, one.state, f"{detail} {history_of(one)}".strip())
+    return Gap(one.label, one.state, f"{detail} {other_cause(one)}".strip())
 
 
-def history_of(one: WorkloadResult) -> str:
+def other_cause(one: WorkloadResult) -> str:
     """Returns what happened to the workload apart from the shift, as a sentence, or nothing."""
     if one.created:
         return "The workload was created during the drill."
-    return (
-        f"The workload was already short before the shift, with {plural(one.before, 'Ready pod')}."
-        if one.already_short
-        else ""
-    )
+    if one.already_short:
+        return f"The workload was already short before the shift, with {plural(one.before, 'Ready pod')}."
+    return ""
 
 
 def name_gaps(drill: DrillReport, most: int = _NAMED) -> str:
