@@ -29,7 +29,7 @@ def deliver() -> None:
         for path in waiting():
             try:
                 record = msgspec.json.decode(path.read_bytes(), type=OfflineRun)
-            except msgspec.DecodeError as error:
+            except (ValueError, RecursionError) as error:
                 log.warning("%s is not the record of a run: %s.", path, error)
                 continue
             if record.version <= VERSION:

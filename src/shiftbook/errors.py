@@ -19,6 +19,12 @@ class BadInput(ShiftbookError):
     exit_code = Exit.BAD_INPUT
 
 
+class UnusableSettingsFile(BadInput):
+    def __init__(self, message: str, apparent: dict[str, str]) -> None:
+        super().__init__(message)
+        self.apparent = apparent  # the `cluster` and `region` that seem to be meant, for a suggested command
+
+
 class Refused(ShiftbookError):
     """A safety rule or a person said no."""
 

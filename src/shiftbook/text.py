@@ -6,6 +6,8 @@ from pathlib import Path
 
 from shiftbook.errors import BadInput
 
+MAX_TEXT_BYTES = 4 * 2**20
+
 
 def decode(raw: bytes, source: object) -> str:
     try:
@@ -17,10 +19,15 @@ def decode(raw: bytes, source: object) -> str:
 
 
 def read_text(path: Path) -> str:
+    """Reads a file that a person wrote, such as the settings."""
     try:
-        return decode(path.read_bytes(), path)
+        with path.open("rb") as file:
+            raw = file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    if len(raw) > MAX_TEXT_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_BYTES // 2**20} MiB.")
+    return decode(raw, path)
 
 
 def plural(count: int, noun: str) -> str:

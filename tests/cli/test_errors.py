@@ -38,6 +38,14 @@ def test_expected_failures(capfd, monkeypatch, arguments, code, message):
     assert message in ran.err
 
 
+@pytest.mark.parametrize("content", [b"\xff\xd8 a picture", b"some text", b"a: " + b"[" * 9999], ids=range(3))
+def test_a_damaged_kubeconfig(capfd, monkeypatch, tmp_path, content):
+    (kubeconfig := tmp_path / "kubeconfig").write_bytes(content)
+    monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
+    ran = run_here(capfd, "audit", "--context", "prod")
+    assert (ran.code, "Cannot load the kubeconfig context 'prod'" in ran.err) == (2, True), ran.err
+
+
 def test_no_credentials(capfd, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")

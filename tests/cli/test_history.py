@@ -165,10 +165,14 @@ def test_a_record_that_cannot_be_read_is_named_and_the_rest_are_shown(history):
         keep(f"sandbox/{name}", text)
     Path("kept/sandbox/5.json").mkdir()
     Path("kept/sandbox/6.json").write_bytes(b"\xff\xd8 a picture")
+    keep("sandbox/7.json", '{"schema": 1, "deep": ' + "[" * 99_999)
+    with Path("kept/sandbox/8.json").open("wb") as huge:
+        huge.truncate(2**31)
     ran = history()
-    assert (ran.code, len(ran.json["drills"]), len(ran.json["unreadable"])) == (3, 1, 5)
+    assert (ran.code, len(ran.json["drills"]), len(ran.json["unreadable"])) == (3, 1, 7)
+    assert "larger than the limit" in ran.json["unreadable"][0]
     assert "newer Shiftbook" in ran.json["unreadable"][-1]
-    assert "5 records could not be read" in history(format="html").out
+    assert "7 records could not be read" in history(format="html").out
     assert history("--zone", B).json["drills"] == []
 
 

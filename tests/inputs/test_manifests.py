@@ -1,4 +1,5 @@
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -42,3 +43,37 @@ def test_a_file_past_the_limit_is_refused():
         file.truncate(MAX_BYTES + 1)
     with pytest.raises(BadInput, match="larger than the limit"):
         read_manifests([FILE])
+
+
+LIST = json.dumps({"kind": "List", "items": [MAP]}, indent=1) + "\n"
+LOG = "==== START logs for container a of pod b/c ====\n{ no JSON\n==== END logs for container a of pod b/c ====\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (LIST.replace('"kind": "ConfigMap"', "oops"), r"in\.yaml, line 42: this is not valid JSON"),
+        (LIST[:-20], "Was the file cut short"),
+        ("garbage", r"in\.yaml, line 37: this is not valid JSON"),
+        ("[" * 99_999, "nested more than 100"),
+    ],
+    ids=["in the middle", "cut short", "after the end", "deep"],
+)
+def test_damage_in_a_large_dump_is_found_before_any_object_is_built(monkeypatch, encoding, damage, message):
+    monkeypatch.setattr("shiftbook.inputs.manifests.MAX_BYTES", 100)
+    whole = f"{LIST}---\n{LIST}{LOG}"
+    FILE.write_text(whole, encoding)
+    assert [manifest.body for manifest in read_manifests([FILE])] == [MAP, MAP]
+    FILE.write_text(whole + damage, encoding)
+    with pytest.raises(BadInput, match=message):
+        read_manifests([FILE])
+
+
+def test_a_file_that_does_not_fit_in_memory_is_bad_input():
+    with FILE.open("wb") as file:
+        file.write(LIST.encode("utf-16"))
+        file.truncate(2**30)  # it is mapped, and takes no room on the disk
+    limited = f"ulimit -v {3 * 2**19}; exec shiftbook audit --from {FILE}"
+    ran = subprocess.run(["sh", "-c", limited], capture_output=True, text=True, check=False)
+    assert (ran.returncode, ran.stderr.strip()) == (2, "There is not enough memory to read in.yaml.")

@@ -110,8 +110,9 @@ def test_a_plan_as_people_save_it(capfd, encoding):
         ('{"format_version": "2.0"}', "newer Shiftbook"),
         ('{"format_version": "1.2", "planned_values": {}, "errored": true}', "plan that failed"),
         (plan(change(["update"], subnet_ids=7)), "subnets"),
+        (plan(change(["update"])).replace('"role": "db"', '"a": {' * 700 + "}" * 700), "not a Terraform plan"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_plan(capfd, text, message):
     ran = check(capfd, text)

@@ -77,12 +77,13 @@ def test_mistakes_are_named(text, cluster, said):
 
 
 @pytest.mark.parametrize("broken", [('"eu-west-1"', "eu-west-1"), ("[clusters.eu]", "[clusters.eu"), ('"eu"', "eu")])
-def test_an_incident_is_stopped_only_by_its_own_clusters_broken_address(broken):
+def test_broken_toml_is_not_used_and_no_cluster_of_a_fleet_is_guessed(broken, capfd):
     Path("shiftbook.toml").write_text(FLEET.replace(*broken))
-    assert load_usable_settings(cluster="prod")[0].region == "us-west-2"
-    for unsure in ("eu", None):
+    for cluster in ("prod", "eu", None):
         with pytest.raises(BadInput, match="not valid TOML"):
-            load_usable_settings(cluster=unsure)
+            load_usable_settings(cluster=cluster)
+    ran = run_here(capfd, "incident", "end", "--all")
+    assert "shiftbook incident end --cluster EKS_CLUSTER_NAME --region REGION --config /dev/null" in ran.err
 
 
 @pytest.mark.parametrize(

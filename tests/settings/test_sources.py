@@ -4,6 +4,8 @@ import pytest
 
 from shiftbook.errors import BadInput
 from shiftbook.settings import home, load_settings, load_usable_settings
+from shiftbook.text import MAX_TEXT_BYTES
+from support.commands import run_here
 
 FILE = Path("shiftbook.toml")
 
@@ -63,7 +65,16 @@ def test_lists_as_people_type_them(monkeypatch):
         ('[timing]\nshift_expiry = "1h"', "from 1m to 5m"),
         ("version = 2", "Setting version, from shiftbook.toml"),
         ("cluster = prod", "not valid TOML: Invalid value (at line 1, column 11)"),
+        ("[hold]\nraise_floors = [\n" + '  "shop/web",\n' * 3000, "not closed, from line 2 on"),
+        ('records = """\ncluster = "a"\n', "at line 2, where the file ends"),
+        ("a = " + "[" * 5000 + "]" * 5000, "nested more than 100 deep"),
+        ("a = " + "{a = " * 150 + "1" + "}" * 150, "nested more than 100 deep"),
+        ("a." * 50_000 + "a = 1", "nested more than 100 deep"),
+        ("account = " + "1" * 5000, "shiftbook.toml is not valid TOML"),
+        ('load_balancers = "' + "[" * 5000 + '"', "load_balancers, from shiftbook.toml: the list is nested too deeply"),
+        ("#" * (MAX_TEXT_BYTES + 1), "larger than the limit of 4 MiB"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_bad_file_names_the_key(text, message):
     FILE.write_text(text)
@@ -79,6 +90,7 @@ def test_a_bad_file_names_the_key(text, message):
         ("SHIFTBOOK_DRILL__DURATION", "soon"),
         ("SHIFTBOOK_DRILL__ZON", "a"),
         ("SHIFTBOOK_ALARMS", "a"),
+        pytest.param("SHIFTBOOK_ALARMS", "[" * 5000, id="nested"),
     ],
 )
 def test_a_bad_variable_is_named_with_where_it_was_set(monkeypatch, name, value):
@@ -110,17 +122,13 @@ GOOD = 'cluster = "prod"\n[hold]\nraise_floors = ["shop/web"]\n'
 @pytest.mark.parametrize(
     "wrong",
     [
-        "[drill]\nduration = 10m",
         '[drill]\nduration = "soon"',
-        "[drill\nraise_floors = []",
         "[dril]\nx = 1",
         '[[alarms]]\nrole = "outcome"',
         '[[alarms]]\nname = "a"\nrole = "blocking"',
         '[timing]\nshift_expiry = "9m"',
         '[workloads."No Such"]\nminimum = 1',
         'move_to_reserved = "shop/web, nonsense"',
-        'move_to_reserved = ["shop/web",',
-        'move_to_reserved = ["shop/web"\n\n[drill]\nhold = true',
     ],
 )
 def test_an_incident_does_without_a_setting_that_is_wrong(wrong, monkeypatch):
@@ -132,6 +140,23 @@ def test_an_incident_does_without_a_setting_that_is_wrong(wrong, monkeypatch):
     loaded, problems = load_usable_settings()
     assert (loaded.cluster, loaded.region, loaded.hold.raise_floors) == ("prod", "eu-west-1", ["shop/web"])
     assert len(problems) >= 3
+
+
+@pytest.mark.parametrize(
+    "broken", ["[drill]\nduration = 10m", "[drill\nhold = true", 'move_to_reserved = ["shop/web",']
+)
+@pytest.mark.parametrize(
+    ("typed", "added"),
+    [
+        ("incident start --zone us-west-2a --yes", "--cluster prod --region REGION"),
+        ("status --region=eu-west-1", "--cluster prod"),
+        ("recover --cluster other", "--region REGION"),
+    ],
+)
+def test_in_an_outage_broken_toml_gives_the_command_that_needs_no_file(capfd, broken, typed, added):
+    FILE.write_text(GOOD + broken)
+    ran = run_here(capfd, *typed.split(), "--config", FILE)
+    assert (ran.code, ran.err.splitlines()[-1].strip()) == (2, f"shiftbook {typed} {added} --config /dev/null")
 
 
 @pytest.mark.parametrize("wrong", ["account = 12", "account = 0123", 'region = "Oregon"', "cluster_arn = arn"])

@@ -23,7 +23,8 @@ from shiftbook.cli import (
     sandbox,
     servers,
 )
-from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.cli.without_settings import advice_for
+from shiftbook.errors import Exit, ShiftbookError, UnusableSettingsFile
 from shiftbook.runtime import console
 from shiftbook.runtime.console import ProgressHandler, tell
 
@@ -85,6 +86,8 @@ def run(arguments: list[str]) -> int:
         return Exit.BAD_INPUT
     except ShiftbookError as error:
         tell(str(error), "red")
+        if isinstance(error, UnusableSettingsFile) and (advice := advice_for(error, arguments)):
+            tell(advice)
         return error.exit_code
     except KeyboardInterrupt:
         tell("Interrupted.", "red")

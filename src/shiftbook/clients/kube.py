@@ -13,12 +13,12 @@ import msgspec
 import urllib3
 from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
-from kubernetes.config import ConfigException, load_kube_config
+from kubernetes.config import load_kube_config
 from urllib3.util import create_urllib3_context, parse_url
-from yaml import YAMLError
 
 from shiftbook import clock
 from shiftbook.clients.addresses import addresses_of, fail_over
+from shiftbook.clients.kubeconfig import BAD_KUBECONFIG
 from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, NotFound, Transient
 from shiftbook.model.kube import Pod, Ref, Resource
 from shiftbook.model.sharing import Sharing
@@ -87,7 +87,7 @@ class Kube:
                 load_kube_config(
                     file or os.environ.get("KUBECONFIG"), context, client_configuration=config, persist_config=False
                 )
-            except (ConfigException, YAMLError) as error:
+            except BAD_KUBECONFIG as error:
                 name = f"the kubeconfig context {context!r}" if context else "a kubeconfig"
                 raise BadInput(f"Cannot load {name}: {error}") from error
 

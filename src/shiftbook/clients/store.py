@@ -8,13 +8,20 @@ from mimetypes import guess_type
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftbook.errors import ApiError
+from shiftbook.errors import ApiError, BadInput
 from shiftbook.settings import Settings, home
 
 if TYPE_CHECKING:
     from shiftbook.clients.aws import Aws
 
+_MAX_BYTES = 2**27  # of one record
 _MOUNTS = Path("/proc/self/mountinfo")
+
+
+def _within_the_limit(record: bytes) -> bytes:
+    if len(record) > _MAX_BYTES:
+        raise BadInput(f"it is larger than the limit of {_MAX_BYTES // 2**20} MiB")
+    return record
 
 
 class Folder:
@@ -36,7 +43,8 @@ class Folder:
 
     def get(self, name: str) -> bytes:
         try:
-            return (self._path / name).read_bytes()
+            with (self._path / name).open("rb") as file:
+                return _within_the_limit(file.read(_MAX_BYTES + 1))
         except OSError as error:
             raise ApiError(f"Cannot read {self._path / name}: {error.strerror}.") from None
 
@@ -92,7 +100,8 @@ class Bucket:
         return sorted(key for key in keys if key.endswith(endings))
 
     def get(self, name: str) -> bytes:
-        return self._aws.s3.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read()
+        body = self._aws.s3.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"]
+        return _within_the_limit(body.read(_MAX_BYTES + 1))
 
     def check(self, prefix: str) -> str:
         self._aws.s3.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + prefix, MaxKeys=1)

@@ -7,7 +7,7 @@ import msgspec
 from shiftbook.errors import BadInput
 from shiftbook.inputs.manifests import documents, plainly, read_file
 from shiftbook.model.eksctl import ClusterConfig
-from shiftbook.text import decode
+from shiftbook.text import MAX_TEXT_BYTES, decode
 
 
 def read_config_text(path: Path) -> str:
@@ -15,7 +15,9 @@ def read_config_text(path: Path) -> str:
     if path.is_dir():
         raise BadInput(f"{path} is a folder. Name the ClusterConfig in it.")
     source, raw = read_file(path)
-    parse_config(text := decode(bytes(raw), source), source)
+    if len(raw) > MAX_TEXT_BYTES:
+        raise BadInput(f"{source} is larger than the limit of {MAX_TEXT_BYTES // 2**20} MiB for a ClusterConfig.")
+    parse_config(text := decode(raw, source), source)
     return text
 
 

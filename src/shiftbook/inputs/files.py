@@ -1,7 +1,5 @@
 """Files into one set of objects. Where two define the same one, this decides which counts."""
 
-import codecs
-import json
 import mmap
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +11,7 @@ from msgspec import Raw, Struct
 from shiftbook.errors import BadInput
 from shiftbook.inputs.custom import Custom, accepting, hidden
 from shiftbook.inputs.folders import File, Sources
-from shiftbook.inputs.manifests import Manifest, at, is_json, parse, plainly, without_nulls
+from shiftbook.inputs.manifests import Manifest, as_utf8, at, is_json, parse, plainly, within_memory, without_nulls
 from shiftbook.inputs.snapshot_file import API_VERSIONS, STORED, VERSION, about_snapshot
 from shiftbook.model.descheduler import Policy, as_policy, policies_in
 from shiftbook.model.karpenter import Json, Karpenter, describe_controller
@@ -21,7 +19,6 @@ from shiftbook.model.kube import Deployment, HorizontalPodAutoscaler, Pod, Ref, 
 from shiftbook.model.labels import APP_NAME
 from shiftbook.model.objects import NotJudged, Objects, Source, by_kind
 from shiftbook.model.sharing import Sharing
-from shiftbook.text import decode
 
 _DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in STORED.items()}
 # Without one of these in its spec, an object is a patch, as in a Kustomize overlay.
@@ -51,7 +48,8 @@ def read_objects(paths: list[Path], exclude: Sequence[str] = ()) -> Objects:
 def objects_in(files: Iterable[File], sources: Sources) -> Objects:
     reader = _Reader()
     for file in files:
-        reader.add(file)
+        with within_memory(file.source):
+            reader.add(file)
     return reader.finish(sources)
 
 
@@ -109,7 +107,7 @@ class _Reader:
             if not _is_known(head.kind, head.api_version):
                 return head.kind in ("Event", "Secret", "Endpoints", "ControllerRevision")
             resource = _DECODERS[head.kind].decode(item)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             return False
         is_a_manifest = head.kind in _SIZED_OR_NAMED and not resource.metadata.uid
         if not resource.name or is_a_manifest or _is_karpenter(resource):
@@ -226,12 +224,8 @@ class _Reader:
 
 def _as_list(raw: bytes, source: str) -> _List | None:
     """None if it is anything but one well-formed list. The slower parser can then say where it breaks."""
-    if (encoding := json.detect_encoding(raw[:4])) == "utf-8-sig":
-        text: memoryview | bytes | str = memoryview(raw)[len(codecs.BOM_UTF8) :]
-    else:
-        text = raw if encoding == "utf-8" else decode(bytes(raw), source)
     try:
-        dump = msgspec.json.decode(text, type=_List)
+        dump = msgspec.json.decode(as_utf8(raw, source), type=_List)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         return None
     return dump if dump.kind.endswith("List") else None

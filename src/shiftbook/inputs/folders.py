@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from shiftbook.errors import BadInput, Refused
 from shiftbook.inputs import kustomize
-from shiftbook.inputs.manifests import Manifest, at, documents, is_json, parse, read_file
+from shiftbook.inputs.manifests import MAX_BYTES, Manifest, at, documents, is_json, parse, read_file
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import NotJudged
 from shiftbook.text import listing, plural
@@ -122,7 +122,9 @@ class Sources:
         try:
             return [found for found in parse(raw, source) if {"apiVersion", "metadata"} & found.body.keys()]
         except BadInput:
-            text = bytes(raw).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")  # enough to search, in any encoding
+            text = (
+                raw[:MAX_BYTES].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+            )  # enough to search, in any encoding
             if not _TEMPLATE.search(text) and _looks_like_one(text):
                 raise
         if _looks_like_one(text) and re.search(rb"\b(containers|replicas)\b", text):
@@ -149,8 +151,9 @@ class Sources:
         written = []
         for part in (part for part in self._kustomizations.parts(folder) if part.suffix.lower() in _SUFFIXES):
             source = os.path.normpath(shown / os.path.relpath(part, folder))
+            raw = read_file(part)[1] if part.is_file() else b""
             try:
-                written += parse(raw := read_file(part)[1], source) if part.is_file() else []
+                written += parse(raw, source)
             except BadInput:
                 if _looks_like_one(raw) and not _TEMPLATE.search(raw):
                     raise

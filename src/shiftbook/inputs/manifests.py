@@ -1,16 +1,18 @@
 """Kubernetes objects from one YAML or JSON file, or from stdin."""
 
+import codecs
 import io
 import json
 import mmap
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
+import msgspec
 import yaml
 from yaml.composer import Composer
 
@@ -22,8 +24,10 @@ MAX_BYTES = 64 * 2**20
 MAX_JSON_BYTES = 4 * 2**30
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
-_START = 4096
+_START, _CHUNK = 4096, 2**20
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_NEXT_JSON = re.compile(rb"[^\s-]")
+_AT_BYTE = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 _NEXT_DOCUMENT = re.compile(r"[^\s-]")  # past any --- between them
 # What `kubectl cluster-info dump` prints between its lists.
 _LOG = re.compile(rb"^==== START logs for (container [^\r\n]+) ====.*?==== END logs for \1 ====", re.M | re.S)
@@ -98,11 +102,19 @@ class _ReanchoringLoader(Composer, _Loader):
         return super().compose_node(parent, index)
 
 
+@contextmanager
+def within_memory(source: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise BadInput(f"There is not enough memory to read {source}.") from None
+
+
 def read_file(file: Path) -> tuple[str, bytes]:
     """Its name for messages, and its content. A large dump is mapped, so that what has been read can be let go."""
     source = "stdin" if str(file) == "-" else str(file)
     try:
-        with nullcontext(sys.stdin.buffer) if source == "stdin" else file.open("rb") as stream:
+        with within_memory(source), nullcontext(sys.stdin.buffer) if source == "stdin" else file.open("rb") as stream:
             start = stream.read(_START)
             most = MAX_JSON_BYTES if is_json(start) else MAX_BYTES
             size = file.stat().st_size if source != "stdin" and file.is_file() else 0
@@ -119,7 +131,7 @@ def read_file(file: Path) -> tuple[str, bytes]:
 def _read_at_most(stream: BinaryIO, start: bytes, most: int) -> bytes:
     held = io.BytesIO()
     held.write(start)
-    while held.tell() <= most and (chunk := stream.read(2**20)):
+    while held.tell() <= most and (chunk := stream.read(_CHUNK)):
         held.write(chunk)
     return held.getvalue()
 
@@ -158,9 +170,48 @@ def one_document(path: Path, expected: str) -> dict[str, Any]:
 
 def documents(raw: bytes, source: str) -> Iterator[tuple[int, object]]:
     """Each with the line that it starts on."""
-    text = decode(_without_logs(bytes(raw), source), source)
+    with within_memory(source):
+        if len(raw) > MAX_BYTES:
+            _check_json_syntax(as_utf8(raw, source), source)
+        yield from _documents_in(decode(_without_logs(raw, source), source), is_json(raw), source)
+
+
+def as_utf8(raw: bytes, source: str) -> memoryview:
+    """Returns the content with no byte order mark. UTF-8 is not copied, since a dump can have gigabytes."""
+    if not json.detect_encoding(raw[:4]).startswith("utf-8"):
+        return memoryview(decode(bytes(raw), source).encode())
+    return memoryview(raw)[len(codecs.BOM_UTF8) if raw[:3] == codecs.BOM_UTF8 else 0 :]
+
+
+def _check_json_syntax(content: memoryview, source: str) -> None:
+    """Finds damage in a large file without building its objects, which would take minutes and ten times its size."""
+    start = 0
+    while found := _NEXT_JSON.search(content, start):
+        if log := _LOG.match(content, start := found.start()):
+            start = log.end()
+            continue
+        try:
+            msgspec.json.decode(content[start:], type=msgspec.Raw)
+            return
+        except RecursionError:
+            raise BadInput(f"{source}: nested more than {MAX_DEPTH} deep.") from None
+        except msgspec.DecodeError as error:
+            if not (where := _AT_BYTE.match(str(error))):
+                raise BadInput(f"{source} ends in the middle of a JSON value. Was the file cut short?") from None
+            problem, start = where[1], start + int(where[2])
+        if problem != "trailing characters":
+            raise BadInput(f"{source}, line {_line_at(content, start)}: this is not valid JSON: {problem}.")
+        start -= 1  # msgspec has read the first character of the next document
+
+
+def _line_at(content: memoryview, offset: int) -> int:
+    before = content[:offset]
+    return 1 + sum(bytes(before[start : start + _CHUNK]).count(b"\n") for start in range(0, offset, _CHUNK))
+
+
+def _documents_in(text: str, as_json: bool, source: str) -> Iterator[tuple[int, object]]:
     try:
-        yield from _json_documents(text) if is_json(raw) else _yaml_documents(text, source)
+        yield from _json_documents(text) if as_json else _yaml_documents(text, source)
     except json.JSONDecodeError as error:
         raise BadInput(f"{source}, line {error.lineno}, column {error.colno}: {error.msg}.") from None
     except yaml.MarkedYAMLError as error:
@@ -179,9 +230,8 @@ def documents(raw: bytes, source: str) -> Iterator[tuple[int, object]]:
 
 def _without_logs(raw: bytes, source: str) -> bytes:
     """A log can hold any bytes. Its lines stay, empty, so that the rest keep their numbers."""
-    if not json.detect_encoding(raw).startswith("utf-8"):
-        raw = decode(raw, source).encode()
-    return _LOG.sub(lambda log: b"\n" * log[0].count(b"\n"), raw) if b"==== END logs for " in raw else raw
+    text = bytes(as_utf8(raw, source))
+    return _LOG.sub(lambda log: b"\n" * log[0].count(b"\n"), text) if b"==== END logs for " in text else text
 
 
 def _json_documents(text: str) -> Iterator[tuple[int, object]]:

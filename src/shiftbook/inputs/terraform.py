@@ -62,7 +62,7 @@ def read_plan(path: Path) -> TerraformPlan:
         resources = (plan.resource_changes or []) + [one.resource_change for one in plan.deferred_changes]
         groups = [_group(one) for one in resources if one.type in _KINDS and one.mode == "managed"]
         return TerraformPlan(groups, dict(_subnets(resources, at(plan.prior_state, "values.root_module"))))
-    except (msgspec.ValidationError, AttributeError, LookupError, TypeError) as error:
+    except (msgspec.ValidationError, AttributeError, LookupError, TypeError, RecursionError) as error:
         raise BadInput(f"{path} is not a Terraform plan that can be read: {plainly(error)}. {_HOW}") from None
 
 

@@ -86,7 +86,7 @@ def _read(
             if kind is Result and not head.started:
                 raise ValueError("it does not say when it started")
             record = msgspec.json.decode(text, type=kind)
-        except (ValueError, msgspec.DecodeError, ShiftbookError) as error:
+        except (ValueError, RecursionError, ShiftbookError) as error:
             unreadable.append(f"{name} is not a record that can be read: {str(error).rstrip('.')}.")
         else:
             yield record

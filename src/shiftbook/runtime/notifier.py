@@ -173,5 +173,5 @@ def _decode(data: dict[str, str]) -> Notices:
         raise ApiError(f"The record {records.NAMESPACE}/{_RECORD} needs a newer Shiftbook.")
     try:
         return msgspec.json.decode(data.get(_KEY, "{}"), type=Notices)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return Notices()  # a message may then be repeated, which is better than none

@@ -80,7 +80,7 @@ def save_unsaved_records(clients: Clients, run: str = "", just_saved: str = "") 
                     save(record, store, settings)
                     retried.saved.append(store.address(f"{record.cluster}/{next(iter(record.files))}"))
             remove()
-        except (ShiftbookError, OSError, ValueError, zlib.error, msgspec.DecodeError) as error:
+        except (ShiftbookError, OSError, ValueError, RecursionError, zlib.error) as error:
             retried.problems.append(f"The record {name} is still not saved in {store}. {error}")
     return retried
 

@@ -39,7 +39,10 @@ def _one_or_many(value: object) -> object:
     if not isinstance(value, str):
         return value
     if value.lstrip().startswith("["):
-        return json.loads(value)
+        try:
+            return json.loads(value)
+        except RecursionError:
+            raise ValueError("the list is nested too deeply") from None
     return [part.strip() for part in value.split(",") if part.strip()]
 
 

@@ -5,7 +5,6 @@ import difflib
 import io
 import os
 import re
-import tomllib
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
@@ -17,8 +16,9 @@ from dotenv.parser import parse_stream
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from shiftbook.errors import BadInput
+from shiftbook.errors import BadInput, UnusableSettingsFile
 from shiftbook.settings.schema import Settings
+from shiftbook.settings.toml_file import read_toml
 from shiftbook.text import read_text
 
 PREFIX = "SHIFTBOOK_"
@@ -59,7 +59,7 @@ def resolve_settings(given: GivenSettings) -> Settings:
 
 def cluster_names() -> list[str]:
     """Those of the fleet, even while a variable chooses one of them."""
-    tables = _from_file(lambda key, problem: None, None).values.get("clusters")
+    tables = _from_file().values.get("clusters")
     return list(tables) if isinstance(tables, dict) else []
 
 
@@ -109,7 +109,7 @@ def _layers(flags: dict[str, Any], complain: Complain) -> list[_Layer]:
     if "clusters" in (given := _merge(above)):
         raise BadInput("Setting clusters: a fleet is set in the settings file, and not by a variable.")
     chosen = str(given["cluster"]).strip() if "cluster" in given else None
-    file = _from_file(complain, chosen)
+    file = _from_file()
     return _in_a_fleet(above, file, chosen) if "clusters" in file.values else [*above, file]
 
 
@@ -185,38 +185,16 @@ def _from_variables(variables: Mapping[str, str | None], origin: str, complain: 
     return _Layer(values, origin)
 
 
-def _from_file(complain: Complain, cluster: str | None) -> _Layer:
+def _from_file() -> _Layer:
     named = _variable("SHIFTBOOK_CONFIG")
     path = Path(named).expanduser() if named else DEFAULT_FILE
     if not named and not path.exists():
         return _Layer({}, "")
-    lines = read_text(path).split("\n")
-    while True:
-        try:
-            return _Layer(tomllib.loads("\n".join(lines)), _as_text(path))
-        except tomllib.TOMLDecodeError as error:
-            at = re.search(r"at line (\d+)", str(error))
-            # An unclosed bracket is noticed only on a later line.
-            number = next(n for n in reversed(range(int(at[1]) if at else len(lines))) if _is_toml(lines[:n]))
-            key = "" if _is_anothers(lines[: number + 1], cluster) else _key_of(lines[number])
-            complain(key, f"{path} is not valid TOML: {error}.")
-            # What follows a broken header would land in the wrong table.
-            lines[number] = f"[line-{number + 1}]" if lines[number].lstrip().startswith("[") else ""
-
-
-def _is_anothers(lines: list[str], cluster: str | None) -> bool:
-    """Whether the last line is in the table of another cluster than the chosen one."""
-    header = next((line for line in reversed(lines) if line.lstrip().startswith("[")), "")
-    table = re.findall(r"[\w-]+", header)
-    return bool(cluster) and table[:1] == ["clusters"] and table[1:2] not in ([], [cluster])
-
-
-def _is_toml(lines: list[str]) -> bool:
     try:
-        tomllib.loads("\n".join([*lines, ""]))
-    except tomllib.TOMLDecodeError:
-        return False
-    return True
+        return _Layer(read_toml(path), _as_text(path))
+    except UnusableSettingsFile as error:
+        error.apparent |= {key: value for key in _FLAGS if (value := _variable(PREFIX + key.upper()))}
+        raise
 
 
 def _key_of(line: str) -> str:

@@ -16,7 +16,10 @@ class _Shape(BaseSettings, Settings):
 class _Source(EnvSettingsSource):
     def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
         splits_itself = field and any(isinstance(rule, BeforeValidator) for rule in field.metadata)
-        return value if splits_itself else super().decode_complex_value(field_name, field, value)
+        try:
+            return value if splits_itself else super().decode_complex_value(field_name, field, value)
+        except RecursionError:
+            raise ValueError("nested too deeply") from None  # which the library reports as not JSON
 
 
 def nested(variables: dict[str, str]) -> dict[str, Any]:

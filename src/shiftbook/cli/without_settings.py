@@ -1,0 +1,28 @@
+"""The command to run in an outage when the settings file cannot be used."""
+
+import os
+import shlex
+
+from shiftbook.errors import UnusableSettingsFile
+
+_FOR_AN_OUTAGE = (["status"], ["recover"], *(["incident", verb] for verb in ("start", "extend", "fence", "end")))
+
+
+def advice_for(error: UnusableSettingsFile, arguments: list[str]) -> str:
+    """Returns the same command with no settings file. Empty for a command that can wait until the file is fixed."""
+    if not any(arguments[: len(command)] == command for command in _FOR_AN_OUTAGE):
+        return ""
+    kept, words = list[str](), iter(arguments)
+    for word in words:
+        if word == "--config":
+            next(words, None)
+        elif word != "--all" and not word.startswith("--config="):
+            kept.append(word)
+    for key, placeholder in (("cluster", "EKS_CLUSTER_NAME"), ("region", "REGION")):
+        if not any(word.partition("=")[0] == f"--{key}" for word in kept):
+            kept += [f"--{key}", error.apparent.get(key, placeholder)]
+    return (
+        "If you cannot fix the file now, the command below works without it, for one cluster. The command uses the "
+        "default settings and this shell's AWS credentials, and not a profile or a role from the file.\n"
+        f"  {shlex.join(['shiftbook', *kept, '--config', os.devnull])}"
+    )
