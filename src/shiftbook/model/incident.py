@@ -36,6 +36,8 @@ class Hold(Struct):
     cordoned: list[str] = []  # by someone else, beforehand; the end of a shift uncordons them too
     forecast: list[Expected] | None = None  # as the incident began
     replicas_before: dict[str, int] = {}  # by Ref.key: how many serving pods the added ones are to restore
+    cancelled: dict[str, datetime] = {}  # by the shift's id, when `incident end` did. ARC does not record it
+    overruled: list[str] | None = None  # what `incident end --force` went against. None if it was not given
 
 
 class Expiry(Struct):
@@ -48,6 +50,14 @@ class Expiry(Struct):
     def __str__(self) -> str:
         state = "which was still unhealthy" if self.zone_was_unhealthy else "in which no trouble was seen then"
         return f'The shift ("{self.comment}") expired, and traffic returned to the zone, {state}.'
+
+
+class ShiftPeriod(Struct):
+    """A time for which the cluster was shifted away from the zone."""
+
+    since: datetime
+    until: datetime
+    is_exact: bool  # or the shift was cancelled at some time before `until`
 
 
 class WriteUp(Struct, kw_only=True):
@@ -69,6 +79,8 @@ class WriteUp(Struct, kw_only=True):
     report: str = ""
     expiries: list[Expiry] = []
     cut_short: bool = False  # `incident end` was stopped during the release, so the last look is missing
+    periods: list[ShiftPeriod] = []
+    overruled: list[str] | None = None  # as in Hold
 
     def seconds(self, spell: Spell) -> float:
         return ((spell.until or self.ended) - spell.since).total_seconds()
