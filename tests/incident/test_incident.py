@@ -270,15 +270,19 @@ def test_a_dead_zone(registered):
     registered.callback(fail_zone, registered, None)
     status = registered.run("status")
     assert re.search(r"us-west-2a looks unhealthy: (\d) of \1 nodes not Ready", status.out)
-    assert ("It is safe to leave" in status.out, f"incident start --zone {ZONE_A}" in status.out) == (True, True)
-    assert "WARNING: us-west-2a looks worse than us-west-2c" in start(registered, "--dry-run", zone=ZONE_C).err
+    assert ("shop/ledger." in status.out, f"incident start --zone {ZONE_A}" in status.out) == (True, True)
+    assert "The other zones look healthy" in status.out
+    assert (
+        "WARNING: The evidence points at us-west-2a, and not at us-west-2c"
+        in start(registered, "--dry-run", zone=ZONE_C).err
+    )
 
     stuck = start(registered).json["incident"]["cannot_help"]
     assert [found["workload"] for found in stuck] == ["shop/ledger"]
     assert "restore in another zone: vol-" in stuck[0]["next_step"]  # and no fence, which would not move it
     assert not [write for write in registered.writes() if write.startswith("delete")]
     refused = end(registered)
-    assert (refused.code, len(registered.shifts()), "does not look healthy" in refused.problems) == (3, 1, True)
+    assert (refused.code, len(registered.shifts()), "looks unhealthy" in refused.problems) == (3, 1, True)
 
 
 def test_the_hold_does_not_wait_for_a_descheduler_whose_node_is_gone(registered):

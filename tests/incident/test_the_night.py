@@ -156,7 +156,7 @@ def test_a_gray_zone(bench):
 
     assert start(bench).json["incident"]["dangers"] == []
     assert "Every node in us-west-2a is Ready" in bench.do("incident", "fence").text
-    assert "still stands out, by load balancer errors" in end(bench).problems
+    assert "looks unhealthy: load balancer errors" in end(bench).problems
     bench.configure(**EVERYTHING, load_balancers=["*"], alarms=[{"name": "errors"}])
     start(bench)
     bench.cloudwatch.set_alarm_state(AlarmName="errors", StateValue="OK", StateReason="shifted")
@@ -166,7 +166,7 @@ def test_a_gray_zone(bench):
         eventually(lambda seen=seen: looks() != seen)
     assert not sent("has recovered")
     ended = end(bench)
-    assert (ended.code, "us-west-2a is not proven healthy" in ended.err, "It has no traffic" in ended.err) == (
+    assert (ended.code, "us-west-2a is not proven healthy" in ended.err, "The zone has no traffic" in ended.err) == (
         0,
         True,
         True,
@@ -198,7 +198,7 @@ def test_a_source_that_is_denied_or_hangs_is_unknown_and_the_rest_still_count(be
         faults=[{"call": call, "error": error, "times": 99} for call, error in faults],
     )
     ran = bench.run("status", "--format", "json")
-    assert (ran.code, ran.json["suspect"]) == (0, ZONE_B), ran.text
+    assert (ran.code, ran.json["suspect"]) == (1, ZONE_B), ran.text
     assert {states(ran.json, source)[0] for source in ("load balancer errors", "EC2 status checks")} == {"unknown"}
     assert states(ran.json, "target health") == ["healthy"] * 3
     assert ["rds" in gap for gap in ran.json["not_judged"]] == [True]

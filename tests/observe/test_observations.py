@@ -43,3 +43,19 @@ def test_an_earlier_incident_is_not_taken_for_the_start_of_this_one():
     later = Spell("workload", "data/postgres", "down", "", at(600), at(601))
     found = replace(stored(), written_up=at(9)).after([later], lambda _: None, (at(601), at(601)))
     assert found.current == [later]
+
+
+def test_trouble_that_an_incident_left_open_is_not_the_onset_of_the_next():
+    first = [Spell("zone", zone, "unhealthy", "", NOW, at(5)) for zone in "ab"]
+    ended = Observations(first).after_an_incident(["a"], at(10))
+    assert list(ended.open_zone_spells(at(11))) == ["b"]
+    backdated = Spell("zone", "a", "unhealthy", "", at(8), at(12))
+    assert ended.after([backdated], lambda _: None, (at(12), at(12))).open_zone_spells(at(12))["a"].since == at(10)
+
+
+def test_an_outage_that_two_observers_work_out_is_noted_once():
+    missed = Spell("workload", "shop/web", "down", "", at(1), at(2), at(2))
+    record = Observations()
+    for minute in (3, 4):
+        record = record.after([], lambda _: None, (at(minute), at(minute)), [missed])
+    assert record.spells == [missed]

@@ -277,18 +277,6 @@ def test_zones_that_cannot_carry_the_load_are_a_danger_and_those_that_need_launc
     assert (launching.dangers, "New nodes are needed for shop/web" in launching.cautions[0]) == ([], True)
 
 
-@pytest.mark.parametrize(
-    ("on", "dangers"),
-    [
-        ("a! a! a! b c", ["a looks worse than c: 3 of 3 pods not Ready."]),
-        ("a! a! a! a b c! c! c!", ["a looks unhealthy too: 3 of 4 pods not Ready."]),
-        ("a! a! a! a b! b! b! b c! c! c! c", []),  # a bad release
-    ],
-)
-def test_a_zone_that_looks_worse(on, dangers):
-    assert assessed(nodes(), deployment("web", on)).dangers == dangers
-
-
 def test_what_a_shift_cannot_help():
     parts = nodes(), stateful_set("zk", "c c a", volumes="c c a"), deployment("web", "c c")
     stuck = cannot_help(

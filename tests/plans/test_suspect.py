@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from shiftbook.model.health import Health
-from shiftbook.model.signals import ERRORS, LATENCY, NAT, NODES, HealthEvent, Minute, Reading
+from shiftbook.model.signals import ERRORS, LATENCY, NAT, NODES, HealthEvent, Minute
 from shiftbook.plans import suspect
 from shiftbook.settings.schema import Query
 
@@ -83,26 +83,9 @@ def test_low_traffic_is_not_evidence():
     assert (verdict.suspect, verdict.evidence["a"][0].state) == (None, "unknown")
 
 
-def test_silence_is_not_health():
-    verdict = rates(a=None, b=(0, 1000))
-    assert (verdict.silent("a"), verdict.clears("a", [ERRORS], False), verdict.clears("b", [ERRORS], True)) == (
-        [ERRORS],
-        False,
-        True,
-    )
-
-
 def test_two_bad_zones_name_neither():
     verdict = rates(a=(300, 1000), b=(300, 1000), c=(0, 1000))
     assert (verdict.suspect, "a shift leaves only one" in verdict.summary) == (None, True)
-
-
-def test_a_source_that_was_not_read_clears_nobody():
-    verdict = suspect.weigh("ab", {ERRORS: "Denied.", NAT: {"a": Reading(NAT, "healthy", "")}})
-    assert (verdict.clears("a", [ERRORS], False), verdict.coverage("a")) == (
-        False,
-        "Healthy by NAT drops. Unknown: load balancer errors.",
-    )
 
 
 @pytest.mark.parametrize(
@@ -127,7 +110,11 @@ def test_a_zone_that_is_far_worse_is_named_although_the_others_suffer_too():
 
 
 def test_a_trickle_is_silence():
-    assert rates(a=(10, 10), b=(0, 10_000)).silent("a") == [ERRORS]
+    assert (
+        rates(a=(10, 10), b=(0, 10_000)).evidence["a"][0].gap
+        == rates(a=None, b=(0, 1000)).evidence["a"][0].gap
+        == "silent"
+    )
 
 
 @pytest.mark.parametrize(("down", "named"), [(1, None), (5, "b")])
@@ -135,12 +122,6 @@ def test_only_a_zone_that_is_down_outranks_a_gray_one(down, named):
     nodes = {"a": Health(5, 0, 0, 0), "b": Health(5, down, 0, 0, "nodes not Ready"), "c": Health(5, 0, 0, 0)}
     errors = {zone: found[0] for zone, found in rates(a=(400, 1000), b=(1, 1000), c=(1, 1000)).evidence.items()}
     assert suspect.weigh("abc", {NODES: suspect.judge_nodes(nodes), ERRORS: errors}).suspect == named
-
-
-@pytest.mark.parametrize("zones", ["ab", "b"])
-def test_a_zone_whose_dead_nodes_are_deleted_has_not_recovered(zones):
-    verdict = suspect.weigh(zones, {NODES: suspect.judge_nodes({"b": Health(3, 0, 0, 0)})})
-    assert not verdict.clears("a", [NODES], is_shifted=False)
 
 
 @pytest.mark.parametrize("new_flows", [0, 60])

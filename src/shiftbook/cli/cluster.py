@@ -23,7 +23,7 @@ def status(*, everything: All = False, format: Format = "text", target: Target =
         return worst_code(answers)
     settings, wrong = target.usable_settings()
     found = status_of(settings, wrong)
-    console.report(found, describe_status(found, settings.name if settings.clusters else None), format == "json")
+    console.report(found, describe_status(found), format == "json")
     return found.exit_code
 
 

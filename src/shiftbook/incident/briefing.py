@@ -9,9 +9,10 @@ from shiftbook.incident.observing import Survey
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import Expected, TimelineEvent
 from shiftbook.model.objects import Objects
-from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
+from shiftbook.model.signals import Verdict
 from shiftbook.plans.assessment import Assessment, after_the_hold, assess, left_short, only_in_the_zone
 from shiftbook.plans.hold import HoldSteps
+from shiftbook.plans.zone_health import other_zones_in_trouble
 from shiftbook.report.document import Styled
 from shiftbook.report.forecast import state_of
 from shiftbook.report.incident import IncidentReport, describe_assessment
@@ -23,10 +24,10 @@ _MOST_EXPECTED, _MOST_NAMED = 200, 10
 
 
 def assess_leaving(survey: Survey, objects: Objects, zone: Zone, replicas_before: Mapping[str, int]) -> Assessment:
-    if not (evidence := survey.finish(objects, zone.name).evidence):
+    if not (evidence := survey.finish(objects, [zone.name]).evidence):
         raise NoGo(objects.unread.get("Node") or objects.unread["Pod"])
     found = assess(evidence, evidence.forecast(zone.name, "outage"), clock.now(), replicas_before)
-    found.dangers += _other_zones(survey.verdict, zone.name)
+    found.dangers[:0] = _other_zones(survey, zone.name)
     found.cautions.insert(0, f"The evidence: {survey.verdict.summary}")
     return found
 
@@ -46,7 +47,7 @@ def brief_after_the_shift(
     """`objects` are from before the hold. With none, AWS's evidence is still weighed."""
     if not objects:
         name = report.zone.name
-        report.dangers += _other_zones(survey.finish(None, name).verdict, name) if name else []
+        report.dangers += _other_zones(survey.finish(None, [name]), name) if name else []
     else:
         zone, hold = run.clients.zone(report.zone.id), journal.journal.hold if journal else None
         before = hold.replicas_before if hold else {}
@@ -67,7 +68,7 @@ def brief_after_the_shift(
         if journal and hold and not journal.lock.lost:
             hold.forecast = _expected(found) if hold.forecast is None else hold.forecast
             try:
-                survey.record(is_shifted=True)
+                survey.record(shifted=[zone.name])
             except ShiftbookError as error:
                 report.warnings.append(f"The write-up will lack what is down now. {error}")
     report.dangers = list(dict.fromkeys(report.dangers))
@@ -82,18 +83,8 @@ def _note_left_short(run: Run, sentences: list[str]) -> None:
         run.result.note_problem(Exit.REFUSED, rest)
 
 
-def _other_zones(verdict: Verdict, leaving: str) -> list[str]:
-    """The assessment has already compared the nodes and pods."""
-    warnings = []
-    for zone in verdict.evidence.keys() - {leaving}:
-        sources = {reading.source for reading in verdict.against(zone)}
-        if AUTOSHIFTS in sources:
-            warnings.append(f"AWS finds {zone} impaired, and has an autoshift away from it.")
-        elif zone == verdict.suspect:
-            warnings.append(f"The evidence points at {zone}, and not at {leaving}. {verdict.accusation(zone)}.")
-        elif sources - {NODES}:
-            warnings.append(f"{zone} is in trouble too. {verdict.accusation(zone)}.")
-    return sorted(warnings)
+def _other_zones(survey: Survey, leaving: str) -> list[str]:
+    return list(other_zones_in_trouble(leaving, survey.health([leaving]), survey.verdict.suspect))
 
 
 def _expected(found: Assessment) -> list[Expected]:

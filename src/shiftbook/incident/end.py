@@ -12,6 +12,7 @@ from shiftbook.changes.comments import reason_in
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal import AnyChange, Approval
 from shiftbook.changes.last_ended import note_ended
+from shiftbook.changes.observations import update_observations
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.changes.registration import RegisterLoadBalancer
 from shiftbook.changes.zone import still_away, wait_for_late_cordon
@@ -34,7 +35,7 @@ from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.situation import add_zone_health, find_shifts
 from shiftbook.incident.write_up import draft_write_up, write_up
 from shiftbook.model.aws import Zone, resource_name
-from shiftbook.model.incident import TimelineEvent
+from shiftbook.model.incident import Hold, TimelineEvent
 from shiftbook.model.notices import EXPIRED, EXPIRING, zone_trouble
 from shiftbook.observe.hold_checks import reverted, unsettled, workloads_of
 from shiftbook.plans.incident import EndPlan, plan_end
@@ -81,20 +82,23 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool, clients: Cli
     if hold.is_released(run):
         had_changes = any(journal.changed_the_cluster for journal in plan.found.journals or ())
         released = "the hold released" if had_changes else "nothing else had to be put back"
-        run.result.summary = f"The incident on {run.clients.name} is over: {plan.zone} is back, and {released}."
+        back = f"{listing(map(str, plan.zones))} {'are' if plan.zones[1:] else 'is'} back"
+        run.result.summary = f"The incident on {run.clients.name} is over: {back}, and {released}."
         run.last_words = partial(check_end, run, plan.zone, released=True)
-        zones = {plan.zone.name or plan.zone.id, *(zone.name or zone.id for zone in plan.found.zones.values())}
-        run.resolves = [*map(zone_trouble, sorted(zones)), EXPIRED, EXPIRING]
+        run.resolves = [*(zone_trouble(zone.name or zone.id) for zone in plan.zones), EXPIRED, EXPIRING]
         if registered := [c.name for c in plan.changes if isinstance(c, RegisterLoadBalancer)]:
             again = "To have that done before the next incident, run `shiftbook onboard`."
             report.warnings.append(
                 f"The incident had to register {listing(registered)} with ARC, and undid it. {again}"
             )
-        _offer_rebalance(run, report, asked_for=rebalance)
+        _offer_rebalance(run, plan, report, asked_for=rebalance)
 
 
 def _restore_zone(run: Run, plan: EndPlan, report: IncidentReport, spacing: float) -> None:
     has_journals = plan.found.journals is not None and _take_journals(run, report)
+    if plan.overruled is not None:
+        for held in _holds(run, plan):
+            held.overruled = list(dict.fromkeys([*(held.overruled or ()), *plan.overruled]))
     _cancel(run, plan, "Cancel the shift", plan.cluster, spacing, report)
     if has_journals and (plan.releases or plan.balancers):
         _wait_for_zone(run, plan.zone, report)
@@ -107,16 +111,25 @@ def _restore_zone(run: Run, plan: EndPlan, report: IncidentReport, spacing: floa
     ending = "The incident is over." if hold.is_released(run) else "Not everything is restored."
     report.timeline.append(TimelineEvent(ending))
     try:
-        report.write_up = run.step("Write it up", partial(write_up, run, plan), retry=False)
+        report.write_up, *report.earlier_write_ups = run.step("Write it up", partial(write_up, run, plan), retry=False)
     except Exception as error:  # nothing here may spoil an end
         lacks = "lacks the last minutes" if report.write_up else "has only the timeline"
         report.warnings.append(f"The write-up {lacks}. {describe_error(error)}")
+    with suppress(ShiftbookError):  # the next write-up may then repeat some of this one
+        zones = [zone.name for zone in plan.zones]
+        update_observations(run.clients, lambda record: record.after_an_incident(zones, clock.now()))
+
+
+def _holds(run: Run, plan: EndPlan) -> list[Hold]:
+    """Returns both copies of each: the one that is saved if the end stops early, and the one that is written up."""
+    journals = [*(engine.journal for engine in run.engines), *(plan.found.journals or ())]
+    return [journal.hold for journal in journals if journal.hold]
 
 
 def _put_draft_aside(run: Run, plan: EndPlan, report: IncidentReport) -> None:
     """The release deletes the journals that the write-up comes from. If the run then dies, `recover` saves this."""
-    with suppress(ShiftbookError):  # the write-up proper reports it
-        report.write_up = draft_write_up(run, plan)
+    with suppress(Exception):  # the write-up proper reports it, and nothing here may stop the release
+        report.write_up, *report.earlier_write_ups = draft_write_up(run, plan)
     report.timeline.sort(key=lambda event: event.at)
     put_aside(run.clients, incident_record(run))
 
@@ -141,6 +154,9 @@ def _open_timeline(run: Run, plan: EndPlan) -> IncidentReport:
         text = f"ARC started the shift of {resource_name(shift.resource)} away from {shift.zone_id}: {reason_in(shift)}"
         report.timeline.append(TimelineEvent(text, shift.started))
     report.timeline += [*_as_events(run.result.approvals), *map(TimelineEvent, plan.notes)]
+    if plan.overruled is not None:
+        against = "It overruled the concerns above." if plan.overruled else "There was nothing to overrule."
+        report.timeline.append(TimelineEvent(f"`incident end` was run with --force. {against}"))
     return report
 
 
@@ -184,6 +200,8 @@ def _cancel(
             else f"The shift of {resource_name(shift.arn)} had ended already."
         )
         note(report, line)
+        for held in _holds(run, plan) if shift.id in active else ():
+            held.cancelled[shift.id] = clock.now()
         run.result.steps.append(Outcome(name, "undone", [line]))
         for entry in (entry for engine in run.engines for entry in engine.journal.entries if entry.change == shift):
             entry.state = "undone"
@@ -248,9 +266,13 @@ def _keep_hold(run: Run, report: IncidentReport, since: datetime) -> None:
             engine.save_as_held()
 
 
-def _offer_rebalance(run: Run, report: IncidentReport, asked_for: bool) -> None:
+def _offer_rebalance(run: Run, ended: EndPlan, report: IncidentReport, asked_for: bool) -> None:
     """Only an offer: --yes alone does not accept it, and neither a no nor a failure spoils the end."""
     run.release_lock()  # the question may stay open for long
+    if unhealthy := listing(zone for zone, health in ended.found.health.items() if health.state == "unhealthy"):
+        later = "When all zones are healthy, run `shiftbook rebalance`."
+        report.warnings.append(f"No rebalance is offered, because it could move pods into {unhealthy}. {later}")
+        return
     try:
         if not (plan := plan_rebalance(read_again(run), run.settings)).changes:
             return

@@ -1,35 +1,36 @@
-"""Looks at what is wrong now, and keeps that in the cluster for the write-up."""
+"""Looks at what is wrong now, and keeps that in the cluster for the next look and for the write-up."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 
-import msgspec
-
 from shiftbook import clock
-from shiftbook.changes import records
+from shiftbook.changes.observations import observations_or_error, update_observations
 from shiftbook.clients.collect import read_cluster
 from shiftbook.clients.conditions import read_alarms, read_guards
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.data_stores import read_data_stores, with_data_stores
 from shiftbook.clients.instances import newest_snapshots
-from shiftbook.errors import ApiError, NoGo, ShiftbookError
+from shiftbook.errors import ShiftbookError
 from shiftbook.forecast.cluster import Cluster
+from shiftbook.incident.workload_outages import WorkloadOutages
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.health import Health, health_by_zone
-from shiftbook.model.kube import Ref, moment
+from shiftbook.model.kube import moment
 from shiftbook.model.objects import Objects
-from shiftbook.model.observations import VERSION, Observations, Spell
-from shiftbook.model.signals import NODES, GuardState, Verdict
+from shiftbook.model.observations import Observations, Spell
+from shiftbook.model.readiness import ReadinessLog
+from shiftbook.model.signals import NODES, GuardState, Verdict, ZoneHealth
 from shiftbook.observe.evidence import Look
 from shiftbook.plans.next_steps import Stuck, cannot_help, volumes_in
+from shiftbook.plans.suspect import verdict_of
+from shiftbook.plans.zone_health import describe, health_of_zones, zone_health
 from shiftbook.rules.evidence import Evidence
-from shiftbook.rules.present import Present, minimum_now, present
+from shiftbook.rules.present import Present, present
 from shiftbook.settings import Settings
-from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
+from shiftbook.waiting import outcomes, read_with_timeout, start_reading
 
-_RECORD, _KEY = "observations", "observations.json"
 _LEAST_PATIENCE = 1.5  # seconds, for a read that could start only late
 
 
@@ -41,23 +42,42 @@ class Survey:
         self._stores = start_reading(partial(read_data_stores, clients, self.look.seconds_left))
         self._alarms = start_reading(lambda: read_alarms(clients, clients.settings, clients.arc.resource(clients.arn)))
         self._guards = start_reading(partial(read_guards, clients, clients.settings))
+        self._earlier: Observations | str = Observations()
         self.evidence: Evidence | None = None
         self.present, self.verdict = Present(), Verdict()
 
-    def finish(self, objects: Objects | None, zone: str = "", health: dict[str, Health] | None = None) -> "Survey":
-        """With no objects, the cluster could not be read in full. `zone` is judged even if it has no node."""
+    def finish(
+        self, objects: Objects | None, zones: Collection[str] = (), health: dict[str, Health] | None = None
+    ) -> "Survey":
+        """With no objects, the cluster could not be read in full. `zones` are judged even if they have no node."""
         if objects and not objects.unread.keys() & {"Node", "Pod"}:
             with_data_stores(objects, self._stores.result())
             self.evidence = Evidence(Cluster(objects), self._clients.settings, with_certainty=False)
             self.present = present(self.evidence, clock.now())
             health = health_by_zone(objects.nodes, objects.pods, clock.now())
-        self.verdict = self.look.verdict(health, self.present.zones.keys() - (health or {}).keys(), zone)
+        if health is not None:
+            self._earlier = observations_or_error(self._clients)
+        emptied = self.present.zones.keys() - (health or {}).keys()
+        self.verdict = verdict_of(health, self.look.sources(), [*zones, *self._clients.settings.zones], emptied)
         return self
+
+    def health(self, shifted: Collection[str]) -> dict[str, ZoneHealth]:
+        return health_of_zones(self.verdict, self._earlier, shifted, clock.now())
 
     @cached_property
     def alarms(self) -> list[AlarmState] | None:
-        (found,) = outcomes(self.look.seconds_left, "CloudWatch", [self._alarms])
-        return found if isinstance(found, list) else None
+        return None if isinstance(found := self._alarms_or_error, BaseException) else found
+
+    @property
+    def alarm_concerns(self) -> list[str]:
+        """Returns a sentence for each outcome alarm that is firing, or one that says why they could not be read."""
+        if isinstance(found := self._alarms_or_error, BaseException):
+            return [f"The alarms cannot be read. {found}"]
+        return [f"Alarm {one.name} is firing." for one in found if (one.state, one.role) == ("ALARM", "outcome")]
+
+    @cached_property
+    def _alarms_or_error(self) -> list[AlarmState] | BaseException:
+        return outcomes(max(self.look.seconds_left, _LEAST_PATIENCE), "CloudWatch", [self._alarms])[0]
 
     @cached_property
     def guards(self) -> list[GuardState] | None:
@@ -80,32 +100,33 @@ class Survey:
             snapshots = read_with_timeout(patience, "EC2", partial(newest_snapshots, self._clients.aws, volumes))
         return cannot_help(self.evidence, zone, snapshots, clock.now())
 
-    def record(self, is_shifted: bool, since: datetime | None = None) -> Observations:
-        """This observer has been looking `since` then. On an ordinary day, nothing is written."""
-        kube, now = self._clients.kube, clock.now()
-        seen, observations = list(self._spells(now)), Observations()
+    def record(
+        self, shifted: Collection[str], since: datetime | None = None, pods: ReadinessLog | None = None
+    ) -> Observations:
+        """Adds this look to the cluster's record. On an ordinary day, nothing is written.
 
-        def revise(data: dict[str, str]) -> dict[str, str] | None:
-            nonlocal observations
-            observations = _decode(data)
-            going_on = {spell.key for spell in observations.spells if not spell.until}
-            matters = is_shifted or self.accused
+        An observer that follows the pods' events gives their log, and says `since` when it has had no break.
+        """
+        now, outages = clock.now(), WorkloadOutages(self._clients, self.evidence, pods) if self.evidence else None
+        seen = list(self._spells(shifted, now))
+        matters = bool(shifted) or any(spell.kind == "zone" for spell in seen)
+
+        def change(stored: Observations) -> Observations:
+            going_on = {spell.key for spell in stored.current if not spell.until}
             if not (matters or going_on):
-                return None
-            ended_at = partial(self._ended_at, seen=seen, is_shifted=is_shifted, now=now)
+                return stored
+            ended_at = partial(self._ended_at, seen=seen, shifted=shifted, outages=outages, now=now)
             worth_noting = [spell for spell in seen if matters or spell.key in going_on]
-            observations = observations.after(worth_noting, ended_at, (since or now, now))
-            records.ensure_namespace(kube)
-            return _encode(observations)
+            missed = outages.missed_by(stored) if outages and matters else []
+            return stored.after(worth_noting, ended_at, (since or now, now), missed)
 
-        retrying(partial(records.update, kube, _RECORD, _RECORD, revise), self._clients.timing.retry, retries=2)
-        return observations
+        return update_observations(self._clients, change)
 
-    def _spells(self, now: datetime) -> Iterator[Spell]:
-        for zone in self.accused:
-            readings = self.verdict.against(zone)
-            since, sources = min((r.since or now for r in readings), default=now), [r.source for r in readings]
-            yield Spell("zone", zone, "unhealthy", self.verdict.accusation(zone), since, now, sources=sources)
+    def _spells(self, shifted: Collection[str], now: datetime) -> Iterator[Spell]:
+        for zone, health in self.health(shifted).items():
+            if trouble := health.trouble:
+                since, sources = min(r.since or now for r in trouble), [reading.source for reading in trouble]
+                yield Spell("zone", zone, "unhealthy", describe(trouble), since, now, sources=sources)
         for one in self.present.workloads:
             detail, zones = f"{one.ready} of {one.desired} Ready. {one.why}", [one.zone] if one.zone else []
             yield Spell("workload", str(one.ref), one.state, detail, one.since or now, now, sources=zones)
@@ -114,7 +135,9 @@ class Survey:
         for guard in (guard for guard in self.guards or () if guard.state == "breached"):
             yield Spell("guard", guard.name, "breached", guard.detail, now, now)
 
-    def _ended_at(self, spell: Spell, seen: list[Spell], is_shifted: bool, now: datetime) -> datetime | None:
+    def _ended_at(
+        self, spell: Spell, seen: list[Spell], shifted: Collection[str], outages: WorkloadOutages | None, now: datetime
+    ) -> datetime | None:
         """None while it is not known to have ended."""
         if spell.kind == "alarm":
             return now if any(alarm.name == spell.name for alarm in self.alarms or ()) else None
@@ -122,68 +145,34 @@ class Survey:
             return (
                 now if any((guard.name, guard.state) == (spell.name, "pass") for guard in self.guards or ()) else None
             )
-        if spell.kind == "zone" and not self.verdict.clears(spell.name, spell.sources, is_shifted):
+        if spell.kind == "workload":
+            worse = [one.since for one in seen if one.key == ("workload", spell.name, "down")]
+            return worse[0] if worse else (outages.end_of(spell) or now) if outages else None
+        readings = self.verdict.evidence.get(spell.name)
+        if not readings or zone_health(spell.name, readings, spell, spell.name in shifted).not_cleared_by:
             return None
-        if not self.evidence:
-            return None if spell.kind == "workload" else now
-        if spell.kind == "zone":
-            there = {node.name for node in self.evidence.objects.nodes if node.zone == spell.name}
-            times = self._ready_times("/api/v1/nodes", there)[-1:] if NODES in spell.sources else []
-        elif worse := [one.since for one in seen if one.key == ("workload", spell.name, "down")]:
-            return worse[0]
-        else:
-            ref = next((ref for ref in self.evidence.cluster.groups if str(ref) == spell.name), None)
-            times = self._ready_again(ref, spell.state) if ref else []
-        return times[0] if times and times[0] >= spell.last_seen.replace(microsecond=0) else now
+        back = self._last_node_back(spell.name) if NODES in spell.sources else None
+        return back if back and back >= spell.last_seen.replace(microsecond=0) else now
 
-    def _ready_again(self, ref: Ref, state: str) -> list[datetime]:
-        assert self.evidence
-        own = {pod.name for pod in self.evidence.objects.pods if pod.workload == ref}
-        times = self._ready_times(f"/api/v1/namespaces/{ref.namespace}/pods", own)
-        return times[: max(minimum_now(self.evidence, ref), 1) if state == "down" else None][-1:]
-
-    def _ready_times(self, path: str, names: set[str]) -> list[datetime]:
+    def _last_node_back(self, zone: str) -> datetime | None:
         """Kubernetes knows when, even if nobody was looking."""
-        found = (one for one in self._clients.kube.listing(path, dict)[0] if one["metadata"]["name"] in names)
+        there = {node.name for node in self.evidence.objects.nodes if node.zone == zone} if self.evidence else set()
+        found = (
+            one for one in self._clients.kube.listing("/api/v1/nodes", dict)[0] if one["metadata"]["name"] in there
+        )
         conditions = (condition for one in found for condition in one.get("status", {}).get("conditions", []))
         ready = (c.get("lastTransitionTime") for c in conditions if (c["type"], c["status"]) == ("Ready", "True"))
-        return sorted(filter(None, map(moment, ready)))
+        return max(filter(None, map(moment, ready)), default=None)
 
 
-def survey(clients: Clients, zone: str = "") -> Survey:
+def survey(clients: Clients, zones: Collection[str] = ()) -> Survey:
     begun, objects = Survey(clients), None
     with suppress(ShiftbookError):  # the verdict then says so
         clients.reach_kubernetes()
         objects = read_cluster(clients.kube, clients.timing.retry)
-    return begun.finish(objects, zone)
+    return begun.finish(objects, zones)
 
 
 def longest_pause(settings: Settings) -> timedelta:
     """Between two looks of a watcher that is awake."""
     return timedelta(seconds=2 * (settings.watch.look + settings.evidence.patience))
-
-
-def read_observations(clients: Clients) -> Observations:
-    read = partial(clients.kube.config_map, records.NAMESPACE, _RECORD)
-    return _decode(retrying(read, clients.timing.retry, retries=2).get("data", {}))
-
-
-def note_written_up(clients: Clients) -> None:
-    def revise(data: dict[str, str]) -> dict[str, str] | None:
-        return _encode(msgspec.structs.replace(_decode(data), written_up=clock.now())) if data else None
-
-    with suppress(ApiError):  # the next write-up may then repeat some of this one
-        retrying(partial(records.update, clients.kube, _RECORD, _RECORD, revise), clients.timing.retry, retries=2)
-
-
-def _decode(data: dict[str, str]) -> Observations:
-    if data.get("version", str(VERSION)) != str(VERSION):
-        raise NoGo(f"The record {records.NAMESPACE}/{_RECORD} needs a newer Shiftbook.")
-    try:
-        return msgspec.json.decode(data.get(_KEY, "{}"), type=Observations)
-    except msgspec.DecodeError as error:
-        raise NoGo(f"The record {records.NAMESPACE}/{_RECORD} cannot be read, so delete it: {error}.") from None
-
-
-def _encode(observations: Observations) -> dict[str, str]:
-    return {"version": str(VERSION), _KEY: msgspec.json.encode(observations).decode()}

@@ -127,13 +127,13 @@ class ShiftPoller:
 
     def _look_at_the_zones(self) -> None:
         """Also while Kubernetes is out of reach, and so nobody can be on duty."""
-        lookout, pause = Lookout(self.clients, self.notifier), 0.0
+        lookout, pause = Lookout(self.clients, self.notifier, self._stopped), 0.0
         while not self._stopped.wait(pause):
             is_due = self._polled > -math.inf and (self._state.blind or (self._lease.acquired and not self._lease.lost))
             pause = self.settings.watch.look if is_due else 0.1
             try:
                 if is_due:
-                    lookout.look()
+                    lookout.look(self._state.shift)
                     self._log_change("zones", "")
             except Exception as error:  # the next look may work
                 self._log_change("zones", f"What is seen of the zones is not being recorded. {error}")

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from shiftbook import clock
@@ -12,27 +12,22 @@ from shiftbook.changes.journal import read_journals
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.zone import still_away
 from shiftbook.clients.collect import take_snapshot
-from shiftbook.clients.conditions import read_alarms
 from shiftbook.durations import format_duration
-from shiftbook.errors import ApiError, Refused
+from shiftbook.errors import Refused, ShiftbookError
 from shiftbook.incident import hold
 from shiftbook.incident.last_words import check_hold, check_release
+from shiftbook.incident.observing import survey
 from shiftbook.incident.poller import ShiftPoller, WatchState
 from shiftbook.incident.reporting import continue_on_error
 from shiftbook.model.aws import Shift, applied
-from shiftbook.model.health import health_by_zone
 from shiftbook.model.incident import Hold
-from shiftbook.model.kube import Node, Pod
 from shiftbook.model.notices import EXPIRED, Message, zone_trouble
-from shiftbook.model.signals import Verdict
-from shiftbook.observe.evidence import Look
 from shiftbook.observe.recorder import Recorder
 from shiftbook.plans.drill import Expectations
 from shiftbook.plans.watch import Duty, Reaction, duty, needs_the_whole_hold, outranks_the_lock, plan_reaction
 from shiftbook.runtime.approval import lock_and_check_again, take_lock
 from shiftbook.runtime.measuring import TICK, Measurement, expect_of, look_again, measuring, wait_for_workloads
 from shiftbook.runtime.run import Run, step
-from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
 log = logging.getLogger(__name__)
@@ -170,45 +165,30 @@ def _wait_until_healthy(run: Run, poller: ShiftPoller, holds: list[Hold], measur
                 return why
         if measurement and measurement.timeline.returned is None:
             measurement.note_return()
-        if why := _symptom(run, poller, holds):
+        if why := _why_not_healthy(run, poller, holds):
             return why
         healthy_since = since
         left = since + soak - clock.monotonic()
         return f"it has to stay healthy for another {format_duration(left)}" if left > 0 else None
 
-    # Each poll lists the cluster's pods.
-    poll = max(run.settings.timing.poll, min(soak / 10, run.settings.watch.poll))
+    # Each poll reads the whole cluster.
+    poll = max(run.settings.timing.poll, min(soak / 10, run.settings.watch.look))
     wait_until("the zone to be back and healthy", obstacle, math.inf, poll)
 
 
-def _symptom(run: Run, poller: ShiftPoller, holds: list[Hold]) -> str | None:
-    clients, look = run.clients, Look(run.clients) if any(held.soak for held in holds) else None
-    health = health_by_zone(clients.kube.all(Node), clients.kube.all(Pod), clock.now())
-    impaired = clients.arc.region_autoshifts()
+def _why_not_healthy(run: Run, poller: ShiftPoller, holds: list[Hold]) -> str:
+    found = survey(run.clients, [held.zone.name for held in holds])
+    with suppress(ShiftbookError):  # a record that cannot be read makes the health unknown
+        found.record(shifted=())  # so that a source that shows trouble now must also show its end
+    by_zone = found.health(shifted=())
     for held in holds:
-        zone = held.zone
-        if zone.id in impaired:
-            return f"AWS has an autoshift away from {zone}"
-        if held.soak and held.had_nodes and zone.name not in health:
-            title = f"{zone} has no node left in {clients.name}, so `watch` cannot tell that it is healthy."
-            poller.notifier.send_once(f"empty {run.id}", Message("warning", title, _END_IT))
-            return f"{zone.name} has no node to show its health"
-        if zone.name in health and health[zone.name].symptom:
-            return f"{zone.name} has {health[zone.name].symptom}"
-        if look and (why := _not_proven(run, poller, look.verdict(health, also=zone.name), zone.name)):
-            return why
-    try:
-        alarms = read_alarms(clients, run.settings, clients.arc.resource(clients.arn))
-    except ApiError as error:
-        return str(error).rstrip(".")
-    return next((f"alarm {a.name} is firing" for a in alarms if a.state == "ALARM" and a.role == "outcome"), None)
-
-
-def _not_proven(run: Run, poller: ShiftPoller, verdict: Verdict, zone: str) -> str:
-    if verdict.against(zone):
-        return f"{zone} stands out, by {verdict.accusation(zone)}"
-    if (silent := listing(verdict.silent(zone))) and not verdict.has_healthy_traffic(zone):
-        title = f"{zone} has no traffic in {run.clients.name}, by {silent}, so `watch` cannot tell that it is healthy."
-        poller.notifier.send_once(f"silent {run.id}", Message("warning", title, _END_IT))
-        return f"{zone} has no traffic to show its health"
-    return ""
+        health = by_zone[held.zone.name]
+        # A rehearsal was no sign of trouble, and a zone that never had a node cannot be expected to have one.
+        needs_proof = held.soak and (held.had_nodes or health.doubt != "no-node")
+        if health.needs_a_person and needs_proof:
+            lacks = "no node" if health.doubt == "no-node" else "no traffic"
+            title = f"{held.zone} has {lacks} in {run.clients.name}, so `watch` cannot tell that it is healthy."
+            poller.notifier.send_once(f"{health.doubt} {run.id}", Message("warning", title, f"{health.why} {_END_IT}"))
+        if health.state != "healthy" and (needs_proof or not health.needs_a_person):
+            return health.why.rstrip(".")
+    return " ".join(found.alarm_concerns).rstrip(".")

@@ -4,7 +4,6 @@ import math
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Literal, NamedTuple
 
 from shiftbook import clock
 from shiftbook.changes.comments import is_incident_of
@@ -17,10 +16,11 @@ from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import ApiError, Exit, ShiftbookError, TimedOut
 from shiftbook.incident.observing import survey
-from shiftbook.model.aws import Shift, Zone, resource_name
+from shiftbook.model.aws import Shift, Zone, applied, resource_name
 from shiftbook.model.notices import EXPIRED, EXPIRING, Message
-from shiftbook.model.observations import Spell
+from shiftbook.model.signals import ZoneHealth
 from shiftbook.observe.hold_checks import reverted
+from shiftbook.plans.incident_shift import how_to_leave
 from shiftbook.report.result import Outcome
 from shiftbook.runtime.notifier import Notifier
 from shiftbook.runtime.run import Run, step
@@ -33,15 +33,10 @@ _EXPIRY_MATTERS_FOR = timedelta(hours=6)  # with no hold open. Trouble that star
 _END_IT = "When the zone is healthy, run `shiftbook incident end`."
 
 
-class _ZoneHealth(NamedTuple):
-    state: Literal["healthy", "unhealthy", "unknown"]
-    why: str
-
-
 class Reminders:
     def __init__(self, clients: Clients, notifier: Notifier) -> None:
         self._clients, self._settings, self._notifier = clients, clients.settings, notifier
-        self._health: dict[str, tuple[float, _ZoneHealth]] = {}  # by zone id, with when it was read
+        self._health: dict[str, tuple[float, ZoneHealth]] = {}  # by zone id, with when it was read
         self.expired_into_trouble: dict[str, str] = {}  # by the shift's id, what was said of it
 
     def check_shifts(self, journals: Journals | None) -> None:
@@ -67,7 +62,7 @@ class Reminders:
             if all(shift.zone_id != zone.id for shift in active) and shift_has_ended(clients, incident):
                 still = "is still held" if journals.hold_has_changes else "its incident is still open"
                 title = f"Cluster {clients.name} is no longer shifted away from {zone}, and {still}."
-                advice = f"If the zone is healthy, run `shiftbook incident end`. If not, run {_start_command(zone)}."
+                advice = f"{_END_IT} {self._how_to_shift_again(zone, active)}"
                 topic = f"lapsed {incident.run} {_own_shift(clients, incident)}"
                 self._notifier.send_once(topic, Message("warning", title, advice))
         for line in reverted(clients, journals.that_are("held")):
@@ -78,8 +73,8 @@ class Reminders:
     def _renew_or_warn(self, shifts: list[Shift]) -> bool:
         """For one zone's shifts that are about to expire. Returns whether traffic may return to a broken zone."""
         health, name = self._health_of(shifts[0].zone_id, is_shifted=True), self._clients.name
-        if health.state == "healthy":
-            self._warn_of_expiry(shifts[0], f"The zone looks healthy, so the shift is not renewed. {_END_IT}")
+        if not _may_be_broken(health):
+            self._warn_of_expiry(shifts[0], f"No source shows trouble there, so the shift is not renewed. {_END_IT}")
             return False
         ours = [shift for shift in shifts if is_incident_of(name, shift)]
         failures = [(shift, "It is not the incident's own shift.") for shift in shifts if shift not in ours]
@@ -88,7 +83,7 @@ class Reminders:
             self._warn_of_expiry(shift, f"{health.why} The shift was NOT renewed. {why}", EXPIRING)
         return bool(failures)
 
-    def _renew(self, shifts: list[Shift], health: _ZoneHealth) -> list[tuple[Shift, str]]:
+    def _renew(self, shifts: list[Shift], health: ZoneHealth) -> list[tuple[Shift, str]]:
         """Returns each shift that could not be renewed, and why."""
         clients, wanted = self._clients, self._settings.incident
         # It must outlast the time in which it is due, or it would be renewed again at every poll.
@@ -132,17 +127,22 @@ class Reminders:
         is_held = journals and any(journal.hold and journal.hold.zone.id == last.zone_id for journal in journals.holds)
         if not (is_held or clock.now() - last.expires < _EXPIRY_MATTERS_FOR or self._notifier.has_open_page(EXPIRED)):
             return False
-        if (health := self._health_of(last.zone_id, is_shifted=False)).state == "unhealthy":
+        health = self._health_of(last.zone_id, is_shifted=False)
+        if health.state == "unhealthy" or health.not_cleared_by:
             zone = clients.zone_as_known(last.zone_id)
             title = (
                 f"The shift of cluster {clients.name} has expired, and traffic is back in {zone}, which is unhealthy."
             )
-            advice = f"{health.why} To shift away again, run {_start_command(zone)}."
+            advice = f"{health.why} {self._how_to_shift_again(zone, active)}"
             self.expired_into_trouble[last.id] = title
             self._notifier.send_once(f"expired {last.id}", Message("warning", title, advice, EXPIRED))
-        return health.state != "healthy"
+        return _may_be_broken(health)
 
-    def _health_of(self, zone_id: str, is_shifted: bool) -> _ZoneHealth:
+    def _how_to_shift_again(self, zone: Zone, active: list[Shift]) -> str:
+        command, caution = how_to_leave(zone, "", applied(active), self._settings)
+        return " ".join(filter(None, [caution, command and f"To shift away again, run `{command}`."]))
+
+    def _health_of(self, zone_id: str, is_shifted: bool) -> ZoneHealth:
         """`watch` polls more often than it should read the whole cluster, so an answer is kept for `watch.look`."""
         read_at, health = self._health.get(zone_id, (-math.inf, None))
         if not health or clock.monotonic() - read_at >= self._settings.watch.look:
@@ -150,20 +150,12 @@ class Reminders:
             self._health[zone_id] = clock.monotonic(), health
         return health
 
-    def _read_health(self, zone: Zone, is_shifted: bool) -> _ZoneHealth:
-        """A shifted zone has no traffic to fail, so it stays unhealthy until what showed its trouble clears it."""
-        found = survey(self._clients, zone.name)
-        spells: list[Spell] | None = None
+    def _read_health(self, zone: Zone, is_shifted: bool) -> ZoneHealth:
+        found, shifted = survey(self._clients, [zone.name]), [zone.name] if is_shifted else []
         with suppress(ShiftbookError):
             self._clients.reach_kubernetes()
-            spells = found.record(is_shifted).current
-        if evidence := found.verdict.accusation(zone.name):
-            return _ZoneHealth("unhealthy", f"{zone} still looks unhealthy, by {evidence}.")
-        if spell := next((s for s in spells or () if s.key[:2] == ("zone", zone.name) and not s.until), None):
-            return _ZoneHealth("unhealthy", f"Nothing has shown {zone} to be healthy since this: {spell.detail}.")
-        if spells is None or not (found.evidence and zone.name):
-            return _ZoneHealth("unknown", f"The health of {zone} could not be read.")
-        return _ZoneHealth("healthy", "")
+            found.record(shifted)
+        return found.health(shifted).get(zone.name) or ZoneHealth("unknown", f"The name of {zone} is not known.")
 
 
 @step("Check on any incident")
@@ -197,8 +189,9 @@ def _started(shift: Shift) -> datetime:
     return shift.started
 
 
-def _start_command(zone: Zone) -> str:
-    return f"`shiftbook incident start --zone {zone.name or zone.id}`"
+def _may_be_broken(health: ZoneHealth) -> bool:
+    """A shifted zone has no traffic, so it can never prove its health. That alone is no reason to renew for ever."""
+    return health.state != "healthy" and (not health.needs_a_person or bool(health.not_cleared_by))
 
 
 def shift_has_ended(clients: Clients, incident: Journal) -> bool:

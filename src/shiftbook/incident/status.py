@@ -19,14 +19,15 @@ from shiftbook.errors import ApiError, ShiftbookError, TimedOut, Transient
 from shiftbook.incident.observing import Survey
 from shiftbook.incident.reminders import is_watched, shift_has_ended
 from shiftbook.incident.zone_status import add_forecasts, zone_statuses
-from shiftbook.model.aws import ManagedResource, Zone
+from shiftbook.model.aws import ManagedResource, Zone, applied
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.kube import Node, Pod
 from shiftbook.model.labels import ZONE_ID
 from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP
 from shiftbook.observe.hold_checks import reverted
+from shiftbook.plans.incident_shift import how_to_leave
 from shiftbook.plans.mismatches import mismatches
-from shiftbook.report.status import OpenJournal, Status, ZoneStatus
+from shiftbook.report.status import OpenJournal, Status, ZoneStatus, reason_from
 from shiftbook.settings import Settings
 from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
 
@@ -65,7 +66,7 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
         if got(zones := start(partial(_zones, clients, settings, status)), "Kubernetes", _FOR_A_CLUSTER):
             found, health = _in_time(status, settings, objects.result), zones.result()
         got(journals, "Kubernetes", _FOR_A_CLUSTER)
-    _add_evidence(status, survey.finish(found, health=health))
+    _add_evidence(clients, status, survey.finish(found, health=health))
     if evidence := survey.evidence:
         _in_time(status, settings, partial(add_forecasts, status, evidence, clock.now()))
     status.arn = vars(clients).get("arn", "")
@@ -169,9 +170,18 @@ def _zones(clients: Clients, settings: Settings, status: Status) -> dict[str, He
     return health
 
 
-def _add_evidence(status: Status, survey: Survey) -> None:
+def _add_evidence(clients: Clients, status: Status, survey: Survey) -> None:
     verdict, now, rows = survey.verdict, survey.present, status.zones
     status.evidence, status.suspect, status.verdict = verdict.evidence, verdict.suspect, verdict.summary
+    ids = {row.name: row.id for row in rows or ()} | clients.settings.zones
+    away = {shift.zone_id for shift in status.shifts or ()}
+    status.health = survey.health([name for name, zone_id in ids.items() if zone_id in away])
+    if name := verdict.suspect:
+        zone, shift = Zone(name, ids.get(name, "")), applied(s for s in status.shifts or () if s.resource == status.arn)
+        is_cordoned = any(row.name == name and row.state == "shifted away" for row in rows or ())
+        if not (is_cordoned or (shift and shift.zone_id == zone.id and not shift.is_rehearsal)):
+            reason = reason_from(verdict.evidence[name])
+            status.command, status.caution = how_to_leave(zone, reason, shift, clients.settings)
     if rows is not None:
         emptied = sorted(now.zones.keys() - {row.name for row in rows})
         rows += [ZoneStatus(name, "", 0, 0, 0, "in service", 0, 0, "no node left") for name in emptied]

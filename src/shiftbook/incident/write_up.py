@@ -1,7 +1,6 @@
-"""Gathers an incident's write-up as it ends."""
+"""Gathers an incident's write-up as it ends: one for each zone that the incident left, the last zone first."""
 
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -12,12 +11,16 @@ from shiftbook import clock
 from shiftbook.changes.comments import reason_in
 from shiftbook.changes.journal import Journal
 from shiftbook.changes.lock import lock_holder
+from shiftbook.changes.observations import read_observations
 from shiftbook.errors import NoGo, TimedOut
-from shiftbook.incident.observing import Survey, longest_pause, note_written_up, read_observations, survey
+from shiftbook.incident.observing import Survey, longest_pause, survey
+from shiftbook.model.aws import Shift, Zone
 from shiftbook.model.incident import Expiry, Hold, WriteUp
 from shiftbook.model.kube import moment
 from shiftbook.model.observations import AFTERMATH, Observations, Spell, Stretch
 from shiftbook.plans.incident import EndPlan
+from shiftbook.plans.shift_periods import shift_periods
+from shiftbook.plans.to_fix import to_fix
 from shiftbook.rules.audit import audit
 from shiftbook.runtime.run import Run
 from shiftbook.text import listing
@@ -25,41 +28,64 @@ from shiftbook.waiting import read_with_timeout, retrying, wait_until
 
 _FOR_THE_LAST_PODS = 60  # seconds
 
+_Holds = list[tuple[Journal, Hold]]
 
-def draft_write_up(run: Run, plan: EndPlan) -> WriteUp:
+
+def draft_write_up(run: Run, plan: EndPlan) -> list[WriteUp]:
     """Returns what is known before the release, which stands if the run dies during it."""
-    return replace(_from_observations(run, plan, read_observations(run.clients)), cut_short=True)
+    return [replace(one, cut_short=True) for one in _for_each_zone(run, plan, read_observations(run.clients))]
 
 
-def write_up(run: Run, plan: EndPlan) -> WriteUp:
-    _, hold = _holds(plan)[0]
-    last, observations = _look_until_all_is_back(run, plan.zone.name)
-    found = _from_observations(run, plan, observations)
-    found.launches = _launches(last, min(found.onset.since, found.shifted) if found.onset else found.shifted)
-    with suppress(TimedOut):
-        seconds = run.settings.incident.forecast_budget * 3
-        found.to_fix = read_with_timeout(seconds, "the audit", lambda: list(_to_fix(last, found.spells, hold)))
-    note_written_up(run.clients)
+def write_up(run: Run, plan: EndPlan) -> list[WriteUp]:
+    last, observations = _look_until_all_is_back(run, [zone.name for zone, _ in _holds_by_zone(plan)])
+    found, audited = _for_each_zone(run, plan, observations), None
+    if evidence := last.evidence:
+        with suppress(TimedOut):
+            check = partial(audit, evidence.objects, evidence.settings, with_certainty=False)
+            audited = read_with_timeout(run.settings.incident.forecast_budget * 3, "the audit", check)
+    for one in found:
+        one.launches = _launches(last, min(one.onset.since, one.shifted) if one.onset else one.shifted)
+        one.to_fix = to_fix(one, evidence, audited.findings if audited else []) if evidence else []
     return found
 
 
-def _holds(plan: EndPlan) -> list[tuple[Journal, Hold]]:
-    """Returns the holds for the zone: the incident's own first, and otherwise the oldest."""
-    journals = (plan.found.journals or [])[::-1]
-    if not (held := [(j, j.hold) for j in journals if j.hold and j.hold.zone.id == plan.zone.id]):
+def _holds_by_zone(plan: EndPlan) -> list[tuple[Zone, _Holds]]:
+    """For each zone, the incident's own hold comes first, and otherwise the oldest. A rehearsal is no incident."""
+    journals = sorted(plan.found.journals or [], key=lambda journal: (journal.flow != "incident", journal.started))
+    held = {zone.id: [(j, j.hold) for j in journals if j.hold and j.hold.zone.id == zone.id] for zone in plan.zones}
+    if not held[plan.zone.id]:
         raise NoGo("No hold was found, so nothing was noted of the incident.")
-    return sorted(held, key=lambda pair: pair[0].flow != "incident")
+    real = (zone for zone in plan.zones if zone == plan.zone or any(hold.soak for _, hold in held[zone.id]))
+    return [(zone, held[zone.id]) for zone in real]
 
 
-def _from_observations(run: Run, plan: EndPlan, observations: Observations) -> WriteUp:
-    zone, held, ended = plan.zone, _holds(plan), clock.now()
-    journal, hold = held[0]
-    starts = [s.started for s in plan.found.ours if s.resource == plan.found.cluster] or [journal.started]
-    shifted = min(*starts, *(one.started for one, _ in held))
+def _for_each_zone(run: Run, plan: EndPlan, observations: Observations) -> list[WriteUp]:
+    clients, by_zone = run.clients, _holds_by_zone(plan)
+    past = retrying(partial(clients.arc.past_shifts, clients.arn), clients.timing.retry, retries=2)
+    just_cancelled = [shift for shift in plan.found.ours if shift.resource == clients.arn]  # ARC lists them late
+    shifts = list({shift.id: shift for shift in (*just_cancelled, *past)}.values())
+    found = [_for_zone(run, plan, zone, held, shifts, observations) for zone, held in by_zone]
+    for one in found:  # what went down with another zone of the incident is in that zone's write-up
+        others = {zone.name for zone, _ in by_zone} - {one.zone.name}
+        one.spells = [spell for spell in one.spells if not spell.sources or set(spell.sources) - others]
+    return found
+
+
+def _for_zone(
+    run: Run, plan: EndPlan, zone: Zone, held: _Holds, shifts: list[Shift], observations: Observations
+) -> WriteUp:
+    (journal, hold), ended = held[0], clock.now()
+    ids, reasons = {shift.id for shift in plan.found.shifts}, {one.reason for _, one in held}
+    own = {shift.id for shift in shifts if shift.id in ids or str(shift) in reasons}  # `watch` gives it as the reason
+    cancelled = {shift_id: at for _, one in held for shift_id, at in one.cancelled.items()}
+    opened = min(one.started for one, _ in held)
+    periods = shift_periods(zone.id, shifts, own, cancelled, opened, plan.found.read_at)
+    shifted = periods[0].since
     spells = [spell for spell in observations.current if (spell.until or ended) > shifted - AFTERMATH]
     of_the_zone = [spell for spell in spells if spell.key[:2] == ("zone", zone.name)]
     onset = _onset(of_the_zone, shifted)
     began = min(onset.since, shifted) if onset else shifted
+    expired = (s for s in shifts if s.status == "EXPIRED" and s.is_manual and s.zone_id == zone.id)
     return WriteUp(
         cluster=run.clients.name,
         zone=zone,
@@ -73,22 +99,14 @@ def _from_observations(run: Run, plan: EndPlan, observations: Observations) -> W
         launches=None,
         forecast=hold.forecast,
         to_fix=[],
-        expiries=_expiries(run, plan, of_the_zone, began, shifted),
+        expiries=[
+            Expiry(at, reason_in(shift), any(s.since <= max(at, opened) and (s.until or at) >= at for s in of_the_zone))
+            for shift in sorted(expired, key=lambda shift: shift.started)
+            if (at := shift.expires) and at >= began
+        ],
+        periods=periods,
+        overruled=hold.overruled,
     )
-
-
-def _expiries(run: Run, plan: EndPlan, trouble: list[Spell], began: datetime, shifted: datetime) -> list[Expiry]:
-    """ARC remembers them, so the write-up has them even if nobody was watching."""
-    clients, found = run.clients, []
-    ids, reasons = {shift.id for shift in plan.found.shifts}, {hold.reason for _, hold in _holds(plan)}
-    for shift in retrying(partial(clients.arc.past_shifts, clients.arn), clients.timing.retry, retries=2):
-        if not (shift.status == "EXPIRED" and shift.is_manual and shift.zone_id == plan.zone.id and shift.expires):
-            continue
-        if shift.expires >= began or shift.id in ids or str(shift) in reasons:  # `watch` gives its shift as the reason
-            at = shift.expires
-            was_unhealthy = any(one.since <= max(at, shifted) and (one.until or at) >= at for one in trouble)
-            found.append(Expiry(at, reason_in(shift), was_unhealthy))
-    return sorted(found, key=lambda expiry: expiry.at)
 
 
 def _onset(spells: list[Spell], shifted: datetime) -> Spell | None:
@@ -97,15 +115,15 @@ def _onset(spells: list[Spell], shifted: datetime) -> Spell | None:
     return first and replace(first, until=spells[-1].until)
 
 
-def _look_until_all_is_back(run: Run, zone: str) -> tuple[Survey, Observations]:
+def _look_until_all_is_back(run: Run, zones: list[str]) -> tuple[Survey, Observations]:
     """A pod that waited for its volume can start only now."""
     looks: list[tuple[Survey, Observations]] = []
 
     def obstacle() -> str:
-        look = survey(run.clients, zone)
-        looks.append((look, observations := look.record(is_shifted=not looks)))
-        waited = (s.name for s in observations.current if s.state == "down" and zone in s.sources and not s.until)
-        return "" if look.accused else listing(waited)
+        look = survey(run.clients, zones)
+        looks.append((look, observations := look.record(shifted=() if looks else zones)))
+        down = (spell for spell in observations.current if spell.state == "down" and not spell.until)
+        return "" if look.accused else listing(spell.name for spell in down if set(zones) & set(spell.sources))
 
     timing = run.settings.timing
     with suppress(TimedOut):
@@ -130,14 +148,3 @@ def _launches(look: Survey, since: datetime) -> dict[str, int] | None:
         return None
     made = ((node.zone, moment(node.metadata.creation_timestamp)) for node in look.evidence.objects.nodes)
     return dict(sorted(Counter(zone for zone, at in made if at and at >= since).items()))
-
-
-def _to_fix(look: Survey, spells: list[Spell], hold: Hold) -> Iterator[tuple[str, str]]:
-    if not look.evidence:
-        return
-    objects, zone = look.evidence.objects, hold.zone.name
-    hurt = {spell.name for spell in spells} | {one.workload for one in hold.forecast or () if one.state == "down"}
-    hurt |= {str(store.ref) for store in objects.data_stores or () if store.stops_without(zone)}
-    for finding in audit(objects, look.evidence.settings, with_certainty=False).findings:
-        if str(finding.subject) in hurt and (zone in finding.zones or not finding.zones):
-            yield str(finding.subject), f"{finding.message} {finding.fix} ({finding.rule})"

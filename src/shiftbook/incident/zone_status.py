@@ -6,7 +6,8 @@ from shiftbook.model.aws import Zone
 from shiftbook.model.health import Health, cordoned_zones
 from shiftbook.model.kube import Node
 from shiftbook.plans.assessment import assess
-from shiftbook.report.status import Status, ZoneStatus, if_left
+from shiftbook.plans.zone_health import other_zones_in_trouble
+from shiftbook.report.status import Status, ZoneStatus, if_left, states_if_left
 from shiftbook.rules.evidence import Evidence
 from shiftbook.text import listing
 
@@ -41,8 +42,11 @@ def add_forecasts(status: Status, evidence: Evidence, now: datetime) -> None:
             for other in status.zones or ()
             if other is not zone and other.state != "in service"
         ]
-        away += [
-            f"AWS has an autoshift away from {other}." for other in status.region_autoshifts or () if other != zone.id
-        ]
-        zone.dangers, zone.if_left = away + found.dangers, if_left(found)
-        zone.safe_to_leave = False if zone.dangers else None if status.no_forecast else True
+        others = {other.name for other in status.zones or () if other is not zone}
+        troubled = list(other_zones_in_trouble(zone.name, status.health, status.suspect))
+        doubts = [status.health[name].why for name in sorted(others) if status.health[name].doubt == "unread"]
+        states = states_if_left(found)
+        zone.dangers, zone.if_left = [*troubled, *away, *found.dangers], if_left(states)
+        zone.stops = [name for name, state in states.items() if state == "DOWN"]
+        status.no_forecast = status.no_forecast or "".join(doubts[:1])
+        zone.safe_to_leave = False if zone.dangers or zone.stops else None if status.no_forecast else True

@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shiftbook.model.gitops import Manager
 from shiftbook.model.kube import Ref, ScaledObject
-from shiftbook.model.signals import GuardState
+from shiftbook.model.observations import Observations
+from shiftbook.model.signals import GuardState, Sources
 
 
 class AlarmState(Struct, frozen=True):
@@ -15,6 +16,13 @@ class AlarmState(Struct, frozen=True):
     role: Literal["outcome", "blocking"]
     state: str  # OK, ALARM, INSUFFICIENT_DATA, or MISSING
     arn: str = ""
+
+
+class ZoneSignals(Struct):
+    """All that a zone's health depends on, except its nodes and pods."""
+
+    sources: Sources = {}
+    earlier: Observations | str = field(default_factory=Observations)  # or why the record could not be read
 
 
 class Descheduler(Struct):
@@ -42,6 +50,7 @@ class Conditions(Struct, kw_only=True):
     deschedulers: list[Descheduler] = []
     guards: list[GuardState] = []
     failing_probes: list[str] = []
+    signals: ZoneSignals = field(default_factory=ZoneSignals)  # read only for a drill
     hold_targets: HoldTargets | None = None  # read only for a drill that holds
 
     def lacks_data(self, alarm: AlarmState) -> bool:

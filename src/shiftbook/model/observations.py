@@ -1,6 +1,6 @@
 """What was seen of an outage, and when anyone was looking. docs/safety.md describes the stored format."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
@@ -31,6 +31,10 @@ class Spell(Struct):
     def key(self) -> tuple[str, str, str]:
         return self.kind, self.name, self.state
 
+    def overlaps(self, other: "Spell") -> bool:
+        ends = [spell.until for spell in (self, other) if spell.until]
+        return self.key == other.key and all(end > max(self.since, other.since) for end in ends)
+
 
 class Observations(Struct):
     spells: list[Spell] = []
@@ -39,28 +43,55 @@ class Observations(Struct):
 
     @property
     def current(self) -> list[Spell]:
-        """Those that no write-up has told to the end."""
-        return [spell for spell in self.spells if not self.written_up or spell.last_seen > self.written_up]
+        """Returns the spells that no write-up has told to the end."""
+        return [spell for spell in self.spells if self._is_current(spell)]
+
+    def open_zone_spells(self, now: datetime) -> dict[str, Spell]:
+        going_on = (spell for spell in self.current if not spell.until and now - spell.last_seen < _KEPT_FOR)
+        return {spell.name: spell for spell in going_on if spell.kind == "zone"}
 
     def after(
-        self, seen: Iterable[Spell], ended_at: Callable[[Spell], datetime | None], looked: Stretch
+        self,
+        seen: Iterable[Spell],
+        ended_at: Callable[[Spell], datetime | None],
+        looked: Stretch,
+        missed: Iterable[Spell] = (),
     ) -> "Observations":
-        """After one more look. `ended_at` is asked of each spell that it did not see, and may not know."""
+        """Returns the record after one more look.
+
+        `ended_at` is asked of each open spell that the look did not see, and may not know. `missed` are spells that
+        are already over, which another observer may have noted too.
+        """
         (since, now), fresh, spells = looked, {spell.key: spell for spell in seen}, []
         is_long_over = self.written_up and now - self.written_up > AFTERMATH
-        for spell in (s for s in (self.current if is_long_over else self.spells) if now - s.last_seen < _KEPT_FOR):
-            if not spell.until and (again := fresh.pop(spell.key, None)):
-                spell = replace(spell, last_seen=now, sources=sorted({*spell.sources, *again.sources}))
+        for spell in (spell for spell in self.spells if now - spell.last_seen < _KEPT_FOR):
+            if not self._is_current(spell):
+                spells += [spell] if spell.until and not is_long_over else []
+            elif not spell.until and (again := fresh.pop(spell.key, None)):
+                spells.append(replace(spell, last_seen=now, sources=sorted({*spell.sources, *again.sources})))
             elif not spell.until and (ended := ended_at(spell)):
-                spell = replace(spell, until=min(max(ended, spell.since), now))
-            spells.append(spell)
-        ends = {(spell.kind, spell.name): spell.until for spell in spells if spell.until}
-        spells += [replace(s, since=max(s.since, ends.get((s.kind, s.name), s.since))) for s in fresh.values()]
+                spells.append(replace(spell, until=min(max(ended, spell.since), now)))
+            else:
+                spells.append(spell)
+        spells += [spell for spell in missed if not any(spell.overlaps(known) for known in spells)]
+        for spell in fresh.values():
+            ends = (one.until for one in spells if one.key[:2] == spell.key[:2])
+            spells.append(replace(spell, since=max(filter(None, [spell.since, self.written_up, *ends]))))
         spells.sort(key=lambda spell: spell.state != "short")  # which go first, if there are too many
         began = min([since, *(a for a, b in self.watched if b >= since)])
         watched = [*(stretch for stretch in self.watched if stretch[1] < since), (began, now)]
         return replace(self, spells=sorted(spells[-_MOST:], key=lambda spell: spell.since), watched=watched[-_MOST:])
 
+    def after_an_incident(self, zones: Collection[str], now: datetime) -> "Observations":
+        """A person has ended the incident, so earlier trouble no longer counts against its zones."""
+        elsewhere = [spell for name, spell in self.open_zone_spells(now).items() if name not in zones]
+        still_open = [replace(spell, last_seen=now) for spell in elsewhere]
+        return replace(self, spells=[*(spell for spell in self.spells if spell.until), *still_open], written_up=now)
+
+    def _is_current(self, spell: Spell) -> bool:
+        return not self.written_up or spell.last_seen >= self.written_up
+
     def unwatched(self, start: datetime, end: datetime) -> list[Stretch]:
-        edges = [start, *(moment for a, b in self.watched if b >= start and a <= end for moment in (a, b)), end]
+        stretches = ((a, b) for a, b in self.watched if start <= b and a < b and a <= end)  # a single look is none
+        edges = [start, *(moment for stretch in stretches for moment in stretch), end]
         return [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if b > a]

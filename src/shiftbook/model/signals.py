@@ -52,6 +52,7 @@ class Reading(Struct):
 
 
 Readings = dict[str, Reading]  # of one source, by zone
+Sources = dict[str, Readings | str]  # by name. A text says why the source could not be read
 
 
 class Verdict(Struct):
@@ -65,33 +66,20 @@ class Verdict(Struct):
     def accusation(self, zone: str) -> str:
         return "; ".join(map(str, self.against(zone)))
 
-    def silent(self, zone: str) -> list[str]:
-        return [reading.source for reading in self.evidence.get(zone, ()) if reading.gap == "silent"]
 
-    def has_healthy_traffic(self, zone: str) -> bool:
-        idle = (NODES, TARGETS, STATUS_CHECKS, AWS_HEALTH, AUTOSHIFTS)  # which look the same with none
-        return any(r.state == "healthy" and r.source not in idle for r in self.evidence.get(zone, ()))
+class ZoneHealth(Struct):
+    """Whether a zone is healthy. Only `plans.zone_health` decides that."""
 
-    def clears(self, zone: str, accusers: list[str], is_shifted: bool) -> bool:
-        """Whether those that accused the zone now find it well. Silence alone is not that."""
-        readings = [reading for reading in self.evidence.get(zone, ()) if reading.source in accusers]
-        doubts = (
-            r.state == "unhealthy" or r.gap == "unread" or (r.state, r.source) == ("unknown", NODES) for r in readings
-        )
-        if self.against(zone) or any(doubts) or zone not in self.evidence:
-            return False
-        is_silent = is_shifted or any(reading.gap for reading in readings)
-        return any(reading.state == "healthy" for reading in readings) or not is_silent
+    state: Literal["healthy", "unhealthy", "unknown"]
+    why: str  # whole sentences, which name the zone
+    trouble: list[Reading] = []  # what shows it now
+    # Why it is unknown. Waiting may cure "unread". With no traffic or no node, only a person can tell.
+    doubt: Literal["", "unread", "no-traffic", "no-node"] = ""
+    not_cleared_by: list[str] = []  # sources that showed trouble earlier, and have not shown health since
 
-    def coverage(self, zone: str) -> str:
-        """What a zone that nothing accuses is known to be healthy by."""
-        readings, silent = self.evidence.get(zone, []), self.silent(zone)
-        parts = {
-            "Healthy by {}.": [reading.source for reading in readings if reading.state == "healthy"],
-            "It has no traffic, so nothing is shown by {}.": silent,
-            "Unknown: {}.": [r.source for r in readings if r.state == "unknown" and r.source not in silent],
-        }
-        return " ".join(text.format(", ".join(sources)) for text, sources in parts.items() if sources)
+    @property
+    def needs_a_person(self) -> bool:
+        return self.doubt in ("no-traffic", "no-node")
 
 
 class Series(NamedTuple):

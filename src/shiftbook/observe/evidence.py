@@ -1,12 +1,13 @@
 """Asks every source about the zones, side by side. One that fails or hangs is unknown, and holds nothing up."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from shiftbook import clock
+from shiftbook.changes.observations import observations_or_error
 from shiftbook.clients import metrics
 from shiftbook.clients.aws_health import open_issues
 from shiftbook.clients.collect import balancer_hostnames
@@ -16,9 +17,9 @@ from shiftbook.clients.network import zonal_gateways
 from shiftbook.clients.node_ports import local_node_ports
 from shiftbook.errors import ApiError, ShiftbookError, describe_error
 from shiftbook.model import signals
-from shiftbook.model.health import Health
+from shiftbook.model.conditions import ZoneSignals
 from shiftbook.model.shiftables import LOAD_BALANCER
-from shiftbook.model.signals import Metrics, Reading, Readings, Verdict
+from shiftbook.model.signals import Metrics, Reading, Readings, Sources
 from shiftbook.plans import suspect
 from shiftbook.settings.schema import Query
 from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
@@ -51,17 +52,13 @@ class Look:
     def seconds_left(self) -> float:
         return max(self._deadline - clock.monotonic(), 0)
 
-    def verdict(self, health: Mapping[str, Health] | None, emptied: Iterable[str] = (), also: str = "") -> Verdict:
-        """`health` is None if the cluster could not be read. `emptied` zones have volumes, and no node left."""
-        sources: dict[str, Readings | str] = {
-            signals.NODES: "The cluster could not be read." if health is None else suspect.judge_nodes(health, emptied)
-        }
+    def sources(self) -> Sources:
+        """Waits for the answers, and returns each source's readings, or why it could not be read."""
         answers = outcomes(self.seconds_left, "it", list(self._reads.values()))
-        for source, answer in zip(self._reads, answers, strict=True):
-            sources[source] = describe_error(answer) if isinstance(answer, BaseException) else answer
-        heard_of = (zone for found in sources.values() if not isinstance(found, str) for zone in found)
-        zones = {*({*(health or ()), *self._clients.settings.zones} or heard_of), *emptied, also} - {""}
-        return suspect.weigh(sorted(zones), sources)
+        return {
+            source: describe_error(answer) if isinstance(answer, BaseException) else answer
+            for source, answer in zip(self._reads, answers, strict=True)
+        }
 
     def _start(self, read: Callable[[], Any]) -> Any:
         return start_reading(partial(retrying, read, self._clients.timing.retry, retries=1))
@@ -135,7 +132,7 @@ class Look:
     def _autoshifts(self) -> Readings:
         away = self._clients.arc.region_autoshifts()
         return {
-            zone: Reading(signals.AUTOSHIFTS, "unhealthy", "AWS has an autoshift away from it", stands_out=True)
+            zone: Reading(signals.AUTOSHIFTS, "unhealthy", "AWS has an autoshift away from the zone", stands_out=True)
             if zone_id in away
             else Reading(signals.AUTOSHIFTS, "healthy", "none")
             for zone, zone_id in self._zone_ids.result().items()
@@ -151,6 +148,12 @@ class Look:
         if not values:
             raise ApiError("No series has one zone's name or id in its labels." if series else "It has no data.")
         return suspect.judge_query(f"query {query.name}", query, values, self._zone_ids.result())
+
+
+def signals_for_a_drill(clients: Clients) -> ZoneSignals:
+    """Autoshifts are left out, since a drill asks ARC about them itself, and more often."""
+    look, earlier = Look(clients), observations_or_error(clients)
+    return ZoneSignals({name: found for name, found in look.sources().items() if name != signals.AUTOSHIFTS}, earlier)
 
 
 def _judged(source: str, found: Metrics, judge: _Judge) -> Readings:

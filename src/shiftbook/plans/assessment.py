@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.outlook import Forecast, forecast
-from shiftbook.model.health import Health, health_by_zone
+from shiftbook.model.health import health_by_zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
 from shiftbook.rules.evidence import Evidence
@@ -32,7 +32,7 @@ def assess(evidence: Evidence, outage: Forecast, now: datetime, replicas_before:
     A workload that a hold has given more pods needs only its `replicas_before` to be fine.
     """
     zone, health = outage.zone, health_by_zone(evidence.objects.nodes, evidence.objects.pods, now)
-    dangers, cautions = list(zones_that_look_worse(health, zone)), []
+    dangers, cautions = [], []
     judged = [outage.workloads[ref] for ref in evidence.judged]
     cramped = [o for o in judged if any(reason.cause in ("room", "quota") for reason in o.reasons)]
     if short := [f"{o.ref} ({o.with_launches} of {o.desired})" for o in cramped if o.with_launches < o.desired]:
@@ -96,11 +96,3 @@ def only_in_the_zone(after: Forecast, minimums: Mapping[Ref, int]) -> Iterator[s
             f"Traffic still goes to {after.zone} for {plural(len(names), 'workload')} with no pod in another zone: "
             f'{listing(names, most=5)}. For what to do, see "What a shift cannot help".'
         )
-
-
-def zones_that_look_worse(health: dict[str, Health], zone: str) -> Iterator[str]:
-    own = health.get(zone)
-    for name, other in health.items():
-        if name != zone and other.symptom:
-            worse = not own or other.trouble > own.trouble
-            yield f"{name} looks {f'worse than {zone}' if worse else 'unhealthy too'}: {other.symptom}."

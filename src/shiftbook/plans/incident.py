@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from shiftbook.changes.comments import reason_in
@@ -12,9 +12,8 @@ from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.changes.registration import registration_of
 from shiftbook.durations import format_duration, format_time
 from shiftbook.model.aws import Shift, Shiftable, Zone, resource_name
-from shiftbook.model.health import Health
 from shiftbook.model.shiftables import LOAD_BALANCER, ShiftableKind, kind_of_arn, return_order
-from shiftbook.model.signals import AUTOSHIFTS, NODES, Verdict
+from shiftbook.model.signals import ZoneHealth
 from shiftbook.plans.gitops import HOTFIX
 from shiftbook.plans.hold import HoldSteps
 from shiftbook.plans.incident_shift import Move, cancel_command
@@ -117,10 +116,10 @@ class Situation(Struct, kw_only=True):
     zones: dict[str, Zone]  # by id
     ours: list[Shift]  # the cluster's first
     others: list[Shift]  # on the cluster
+    read_at: datetime  # from ARC
     journals: list[Journal] | None = None  # the held ones, newest first; None if they cannot be read
-    health: dict[str, Health] | None = None
-    verdict: Verdict = field(default_factory=Verdict)
-    concerns: list[str] = []  # alarms, autoshifts in the Region, and what could not be read
+    health: dict[str, ZoneHealth] = {}  # by the zone's name
+    concerns: list[str] = []  # alarms, and what could not be read
 
     @property
     def zone(self) -> Zone | None:
@@ -170,6 +169,8 @@ def plan_extend(found: Situation, minutes: int, now: datetime, may_shorten: bool
 class EndPlan(Plan, kw_only=True):
     found: Situation
     zone: Zone
+    zones: list[Zone]  # that one first. After --replace, the incident has also left others
+    overruled: list[str] | None  # by --force. None without it
     cluster: list[IncidentShift]
     balancers: list[IncidentShift]
     releases: bool
@@ -197,8 +198,10 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
     else:
         release = step_of("Release the hold", held, "The hold has changed nothing.")
     active = {shift.id for shift in found.ours}
-    concerns = [] if stays_away else list(_concerns(found, zone))
-    no_go = [f"{' '.join(concerns)} To go ahead all the same, pass --force."] if concerns and not force else []
+    zones = [zone, *(other for other in found.zones.values() if other.id != zone.id)]
+    concerns = [] if stays_away else [*(line for one in zones for line in _concerns(found, one)), *found.concerns]
+    health = [found.health[one.name].why for one in zones if one.name in found.health and not stays_away]
+    no_go = [" ".join([*concerns, _ways_out(found, zones)])] if concerns and not force else []
     if found.others and not active.intersection(shift.id for shift in cluster + balancers):
         no_go = [release.left_to_you]
     expired = (
@@ -206,18 +209,20 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
     )
     return EndPlan(
         key="end",
-        title=f"Bring {zone} back into {resource_name(found.cluster)}",
+        title=f"Bring {listing(map(str, zones))} back into {resource_name(found.cluster)}",
         steps=[
             step_of("Cancel the shift", [*cluster, *expired], "The incident has none of its own on the cluster."),
             step_of("Return load balancers", balancers, "They return last." if stays_away else "None is shifted."),
             release,
         ],
-        notes=concerns if force else [] if concerns or stays_away else [_looks_healthy(found, zone)],
+        notes=concerns if force and concerns else [] if concerns else health,
         no_go=no_go,
         undoing=True,
         always_acts=True,
         found=found,
         zone=zone,
+        zones=zones,
+        overruled=concerns if force else None,
         cluster=cluster,
         balancers=balancers,
         releases=not release.left_to_you,
@@ -225,23 +230,21 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
 
 
 def _concerns(found: Situation, zone: Zone) -> Iterator[str]:
-    if (health := (found.health or {}).get(zone.name)) and health.symptom:
-        yield f"{zone.name} does not look healthy: {health.symptom}."
-    for reading in found.verdict.against(zone.name):
-        if reading.source not in (NODES, AUTOSHIFTS):  # which have lines of their own
-            yield f"{zone.name} still stands out, by {reading}."
-    if not zone.name:
+    """A zone that only a person can judge is no concern: the plan says so, and its approval is that judgement."""
+    if not (health := found.health.get(zone.name)):
         yield f"The name of {zone} is not known, so neither is its health."
-    yield from found.concerns
+    elif health.state != "healthy" and not health.needs_a_person:
+        yield health.why
 
 
-def _looks_healthy(found: Situation, zone: Zone) -> str:
-    if not (health := (found.health or {}).get(zone.name)):
-        return f"The cluster has no node in {zone}, so it cannot show how that is. Check the AWS Health Dashboard."
-    nodes, pods = health.nodes - health.nodes_down, health.pods - health.pods_not_ready
-    ready = f"{nodes} of {health.nodes} nodes and {pods} of {health.pods} pods are Ready"
-    looks = "is not proven healthy" if found.verdict.silent(zone.name) else "looks healthy"
-    return f"{zone.name} {looks}: {ready}. {found.verdict.coverage(zone.name)}".strip()
+def _ways_out(found: Situation, zones: list[Zone]) -> str:
+    """After --replace, the zone that the incident left first may be the one that is still unhealthy."""
+    unhealthy = [zone.name for zone in zones if zone.name in found.health and found.health[zone.name].trouble]
+    force = "To go ahead all the same, pass --force."
+    if not unhealthy or unhealthy[0] == zones[0].name:
+        return force
+    command = f"shiftbook incident start --zone {unhealthy[0]} --replace"
+    return f"To shift away from {unhealthy[0]} instead, run `{command}`. {force}"
 
 
 def _not_ours(shift: Shift) -> str:

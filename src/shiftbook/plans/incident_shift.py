@@ -1,5 +1,7 @@
 """How an incident leaves a zone, given the shifts that are there already."""
 
+import shlex
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -7,7 +9,8 @@ from msgspec import Struct
 from shiftbook.changes.comments import drill_that_started, is_incident_of, is_still_a_drills
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.durations import format_time
-from shiftbook.model.aws import UNCONFIRMED, Shift, applied, resource_name
+from shiftbook.model.aws import UNCONFIRMED, Shift, Zone, applied, resource_name
+from shiftbook.settings import Settings
 from shiftbook.text import sentence
 
 Action = Literal["start", "take-over", "replace", "keep", "join", "refuse"]
@@ -78,3 +81,22 @@ def plan_move(shift: IncidentShift, cluster: str, active: list[Shift], may_repla
 
 def _until(shift: Shift) -> str:
     return f", until {format_time(shift.expires)}" if shift.expires and not shift.is_autoshift else ""
+
+
+def how_to_leave(zone: Zone, reason: str, current: Shift | None, settings: Settings) -> tuple[str, str]:
+    """Returns a command that ARC's `current` shift of the cluster will not refuse, and what to know before running it.
+
+    There is no command if AWS has an autoshift away from another zone.
+    """
+    which = ["--cluster", settings.fleet_name] if settings.fleet_name else []
+    command = ["shiftbook", "incident", "start", *which, "--zone", zone.name or zone.id]
+    command += ["--reason", reason] if reason else []
+    if not current:
+        return shlex.join(command), ""
+    plan = partial(plan_move, IncidentShift(current.resource, zone, "", reason, 0), settings.cluster or "", [current])
+    if plan(may_replace=False).action != "refuse":
+        return shlex.join(command), ""
+    if (move := plan(may_replace=True)).action == "refuse":
+        return "", move.why
+    caution = f"The cluster has {current}, and ARC applies only one. --replace sends traffic back to {current.zone_id}."
+    return shlex.join([*command, "--replace"]), caution

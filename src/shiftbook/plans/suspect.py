@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
 from statistics import median
@@ -19,6 +19,7 @@ from shiftbook.model.signals import (
     Minutes,
     Reading,
     Readings,
+    Sources,
     Verdict,
 )
 from shiftbook.settings.schema import Query
@@ -126,7 +127,8 @@ def judge_nodes(health: Mapping[str, Health], emptied: Iterable[str] = ()) -> Re
         nodes, pods = found.nodes - found.nodes_down, found.pods - found.pods_not_ready
         return found.symptom or f"{nodes} of {found.nodes} nodes and {pods} of {found.pods} pods Ready"
 
-    readings = {zone: _reading(NODES, True, "no node is left, and pods wait for its volumes", True) for zone in emptied}
+    empty = "no node is left, and pods wait for its volumes"
+    readings = {zone: Reading(NODES, "unhealthy", empty, stands_out=True, gap="silent") for zone in emptied}
     for zone, found in health.items():
         is_worse = any(not other.symptom or (found.is_down and not other.is_down) for other in health.values())
         readings[zone] = _reading(
@@ -202,6 +204,19 @@ def _rank(reading: Reading) -> tuple[bool, ...]:
     """Worse is higher. A healthy reading never hides one with a gap."""
     state, gap = reading.state, reading.gap
     return reading.stands_out, state == "unhealthy", gap == "unread", gap == "unclear", bool(gap), state == "healthy"
+
+
+def verdict_of(
+    cluster: Mapping[str, Health] | None, others: Sources, also: Iterable[str] = (), emptied: Collection[str] = ()
+) -> Verdict:
+    """Weighs the nodes and pods with the other sources, for the cluster's zones and `also`.
+
+    `cluster` is None if it could not be read. `emptied` zones have volumes, and no node left.
+    """
+    nodes = "The cluster could not be read." if cluster is None else judge_nodes(cluster, emptied)
+    heard_of = (zone for found in others.values() if not isinstance(found, str) for zone in found)
+    zones = {*(heard_of if cluster is None else cluster), *emptied, *also} - {""}
+    return weigh(sorted(zones), {NODES: nodes, **others})
 
 
 def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> Verdict:

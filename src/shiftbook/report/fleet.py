@@ -1,5 +1,6 @@
 """What each cluster of a fleet answered, in one table."""
 
+from collections import Counter
 from typing import Any
 
 from msgspec import Struct
@@ -35,9 +36,10 @@ def audit_answer(audit: Audit) -> Answer:
 
 
 def status_answer(status: Status) -> Answer:
-    unhealthy = [f"{zone.name}: {zone.symptom}" for zone in status.zones or () if zone.symptom]
-    unhealthy = unhealthy or [status.verdict.rstrip(".")] * bool(status.suspect)
-    zones = "unknown" if status.zones is None else "\n".join(unhealthy) or f"{len(status.zones)} look healthy"
+    unhealthy = [status.health[zone].why.rstrip(".") for zone in status.unhealthy]
+    states = Counter(status.health[zone.name].state for zone in status.zones or () if zone.name in status.health)
+    rest = f"{states['healthy']} look healthy" + (f", {states['unknown']} unknown" if states["unknown"] else "")
+    zones = "\n".join(unhealthy) or ("unknown" if status.zones is None else rest)
     shifts = "unknown" if status.shifts is None else "\n".join(dict.fromkeys(map(str, status.shifts))) or "none"
     arc = "unknown" if status.registered is None else "registered" if status.registered else "not registered"
     journals = status.journals or []

@@ -25,6 +25,7 @@ class IncidentReport(Struct):
     now: str = ""  # what was down as it began, in a line
     reason: str = ""
     write_up: WriteUp | None = None
+    earlier_write_ups: list[WriteUp] = []  # of the zones that the incident left before --replace
     notes: list[str] = []  # on the evidence, and on what the forecast rests on
 
 

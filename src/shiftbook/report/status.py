@@ -1,6 +1,5 @@
 """Where a cluster stands. As JSON, this is the output of `status --format json`."""
 
-import shlex
 from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
@@ -12,11 +11,11 @@ from shiftbook.errors import Exit
 from shiftbook.model.aws import Shift, Shiftable, resource_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.data_stores import DataStore
-from shiftbook.model.signals import Reading
+from shiftbook.model.signals import Reading, ZoneHealth
 from shiftbook.plans.assessment import Assessment
 from shiftbook.plans.next_steps import Stuck
 from shiftbook.report.document import Code, Document, Heading, Row, Rows, Styled, Table
-from shiftbook.report.forecast import STYLES, state_of
+from shiftbook.report.forecast import STYLES, State, state_of
 from shiftbook.report.incident import describe_stuck
 from shiftbook.rules.present import Ailing
 from shiftbook.text import listing, plural, sentence
@@ -41,6 +40,7 @@ class ZoneStatus(Struct):
     dangers: list[str] = []
     if_left: str = ""
     evidence: list[Reading] = []
+    stops: list[str] = []  # the workloads that have too few pods outside the zone
 
 
 class OpenJournal(Struct):
@@ -80,6 +80,9 @@ class Status(Struct, kw_only=True):
     suspect: str | None = None
     verdict: str = ""
     evidence: dict[str, list[Reading]] = {}  # by zone, even where the cluster cannot be read
+    health: dict[str, ZoneHealth] = {}  # likewise
+    command: str = ""  # that shifts the cluster away from the suspect
+    caution: str = ""  # about the shift that the cluster already has
     data_stores: list[DataStore] | None = None
     cannot_help: list[Stuck] = []
     not_judged: list[str] = []
@@ -90,17 +93,26 @@ class Status(Struct, kw_only=True):
     def exit_code(self) -> Exit:
         if any(journal.dead for journal in self.journals or ()):
             return Exit.NOT_RESTORED
-        return Exit.FAILED if self.mismatches else Exit.REFUSED if self.unknown else Exit.FINE
+        if self.mismatches or self.suspect or self.unhealthy:
+            return Exit.FAILED
+        return Exit.REFUSED if self.unknown else Exit.FINE
+
+    @property
+    def unhealthy(self) -> list[str]:
+        return [zone for zone, health in self.health.items() if health.state == "unhealthy"]
 
 
-def if_left(found: Assessment) -> str:
+def states_if_left(found: Assessment) -> dict[str, State]:
     outlooks = [outlook for outlook in found.if_left.workloads.values() if outlook.desired]
-    states = {str(o.ref): state_of(o, found.minimums.get(o.ref, 1)) for o in outlooks}
+    return {str(o.ref): state_of(o, found.minimums.get(o.ref, 1)) for o in outlooks}
+
+
+def if_left(states: dict[str, State]) -> str:
     named = {label: listing((ref for ref in states if states[ref] == label), most=3) for label in ("DOWN", "SHORT")}
     return "; ".join(f"{label.lower()}: {refs}" for label, refs in named.items() if refs) or "all fine"
 
 
-def describe_status(status: Status, name_in_fleet: str | None = None) -> Document:
+def describe_status(status: Status) -> Document:
     def said(value: bool | None, yes: str, no: str) -> str:
         return "unknown" if value is None else yes if value else no
 
@@ -122,12 +134,12 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
     if status.region_autoshifts:
         facts.append(["Autoshifts in the Region", Styled(", ".join(status.region_autoshifts), "yellow")])
     document: Document = [Heading(status.now, "bold red")] if status.now else []
-    document += [*_verdict(status, name_in_fleet), *describe_stuck(status.cannot_help, _MOST_ROWS)]
+    document += [*_verdict(status), *describe_stuck(status.cannot_help, _MOST_ROWS)]
     document += [*_ailing(status.workloads or []), *_evidence(status.evidence)]
     document += [Heading(status.arn or status.cluster), Table(["", ""], facts)]
     if status.zones:
         headers = ["Zone", "Id", "Ready nodes", "Ready pods", "Cordoned", "State", "If you leave it"]
-        document.append(Table(headers, [_zone(zone) for zone in status.zones]))
+        document.append(Table(headers, [_zone(zone, zone.name in status.unhealthy) for zone in status.zones]))
     if status.journals:
         document.append(Table(["Journal", "State", "To undo"], [_journal(j) for j in status.journals]))
     if status.exit_code == Exit.NOT_RESTORED:
@@ -137,34 +149,44 @@ def describe_status(status: Status, name_in_fleet: str | None = None) -> Documen
     return document + [Styled(f"Could not tell: {why}", "yellow") for why in status.unknown]
 
 
-def _verdict(status: Status, name_in_fleet: str | None) -> Document:
+def _verdict(status: Status) -> Document:
     """The command is given only for a zone that stands out."""
-    troubled = [zone for zone in status.zones or () if zone.symptom or zone.id in (status.region_autoshifts or ())]
-    document: Document = [
-        Heading(f"{zone.name} looks unhealthy: {zone.symptom or 'AWS has an autoshift away from it'}.", "bold red")
-        for zone in troubled
-    ]
-    states = {reading.state for readings in status.evidence.values() for reading in readings}
-    style = "red" if "unhealthy" in states else "green" if "healthy" in states else "yellow"
-    document.append(Styled(status.verdict, style) if troubled else Heading(status.verdict, f"bold {style}"))
-    row = next((zone for zone in status.zones or () if zone.name == status.suspect), None)
-    if not status.suspect or (row and row.state != "in service"):
-        return document
-    if not row or row.safe_to_leave is None:
-        document.append(Styled(f"Whether it is safe to leave is not known. {status.no_forecast}", "yellow"))
-    elif row.safe_to_leave:
-        verdict = "It is safe to leave: the other zones look healthy, and have room or can launch it."
-        document.append(Styled(verdict, "green"))
+    unhealthy = sorted(status.unhealthy, key=lambda zone: zone != status.suspect)
+    in_doubt = [one.why for one in status.health.values() if one.state == "unknown" and one.not_cleared_by]
+    document: Document = [Heading(status.health[zone].why, "bold red") for zone in unhealthy]
+    document += [Heading(why, "bold yellow") for why in in_doubt]
+    if status.suspect in unhealthy:
+        document.append(Styled(f"{status.suspect} stands out from the other zones.", "red"))
+    elif document:
+        document.append(Styled(status.verdict))
     else:
-        document.append(Styled(f"It may not be safe to leave. {' '.join(row.dangers)}", "red"))
-    return [*document, Code(start_command(status.suspect, status.evidence[status.suspect], name_in_fleet))]
+        is_fine = not status.suspect and any(one.state == "healthy" for one in status.health.values())
+        document.append(Heading(status.verdict, "bold green" if is_fine else "bold yellow"))
+    if not (status.command or status.caution):
+        return document
+    row = next((zone for zone in status.zones or () if zone.name == status.suspect), None)
+    document += [_is_it_safe(status, row), *([Styled(status.caution, "yellow")] if status.caution else [])]
+    return [*document, Code(status.command)] if status.command else document
 
 
-def start_command(zone: str, readings: list[Reading], name_in_fleet: str | None) -> str:
-    first = next(reading for reading in readings if reading.stands_out)
-    reason = first.detail.partition(", against")[0]
-    which = ["--cluster", name_in_fleet] if name_in_fleet else []
-    return shlex.join(["shiftbook", "incident", "start", *which, "--zone", zone, "--reason", reason])
+def _is_it_safe(status: Status, row: ZoneStatus | None) -> Styled:
+    zone = status.suspect
+    if not row or row.safe_to_leave is None:
+        return Styled(f"Whether it is safe to leave {zone} is not known. {status.no_forecast}", "yellow")
+    count, names = plural(len(row.stops), "workload"), listing(row.stops)
+    stops = f"{count} will be down, with too few pods outside the zone: {names}." if row.stops else ""
+    if row.dangers:
+        opening = f"It may not be safe to leave {zone}" + (f", and {stops}" if stops else ".")
+        return Styled(f"{opening} {' '.join(row.dangers)}", "red")
+    if stops:
+        return Styled(
+            f"The other zones look healthy and have room or can launch it, but without {zone}, {stops}", "red"
+        )
+    return Styled(f"It is safe to leave {zone}: the other zones look healthy, and have room or can launch it.", "green")
+
+
+def reason_from(readings: list[Reading]) -> str:
+    return next(reading for reading in readings if reading.stands_out).detail.partition(", against")[0]
 
 
 def _ailing(workloads: list[Ailing]) -> Document:
@@ -197,8 +219,8 @@ def _evidence(evidence: dict[str, list[Reading]]) -> Document:
     return table + [Styled(f"Unknown: {', '.join(names)} ({why}).", "yellow") for why, names in unknown.items()]
 
 
-def _zone(zone: ZoneStatus) -> Row:
-    style = "red" if zone.symptom else ""
+def _zone(zone: ZoneStatus, is_unhealthy: bool) -> Row:
+    style = "red" if is_unhealthy else ""
     nodes, pods = f"{zone.ready} of {zone.nodes}", f"{zone.pods - zone.pods_not_ready} of {zone.pods}"
     cells = [zone.name, zone.id, nodes, pods, str(zone.cordoned), zone.state, zone.if_left or "unknown"]
     return [Styled(cell, style) for cell in cells]

@@ -19,7 +19,7 @@ from shiftbook.report.incident import describe_timeline
 from shiftbook.report.markdown import to_markdown
 from shiftbook.report.record import describe_record, record_name, title_of
 from shiftbook.report.result import Result, changes_in
-from shiftbook.report.write_up import describe_write_up
+from shiftbook.report.write_up import describe_write_ups
 from shiftbook.runtime.history import INCIDENT_ENDING, compare_with_last_drill
 from shiftbook.runtime.unsaved_records import Record, put_aside, save, save_unsaved_records
 from shiftbook.suggestions import for_cluster
@@ -58,15 +58,18 @@ def incident_record(run: Run) -> Record:
     """Returns the timeline and the write-up so far, as a draft."""
     result, store = run.result, _store_of(run)
     assert result.incident
-    zone, moments, write_up = result.incident.zone, result.incident.timeline, result.incident.write_up
-    title, name = f"Incident on {result.cluster}: away from {zone}", f"{moments[0].at:%Y%m%dT%H%M%SZ}-incident"
-    document = [*(describe_write_up(write_up) if write_up else ()), *describe_timeline(moments)]
-    document = for_cluster(document, run.settings.fleet_name)
+    moments, last = result.incident.timeline, result.incident.write_up
+    write_ups = sorted([*result.incident.earlier_write_ups, last], key=lambda one: one.shifted) if last else []
+    zones = ", then ".join(str(one.zone) for one in write_ups) or result.incident.zone
+    title, name = f"Incident on {result.cluster}: away from {zones}", f"{moments[0].at:%Y%m%dT%H%M%SZ}-incident"
+    document = for_cluster([*describe_write_ups(write_ups), *describe_timeline(moments)], run.settings.fleet_name)
     files = {f"{name}.md": to_markdown([Heading(title), *document])}
-    if write_up:
-        write_up.report = store.address(f"{result.cluster}/{name}.html")
+    if write_ups:
         files[f"{name}.html"] = to_html(title, document)
-        files[name + INCIDENT_ENDING] = f"{msgspec.json.encode(write_up).decode()}\n"
+    for one in write_ups:
+        one.report = store.address(f"{result.cluster}/{name}.html")
+        own_name = name if one is last else f"{name}-{one.zone.id}"
+        files[own_name + INCIDENT_ENDING] = f"{msgspec.json.encode(one).decode()}\n"
     return Record(cluster=result.cluster, files=files, unless_stored=name + INCIDENT_ENDING)
 
 

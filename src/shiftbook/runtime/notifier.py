@@ -94,6 +94,10 @@ class Notifier:
 
         self._send_claimed(self._revise(claim))
 
+    def was_sent(self, topic: str) -> bool:
+        """Whether anyone has sent it, as far as the record showed when it was last read."""
+        return digest(topic, "log") in self._notices.told
+
     def has_open_page(self, trouble: str) -> bool:
         """As far as the record showed when it was last read."""
         return any(about == trouble for _, about in self._notices.open_pages)
