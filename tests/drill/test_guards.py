@@ -74,7 +74,7 @@ def surge_that_would_preempt(bench):
         (blocked_date, "is a blocked date"),
         (cluster_update, "Cluster sandbox is UPDATING"),
         (node_group_update, "Node group system is UPDATING"),
-        (unhealthy_zone, "us-west-2b is not healthy"),
+        (unhealthy_zone, "us-west-2b looks unhealthy"),
         (failing_probe, "Probe home is failing: Connection refused"),
         (surge_that_would_preempt, "The forecast has shop/small fall to 0"),
     ],

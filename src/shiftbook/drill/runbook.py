@@ -18,6 +18,7 @@ from shiftbook.drill.shift import (
 )
 from shiftbook.durations import format_duration
 from shiftbook.model.snapshot import Snapshot
+from shiftbook.observe.evidence import signals_for_a_drill
 from shiftbook.plans.drill import Drill, Request, plan_drill, spacing_left
 from shiftbook.plans.preconditions import seconds_needed
 from shiftbook.runtime.applying import undo
@@ -56,6 +57,7 @@ def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
 @step("Plan the drill")
 def make_plan(run: Run, snapshot: Snapshot, request: Request, once_onboarded: bool = False) -> Drill:
     conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
+    conditions.signals = signals_for_a_drill(run.clients)
     conditions.credentials_end = credentials_end(run.clients, seconds_needed(run.settings, request.seconds))
     return plan_drill(snapshot, conditions, run.settings, run.id, request, once_onboarded)
 

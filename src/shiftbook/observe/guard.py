@@ -8,10 +8,13 @@ from shiftbook import clock
 from shiftbook.changes.engine import Engine
 from shiftbook.durations import format_duration
 from shiftbook.errors import Aborted, Displaced, Refused, ShiftbookError, Transient
+from shiftbook.model.signals import NODES
+from shiftbook.observe.evidence import signals_for_a_drill
 from shiftbook.observe.loop import PATIENCE, Loop
 from shiftbook.observe.recorder import Recorder
 from shiftbook.observe.workload_results import below_minimum
 from shiftbook.plans.drill import Expectations
+from shiftbook.plans.zone_health import unhealthy_besides
 from shiftbook.settings import Settings
 from shiftbook.text import plural
 
@@ -30,12 +33,14 @@ class Guard:
         self._stopped = threading.Event()
         self._loop: Loop | None = None
         self._since: dict[object, float] = {}
+        self._signals, self._look_every = expected.conditions.signals, settings.watch.look
 
     def start(self) -> None:
         """With no grace: what is wrong now keeps the shift from starting."""
         self._check_alarms_and_probes()
         self._check_workloads_and_gaps(grace=0)
         self._ask_arc()
+        Loop("the zones' evidence", self._read_signals, self._look_every, self._stopped)
         self._loop = Loop("the drill's guard", self._guard, _TICK, self._stopped)
 
     def stop(self) -> None:
@@ -85,7 +90,8 @@ class Guard:
     def _check_workloads_and_gaps(self, grace: float) -> None:
         goals, zone = self._expected.goals, self._expected.zone.name
         lasted = f" for {format_duration(grace)}" if grace else ""
-        troubles: dict[object, Exception] = {
+        troubles: dict[object, Exception] = self._check_other_zones()
+        troubles |= {
             ref: Aborted(
                 f"{ref} had {plural(count, 'Ready pod')} outside {zone}{lasted}, below its minimum of "
                 f"{goals[ref].minimum}, so the drill was ended."
@@ -101,6 +107,22 @@ class Guard:
         for key, trouble in troubles.items():
             if now - self._since[key] >= grace:
                 raise trouble
+
+    def _check_other_zones(self) -> dict[object, Exception]:
+        """Raises at once, or returns trouble that gets the grace: a node or a few pods may be down for a moment."""
+        passing: dict[object, Exception] = {}
+        unhealthy = unhealthy_besides(self._expected.zone.name, self._recorder.zones, self._signals, clock.now())
+        for name, health in unhealthy.items():
+            # Trouble in all the zones that are left is more likely the drill's own doing.
+            is_one_zones = not health.trouble or any(reading.stands_out for reading in health.trouble)
+            ending = (Refused if is_one_zones else Aborted)(f"The drill was ended, because {health.why}")
+            if any(reading.decisive or reading.source != NODES for reading in health.trouble):
+                raise ending
+            passing[name] = ending
+        return passing
+
+    def _read_signals(self) -> None:
+        self._signals = signals_for_a_drill(self._engine.clients)
 
     def _ask_arc(self) -> None:
         clients, asked = self._engine.clients, clock.monotonic()

@@ -13,6 +13,7 @@ from shiftbook.clients.mirror import Mirror
 from shiftbook.clients.probes import fetch
 from shiftbook.errors import ApiError, TimedOut
 from shiftbook.model.conditions import Conditions
+from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.kube import CronJob, Deployment, EndpointSlice, Event, Job, Node, Pod, Ref, StatefulSet
 from shiftbook.model.snapshot import endpoints_by_zone, placements
 from shiftbook.observe.loop import PATIENCE, Loop
@@ -34,6 +35,7 @@ _DISRUPTIONS: dict[str, Literal["evicted", "preempted"]] = {
 class Recorder:
     def __init__(self, clients: Clients, settings: Settings, conditions: Conditions) -> None:
         self.timeline = Timeline()
+        self.zones: dict[str, Health] = {}  # their nodes and pods, at the last sample
         self._clients, self._settings, self._conditions = clients, settings, conditions
         self._changed, self._stop = threading.Event(), threading.Event()
         self._sources: list[Mirror[Any] | Loop] = []
@@ -157,6 +159,7 @@ class Recorder:
     def _sample_cluster(self, now: float) -> None:
         timeline, nodes = self.timeline, self._nodes.items()
         workloads = [workload for mirror in self._workloads for workload in mirror.items()]  # type: ignore[attr-defined]
+        self.zones = health_by_zone(nodes, self._pods.items(), clock.now())
         timeline.nodes.record(now, {node.name: _state_of(node) for node in nodes if not node.fargate})
         slices, fargate = self._slices.items(), {node.name for node in nodes if node.fargate}
         timeline.endpoints.record(now, dict(endpoints_by_zone(slices, lambda node: node not in fargate)))

@@ -7,10 +7,12 @@ from shiftbook.durations import format_duration, format_time
 from shiftbook.forecast.outlook import Forecast
 from shiftbook.model.aws import Practice, Zone
 from shiftbook.model.conditions import AlarmState, Conditions
-from shiftbook.model.kube import CHURN, Ref
+from shiftbook.model.health import health_by_zone
+from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.plans.goals import Goal
 from shiftbook.plans.plan import active_shifts
+from shiftbook.plans.zone_health import unhealthy_besides
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Via
 from shiftbook.text import listing, plural
@@ -37,12 +39,13 @@ def surroundings_forbid(
     yield from (f"{update}." for update in conditions.updates)
     yield from conditions.failing_probes
     yield from (guard.detail for guard in conditions.guards if guard.state != "pass")
-    for other in (other for other in snapshot.zones if other != zone):
+    counts = health_by_zone(snapshot.nodes, snapshot.pods, conditions.now)
+    unhealthy = unhealthy_besides(zone.name, counts, conditions.signals, conditions.now)
+    yield from (health.why for health in unhealthy.values())
+    for other in (other for other in snapshot.zones if other != zone and other.name not in unhealthy):
         nodes = [node for node in snapshot.nodes if node.zone == other.name and not node.fargate]
-        if len(unready := [node.name for node in nodes if node.is_down(conditions.now)]) > len(nodes) * CHURN:
-            yield f"{other.name} is not healthy. Not Ready, of its {plural(len(nodes), 'node')}: {listing(unready)}."
-        elif all(node.spec.unschedulable and not node.impaired for node in nodes):
-            yield f"{other.name} is not healthy: all its nodes are cordoned."
+        if all(node.spec.unschedulable and not node.impaired for node in nodes):
+            yield f"{other.name} cannot take more pods: all its nodes are cordoned."
 
 
 def _why_it_must_be_ok(alarm: AlarmState, conditions: Conditions, via: Via) -> str:
