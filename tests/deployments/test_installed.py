@@ -123,7 +123,7 @@ def test_demo(wheel, venv, tmp_path):
     ui = Command(tmp_path, "ui", **own)
     try:
         ui.said("Press Ctrl-C")
-        address = ran.json["url"].partition("/flow-runs")[0]
+        address = ran.json["url"].partition("/v2/flow-runs")[0]
         assert "<html" in httpx.get(ran.json["url"], headers={"Accept": "text/html"}, follow_redirects=True).text
         assert httpx.get(f"{address}/api/health", headers={"Host": "elsewhere.example"}).status_code == 400
         this_run = {"flow_runs": {"id": {"any_": [ran.json["run"]]}}}

@@ -42,11 +42,12 @@ def using(api: str, is_local: bool, patience: float = _PROBE_SECONDS) -> Iterato
     """Points Prefect's client at a server, and raises Refused if that server cannot be used."""
     updates: dict[str, object]
     if is_local:
-        updates = {"api.auth_string": read_password(home())}
+        # Links go to the V2 interface, since V1 shows a run as "Page not found" to someone who has not logged in.
+        updates = {"api.url": api, "api.auth_string": read_password(home()), "ui_url": f"{api.removesuffix('/api')}/v2"}
     else:  # Prefect's defaults would block for minutes on a server that has gone. Ours stays, but can be busy.
         updates = {"client.max_retries": 1, "api.request_timeout": patience}
-    if api != configured_api():
-        updates |= {"api.url": api, "ui_url": api.removesuffix("/api")}
+        if api != configured_api():
+            updates |= {"api.url": api, "ui_url": api.removesuffix("/api")}
     with temporary_settings(updates):  # type: ignore[arg-type]
         try:
             with get_client(sync_client=True) as client:
