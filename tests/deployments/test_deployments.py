@@ -1,4 +1,5 @@
 import signal
+import socket
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -38,6 +39,51 @@ def test_served_flows(registered, prefect):
 
     server.send(signal.SIGINT)
     assert "Traceback" not in server.finish().text
+
+
+@pytest.mark.slow
+def test_serve_leaves_alone_what_a_work_pool_or_another_serve_runs(bench, prefect):
+    def stored():
+        return {one["name"].removeprefix("shiftbook-"): one for one in deployments_of(bench, "shared")}
+
+    def definition(name):
+        return [stored()[name][key] for key in ("work_pool_name", "paused", "description", "schedules")]
+
+    def hand_to_the_pool(flow):
+        flow_id = bench.prefect.post("/flows/", json={"name": flow}).json()["id"]
+        body = {"name": f"shiftbook-{flow}-shared", "flow_id": flow_id, "tags": ["shared"], "work_pool_name": "shared"}
+        bench.prefect.post("/deployments/", json=body | {"schedules": [{"schedule": {"cron": leap_day}}]})
+        return definition(f"{flow}-shared")
+
+    def serve(**schedules):
+        fleet = {"cluster": None, "clusters": {"shared": {"cluster": CLUSTER}}}
+        bench.configure(**fleet, schedules={"drill": "off", "audit": "off", "sweep": "off"} | schedules)
+        return bench.start("serve")
+
+    def stop(command):
+        command.send(signal.SIGTERM)
+        assert "Traceback" not in command.finish().text
+
+    leap_day, own_doctor = "0 0 29 2 *", f"doctor-shared@{socket.gethostname()}"
+    bench.prefect.post("/work_pools/", json={"name": "shared", "type": "process"}).raise_for_status()
+    bench.callback(forget_deployments, bench, "shared")
+    pooled = {flow: hand_to_the_pool(flow) for flow in ("sweep", "doctor")}
+    bastion = serve(audit=leap_day)
+    eventually(lambda: stored().get("incident-fence-shared", {}).get("last_polled"))
+    assert {flow: definition(f"{flow}-shared") for flow in pooled} == pooled
+
+    audit = definition("audit-shared")
+    laptop = serve(audit="1 1 29 2 *", doctor=leap_day)
+    eventually(lambda: stored().get(own_doctor, {}).get("last_polled"))
+    checked = bench.run("doctor", "--cluster", "shared", "--format", "json").json["lines"]
+    assert [line["result"] for line in checked if line["check"] == "Schedules"] == ["pass"]  # the pool has no worker
+    stop(laptop)
+    assert (definition("audit-shared"), stored()[own_doctor]["paused"]) == (audit, True)
+
+    pooled["drill"] = hand_to_the_pool("drill")  # while `serve` has it
+    stop(bastion)
+    assert {flow: definition(f"{flow}-shared") for flow in pooled} == pooled
+    assert stored()["audit-shared"]["paused"]
 
 
 def scheduled_for(moment):

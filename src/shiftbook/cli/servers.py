@@ -87,11 +87,11 @@ def ui(*, local: Annotated[bool, Parameter(help="The local server, even if anoth
     from shiftbook.settings import home
 
     with suppress(Interrupted), interruptible_once(), prefect_server(local):
-        from shiftbook.orchestration.server import ui_address
+        from shiftbook.orchestration.server import configured_api, ui_address
 
         print(f"{ui_address()}/runs", flush=True)
         ours = LocalServer(home())
-        if ours.running and ours.api.startswith(ui_address()):
+        if ours.running and ours.api == configured_api():
             tell("Press Ctrl-C to stop.")
             signal.pause()
 
@@ -100,10 +100,8 @@ def serve(*, target: Target = FROM_SETTINGS) -> None:
     """Register the flows with their schedules, and run them, with no work pool."""
     target.settings()  # a typo should not have to wait for Prefect to start
     with prefect_server():
-        from shiftbook.deployments.specs import FLOWS, serve_all
-        from shiftbook.orchestration.server import ui_address
+        from shiftbook.deployments.serving import serve_all
 
-        log.info("Serving %s. Start them at %s/deployments. Press Ctrl-C to stop.", ", ".join(FLOWS), ui_address())
         serve_all(**target.flags())
 
 

@@ -1,5 +1,6 @@
 """`doctor`'s check of Prefect: whether it answers, and whether anything would run its schedules."""
 
+import socket
 from collections.abc import Iterator
 
 from prefect import get_client
@@ -16,6 +17,11 @@ _SERVER = "Start it, or correct PREFECT_API_URL. An incident does not need it."
 _SERVE = "Start `shiftbook serve` or the work pool's worker, and turn the schedule on. Or set it to off in [schedules]."
 
 
+def on_this_machine(deployment: str) -> str:
+    """Returns the name under which `serve` schedules `doctor`, which is different on each machine."""
+    return f"{deployment}@{socket.gethostname()}"
+
+
 def prefect_check(local_api: str | None = None) -> Check:
     """With no server configured or running, each command starts its own, and there is nothing to check."""
 
@@ -24,15 +30,18 @@ def prefect_check(local_api: str | None = None) -> Check:
             raise NotSetUp
         settings = machine.settings
         names = {settings.deployment(flow): flow for flow in SCHEDULED if getattr(settings.schedules, flow) != "off"}
+        if "doctor" in names.values():
+            names[on_this_machine(settings.deployment("doctor"))] = "doctor"
         try:
             with using(api, api == local_api, settings.timing.request_timeout), get_client(sync_client=True) as client:
                 wanted = DeploymentFilter.model_validate({"name": {"any_": list(names)}})
-                found = {names[one.name]: one for one in client.read_deployments(deployment_filter=wanted) if names}
+                stored = {one.name: one for one in client.read_deployments(deployment_filter=wanted)}
         except Refused as error:
             yield Line("Prefect", "fail", str(error), _SERVER)
             return
+        found = {flow: stored[name] for name, flow in names.items() if name in stored}  # this machine's doctor wins
         yield Line("Prefect", "pass", f"It answers at {api}." + ("" if found else " It has none of the schedules."))
-        problems = [f"The {flow} flow is not deployed." for flow in names.values() if flow not in found]
+        problems = [f"The {flow} flow is not deployed." for flow in dict.fromkeys(names.values()) if flow not in found]
         for flow, deployment in found.items():
             if deployment.paused or not any(schedule.active for schedule in deployment.schedules):
                 problems.append(f"The {flow}'s schedule is off.")
