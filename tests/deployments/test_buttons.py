@@ -53,8 +53,9 @@ class Page:
         if kind == "process worker":
             bench.enter_context(worker(["prefect", "worker", "start", "--pool", self.cluster], bench.folder, self._env))
 
-    def start(self, **parameters):
-        self.run = start_run(self.bench, self._flow, self._name, zone=ZONE_A, yes=True, **parameters)
+    def start(self, state=None, **parameters):
+        zone = {"zone": ZONE_A} if self._flow in ("drill", "incident-start") else {}
+        self.run = start_run(self.bench, self._flow, self._name, state, yes=True, **zone, **parameters)
         self._submit()
 
     def cancel(self):
@@ -161,6 +162,42 @@ def test_retry_does_not_rewrite_a_drill_that_passed(page, bench):
     again = page.ended()
     assert (first["state_name"], again["state_name"], page.result) == ("PassedWithGaps", "PassedWithGaps", result)
     assert (first["state"]["message"] in again["state"]["message"], len(bench.calls("StartZonalShift"))) == (True, 1)
+
+
+def outcome_after_retry(page):
+    """Returns how the run ended, once Retry has been shown to keep that outcome and to change nothing."""
+    first, result = page.ended(), page.result
+    page.bench.forget_calls()
+    page.retry()
+    again = page.ended()
+    assert page.bench.writes() == []
+    assert (again["state_name"], page.result) == (first["state_name"], result)
+    assert again["state"]["message"].startswith(first["state"]["message"])
+    return first["state_type"]
+
+
+def test_retry_does_not_shift_again_for_an_incident_that_is_over(registered, prefect):
+    page = Page(registered, "job", prefect, "incident-start", "incident")
+    registered.fault("arc-zonal-shift:StartZonalShift", "denied")
+    page.start(reason="packet loss")
+    assert outcome_after_retry(page) == "CANCELLED"
+
+
+def test_retry_keeps_the_outcome_of_an_incident_end_that_was_refused(registered, prefect):
+    page = Page(registered, "job", prefect, "incident-end", "incident")
+    assert registered.do("incident", "start", "--zone", ZONE_A).json["incident"]["shifted"]
+    registered.fault("arc-zonal-shift:*", "denied", times=99)
+    page.start(now=True)
+    page.ended()
+    registered.switch(faults=[])
+    assert outcome_after_retry(page) == "CANCELLED"
+    assert registered.do("incident", "end", "--now").code == 0
+
+
+def test_retry_does_not_start_a_run_that_was_cancelled_before_it_began(registered, prefect):
+    page = Page(registered, "job", prefect)
+    page.start(state={"type": "CANCELLED", "message": "Not today."})
+    assert outcome_after_retry(page) == "CANCELLED"
 
 
 def test_an_incident_that_is_suspended_keeps_its_shift_and_hold(held, kind, prefect):

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
@@ -72,26 +71,6 @@ def finish_in_prefect(run: Run, state: State[Any]) -> None:
             client.set_flow_run_state(
                 found.id, State(type=state.type, name=state.name, message=state.message), force=True
             )
-
-
-def was_started_before() -> bool:
-    """Prefect starts a run from the top after Retry, an eviction or Suspend. The last does not count as a new try."""
-    context = FlowRunContext.get()
-    if flow_run.run_count > 1 or not (context and context.flow_run and context.flow_run.deployment_id):
-        return bool(flow_run.run_count > 1)
-    return sum(before.is_pending() and state.is_running() for before, state in pairwise(_states())) > 1
-
-
-def earlier_ending() -> State[Any] | None:
-    """How this run ended before someone pressed Retry. None if it never did, as after an eviction."""
-    states = _states()
-    began = next((index for index, state in enumerate(states) if state.is_running()), 0)
-    return next((state for state in reversed(states[began:]) if state.is_final()), None)
-
-
-def _states() -> list[State[Any]]:
-    with get_client(sync_client=True) as client:
-        return sorted(client.read_flow_run_states(UUID(flow_run.id)), key=lambda state: state.timestamp)
 
 
 def _pressed(found: FlowRun) -> str:

@@ -13,7 +13,8 @@ from prefect.states import Cancelled, Completed, Failed
 from shiftbook import clock
 from shiftbook.durations import format_duration
 from shiftbook.errors import Exit, NoGo, ShiftbookError
-from shiftbook.orchestration.buttons import earlier_ending, finish_in_prefect, was_started_before
+from shiftbook.orchestration.buttons import finish_in_prefect
+from shiftbook.orchestration.restarts import current_restart
 from shiftbook.orchestration.run import new_run, supervised
 from shiftbook.report.result import Result, state_name
 from shiftbook.runtime.recovery import recover_unattended
@@ -21,7 +22,6 @@ from shiftbook.runtime.run import Run
 from shiftbook.runtime.terminal import command_terminal
 from shiftbook.settings import load_settings, load_usable_settings
 
-_SAFE_TO_REPEAT = ("audit", "doctor", "sweep", "upgrade-check")
 _AGAIN = "That is how it ended the first time."
 _NOT_REPEATED = "Prefect started it a second time, and it was not repeated. To do it again, start a new run."
 
@@ -31,19 +31,20 @@ def run_flow(
 ) -> State[Any]:
     """`options` are those of a `Run`. An incident, and the check for one, go on without the settings that are wrong."""
     is_incident, flags = name.startswith("incident"), {"cluster": cluster, "region": region}
+    restart = current_restart()
     try:
         is_lenient = is_incident or name == "doctor"
         settings, wrong = load_usable_settings(**flags) if is_lenient else (load_settings(**flags), [])
     except ShiftbookError as error:
         (result := Result(flow=name, run=flow_run.id or "")).note_problem(error.exit_code, str(error))
-        return _state_of(result)
+        return _state_after(result, restart.ending if restart and not restart.repeats(name) else None)
 
     given = {"id": flow_run.id, "terminal": command_terminal.get(), "wrong_settings": wrong}
-    if was_started_before():
-        # Retry may try an incident's step, or a read, that had failed. Any other approval was for one time only.
-        earlier = earlier_ending()
-        if not (is_incident or name in _SAFE_TO_REPEAT) or (earlier and earlier.is_completed()):
-            return _only_clean_up(new_run("recover", settings, **given), earlier)
+    if restart and not restart.repeats(name):
+        dry_run = options.get("dry_run", False)
+        return _only_clean_up(new_run("recover", settings, **given, dry_run=dry_run), restart.ending)
+    if restart and not restart.keeps_yes(name, clock.now()):
+        options["yes"] = False
 
     run = new_run(name, settings, **given, **options)
     try:
@@ -94,10 +95,16 @@ def _only_clean_up(run: Run, earlier: State[Any] | None) -> State[Any]:
         finally:  # it is refused, for one, while the first process is still putting things back
             run.result.summary = "The run was cut short, as by an eviction or a suspend." if not earlier else _AGAIN
             run.result.note_problem(Exit.REFUSED, _NOT_REPEATED)
+    return _state_after(run.result, earlier)
+
+
+def _state_after(result: Result, earlier: State[Any] | None) -> State[Any]:
+    """Returns the result's state or, if the run had ended before, the earlier state with the result's message added."""
     if not earlier:
-        return _state_of(run.result)
-    said = (earlier.message or "").partition(f" {_AGAIN}")[0]
-    return _state_of(run.result, State(type=earlier.type, name=earlier.name, message=f"{said} {run.result.message}"))
+        return _state_of(result)
+    result.summary = _AGAIN
+    said = (earlier.message or "").partition(_AGAIN)[0].strip()
+    return _state_of(result, State(type=earlier.type, name=earlier.name, message=f"{said} {result.message}".strip()))
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:

@@ -15,7 +15,7 @@ from shiftbook.changes.journal import Approval
 from shiftbook.errors import Refused
 from shiftbook.model.notices import Message
 from shiftbook.orchestration.answers import PAUSE_KEY, UI, Answer, form_for, send_answer
-from shiftbook.orchestration.buttons import was_started_before
+from shiftbook.orchestration.restarts import current_restart
 from shiftbook.plans.plan import Plan
 from shiftbook.report.markdown import to_markdown
 from shiftbook.report.plan import describe_plan
@@ -32,7 +32,7 @@ _asked: dict[str, list[str]] = {}  # by flow run
 def ask_everywhere(run: Run, plan: Plan) -> Approval:
     # Prefect gives a key that a run has used before its first answer, without asking.
     asked = _asked.setdefault(flow_run.id, [])
-    is_again = was_started_before()
+    is_again = current_restart() is not None
     is_first, key = not (asked or is_again), plan.key
     if key in asked or is_again or run.id != flow_run.id:  # tasks can share a flow
         key = f"{key}-{uuid4().hex[:8]}"
