@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ from shiftbook.changes.engine import Engine
 from shiftbook.errors import Exit, Rejected
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.onboarding import plan_autoshift, plan_onboarding
+from shiftbook.plans.onboarding import plan_autoshift, plan_onboarding, plan_practice
 from shiftbook.plans.plan import Plan
 from shiftbook.runtime.applying import decline, keep, perform, record_unapplied
 from shiftbook.runtime.approval import authorize
@@ -51,24 +52,28 @@ def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> En
         perform(run, journal, plan.load_balancers)
         perform(run, journal, plan.karpenter)  # only now: it crashes if ARC does not know the cluster
         perform(run, journal, plan.alarms)
-        perform(run, journal, plan.practice)
         perform(run, journal, plan.events)
         wait_for_new_alarms(run, plan.alarms)
 
-    _offer_autoshift(run, plan_autoshift(snapshot, run.settings), journal)
+    declined = not _offer(run, journal, snapshot, partial(plan_practice, settings=run.settings))
+    _offer(run, journal, snapshot, partial(plan_autoshift, settings=run.settings, practice_declined=declined))
     if not temporary:
         keep(run, journal)
     return journal
 
 
-def _offer_autoshift(run: Run, shown: Plan, journal: Engine) -> None:
+def _offer(run: Run, journal: Engine, snapshot: Snapshot, plan_for: Callable[[Snapshot], Plan]) -> bool:
+    """Asks about a plan that the onboarding can do without. Returns False if the plan was declined."""
+    shown = plan_for(snapshot)
     try:
         if not shown.changes:
             record_unapplied(run, shown)
-        elif plan := authorize(run, shown, lambda: plan_autoshift(read_again(run), run.settings)):
+        elif plan := authorize(run, shown, lambda: plan_for(read_again(run))):
             perform(run, journal, plan.steps[0])
     except Rejected:
         decline(run, shown)
+        return False
+    return True
 
 
 def _check_registration(run: Run) -> None:

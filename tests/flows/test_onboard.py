@@ -51,7 +51,7 @@ def test_onboard_then_again_then_offboard(bench, prefect):
     assert bench.all_ready()
     (journal,) = bench.journals()
     assert journal["state"] == "kept"
-    assert [(a["identity"], a["reason"]) for a in journal["approvals"]] == [("AWS caller", "CHG-7")] * 2
+    assert [(a["identity"], a["reason"]) for a in journal["approvals"]] == [("AWS caller", "CHG-7")] * 3
 
     run = first.json["run"]
     tasks = [task["name"] for task in bench.task_runs(run)]
@@ -63,11 +63,14 @@ def test_onboard_then_again_then_offboard(bench, prefect):
         "audit",
         "onboard-plan",
         "onboard-approval",
+        "practice-plan",
+        "practice-approval",
         "autoshift-plan",
         "autoshift-approval",
         "onboard-result",
     }
-    assert "alone makes ARC shift the cluster for 30 minutes every week" in artifacts["onboard-plan"]
+    assert "alone makes ARC shift the cluster for 30 minutes every week" in artifacts["practice-plan"]
+    assert "at any hour of any day, except Fri:12:00-Fri:23:00, 2027-11-26" in journal["approvals"][1]["question"]
     assert bench.flow_run(run)["state_type"] == "COMPLETED"
 
     bench.forget_calls()
@@ -82,10 +85,10 @@ def test_onboard_then_again_then_offboard(bench, prefect):
     assert bench.state() == before
     assert [call.partition(":")[2] for call in bench.writes() if " " not in call] == [
         *["UpdateZonalAutoshiftConfiguration"] * 2,  # the cluster's, and the load balancer's
+        *["DeletePracticeRunConfiguration"] * 2,
         "RemoveTargets",
         "DeleteRule",
         "DeleteQueue",
-        *["DeletePracticeRunConfiguration"] * 2,
         "DeleteAlarms",
         "DeleteAlarms",
         "DeleteRolePolicy",

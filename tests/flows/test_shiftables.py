@@ -26,7 +26,7 @@ def test_practice_and_autoshift_cover_all_that_is_opted_in(bench, balancer):
     bench.configure(**common, alarms=[ALARM], practice={"autoshift": True})
     before = bench.state()
     ran = bench.do("onboard")
-    assert (ran.code, len(ran.json["approvals"])) == (0, 2), ran.text
+    assert (ran.code, len(ran.json["approvals"])) == (0, 3), ran.text
     assert configured(bench) == dict.fromkeys([CLUSTER_ARN, arn], ("ENABLED", "ENABLED"))
 
     bench.arc.update_zonal_autoshift_configuration(resourceIdentifier=arn, zonalAutoshiftStatus="DISABLED")

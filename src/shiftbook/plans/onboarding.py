@@ -32,6 +32,7 @@ _WEEKLY = (
     "This configuration alone makes ARC shift the cluster for 30 minutes every week, "
     "with autoshift on or off. Only deleting it stops that."
 )
+_ANY_HOUR = "A practice run may start at night or at a weekend. To choose the hours, set practice.allowed_windows."
 _APART = "ARC practises on each load balancer and group too, at a time of its own."
 _ANNOTATE = "If a controller manages one, also give it zonal_shift.config.enabled=true in its attributes annotation."
 _OPT_OUT = "To onboard without a load balancer, add its name to never_shift in the settings."
@@ -43,7 +44,6 @@ class Onboarding(Plan, kw_only=True):
     load_balancers: Step
     karpenter: Step
     alarms: Step
-    practice: Step
     events: Step
 
 
@@ -53,17 +53,51 @@ def plan_onboarding(snapshot: Snapshot, settings: Settings, temporary: bool = Fa
         "load_balancers": _load_balancers(snapshot, settings),
         "karpenter": plan_karpenter(snapshot, settings, temporary),
         "alarms": _alarms(snapshot, settings),
-        "practice": _practice(snapshot, settings),
         "events": _events(snapshot),
     }
-    notes = ["Autoshift has an approval of its own."] if plan_autoshift(snapshot, settings).changes else []
+    notes = []
+    if plan_practice(snapshot, settings).changes:
+        notes.append("ARC's weekly practice runs have an approval of their own.")
+    if plan_autoshift(snapshot, settings).changes:
+        notes.append("Autoshift has an approval of its own.")
     if temporary:
         notes.append("A drill follows, with its own approval. At the end, all of this is undone.")
     title = f"Onboard {snapshot.cluster.name} to ARC zonal shift"
     return Onboarding(key="onboard", title=title, steps=list(steps.values()), notes=notes, **steps)  # type: ignore[arg-type]
 
 
-def plan_autoshift(snapshot: Snapshot, settings: Settings) -> Plan:
+def plan_practice(snapshot: Snapshot, settings: Settings) -> Plan:
+    """With no alarms in the settings, load balancers and groups that have no configuration get the cluster's."""
+    name, found = "Configure practice runs", snapshot.arc.practice if snapshot.arc else None
+    if not (wanted := _wanted_practice(snapshot, settings) if settings.alarms else found):
+        return Plan(key="practice", title=name, steps=[Step(name=name, skipped=_NO_ALARMS)])
+    own: list[AnyChange] = [ConfigurePractice(before=found, after=wanted)] if found != wanted else []
+    others: list[AnyChange] = [
+        ConfigureOtherPractice(arn=other.arn, before=other.practice, after=wanted)
+        for other in snapshot.shiftables
+        if not other.practice or (settings.alarms and other.practice != wanted)
+    ]
+    if not own + others:
+        why = "The configuration already matches the settings." if settings.alarms else "It is already configured."
+        return Plan(key="practice", title=name, steps=[Step(name=name, skipped=why)])
+    notes = [
+        note for note, applies in ((_WEEKLY, own), (_APART, others), (_ANY_HOUR, not wanted.allowed_windows)) if applies
+    ]
+    subject = snapshot.cluster.name if own else f"{snapshot.cluster.name}'s load balancers and groups"
+    title = f"Let ARC shift {subject} for 30 minutes every week, {practice_times(wanted)}"
+    return Plan(key="practice", title=title, steps=[Step(name=name, changes=own + others, notes=notes)])
+
+
+def practice_times(practice: Practice) -> str:
+    """Returns when ARC may start a practice run, as the end of a sentence."""
+    allowed, blocked = practice.allowed_windows, practice.blocked_windows + practice.blocked_dates
+    when = f"only during {', '.join(allowed)}" if allowed else "at any hour of any day"
+    if blocked:
+        when += f", except {', '.join(blocked)}"
+    return f"{when} (UTC)" if allowed or blocked else when
+
+
+def plan_autoshift(snapshot: Snapshot, settings: Settings, practice_declined: bool = False) -> Plan:
     """Load balancers and groups follow the cluster, and come first, so that AWS never shifts the cluster alone."""
     name, arc = "Enable autoshift", snapshot.arc
     is_on = bool(arc and arc.autoshift)
@@ -75,6 +109,8 @@ def plan_autoshift(snapshot: Snapshot, settings: Settings) -> Plan:
         step = Step(name=name, skipped="practice.autoshift is false.")
     elif not settings.alarms and not (arc and arc.practice):
         step = Step(name=name, left_to_you=f"Autoshift needs a practice configuration. {_NO_ALARMS}")
+    elif practice_declined and not (arc and arc.practice and all(other.practice for other in snapshot.shiftables)):
+        step = Step(name=name, skipped="ARC allows autoshift only with practice runs, which were not approved.")
     else:
         note = "AWS will move each out of a zone that it finds impaired, at any hour, without asking."
         step = Step(name=name, changes=changes, notes=[note])
@@ -181,23 +217,6 @@ def _definition(wanted: AlarmSettings, description: str, is_sparse: bool) -> Ala
         if is_sparse and "missing_data" not in wanted.model_fields_set
         else wanted.missing_data,
     )
-
-
-def _practice(snapshot: Snapshot, settings: Settings) -> Step:
-    """With no alarms in the settings, those that have no configuration get the cluster's."""
-    name, found = "Configure practice runs", snapshot.arc.practice if snapshot.arc else None
-    if not (wanted := _wanted_practice(snapshot, settings) if settings.alarms else found):
-        return Step(name=name, skipped=_NO_ALARMS)
-    own: list[AnyChange] = [ConfigurePractice(before=found, after=wanted)] if found != wanted else []
-    others: list[AnyChange] = [
-        ConfigureOtherPractice(arn=other.arn, before=other.practice, after=wanted)
-        for other in snapshot.shiftables
-        if not other.practice or (settings.alarms and other.practice != wanted)
-    ]
-    if not own + others:
-        why = "The configuration already matches the settings." if settings.alarms else "It is already configured."
-        return Step(name=name, skipped=why)
-    return Step(name=name, changes=own + others, notes=[_WEEKLY] * bool(own) + [_APART] * bool(others))
 
 
 def _wanted_practice(snapshot: Snapshot, settings: Settings) -> Practice:
