@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from shiftbook.report.result import Result, state_name
-from support.bench import PAUSES, ZONE_A
+from support.bench import ALARM, PAUSES, ZONE_A
 from support.holds import skew
 
 CALLER = "arn:aws:sts::123456789012:user/moto"
@@ -33,10 +33,18 @@ def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench, prefect
     assert bench.writes() == []
     assert answer_in_the_ui(bench, run, decision="approve", approver=CALLER, reason="from the form") == "ACCEPT"
 
+    command.said("Let ARC shift sandbox")
+    bench.paused_run()
+    named = {"decision": "approve", "approver": "on-call", "reason": "named", "question": "practice"}
+    assert answer_in_the_ui(bench, run, **named) == "ACCEPT"
+
     command.said("Let AWS shift sandbox by itself?")
     bench.paused_run()
     assert answer_in_the_ui(bench, run, decision="approve", approver="on-call", reason="a form left open") == "REJECT"
+    assert answer_in_the_ui(bench, run, **named) == "REJECT"
     assert bench.run("approve", run[-12:], "--question", "onboard").code == 3  # too late for that one
+    unnamed = bench.run("approve", run[-12:])  # which may be meant for that one too
+    assert (unnamed.code, "--question autoshift" in unnamed.err) == (3, True)
     assert bench.run("approve", run[-12:], "--question", "autoshift", "--reason", "from elsewhere").code == 0
 
     command.said("for 1s?")
@@ -46,6 +54,7 @@ def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench, prefect
     assert ran.code == 0, ran.text
     assert answers(ran) == [
         (True, CALLER, "self-declared", "in the Prefect UI", "from the form"),
+        (True, "on-call", "self-declared", "in the Prefect UI", "named"),
         (True, CALLER, "AWS caller", "with shiftbook approve", "from elsewhere"),
         (True, CALLER, "AWS caller", "in the terminal", "from the keyboard"),
     ]
@@ -95,7 +104,7 @@ def test_rejecting_autoshift_keeps_the_rest(bench):
     alarm = {"name": "errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
     bench.configure(alarms=[alarm], practice={"autoshift": True}, karpenter={"enable": False})
     command = bench.start("onboard", "--format", "json")
-    command.type("y\nn")
+    command.type("y\ny\nn")
     ran = command.finish()
     assert (ran.code, ran.steps["Enable autoshift"]["status"]) == (3, "rejected")
     assert [resource["zonalAutoshiftStatus"] for resource in bench.state()["arc"]] == ["DISABLED"]
@@ -137,3 +146,23 @@ def test_what_cannot_be_undone_is_shown_first(registered):
     registered.configure(workloads={"shop/ledger": {"delete_pod": True}})
     plan = registered.run("drill", "--zone", ZONE_A, "--dry-run").text.partition("Plan: Shift")[2]
     assert 0 < plan.index("Delete pod") < plan.index("Shift cluster")
+
+
+def test_practice_runs_have_their_own_question_and_declining_them_keeps_the_rest(bench):
+    bench.configure(alarms=[ALARM], practice={"autoshift": True}, karpenter={"enable": False})
+    command = bench.start("onboard", "--format", "json")
+    command.type("y\nn")
+    ran = command.finish()
+    assert [(approval["question"], approval["approved"]) for approval in ran.json["approvals"]] == [
+        ("Onboard sandbox to ARC zonal shift", True),
+        ("Let ARC shift sandbox for 30 minutes every week, at any hour of any day", False),
+    ]
+    statuses = [ran.steps[step]["status"] for step in ("Create alarms", "Configure practice runs", "Enable autoshift")]
+    assert (ran.code, statuses) == (3, ["done", "rejected", "skipped"])
+    assert ["practiceRunConfiguration" in resource for resource in bench.state()["arc"]] == [False]
+    assert [journal["state"] for journal in bench.journals()] == ["kept"]
+
+    bench.configure(alarms=[ALARM], practice={"allowed_windows": ["Tue:09:00-Tue:15:00"]}, karpenter={"enable": False})
+    (approval,) = bench.do("onboard").json["approvals"]
+    assert approval["question"].endswith("every week, only during Tue:09:00-Tue:15:00 (UTC)")
+    assert bench.state()["arc"][0]["practiceRunConfiguration"]["allowedWindows"] == ["Tue:09:00-Tue:15:00"]

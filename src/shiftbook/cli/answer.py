@@ -12,7 +12,9 @@ from shiftbook.errors import BadInput, Refused, ShiftbookError
 from shiftbook.runtime.console import console, tell
 
 RunName = Annotated[str | None, Parameter(help="Its name, or either end of its id. Default: the only one waiting.")]
-Which = Annotated[str | None, Parameter(help="Answer only this question, like onboard or shift.")]
+Which = Annotated[
+    str | None, Parameter(help="The question, like onboard or shift. Needed to approve any but a run's first.")
+]
 Look = Annotated[bool, Parameter(help="Show the question, and do not answer.")]
 
 
@@ -65,6 +67,11 @@ def _answer(run: str | None, key: str | None, approved: bool, reason: str, dry_r
             raise Refused(f"{question.name} is waiting on its {question.key} question, not on {key}.")
         console().print(Markdown(question.markdown))
         if not dry_run:
+            if approved and question.must_be_named and not key:  # the yes may be meant for an earlier question
+                raise Refused(
+                    f"Nothing was approved: {question.name} has asked more than one question. To approve the plan "
+                    f"above, run: shiftbook approve {str(question.run)[-12:]} --question {question.key}"
+                )
             try:
                 caller = Aws.of(settings).caller()
             except ShiftbookError as error:

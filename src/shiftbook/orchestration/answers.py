@@ -30,7 +30,9 @@ class Answer(RunInput):
 
 def form_for(question: str, is_first: bool, description: str) -> type[Answer]:
     """Prefect gives any answer to whichever question is open, so each after a run's first must be named in it."""
-    about = Field(description="If this is refused, reload the page.", json_schema_extra={"default": question})
+    # A list to choose from, and no default: the V2 interface adds a new default to the answers typed for an old form.
+    hint = "Choose the question that you are answering. If your answer is refused, reload the page and read the plan."
+    about = Field(description=hint, json_schema_extra={"enum": [question]})
     only_this: Any = Literal[question]
     form = Answer if is_first else create_model("Answer", __base__=Answer, question=(only_this, about))
     return form.with_initial_data(description=description)
@@ -41,6 +43,7 @@ class Question(NamedTuple):
     name: str
     key: str
     markdown: str
+    must_be_named: bool  # true for each question after a run's first
 
 
 def send_answer(run: UUID, question: str, approved: bool, approver: str, reason: str, via: str) -> None:
@@ -61,8 +64,9 @@ def open_questions() -> list[Question]:
             if details and details.run_input_keyset and (details.pause_key or "").startswith(PAUSE_KEY):
                 try:
                     shown = client.read_flow_run_input(run.id, details.run_input_keyset["description"])
+                    form = json.loads(client.read_flow_run_input(run.id, details.run_input_keyset["schema"]))
                 except PrefectHTTPStatusError:
                     continue  # it has paused, but not yet said what it asks
                 key = (details.pause_key or "").removeprefix(PAUSE_KEY)
-                questions.append(Question(run.id, run.name, key, json.loads(shown)))
+                questions.append(Question(run.id, run.name, key, json.loads(shown), "question" in form["required"]))
     return questions
