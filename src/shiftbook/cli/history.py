@@ -37,7 +37,9 @@ def history(
             validator=validators.Number(gte=1),
         ),
     ] = None,
-    check: Annotated[bool, Parameter(help="Exit 1 if a zone is overdue, or was never drilled.")] = False,
+    check: Annotated[
+        bool, Parameter(help="Exit 1 if a zone is overdue, was never drilled, or failed its last drill.")
+    ] = False,
     format: Annotated[HistoryFormat, Parameter(help="Default: text.")] = "text",
     output: Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")] = None,
     everything: All = False,

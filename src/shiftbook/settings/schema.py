@@ -232,7 +232,7 @@ class Objectives(Section):
     floor: Duration = Field(300, description="How long a protected workload may be below its floor.")
     drain: Duration = Field(300, description="How long the drain of a node may take.")
     zone_return: Duration = Field(1800, description="From the shift's end until the cluster shows the zone back.")
-    skew: Duration = Field(600, description="How long the descheduler then has to restore the spread.")
+    skew: Duration = Field(600, description="How long the descheduler has to restore the spread, once it runs.")
     unreserved_nodes: int | None = Field(
         None, ge=0, description="The most nodes that the surge may need from outside reservations. Default: any."
     )
@@ -240,7 +240,7 @@ class Objectives(Section):
 
 class Probe(Section):
     name: str = Field(min_length=1, description="What reports call it. They never show its URL.")
-    url: WebAddress = Field(description="Fetched with GET. A status below 400 passes.")
+    url: WebAddress = Field(description="Fetched with GET. A 2xx status passes. A redirect to another page fails.")
     every: Duration = Field(1, description="The time between requests.")
     timeout: Duration = Field(5, description="A slower answer is an error.")
     window: Duration = Field(
