@@ -136,7 +136,9 @@ def test_with_what_init_stores_only_arc_is_called_before_the_shift(registered):
 
 def test_a_wrong_setting_elsewhere_does_not_stop_it_and_prefect_is_never_imported(registered, prefect):
     path = Path(os.environ["SHIFTBOOK_CONFIG"])
-    path.write_text(path.read_text() + "rebalance = {max_evictions = -1}\nnonsense = 1\n[objectives]\nfloor = 5m\n")
+    path.write_text(
+        path.read_text() + "rebalance = {max_evictions = -1}\nnonsense = 1\nobjectives = {floor = 'soon'}\n"
+    )
     arguments = ["incident", "start", "--zone", ZONE_A, "--reason", "née\n" + "é" * 200, "--yes"]
     script = "import sys; from shiftbook.cli import run, servers; servers._DELIVERY_SECONDS = 300"  # on a busy machine
     script += f"; code = run({arguments!a}); print(code, *sys.modules)"
