@@ -10,12 +10,12 @@ import boto3
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from shiftbook import clock, flags
+from shiftbook import flags
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.errors import Refused
 from shiftbook.incident import end, start
 from shiftbook.incident.shift import ShiftRequest, ShiftStarter
-from shiftbook.orchestration.restarts import current_restart
+from shiftbook.orchestration.restarts import task_keeps_yes
 from shiftbook.orchestration.run import new_run, supervised
 from shiftbook.plans.drill import Via, drill_request
 from shiftbook.plans.rebalance import Method
@@ -133,8 +133,7 @@ def _transaction(name: str, given: GivenSettings, **options: Any) -> Iterator[Ru
         settings, wrong = resolve_settings(given), list[str]()
     else:  # in an outage, a setting that is wrong is left out
         settings, wrong = load_usable_settings(**given or {})
-    if options["yes"] and (restart := current_restart()):
-        options["yes"] = restart.keeps_yes(name, clock.now())
+    options["yes"] = options["yes"] and task_keeps_yes(name)
     # A flow that has been cancelled may call these two to clean up.
     is_clean_up = name in ("incident-end", "recover")
     with supervised(run := new_run(name, settings, wrong_settings=wrong, **options), stop_on_cancel=not is_clean_up):

@@ -5,12 +5,15 @@ import runpy
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import boto3
 import pytest
 import yaml
-from prefect import Task, flow
+from prefect import Task, flow, get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.exceptions import CancelledRun, FailedRun
+from prefect.flow_engine import run_flow
 
 from shiftbook import tasks
 from shiftbook.errors import BadInput, Refused
@@ -23,6 +26,7 @@ from shiftbook.sandbox.programs import find_programs
 from shiftbook.settings import load_settings
 from support.bench import ID_A, PAUSES, ROOT, ZONE_A, ZONE_B
 from support.commands import run_here
+from support.deployments import start_run
 from support.drills import template
 from support.roles import make_role
 from support.waiting import eventually
@@ -186,6 +190,31 @@ def test_a_drill_in_a_flow_that_is_tried_again_asks_first(in_prefect):
     in_prefect.configure(timing={"approval_timeout": "1s"})
     game_day()
     assert ([result.exit_code for result in results], len(in_prefect.calls("StartZonalShift"))) == ([0, 3], 1)
+
+
+@PAUSES
+def test_an_incident_task_needs_no_history_from_prefect_and_asks_after_retry(in_prefect):
+    @flow
+    def respond():
+        return tasks.start_incident(zone=ZONE_A, yes=True)
+
+    def attempt():
+        with get_client(sync_client=True) as client:
+            return run_flow(respond, flow_run=client.read_flow_run(run))
+
+    bench = in_prefect
+    bench.configure(timing={"approval_timeout": "1s"})
+    body = {"name": "respond", "flow_id": bench.prefect.post("/flows/", json={"name": "respond"}).json()["id"]}
+    deployment = bench.prefect.post("/deployments/", json=body | {"tags": ["respond"]}).json()["id"]
+    bench.callback(bench.prefect.delete, f"/deployments/{deployment}")
+    run = start_run(bench, "respond", "respond", {"type": "PENDING"})
+    with patch.object(SyncPrefectClient, "read_flow_run_states", side_effect=ConnectionError):
+        assert attempt().incident.shifted
+    assert tasks.end_incident(yes=True, now=True).exit_code == 0
+
+    for state in ({"type": "SCHEDULED", "name": "AwaitingRetry"}, {"type": "PENDING"}):
+        bench.prefect.post(f"/flow_runs/{run}/set_state", json={"state": state})
+    assert ([approval.approved for approval in attempt().approvals], bench.shifts()) == ([False], [])
 
 
 @pytest.mark.fault

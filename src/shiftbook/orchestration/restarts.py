@@ -10,9 +10,13 @@ from prefect import State, get_client
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
+from shiftbook import clock
+from shiftbook.waiting import read_with_timeout
+
 _NEED_NO_APPROVAL = ("audit", "doctor", "sweep", "upgrade-check")
 _URGENT = ("incident-start", "incident-extend", "incident-fence", "incident-end", "recover")
 _YES_LASTS = timedelta(minutes=15)
+_URGENT_READ_SECONDS = 5
 
 
 class Restart(NamedTuple):
@@ -38,6 +42,18 @@ def current_restart() -> Restart | None:
     with get_client(sync_client=True) as client:
         states = client.read_flow_run_states(UUID(flow_run.id))
     return restart_in(sorted(states, key=lambda state: state.timestamp), flow_run.run_count)
+
+
+def task_keeps_yes(task: str) -> bool:
+    """Returns whether a task's `yes` still counts. Urgent work does not wait for a Prefect that has gone down."""
+    is_urgent = task in _URGENT
+    try:
+        restart = (
+            read_with_timeout(_URGENT_READ_SECONDS, "Prefect", current_restart) if is_urgent else current_restart()
+        )
+    except Exception:
+        return is_urgent and flow_run.run_count == 1
+    return not restart or restart.keeps_yes(task, clock.now())
 
 
 def restart_in(states: Sequence[State[Any]], run_count: int) -> Restart | None:
