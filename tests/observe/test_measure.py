@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from shiftbook.model.conditions import Conditions
-from shiftbook.model.kube import Ref
+from shiftbook.model.kube import Owner, Ref
 from shiftbook.model.snapshot import Placement
 from shiftbook.observe.findings import Stretch
 from shiftbook.observe.measure import measure
@@ -225,6 +225,15 @@ def test_a_workload_that_was_deleted_and_created_again_was_down(timeline):
     timeline.workloads.record(40, {})
     timeline.workloads.record(45, before)
     assert name_gaps(measured(timeline)[0]) == "1 workload went down for a time: shop/web."
+
+
+def test_a_workload_of_a_kind_that_is_not_followed_is_a_gap(timeline):
+    found = snapshot(app("web", "abc"), app("db", "abc"))
+    for pod in (pod for pod in found.pods if pod.name.startswith("db")):
+        pod.metadata.owner_references = [Owner("Cluster", "db", controller=True)]
+    against = expect(found, Conditions(now=NOW), settings(), ZONES[0], [])
+    report = measure(timeline, against, settings(), "shift", now=140)
+    assert "only Deployments and StatefulSets: Cluster shop/db" in name_gaps(report)
 
 
 def test_a_zone_with_no_pods_tests_nothing(timeline):

@@ -75,6 +75,9 @@ def _untested(expected: Expectations, during: Mapping[Ref, History]) -> Iterator
     if removed := [str(ref) for ref in removed_workloads(expected, during)]:
         detail = f"Deleted or scaled to zero during the drill, and so not tested: {listing(removed)}."
         yield Check("workloads", "pass", detail, evidence=removed, gap=True)
+    if others := [ref.key for ref in expected.unmeasured]:
+        detail = f"Not measured, since a drill follows only Deployments and StatefulSets: {listing(others)}."
+        yield Check("other kinds", "pass", detail, evidence=others, gap=True)
 
 
 class _Shift:

@@ -46,6 +46,7 @@ class Expectations(Struct):
     outage: Forecast
     conditions: Conditions
     has_pods: bool  # whether the zone has any that a shift would take traffic from
+    unmeasured: list[Ref]  # with pods in the zone, and of a kind whose events a drill does not follow
     not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
 
 
@@ -110,17 +111,18 @@ def expect(
         goals.pop(descheduler.ref, None)
     exercised = _exercised(snapshot, exercises) if exercises else today
     shift, outage = forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage")
-    return Expectations(zone, goals, shift, outage, conditions, _has_pods(snapshot, zone, goals))
+    there = _with_pods_in(snapshot, zone, goals)
+    unmeasured = sorted(ref for ref in there if ref.kind not in ("Deployment", "StatefulSet", "Job", "Pod"))
+    return Expectations(zone, goals, shift, outage, conditions, bool(there), unmeasured)
 
 
-def _has_pods(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> bool:
+def _with_pods_in(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> set[Ref]:
     """Leaves out placeholders, and the pods that every node has. Terminating pods count: an outage leaves those."""
     nodes = {node.name for node in snapshot.nodes if node.zone == zone.name and not node.fargate}
     there = (pod for pod in snapshot.pods if pod.spec.node_name in nodes)
     owners = {pod.workload or pod.ref for pod in there if pod.status.phase not in ("Succeeded", "Failed")}
-    return any(
-        ref.kind not in ("DaemonSet", "Node") and not (ref in goals and goals[ref].placeholder) for ref in owners
-    )
+    placeholders = {ref for ref, goal in goals.items() if goal.placeholder}
+    return {ref for ref in owners - placeholders if ref.kind not in ("DaemonSet", "Node")}
 
 
 def plan_drill(
