@@ -51,5 +51,5 @@ def _decode(data: dict[str, str]) -> Observations:
         raise NoGo(f"The record {records.NAMESPACE}/{_RECORD} needs a newer Shiftbook.")
     try:
         return msgspec.json.decode(data.get(_KEY, "{}"), type=Observations)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise NoGo(f"The record {records.NAMESPACE}/{_RECORD} cannot be read, so delete it: {error}.") from None
