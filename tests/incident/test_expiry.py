@@ -46,7 +46,7 @@ def test_the_sweep_reminds_and_renews_although_the_shifted_zone_has_gone_silent(
     sweep.fn()
     assert hours_left(bench) == [72, 72]
     (renewed,) = team.messages("was renewed")
-    assert "Nothing has shown us-west-2a to be healthy" in renewed
+    assert "No recovery has been shown by load balancer errors" in renewed
     assert team.pages == [("trigger", ZONE)]
 
     age(bench, 71.8)

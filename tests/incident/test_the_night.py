@@ -166,7 +166,7 @@ def test_a_gray_zone(bench):
         eventually(lambda seen=seen: looks() != seen)
     assert not sent("has recovered")
     ended = end(bench)
-    assert (ended.code, "us-west-2a is not proven healthy" in ended.err, "The zone has no traffic" in ended.err) == (
+    assert (ended.code, "us-west-2a is not proven healthy" in ended.err, "no traffic in the zone" in ended.err) == (
         0,
         True,
         True,

@@ -1,6 +1,7 @@
 """`status`, `incident` and `watch` give one answer on a zone's health."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -90,14 +91,13 @@ def test_a_query_past_its_limit(registered, errors):
     fail_zone(registered, ZONE_B)
     registered.callback(fail_zone, registered, None)
     status = registered.run("status")
-    assert f"It may not be safe to leave {ZONE_B}" in status.out
+    assert "It is safe to leave" not in status.out
     assert f"{ZONE_A} is in trouble too" in status.out
 
 
 def test_status_says_what_leaving_would_stop(gray):
     status = gray.run("status")
-    (sentence,) = [line for line in status.out.splitlines() if "The other zones look healthy" in line]
-    assert "shop/ledger" in sentence
+    assert re.search(rf"If you leave {ZONE_A}, \d workloads? will be down: [^.]*shop/ledger", status.out), status.out
     assert (status.code, "safe to leave" in status.out) == (1, False)
 
 

@@ -59,3 +59,9 @@ def test_an_outage_that_two_observers_work_out_is_noted_once():
     for minute in (3, 4):
         record = record.after([], lambda _: None, (at(minute), at(minute)), [missed])
     assert record.spells == [missed]
+
+
+def test_trouble_that_begins_days_after_the_last_has_its_own_onset():
+    old, new = (Spell("zone", "a", "unhealthy", "", at(n), at(n), sources=[str(n)]) for n in (0, 5000))
+    spell = Observations([old]).after([new], lambda _: None, (at(5000), at(5000))).open_zone_spells(at(5000))["a"]
+    assert (spell.since, spell.sources) == (at(5000), ["0", "5000"])

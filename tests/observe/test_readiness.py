@@ -16,10 +16,11 @@ def at(seconds):
     return NOW + timedelta(seconds=seconds)
 
 
-def pod(name, ready, since, node="up", deleted=None, evicted=False, version="1"):
+def pod(name, ready, since, node="up", deleted=None, evicted=False, version="1", created=None):
     owner = {"kind": "ReplicaSet", "name": f"web-{version}", "controller": True}
     metadata = {"name": name, "uid": name, "namespace": "shop", "ownerReferences": [owner]}
     metadata["labels"] = {"pod-template-hash": version}
+    metadata["creationTimestamp"] = at(since if created is None else created).isoformat()
     if deleted is not None:
         metadata |= {"deletionTimestamp": at(deleted + 30).isoformat(), "deletionGracePeriodSeconds": 30}
     conditions = [{"type": "Ready", "status": str(ready), "lastTransitionTime": at(since).isoformat()}]
@@ -45,6 +46,8 @@ LOST = pod("old", False, 100, "down", deleted=400)
         (1, [LOST, pod("new", True, 420)], [(100, 420, 0)]),
         (1, [LOST, pod("other", True, 0), pod("new", True, 420)], []),
         (2, [LOST, pod("other", True, 0), pod("new", True, 420)], [(100, 420, 1)]),
+        (1, [LOST, pod("flapped", True, 300, created=0), pod("new", True, 420)], []),
+        (2, [LOST, pod("flapped", True, 300, created=0), pod("new", True, 420)], [(100, 420, 1)]),
         (1, [LOST], []),  # it is not over
         (1, [LOST, pod("new", True, 900, version="2")], []),  # a rollout hides who else was Ready
         (1, [pod("crashing", False, 5, "down"), pod("new", True, 420)], []),

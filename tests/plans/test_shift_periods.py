@@ -30,6 +30,7 @@ def shift(name, started, lasts=4000, zone="a", status="CANCELED"):
         ([shift("own", 0)], {}, [(0, 500, False)]),
         ([shift("last week", -9000), shift("joined", -5, 60, status="EXPIRED")], {}, [(-5, 55, True)]),
         ([shift("earlier incident", -30), shift("own", 0)], {"own": 90}, [(0, 90, True)]),
+        ([shift("earlier incident", -30), shift("own", 1.5)], {"own": 90}, [(1.5, 90, True)]),  # a slow clock
         ([], {}, [(1, 500, False)]),
     ],
 )

@@ -149,6 +149,12 @@ def test_an_albs_own_errors_are_compared_as_counts(errors, requests, states, nam
     assert "would not help" not in verdict.summary
 
 
+def test_metrics_that_have_stopped_coming_are_unread():
+    minutes = {zone: series([(0, 1000)] * 5) for zone in "ab"}
+    readings = suspect.judge_rates(ERRORS, minutes, suspect.REQUESTS, NOW + timedelta(minutes=15))
+    assert [reading.gap for reading in readings.values()] == ["unread"] * 2
+
+
 def event(text="", zone="", is_public=True):
     return HealthEvent("AWS_EC2_OPERATIONAL_ISSUE", is_public, zone, text, NOW)
 
@@ -157,6 +163,7 @@ def event(text="", zone="", is_public=True):
     ("events", "states"),
     [
         ([event("Some instances in one Availability Zone (use1-az1) have lost power.")], ["unhealthy", "healthy"]),
+        ([event("A single Availability Zone (USE1-AZ2) is impaired.")], ["healthy", "unhealthy"]),
         ([event("Launches fail in use1-az12.")], ["healthy", "healthy"]),
         ([event("Move from use1-az1 to use1-az2.")], ["unknown", "unknown"]),
         ([event("API errors have increased.")], ["unknown", "unknown"]),

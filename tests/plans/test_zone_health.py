@@ -6,7 +6,7 @@ import pytest
 
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.observations import Observations, Spell
-from shiftbook.model.signals import AUTOSHIFTS, ERRORS, NAT, NODES, TARGETS, Reading
+from shiftbook.model.signals import AUTOSHIFTS, AWS_HEALTH, ERRORS, NAT, NODES, TARGETS, Reading
 from shiftbook.plans import suspect
 from shiftbook.plans.zone_health import health_of_zones, other_zones_in_trouble
 from support.builders import NOW
@@ -37,7 +37,11 @@ def judged(said, accusers=(), shifted="", cluster=WELL, emptied="", record=None,
     [
         ({ERRORS: "healthy"}, [], "", "healthy", ""),
         ({ERRORS: "bad"}, [], "", "unhealthy", ""),
-        ({ERRORS: "bad like the rest"}, [], "", "unhealthy", ""),
+        ({ERRORS: "bad like the rest"}, [], "", "healthy", ""),
+        ({ERRORS: "bad like the rest"}, [ERRORS], "", "unhealthy", ""),
+        ({"query q": "bad like the rest"}, [], "", "unhealthy", ""),
+        ({ERRORS: "unclear"}, [], "", "unknown", "unclear"),
+        ({AWS_HEALTH: "nothing to measure"}, [AWS_HEALTH], "", "unknown", "no-traffic"),
         ({ERRORS: "unread"}, [], "", "healthy", ""),
         ({AUTOSHIFTS: "unread"}, [], "", "unknown", "unread"),
         ({ERRORS: "silent"}, [], "a", "unknown", "no-traffic"),
@@ -45,7 +49,7 @@ def judged(said, accusers=(), shifted="", cluster=WELL, emptied="", record=None,
         ({ERRORS: "healthy"}, [ERRORS], "a", "healthy", ""),
         ({ERRORS: "unread", NAT: "healthy"}, [ERRORS], "", "unhealthy", ""),
         ({ERRORS: "silent", NAT: "healthy"}, [ERRORS, NAT], "", "unknown", "no-traffic"),
-        ({ERRORS: "unclear"}, [ERRORS], "", "unknown", "no-traffic"),
+        ({ERRORS: "unclear"}, [ERRORS], "", "unknown", "unclear"),
         ({TARGETS: "nothing to measure"}, [TARGETS], "a", "unknown", "no-traffic"),
         ({TARGETS: "nothing to measure"}, [TARGETS], "", "healthy", ""),
     ],
@@ -58,8 +62,25 @@ def test_a_source_that_showed_trouble_must_itself_show_health(said, accusers, sh
 def test_the_answer_gives_its_evidence():
     assert judged({"query q": "bad like the rest"})["a"].why == "a looks unhealthy: query q: 0.9."
     assert "20% fail. Not read: NAT drops (Throttled)." in judged({NAT: "unread"}, [NAT])["a"].why
-    coverage = "Healthy by nodes and pods, NAT drops. Unknown: load balancer errors."
+    coverage = "no trouble: nodes and pods, NAT drops. These sources could not tell: load balancer errors."
     assert judged({ERRORS: "unread", NAT: "healthy"})["a"].why.endswith(coverage)
+
+
+@pytest.mark.parametrize(
+    ("shop", "other", "state"),
+    [
+        ("healthy", "silent", "healthy"),
+        ("healthy", "bad like the rest", "healthy"),
+        ("silent", "healthy", "unknown"),
+        ("bad like the rest", "healthy", "unhealthy"),
+    ],
+)
+def test_only_the_load_balancer_that_showed_trouble_can_show_the_recovery(shop, other, state):
+    said = {"shop": shop, "other": other}
+    errors = suspect.the_worst((name, {"a": Reading(ERRORS, detail="", **SAID[what])}) for name, what in said.items())
+    verdict = suspect.verdict_of(WELL, {ERRORS: errors})
+    earlier = Observations([Spell("zone", "a", "unhealthy", "", NOW, NOW, sources=[f"{ERRORS} (shop)"])])
+    assert health_of_zones(verdict, earlier, "", NOW)["a"].state == state
 
 
 def test_what_must_be_read():

@@ -153,9 +153,11 @@ def _open_timeline(run: Run, plan: EndPlan) -> IncidentReport:
     for shift in found.others if found.journals else found.others + found.ours:
         text = f"ARC started the shift of {resource_name(shift.resource)} away from {shift.zone_id}: {reason_in(shift)}"
         report.timeline.append(TimelineEvent(text, shift.started))
-    report.timeline += [*_as_events(run.result.approvals), *map(TimelineEvent, plan.notes)]
+    report.timeline += [*_as_events(run.result.approvals), *map(TimelineEvent, [] if plan.overruled else plan.notes)]
     if plan.overruled is not None:
-        against = "It overruled the concerns above." if plan.overruled else "There was nothing to overrule."
+        against = (
+            " ".join(["It overruled this:", *plan.overruled]) if plan.overruled else "There was nothing to overrule."
+        )
         report.timeline.append(TimelineEvent(f"`incident end` was run with --force. {against}"))
     return report
 

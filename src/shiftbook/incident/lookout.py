@@ -17,7 +17,7 @@ from shiftbook.model.kube import Pod
 from shiftbook.model.notices import Message, zone_trouble
 from shiftbook.model.observations import AFTERMATH, Observations, Spell, Stretch
 from shiftbook.model.readiness import ReadinessLog, TimedPod
-from shiftbook.model.signals import ZoneHealth
+from shiftbook.model.signals import NODES, ZoneHealth
 from shiftbook.plans.incident_shift import how_to_leave
 from shiftbook.report.status import reason_from
 from shiftbook.runtime.notifier import Notifier
@@ -48,7 +48,8 @@ class Lookout:
         for zone in going_on.keys() & found.accused:
             self._tell_of_trouble(found, zone, self._told.setdefault(zone, going_on[zone].since))
         for zone in going_on.keys() & held & health.keys():
-            if health[zone].needs_a_person and set(going_on[zone].sources) > set(health[zone].not_cleared_by):
+            pending = set(health[zone].not_cleared_by)
+            if health[zone].doubt == "no-traffic" and NODES not in pending and pending < set(going_on[zone].sources):
                 self._tell_of_partial_recovery(going_on[zone], health[zone])
         for spell in (spell for spell in record.spells if spell.kind == "zone" and spell.name in health):
             if spell.until and clock.now() - spell.until < AFTERMATH and self._was_news(spell, record, held):

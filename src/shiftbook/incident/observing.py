@@ -125,7 +125,7 @@ class Survey:
     def _spells(self, shifted: Collection[str], now: datetime) -> Iterator[Spell]:
         for zone, health in self.health(shifted).items():
             if trouble := health.trouble:
-                since, sources = min(r.since or now for r in trouble), [reading.source for reading in trouble]
+                since, sources = min(r.since or now for r in trouble), [reading.key for reading in trouble]
                 yield Spell("zone", zone, "unhealthy", describe(trouble), since, now, sources=sources)
         for one in self.present.workloads:
             detail, zones = f"{one.ready} of {one.desired} Ready. {one.why}", [one.zone] if one.zone else []

@@ -186,8 +186,7 @@ def _why_not_healthy(run: Run, poller: ShiftPoller, holds: list[Hold]) -> str:
         # A rehearsal was no sign of trouble, and a zone that never had a node cannot be expected to have one.
         needs_proof = held.soak and (held.had_nodes or health.doubt != "no-node")
         if health.needs_a_person and needs_proof:
-            lacks = "no node" if health.doubt == "no-node" else "no traffic"
-            title = f"{held.zone} has {lacks} in {run.clients.name}, so `watch` cannot tell that it is healthy."
+            title = f"`watch` cannot tell whether {held.zone} is healthy, so it keeps the hold on {run.clients.name}."
             poller.notifier.send_once(f"{health.doubt} {run.id}", Message("warning", title, f"{health.why} {_END_IT}"))
         if health.state != "healthy" and (needs_proof or not health.needs_a_person):
             return health.why.rstrip(".")

@@ -130,9 +130,8 @@ class Reminders:
         health = self._health_of(last.zone_id, is_shifted=False)
         if health.state == "unhealthy" or health.not_cleared_by:
             zone = clients.zone_as_known(last.zone_id)
-            title = (
-                f"The shift of cluster {clients.name} has expired, and traffic is back in {zone}, which is unhealthy."
-            )
+            state = "is unhealthy" if health.state == "unhealthy" else "may still be unhealthy"
+            title = f"The shift of cluster {clients.name} has expired, and traffic is back in {zone}, which {state}."
             advice = f"{health.why} {self._how_to_shift_again(zone, active)}"
             self.expired_into_trouble[last.id] = title
             self._notifier.send_once(f"expired {last.id}", Message("warning", title, advice, EXPIRED))
@@ -191,7 +190,8 @@ def _started(shift: Shift) -> datetime:
 
 def _may_be_broken(health: ZoneHealth) -> bool:
     """A shifted zone has no traffic, so it can never prove its health. That alone is no reason to renew for ever."""
-    return health.state != "healthy" and (not health.needs_a_person or bool(health.not_cleared_by))
+    has_no_sign_of_trouble = health.doubt in ("no-traffic", "no-node") and not health.not_cleared_by
+    return health.state != "healthy" and not has_no_sign_of_trouble
 
 
 def shift_has_ended(clients: Clients, incident: Journal) -> bool:

@@ -27,6 +27,7 @@ from shiftbook.text import listing
 from shiftbook.waiting import read_with_timeout, retrying, wait_until
 
 _FOR_THE_LAST_PODS = 60  # seconds
+_SHOWS_WITHIN = timedelta(minutes=15)  # trouble needs traffic, a metric and a look before it shows
 
 _Holds = list[tuple[Journal, Hold]]
 
@@ -79,6 +80,8 @@ def _for_zone(
     own = {shift.id for shift in shifts if shift.id in ids or str(shift) in reasons}  # `watch` gives it as the reason
     cancelled = {shift_id: at for _, one in held for shift_id, at in one.cancelled.items()}
     opened = min(one.started for one, _ in held)
+    told = observations.written_up  # a cancelled shift keeps its expiry, so an earlier incident's can look active
+    shifts = [shift for shift in shifts if shift.id in own or not told or shift.started >= told]
     periods = shift_periods(zone.id, shifts, own, cancelled, opened, plan.found.read_at)
     shifted = periods[0].since
     spells = [spell for spell in observations.current if (spell.until or ended) > shifted - AFTERMATH]
@@ -100,7 +103,11 @@ def _for_zone(
         forecast=hold.forecast,
         to_fix=[],
         expiries=[
-            Expiry(at, reason_in(shift), any(s.since <= max(at, opened) and (s.until or at) >= at for s in of_the_zone))
+            Expiry(
+                at,
+                reason_in(shift),
+                any(s.since <= max(at + _SHOWS_WITHIN, opened) and (s.until or at) >= at for s in of_the_zone),
+            )
             for shift in sorted(expired, key=lambda shift: shift.started)
             if (at := shift.expires) and at >= began
         ],

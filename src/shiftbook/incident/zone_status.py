@@ -44,9 +44,9 @@ def add_forecasts(status: Status, evidence: Evidence, now: datetime) -> None:
         ]
         others = {other.name for other in status.zones or () if other is not zone}
         troubled = list(other_zones_in_trouble(zone.name, status.health, status.suspect))
-        doubts = [status.health[name].why for name in sorted(others) if status.health[name].doubt == "unread"]
+        doubts = [status.health[name].why for name in sorted(others) if status.health[name].state == "unknown"]
         states = states_if_left(found)
         zone.dangers, zone.if_left = [*troubled, *away, *found.dangers], if_left(states)
         zone.stops = [name for name, state in states.items() if state == "DOWN"]
-        status.no_forecast = status.no_forecast or "".join(doubts[:1])
-        zone.safe_to_leave = False if zone.dangers or zone.stops else None if status.no_forecast else True
+        zone.doubts = [*filter(None, [status.no_forecast]), *doubts]
+        zone.safe_to_leave = False if zone.dangers or zone.stops else None if zone.doubts else True

@@ -68,7 +68,14 @@ class Observations(Struct):
             if not self._is_current(spell):
                 spells += [spell] if spell.until and not is_long_over else []
             elif not spell.until and (again := fresh.pop(spell.key, None)):
-                spells.append(replace(spell, last_seen=now, sources=sorted({*spell.sources, *again.sources})))
+                sources = sorted({*spell.sources, *again.sources})
+                if (
+                    spell.kind == "zone" and again.since - spell.last_seen > AFTERMATH
+                ):  # new trouble, with its own onset
+                    fresh[spell.key] = replace(again, sources=sources)
+                    spells.append(replace(spell, until=spell.last_seen))
+                else:
+                    spells.append(replace(spell, last_seen=now, sources=sources))
             elif not spell.until and (ended := ended_at(spell)):
                 spells.append(replace(spell, until=min(max(ended, spell.since), now)))
             else:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from shiftbook.model.kube import Meta, Pod, Ref
+from shiftbook.model.kube import Meta, Pod, Ref, moment
 from shiftbook.model.labels import Object
 
 _JUST_BEFORE = timedelta(minutes=1)  # a pod may fail its probes a little before its node goes silent
@@ -61,6 +61,7 @@ class _History(Struct):
     workload: Ref
     owner: str
     node: str
+    created: datetime | None
     periods: list[_Period] = []
     unready_since: datetime | None = None  # of a running pod that was never seen Ready
 
@@ -87,7 +88,9 @@ class ReadinessLog:
         if not (workload and meta.controller and changed) or workload.kind in ("Job", "DaemonSet"):
             return
         with self._lock:
-            new = _History(meta.name, workload, meta.controller.name, pod.spec.node_name)
+            new = _History(
+                meta.name, workload, meta.controller.name, pod.spec.node_name, moment(meta.creation_timestamp)
+            )
             periods = (history := self._pods.setdefault(meta.uid, new)).periods
             last = periods[-1] if periods else None
             if ready.status == "True" and (not last or (last.until and last.since < changed >= last.until)):
@@ -133,7 +136,7 @@ class ReadyCount:
         self._at_first, self._steps = 0, Counter[datetime]()
         self._lost: dict[datetime, dict[str, str]] = defaultdict(dict)
         # After a rollout, the pods that exist say nothing of how many were Ready before it.
-        owners = {pod.owner for pod in pods if pod.periods}
+        owners, unseen = {pod.owner for pod in pods if pod.periods}, []
         for pod in pods:
             for period in pod.periods:
                 self._steps[period.since] += 1
@@ -144,6 +147,10 @@ class ReadyCount:
             if failed and was_ready and pod.owner in owners:
                 self._at_first += 1
                 self._lose(pod, failed, was_lost=True)
+                unseen.append(failed)
+        # A pod has only its last change. One that is older than such a loss may have been Ready all through it.
+        first = [(pod.created, pod.periods[0].since) for pod in pods if pod.periods and pod.created]
+        self._maybe_ready = Counter(since for created, since in first if unseen and created < min(unseen) < since)
 
     @property
     def now(self) -> int:
@@ -152,9 +159,9 @@ class ReadyCount:
     def shortages(self, needed: int) -> list[Shortage]:
         """Returns each time that lost pods took the count below `needed`, and it then came back."""
         found: list[Shortage] = []
-        count, since, fewest, lost = self._at_first, None, 0, dict[str, str]()
+        count, since, fewest, lost = self._at_first + self._maybe_ready.total(), None, 0, dict[str, str]()
         for at in sorted(self._steps):
-            count += self._steps[at]
+            count += self._steps[at] - self._maybe_ready[at]
             if count < needed and not since and at in self._lost:
                 since, fewest, lost = at, count, {}
             if since and count >= needed:

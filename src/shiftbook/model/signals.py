@@ -7,6 +7,7 @@ from msgspec import Struct
 
 NODES, ERRORS, LATENCY, TARGETS = "nodes and pods", "load balancer errors", "load balancer latency", "target health"
 NAT, STATUS_CHECKS, AWS_HEALTH, AUTOSHIFTS = "NAT drops", "EC2 status checks", "AWS Health", "autoshifts"
+QUERY = "query "  # and then its name
 
 
 class Minute(NamedTuple):
@@ -46,6 +47,13 @@ class Reading(Struct):
     # Silent: the zone has next to no traffic, and the others have. Unclear: there is trouble, which may be this zone's.
     gap: Literal["", "unread", "silent", "unclear"] = ""
     decisive: bool = False  # where several zones stand out
+    balancer: str = ""
+    parts: list["Reading"] = []  # each load balancer's, of which this is the worst
+
+    @property
+    def key(self) -> str:
+        """Names what must later show a recovery. One load balancer cannot speak for another."""
+        return f"{self.source} ({self.balancer})" if self.balancer else self.source
 
     def __str__(self) -> str:
         return f"{self.source}: {self.detail}"
@@ -73,13 +81,13 @@ class ZoneHealth(Struct):
     state: Literal["healthy", "unhealthy", "unknown"]
     why: str  # whole sentences, which name the zone
     trouble: list[Reading] = []  # what shows it now
-    # Why it is unknown. Waiting may cure "unread". With no traffic or no node, only a person can tell.
-    doubt: Literal["", "unread", "no-traffic", "no-node"] = ""
-    not_cleared_by: list[str] = []  # sources that showed trouble earlier, and have not shown health since
+    # Why it is unknown. Waiting may cure "unread". For the others, only a person can tell.
+    doubt: Literal["", "unread", "unclear", "no-traffic", "no-node"] = ""
+    not_cleared_by: list[str] = []  # the keys of those that showed trouble earlier, and have not shown health since
 
     @property
     def needs_a_person(self) -> bool:
-        return self.doubt in ("no-traffic", "no-node")
+        return self.doubt not in ("", "unread")
 
 
 class Series(NamedTuple):

@@ -45,7 +45,7 @@ class Look:
         reads |= {signals.STATUS_CHECKS: self._status_checks} if "ec2" in wanted.sources else {}
         reads |= {signals.AWS_HEALTH: self._aws_health} if "aws-health" in wanted.sources else {}
         reads |= {signals.AUTOSHIFTS: self._autoshifts}
-        reads |= {f"query {query.name}": partial(self._query, query) for query in wanted.queries}
+        reads |= {signals.QUERY + query.name: partial(self._query, query) for query in wanted.queries}
         self._reads = {source: self._start(read) for source, read in reads.items()}
 
     @property
@@ -105,7 +105,7 @@ class Look:
         ids = {one["Target"]["Id"] for found in described for one in found if _is_instance(one)}
         zone_of = {name: instance.zone for name, instance in read_instances(self._clients.aws, ids).items()}
         local_ports = None
-        with suppress(ShiftbookError):  # instance targets are then left out
+        with suppress(ShiftbookError):  # instance targets are then unknown
             patience = self._seconds / 3
             local_ports = read_with_timeout(patience, "Kubernetes", self._local_ports) if ids else {}
         return suspect.the_worst(
@@ -147,7 +147,7 @@ class Look:
                 values[zones.pop()].append(one.value)
         if not values:
             raise ApiError("No series has one zone's name or id in its labels." if series else "It has no data.")
-        return suspect.judge_query(f"query {query.name}", query, values, self._zone_ids.result())
+        return suspect.judge_query(signals.QUERY + query.name, query, values, self._zone_ids.result())
 
 
 def signals_for_a_drill(clients: Clients) -> ZoneSignals:
@@ -172,18 +172,19 @@ def _judge_targets(
     local_ports: Mapping[int, set[str]] | None,
 ) -> Readings:
     """ELB gives a zone only for an address. A target that is starting or leaving counts neither way."""
+    zones = [zone["ZoneName"] for zone in balancer["AvailabilityZones"]]
+    if local_ports is None and any(map(_is_instance, described)):
+        why = "without Kubernetes, it is not known which nodes should pass the check"
+        return {zone: Reading(signals.TARGETS, "unknown", why, gap="unread") for zone in zones}
     failing, working = Counter[str](), Counter[str]()
     for found in described:
         target, state, reason = found["Target"], found["TargetHealth"]["State"], found["TargetHealth"].get("Reason")
-        if _is_instance(found) and (
-            local_ports is None or target["Id"] not in local_ports.get(target.get("Port"), [target["Id"]])
-        ):
+        if _is_instance(found) and target["Id"] not in (local_ports or {}).get(target.get("Port"), [target["Id"]]):
             continue
         zone = zone_of.get(target["Id"]) or target.get("AvailabilityZone", "")
         if state in ("unhealthy", "unhealthy.draining") or reason == "Target.InvalidState":  # a stopped instance
             failing[zone] += 1
         elif state == "healthy":
             working[zone] += 1
-    zones = [zone["ZoneName"] for zone in balancer["AvailabilityZones"]]
     counts = {zone: (failing[zone], failing[zone] + working[zone]) for zone in zones}
     return suspect.judge_counts(signals.TARGETS, counts, "targets are unhealthy", _TARGET_MARGIN)

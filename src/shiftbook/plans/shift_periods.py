@@ -1,10 +1,12 @@
 """For how long an incident kept the cluster out of a zone. Pure."""
 
 from collections.abc import Collection, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from shiftbook.model.aws import Shift
 from shiftbook.model.incident import ShiftPeriod
+
+_CLOCK_ERROR = timedelta(minutes=1)
 
 
 def shift_periods(
@@ -23,7 +25,9 @@ def shift_periods(
     manual = sorted((shift for shift in shifts if shift.is_manual), key=lambda shift: shift.started)
     here = [shift for shift in manual if shift.zone_id == zone_id]
     chosen = [shift for shift in here if shift.id in own or shift.started >= opened]
-    if not any(shift.started <= opened for shift in chosen):  # the incident may have joined someone else's
+    if not any(
+        shift.started <= opened + _CLOCK_ERROR for shift in chosen
+    ):  # the incident may have joined someone else's
         last = [shift for shift in manual if shift.started <= opened][-1:]
         chosen[:0] = [shift for shift in last if shift in here and shift.expires and shift.expires > opened]
     periods = []

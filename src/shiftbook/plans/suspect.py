@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
 from statistics import median
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from shiftbook.model.health import Health
 from shiftbook.model.signals import (
@@ -29,7 +31,7 @@ _WINDOW, _FRESH = 5, timedelta(minutes=9)  # CloudWatch's points come some minut
 _LEAST_TRAFFIC = 100
 _TIMES_THE_RATE, _TIMES_THE_LATENCY, _LEAST_SLOWDOWN = 4, 3, 0.1
 _A_TRICKLE = 0.05  # of the busiest zone's traffic
-_ZONE_ID = re.compile(r"\b[a-z]+\d+-az\d+\b")
+_ZONE_ID = re.compile(r"\b[a-z]+\d+(?:-[a-z]+\d+)*-az\d+\b")
 
 
 class Rate(NamedTuple):
@@ -170,7 +172,8 @@ def judge_aws_health(events: Sequence[HealthEvent], zone_ids: Mapping[str, str])
     """AWS seldom sets an event's zone. It gives the zone's id in the description, and names mean nothing there."""
     readings = {zone: Reading(AWS_HEALTH, "healthy", "no open issue") for zone in zone_ids}
     for event in events:
-        named = {zone_ids.get(event.zone, event.zone)} if event.zone else set(_ZONE_ID.findall(event.text or ""))
+        in_its_text = set(_ZONE_ID.findall((event.text or "").lower()))
+        named = {zone_ids.get(event.zone, event.zone)} if event.zone else in_its_text
         if not (named or event.is_public):  # such as one lost volume
             continue
         if not event.is_public:
@@ -191,13 +194,13 @@ def judge_aws_health(events: Sequence[HealthEvent], zone_ids: Mapping[str, str])
 
 
 def the_worst(several: Iterable[tuple[str, Readings]]) -> Readings:
-    """One reading for each zone, from those of several load balancers."""
-    merged: Readings = {}
+    """Returns one reading for each zone, from those of several load balancers."""
+    by_zone: dict[str, dict[str, Reading]] = defaultdict(dict)
     for name, readings in several:
         for zone, reading in readings.items():
-            reading.detail += f" ({name})"
-            merged[zone] = max(merged.get(zone, reading), reading, key=_rank)
-    return merged
+            named = replace(reading, detail=f"{reading.detail} ({name})", balancer=name)
+            by_zone[zone][name] = max(by_zone[zone].get(name, named), named, key=_rank)
+    return {zone: replace(max(found.values(), key=_rank), parts=[*found.values()]) for zone, found in by_zone.items()}
 
 
 def _rank(reading: Reading) -> tuple[bool, ...]:
@@ -272,6 +275,9 @@ def _silent_zones(minutes: Minutes, now: datetime) -> set[str]:
 
 
 def _too_quiet(source: str, minutes: Minutes, busy: Mapping[str, object], now: datetime) -> Readings:
+    was_busy = sum(minute.traffic for series in minutes.values() for minute in series) >= _LEAST_TRAFFIC * _WINDOW
+    if was_busy and not any(_recent(series, now) for series in minutes.values()):
+        return {zone: Reading(source, "unknown", "CloudWatch has no recent data", gap="unread") for zone in minutes}
     silent = _silent_zones(minutes, now) if busy else set()
     return {
         zone: Reading(source, "unknown", "next to no traffic, unlike other zones", gap="silent")

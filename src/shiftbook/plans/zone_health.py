@@ -2,12 +2,24 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 
 from shiftbook.model.conditions import ZoneSignals
 from shiftbook.model.health import Health
 from shiftbook.model.observations import Observations, Spell
-from shiftbook.model.signals import AUTOSHIFTS, AWS_HEALTH, NODES, STATUS_CHECKS, TARGETS, Reading, Verdict, ZoneHealth
+from shiftbook.model.signals import (
+    AUTOSHIFTS,
+    AWS_HEALTH,
+    NODES,
+    QUERY,
+    STATUS_CHECKS,
+    TARGETS,
+    Reading,
+    Verdict,
+    ZoneHealth,
+)
 from shiftbook.plans.suspect import verdict_of
+from shiftbook.text import listing
 
 _NEED_NO_TRAFFIC = (NODES, TARGETS, STATUS_CHECKS, AWS_HEALTH, AUTOSHIFTS)
 _MUST_BE_READ = (
@@ -32,38 +44,36 @@ def health_of_zones(
     return found
 
 
-def zone_health(zone: str, readings: list[Reading], earlier: Spell | None, is_shifted: bool) -> ZoneHealth:
+def zone_health(zone: str, sources: list[Reading], earlier: Spell | None, is_shifted: bool) -> ZoneHealth:
     """A source that showed trouble `earlier` must itself show health. Its silence clears nothing."""
-    by_source = {reading.source: reading for reading in readings}
-    # It is the shift that keeps new nodes out of an empty zone, so that is no sign of trouble then.
-    trouble = [r for r in readings if r.state == "unhealthy" and not (is_shifted and r.gap == "silent")]
-    witnesses = (
-        [by_source.get(source) or Reading(source, "unknown", "") for source in earlier.sources] if earlier else []
-    )
-    pending = [reading for reading in witnesses if not _clears(reading, is_shifted)]
-    not_cleared_by = [reading.source for reading in pending]
-    history = f"Nothing has shown {zone} to be healthy since this: {earlier.detail}." if earlier and pending else ""
+    readings = [part for reading in sources for part in reading.parts or [reading]]
+    witnesses = {key: _reading_for(key, sources) for key in earlier.sources} if earlier else {}
+    pending = {key: reading for key, reading in witnesses.items() if not _clears(reading, is_shifted)}
+    answer = partial(ZoneHealth, not_cleared_by=list(pending))
+    history = f"Earlier, {zone} showed this trouble: {earlier.detail}." if earlier and pending else ""
 
-    if trouble:
-        return ZoneHealth("unhealthy", f"{zone} looks unhealthy: {describe(trouble)}.", trouble, "", not_cleared_by)
-    if unread := [reading for reading in pending if reading.gap == "unread"]:
+    if trouble := [one for one in readings if _is_trouble(one, is_shifted, was_trouble=one.key in pending)]:
+        return answer("unhealthy", f"{zone} looks unhealthy: {describe(trouble)}.", trouble)
+    if unread := [reading for reading in pending.values() if reading.gap == "unread"]:
         why = f"{zone} still counts as unhealthy, because the source that showed its trouble cannot be read."
-        return ZoneHealth("unhealthy", f"{why} {history} {_errors(unread)}", [], "", not_cleared_by)
+        return answer("unhealthy", f"{why} {history} {_errors(unread)}")
     if unread := [reading for reading in readings if reading.source in _MUST_BE_READ and reading.gap == "unread"]:
-        return ZoneHealth(
-            "unknown", f"The health of {zone} is not known. {_errors(unread)}", [], "unread", not_cleared_by
-        )
+        return answer("unknown", f"The health of {zone} is not known. {_errors(unread)}", doubt="unread")
 
+    if history:
+        history += f" No recovery has been shown by {listing(pending)}."
+    details, nodes = f"{history} {_coverage(sources)}".strip(), _reading_for(NODES, sources)
+    if unclear := [reading for reading in readings if reading.gap == "unclear"]:
+        why = f"{zone} is not proven healthy, because it may be the cause of this trouble: {describe(unclear)}."
+        return answer("unknown", f"{why} {details}", doubt="unclear")
     has_traffic = any(r.state == "healthy" and r.source not in _NEED_NO_TRAFFIC for r in readings)
     is_silent = not has_traffic and any(r.gap == "silent" and r.source != NODES for r in readings)
-    has_nodes = NODES in by_source and by_source[NODES].state == "healthy"
-    details = " ".join(filter(None, [history, _coverage(readings)]))
-    if is_silent or any(reading.source != NODES for reading in pending):
-        return ZoneHealth("unknown", f"{zone} is not proven healthy. {details}", [], "no-traffic", not_cleared_by)
-    if not has_nodes:
-        why = f"{zone} is not proven healthy, because the cluster has no node there. {details}"
-        return ZoneHealth("unknown", why, [], "no-node", not_cleared_by)
-    return ZoneHealth("healthy", f"{zone} looks healthy: {by_source[NODES].detail}. {details}")
+    if is_silent or pending.keys() - {NODES}:
+        return answer("unknown", f"{zone} is not proven healthy. {details}", doubt="no-traffic")
+    if nodes.state != "healthy":
+        why = f"{zone} is not proven healthy, because the cluster has no node there."
+        return answer("unknown", f"{why} {details}", doubt="no-node")
+    return answer("healthy", f"{zone} looks healthy: {nodes.detail}. {details}")
 
 
 def unhealthy_besides(
@@ -90,9 +100,29 @@ def other_zones_in_trouble(leaving: str, health: Mapping[str, ZoneHealth], suspe
             yield f"The evidence points at {zone}, and not at {leaving}. {found.why}"
 
 
+def _is_trouble(reading: Reading, is_shifted: bool, was_trouble: bool) -> bool:
+    """A load balancer that is broken in every zone says nothing of one zone. A team's own query always counts."""
+    if is_shifted and reading.gap == "silent":  # it is the shift that keeps new nodes out of an empty zone
+        return False
+    always_counts = reading.source == NODES or reading.source.startswith(QUERY)
+    return reading.state == "unhealthy" and (reading.stands_out or always_counts or was_trouble)
+
+
+def _reading_for(key: str, sources: list[Reading]) -> Reading:
+    """A record of an older release names only the source, and not its load balancer."""
+    for reading in sources:
+        if found := next((part for part in reading.parts if part.key == key), None):
+            return found
+        if key == reading.source or (key.startswith(f"{reading.source} (") and not reading.parts):
+            return reading
+    return Reading(key, "unknown", "nothing to measure there")
+
+
 def _clears(reading: Reading, is_shifted: bool) -> bool:
     """A quiet night or a deleted load balancer leaves nothing to measure. Only a shift makes that a doubt."""
-    has_nothing_to_measure = reading.state == "unknown" and not reading.gap and reading.source != NODES
+    has_nothing_to_measure = (
+        reading.state == "unknown" and not reading.gap and reading.source not in (NODES, AWS_HEALTH)
+    )
     return reading.state == "healthy" or (has_nothing_to_measure and not is_shifted)
 
 
@@ -100,11 +130,14 @@ def _errors(unread: list[Reading]) -> str:
     return " ".join(f"Not read: {reading.source} ({reading.detail.rstrip('.')})." for reading in unread)
 
 
-def _coverage(readings: list[Reading]) -> str:
-    silent = [reading.source for reading in readings if reading.gap == "silent" and reading.source != NODES]
+def _coverage(sources: list[Reading]) -> str:
+    others = [reading for reading in sources if (reading.source, reading.gap) != (NODES, "silent")]
     parts = {
-        "Healthy by {}.": [reading.source for reading in readings if reading.state == "healthy"],
-        "The zone has no traffic, so {} can show nothing.": silent,
-        "Unknown: {}.": [r.source for r in readings if r.state == "unknown" and r.source not in silent],
+        "These sources show no trouble: {}.": [r.source for r in others if r.state == "healthy"],
+        "These sources show trouble, but not only in this zone: {}.": [
+            str(r) for r in others if r.state == "unhealthy"
+        ],
+        "These sources see no traffic in the zone: {}.": [r.key for r in others if r.gap == "silent"],
+        "These sources could not tell: {}.": [r.source for r in others if r.state == "unknown" and r.gap != "silent"],
     }
-    return " ".join(text.format(", ".join(sources)) for text, sources in parts.items() if sources)
+    return " ".join(text.format(", ".join(names)) for text, names in parts.items() if names)

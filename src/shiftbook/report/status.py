@@ -41,6 +41,7 @@ class ZoneStatus(Struct):
     if_left: str = ""
     evidence: list[Reading] = []
     stops: list[str] = []  # the workloads that have too few pods outside the zone
+    doubts: list[str] = []  # what is not known of the other zones, or of the cluster
 
 
 class OpenJournal(Struct):
@@ -95,7 +96,8 @@ class Status(Struct, kw_only=True):
             return Exit.NOT_RESTORED
         if self.mismatches or self.suspect or self.unhealthy:
             return Exit.FAILED
-        return Exit.REFUSED if self.unknown else Exit.FINE
+        is_unclear = any(health.doubt == "unclear" for health in self.health.values())
+        return Exit.REFUSED if self.unknown or is_unclear else Exit.FINE
 
     @property
     def unhealthy(self) -> list[str]:
@@ -152,7 +154,9 @@ def describe_status(status: Status) -> Document:
 def _verdict(status: Status) -> Document:
     """The command is given only for a zone that stands out."""
     unhealthy = sorted(status.unhealthy, key=lambda zone: zone != status.suspect)
-    in_doubt = [one.why for one in status.health.values() if one.state == "unknown" and one.not_cleared_by]
+    in_doubt = [
+        one.why for one in status.health.values() if one.doubt == "unclear" or (one.doubt and one.not_cleared_by)
+    ]
     document: Document = [Heading(status.health[zone].why, "bold red") for zone in unhealthy]
     document += [Heading(why, "bold yellow") for why in in_doubt]
     if status.suspect in unhealthy:
@@ -160,8 +164,9 @@ def _verdict(status: Status) -> Document:
     elif document:
         document.append(Styled(status.verdict))
     else:
-        is_fine = not status.suspect and any(one.state == "healthy" for one in status.health.values())
-        document.append(Heading(status.verdict, "bold green" if is_fine else "bold yellow"))
+        has_trouble = any(reading.state == "unhealthy" for found in status.evidence.values() for reading in found)
+        is_fine = any(one.state == "healthy" for one in status.health.values())
+        document.append(Heading(status.verdict, f"bold {'red' if has_trouble else 'green' if is_fine else 'yellow'}"))
     if not (status.command or status.caution):
         return document
     row = next((zone for zone in status.zones or () if zone.name == status.suspect), None)
@@ -170,19 +175,18 @@ def _verdict(status: Status) -> Document:
 
 
 def _is_it_safe(status: Status, row: ZoneStatus | None) -> Styled:
-    zone = status.suspect
+    zone, doubts = status.suspect, " ".join(row.doubts if row and row.doubts else [status.no_forecast])
     if not row or row.safe_to_leave is None:
-        return Styled(f"Whether it is safe to leave {zone} is not known. {status.no_forecast}", "yellow")
-    count, names = plural(len(row.stops), "workload"), listing(row.stops)
-    stops = f"{count} will be down, with too few pods outside the zone: {names}." if row.stops else ""
-    if row.dangers:
-        opening = f"It may not be safe to leave {zone}" + (f", and {stops}" if stops else ".")
-        return Styled(f"{opening} {' '.join(row.dangers)}", "red")
-    if stops:
+        return Styled(f"Whether it is safe to leave {zone} is not known. {doubts}", "yellow")
+    if row.safe_to_leave:
         return Styled(
-            f"The other zones look healthy and have room or can launch it, but without {zone}, {stops}", "red"
+            f"It is safe to leave {zone}: the other zones look healthy, and have room or can launch it.", "green"
         )
-    return Styled(f"It is safe to leave {zone}: the other zones look healthy, and have room or can launch it.", "green")
+    opening = f"It may not be safe to leave {zone}."
+    if row.stops:
+        opening = f"If you leave {zone}, {plural(len(row.stops), 'workload')} will be down: {listing(row.stops)}."
+    others = " ".join([*row.dangers, doubts]).strip() or "The other zones look healthy, and have room or can launch it."
+    return Styled(f"{opening} {others}", "red")
 
 
 def reason_from(readings: list[Reading]) -> str:

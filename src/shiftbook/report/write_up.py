@@ -53,7 +53,7 @@ def _outcome(found: WriteUp) -> str:
             f"Other outages may be missing, because `watch` did not see {format_duration(unwatched)} of the incident."
         )
     if found.overruled:
-        said.append("The incident was ended with --force, against the evidence.")
+        said.append(f"The incident was ended with --force, which overruled this: {found.overruled[0]}")
     if expired := [_time(expiry.at) for expiry in found.expiries if expiry.zone_was_unhealthy]:
         said.append(f"The shift expired at {listing(expired)}, and traffic returned to the unhealthy zone.")
     if found.cut_short:
