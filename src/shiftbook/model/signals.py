@@ -48,15 +48,28 @@ class Reading(Struct):
     gap: Literal["", "unread", "silent", "unclear"] = ""
     decisive: bool = False  # where several zones stand out
     balancer: str = ""
-    parts: list["Reading"] = []  # each load balancer's, of which this is the worst
 
     @property
     def key(self) -> str:
         """Names what must later show a recovery. One load balancer cannot speak for another."""
         return f"{self.source} ({self.balancer})" if self.balancer else self.source
 
+    @property
+    def parts(self) -> list["Reading"]:
+        return [self]
+
     def __str__(self) -> str:
         return f"{self.source}: {self.detail}"
+
+
+class WorstReading(Reading):
+    """The worst of several load balancers' readings."""
+
+    balancers: list[Reading] = []
+
+    @property
+    def parts(self) -> list[Reading]:
+        return self.balancers
 
 
 Readings = dict[str, Reading]  # of one source, by zone

@@ -9,7 +9,7 @@ from itertools import takewhile
 from statistics import median
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from shiftbook.model.health import Health
 from shiftbook.model.signals import (
@@ -23,6 +23,7 @@ from shiftbook.model.signals import (
     Readings,
     Sources,
     Verdict,
+    WorstReading,
 )
 from shiftbook.settings.schema import Query
 from shiftbook.text import listing
@@ -200,7 +201,10 @@ def the_worst(several: Iterable[tuple[str, Readings]]) -> Readings:
         for zone, reading in readings.items():
             named = replace(reading, detail=f"{reading.detail} ({name})", balancer=name)
             by_zone[zone][name] = max(by_zone[zone].get(name, named), named, key=_rank)
-    return {zone: replace(max(found.values(), key=_rank), parts=[*found.values()]) for zone, found in by_zone.items()}
+    return {
+        zone: WorstReading(**asdict(max(found.values(), key=_rank)), balancers=[*found.values()])
+        for zone, found in by_zone.items()
+    }
 
 
 def _rank(reading: Reading) -> tuple[bool, ...]:

@@ -46,7 +46,7 @@ def health_of_zones(
 
 def zone_health(zone: str, sources: list[Reading], earlier: Spell | None, is_shifted: bool) -> ZoneHealth:
     """A source that showed trouble `earlier` must itself show health. Its silence clears nothing."""
-    readings = [part for reading in sources for part in reading.parts or [reading]]
+    readings = [part for reading in sources for part in reading.parts]
     witnesses = {key: _reading_for(key, sources) for key in earlier.sources} if earlier else {}
     pending = {key: reading for key, reading in witnesses.items() if not _clears(reading, is_shifted)}
     answer = partial(ZoneHealth, not_cleared_by=list(pending))
@@ -113,7 +113,7 @@ def _reading_for(key: str, sources: list[Reading]) -> Reading:
     for reading in sources:
         if found := next((part for part in reading.parts if part.key == key), None):
             return found
-        if key == reading.source or (key.startswith(f"{reading.source} (") and not reading.parts):
+        if key == reading.source or (key.startswith(f"{reading.source} (") and not reading.balancer):
             return reading
     return Reading(key, "unknown", "nothing to measure there")
 
