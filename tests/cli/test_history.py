@@ -62,7 +62,7 @@ def test_the_check_fails_until_a_zone_whose_last_drill_failed_passes_one(history
     keep(*stored_drill("one", B, days_ago(5), outcome=outcome, exit_code=1))
     keep(*stored_drill("one", B, days_ago(4), outcome="stopped", exit_code=3))
     assert [history(*flags).code for flags in (["--check"], ["--check", "--zone", A], [])] == [1, 0, 0]
-    assert f"The last drill failed in one {B}." in " ".join(history(format="text").out.split())
+    assert f"The last drill failed or was aborted in one {B}." in " ".join(history(format="text").out.split())
     assert f'last_drill_failed{{cluster="one",zone="{B}"}} 1' in history(format="openmetrics").out
     keep(*stored_drill("one", B, days_ago(3)))
     assert history("--check").code == 0
@@ -95,6 +95,8 @@ def test_a_drill_that_was_cut_short_proves_nothing_even_if_it_is_called_failed(h
     name, text = stored_drill("one", A, days_ago(1), outcome="failed", exit_code=4)
     keep(name, text.replace('"drill": {', '"drill": {"cut_short": true, '))
     assert grid(history())["one a"] == ("never drilled", "")
+    keep(*stored_drill("one", A, days_ago(2)))
+    assert history("--check", "--zone", A).code == 1  # nor does it leave an earlier pass standing
 
 
 def test_a_period_before_the_first_drill_does_not_say_never(history):

@@ -17,7 +17,7 @@ def test_a_drill_ends_at_once_when_another_zone_fails(registered, switch, eviden
     registered.switch(**{switch: ZONE_B}, eviction_delay=600)
     ran = drill.finish()
     assert (ran.code, registered.shifts()) == (3, []), ran.text
-    assert f"The drill was ended, because {ZONE_B} looks unhealthy" in ran.problems
+    assert f"{ZONE_B} looks unhealthy" in ran.problems
     assert evidence in ran.problems
 
     again = registered.do("drill", "--zone", ZONE_A)

@@ -227,6 +227,13 @@ def test_a_workload_that_was_deleted_and_created_again_was_down(timeline):
     assert name_gaps(measured(timeline)[0]) == "1 workload went down for a time: shop/web."
 
 
+def test_a_pod_that_was_crashing_is_no_excuse_for_one_that_is_left_pending(timeline):
+    timeline.workloads.record(1, {WEB: Placement(6, {"a": 2, "b": 2, "c": 1}, 0)})
+    timeline.workloads.record(50, {WEB: Placement(6, {"a": 1, "b": 2, "c": 1}, 1, "volume node affinity conflict")})
+    report, _ = measured(timeline, pods="abcabc")
+    assert (report.verdict, report.workloads[0].already_short) == ("fail", False)
+
+
 def test_a_workload_of_a_kind_that_is_not_followed_is_a_gap(timeline):
     found = snapshot(app("web", "abc"), app("db", "abc"))
     for pod in (pod for pod in found.pods if pod.name.startswith("db")):

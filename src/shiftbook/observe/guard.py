@@ -34,13 +34,17 @@ class Guard:
         self._loop: Loop | None = None
         self._since: dict[object, float] = {}
         self._signals, self._look_every = expected.conditions.signals, settings.watch.look
+        self._evidence: Loop | None = None
+        self._patience = PATIENCE + max(settings.evidence.patience, settings.timing.request_timeout)
 
     def start(self) -> None:
         """With no grace: what is wrong now keeps the shift from starting."""
         self._check_alarms_and_probes()
         self._check_workloads_and_gaps(grace=0)
         self._ask_arc()
-        Loop("the zones' evidence", self._read_signals, self._look_every, self._stopped)
+        self._evidence = Loop(
+            "the zones' evidence", self._read_signals, self._look_every, self._stopped, self._patience
+        )
         self._loop = Loop("the drill's guard", self._guard, _TICK, self._stopped)
 
     def stop(self) -> None:
@@ -98,7 +102,8 @@ class Guard:
             )
             for ref, count in below_minimum(self._timeline, goals, zone).items()
         }
-        for source, why in {**self._recorder.gaps, "ARC": self._arc_problem}.items():
+        own = {"ARC": self._arc_problem, "evidence": self._evidence.problem if self._evidence else ""}
+        for source, why in (self._recorder.gaps | own).items():
             if why:
                 troubles[source] = Refused(f"The drill was blind{lasted}, so it was ended. {why}")
 
@@ -115,7 +120,7 @@ class Guard:
         for name, health in unhealthy.items():
             # Trouble in all the zones that are left is more likely the drill's own doing.
             is_one_zones = not health.trouble or any(reading.stands_out for reading in health.trouble)
-            ending = (Refused if is_one_zones else Aborted)(f"The drill was ended, because {health.why}")
+            ending = (Refused if is_one_zones else Aborted)(f"{health.why} The drill needs that zone, so it was ended.")
             if any(reading.decisive or reading.source != NODES for reading in health.trouble):
                 raise ending
             passing[name] = ending

@@ -134,7 +134,7 @@ def _was_already_short(history: History, zone: str, floor: int) -> bool:
     """Returns whether pods were missing before the shift, would have met the target, and are all that went missing."""
     (_, before), (_, ending) = history[0], history[-1]
     missing, outside = before.desired - before.total, before.outside(zone)
-    got_worse = ending.pending > missing or any(placement.outside(zone) < outside for _, placement in history)
+    got_worse = ending.pending > before.pending or any(placement.outside(zone) < outside for _, placement in history)
     return missing > 0 and outside + missing >= floor and not got_worse
 
 

@@ -13,6 +13,8 @@ from shiftbook.report.verdict import gaps_of
 
 Status = Literal["drilled", "overdue", "never drilled"]
 
+_BAD = ("failed", "aborted")
+
 
 class Period(Struct):
     since: datetime | None
@@ -49,10 +51,10 @@ class Records(Struct):
         return [run for run in self.runs if is_a_whole_drill(run) and run.drill and run.drill.zone.name == zone]
 
     def last_drill_failed(self, zone: str) -> bool:
-        """An aborted drill does not count as a drill of its zone, but it does outrank an earlier pass."""
+        """A drill that was cut short is not a drill of its zone, but its failure outranks an earlier pass."""
         ours = (run for run in self.runs if run.zone == zone and kind_of(run) == "drill")
-        verdicts = (verdict_of(run) for run in ours if is_a_whole_drill(run) or run.outcome == "aborted")
-        return next(verdicts, "") in ("failed", "aborted")
+        verdicts = (verdict_of(run) for run in ours if is_a_whole_drill(run) or verdict_of(run) in _BAD)
+        return next(verdicts, "") in _BAD
 
 
 class OpenGap(Struct):

@@ -90,7 +90,7 @@ def _verdict(history: History) -> Document:
     else:
         said, style = "No drill is on record, and the settings name no cluster.", "yellow"
     if history.failed:
-        said, style = f"{said} The last drill failed in {_names(history.failed)}.", "red"
+        said, style = f"{said} The last drill failed or was aborted in {_names(history.failed)}.", "red"
     end = format_time(period.end - timedelta(seconds=period.end == period.until))
     days = " or ".join(map(str, sorted({zone.due_within_days for zone in zones})))
     rule = f"Each zone is due within {days} days of its last drill (drill.overdue_days)." * bool(days)
@@ -122,7 +122,7 @@ def _cell(zone: ZoneCoverage, period: Period) -> Styled:
     if zone.last_drill:
         lines += [sentence(zone.verdict), f"{zone.last_drill:%Y-%m-%d}, for {format_duration(zone.seconds or 0)}"]
     if zone.failed and zone.verdict != "failed":
-        lines.append("The last drill was ABORTED")
+        lines.append("The last drill FAILED before its end")
     others = {"observed shift": zone.observed, "incident": zone.incidents}
     lines += [f"Also {plural(count, kind)}" for kind, count in others.items() if count]
     is_fine = zone.status == "drilled" and not zone.failed
