@@ -20,8 +20,9 @@ class BadInput(ShiftbookError):
 
 
 class UnusableSettingsFile(BadInput):
-    def __init__(self, message: str, apparent: dict[str, str]) -> None:
+    def __init__(self, message: str, apparent: dict[str, str], is_a_fleet: bool = False) -> None:
         super().__init__(message)
+        self.is_a_fleet = is_a_fleet
         self.apparent = apparent  # the `cluster` and `region` that seem to be meant, for a suggested command
 
 

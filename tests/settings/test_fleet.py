@@ -82,8 +82,9 @@ def test_broken_toml_is_not_used_and_no_cluster_of_a_fleet_is_guessed(broken, ca
     for cluster in ("prod", "eu", None):
         with pytest.raises(BadInput, match="not valid TOML"):
             load_usable_settings(cluster=cluster)
-    ran = run_here(capfd, "incident", "end", "--all")
-    assert "shiftbook incident end --cluster EKS_CLUSTER_NAME --region REGION --config /dev/null" in ran.err
+    for which in (["--all"], ["--cluster", "eu"]):
+        ran = run_here(capfd, "incident", "end", *which)
+        assert "shiftbook incident end --cluster EKS_CLUSTER_NAME --region REGION --config /dev/null" in ran.err
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,8 @@ def _from_file() -> _Layer:
     try:
         return _Layer(read_toml(path), _as_text(path))
     except UnusableSettingsFile as error:
-        error.apparent |= {key: value for key in _FLAGS if (value := _variable(PREFIX + key.upper()))}
+        keys = (key for key in _FLAGS if not (error.is_a_fleet and key == "cluster"))
+        error.apparent |= {key: value for key in keys if (value := _variable(PREFIX + key.upper()))}
         raise
 
 

@@ -27,7 +27,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         why = _TOO_DEEP
     except ValueError as error:  # also for a number with thousands of digits
         why = str(error).replace("at end of document", _where_it_is_left_open(text))
-    raise UnusableSettingsFile(f"{path} is not valid TOML: {why}.", _apparent_cluster(text))
+    is_a_fleet = "[clusters." in text
+    apparent = {} if is_a_fleet else _apparent_cluster(text)
+    raise UnusableSettingsFile(f"{path} is not valid TOML: {why}.", apparent, is_a_fleet)
 
 
 def _where_it_is_left_open(text: str) -> str:
@@ -47,7 +49,7 @@ def _depth_of(value: object) -> int:
 
 
 def _apparent_cluster(text: str) -> dict[str, str]:
-    """Returns the `cluster` and `region` that a broken file seems to give. A fleet's file gives none."""
+    """Returns the `cluster` and `region` that a broken file seems to give."""
     above_any_table = re.split(r"(?m)^[ \t]*\[", text, maxsplit=1)[0]
     found = re.findall(r"""(?m)^[ \t]*(cluster|region)[ \t]*=[ \t]*["']([\w-]+)["']""", above_any_table)
-    return {} if "[clusters." in text else dict(found)
+    return dict(found)
