@@ -74,3 +74,10 @@ def test_an_alarm_on_another_accounts_metric_has_data_if_that_account_sends_it(r
     registered.configure(alarms=[{"name": "linked"}])
     ran = registered.do("drill", "--zone", ZONE_A, "--dry-run")
     assert (ran.code == 0, "has had no data" in ran.text) == (goes, not goes), ran.text
+
+
+def test_alarms_can_be_added_without_weekly_practice_runs(bench):
+    bench.configure(alarms=[ALARM], practice={"weekly": False}, karpenter={"enable": False})
+    ran = bench.do("onboard")
+    assert (ran.code, bench.calls("CreatePracticeRunConfiguration")) == (0, []), ran.text
+    assert len(bench.calls("PutMetricAlarm")) == 1

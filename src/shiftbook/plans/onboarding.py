@@ -69,6 +69,8 @@ def plan_onboarding(snapshot: Snapshot, settings: Settings, temporary: bool = Fa
 def plan_practice(snapshot: Snapshot, settings: Settings) -> Plan:
     """With no alarms in the settings, load balancers and groups that have no configuration get the cluster's."""
     name, found = "Configure practice runs", snapshot.arc.practice if snapshot.arc else None
+    if not settings.practice.weekly:
+        return Plan(key="practice", title=name, steps=[Step(name=name, skipped="practice.weekly is false.")])
     if not (wanted := _wanted_practice(snapshot, settings) if settings.alarms else found):
         return Plan(key="practice", title=name, steps=[Step(name=name, skipped=_NO_ALARMS)])
     own: list[AnyChange] = [ConfigurePractice(before=found, after=wanted)] if found != wanted else []

@@ -148,12 +148,15 @@ class PracticeSettings(Section):
     blocked_dates: Annotated[list[Day], CommaSeparated] = Field(
         [], max_length=15, description="Days with no practice or drill, like `2027-11-26` (UTC)."
     )
+    weekly: bool = Field(True, description="Have `onboard` offer ARC's weekly practice runs, once there are alarms.")
     autoshift: bool = Field(False, description="Let AWS shift the cluster, its load balancers and its groups.")
 
     @model_validator(mode="after")
-    def _one_kind_of_window(self) -> Self:
+    def _arc_would_accept_it(self) -> Self:
         if self.allowed_windows and self.blocked_windows:
             raise ValueError("ARC takes allowed_windows or blocked_windows, not both")
+        if self.autoshift and not self.weekly:
+            raise ValueError("ARC allows autoshift only with weekly practice runs")
         return self
 
 
