@@ -210,6 +210,7 @@ def run_losing_every_reply(bench, subject):
         counts.append(len(writes))
         kinds |= made
     assert kinds >= set(subject.kinds.split())
+    assert sum(counts) >= SHARES  # so that every share of the kills has some
     return counts
 
 
@@ -236,7 +237,7 @@ def put_back(bench, subject, number):
     assert recovered.code == 0, recovered.text
     if held:
         assert everything(bench) | {"cordoned": 0} == held
-    if subject.is_an_incident or (is_undoing and bench.journals()):
+    if subject.is_an_incident or (is_undoing and any(journal["state"] == "kept" for journal in bench.journals())):
         undone = bench.do(*subject.commands[-1])
         assert undone.code == 0 or "There is no incident" in undone.problems, undone.text
 
