@@ -35,7 +35,11 @@ def test_an_scp_that_denies_one_action_is_believed_and_no_grant_is_offered(bench
     assert (ran.code, bench.writes()) == (3, []), ran.text
     assert (f"may not call {action}" in ran.problems, "no grant to the role will help" in ran.problems) == (True, True)
     (line,) = [one for one in bench.run("doctor", "audit", "--format", "json").json["lines"] if one["check"] == "IAM"]
-    assert (line["result"], line["detail"], "Grant" in line["cure"]) == ("fail", f"An SCP denies {action}.", False)
+    assert (line["result"], line["detail"], "Grant" in line["cure"]) == (
+        "fail",
+        f"A service control policy (SCP) denies {action}.",
+        False,
+    )
 
 
 def test_the_doctor_simulates_each_action_on_its_own_type_of_resource(bench):

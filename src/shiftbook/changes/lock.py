@@ -157,7 +157,9 @@ class Lock:
         elif lease:
             self.lost = LockDeleted(f"{deleted}, and then the lock was taken by {taker}.")
         elif clock.monotonic() - self._renewed >= self._seconds * _SURELY_UNEXPIRED:
-            self.lost = LockDeleted(f"{deleted} while this run was not renewing it, so another run may have had it.")
+            self.lost = LockDeleted(
+                f"{deleted} while this run was not renewing it, so another run may have held the lock."
+            )
         return None
 
     def _write(self, lease: dict[str, Any] | None) -> None:

@@ -13,7 +13,8 @@ from shiftbook.runtime.console import console, tell
 
 RunName = Annotated[str | None, Parameter(help="Its name, or either end of its id. Default: the only one waiting.")]
 Which = Annotated[
-    str | None, Parameter(help="The question, like onboard or shift. Needed to approve any but a run's first.")
+    str | None,
+    Parameter(help="The question, like onboard or shift. Required to approve a run's second or later question."),
 ]
 Look = Annotated[bool, Parameter(help="Show the question, and do not answer.")]
 

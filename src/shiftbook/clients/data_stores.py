@@ -175,9 +175,7 @@ def _opensearch(aws: Aws, vpc: str) -> Iterator[DataStore]:
 def _why_two_zones_are_too_few(aws: Aws, config: Mapping[str, Any]) -> str:
     """AWS puts dedicated master nodes in three zones if the Region has three, whatever the domain's own zones."""
     if not config.get("DedicatedMasterEnabled"):
-        return (
-            "The domain has two zones and no dedicated master nodes, so it cannot elect a master without either zone."
-        )
+        return "The domain has two zones and no dedicated master nodes, so it cannot elect a master if one is lost."
     if len(aws.zone_ids()) < 3:
         return "Most of the domain's master nodes are in one of its two zones, and AWS does not say which."
     return ""

@@ -37,7 +37,7 @@ def _refuse_if_doubtful(answer: _Answer) -> None:
     warnings = [warning for warning in answer.warnings if not warning.startswith("PromQL info:")]
     # Only the query engine's own warnings are shown, since the others can name a store's address.
     if of_the_query := [warning for warning in warnings if warning.startswith("PromQL warning:")]:
-        raise ApiError(f"Prometheus doubts its answer. Correct the query. {of_the_query[0][:200]}.")
+        raise ApiError(f"Prometheus gave a warning about the query, so correct it. {of_the_query[0][:200]}.")
     if warnings or answer.is_partial:
         raise ApiError("Prometheus warns that its answer may be partial.")
 

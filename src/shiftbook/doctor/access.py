@@ -84,7 +84,7 @@ def _iam(machine: Machine) -> Iterator[Line]:
         problems.append(f"The role may not call {listing(sorted(not_granted), most=12)}.")
         cures.append(cure)
     if by_scp:
-        problems.append(f"An SCP denies {listing(sorted(by_scp), most=12)}.")
+        problems.append(f"A service control policy (SCP) denies {listing(sorted(by_scp), most=12)}.")
         cures.append(SCP_ADVICE)
     yield verdict("IAM", problems, " ".join(cures), fine)
 

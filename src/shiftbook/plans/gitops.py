@@ -115,5 +115,5 @@ def _snippet(manager: Manager, fields: dict[Ref, list[str]]) -> str:
         return lines
     mark = "=".join(PAUSES[FLUX])
     commands = (f"# kubectl -n {ref.namespace} annotate {ref.kind.lower()} {ref.name} {mark}\n" for ref in fields)
-    older = "# spec.ignore needs kustomize-controller 1.9. With an older one, stop the objects' deploys until the end:"
+    older = "# spec.ignore needs kustomize-controller 1.9. With an older one, run this. Flux then skips these objects:"
     return f"{lines}{older}\n{''.join(commands)}"
