@@ -140,3 +140,14 @@ def test_a_closed_incident_is_no_news_to_watch_and_no_onset_for_the_next(gray):
     start(gray)
     second = end(gray, "--force").json["incident"]["write_up"]
     assert second["onset"]["since"] >= first["ended"], json.dumps(second)
+
+
+def test_watch_tells_again_of_a_zone_that_a_forced_end_has_sent_traffic_back_to(gray):
+    team = Team(gray)
+    gray.configure(**EVERYTHING, notify={"urls": team.urls}, watch={"look": "1s"})
+    gray.start("watch")
+    eventually(lambda: team.messages("looks unhealthy"))
+    start(gray)
+    assert end(gray, "--force").code == 0
+    eventually(lambda: len(team.messages(f"{ZONE_A} looks unhealthy, in cluster")) == 2)
+    assert team.messages("has recovered") == []

@@ -29,7 +29,8 @@ class Lookout:
     def __init__(self, clients: Clients, notifier: Notifier, stopped: threading.Event) -> None:
         self._clients, self._notifier, self._stopped = clients, notifier, stopped
         self._watched: Stretch | None = None  # without a break
-        self._told: dict[str, datetime] = {}  # by zone, the onset. It has to do while the cluster keeps no record
+        self._told: dict[str, datetime] = {}  # by zone, the onset of the trouble that this watcher told of
+        self._unrecorded: dict[str, datetime] = {}  # the same, where Kubernetes could not be reached then
         self._shift: Shift | None = None
         # A workload can go down and come back between two looks, so the pods' events are followed too.
         self._pod_log = ReadinessLog()
@@ -42,11 +43,13 @@ class Lookout:
             record, holds = self._record(found)
         except ShiftbookError:
             for zone in found.accused:
-                self._tell_of_trouble(found, zone, self._told.setdefault(zone, clock.now()))
+                self._tell_of_trouble(
+                    found, zone, self._told.get(zone) or self._unrecorded.setdefault(zone, clock.now())
+                )
             raise
         health, going_on = found.health(held := _zones_of(holds)), record.open_zone_spells(clock.now())
         for zone in going_on.keys() & found.accused:
-            self._tell_of_trouble(found, zone, self._told.setdefault(zone, going_on[zone].since))
+            self._tell_of_trouble(found, zone, self._unrecorded.get(zone, going_on[zone].since))
         for zone in going_on.keys() & held & health.keys():
             pending = set(health[zone].not_cleared_by)
             if health[zone].doubt == "no-traffic" and NODES not in pending and pending < set(going_on[zone].sources):
@@ -57,6 +60,7 @@ class Lookout:
                 is_in_trouble_again = spell.name in (*going_on, *later)
                 self._tell_of_recovery(found, spell, spell.until, health[spell.name], is_in_trouble_again)
         self._told = {zone: onset for zone, onset in self._told.items() if zone in going_on}
+        self._unrecorded = {zone: onset for zone, onset in self._unrecorded.items() if zone in going_on}
 
     def _record(self, found: Survey) -> tuple[Observations, list[Journal]]:
         """Returns the record with this look in it, and the holds that are open."""
@@ -89,6 +93,7 @@ class Lookout:
         return spell in record.current and (spell.name in held or was_told)
 
     def _tell_of_trouble(self, found: Survey, zone: str, onset: datetime) -> None:
+        self._told[zone] = onset
         clients, advice = self._clients, found.verdict.summary
         if found.verdict.suspect:
             reason = reason_from(found.verdict.evidence[zone])

@@ -22,10 +22,8 @@ from shiftbook.plans.suspect import verdict_of
 from shiftbook.text import listing
 
 _NEED_NO_TRAFFIC = (NODES, TARGETS, STATUS_CHECKS, AWS_HEALTH, AUTOSHIFTS)
-_MUST_BE_READ = (
-    NODES,
-    AUTOSHIFTS,
-)  # the others may be out of reach on any day, as AWS Health is without a support plan
+# The other sources may be out of reach on any day, as AWS Health is without a support plan.
+_MUST_BE_READ = (NODES, AUTOSHIFTS)
 
 
 def health_of_zones(
@@ -115,14 +113,13 @@ def _reading_for(key: str, sources: list[Reading]) -> Reading:
             return found
         if key == reading.source or (key.startswith(f"{reading.source} (") and not reading.balancer):
             return reading
-    return Reading(key, "unknown", "nothing to measure there")
+    return Reading("", "unknown", "deleted, or no longer in the settings")
 
 
 def _clears(reading: Reading, is_shifted: bool) -> bool:
     """A quiet night or a deleted load balancer leaves nothing to measure. Only a shift makes that a doubt."""
-    has_nothing_to_measure = (
-        reading.state == "unknown" and not reading.gap and reading.source not in (NODES, AWS_HEALTH)
-    )
+    may_be_idle = reading.source not in (NODES, AWS_HEALTH) and not reading.source.startswith(QUERY)
+    has_nothing_to_measure = may_be_idle and reading.state == "unknown" and not reading.gap
     return reading.state == "healthy" or (has_nothing_to_measure and not is_shifted)
 
 
