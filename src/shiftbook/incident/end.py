@@ -199,7 +199,7 @@ def _cancel(
         line = (
             f"Cancelled the shift of {resource_name(shift.arn)} away from {shift.zone}."
             if shift.id in active
-            else f"The shift of {resource_name(shift.arn)} had ended already."
+            else f"The shift of {resource_name(shift.arn)} away from {shift.zone} had ended already."
         )
         note(report, line)
         for held in _holds(run, plan) if shift.id in active else ():

@@ -44,7 +44,7 @@ def add_forecasts(status: Status, evidence: Evidence, now: datetime) -> None:
         ]
         others = {other.name for other in status.zones or () if other is not zone}
         troubled = list(other_zones_in_trouble(zone.name, status.health, status.suspect))
-        doubts = [status.health[name].why for name in sorted(others) if status.health[name].state == "unknown"]
+        doubts = [f"{name} is not proven healthy." for name in sorted(others) if status.health[name].state == "unknown"]
         states = states_if_left(found)
         zone.dangers, zone.if_left = [*troubled, *away, *found.dangers], if_left(states)
         zone.stops = [name for name, state in states.items() if state == "DOWN"]
