@@ -141,10 +141,11 @@ class Lock:
         try:
             self._write(lease)
         except ApiError as error:
-            if error.status in (404, 409):
-                self._read_own_lease()  # another run may have taken it just now
-            if not self.lost:
+            is_gone = error.status in (404, 409) and not self._read_own_lease()  # taken or deleted just now
+            if not is_gone or not (lease or self.lost):
                 raise
+            if not self.lost:
+                self._renew()
 
     def _read_own_lease(self) -> dict[str, Any] | None:
         """Returns the Lease if it names this run. Sets `lost` if another run has had it, or may have."""
@@ -163,8 +164,8 @@ class Lock:
         return None
 
     def _write(self, lease: dict[str, Any] | None) -> None:
-        # The resource version makes this a compare-and-swap.
-        version = {"resourceVersion": lease["metadata"]["resourceVersion"]} if lease else {}
+        # These make it a compare-and-swap. Without the uid, Kubernetes would create a Lease that was just deleted.
+        version = {key: lease["metadata"][key] for key in ("resourceVersion", "uid")} if lease else {}
         body = {
             "metadata": {"name": self._name, "labels": LABELS, "annotations": {_OWNER: self._owner}, **version},
             "spec": {
