@@ -91,7 +91,8 @@ def outlasting_the_cordon():
     def over(drill):
         zone, services = drill.plan.zone.name, drill.timeline.endpoints.latest.values()
         serving = any(by_zone.get(zone) and sum(by_zone.values()) > by_zone[zone] for by_zone in services)
-        return drill.ends == 0 or (time_is_up(drill) and drill.was_cordoned() and not serving)
+        was_ended = drill.ends == 0 or hasattr(drill, "was_ended")
+        return was_ended or (time_is_up(drill) and drill.was_cordoned() and not serving)
 
     with patch.object(ActiveDrill, "over", property(over)), patch.object(exercises, "_make", make_in_time):
         yield
@@ -231,7 +232,7 @@ def _as_from_a_terminal():
 
 def _end_the_drill(*_):
     for drill in (found for found in gc.get_objects() if type(found) is ActiveDrill):
-        drill.ends = 0
+        drill.ends, drill.was_ended = 0, True  # a drill that is still starting sets `ends` again
 
 
 def _main(work, arguments, environment, folder, stdin, out, err):
