@@ -151,3 +151,15 @@ def test_watch_tells_again_of_a_zone_that_a_forced_end_has_sent_traffic_back_to(
     assert end(gray, "--force").code == 0
     eventually(lambda: len(team.messages(f"{ZONE_A} looks unhealthy, in cluster")) == 2)
     assert team.messages("has recovered") == []
+
+
+def test_after_replace_a_workload_needs_only_the_pods_that_it_had_at_first(registered):
+    registered.configure(hold={"raise_floors": ["shop/flexible"]})
+    assert start(registered).code == 0
+    eventually(registered.all_ready)
+    moved = start(registered, "--replace", "--now", zone=ZONE_B)
+    assert "of its 8 pods" not in moved.problems
+    assert [journal["hold"]["replicas_before"] for journal in registered.journals()] == [
+        {"Deployment shop/flexible": 6}
+    ] * 2
+    assert end(registered).code == 0

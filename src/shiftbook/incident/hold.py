@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from shiftbook.changes.engine import Engine, Made, batches
-from shiftbook.changes.journal import AnyChange, Journal, key_of
+from shiftbook.changes.journal import AnyChange, Journal, Journals, key_of
 from shiftbook.changes.journal_validation import could_be_ours
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.changes.records import fail_pending_updates
@@ -129,7 +129,9 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
         run.result.note_problem(Exit.REFUSED, f"No pods were added or moved. {why}")
     if plan.gitops.left_to_you:
         run.result.note_problem(Exit.REFUSED, plan.gitops.left_to_you)
-    hold.replicas_before = {ref.key: count for ref, count in plan.replicas_now.items()} | hold.replicas_before
+    # After --replace, today's replicas include the pods that the first hold added.
+    earlier = Journals([engine.journal for engine in reversed(run.engines)], []).replicas_before
+    hold.replicas_before = {ref.key: count for ref, count in plan.replicas_now.items()} | earlier
     begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
     hold.complete = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # which is no part of the hold
     hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
