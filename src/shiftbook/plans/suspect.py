@@ -70,8 +70,8 @@ def judge_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> Rea
 def judge_own_errors(source: str, minutes: Minutes, now: datetime) -> Readings:
     """Compares an ALB's own 5xx answers between zones, as counts.
 
-    AWS files them under the zone that took the request, and the requests under the target's zone. So the two cannot
-    be divided, and each zone's errors are set against an even share of all the requests.
+    AWS appears to file them under the zone that took the request, and the requests under the target's zone. So the two
+    cannot be divided, and each zone's errors are set against an even share of all the requests.
     """
     silent, requests = _silent_zones(minutes, now), Counter[datetime]()
     for series in minutes.values():
