@@ -118,6 +118,7 @@ class Bench(ExitStack):
         self._commands, self._nodes, self._pods = [], self._node_names(), len(self.items("/api/v1/pods"))
         self.callback(self._kill_commands)
         self.switch(update_delay=0.1, registration_delay=0.1, cordon_delay=0.2, uncordon_delay=0.2, alarm_delay=0)
+        self.switch(karpenter_poll=0)  # or Karpenter might learn of a shift only after that quicker cordon
         self.configure()
         self._audit_log = sandbox.folder / "audit.jsonl"
         self.forget_calls()

@@ -43,5 +43,6 @@ class Switches(Struct, forbid_unknown_fields=True):
     token_lifetime: float = 900
     role_lifetime: float = 3600
     auto_mode: bool = False
+    karpenter_poll: float = 0.5  # between its calls to ARC. Until the next, it may launch in a shifted zone
     karpenter_ignores_shifts: bool = False
     karpenter_crashes: bool = False  # whenever its setting is on, whatever the cause

@@ -16,7 +16,7 @@ from shiftbook.sandbox.cluster.nodes import TYPE, USUAL, Shape, new_node, zone_l
 from shiftbook.sandbox.cluster.world import ZONE, World, condition, is_live, is_ready, labels, meets
 
 # In seconds, far shorter than the real ones.
-_POLL, _BETWEEN_LAUNCHES, _CONSOLIDATE_AFTER, _TRY_AGAIN = 0.5, 1.5, 3.0, 12.0
+_BETWEEN_LAUNCHES, _CONSOLIDATE_AFTER, _TRY_AGAIN = 1.5, 3.0, 12.0
 _CAPACITY_TYPE = "karpenter.sh/capacity-type"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _RESOURCES = ("cpu", "memory", "nvidia.com/gpu")
@@ -36,7 +36,7 @@ class Karpenter:
             return
         if not all(map(follows_shifts, controllers)) or self._world.switches.karpenter_ignores_shifts:
             self._blocked = {}
-        elif time.time() - self._polled >= _POLL:
+        elif time.time() - self._polled >= self._world.switches.karpenter_poll:
             self._poll_arc()
         if time.time() - self._launched_at >= _BETWEEN_LAUNCHES:
             self._launch_one()
