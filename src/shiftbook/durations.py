@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s|m|h) ?")
-_LONGEST = 72 * 3600  # ARC's limit for a shift; nothing here needs more
+LONGEST = 72 * 3600  # ARC's limit for a shift; nothing here needs more
 
 
 def parse_duration(text: object) -> float:
@@ -13,7 +13,7 @@ def parse_duration(text: object) -> float:
     if not spelled or _PART.sub("", spelled):
         raise ValueError(f"{text!r} is not a duration; write it like 90s, 30m or 2h")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelled))
-    if not 0 < seconds <= _LONGEST:
+    if not 0 < seconds <= LONGEST:
         raise ValueError(f"{text!r} must be more than zero and at most 72h")
     return float(seconds)
 

@@ -146,8 +146,9 @@ class Survey:
                 now if any((guard.name, guard.state) == (spell.name, "pass") for guard in self.guards or ()) else None
             )
         if spell.kind == "workload":
-            worse = [one.since for one in seen if one.key == ("workload", spell.name, "down")]
-            return worse[0] if worse else (outages.end_of(spell) or now) if outages else None
+            if worse := [one.since for one in seen if one.key == ("workload", spell.name, "down")]:
+                return worse[0]
+            return (outages.end_of(spell) or now) if outages else None
         readings = self.verdict.evidence.get(spell.name)
         if not readings or zone_health(spell.name, readings, spell, spell.name in shifted).not_cleared_by:
             return None

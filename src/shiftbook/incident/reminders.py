@@ -13,7 +13,7 @@ from shiftbook.changes.last_ended import last_ended, note_ended
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.records import ensure_namespace
 from shiftbook.clients.connection import Clients
-from shiftbook.durations import format_duration, format_time
+from shiftbook.durations import LONGEST, format_duration, format_time
 from shiftbook.errors import ApiError, Exit, ShiftbookError, TimedOut
 from shiftbook.incident.observing import survey
 from shiftbook.model.aws import Shift, Zone, applied, resource_name
@@ -28,7 +28,6 @@ from shiftbook.settings import Settings
 from shiftbook.text import listing, sentence
 from shiftbook.waiting import retrying
 
-_MOST_MINUTES = 72 * 60  # ARC's limit
 _EXPIRY_MATTERS_FOR = timedelta(hours=6)  # with no hold open. Trouble that starts later is a new matter
 _END_IT = "When the zone is healthy, run `shiftbook incident end`."
 
@@ -77,7 +76,7 @@ class Reminders:
             self._warn_of_expiry(shifts[0], f"No source shows trouble there, so the shift is not renewed. {_END_IT}")
             return False
         ours = [shift for shift in shifts if is_incident_of(name, shift)]
-        failures = [(shift, "It is not the incident's own shift.") for shift in shifts if shift not in ours]
+        failures = [(shift, "The incident did not start that shift.") for shift in shifts if shift not in ours]
         failures += self._renew(ours, health)
         for shift, why in failures[:1]:
             self._warn_of_expiry(shift, f"{health.why} The shift was NOT renewed. {why}", EXPIRING)
@@ -87,7 +86,7 @@ class Reminders:
         """Returns each shift that could not be renewed, and why."""
         clients, wanted = self._clients, self._settings.incident
         # It must outlast the time in which it is due, or it would be renewed again at every poll.
-        minutes = min(max(wanted.minutes, math.ceil(wanted.warn_before * 2 / 60)), _MOST_MINUTES)
+        minutes = min(max(wanted.minutes, math.ceil(wanted.warn_before * 2 / 60)), LONGEST // 60)
         renewed, failures = list[Shift](), []
         for shift in shifts:
             try:
