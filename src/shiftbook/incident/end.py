@@ -155,9 +155,8 @@ def _open_timeline(run: Run, plan: EndPlan) -> IncidentReport:
         report.timeline.append(TimelineEvent(text, shift.started))
     report.timeline += [*_as_events(run.result.approvals), *map(TimelineEvent, [] if plan.overruled else plan.notes)]
     if plan.overruled is not None:
-        against = (
-            " ".join(["It overruled this:", *plan.overruled]) if plan.overruled else "There was nothing to overrule."
-        )
+        concerns = " ".join(plan.overruled)
+        against = f"--force overruled this: {concerns}" if concerns else "There was nothing to overrule."
         report.timeline.append(TimelineEvent(f"`incident end` was run with --force. {against}"))
     return report
 

@@ -64,5 +64,6 @@ class WorkloadOutages:
         zone_of = self._evidence.objects.zone_of_node
         zones = sorted({zone_of[node] for node in shortage.lost.values() if node in zone_of})
         where = f", in {listing(zones)}" if zones else ""
-        detail = f"{shortage.fewest} of {desired} Ready. It lost {listing(sorted(shortage.lost), most=3)}{where}."
+        lost = listing(sorted(shortage.lost), most=3)
+        detail = f"{shortage.fewest} of {desired} Ready. The workload lost {lost}{where}."
         return Spell("workload", str(ref), state, detail, shortage.since, shortage.until, shortage.until, zones)
