@@ -15,7 +15,12 @@ import msgspec
 
 from shiftbook.changes.workloads import Scale
 from shiftbook.clients.kube import MERGE, Kube
-from shiftbook.incident import hold
+from shiftbook.incident.hold import (
+    inherit_journals,
+    is_released,
+    open_hold,
+    release_hold,
+)
 from shiftbook.model.incident import Hold
 from shiftbook.model.kube import Ref
 from shiftbook.runtime.applying import make
@@ -75,7 +80,7 @@ def bare(kube: Kube, patches: Patches) -> None:
 def start(names: list[str]) -> None:
     run = Run("incident-start", load_settings())
     clients = run.connect()
-    engine = hold.take_over(run, "incident", Hold(clients.zone("us-west-2a"), "a benchmark"), run.result.started, True)
+    engine = open_hold(run, "incident", Hold(clients.zone("us-west-2a"), "a benchmark"), run.result.started, True)
     make(engine, [Scale(workload=Ref("Deployment", "default", name), before=1, after=2) for name in names])
     run.release_lock()
 
@@ -83,9 +88,9 @@ def start(names: list[str]) -> None:
 def end() -> None:
     run = Run("incident-end", load_settings())
     run.connect()
-    hold.inherit(run, by_force=True)
-    hold.release(run)
-    assert hold.is_released(run)
+    inherit_journals(run, by_force=True)
+    release_hold(run)
+    assert is_released(run)
     run.release_lock()
 
 

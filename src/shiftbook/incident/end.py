@@ -29,7 +29,11 @@ from shiftbook.errors import (
     TimedOut,
     describe_error,
 )
-from shiftbook.incident import hold
+from shiftbook.incident.hold import (
+    inherit_journals,
+    is_released,
+    release_hold,
+)
 from shiftbook.incident.last_words import check_end
 from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.situation import add_zone_health, find_shifts
@@ -79,7 +83,7 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool, clients: Cli
     finally:
         _write_timeline(run, report)
 
-    if hold.is_released(run):
+    if is_released(run):
         had_changes = any(journal.changed_the_cluster for journal in plan.found.journals or ())
         released = "the hold released" if had_changes else "nothing else had to be put back"
         back = f"{listing(map(str, plan.zones))} {'are' if plan.zones[1:] else 'is'} back"
@@ -107,8 +111,8 @@ def _restore_zone(run: Run, plan: EndPlan, report: IncidentReport, spacing: floa
         raise Refused(plan.steps[-1].left_to_you or "The incident's journal cannot be written.")
     _refuse_if_shifted_again(run)
     _put_draft_aside(run, plan, report)
-    _wait_for_workloads(run, hold.release(run), report)
-    ending = "The incident is over." if hold.is_released(run) else "Not everything is restored."
+    _wait_for_workloads(run, release_hold(run), report)
+    ending = "The incident is over." if is_released(run) else "Not everything is restored."
     report.timeline.append(TimelineEvent(ending))
     try:
         report.write_up, *report.earlier_write_ups = run.step("Write it up", partial(write_up, run, plan), retry=False)
@@ -168,7 +172,9 @@ def _as_events(approvals: Iterable[Approval]) -> list[TimelineEvent]:
 def _take_journals(run: Run, report: IncidentReport) -> bool:
     """And what they remember, for the timeline."""
     try:
-        journals = [engine.journal for engine in run.step("Take the lock", partial(hold.inherit, run, by_force=True))]
+        journals = [
+            engine.journal for engine in run.step("Take the lock", partial(inherit_journals, run, by_force=True))
+        ]
         for line in reverted(run.clients, journals[::-1]):
             note(report, line)
     except ApiError as error:

@@ -6,7 +6,10 @@ from shiftbook import clock
 from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_time
 from shiftbook.errors import ApiError, Exit, ShiftbookError
-from shiftbook.incident import hold
+from shiftbook.incident.hold import (
+    inherit_journals,
+    save_as_held,
+)
 from shiftbook.incident.last_words import check_extend
 from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.shift import expiry_minutes
@@ -58,12 +61,12 @@ def _add_to_timeline(run: Run, report: IncidentReport) -> None:
     """It waits for no lock, and takes none from a start or an end that is under way."""
     try:
         run.clients.reach_kubernetes()
-        engines = retrying(partial(hold.inherit, run, by_force=False), run.settings.timing.retry, retries=1)
+        engines = retrying(partial(inherit_journals, run, by_force=False), run.settings.timing.retry, retries=1)
         report.warnings += reverted(run.clients, [e.journal for e in reversed(engines) if e.journal.state == "held"])
         for engine in [engine for engine in engines if engine.journal.hold][-1:]:
             engine.journal.moments += report.timeline
             engine.journal.approvals += run.result.approvals
-            hold.save(run, engine)
+            save_as_held(run, engine)
     except ShiftbookError as error:
         report.warnings.append(f"The incident's timeline will not show this. {error}")
     finally:

@@ -8,7 +8,12 @@ from shiftbook.changes.journal import read_journals
 from shiftbook.clients.instances import read_instances
 from shiftbook.errors import ApiError, Exit, NoGo
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.incident import hold
+from shiftbook.incident.hold import (
+    inherit_journals,
+    perform_hold_step,
+    read_objects,
+    save_as_held,
+)
 from shiftbook.incident.reporting import open_report
 from shiftbook.model.aws import Zone, applied
 from shiftbook.plans.fence import nodes_to_ask_about, plan_fence
@@ -26,13 +31,13 @@ def fence_zone(run: Run) -> None:
     report = open_report(run, zone := _held_zone(run))
     if not (plan := authorize(run, _plan(run, zone), partial(_plan, run, zone))):
         return
-    engines = run.step("Take the journals", partial(hold.inherit, run, by_force=False))
+    engines = run.step("Take the journals", partial(inherit_journals, run, by_force=False))
     if not (own := next((e for e in reversed(engines) if e.journal.hold and e.journal.hold.zone == zone), None)):
         raise NoGo("The incident has ended since the plan was shown.")
     own.journal.approvals += run.result.approvals
     before, (planned,) = len(own.journal.moments), plan.steps
-    hold.perform(run, own, replace(planned, notes=[]))
-    hold.save(run, own)
+    perform_hold_step(run, own, replace(planned, notes=[]))
+    save_as_held(run, own)
     report.timeline = own.journal.moments[before:]
     if fenced := sum(entry.state == "made" and entry.change in plan.changes for entry in own.journal.entries):
         run.result.summary = f"Fenced {plural(fenced, 'node')} in {zone}. Kubernetes frees their pods within a minute."
@@ -54,7 +59,7 @@ def _held_zone(run: Run) -> Zone:
 
 @step("Ask EC2 about the nodes")
 def _plan(run: Run, zone: Zone) -> Plan:
-    objects = hold.read_objects(run)
+    objects = read_objects(run)
     if unread := next((objects.unread[kind] for kind in ("Node", "Pod") if kind in objects.unread), None):
         raise NoGo(unread)
     ids = filter(None, (node.instance for node in nodes_to_ask_about(objects.nodes, zone.name)))

@@ -37,7 +37,7 @@ _RETRIES = 3  # the other changes are waiting
 _LEAST_CORDON_WAIT = 10  # seconds
 
 
-def inherit(run: Run, by_force: bool) -> list[Engine]:
+def inherit_journals(run: Run, by_force: bool) -> list[Engine]:
     """The lock, and every journal of temporary changes, oldest first. Nothing is undone yet."""
     run.acquire_lock(by_force)
     fail_pending_updates(run.clients.kube, "journal", run.id)
@@ -63,9 +63,9 @@ def _keep(run: Run, journal: Journal) -> None:
         run.result.incident.warnings.append(said)
 
 
-def take_over(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bool) -> Engine:
+def open_hold(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bool) -> Engine:
     """The journal of the hold. Any run that it displaces is held with it, so the values from before that survive."""
-    engines = inherit(run, by_force)
+    engines = inherit_journals(run, by_force)
     same = (e for e in engines if e.journal.flow == flow and e.journal.hold and e.journal.hold.zone == wanted.zone)
     own = next(same, None) or run.journal(flow)
     if hold := own.journal.hold:
@@ -91,7 +91,7 @@ def read_objects(run: Run) -> Objects:
     return read_cluster(run.clients.kube, run.settings.timing.retry)
 
 
-def plan_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], hold: Hold | None = None) -> HoldSteps:
+def plan_hold_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], hold: Hold | None = None) -> HoldSteps:
     """`held` is oldest first."""
     here: list[AnyChange] = []
     others: list[AnyChange] = []
@@ -109,19 +109,19 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     """With `reapply`, what was held before and has been reverted is applied again."""
     hold = own.journal.hold
     assert hold
-    plan, done = plan_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold), set[str]()
+    plan, done = plan_hold_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold), set[str]()
     if (plan.floors.changes or plan.reserved.changes) and _open_nodes(objects.nodes, hold.zone):
-        first = plan_from(
+        first = plan_hold_from(
             run, objects, hold.zone, [engine.journal for engine in run.engines], replace(hold, whole=False)
         )
         for planned in (planned for planned in first.steps if planned.changes):  # the descheduler's pause cannot wait
-            perform(run, own, planned)
+            perform_hold_step(run, own, planned)
             done.add(planned.name)
         _wait_for_cordon(run, hold.zone)
-        plan = plan_from(run, read_objects(run), hold.zone, [engine.journal for engine in run.engines], hold)
+        plan = plan_hold_from(run, read_objects(run), hold.zone, [engine.journal for engine in run.engines], hold)
     for planned in plan.steps:
         if planned.changes or planned.left_to_you or planned.name not in done:
-            perform(run, own, planned)
+            perform_hold_step(run, own, planned)
         for engine in run.engines if planned is plan.gitops else ():  # only once GitOps cannot revert it again
             if engine.journal.hold and engine.journal.hold.zone == hold.zone:
                 _finish_earlier(run, engine, reapply)
@@ -135,7 +135,7 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
     hold.complete = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # which is no part of the hold
     hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
-    save(run, own)
+    save_as_held(run, own)
     return plan
 
 
@@ -164,11 +164,11 @@ def _wait_for_cordon(run: Run, zone: Zone) -> None:
         run.result.note_problem(Exit.REFUSED, f"{error} Pods are added all the same, and some may land in that zone.")
 
 
-def save(run: Run, engine: Engine) -> None:
+def save_as_held(run: Run, engine: Engine) -> None:
     retrying(engine.save_as_held, run.settings.timing.retry, _RETRIES)
 
 
-def perform(run: Run, engine: Engine, planned: Step) -> None:
+def perform_hold_step(run: Run, engine: Engine, planned: Step) -> None:
     made = run.step(planned.name, lambda: _make_all(run, engine, planned.changes), retry=False)
     done = [describe_made(change, outcome) for change, outcome in made if not _note_failure(run, change, outcome)]
     if done:
@@ -225,7 +225,7 @@ def _reopen(run: Run) -> None:
         engine.reopen()
 
 
-def release(run: Run) -> list[AnyChange]:
+def release_hold(run: Run) -> list[AnyChange]:
     """Undoes all that was inherited, newest first and GitOps last. Returns what it undid."""
     engines = run.engines[::-1]
     entries = [entry for engine in engines for entry in engine.journal.to_undo]

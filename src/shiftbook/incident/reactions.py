@@ -14,7 +14,13 @@ from shiftbook.changes.zone import still_away
 from shiftbook.clients.collect import take_snapshot
 from shiftbook.durations import format_duration
 from shiftbook.errors import Refused, ShiftbookError
-from shiftbook.incident import hold
+from shiftbook.incident.hold import (
+    hold_cluster,
+    inherit_journals,
+    open_hold,
+    read_objects,
+    release_hold,
+)
 from shiftbook.incident.last_words import check_hold, check_release
 from shiftbook.incident.observing import survey
 from shiftbook.incident.poller import ShiftPoller, WatchState
@@ -42,8 +48,8 @@ def hold_for(run: Run, shift: Shift) -> None:
     run.trouble = "" if shift.is_rehearsal else zone_trouble(run.zone)  # it notifies only if the hold fails
     whole = needs_the_whole_hold(shift, run.settings.watch)
     wanted = Hold(run.clients.zone(shift.zone_id), str(shift), whole, soak=not shift.is_rehearsal)
-    journal = run.step("Take any journals", lambda: hold.take_over(run, "watch", wanted, shift.started, by_force=False))
-    hold.hold_cluster(run, journal, hold.read_objects(run), reapply=False)
+    journal = run.step("Take any journals", lambda: open_hold(run, "watch", wanted, shift.started, by_force=False))
+    hold_cluster(run, journal, read_objects(run), reapply=False)
     if any(engine.journal.changed_the_cluster for engine in run.engines):
         state = "is partly held" if run.result.problems else "is held"
     else:
@@ -62,7 +68,7 @@ def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> No
         _wait_until_healthy(run, poller, holds, measurement)
         _lock_if_still_due(run, "follow", None)
         _take_journals(run)
-        hold.release(run)
+        release_hold(run)
         run.resolves = [*(zone_trouble(held.zone.name) for held in holds if held.soak), EXPIRED]
         if state.shift and (expired := poller.reminders.expired_into_trouble.pop(state.shift.id, "")):
             run.result.problems.append(expired)
@@ -77,7 +83,7 @@ def finish_release(run: Run) -> None:
     run.notifies, run.last_words = "outcome", partial(check_release, run, None)
     _lock_if_still_due(run, "finish", None)
     _take_journals(run)
-    hold.release(run)
+    release_hold(run)
 
 
 def _lock_if_still_due(run: Run, expected: Duty, shift: Shift | None) -> None:
@@ -95,7 +101,7 @@ def _replan(run: Run) -> Reaction:
 
 @step("Take the journals")
 def _take_journals(run: Run) -> None:
-    hold.inherit(run, by_force=False)
+    inherit_journals(run, by_force=False)
     note_ended(run.clients.kube, "shift")
 
 

@@ -14,8 +14,14 @@ from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import Entry, read_journals
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import Exit, ShiftbookError, ShiftEnded, TimedOut, Transient, describe_error
-from shiftbook.incident import hold
 from shiftbook.incident.briefing import NO_REASON, assess_leaving, brief_after_the_shift, default_reason
+from shiftbook.incident.hold import (
+    hold_cluster,
+    open_hold,
+    plan_hold_from,
+    read_objects,
+    save_as_held,
+)
 from shiftbook.incident.last_words import check_start, shifted_until
 from shiftbook.incident.observing import Survey
 from shiftbook.incident.others import OtherResources, find_others
@@ -113,9 +119,9 @@ def _hold(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
     cluster, planned = None, None
     if reachable:
         with continue_on_error(run, "finish the hold. Run this again when you can"):
-            cluster = hold.read_objects(run)
+            cluster = read_objects(run)
             if journal:
-                planned = hold.hold_cluster(run, journal, cluster, reapply=True)
+                planned = hold_cluster(run, journal, cluster, reapply=True)
                 _check_hold(run, planned)
     with continue_on_error(run, "check the load balancers"):
         others.finish()
@@ -156,12 +162,12 @@ def _preview(run: Run, starter: ShiftStarter, report: IncidentReport) -> HoldSte
 
     def read() -> HoldSteps:
         survey = Survey(run.clients, budget / 2)
-        zone, objects, journals = run.clients.zone(starter.zone.id), hold.read_objects(run), read_journals(run.clients)
+        zone, objects, journals = run.clients.zone(starter.zone.id), read_objects(run), read_journals(run.clients)
         found = assess_leaving(survey, objects, zone, journals.replicas_before)
         briefing.extend(describe_assessment(found, zone))
         dangers.extend(found.dangers)
         reasons.append(survey.verdict.accusation(zone.name))
-        return hold.plan_from(run, objects, zone, journals.that_are("held")[::-1])
+        return plan_hold_from(run, objects, zone, journals.that_are("held")[::-1])
 
     held, budget = None, run.settings.incident.forecast_budget
     try:
@@ -241,7 +247,7 @@ def _open_journal(run: Run, starter: ShiftStarter) -> Engine:
 
 def _take_over(run: Run, starter: ShiftStarter, shifted: datetime) -> Engine:
     wanted = Hold(run.clients.zone(starter.zone.id), starter.request.reason or NO_REASON)
-    return hold.take_over(run, "incident", wanted, shifted, by_force=True)
+    return open_hold(run, "incident", wanted, shifted, by_force=True)
 
 
 def _journal_shifts(run: Run, own: Engine, starter: ShiftStarter, more: Sequence[TimelineEvent] = ()) -> None:
@@ -253,7 +259,7 @@ def _journal_shifts(run: Run, own: Engine, starter: ShiftStarter, more: Sequence
     for event in (*starter.events, *more):
         if event not in journal.moments:
             journal.moments.append(event)
-    hold.save(run, own)
+    save_as_held(run, own)
 
 
 def _check_expiry(run: Run, starter: ShiftStarter, after: float) -> None:
