@@ -15,7 +15,7 @@ import msgspec
 
 from shiftbook.changes.workloads import Scale
 from shiftbook.clients.kube import MERGE, Kube
-from shiftbook.incident.hold import (
+from shiftbook.hold.runbook import (
     inherit_journals,
     is_released,
     open_hold,

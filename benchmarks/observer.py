@@ -21,15 +21,15 @@ def main():
     importlib.import_module("shiftbook.flows.drill")
     from msgspec.structs import asdict
 
+    from shiftbook.audit.run_rules import audit
     from shiftbook.clients.alarms import Alarms
     from shiftbook.clients.collect import read_cluster
     from shiftbook.clients.kube import Kube
+    from shiftbook.drill.plan import Request, plan_drill
+    from shiftbook.measure.recorder import Recorder
     from shiftbook.model.aws import Cluster
     from shiftbook.model.conditions import Conditions
     from shiftbook.model.snapshot import Snapshot
-    from shiftbook.observe.recorder import Recorder
-    from shiftbook.plans.drill import Request, plan_drill
-    from shiftbook.rules.audit import audit
     from shiftbook.settings import load_settings
 
     settings, kube, conditions = load_settings(), Kube.from_kubeconfig(None, 60), Conditions(now=datetime.now(UTC))

@@ -3,11 +3,11 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import clock, flags
+from shiftbook.audit.report import audit_headline
+from shiftbook.audit.runbook import run_audit
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.report.audit import audit_headline
-from shiftbook.report.result import Outcome
-from shiftbook.runtime.audit import run_audit
 from shiftbook.runtime.reading import read_snapshot
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run
 
 

@@ -4,17 +4,16 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
+from shiftbook.capacity.calculation import Capacity, Request, plan_capacity
+from shiftbook.capacity.plan import made_uneven, on_spare_nodes, plan_applying, plan_resizing
+from shiftbook.capacity.report import as_stream, describe_capacity
 from shiftbook.errors import Exit, NoGo
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.applying import made_uneven, on_spare_nodes, plan_applying, plan_resizing
-from shiftbook.plans.capacity import Capacity, Request, plan_capacity
-from shiftbook.plans.plan import Plan, Step
-from shiftbook.report.capacity import as_stream, describe_capacity
-from shiftbook.report.document import Code
-from shiftbook.report.result import Outcome
+from shiftbook.render.document import Code
 from shiftbook.runtime.applying import keep, perform
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.plan import Plan, Step
 from shiftbook.runtime.reading import (
     kept_journals,
     managers_of,
@@ -23,6 +22,7 @@ from shiftbook.runtime.reading import (
     read_snapshot,
     with_surroundings,
 )
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run
 from shiftbook.text import listing
 

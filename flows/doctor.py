@@ -4,11 +4,11 @@ from prefect import State, flow
 
 from shiftbook import flags
 from shiftbook.doctor.checkup import checkup
+from shiftbook.doctor.report import describe_checkup
 from shiftbook.errors import Exit
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.orchestration.health import prefect_check
-from shiftbook.plans.roles import chosen_roles
-from shiftbook.report.doctor import describe_checkup
+from shiftbook.permissions.roles import chosen_roles
 from shiftbook.runtime.run import Run
 
 

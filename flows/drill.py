@@ -4,10 +4,10 @@ from prefect import State, flow
 
 from shiftbook import flags
 from shiftbook.drill.external_shift import observe_shift
+from shiftbook.drill.plan import drill_request
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.orchestration.flows import keep_to_the_schedule, run_flow
-from shiftbook.plans.drill import drill_request
-from shiftbook.runtime.keeping import expect_a_record
+from shiftbook.records.saving import expect_a_record
 from shiftbook.runtime.reading import (
     preflight,
 )

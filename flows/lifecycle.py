@@ -3,15 +3,15 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
+from shiftbook.drill.plan import drill_request
 from shiftbook.drill.runbook import drill_zone, make_plan
 from shiftbook.flows.onboard import onboard_cluster
+from shiftbook.measure.runbook import look_again
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.drill import drill_request
 from shiftbook.rebalance.runbook import rebalance_zones
+from shiftbook.records.saving import expect_a_record
 from shiftbook.runtime.applying import record_unapplied, undo
 from shiftbook.runtime.approval import show
-from shiftbook.runtime.keeping import expect_a_record
-from shiftbook.runtime.measuring import look_again
 from shiftbook.runtime.reading import (
     preflight,
     read_again,

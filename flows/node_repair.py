@@ -6,10 +6,9 @@ from shiftbook import flags
 from shiftbook.inputs.eksctl import parse_config
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.plan import Plan, UndoPlan
-from shiftbook.plans.repair import plan_repair, plan_unrepair, repair_flags, wanted_repair
 from shiftbook.runtime.applying import apply_and_keep, undo_journals
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.plan import Plan, UndoPlan
 from shiftbook.runtime.reading import (
     kept_journals,
     managed_node_groups,
@@ -17,6 +16,7 @@ from shiftbook.runtime.reading import (
     read_again,
 )
 from shiftbook.runtime.run import Run
+from shiftbook.upgrade.node_repair_plan import plan_repair, plan_unrepair, repair_flags, wanted_repair
 
 
 @flow(persist_result=False)

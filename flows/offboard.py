@@ -7,11 +7,11 @@ from shiftbook import flags
 from shiftbook.changes.registration import RegisterCluster
 from shiftbook.errors import Exit
 from shiftbook.model.snapshot import Snapshot
+from shiftbook.onboard.plan import plan_offboarding
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.onboarding import plan_offboarding
-from shiftbook.plans.plan import UndoPlan
 from shiftbook.runtime.applying import undo_journals
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.plan import UndoPlan
 from shiftbook.runtime.reading import (
     is_registered_now,
     kept_journals,

@@ -5,15 +5,15 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
+from shiftbook.audit.runbook import show_audit
 from shiftbook.changes.engine import Engine
 from shiftbook.errors import Exit, Rejected
 from shiftbook.model.snapshot import Snapshot
+from shiftbook.onboard.plan import plan_autoshift, plan_onboarding, plan_practice
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.onboarding import plan_autoshift, plan_onboarding, plan_practice
-from shiftbook.plans.plan import Plan
 from shiftbook.runtime.applying import decline, keep, perform, record_unapplied
 from shiftbook.runtime.approval import authorize
-from shiftbook.runtime.audit import show_audit
+from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.reading import (
     is_registered_now,
     preflight,

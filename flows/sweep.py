@@ -3,10 +3,10 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
-from shiftbook.incident.reminders import send_reminders
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.runtime.recovery import recover_unattended
+from shiftbook.recover.runbook import recover_unattended
 from shiftbook.runtime.run import Run
+from shiftbook.watch.reminders import send_reminders
 
 
 @flow(persist_result=False)

@@ -6,14 +6,14 @@ from prefect import State, flow
 from shiftbook import clock, flags
 from shiftbook.inputs.eksctl import parse_config
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.plans.upgrade import check_upgrade
-from shiftbook.report.result import Outcome
-from shiftbook.report.upgrade import describe_upgrade, upgrade_headline
 from shiftbook.runtime.reading import (
     read_snapshot,
     with_surroundings,
 )
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run
+from shiftbook.upgrade.check import check_upgrade
+from shiftbook.upgrade.report import describe_upgrade, upgrade_headline
 
 
 @flow(persist_result=False)

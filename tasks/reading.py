@@ -10,17 +10,17 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from shiftbook import flags
+from shiftbook.audit.baseline import compare
+from shiftbook.audit.baseline_file import read_baseline
+from shiftbook.audit.forecast_report import forecast_report
+from shiftbook.audit.report import audit_json
+from shiftbook.audit.run_rules import audit as apply_rules
+from shiftbook.audit.runbook import publish_audit
 from shiftbook.errors import BadInput
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.scheduler_state import Scenario
-from shiftbook.inputs.baseline import read_baseline
 from shiftbook.inputs.files import read_objects
 from shiftbook.orchestration.run import new_run
-from shiftbook.report.audit import audit_json
-from shiftbook.report.forecast import forecast_report
-from shiftbook.rules.audit import audit as apply_rules
-from shiftbook.rules.baseline import compare
-from shiftbook.runtime.audit import publish_audit
 from shiftbook.runtime.reading import read_snapshot, with_surroundings
 from shiftbook.settings import GivenSettings, resolve_settings
 from shiftbook.tasks.results import AuditResult, ForecastResult, Snapshot

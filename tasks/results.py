@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from shiftbook.model.objects import Objects as Snapshot
-from shiftbook.report.result import Result
+from shiftbook.runtime.result import Result
 
 __all__ = [
     "AuditResult",

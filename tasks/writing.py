@@ -11,17 +11,17 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from shiftbook import flags
+from shiftbook.drill.plan import Via, drill_request
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.errors import Refused
 from shiftbook.incident import end, start
 from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 from shiftbook.orchestration.restarts import task_keeps_yes
 from shiftbook.orchestration.run import new_run, supervised
-from shiftbook.plans.drill import Via, drill_request
-from shiftbook.plans.rebalance import Method
+from shiftbook.rebalance.plan import Method
 from shiftbook.rebalance.runbook import rebalance_zones
-from shiftbook.runtime import recovery
-from shiftbook.runtime.keeping import expect_a_record
+from shiftbook.records.saving import expect_a_record
+from shiftbook.recover import runbook
 from shiftbook.runtime.reading import preflight
 from shiftbook.runtime.run import Run
 from shiftbook.settings import GivenSettings, Settings, load_usable_settings, resolve_settings
@@ -118,7 +118,7 @@ def recover(
 ) -> Result:
     """Restore whatever a run that died had changed."""
     with _transaction("recover", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
-        recovery.recover(run, abandon)
+        runbook.recover(run, abandon)
     return run.result
 
 

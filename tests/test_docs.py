@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from shiftbook.audit.reference import rules_reference
 from shiftbook.cli import build_app
 from shiftbook.cli.reference import commands_reference
 from shiftbook.doctor.assumptions import assumptions_table
-from shiftbook.rules.reference import rules_reference
 from shiftbook.settings import load_settings
 from shiftbook.settings.reference import settings_table
 from support.bench import ROOT

@@ -3,10 +3,10 @@ from pathlib import Path
 
 from shiftbook import clock
 from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import Evidence
 from shiftbook.inputs.files import read_objects
-from shiftbook.plans.next_steps import cannot_help
-from shiftbook.rules.evidence import Evidence
 from shiftbook.settings import Settings
+from shiftbook.zone_health.next_steps import cannot_help
 from support.bench import ZONE_A, ZONE_B, ZONE_C
 from support.outages import EVERYTHING, instance, vpc_of
 

@@ -121,7 +121,7 @@ def test_the_report_has_shapes_and_evidence_and_no_names(bench):
 
 
 def test_the_flow_fails_and_notifies_when_nothing_runs_a_schedule(registered, prefect):
-    from shiftbook.cli.runbooks import launch_flow
+    from shiftbook.cli.run_flow import launch_flow
 
     site = registered.enter_context(Site())
     only_this = {"drill": "off", "audit": "off", "sweep": "off", "doctor": "0 9 * * *"}

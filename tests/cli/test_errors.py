@@ -13,7 +13,7 @@ def test_help_imports_nothing_heavy(arguments):
     script = f"import sys; from shiftbook.cli import run; assert run({arguments}) == 0; print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     modules = printed.splitlines()[-1].split()
-    assert "shiftbook.cli.runbooks" in modules
+    assert "shiftbook.cli.run_flow" in modules
     assert not {"prefect", "boto3", "botocore", "kubernetes"} & set(modules)
 
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from shiftbook.changes.journal import AnyChange
-from shiftbook.plans.roles import Role, made_by
+from shiftbook.permissions.roles import Role, made_by
 from shiftbook.sandbox import ACCOUNT, CLUSTER, KARPENTER_ROLE_ARN
 from support.account import scaling_group
 from support.bench import ALARM, DEFAULTS, ID_A, ZONE_A

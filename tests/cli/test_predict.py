@@ -226,7 +226,7 @@ def test_an_audit_of_files_imports_nothing_heavy():
         f"import sys; from shiftbook.cli import run; run(['audit', '--from', '{dump(*STRICT)}']); print(*sys.modules)"
     )
     modules = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
-    assert "shiftbook.rules.audit" in modules
+    assert "shiftbook.audit.run_rules" in modules
     assert not {"prefect", "boto3", "kubernetes"} & set(modules)
 
 

@@ -8,8 +8,8 @@ import yaml
 from shiftbook.changes.workloads import Scale
 from shiftbook.clients.managers import Managers
 from shiftbook.errors import Denied
+from shiftbook.hold.gitops import HOTFIX, plan_gitops
 from shiftbook.model.kube import Deployment, Meta, Ref
-from shiftbook.plans.gitops import HOTFIX, plan_gitops
 
 IT, SKIP = Ref("Deployment", "ns", "it"), "argocd.argoproj.io/skip-reconcile"
 TRACKED = {"argocd.argoproj.io/tracking-id": "x:apps/Deployment:ns/it"}

@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
-from shiftbook.observe.guard import Guard
-from shiftbook.observe.loop import Loop
-from shiftbook.observe.recorder import Recorder
+from shiftbook.drill.stop_conditions import Guard
+from shiftbook.measure.recorder import Recorder
+from shiftbook.measure.supervised_thread import Loop
 from support.bench import ZONE_A
 from support.drills import put_alarm, start_drill
 from support.holds import through_a_proxy

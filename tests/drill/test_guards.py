@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from shiftbook.changes.journal import Journals, parse_journal
-from shiftbook.plans.plan import unfinished_runs
+from shiftbook.runtime.plan import unfinished_runs
 from shiftbook.sandbox import CLUSTER
 from support.bench import ROOT, ZONE_A, ZONE_B
 from support.drills import APPS, deploy, put_alarm, start_drill

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from shiftbook.report.result import Result, state_name
+from shiftbook.runtime.result import Result, state_name
 from support.bench import ALARM, PAUSES, ZONE_A
 from support.holds import skew
 

@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
+from shiftbook.measure.descheduler import has_run, seconds_to_wait
+from shiftbook.measure.timeline import Timeline
 from shiftbook.model.conditions import Conditions, Descheduler
 from shiftbook.model.kube import Ref
-from shiftbook.observe.descheduler import has_run, seconds_to_wait
-from shiftbook.observe.timeline import Timeline
 from support.builders import NOW
 
 

@@ -3,16 +3,16 @@ import pickle
 import pytest
 from msgspec.structs import replace
 
+from shiftbook.drill.plan import expect
+from shiftbook.drill.verdict import gaps_of, name_gaps
+from shiftbook.measure.goals import Goal
+from shiftbook.measure.measurements import measure
+from shiftbook.measure.probing import ProbeLog
+from shiftbook.measure.timeline import NodeState, Series, Timeline
 from shiftbook.model.conditions import Conditions
+from shiftbook.model.drill_report import Stretch
 from shiftbook.model.kube import Owner, Ref
 from shiftbook.model.snapshot import Placement
-from shiftbook.observe.findings import Stretch
-from shiftbook.observe.measure import measure
-from shiftbook.observe.probing import ProbeLog
-from shiftbook.observe.timeline import NodeState, Series, Timeline
-from shiftbook.plans.drill import expect
-from shiftbook.plans.goals import Goal
-from shiftbook.report.verdict import gaps_of, name_gaps
 from support.builders import NOW, ZONES, app, settings, snapshot
 
 WEB, SERVICE = Ref("Deployment", "shop", "web"), Ref("Service", "shop", "web")

@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shiftbook.capacity.calculation import TODAY, Request, plan_capacity
 from shiftbook.model.labels import HOST, INSTANCE_TYPE, NODE_POOL
-from shiftbook.plans.capacity import TODAY, Request, plan_capacity
 from support.builders import settings
 from support.clusters import apart, containers, deployment, dump, load, node_class, nodes, pool, stateful_set, thing
 from support.commands import run_here

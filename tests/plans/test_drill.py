@@ -4,10 +4,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from shiftbook.drill.plan import Request, drill_request, plan_drill, spacing_left
 from shiftbook.errors import BadInput
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import HorizontalPodAutoscaler
-from shiftbook.plans.drill import Request, drill_request, plan_drill, spacing_left
 from support.builders import NOW, app, settings, shift, snapshot
 from support.clusters import containers, deployment, load, node_class, nodes, pool, stateful_set
 

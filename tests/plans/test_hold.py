@@ -2,17 +2,17 @@ from datetime import UTC, datetime
 
 import pytest
 
+from shiftbook.audit.forecast_report import state_of
 from shiftbook.changes.workloads import Scale
 from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import Evidence
 from shiftbook.forecast.outlook import forecast
+from shiftbook.hold.plan import Earlier, plan_hold
 from shiftbook.model.conditions import HoldTargets
 from shiftbook.model.gitops import ARGO, FLUX_HELM, Manager
 from shiftbook.model.kube import Meta, Ref, ScaledObject, ScaledObjectSpec, ScaledTarget
-from shiftbook.plans.assessment import after_the_hold, assess, left_short
-from shiftbook.plans.hold import Earlier, plan_hold
-from shiftbook.plans.next_steps import cannot_help
-from shiftbook.report.forecast import state_of
-from shiftbook.rules.evidence import Evidence
+from shiftbook.zone_health.assessment import after_the_hold, assess, left_short
+from shiftbook.zone_health.next_steps import cannot_help
 from support.builders import settings
 from support.clusters import (
     containers,

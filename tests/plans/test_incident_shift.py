@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from shiftbook.changes.comments import incident_comment, is_incident_of
 from shiftbook.changes.incident import IncidentShift
+from shiftbook.incident.shift_decision import plan_move
 from shiftbook.model.aws import Shift, Zone
-from shiftbook.plans.incident_shift import plan_move
 
 ARN = "arn:aws:eks:us-west-2:123456789012:cluster/prod"
 HERE, THERE = "usw2-az1", "usw2-az2"

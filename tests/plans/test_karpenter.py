@@ -2,7 +2,7 @@ import pytest
 
 from shiftbook.model.gitops import Manager
 from shiftbook.model.karpenter import NEEDED_ACTIONS, flag_in, version_in
-from shiftbook.plans.karpenter import plan_karpenter
+from shiftbook.onboard.karpenter import plan_karpenter
 from support.builders import karpenter, settings, snapshot
 
 MISSING = list(NEEDED_ACTIONS[:1])

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftbook.model.labels import HOST, ZONE
-from shiftbook.plans.rebalance import plan_rebalance
+from shiftbook.rebalance.plan import plan_rebalance
 from support.builders import SOFT_SPREAD, app, node, settings, snapshot
 from support.clusters import PREFERRED, containers, deployment, load, node_class, nodes, pool, spread, terms
 

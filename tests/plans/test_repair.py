@@ -5,7 +5,7 @@ import pytest
 
 from shiftbook.inputs.eksctl import parse_config
 from shiftbook.model.groups import NodeGroup, Repair
-from shiftbook.plans.repair import plan_repair, wanted_repair
+from shiftbook.upgrade.node_repair_plan import plan_repair, wanted_repair
 from support.builders import karpenter
 from support.clusters import deployment, load, nodes
 from support.commands import run_here

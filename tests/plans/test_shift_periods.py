@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
+from shiftbook.incident.shift_periods import shift_periods
 from shiftbook.model.aws import Shift
-from shiftbook.plans.shift_periods import shift_periods
 from support.builders import NOW
 
 

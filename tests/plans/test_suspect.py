@@ -9,8 +9,8 @@ import pytest
 
 from shiftbook.model.health import Health
 from shiftbook.model.signals import ERRORS, LATENCY, NAT, NODES, HealthEvent, Minute
-from shiftbook.plans import suspect
 from shiftbook.settings.schema import Query
+from shiftbook.zone_health import suspect
 
 NOW = datetime(2026, 1, 1, 3, tzinfo=UTC)
 KINDS = ("noisy", "uneven", "one bad", "all bad")

@@ -7,8 +7,8 @@ import pytest
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.observations import Observations, Spell
 from shiftbook.model.signals import AUTOSHIFTS, AWS_HEALTH, ERRORS, NAT, NODES, TARGETS, Reading
-from shiftbook.plans import suspect
-from shiftbook.plans.zone_health import health_of_zones, other_zones_in_trouble
+from shiftbook.zone_health import suspect
+from shiftbook.zone_health.decision import health_of_zones, other_zones_in_trouble
 from support.builders import NOW
 from support.clusters import deployment, load, nodes
 

@@ -5,13 +5,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from shiftbook.audit.ci_formats import drill_junit
+from shiftbook.drill.record_report import describe_record, title_of, what_got_better, what_got_worse
 from shiftbook.errors import Exit
-from shiftbook.observe.findings import Stretch
-from shiftbook.report.ci import drill_junit
-from shiftbook.report.html import to_html
-from shiftbook.report.record import describe_record, title_of, what_got_better, what_got_worse
-from shiftbook.report.result import Result, describe_result, state_name
-from shiftbook.report.terminal import as_text
+from shiftbook.model.drill_report import Stretch
+from shiftbook.render.html import to_html
+from shiftbook.render.terminal import as_text
+from shiftbook.runtime.result import Result, describe_result, state_name
 from support.bench import includes
 from support.browser import look_at
 from support.clusters import deployment, dump, nodes

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from shiftbook.report.document import Code, Heading, Styled, Table, printable
-from shiftbook.report.markdown import to_markdown
-from shiftbook.report.terminal import print_document
+from shiftbook.render.document import Code, Heading, Styled, Table, printable
+from shiftbook.render.markdown import to_markdown
+from shiftbook.render.terminal import print_document
 
 PARSER = MarkdownIt().enable(["table", "strikethrough"])
 MARKUP = st.text("\\`*_[]()<>|&#~!-+=.1:;/ab \n").filter(str.strip)

@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
+from shiftbook.audit.run_rules import audit
 from shiftbook.model.aws import Subnet, Surroundings
 from shiftbook.model.kube import PodDisruptionBudget
 from shiftbook.model.labels import BETA_ZONE, HOST, NODE_POOL, ZONE
-from shiftbook.rules.audit import audit
 from support import builders
 from support.clusters import (
     REQUIRED,

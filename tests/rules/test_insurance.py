@@ -5,11 +5,11 @@ import copy
 import pytest
 import yaml
 
+from shiftbook.audit.rules import descheduler, insurance
+from shiftbook.audit.rules.descheduler import safe_policy
+from shiftbook.audit.run_rules import audit
 from shiftbook.model.aws import Reservation, Surroundings
 from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE
-from shiftbook.rules import descheduler, insurance
-from shiftbook.rules.audit import audit
-from shiftbook.rules.descheduler import safe_policy
 from support import builders
 from support.clusters import audited, containers, deployment, load, nodes, pool, spread, thing
 

@@ -1,9 +1,9 @@
 import pytest
 
+from shiftbook.audit.run_rules import audit
 from shiftbook.model.aws import Surroundings
 from shiftbook.model.groups import NodeGroup, Repair
 from shiftbook.model.labels import NODE_POOL, ZONE
-from shiftbook.rules.audit import audit
 from support.builders import karpenter, settings, snapshot
 from support.clusters import REQUIRED, containers, deployment, findings, load, mount, nodes, terms, thing, volume
 

@@ -3,7 +3,7 @@
 import pytest
 
 from shiftbook.model.labels import ZONE
-from shiftbook.plans.next_steps import cannot_help
+from shiftbook.zone_health.next_steps import cannot_help
 from support.builders import NOW
 from support.clusters import audited, deployment, nodes, stateful_set, thing
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from shiftbook.audit.proof import prove_patches
 from shiftbook.errors import NotFound
 from shiftbook.forecast.admission import UNREACHABLE
 from shiftbook.forecast.rolling_update import harmful_updates
 from shiftbook.model.labels import HOST, ZONE
-from shiftbook.rules.proof import prove_patches
 from shiftbook.sandbox.programs import find_programs
 from support.clusters import (
     PREFERRED,

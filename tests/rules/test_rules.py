@@ -2,13 +2,13 @@
 
 import pytest
 
+from shiftbook.audit.proof import prove_patches
+from shiftbook.audit.run_rules import RULES, audit
 from shiftbook.errors import BadInput
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.inputs.files import read_objects
 from shiftbook.model.aws import Alarm, Cluster, LoadBalancer, Surroundings
 from shiftbook.model.labels import NODE_POOL, ZONE
-from shiftbook.rules.audit import RULES, audit
-from shiftbook.rules.proof import prove_patches
 from support import builders
 from support.clusters import (
     apart,

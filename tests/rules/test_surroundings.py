@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from shiftbook.plans.manifests import reservation_tags
+from shiftbook.capacity.manifests import reservation_tags
 from shiftbook.sandbox import CLUSTER
 from support.account import findings, subnets
 from support.bench import ZONE_A, ZONE_B

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from shiftbook.audit.run_rules import audit
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.outlook import forecast
@@ -10,7 +11,6 @@ from shiftbook.inputs.files import read_objects
 from shiftbook.model.kube import Ref
 from shiftbook.model.labels import HOST, ZONE
 from shiftbook.model.objects import KINDS
-from shiftbook.rules.audit import audit
 from support.builders import settings
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

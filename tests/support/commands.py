@@ -72,7 +72,7 @@ def without_prefect():
         return result_in(states[-1])
 
     with (
-        patch("shiftbook.cli.runbooks.launch_flow", launch),
+        patch("shiftbook.cli.run_flow.launch_flow", launch),
         patch("shiftbook.cli.incident.send_outbox", return_value=False),
     ):
         yield states

@@ -8,15 +8,10 @@ import apprise
 import botocore.session
 
 import shiftbook.cli
-import shiftbook.doctor.checkup
-import shiftbook.flows
-import shiftbook.incident
-import shiftbook.orchestration
-import shiftbook.report
 from support import caches
 
-for package in (shiftbook.cli, shiftbook.flows, shiftbook.incident, shiftbook.orchestration, shiftbook.report):
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+for module in pkgutil.walk_packages(shiftbook.__path__, "shiftbook."):
+    if not module.name.startswith(("shiftbook.sandbox.", "shiftbook.deployments.")):
         importlib.import_module(module.name)
 for name in ("support.commands", "shiftbook.deployments.deliver", "shiftbook.deployments.specs", "prefect.flow_engine"):
     importlib.import_module(name)

@@ -12,10 +12,10 @@ from cyclopts import Parameter
 from shiftbook import cli
 from shiftbook.deployments.specs import FLOWS, flow_named
 from shiftbook.model.failure import Failure
-from shiftbook.report.result import Result
-from shiftbook.report.status import Status
+from shiftbook.runtime.result import Result
 from shiftbook.sandbox.loading import packaged
 from shiftbook.settings import Settings
+from shiftbook.status.report import Status
 
 _DEMO = ["--from", str(packaged("demo.yaml"))]
 _CASE = ["--from", str(Path(__file__).parents[1] / "data/cases/upgrade-trap/cluster.json")]

@@ -10,18 +10,18 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from shiftbook.cli import (
-    answer,
-    cluster,
+    approve,
+    audit,
+    capacity,
     doctor,
     history,
     incident,
     permissions,
-    planning,
-    predict,
     recover,
-    runbooks,
+    run_flow,
     sandbox,
     servers,
+    status,
 )
 from shiftbook.cli.without_settings import advice_for
 from shiftbook.errors import Exit, ShiftbookError, UnusableSettingsFile
@@ -36,11 +36,11 @@ def completion(shell: Annotated[Literal["bash", "zsh", "fish"], Parameter(help="
 
 _COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Try it": [sandbox.demo],
-    "Predict": [predict.audit, predict.forecast, predict.snapshot],
-    "Prepare": [planning.capacity, planning.upgrade_check, planning.node_repair],
-    "Runbooks": [runbooks.lifecycle, runbooks.onboard, runbooks.drill, runbooks.rebalance, runbooks.offboard],
-    "In an outage": [cluster.status, incident.watch],
-    "Around a run": [cluster.init, history.history, recover.recover, answer.approve, answer.reject],
+    "Predict": [audit.audit, audit.forecast, audit.snapshot],
+    "Prepare": [capacity.capacity, capacity.upgrade_check, capacity.node_repair],
+    "Runbooks": [run_flow.lifecycle, run_flow.onboard, run_flow.drill, run_flow.rebalance, run_flow.offboard],
+    "In an outage": [status.status, incident.watch],
+    "Around a run": [status.init, history.history, recover.recover, approve.approve, approve.reject],
     "Prefect": [servers.ui, servers.serve, servers.deployments],
     "Install": [doctor.doctor, permissions.permissions, completion],
 }

@@ -34,9 +34,9 @@ def doctor(
     from shiftbook.cli.fleet import ask_each
     from shiftbook.doctor.checkup import checkup, unusable_settings
     from shiftbook.doctor.feedback import Answers
-    from shiftbook.plans.roles import chosen_roles
-    from shiftbook.report.doctor import COLUMNS, Checkup, checkup_answer, describe_checkup
-    from shiftbook.report.fleet import describe_fleet, fleet_json
+    from shiftbook.doctor.report import COLUMNS, Checkup, checkup_answer, describe_checkup
+    from shiftbook.permissions.roles import chosen_roles
+    from shiftbook.render.fleet import describe_fleet, fleet_json
 
     chosen, prefect, answers = chosen_roles(roles), _prefect_check(), Answers() if report else None
 

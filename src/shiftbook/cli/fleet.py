@@ -6,7 +6,7 @@ from multiprocessing.pool import ThreadPool
 
 from shiftbook.cli.options import Target
 from shiftbook.errors import Exit, ShiftbookError
-from shiftbook.report.fleet import Answer
+from shiftbook.render.fleet import Answer
 from shiftbook.suggestions import for_cluster
 
 log = logging.getLogger(__name__)

@@ -17,8 +17,8 @@ from shiftbook.runtime import console
 from shiftbook.text import listing
 
 if TYPE_CHECKING:
-    from shiftbook.report.coverage import Period, Records
-    from shiftbook.report.history import History
+    from shiftbook.history.coverage import Period, Records
+    from shiftbook.history.report import History
     from shiftbook.settings import Settings
 
 HistoryFormat = Literal["text", "json", "html", "csv", "openmetrics"]
@@ -46,9 +46,9 @@ def history(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Show which zones have been drilled and which are overdue, and how drills and incidents have gone."""
-    from shiftbook.report.coverage import coverage_of
-    from shiftbook.report.history import History
-    from shiftbook.runtime.history import is_of_zone
+    from shiftbook.history.coverage import coverage_of
+    from shiftbook.history.report import History
+    from shiftbook.records.reading import is_of_zone
 
     period, wanted = _period(since, until), (zone or "").strip().lower()
     last = last or (None if since or format in ("html", "csv") else _LAST)
@@ -80,7 +80,7 @@ def history(
 
 
 def _period(since: str | None, until: str | None) -> Period:
-    from shiftbook.report.coverage import Period
+    from shiftbook.history.coverage import Period
 
     now = clock.now()
     try:
@@ -99,8 +99,8 @@ def _read(fleet: list[Settings], period: Period, least: int, zone: str) -> list[
 
     import shiftbook.clients.aws  # noqa: F401  (threads that import one package at once can see it half done)
     from shiftbook.clients.store import store_for
-    from shiftbook.report.coverage import Records
-    from shiftbook.runtime.history import clusters_in, read_records
+    from shiftbook.history.coverage import Records
+    from shiftbook.records.reading import clusters_in, read_records
 
     def read(settings: Settings, name: str) -> Records:
         records = Records(name, settings.zones, settings.drill.overdue_days)
@@ -118,10 +118,10 @@ def _read(fleet: list[Settings], period: Period, least: int, zone: str) -> list[
 
 
 def _report(found: History, format: HistoryFormat, output: Path | None) -> None:
-    from shiftbook.report.history import describe_history, describe_history_page
-    from shiftbook.report.history_export import to_csv, to_openmetrics
-    from shiftbook.report.html import to_html
-    from shiftbook.report.terminal import as_text
+    from shiftbook.history.export import to_csv, to_openmetrics
+    from shiftbook.history.report import describe_history, describe_history_page
+    from shiftbook.render.html import to_html
+    from shiftbook.render.terminal import as_text
 
     match format:
         case "text" if not output:

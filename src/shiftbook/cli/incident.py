@@ -147,9 +147,9 @@ def watch(*, format: Format = "text", target: Target = FROM_SETTINGS) -> None:
     """Say when a zone turns unhealthy, hold the cluster for shifts that others start, and renew an incident's."""
     from shiftbook.clients.connection import Clients
     from shiftbook.clients.store import why_not_durable
-    from shiftbook.incident.poller import ShiftPoller
-    from shiftbook.incident.watch import watch_shifts
     from shiftbook.runtime.terminal import Terminal
+    from shiftbook.watch.poller import ShiftPoller
+    from shiftbook.watch.runbook import watch_shifts
 
     settings, reacted = target.settings(), threading.Event()
     if why := why_not_durable(settings):

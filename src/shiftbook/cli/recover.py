@@ -21,7 +21,7 @@ def recover(
 ) -> Exit:
     """Restore whatever a run that died had changed."""
     from shiftbook.clients.connection import cluster_name
-    from shiftbook.runtime import recovery
+    from shiftbook.recover import runbook
     from shiftbook.runtime.ending import run_with_cleanup
     from shiftbook.runtime.run import Run
     from shiftbook.runtime.terminal import Terminal
@@ -32,5 +32,5 @@ def recover(
         "recover", settings, dry_run=dry_run, yes=yes, terminal=Terminal(format, brief=False), wrong_settings=wrong
     )
     with run_with_cleanup(run):
-        recovery.recover(run, abandon)
+        runbook.recover(run, abandon)
     return run.result.exit_code

@@ -18,7 +18,7 @@ from cyclopts import Parameter
 
 from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
-from shiftbook.cli.runbooks import flow_result
+from shiftbook.cli.run_flow import flow_result
 from shiftbook.errors import BadInput, Exit, Refused
 from shiftbook.runtime.console import report, show, tell
 from shiftbook.runtime.interrupts import interruptible_once
@@ -83,7 +83,7 @@ def demo(
 
 
 def _rehearse_outage(sandbox: Sandbox, zone: str, yes: bool, onboarded: bool) -> Exit:
-    from shiftbook.report.failure import describe_failure
+    from shiftbook.cli.sandbox_report import describe_failure
     from shiftbook.sandbox import settling
 
     def flow(name: str, **parameters: Any) -> Exit:
@@ -145,8 +145,8 @@ def fail_zone(
     format: Format = "text",
 ) -> None:
     """Kill a zone outright, which a shift never does, and count what the real scheduler makes of it."""
-    from shiftbook.report.document import Code, Styled
-    from shiftbook.report.failure import describe_failure
+    from shiftbook.cli.sandbox_report import describe_failure
+    from shiftbook.render.document import Code, Styled
     from shiftbook.sandbox import settling
 
     sandbox = _running()

@@ -9,11 +9,11 @@ from typing import Any
 from shiftbook.changes.records import NAMESPACE
 from shiftbook.clients.shiftables import chosen_among
 from shiftbook.doctor.check import Check, Machine, verdict
+from shiftbook.doctor.report import Line
 from shiftbook.errors import ApiError, Denied, Unchecked
 from shiftbook.model.needs import SCP_ADVICE, Rbac
-from shiftbook.plans.permissions import iam_policy
-from shiftbook.plans.roles import needs_of
-from shiftbook.report.doctor import Line
+from shiftbook.permissions.policies import iam_policy
+from shiftbook.permissions.roles import needs_of
 from shiftbook.text import listing, plural
 from shiftbook.waiting import read_side_by_side
 

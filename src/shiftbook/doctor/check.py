@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from shiftbook.clients.aws_errors import EXPIRED
 from shiftbook.clients.connection import Clients
+from shiftbook.doctor.report import Line
 from shiftbook.errors import ApiError, Denied, LoggedOut, ShiftbookError, TimedOut, Transient
-from shiftbook.plans.roles import Role
-from shiftbook.report.doctor import Line
+from shiftbook.permissions.roles import Role
 from shiftbook.settings import Settings
 
 LOG_IN = "Log in, and check `profile` and `role_arn` in the settings."

@@ -7,9 +7,9 @@ from shiftbook.clients.connection import Clients, cluster_name
 from shiftbook.doctor import access, cluster, machine
 from shiftbook.doctor.check import LOG_IN, Check, Machine, NotSetUp, verdict
 from shiftbook.doctor.feedback import Answers
+from shiftbook.doctor.report import Checkup, Line
 from shiftbook.errors import ShiftbookError
-from shiftbook.plans.roles import Role
-from shiftbook.report.doctor import Checkup, Line
+from shiftbook.permissions.roles import Role
 from shiftbook.settings import Settings
 from shiftbook.waiting import read_side_by_side
 

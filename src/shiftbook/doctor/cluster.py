@@ -8,14 +8,14 @@ from shiftbook.changes.lock import lock_holder
 from shiftbook.clients.collect import read_shiftables
 from shiftbook.clients.conditions import read_alarms, read_guards
 from shiftbook.doctor.check import Check, Machine, NotSetUp, verdict
+from shiftbook.doctor.report import Line
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import BadInput, Refused
 from shiftbook.model.aws import resource_name
 from shiftbook.model.shiftables import kind_of_arn
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.plans.karpenter import plan_karpenter
-from shiftbook.plans.plan import not_shifted
-from shiftbook.report.doctor import Line
+from shiftbook.onboard.karpenter import plan_karpenter
+from shiftbook.runtime.plan import not_shifted
 from shiftbook.text import listing, plural
 
 _ONBOARD = "Run `shiftbook onboard`."

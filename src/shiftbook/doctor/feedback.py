@@ -11,9 +11,9 @@ from typing import Any
 from shiftbook.clients.collect import balancer_hostnames
 from shiftbook.clients.connection import Clients
 from shiftbook.doctor.assumptions import ASSUMPTIONS, Seen
+from shiftbook.doctor.report import Checkup, Line
 from shiftbook.errors import ShiftbookError
 from shiftbook.model.kube import Node
-from shiftbook.report.doctor import Checkup, Line
 
 VERSION = 1
 

@@ -9,11 +9,11 @@ from shiftbook import clock
 from shiftbook.clients.notify import deliver, targets_of
 from shiftbook.clients.store import store_for, why_not_durable
 from shiftbook.doctor.check import LOG_IN, Check, Machine, NotSetUp, verdict
+from shiftbook.doctor.report import Line
+from shiftbook.drill.preconditions import seconds_needed
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import ApiError, Denied, LoggedOut, Refused, TimedOut, Transient
 from shiftbook.model.notices import Delivery, Message
-from shiftbook.plans.preconditions import seconds_needed
-from shiftbook.report.doctor import Line
 from shiftbook.runtime.notifier import alert_key
 from shiftbook.text import plural
 from shiftbook.waiting import read_side_by_side

@@ -1,1 +1,1 @@
-"""The drill: its runbook, its shift, its exercises, and following a shift that someone else started."""
+"""`drill`: shifts traffic away from one zone, measures what happens, and gives a verdict."""

@@ -9,16 +9,16 @@ from shiftbook.changes.engine import batches
 from shiftbook.changes.journal import AnyChange, key_of
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.workloads import EvictPod
+from shiftbook.drill.exercise_plan import leaves_in_a_drain
 from shiftbook.drill.shift import ActiveDrill
 from shiftbook.errors import ApiError, Exit, ShiftbookError, Transient
+from shiftbook.hold.checks import no_longer_applied, reverted, unsettled, workloads_of
+from shiftbook.measure.runbook import TICK
+from shiftbook.measure.timeline import ClusterEvent
 from shiftbook.model.kube import Pod
-from shiftbook.observe.hold_checks import no_longer_applied, reverted, unsettled, workloads_of
-from shiftbook.observe.timeline import ClusterEvent
-from shiftbook.plans.exercises import leaves_in_a_drain
-from shiftbook.plans.plan import Step
-from shiftbook.report.result import Outcome
 from shiftbook.runtime.applying import make
-from shiftbook.runtime.measuring import TICK
+from shiftbook.runtime.plan import Step
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run
 from shiftbook.text import listing, plural
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from shiftbook import clock
 from shiftbook.changes.zone import still_away
 from shiftbook.errors import NoGo, TimedOut
+from shiftbook.measure.runbook import Measurement, expect_of, look_again, measuring, wait_for_workloads
 from shiftbook.model.aws import Shift, applied
-from shiftbook.runtime.measuring import Measurement, expect_of, look_again, measuring, wait_for_workloads
 from shiftbook.runtime.reading import read_snapshot
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import wait_until

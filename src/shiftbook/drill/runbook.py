@@ -4,9 +4,12 @@ import logging
 import time
 
 from shiftbook import clock
+from shiftbook.audit.runbook import show_audit
 from shiftbook.changes.last_ended import last_ended
 from shiftbook.clients.conditions import credentials_end, read_conditions
 from shiftbook.drill.exercises import check_hold, run_exercises
+from shiftbook.drill.plan import Drill, Request, plan_drill, spacing_left
+from shiftbook.drill.preconditions import seconds_needed
 from shiftbook.drill.shift import (
     active_drill,
     cancel_shift,
@@ -17,16 +20,13 @@ from shiftbook.drill.shift import (
     wait_for_cordon,
 )
 from shiftbook.durations import format_duration
+from shiftbook.measure.runbook import look_again, wait_for_workloads
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.observe.evidence import signals_for_a_drill
-from shiftbook.plans.drill import Drill, Request, plan_drill, spacing_left
-from shiftbook.plans.preconditions import seconds_needed
 from shiftbook.runtime.applying import undo
 from shiftbook.runtime.approval import authorize
-from shiftbook.runtime.audit import show_audit
-from shiftbook.runtime.measuring import look_again, wait_for_workloads
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.run import Run, step
+from shiftbook.zone_health.sources import signals_for_a_drill
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from shiftbook.changes.experiments import PRACTICE_MINUTES
 from shiftbook.changes.lock import LockDeleted
 from shiftbook.changes.shift import DrillShift, ShiftCluster, TakenOver
 from shiftbook.clients.conditions import proofs_of_shift
+from shiftbook.drill.plan import Drill
+from shiftbook.drill.stop_conditions import Guard
 from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftEnded, TimedOut
+from shiftbook.measure.recorder import Recorder
+from shiftbook.measure.runbook import TICK, Measurement, measuring
 from shiftbook.model.shiftables import takes_traffic
-from shiftbook.observe.guard import Guard
-from shiftbook.observe.recorder import Recorder
-from shiftbook.plans.drill import Drill
 from shiftbook.runtime.applying import perform, record_undone
-from shiftbook.runtime.measuring import TICK, Measurement, measuring
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import wait_until
 

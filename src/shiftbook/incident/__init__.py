@@ -1,1 +1,1 @@
-"""The incident runbook, its hold, and `watch`. It needs no Prefect, and `shift` imports little."""
+"""`incident start`, `extend`, `fence` and `end`. Keep this file empty: an outage waits for every import."""

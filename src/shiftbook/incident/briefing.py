@@ -3,21 +3,21 @@
 from collections.abc import Mapping
 
 from shiftbook import clock
+from shiftbook.audit.forecast_report import state_of
 from shiftbook.changes.engine import Engine
 from shiftbook.errors import Exit, NoGo, ShiftbookError
-from shiftbook.incident.observing import Survey
+from shiftbook.hold.plan import HoldSteps
+from shiftbook.incident.report import IncidentReport, describe_assessment
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import Expected, TimelineEvent
 from shiftbook.model.objects import Objects
 from shiftbook.model.signals import Verdict
-from shiftbook.plans.assessment import Assessment, after_the_hold, assess, left_short, only_in_the_zone
-from shiftbook.plans.hold import HoldSteps
-from shiftbook.plans.zone_health import other_zones_in_trouble
-from shiftbook.report.document import Styled
-from shiftbook.report.forecast import state_of
-from shiftbook.report.incident import IncidentReport, describe_assessment
+from shiftbook.render.document import Styled
 from shiftbook.runtime.run import Run
 from shiftbook.text import plural
+from shiftbook.zone_health.assessment import Assessment, after_the_hold, assess, left_short, only_in_the_zone
+from shiftbook.zone_health.decision import other_zones_in_trouble
+from shiftbook.zone_health.reading import Survey
 
 NO_REASON = "No reason was given"
 _MOST_EXPECTED, _MOST_NAMED = 200, 10

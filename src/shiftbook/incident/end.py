@@ -29,29 +29,29 @@ from shiftbook.errors import (
     TimedOut,
     describe_error,
 )
-from shiftbook.incident.hold import (
+from shiftbook.hold.checks import reverted, unsettled, workloads_of
+from shiftbook.hold.runbook import (
     inherit_journals,
     is_released,
     release_hold,
 )
-from shiftbook.incident.last_words import check_end
+from shiftbook.incident.final_check import check_end
+from shiftbook.incident.plan import EndPlan, plan_end
+from shiftbook.incident.report import IncidentReport
 from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.situation import add_zone_health, find_shifts
 from shiftbook.incident.write_up import draft_write_up, write_up
 from shiftbook.model.aws import Zone, resource_name
 from shiftbook.model.incident import Hold, TimelineEvent
 from shiftbook.model.notices import EXPIRED, EXPIRING, zone_trouble
-from shiftbook.observe.hold_checks import reverted, unsettled, workloads_of
-from shiftbook.plans.incident import EndPlan, plan_end
-from shiftbook.plans.rebalance import plan_rebalance
+from shiftbook.rebalance.plan import plan_rebalance
 from shiftbook.rebalance.runbook import apply_rebalance
-from shiftbook.report.incident import IncidentReport
-from shiftbook.report.result import Outcome, describe_approval
+from shiftbook.records.saving import incident_record, keep_timeline
+from shiftbook.records.unsaved import put_aside
 from shiftbook.runtime.approval import authorize, show
-from shiftbook.runtime.keeping import incident_record, keep_timeline
 from shiftbook.runtime.reading import read_again
+from shiftbook.runtime.result import Outcome, describe_approval
 from shiftbook.runtime.run import Run, step
-from shiftbook.runtime.unsaved_records import put_aside
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 

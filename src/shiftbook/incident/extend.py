@@ -6,21 +6,21 @@ from shiftbook import clock
 from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_time
 from shiftbook.errors import ApiError, Exit, ShiftbookError
-from shiftbook.incident.hold import (
+from shiftbook.hold.checks import reverted
+from shiftbook.hold.runbook import (
     inherit_journals,
     save_as_held,
 )
-from shiftbook.incident.last_words import check_extend
+from shiftbook.incident.final_check import check_extend
+from shiftbook.incident.plan import ExtendPlan, plan_extend
+from shiftbook.incident.report import IncidentReport
 from shiftbook.incident.reporting import note, open_report
 from shiftbook.incident.shift import expiry_minutes
 from shiftbook.incident.situation import find_shifts
 from shiftbook.model.aws import Shift, resource_name
 from shiftbook.model.notices import EXPIRING
-from shiftbook.observe.hold_checks import reverted
-from shiftbook.plans.incident import ExtendPlan, plan_extend
-from shiftbook.report.incident import IncidentReport
-from shiftbook.report.result import Outcome
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run
 from shiftbook.waiting import retrying
 

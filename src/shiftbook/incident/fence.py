@@ -8,18 +8,18 @@ from shiftbook.changes.journal import read_journals
 from shiftbook.clients.instances import read_instances
 from shiftbook.errors import ApiError, Exit, NoGo
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.incident.hold import (
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.hold.runbook import (
     inherit_journals,
     perform_hold_step,
     read_objects,
     save_as_held,
 )
+from shiftbook.incident.fence_plan import nodes_to_ask_about, plan_fence
 from shiftbook.incident.reporting import open_report
 from shiftbook.model.aws import Zone, applied
-from shiftbook.plans.fence import nodes_to_ask_about, plan_fence
-from shiftbook.plans.plan import Plan
-from shiftbook.rules.evidence import Evidence
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import plural
 from shiftbook.waiting import retrying

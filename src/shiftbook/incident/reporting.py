@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shiftbook.errors import Displaced, Exit, ShiftEnded, describe_error
+from shiftbook.incident.report import IncidentReport
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import TimelineEvent
-from shiftbook.report.incident import IncidentReport
 from shiftbook.runtime.run import Run
 
 log = logging.getLogger(__name__)

@@ -23,10 +23,10 @@ from shiftbook.clients.connection import Clients
 from shiftbook.clients.shiftables import chosen_among
 from shiftbook.durations import format_duration, format_time, parse_duration
 from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, NoGo, Refused, ShiftbookError, Transient
+from shiftbook.incident.shift_decision import Move, plan_move
 from shiftbook.model.aws import Shift, applied, resource_name
 from shiftbook.model.incident import TimelineEvent
 from shiftbook.model.shiftables import ShiftableKind
-from shiftbook.plans.incident_shift import Move, plan_move
 from shiftbook.settings import Settings
 from shiftbook.text import listing, sentence
 from shiftbook.waiting import (

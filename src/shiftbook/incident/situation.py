@@ -9,10 +9,10 @@ from shiftbook.changes.incident import incident_shifts
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.clients.collect import read_cluster
 from shiftbook.errors import ApiError, ShiftbookError, TimedOut
-from shiftbook.incident.observing import Survey
-from shiftbook.plans.incident import Situation
+from shiftbook.incident.plan import Situation
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import retrying
+from shiftbook.zone_health.reading import Survey
 
 
 @step("Find the incident")

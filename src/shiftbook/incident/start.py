@@ -14,36 +14,36 @@ from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import Entry, read_journals
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import Exit, ShiftbookError, ShiftEnded, TimedOut, Transient, describe_error
-from shiftbook.incident.briefing import NO_REASON, assess_leaving, brief_after_the_shift, default_reason
-from shiftbook.incident.hold import (
+from shiftbook.hold.checks import floors_not_followed, reverted
+from shiftbook.hold.plan import HoldSteps
+from shiftbook.hold.runbook import (
     hold_cluster,
     open_hold,
     plan_hold_from,
     read_objects,
     save_as_held,
 )
-from shiftbook.incident.last_words import check_start, shifted_until
-from shiftbook.incident.observing import Survey
-from shiftbook.incident.others import OtherResources, find_others
-from shiftbook.incident.reminders import is_watched
+from shiftbook.incident.briefing import NO_REASON, assess_leaving, brief_after_the_shift, default_reason
+from shiftbook.incident.final_check import check_start, shifted_until
+from shiftbook.incident.other_resources import OtherResources, find_others
+from shiftbook.incident.plan import SortedOthers, plan_start, sort_others
+from shiftbook.incident.report import IncidentReport, describe_assessment
 from shiftbook.incident.reporting import continue_on_error, open_report
 from shiftbook.incident.shift import ShiftStarter
+from shiftbook.incident.shift_decision import Move
 from shiftbook.model.aws import resource_name
 from shiftbook.model.incident import Hold, TimelineEvent
 from shiftbook.model.notices import EXPIRED, zone_trouble
-from shiftbook.observe.hold_checks import floors_not_followed, reverted
-from shiftbook.plans.hold import HoldSteps
-from shiftbook.plans.incident import SortedOthers, plan_start, sort_others
-from shiftbook.plans.incident_shift import Move
-from shiftbook.plans.plan import short_shift
-from shiftbook.report.document import Document, Heading, Styled
-from shiftbook.report.incident import IncidentReport, describe_assessment
-from shiftbook.report.result import Outcome
+from shiftbook.render.document import Document, Heading, Styled
 from shiftbook.runtime.approval import authorize, in_advance
 from shiftbook.runtime.interrupts import outliving_the_terminal
+from shiftbook.runtime.plan import short_shift
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import sentence
 from shiftbook.waiting import RETRIES, read_with_timeout, start_reading, wait_until, writing_in_background
+from shiftbook.watch.reminders import is_watched
+from shiftbook.zone_health.reading import Survey
 
 log = logging.getLogger(__name__)
 

@@ -8,23 +8,23 @@ from functools import partial
 from msgspec.structs import replace
 
 from shiftbook import clock
+from shiftbook.audit.run_rules import audit
 from shiftbook.changes.comments import reason_in
 from shiftbook.changes.journal import Journal
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.observations import read_observations
 from shiftbook.errors import NoGo, TimedOut
-from shiftbook.incident.observing import Survey, longest_pause, survey
+from shiftbook.incident.plan import EndPlan
+from shiftbook.incident.shift_periods import shift_periods
+from shiftbook.incident.to_fix import to_fix
 from shiftbook.model.aws import Shift, Zone
 from shiftbook.model.incident import Expiry, Hold, WriteUp
 from shiftbook.model.kube import moment
 from shiftbook.model.observations import AFTERMATH, Observations, Spell, Stretch
-from shiftbook.plans.incident import EndPlan
-from shiftbook.plans.shift_periods import shift_periods
-from shiftbook.plans.to_fix import to_fix
-from shiftbook.rules.audit import audit
 from shiftbook.runtime.run import Run
 from shiftbook.text import listing
 from shiftbook.waiting import read_with_timeout, retrying, wait_until
+from shiftbook.zone_health.reading import Survey, longest_pause, survey
 
 _FOR_THE_LAST_PODS = 60  # seconds
 _SHOWS_WITHIN = timedelta(minutes=15)  # trouble needs traffic, a metric and a look before it shows

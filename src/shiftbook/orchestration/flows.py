@@ -16,8 +16,8 @@ from shiftbook.errors import Exit, NoGo, ShiftbookError
 from shiftbook.orchestration.buttons import finish_in_prefect
 from shiftbook.orchestration.restarts import current_restart
 from shiftbook.orchestration.run import new_run, supervised
-from shiftbook.report.result import Result, state_name
-from shiftbook.runtime.recovery import recover_unattended
+from shiftbook.recover.runbook import recover_unattended
+from shiftbook.runtime.result import Result, state_name
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.terminal import command_terminal
 from shiftbook.settings import load_settings, load_usable_settings

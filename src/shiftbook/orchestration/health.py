@@ -7,9 +7,9 @@ from prefect import get_client
 from prefect.client.schemas.filters import DeploymentFilter
 
 from shiftbook.doctor.check import Check, Machine, NotSetUp, verdict
+from shiftbook.doctor.report import Line
 from shiftbook.errors import Refused
 from shiftbook.orchestration.server import configured_api, using
-from shiftbook.report.doctor import Line
 from shiftbook.settings.schema import SCHEDULED
 from shiftbook.text import listing
 

@@ -16,10 +16,10 @@ from shiftbook.errors import Refused
 from shiftbook.model.notices import Message
 from shiftbook.orchestration.answers import PAUSE_KEY, UI, Answer, form_for, send_answer
 from shiftbook.orchestration.restarts import current_restart
-from shiftbook.plans.plan import Plan
-from shiftbook.report.markdown import to_markdown
-from shiftbook.report.plan import describe_plan
+from shiftbook.render.markdown import to_markdown
 from shiftbook.runtime.notifier import Notifier
+from shiftbook.runtime.plan import Plan
+from shiftbook.runtime.plan_report import describe_plan
 from shiftbook.runtime.run import NOBODY, Run
 from shiftbook.suggestions import for_cluster
 

@@ -19,11 +19,11 @@ from prefect.runtime import flow_run
 from shiftbook.changes.journal import Approval
 from shiftbook.orchestration.buttons import following_prefect, stop_for
 from shiftbook.orchestration.pausing import ask_everywhere
-from shiftbook.plans.plan import Plan
-from shiftbook.report.document import Document
-from shiftbook.report.markdown import to_markdown
+from shiftbook.render.document import Document
+from shiftbook.render.markdown import to_markdown
 from shiftbook.runtime.ending import run_with_cleanup
 from shiftbook.runtime.interrupts import Interrupted
+from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.run import Run
 from shiftbook.settings import Settings
 from shiftbook.suggestions import for_cluster

@@ -18,7 +18,7 @@ from prefect.settings import get_current_settings, temporary_settings
 from shiftbook.errors import Refused, TimedOut
 from shiftbook.orchestration.password import read_password
 from shiftbook.orchestration.run import steps_started
-from shiftbook.report.result import Result
+from shiftbook.runtime.result import Result
 from shiftbook.settings import home
 from shiftbook.waiting import wait_until
 

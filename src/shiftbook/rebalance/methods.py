@@ -11,9 +11,9 @@ from shiftbook.clients.connection import Clients
 from shiftbook.errors import Refused, Transient
 from shiftbook.model.kube import WORKLOAD_KINDS, Node, Pod
 from shiftbook.model.snapshot import placements
-from shiftbook.plans.rebalance import Rebalance, Skewed, format_change, unevenness
-from shiftbook.report.result import Outcome
+from shiftbook.rebalance.plan import Rebalance, Skewed, format_change, unevenness
 from shiftbook.runtime.applying import skip
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run
 from shiftbook.text import plural
 from shiftbook.waiting import retrying, wait_until

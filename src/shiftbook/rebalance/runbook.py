@@ -2,8 +2,8 @@
 
 from shiftbook.errors import Rejected
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.plans.rebalance import Method, Rebalance, plan_rebalance
 from shiftbook.rebalance.methods import evict_one_by_one, restart_a_few_at_a_time, run_the_descheduler
+from shiftbook.rebalance.plan import Method, Rebalance, plan_rebalance
 from shiftbook.runtime.applying import decline, undo
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.reading import read_again

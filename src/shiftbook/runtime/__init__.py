@@ -1,1 +1,1 @@
-"""A run and its ending: reading, approving, applying, recovery and history. It needs no Prefect."""
+"""A run: its plan, its approval, applying and undoing its changes, and its ending. It needs no Prefect."""

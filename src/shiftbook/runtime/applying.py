@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from shiftbook.changes.engine import Engine, batches
 from shiftbook.changes.journal import AnyChange, Entry, Journal
 from shiftbook.errors import Exit, ShiftbookError
-from shiftbook.plans.plan import Plan, Step
-from shiftbook.report.result import Outcome
+from shiftbook.runtime.plan import Plan, Step
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run, step
 
 log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from typing import TypeVar
 from shiftbook import clock
 from shiftbook.changes.journal import Approval
 from shiftbook.errors import NoGo, Rejected
-from shiftbook.plans.plan import Plan
-from shiftbook.report.document import Heading, Styled
-from shiftbook.report.plan import describe_plan
-from shiftbook.report.result import describe_approval
+from shiftbook.render.document import Heading, Styled
 from shiftbook.runtime.applying import record_unapplied
+from shiftbook.runtime.plan import Plan
+from shiftbook.runtime.plan_report import describe_plan
+from shiftbook.runtime.result import describe_approval
 from shiftbook.runtime.run import Run, step
 
 log = logging.getLogger(__name__)

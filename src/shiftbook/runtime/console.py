@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from shiftbook.report.document import Document
+from shiftbook.render.document import Document
 from shiftbook.suggestions import for_cluster
 
 if TYPE_CHECKING:
-    from shiftbook.report.terminal import SafeConsole
+    from shiftbook.render.terminal import SafeConsole
 
 
 fleet_name = ""  # of the one cluster that this command is about
@@ -25,7 +25,7 @@ cluster_at_work: ContextVar[str] = ContextVar("cluster_at_work", default="")  # 
 
 
 def console(stderr: bool = False) -> SafeConsole:
-    from shiftbook.report.terminal import SafeConsole
+    from shiftbook.render.terminal import SafeConsole
 
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
     return SafeConsole(stderr=stderr, highlight=False, width=120 if piped and "COLUMNS" not in os.environ else None)

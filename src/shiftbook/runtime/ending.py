@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from shiftbook import clock
 from shiftbook.changes.shift import TakenOver
+from shiftbook.drill.record_report import describe_record
 from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError, TimedOut
-from shiftbook.report.record import describe_record
-from shiftbook.report.result import changes_in, describe_result
+from shiftbook.records.saving import keep_record
 from shiftbook.runtime.applying import undo
 from shiftbook.runtime.interrupts import interruptible_once
-from shiftbook.runtime.keeping import keep_record
 from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.notifications import notify_result
+from shiftbook.runtime.result import changes_in, describe_result
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.takeover import fail_static
 from shiftbook.suggestions import for_cluster

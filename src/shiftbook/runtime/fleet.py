@@ -10,10 +10,10 @@ from functools import partial
 from shiftbook import clock
 from shiftbook.changes.journal import Approval
 from shiftbook.errors import Exit, ShiftbookError, describe_error
-from shiftbook.plans.plan import Plan
-from shiftbook.report.document import Document, Heading, Styled, Table
+from shiftbook.render.document import Document, Heading, Styled, Table
 from shiftbook.runtime import console
 from shiftbook.runtime.interrupts import Interrupted, interruptible_once, outliving_the_terminal
+from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.terminal import Terminal
 from shiftbook.suggestions import for_cluster

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shiftbook import clock
+from shiftbook.drill.record_report import about
+from shiftbook.drill.verdict import next_step
 from shiftbook.errors import Exit
 from shiftbook.model.notices import NOT_RESTORED, Message, zone_trouble
-from shiftbook.report.record import about
-from shiftbook.report.result import GAPS, Result
-from shiftbook.report.verdict import next_step
 from shiftbook.runtime.notifier import Notifier
+from shiftbook.runtime.result import GAPS, Result
 from shiftbook.runtime.run import Run
 from shiftbook.settings.schema import Event
 

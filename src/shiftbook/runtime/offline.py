@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shiftbook import clock
-from shiftbook.report.markdown import to_markdown
-from shiftbook.report.result import state_name
+from shiftbook.render.markdown import to_markdown
 from shiftbook.runtime import console, outbox
 from shiftbook.runtime.ending import run_with_cleanup
 from shiftbook.runtime.outbox import Artifact, LogLine, OfflineRun
+from shiftbook.runtime.result import state_name
 from shiftbook.runtime.run import Run
 from shiftbook.suggestions import for_cluster
 

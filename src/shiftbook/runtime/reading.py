@@ -14,8 +14,8 @@ from shiftbook.model.gitops import Manager
 from shiftbook.model.groups import NodeGroup
 from shiftbook.model.kube import Ref, Workload
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.plans.plan import Step, unfinished_runs
-from shiftbook.report.result import Outcome
+from shiftbook.runtime.plan import Step, unfinished_runs
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
 from shiftbook.waiting import RETRIES, retrying, wait_until

@@ -15,11 +15,11 @@ from shiftbook.changes.journal import Approval, Journal
 from shiftbook.changes.lock import Lock
 from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration
-from shiftbook.plans.plan import Plan
-from shiftbook.report.document import Document
-from shiftbook.report.result import Result
+from shiftbook.render.document import Document
 from shiftbook.runtime import console
 from shiftbook.runtime.interrupts import Interrupts
+from shiftbook.runtime.plan import Plan
+from shiftbook.runtime.result import Result
 from shiftbook.runtime.terminal import Terminal
 from shiftbook.settings import Settings
 from shiftbook.suggestions import for_cluster

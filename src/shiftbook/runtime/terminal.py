@@ -7,9 +7,9 @@ import time
 from contextvars import ContextVar
 
 from shiftbook import clock
-from shiftbook.report.document import Document
-from shiftbook.report.result import Result, describe_result
+from shiftbook.render.document import Document
 from shiftbook.runtime import console
+from shiftbook.runtime.result import Result, describe_result
 
 _YES, _NO = ("y", "yes", "approve"), ("n", "no", "reject", "")
 

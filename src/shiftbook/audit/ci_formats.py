@@ -1,0 +1,151 @@
+"""Audits and drills in the formats that CI systems read: SARIF 2.1.0 and JUnit."""
+
+from pathlib import PurePath
+from typing import Any, NamedTuple
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+from shiftbook.audit.report import audit_headline
+from shiftbook.audit.rule import Finding
+from shiftbook.audit.run_rules import NOT_JUDGED, RULES, Audit
+from shiftbook.model.baseline import EarlierFinding
+from shiftbook.model.kube import Ref
+from shiftbook.model.objects import Source
+from shiftbook.render.document import printable
+from shiftbook.runtime.result import Result
+
+_LEVELS = {"critical": "error", "high": "error", "medium": "warning", "low": "note"}
+_BASELINE_STATES = {"new": "new", "worse": "updated", "known": "unchanged"}
+
+
+def to_sarif(audit: Audit, version: str) -> dict[str, Any]:
+    rules = [
+        {
+            "id": rule.id,
+            "shortDescription": {"text": rule.explanation.partition(". ")[0].rstrip(".") + "."},
+            "fullDescription": {"text": rule.explanation},
+            "help": {"text": rule.fix},
+            "defaultConfiguration": {"level": _LEVELS[rule.severity]},
+        }
+        for rule in RULES.values()
+    ]
+    results = [_result(audit, finding) for finding in audit.findings]
+    results += [
+        _result(audit, finding) | {"suppressions": [{"kind": "external", "justification": reason}]}
+        for finding, reason in audit.accepted
+    ]
+    results += [_fixed(audit, one) for one in audit.fixed]
+    notes = [f"Skipped {rule}. {why}" for rule, why in audit.skipped.items()] + audit.evidence.objects.notes
+    notices: list[dict[str, Any]] = [{"level": "note", "message": _message(note)} for note in notes + audit.notes]
+    notices += [
+        {
+            "descriptor": {"id": NOT_JUDGED},
+            "level": "note" if one.excuse else "warning",
+            "message": _message(f"{one.subject.key} was not judged. {one.why} {one.excuse}".strip()),
+            "locations": [_location(audit, one.subject)],
+        }
+        for one in audit.not_judged
+    ]
+    gaps = [one.subject._asdict() | {"why": one.why} for one in audit.not_judged]
+    run = {
+        "tool": {"driver": {"name": "Shiftbook", "version": version, "rules": rules}},
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notices}],
+        "results": results,
+        "properties": {"headline": audit_headline(audit), "judged": len(audit.judged), "not_judged": gaps},
+    }
+    return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
+
+
+def _message(text: str) -> dict[str, str]:
+    # In SARIF, brackets make a link and braces a placeholder.
+    return {"text": text.translate({ord(c): f"\\{c}" for c in "\\[]"} | {ord(c): c * 2 for c in "{}"})}
+
+
+def _location(audit: Audit, subject: Ref, otherwise: Source | None = None) -> dict[str, Any]:
+    location: dict[str, Any] = {"logicalLocations": [{"fullyQualifiedName": subject.key, "kind": "resource"}]}
+    if (source := audit.evidence.objects.sources.get(subject.key, otherwise)) and source.file != "stdin":
+        file = PurePath(source.file)
+        uri = file.as_uri() if file.is_absolute() else quote(file.as_posix())
+        location["physicalLocation"] = {"artifactLocation": {"uri": uri}, "region": {"startLine": source.line}}
+    return location
+
+
+def _about(audit: Audit, rule: str, subject: Ref, text: str) -> dict[str, Any]:
+    """GitHub refuses a result with no file, so one on the whole cluster points at the input's first."""
+    first = next(iter(audit.evidence.objects.sources.values()), None)
+    return {
+        "ruleId": rule,
+        "message": _message(f"{subject.key}: {text}"),
+        "locations": [_location(audit, subject, first and Source(first.file, 1))],
+        "partialFingerprints": {"subject/v1": f"{rule} {subject.key}"},
+    }
+
+
+def _result(audit: Audit, finding: Finding) -> dict[str, Any]:
+    result = _about(audit, finding.rule, finding.subject, f"{finding.message} Fix: {finding.fix}")
+    result["level"] = _LEVELS[finding.severity or ""]
+    result["properties"] = {"severity": finding.severity, "zones": finding.zones}
+    return result | ({"baselineState": _BASELINE_STATES[finding.baseline or "known"]} if audit.baseline else {})
+
+
+def _fixed(audit: Audit, one: EarlierFinding) -> dict[str, Any]:
+    gone = {"kind": "pass", "level": "none", "baselineState": "absent"}
+    return _about(audit, one.rule, one.ref, "Fixed since the baseline.") | gone
+
+
+class _Case(NamedTuple):
+    group: str
+    name: str
+    outcome: str = ""  # failure, error, skipped, or system-out for a pass with something to say
+    text: str = ""
+
+
+def to_junit(audit: Audit, threshold: str) -> str:
+    """A case for each finding, and one for each rule that found nothing. Only those at the threshold fail."""
+    cases = []
+    for found in audit.findings:
+        outcome = "failure" if found.reaches(threshold) else "system-out"
+        text = f"{found.severity}{found.baseline and f', {found.baseline}'}: {found.message} Fix: {found.fix}"
+        cases.append(_Case(found.rule, found.subject.key, outcome, text))
+    cases += [_Case(found.rule, found.subject.key, "skipped", f"Accepted: {why}") for found, why in audit.accepted]
+    for one in audit.not_judged:
+        outcome = "skipped" if one.excuse or threshold == "never" else "error"
+        cases.append(_Case(NOT_JUDGED, one.subject.key, outcome, f"{one.why} {one.excuse}".strip()))
+    cases += [_Case(one.rule, one.ref.key, "system-out", "Fixed since the baseline.") for one in audit.fixed]
+    for rule in RULES:
+        if not any(finding.rule == rule for finding in audit.findings):
+            cases.append(_Case(rule, rule, "skipped" if rule in audit.skipped else "", audit.skipped.get(rule, "")))
+    return _junit("shiftbook audit", [*cases, _Case("audit", "coverage", "system-out", audit_headline(audit))])
+
+
+def drill_junit(result: Result) -> str:
+    """A case for the run, and one for each measurement. Unknown is an error, and never a pass."""
+    ending = {"passed": "system-out", "skipped": "skipped", "stopped": "error"}.get(result.outcome, "failure")
+    cases = [_Case(result.cluster, result.flow, ending, result.message)]
+    outcomes = {
+        "pass": "system-out",
+        "gap": "skipped",
+        "fail": "failure",
+        "unknown": "error",
+        "not-applicable": "skipped",
+    }
+    for check in result.drill.checks if result.drill else ():
+        text = "A gap. " * (check.shown == "gap") + " ".join([check.detail, *check.evidence])
+        cases.append(_Case(result.cluster, check.name, outcomes[check.shown], text))
+    return _junit("shiftbook drill", cases)
+
+
+def _junit(name: str, cases: list[_Case]) -> str:
+    outcomes = [case.outcome for case in cases]
+    counted = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+    attributes = {"name": name, "tests": str(len(cases))}
+    attributes |= {attribute: str(outcomes.count(outcome)) for attribute, outcome in counted.items()}
+    root = ElementTree.Element("testsuites", attributes)
+    suite = ElementTree.SubElement(root, "testsuite", attributes)
+    for case in cases:
+        element = ElementTree.SubElement(suite, "testcase", classname=printable(case.group), name=printable(case.name))
+        if case.outcome:
+            message = {} if case.outcome == "system-out" else {"message": printable(case.text)}
+            ElementTree.SubElement(element, case.outcome, message).text = printable(case.text)
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"

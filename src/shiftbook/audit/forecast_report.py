@@ -1,0 +1,157 @@
+"""A forecast, for people and as JSON."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Literal
+
+from shiftbook import clock
+from shiftbook.durations import rough_duration
+from shiftbook.errors import Refused
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.manifest_placement import ready_to_forecast
+from shiftbook.forecast.outlook import Forecast, Outlook
+from shiftbook.forecast.pod_index import parse_scales
+from shiftbook.forecast.pools import known_zones
+from shiftbook.forecast.scheduler_state import Scenario
+from shiftbook.model.aws import Zone, find_zone
+from shiftbook.model.data_stores import DataStore
+from shiftbook.model.kube import Ref
+from shiftbook.model.objects import Objects
+from shiftbook.render.document import Document, Heading, Rows, Styled, Table
+from shiftbook.settings import Settings
+from shiftbook.zone_health.current_outage import Present, present
+
+State = Literal["DOWN", "SHORT", "FINE"]
+Minimum = Callable[[Ref], int]
+STYLES: dict[State, str] = {"DOWN": "bold red", "SHORT": "yellow", "FINE": "green"}
+LEGEND = "Ready today → outside the zone as it is lost → once all has settled."
+_EVENTS = {"shift": "is shifted away", "outage": "goes down", "removed": "has its nodes deleted"}
+
+
+def state_of(outlook: Outlook, minimum: int) -> State:
+    if outlook.cut_off or outlook.surviving < min(minimum, outlook.desired):
+        return "DOWN"
+    return "SHORT" if outlook.with_launches < outlook.desired else "FINE"
+
+
+def counts_of(outlook: Outlook) -> str:
+    launches = f" (+{outlook.with_launches - outlook.settled})" if outlook.rests_on_launches else ""
+    return f"{outlook.ready} → {outlook.surviving} → {outlook.settled}{launches}{'' if _is_sure(outlook) else ' ?'}"
+
+
+def _is_sure(outlook: Outlook) -> bool:
+    return outlook.certain and outlook.launches_certain
+
+
+def legend_for(outlooks: list[Outlook]) -> Styled:
+    launches = any(outlook.rests_on_launches for outlook in outlooks)
+    legend = LEGEND + (" (+n): more once Karpenter has launched nodes." if launches else "")
+    return Styled(legend + ("" if all(map(_is_sure, outlooks)) else " ?: not certain."), "dim")
+
+
+def headline(zone: Zone | str, scenario: str, states: list[State], not_judged: int) -> str:
+    down, short, fine = map(states.count, STYLES)
+    return (
+        f"If {zone} {_EVENTS[scenario]}: {down} {'workload stops' if down == 1 else 'workloads stop'}, "
+        f"{short} {'stays' if short == 1 else 'stay'} short, {fine} {'is' if fine == 1 else 'are'} fine"
+    ) + (f", {not_judged} not judged" if not_judged else "")
+
+
+def describe_forecast(
+    found: Forecast, zone: Zone, minimum: Minimum, listed: Iterable[Outlook], not_judged: int = 0
+) -> Document:
+    outlooks = [(state_of(outlook, minimum(outlook.ref)), outlook) for outlook in listed if outlook.desired]
+    shown = [(s, o) for s, o in outlooks if s != "FINE" or o.pending or not _is_sure(o) or o.desired != o.ready]
+    shown.sort(key=lambda row: (list(STYLES).index(row[0]), row[1].with_launches > 0, row[1].ref[1:]))
+    rows: Rows = [
+        [Styled(state, STYLES[state]), str(outlook.ref), counts_of(outlook), _why(outlook, state, minimum(outlook.ref))]
+        for state, outlook in shown
+    ]
+    heading = Heading(headline(zone, found.scenario, [state for state, _ in outlooks], not_judged))
+    return [heading, Table(["", "", "", ""], rows)] if rows else [heading]
+
+
+def forecast_report(
+    objects: Objects, settings: Settings, zone: str | None, scenario: Scenario, scales: list[str]
+) -> tuple[dict[str, Any], Document]:
+    """As JSON, and for people. With no zone, each is lost in turn."""
+    given, objects = objects, ready_to_forecast(objects, (zone or "").strip().lower())
+    if denied := objects.unread.get("Node") or objects.unread.get("Pod"):
+        raise Refused(f"A forecast needs the nodes and the pods. {denied}")
+    zones = [find_zone(known_zones(objects), zone)] if zone else objects.node_zones
+    evidence, rows, shown, stores = None, [], [], []
+    document: Document = [Styled(note, "yellow") for note in objects.notes]
+    for lost in zones:
+        if not evidence or objects.made_up_nodes:  # the worst placement depends on the zone
+            placed = ready_to_forecast(given, lost.name) if evidence else objects
+            evidence = Evidence(Cluster(placed, parse_scales(scales, placed, "--scale")), settings)
+        found, minimum = evidence.forecast(lost.name, scenario), partial(evidence.minimum, zone=lost.name)
+        listed = [one for one in found.workloads.values() if one.ref.kind != "Pod"]
+        rows += [outlook_json(found, one) for one in listed]
+        document += describe_forecast(found, lost, minimum, listed, len(objects.not_judged))
+        shown += listed
+        stores += [
+            store_json(s, lost.name) for s in objects.data_stores or () if scenario == "outage" and s.fate(lost.name)
+        ]
+        document += describe_stores(objects, lost.name) if scenario == "outage" else []
+    now = present(Evidence(Cluster(objects), settings) if scales or not evidence else evidence, clock.now())
+    document = describe_present(now, objects) + document
+    gaps = [one.subject._asdict() | {"why": one.why} for one in objects.not_judged]
+    document += [
+        legend_for(shown),
+        *(Styled(f"Not judged: {o.subject.key}. {o.why}", "dim") for o in objects.not_judged),
+    ]
+    found_json = {"notes": objects.notes, "now": now, "workloads": rows, "data_stores": stores, "not_judged": gaps}
+    return {"schema": 1, **found_json}, document
+
+
+def describe_present(now: Present, objects: Objects | None = None) -> Document:
+    """A file may be old, so it gets times and no durations."""
+    said = now.headline(None if objects and objects.sources else clock.now())
+    return [Heading(said, "bold red")] if said else []
+
+
+def describe_stores(objects: Objects, zone: str) -> Document:
+    hit = [store for store in objects.data_stores or () if store.stops_without(zone) or store.writes_in(zone)]
+    rows: Rows = [
+        [
+            Styled("DOWN", STYLES["DOWN"]) if s.stops_without(zone) else Styled("FAILS OVER", "yellow"),
+            str(s),
+            s.fate(zone),
+        ]
+        for s in sorted(hit, key=lambda store: not store.stops_without(zone))
+    ]
+    return [Table(["", "", ""], rows)] if rows else []
+
+
+def store_json(store: DataStore, zone: str) -> dict[str, Any]:
+    state = "down" if store.stops_without(zone) else "fails over" if store.writes_in(zone) else "fine"
+    return {"name": str(store.ref), "shard": store.shard, "zone": zone, "state": state, "why": store.fate(zone)}
+
+
+def outlook_json(found: Forecast, outlook: Outlook) -> dict[str, Any]:
+    counts = (
+        "desired",
+        "ready",
+        "surviving",
+        "settled",
+        "pending",
+        "with_launches",
+        "certain",
+        "launches_certain",
+        "recovery_seconds",
+    )
+    subject = {**outlook.ref._asdict(), "zone": found.zone, "scenario": found.scenario}
+    return subject | {name: getattr(outlook, name) for name in counts} | {"reasons": outlook.explanation}
+
+
+def _why(outlook: Outlook, state: State, minimum: int) -> str:
+    lines = []
+    if outlook.ready < min(minimum, outlook.desired):
+        lines.append("It is down already.")
+    elif outlook.surviving < min(minimum, outlook.desired):
+        lines.append(f"Quorum needs {minimum}." if minimum > 1 else "It runs only in this zone.")
+    if outlook.recovery_seconds is not None and (state == "DOWN" or outlook.with_launches >= outlook.desired):
+        lines.append(f"Replacements take about {rough_duration(outlook.recovery_seconds)}.")
+    return " ".join(lines + outlook.explanation)

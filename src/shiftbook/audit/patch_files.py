@@ -1,0 +1,49 @@
+"""Patches and manifests, as files."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from shiftbook.audit.rule import Finding
+from shiftbook.model.kube import Ref
+from shiftbook.model.objects import KINDS
+from shiftbook.render.document import printable
+
+
+class NoAliasDumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def to_yaml(body: object, comments: Iterable[str] = ()) -> str:
+    header = "".join(f"# {' '.join(printable(comment).split())}\n" for comment in comments)
+    return header + yaml.dump(body, Dumper=NoAliasDumper, sort_keys=False)
+
+
+def file_name(ref: Ref) -> str:
+    return re.sub(r"[^a-z0-9_.-]", "-", "_".join(filter(None, ref)).lower())[:240] + ".yaml"
+
+
+def patch_command(ref: Ref, *how: str) -> str:
+    scope = ["-n", ref.namespace] if ref.namespace else []
+    return shlex.join(["kubectl", "patch", ref.kind.lower(), ref.name, *scope, "--type", "merge", *how])
+
+
+def patch_text(ref: Ref, patch: dict[str, Any], comments: list[str]) -> str:
+    if "replicas" in patch["spec"]:
+        comments = [*comments, "Check first that two copies of it can run at once."]
+    if "template" in patch["spec"]:
+        comments = [*comments, "It restarts the pods, so do not apply it during a shift."]
+    metadata = {"name": ref.name} | ({"namespace": ref.namespace} if ref.namespace else {})
+    body = {"apiVersion": KINDS[ref.kind].api.partition("/")[2], "kind": ref.kind, "metadata": metadata, **patch}
+    return to_yaml(body, [*comments, patch_command(ref, "--patch-file", file_name(ref))])
+
+
+def patch_file(finding: Finding) -> tuple[str, str]:
+    """Its name, and its text."""
+    assert finding.patch
+    comments = [f"{finding.rule}: {finding.message}", finding.fix]
+    return file_name(finding.subject), patch_text(finding.subject, finding.patch.body, comments)

@@ -1,0 +1,98 @@
+"""Patches to a workload's pod template. Lists are given whole, as a JSON merge patch needs."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from shiftbook.audit.rule import Patch
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.landing import zones_drawn_to
+from shiftbook.forecast.singletons import why_one_copy
+from shiftbook.model.kube import HorizontalPodAutoscaler, Ref
+from shiftbook.model.labels import ZONE, ZONE_KEYS
+from shiftbook.model.podspec import PodAffinity, Spread, WeightedTerm
+from shiftbook.text import listing
+
+_SOFT = "ScheduleAnyway"
+
+
+def instead_of_a_spread(evidence: Evidence, ref: Ref) -> str:
+    """The fix for a workload in one zone, where a spread and a second replica would not help, or might harm."""
+    group, constraints = evidence.cluster.groups[ref], evidence.cluster.constraints
+    cohort, workload = group.members[0].cohort, evidence.workloads.get(ref)
+    if group.desired == 1 and workload and (why := why_one_copy(workload)):
+        cure = "Give it a standby in the way that it supports, or accept the outage."
+        return f"A second replica may not be safe, since {why}. {cure}"
+    if zones := zones_drawn_to(evidence.cluster, cohort):
+        pull = f"Its preferred affinity draws its pods to {listing(zones)}, and can outweigh a spread."
+        return f"{pull} Remove that, and run two or more replicas with a zone spread that is ScheduleAnyway."
+    spreads = [s for s in cohort.spec.topology_spread_constraints if s.topology_key in ZONE_KEYS]
+    if group.desired > 1 and any(cohort in constraints.spread(cohort, spread).match.cohorts for spread in spreads):
+        return "It asks to be spread already. See that the other zones have room, then run `shiftbook rebalance`."
+    return ""
+
+
+def spread_out(evidence: Evidence, ref: Ref) -> Patch | None:
+    workload = evidence.workloads.get(ref)
+    if not workload or ref.kind != "Deployment" or not workload.spec.selector or workload.spec.template.spec.claims:
+        return None
+    if instead_of_a_spread(evidence, ref):
+        return None
+    others = [s for s in workload.spec.template.spec.topology_spread_constraints if s.topology_key not in ZONE_KEYS]
+    patch = _spreads([*others, Spread(ZONE, 1, _SOFT, workload.spec.selector)], moves_pods=True)
+    if workload.spec.replicas == 1:
+        if any(hpa.target == ref for hpa in evidence.objects.all(HorizontalPodAutoscaler)):
+            return None
+        patch.body["spec"]["replicas"] = 2
+    return patch
+
+
+def soften_spread(evidence: Evidence, ref: Ref) -> Patch | None:
+    if not (workload := evidence.workloads.get(ref)):
+        return None
+    spreads = workload.spec.template.spec.topology_spread_constraints
+    # The API allows minDomains only with DoNotSchedule, and one constraint of each kind for a key.
+    softened = {s.topology_key: replace(s, when_unsatisfiable=_SOFT, min_domains=None) for s in spreads}
+    return _spreads(list(softened.values()))
+
+
+def select_own_pods(evidence: Evidence, ref: Ref, keys: list[str]) -> Patch | None:
+    if not (workload := evidence.workloads.get(ref)) or not workload.spec.selector:
+        return None
+    # A hard constraint that began to work would begin to block recovery too.
+    own = {key: Spread(key, 1, _SOFT, workload.spec.selector) for key in keys}
+    spreads = workload.spec.template.spec.topology_spread_constraints
+    others = [spread for spread in spreads if spread.topology_key not in own]
+    return _spreads([*others, *own.values()], moves_pods=True)
+
+
+def prefer_apart(evidence: Evidence, ref: Ref) -> Patch | None:
+    workload = evidence.workloads.get(ref)
+    if not workload or not (rules := workload.spec.template.spec.anti_affinity).required:
+        return None
+    # One by zone is what blocks, if there is one. Those by host can then stay.
+    relaxed = [term for term in rules.required if term.topology_key in ZONE_KEYS] or rules.required
+    kept = [term for term in rules.required if term not in relaxed]
+    wanted = msgspec.to_builtins(PodAffinity(kept, rules.preferred + [WeightedTerm(100, term) for term in relaxed]))
+    return _in_template({"affinity": {"podAntiAffinity": dict.fromkeys(PodAffinity.__struct_encode_fields__) | wanted}})
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """RFC 7386."""
+    if not isinstance(patch, dict):
+        return patch
+    base = target if isinstance(target, dict) else {}
+    both = base | {key: merged(base.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in both.items() if value is not None}
+
+
+def _spreads(spreads: list[Spread], moves_pods: bool = False) -> Patch:
+    whole = [
+        {"maxSkew": s.max_skew, "whenUnsatisfiable": s.when_unsatisfiable} | msgspec.to_builtins(s) for s in spreads
+    ]
+    return _in_template({"topologySpreadConstraints": whole}, moves_pods)
+
+
+def _in_template(fields: dict[str, Any], moves_pods: bool = False) -> Patch:
+    return Patch({"spec": {"template": {"spec": fields}}}, moves_pods)

@@ -1,0 +1,99 @@
+"""Keeps only the patches that roll out safely and help, by auditing again with them applied."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from shiftbook.audit.patches import merged
+from shiftbook.audit.rule import Finding, Patch
+from shiftbook.audit.run_rules import Audit, audit
+from shiftbook.forecast.manifest_placement import with_pods_placed
+from shiftbook.forecast.rolling_update import harmful_updates
+from shiftbook.forecast.rollouts import does_not_roll
+from shiftbook.model.kube import Ref
+from shiftbook.model.objects import Objects, R
+
+_PREVENTIVE = ("spread-selects-nothing",)  # today's placement may be even by luck
+_ONE_AT_A_TIME = {"spec": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}}
+
+
+def prove_patches(before: Audit) -> list[Finding]:
+    """They are tried together, as they would be applied, until all that are left help. One for each object."""
+    chosen = {finding.subject: finding for finding in reversed(before.findings) if finding.patch}
+    objects, settings = before.evidence.objects, before.evidence.settings
+    _make_rollouts_safe(objects, chosen)
+    while chosen:
+        patches = {ref: finding.patch for ref, finding in chosen.items() if finding.patch}
+        after = audit(_patched(objects, patches), settings, with_certainty=False)
+        left = {(finding.rule, finding.subject) for finding in after.findings}
+        helping = {ref: f for ref, f in chosen.items() if (f.rule, ref) not in left and _improves(f, before, after)}
+        if len(helping) == len(chosen):
+            for finding in helping.values():
+                finding.fix += _outcome(finding, after)
+            break
+        chosen = helping
+    return [finding for finding in before.findings if chosen.get(finding.subject) is finding]
+
+
+def _make_rollouts_safe(objects: Objects, chosen: dict[Ref, Finding]) -> None:
+    """A patch gets the strategy that it needs, or is dropped. A StatefulSet's pods return to where they were."""
+    workloads = {w.ref: w for w in objects.workloads if w.ref in chosen}
+    bodies = {ref: patch.body for ref in workloads if (patch := chosen[ref].patch) and "template" in patch.body["spec"]}
+    unsafe = {ref: why[0].lower() + why[1:-1] for ref in bodies if (why := does_not_roll(workloads[ref]))}
+
+    def harm(refs: Iterable[Ref], more: object) -> dict[Ref, str]:
+        wanted = {ref: _apply(_apply(workloads[ref], bodies[ref]), more) for ref in refs}
+        return harmful_updates(objects, wanted) if wanted else {}
+
+    alone = harm((ref for ref in bodies if ref.kind == "Deployment" and ref not in unsafe), {})
+    can_spare_one = [ref for ref in alone if workloads[ref].spec.replicas > 1]
+    for ref in set(can_spare_one) - harm(can_spare_one, _ONE_AT_A_TIME).keys():
+        bodies[ref]["spec"] |= _ONE_AT_A_TIME["spec"]
+        chosen[ref].fix += f" The patch also replaces one pod at a time (maxUnavailable: 1), or {alone.pop(ref)}."
+    for ref, why in (unsafe | alone).items():
+        chosen.pop(ref).fix += f" No patch is offered: {why}."
+
+
+def _apply(resource: R, body: object) -> R:
+    return msgspec.convert(merged(msgspec.to_builtins(resource), body), type(resource))
+
+
+def _improves(finding: Finding, before: Audit, after: Audit) -> bool:
+    if finding.subject not in before.evidence.workloads:
+        return True
+    old, new = (_standing(finding.subject, found) for found in (before, after))
+    no_worse = all(now >= then for now, then in zip(new, old, strict=True))
+    return no_worse and (new != old or finding.rule in _PREVENTIVE)
+
+
+def _standing(ref: Ref, found: Audit) -> tuple[bool, int]:
+    forecasts = found.evidence.forecasts
+    outlooks = [one.workloads[ref] for scenario in ("outage", "removed") for one in forecasts[scenario].values()]
+    return all(outlook.surviving for outlook in outlooks), sum(outlook.with_launches for outlook in outlooks)
+
+
+def _outcome(finding: Finding, after: Audit) -> str:
+    outages = (found.workloads for found in after.evidence.outage.values())
+    outlooks = [workloads[finding.subject] for workloads in outages if finding.subject in workloads]
+    if not outlooks:
+        return ""
+    worst = min(outlooks, key=lambda outlook: (outlook.with_launches, outlook.surviving))
+    return f" Forecast with the fix: {worst.ready} → {worst.surviving} → {worst.with_launches}."
+
+
+def _patched(objects: Objects, patches: dict[Ref, Patch]) -> Objects:
+    kinds = {ref.kind for ref in patches}
+    changed = {
+        kind: [_apply(found, patches[found.ref].body) if found.ref in patches else found for found in resources]
+        for kind, resources in objects.by_kind.items()
+        if kind in kinds
+    }
+    specs = {ref: patch.body["spec"] for ref, patch in patches.items()}
+    templates = {ref: spec["template"] for ref, spec in specs.items() if "template" in spec}
+    moved = {ref for ref in templates if patches[ref].moves_pods or objects.made_up_nodes}
+    changed["Pod"] = [
+        _apply(pod, templates[ref]) if (ref := pod.workload) in templates else pod for pod in objects.pods
+    ]
+    patched = replace(objects, by_kind=objects.by_kind | changed)
+    return with_pods_placed(patched, moved) if moved else patched

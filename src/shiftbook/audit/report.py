@@ -1,0 +1,216 @@
+"""An audit, for people and as JSON."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from shiftbook.audit.forecast_report import (
+    STYLES,
+    State,
+    counts_of,
+    describe_present,
+    describe_stores,
+    headline,
+    legend_for,
+    outlook_json,
+    state_of,
+)
+from shiftbook.audit.rule import SEVERITIES, Finding
+from shiftbook.audit.run_rules import RULES, Audit
+from shiftbook.durations import format_time
+from shiftbook.errors import Exit
+from shiftbook.forecast.outlook import Outlook
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.render.document import Document, Heading, Row, Rows, Styled, Table
+from shiftbook.text import listing, plural, sentence
+
+_SEVERITY_STYLES = {"critical": "bold red", "high": "red", "medium": "yellow", "low": "dim"}
+_VERDICTS = {
+    Exit.FINE: ("Passed", "bold green"),
+    Exit.FAILED: ("Failed", "bold red"),
+    Exit.REFUSED: ("Incomplete", "bold yellow"),
+}
+
+
+def audit_headline(audit: Audit) -> str:
+    due = [finding for finding in audit.findings if finding.baseline != "known"]
+    counts, noun = Counter(finding.severity for finding in due), "new or worse finding" if audit.baseline else "finding"
+    by_severity = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES if counts[severity])
+    found = f"{plural(len(due), noun)}: {by_severity}" if due else f"No {noun}s"
+    if audit.baseline:
+        found += f" ({len(audit.findings) - len(due)} known, {len(audit.fixed)} fixed)"
+    return f"{found}. {coverage(audit)}"
+
+
+def coverage(audit: Audit) -> str:
+    unread = f", and {listing(audit.unread, most=3)} could not be read" if audit.unread else ""
+    covered = f"{plural(len(audit.judged), 'workload')} judged, {len(audit.not_judged)} not judged{unread}"
+    if not (resting := _resting_on_launches(audit)):
+        return covered
+    doubted = f", which is not certain for {count}" if (count := list(resting.values()).count(False)) else ""
+    return f"{covered}. The verdict on {len(resting)} rests on Karpenter's launches{doubted}"
+
+
+def _resting_on_launches(audit: Audit) -> dict[Ref, bool]:
+    """The workloads that do, and whether that is certain for every zone."""
+    certain, judged = dict[Ref, bool](), set(audit.judged)
+    for found in audit.evidence.outage.values():
+        for outlook in (one for one in found.workloads.values() if one.rests_on_launches and one.ref in judged):
+            certain[outlook.ref] = certain.get(outlook.ref, True) and outlook.launches_certain
+    return certain
+
+
+def audit_title(audit: Audit) -> str:
+    objects = audit.evidence.objects
+    name = objects.cluster.name if isinstance(objects, Snapshot) else "files" if objects.sources else "a cluster"
+    return f"Audit of {name}"
+
+
+def describe_audit_page(audit: Audit, now: datetime, most: int | None = None) -> Document:
+    """For someone who did not run it, and reads from the top."""
+    objects, threshold = audit.evidence.objects, audit.evidence.settings.audit.fail_on
+    verdict, style = _VERDICTS[audit.exit_code(threshold)]
+    if verdict == "Passed" and (audit.findings or audit.accepted or audit.not_judged or audit.unread):
+        verdict, style = "Passed with gaps", "bold yellow"
+    files = listing(dict.fromkeys(source.file for source in objects.sources.values()), most=3)
+    where = f"Cluster {objects.cluster.name} in {objects.cluster.region}, " if isinstance(objects, Snapshot) else ""
+    about = sentence(f"{where}audited on {format_time(now)}{f', from {files}' * bool(files)}.")
+    skipped = f" {plural(len(audit.skipped), 'rule')} of {len(RULES)} could not be tried." * bool(audit.skipped)
+    opening: Document = [Heading(f"{verdict}. {audit_headline(audit)}.", style), Styled(about + skipped, "dim")]
+    return opening + describe_audit(audit, most, "Findings" if audit.findings else "No findings")
+
+
+def describe_audit(audit: Audit, most: int | None = None, findings_title: str = "") -> Document:
+    """`most` limits the rows of each table."""
+    document = describe_present(audit.present, audit.evidence.objects)
+    document += [Styled(note, "yellow") for note in audit.evidence.objects.notes]
+    document += _at_worst(audit) if audit.evidence.objects.made_up_nodes else _by_zone(audit, most)
+    document.append(Heading(findings_title or audit_headline(audit)))
+    due, known = ([f for f in audit.findings if (f.baseline == "known") == is_known] for is_known in (False, True))
+    if due:
+        document += [Table(["Severity", "What", "Finding"], list(_rows(due[:most]))), *_more(len(due), most)]
+    gaps = sorted(audit.not_judged, key=lambda one: bool(one.excuse))
+    sections: dict[str, tuple[list[str], Rows]] = {
+        "Not judged": (["What", "Why"], [[one.subject.key, f"{one.why} {one.excuse}".strip()] for one in gaps]),
+        "Known from the baseline": (
+            ["Severity", "Rule", "What"],
+            [[f.severity or "", f.rule, str(f.subject)] for f in known],
+        ),
+        "Fixed since the baseline": (["Rule", "What"], [[one.rule, str(one.ref)] for one in audit.fixed]),
+        "Accepted": (["Rule", "What", "Reason"], [[f.rule, str(f.subject), why] for f, why in audit.accepted]),
+    }
+    for title, (headers, rows) in sections.items():
+        document += [Heading(title), Table(headers, rows[:most]), *_more(len(rows), most)] if rows else []
+    if any(not one.excuse for one in gaps):
+        how = "[[audit.accept]] with the rule not-judged, or --baseline"
+        document.append(Styled(f"What is not judged gives exit code 3. To accept it, use {how}.", "dim"))
+    for why in dict.fromkeys(audit.skipped.values()):
+        rules = [rule for rule, its_why in audit.skipped.items() if its_why == why]
+        document.append(Styled(f"Skipped {listing(rules, most=30)}. {why}", "dim"))
+    return document + [Styled(note, "dim") for note in dict.fromkeys(audit.notes)]
+
+
+def brief_audit(audit: Audit, most: int = 5) -> Document:
+    """For just before an approval."""
+    rows: Rows = [
+        [Styled(f"{finding.subject}", _SEVERITY_STYLES[finding.severity or ""]), f"{finding.message} ({finding.rule})"]
+        for finding in audit.findings[:most]
+    ]
+    said = audit_headline(audit)
+    table: Document = [Table(["", ""], rows), *_more(len(audit.findings), most)] if rows else []
+    return [*describe_present(audit.present), Heading(f"Audit: {said[0].lower()}{said[1:]}"), *table]
+
+
+def audit_json(audit: Audit) -> dict[str, Any]:
+    evidence = audit.evidence
+    return {
+        "schema": 1,
+        "now": audit.present,
+        "findings": [_finding_json(finding) for finding in audit.findings],
+        "skipped": [{"rule": rule, "why": why} for rule, why in audit.skipped.items()],
+        "judged": len(audit.judged),
+        "not_judged": [one.subject._asdict() | {"why": one.why, "excuse": one.excuse} for one in audit.not_judged],
+        "rests_on_launches": [
+            ref._asdict() | {"launches_certain": certain} for ref, certain in _resting_on_launches(audit).items()
+        ],
+        "fixed": [msgspec.structs.asdict(one) for one in audit.fixed],
+        "accepted": [_finding_json(finding) | {"reason": reason} for finding, reason in audit.accepted],
+        "notes": [*evidence.objects.notes, *dict.fromkeys(audit.notes)],
+        "workloads": [
+            outlook_json(found, outlook)
+            for by_zone in evidence.forecasts.values()
+            for found in by_zone.values()
+            for outlook in found.workloads.values()
+            if _is_listed(audit, outlook) and state_of(outlook, evidence.minimum(outlook.ref, found.zone)) != "FINE"
+        ],
+    }
+
+
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    rest = {name: getattr(finding, name) for name in ("zones", "message", "fix", "baseline")}
+    return {"rule": finding.rule, "severity": finding.severity, **finding.subject._asdict(), **rest}
+
+
+def _is_listed(audit: Audit, outlook: Outlook) -> bool:
+    return bool(outlook.desired) and audit.covers(outlook.ref.namespace)
+
+
+def _by_zone(audit: Audit, most: int | None) -> Document:
+    evidence = audit.evidence
+    cells: dict[Ref, list[tuple[State, Outlook]]] = {}
+    document: Document = []
+    judged = set(audit.judged)
+    for zone in (zone for zone in evidence.objects.node_zones if zone.name in evidence.outage):
+        states = []
+        for ref, outlook in evidence.outage[zone.name].workloads.items():
+            if ref in judged:
+                states.append(state := state_of(outlook, evidence.minimum(ref, zone.name)))
+                cells.setdefault(ref, []).append((state, outlook))
+        document.append(Styled(headline(zone, "outage", states, len(audit.not_judged)), "bold"))
+        document += describe_stores(evidence.objects, zone.name)
+
+    worst_finding = {finding.subject: place for place, finding in reversed(list(enumerate(audit.findings)))}
+
+    def badness(ref: Ref) -> tuple[object, ...]:
+        return min(list(STYLES).index(s) for s, _ in cells[ref]), worst_finding.get(ref, len(audit.findings)), ref[1:]
+
+    harmed = sorted((ref for ref, row in cells.items() if any(state != "FINE" for state, _ in row)), key=badness)
+    if rows := [[str(ref), *(_cell(*cell) for cell in cells[ref])] for ref in harmed[:most]]:
+        shown = [outlook for ref in harmed[:most] for _, outlook in cells[ref]]
+        document.append(Heading("Each workload that is harmed, by the zone that is lost"))
+        document += [Table(["Workload", *evidence.zones], rows), *_more(len(harmed), most), legend_for(shown)]
+    return document
+
+
+def _at_worst(audit: Audit) -> Document:
+    """With no real nodes, one zone is like another."""
+    evidence, states = audit.evidence, list[State]()
+    for ref in audit.judged:
+        found = [state_of(one.workloads[ref], evidence.minimum(ref, zone)) for zone, one in evidence.outage.items()]
+        states.append(min(found, key=list(STYLES).index))
+    return [Heading(headline("the worst zone for each", "outage", states, len(audit.not_judged)))] if states else []
+
+
+def _cell(state: State, outlook: Outlook) -> str | Styled:
+    return Styled("fine", "dim") if state == "FINE" else Styled(f"{state:5} {counts_of(outlook)}", STYLES[state])
+
+
+def _rows(findings: list[Finding]) -> Iterator[Row]:
+    """Neighbours with the same fix say it once."""
+    for (severity, rule, fix), group in groupby(findings, lambda f: (f.severity or "", f.rule, f.fix)):
+        alike = list(group)
+        for finding in alike:
+            message = "Worse than in the baseline. " * (finding.baseline == "worse") + f"{finding.message} ({rule})"
+            yield [Styled(severity.upper(), _SEVERITY_STYLES[severity]), str(finding.subject), message]
+        yield ["", "", Styled(f"{'Fix for each' if len(alike) > 1 else 'Fix'}: {fix}", "cyan")]
+
+
+def _more(count: int, most: int | None) -> Document:
+    hidden = count - (most or count)
+    hint = f"{hidden} more. `shiftbook audit --format markdown`, or any other format, has them all."
+    return [Styled(hint, "dim")] if hidden > 0 else []

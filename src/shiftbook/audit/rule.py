@@ -1,0 +1,61 @@
+"""What a rule is, and what it finds."""
+
+from collections.abc import Callable, Iterable
+from inspect import cleandoc
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.model.kube import Ref
+
+Severity = Literal["critical", "high", "medium", "low"]
+SEVERITIES: tuple[Severity, ...] = ("critical", "high", "medium", "low")
+AWS, GROUPS, ENDPOINTS, STORES = "AWS", "Auto Scaling groups", "VPC endpoints", "data stores"
+FORECAST = ("Node", "Pod")
+VOLUMES = (*FORECAST, "PersistentVolume", "PersistentVolumeClaim")
+
+
+class Patch(Struct):
+    """A JSON merge patch of the finding's subject."""
+
+    body: dict[str, Any]
+    moves_pods: bool = False  # it works through where the rollout puts them
+
+
+class Finding(Struct):
+    subject: Ref
+    zones: list[str]
+    message: str
+    severity: Severity | None = None  # where it is not the rule's
+    fix: str = ""  # where there is something more exact to say than the rule's
+    patch: Patch | None = None
+    rule: str = ""
+    baseline: Literal["", "new", "worse", "known"] = ""
+
+    def reaches(self, threshold: str) -> bool:
+        """One that the baseline knows fails nothing."""
+        is_due = self.baseline != "known" and threshold in SEVERITIES
+        return is_due and SEVERITIES.index(self.severity) <= SEVERITIES.index(threshold)
+
+
+Check = Callable[[Evidence], Iterable[Finding]]
+
+
+class Rule(Struct):
+    id: str
+    severity: Severity
+    needs: tuple[str, ...]  # kinds, and parts of AWS
+    fix: str
+    explanation: str
+    check: Check
+
+
+def rule(severity: Severity, needs: tuple[str, ...], fix: str) -> Callable[[Check], Rule]:
+    """The function's name gives the id, which users rely on, and its docstring the reference entry."""
+
+    def declare(check: Check) -> Rule:
+        explanation = " ".join(cleandoc(check.__doc__ or "").split())
+        return Rule(check.__name__.replace("_", "-"), severity, needs, fix, explanation, check)
+
+    return declare

@@ -1,0 +1,147 @@
+"""Rules on warm seats and capacity reservations: paid for, and yet of no use on the day."""
+
+from collections.abc import Iterator
+
+from shiftbook.audit.rule import FORECAST, Finding, rule
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.pools import Pool
+from shiftbook.forecast.spare import Spare
+from shiftbook.model.aws import Reservation
+from shiftbook.model.kube import Ref
+from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE
+from shiftbook.model.pools import EC2NodeClass
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.text import listing
+
+POOLS = (*FORECAST, "NodePool", "EC2NodeClass")
+
+
+@rule("medium", POOLS, "Taint the special pool, and give its workloads both the toleration and the selector.")
+def pool_overlap(evidence: Evidence) -> Iterator[Finding]:
+    """Pods can land in a reserved or buffer pool and in an ordinary one. Weight is only a preference: when a launch
+    fails, Karpenter does not reliably try the lighter pool.
+    """
+    spare = Spare(evidence)
+    for pool in (pool for pool in dict.fromkeys([*spare.reserved, *spare.buffers]) if not spare.is_tainted(pool)):
+        others = [other for other in spare.ordinary if not spare.is_tainted(other)]
+        if heavier := [str(other.ref) for other in others if other.spec.weight > pool.spec.weight]:
+            message = f"It has no taint, and a lower weight than {listing(heavier)}. That does not make it a fallback."
+            yield Finding(pool.ref, [], message)
+        elif others:
+            names = listing(str(other.ref) for other in others)
+            yield Finding(pool.ref, [], f"It has no taint, so any pod may use it as well as {names}.")
+    insured = [pool for pool in spare.reserved if spare.is_tainted(pool)]
+    for ref, cohort in spare.workloads.items() if insured else ():
+        homes = spare.pools_for(cohort)
+        if (tolerated := [pool.ref for pool in homes if pool in insured]) and set(homes) - set(insured):
+            message = f"It tolerates {tolerated[0]} with no selector, so it may burn the reservation, or miss it."
+            yield Finding(ref, [], message, fix="Add the pool's selector, or remove the toleration.")
+
+
+@rule("medium", POOLS, "Allow `reserved` only in a tainted pool of its own, with `on-demand` after it.")
+def reserved_burned(evidence: Evidence) -> Iterator[Finding]:
+    """Karpenter uses a reservation first, so a shared or buffer pool that allows it spends it on an ordinary day."""
+    spare = Spare(evidence)
+    for pool in spare.reserved:
+        if (found := spare.class_of(pool)) and not found.reservation_terms:
+            continue
+        lighter = any(other.spec.weight > pool.spec.weight for other in spare.ordinary)
+        if pool in spare.buffers:
+            yield Finding(pool.ref, [], "Its placeholder pods take the reserved instances.")
+        elif pool.lists(CAPACITY_TYPE, "spot") or not (spare.is_tainted(pool) or lighter):
+            message = "It mixes reserved capacity with everyday capacity, so the reservation goes first."
+            yield Finding(pool.ref, [], message)
+
+
+@rule("high", POOLS, "`shiftbook capacity --option launch-insurance` prints a set that fits together.")
+def reservation_unusable(evidence: Evidence) -> Iterator[Finding]:
+    """A reservation would not be used: no node class selects it, no pool allows its type, or no workload can reach the
+    pool. Or it would give nothing: it is used up, ends within two weeks, can be interrupted, or is for another
+    platform. Medium if it is only `open`, so that any other launch can take it.
+    """
+    spare = Spare(evidence)
+    for pool in spare.reserved:
+        if (found := spare.class_of(pool)) and spare.selected_by(found) == []:
+            message = f"It allows reserved capacity, but EC2NodeClass {found.ref} selects no reservation."
+            yield Finding(pool.ref, [], message)
+        elif spare.workloads and pool not in spare.buffers and not _is_reached(evidence, spare, pool):
+            fix = "Give a workload its selector and toleration, or name one in hold.move_to_reserved."
+            yield Finding(pool.ref, [], "No workload can reach this pool, so its reservations stay unused.", fix=fix)
+    selected = {r.id: found for found in spare.classes.values() for r in spare.selected_by(found) or ()}
+    for reservation in _reservations(spare):
+        ref, zones = Ref("CapacityReservation", "", reservation.id), [reservation.zone]
+        if not (node_class := selected.get(reservation.id)):
+            if isinstance(evidence.objects, Snapshot) and evidence.objects.cluster.name in reservation.tags.values():
+                yield Finding(ref, zones, "It is tagged for this cluster, and no EC2NodeClass selects it.")
+        elif why := spare.why_unfit(reservation):
+            yield Finding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
+        elif not _pools_for(spare, reservation):
+            what = f"{reservation.instance_type} in {reservation.zone}"
+            yield Finding(ref, zones, f"No NodePool of EC2NodeClass {node_class.ref} may launch a reserved {what}.")
+        elif reservation.match == "open":
+            fix = "Make it targeted, with `aws ec2 modify-capacity-reservation --instance-match-criteria targeted`."
+            yield Finding(ref, zones, "It is open, so any matching launch in the account can take it.", "medium", fix)
+
+
+@rule("high", POOLS, "Reserve in every zone: a reservation is zonal, and any zone may be the one to fail.")
+def reservation_missing_zone(evidence: Evidence) -> Iterator[Finding]:
+    """A reserved pool has reservations in some zones and not in others."""
+    spare = Spare(evidence)
+    for pool in spare.reserved:
+        covered = sorted(
+            {r.zone for r in _reservations(spare) if pool in _pools_for(spare, r) and not spare.why_unfit(r)}
+        )
+        if covered and (missing := [zone for zone in evidence.zones or pool.zones if zone not in covered]):
+            message = f"It has reservations in {listing(covered)}, and none in {listing(missing)}."
+            yield Finding(pool.ref, missing, message)
+
+
+@rule("medium", POOLS, "`shiftbook capacity` prints warm seats that work.")
+def buffer_unusable(evidence: Evidence) -> Iterator[Finding]:
+    """Placeholder pods hold no useful room: they are on Spot, their priority is too high to be preempted, no workload
+    tolerates their pool, or consolidation may take their nodes.
+    """
+    spare = Spare(evidence)
+    for ref, cohort in spare.placeholders.items():
+        own = next((pool for pool, refs in spare.buffers.items() if ref in refs), None)
+        users = [user for user in spare.workloads.values() if not own or spare.takes(own, user)]
+        labels = [evidence.cluster.nodes.labels[member.node] for member in cohort.members if member.zone]
+        spot = [pool for pool in spare.pools_for(cohort) if pool.allows(CAPACITY_TYPE, "spot")]
+        insists = cohort.spec.node_selector.get(CAPACITY_TYPE, "spot") != "spot"
+        outranked = listing((str(user.owner) for user in users if 0 <= user.priority <= cohort.priority), most=3)
+        group = evidence.cluster.groups[ref]
+        pods = [pod for pod in evidence.objects.pods if pod.workload == ref] if own else []
+        on_spot = any(node.get(CAPACITY_TYPE) == "spot" for node in labels) or (spot and not insists)
+        protected = pods and all(pod.should_stay for pod in pods)
+        consolidates = own and own.spec.disruption.takes_busy_nodes
+        problems = {
+            "They may be on Spot, which goes first in a scramble.": on_spot,
+            f"Their priority is {cohort.priority}, so {outranked} cannot preempt them.": outranked,
+            f"No workload tolerates the taint of {own and own.ref}.": own and spare.workloads and not users,
+            f"Consolidation may take the nodes of {own and own.ref}.": consolidates and not protected,
+        }
+        if group.desired and (found := [text for text, holds in problems.items() if holds]):
+            yield Finding(ref, [], " ".join(found))
+
+
+def _reservations(spare: Spare) -> list[Reservation]:
+    listed = (r for found in spare.classes.values() for r in spare.selected_by(found) or ())
+    return list({reservation.id: reservation for reservation in (*listed, *(spare.in_aws or ()))}.values())
+
+
+def _pools_for(spare: Spare, reservation: Reservation) -> list[Pool]:
+    def selects(found: EC2NodeClass | None) -> bool:
+        return bool(found and reservation.id in [r.id for r in spare.selected_by(found) or ()])
+
+    selecting = (pool for pool in spare.reserved if selects(spare.class_of(pool)) and reservation.zone in pool.zones)
+    return [pool for pool in selecting if pool.allows(INSTANCE_TYPE, reservation.instance_type)]
+
+
+def _is_reached(evidence: Evidence, spare: Spare, pool: Pool) -> bool:
+    hold = evidence.settings.hold
+    key, _, value = hold.reserved_pool.partition("=")
+    gated = pool.spec.template.metadata.labels.get(key) == value and any(map(hold.moves, spare.workloads))
+    return gated or any(spare.takes(pool, cohort) for cohort in spare.workloads.values())
+
+
+RULES = [pool_overlap, reserved_burned, reservation_unusable, reservation_missing_zone, buffer_unusable]

@@ -1,0 +1,157 @@
+"""Rules on what recovery itself depends on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shiftbook.audit import patches
+from shiftbook.audit.rule import AWS, ENDPOINTS, FORECAST, Finding, Severity, rule
+from shiftbook.durations import rough_duration
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cohorts import Cohort
+from shiftbook.forecast.gates import Gate
+from shiftbook.forecast.quorum import image_name
+from shiftbook.model import data_stores
+from shiftbook.model.kube import Ref
+from shiftbook.text import listing, plural
+
+
+class Component(NamedTuple):
+    pattern: str  # of a whole workload name or image name
+    severity: Severity
+    effect: str
+
+
+_PLATFORM = [
+    Component("coredns|kube-dns", "critical", "DNS is out for the whole cluster"),
+    Component("karpenter", "high", "No node can be launched"),
+    Component(r".*csi-(controller|provisioner|attacher)", "high", "No volume can be created or attached"),
+    Component("aws-load-balancer-controller", "high", "Load balancers do not learn of new pods"),
+    Component(
+        ".*ingress-nginx-controller|nginx-ingress|traefik|.*haproxy-ingress|istio-ingressgateway|kong",
+        "high",
+        "No traffic gets in",
+    ),
+    Component("metrics-server|prometheus-adapter", "medium", "HPAs cannot scale"),
+    Component("prometheus|alertmanager|grafana|kube-state-metrics", "medium", "Monitoring is out"),
+]
+
+
+def platform_part(ref: Ref, cohort: Cohort) -> Component | None:
+    names = [ref.name, cohort.labels.get("k8s-app", ""), *(image_name(c.image) for c in cohort.spec.containers)]
+    names += ["karpenter"] if cohort.labels.get("app.kubernetes.io/name") == "karpenter" else []
+    return next((part for part in _PLATFORM if any(re.fullmatch(part.pattern, name) for name in names)), None)
+
+
+def covered_elsewhere(evidence: Evidence) -> set[Ref]:
+    """Workloads in one zone that a rule here reports, with their effect on the rest."""
+    backends = {cohort.owner for gate, _, _ in _exposed_gates(evidence) for cohort in gate.backends}
+    return backends | _platform(evidence).keys()
+
+
+@rule("critical", FORECAST, "Run two or more replicas, in different zones.")
+def platform_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """CoreDNS (critical), Karpenter, a CSI or ingress controller (high), or monitoring (medium) has every pod in one
+    zone. A shift hides this, since EKS keeps a Service's endpoints when they are all in the shifted zone.
+    """
+    for ref, component in _platform(evidence).items():
+        zone = evidence.only_zone[ref]
+        outlook, severity = evidence.outage[zone].workloads[ref], component.severity
+        if outlook.recovery_seconds is None:
+            then = f"until the zone returns. {outlook.reasons[0].text}"
+            severity = "critical" if severity == "high" else severity
+        else:
+            then = f"for about {rough_duration(outlook.recovery_seconds)}."
+        message = f"It runs only in {zone}. {component.effect} {then}"
+        fix = patches.instead_of_a_spread(evidence, ref)
+        yield Finding(ref, [zone], message, severity, fix, patches.spread_out(evidence, ref))
+
+
+@rule(
+    "critical",
+    (*FORECAST, "Service", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
+    "Spread its pods over zones, and leave its own namespace out with a namespaceSelector.",
+)
+def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """A webhook that fails closed on creating, binding or removing a pod has every pod in one zone, so the pods that
+    it covers cannot be replaced. High if it can at least replace its own.
+    """
+    exposed = {gate.configuration: (gate, zone, covered) for gate, zone, covered in _exposed_gates(evidence)}
+    for gate, zone, covered in exposed.values():
+        own = any(cohort.owner in covered for cohort in gate.backends)
+        namespaces = sorted({ref.namespace for ref in covered})
+        message = (
+            f"Webhook {gate.webhook.name} fails closed, and {gate.backends[0].owner} serves it only from {zone}. "
+            f"Without it, {plural(len(covered), 'workload')} in {listing(namespaces)} can start no new pod."
+        )
+        message += " It covers its own pods too, so it cannot heal." if own else ""
+        message += " Its match conditions were not evaluated." if gate.webhook.match_conditions else ""
+        yield Finding(gate.configuration, [zone], message, "critical" if own else "high")
+
+
+@rule("high", (AWS, "subnets"), "Give each zone a NAT gateway of its own, and route its subnets to that.")
+def shared_nat(evidence: Evidence) -> Iterator[Finding]:
+    """A subnet's default route leads to a NAT gateway in another zone, or to a regional one that was given only that
+    zone. A shift will not show this. Medium where VPC endpoints cover pulling images from ECR.
+    """
+    around, users = evidence.aws.surroundings, defaultdict(set)
+    for subnet in around.subnets:
+        if subnet.nat_zone not in ("", subnet.zone):
+            users[subnet.nat, subnet.nat_zone].add(subnet.zone)
+    pulls_work = {"ecr.api", "ecr.dkr", "s3"} <= set(around.vpc_endpoints)
+    for (gateway, zone), others in users.items():
+        message = f"It is in {zone}, and is the way out for {listing(sorted(others))} too."
+        message += f" VPC endpoints keep only {listing(around.vpc_endpoints)} in reach." if around.vpc_endpoints else ""
+        yield Finding(Ref("NatGateway", "", gateway), [zone], message, "medium" if pulls_work else "high")
+
+
+@rule("high", (AWS, "subnets", ENDPOINTS), "Give it a subnet in each zone.")
+def endpoint_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """An interface VPC endpoint is in only one zone, and its name leads there from all of them. A shift will not show
+    this.
+    """
+    for endpoint in evidence.aws.surroundings.zonal_endpoints or ():
+        message = f"It is only in {endpoint.zone}. Without that zone, no other can reach {endpoint.service}."
+        yield Finding(Ref("VpcEndpoint", "", endpoint.id), [endpoint.zone], message)
+
+
+@rule("high", FORECAST, "Spread every tier over the zones, and keep a chain together with preferred pod affinity.")
+def dependency_lost(evidence: Evidence) -> Iterator[Finding]:
+    """A workload survives, but a workload or a data store that it calls does not. Declare calls with
+    `shiftbook/depends-on` or `audit.depends_on`.
+    """
+    callers, stores = evidence.callers, evidence.objects.data_stores or []
+    for ref in callers:
+        if ref.kind == data_stores.KIND:
+            down = [zone for zone in evidence.zones if any(s.ref == ref and s.stops_without(zone) for s in stores)]
+        else:
+            down = [z for z, one in evidence.outage.items() if one.workloads[ref].surviving < evidence.minimum(ref, z)]
+        for caller in evidence.dependents(ref):
+            if zones := [zone for zone in down if evidence.outage[zone].workloads[caller].surviving]:
+                how = "calls" if caller in callers[ref] else "depends, through others, on"
+                message = f"It survives the loss of {listing(zones)}, but {how} {ref}, which does not."
+                yield Finding(caller, zones, message)
+
+
+def _platform(evidence: Evidence) -> dict[Ref, Component]:
+    found = {}
+    cluster_dns = any(ref[1:] in (("kube-system", "coredns"), ("kube-system", "kube-dns")) for ref in evidence.judged)
+    for ref in evidence.only_zone:
+        component = platform_part(ref, evidence.cluster.groups[ref].members[0].cohort)
+        if component and not (component is _PLATFORM[0] and cluster_dns and ref.namespace != "kube-system"):
+            found[ref] = component
+    return found
+
+
+def _exposed_gates(evidence: Evidence) -> Iterator[tuple[Gate, str, set[Ref]]]:
+    cluster = evidence.cluster
+    for gate in cluster.gates:
+        zones = {member.zone for cohort in gate.backends for member in cohort.members if member.ready}
+        if len(zones) == 1:
+            cohorts = (c for c in cluster.cohorts if gate.covers(cluster.namespaces[c.namespace], c))
+            if covered := {cohort.owner for cohort in cohorts if cluster.groups[cohort.owner].controller != "none"}:
+                yield gate, zones.pop(), covered
+
+
+RULES = [platform_single_zone, webhook_single_zone, shared_nat, endpoint_single_zone, dependency_lost]

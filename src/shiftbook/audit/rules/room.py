@@ -1,0 +1,172 @@
+"""Rules on whether the other zones can take the load."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from shiftbook.audit.rule import AWS, FORECAST, Finding, Patch, rule
+from shiftbook.audit.rules.placement import severity_of
+from shiftbook.forecast.cluster_forecasts import Evidence, Loss, zones_of
+from shiftbook.forecast.pools import Pool
+from shiftbook.model.kube import HorizontalPodAutoscaler, PodDisruptionBudget, Ref
+from shiftbook.model.labels import ZONE_KEYS
+from shiftbook.model.quantities import format_amount
+from shiftbook.text import listing, plural
+
+
+@rule("medium", FORECAST, "Keep enough spare room in the other zones, or a NodePool that can launch it.")
+def no_room(evidence: Evidence) -> Iterator[Finding]:
+    """Replacements find no node with room, a free host port or tolerable taints, or a quota refuses them. High if that
+    leaves the workload down. One low finding covers all that come back only if Karpenter's launches succeed.
+    """
+    for ref, losses in evidence.losses("room", "port", "taints", "quota", "exclusive-claim").items():
+        fix = "Raise the ResourceQuota by what one zone holds." if losses[0].reason.cause == "quota" else ""
+        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(evidence, losses), fix)
+    waiting = {
+        zone: {ref: gain for ref in evidence.judged if (gain := (o := found.workloads[ref]).with_launches - o.settled)}
+        for zone, found in evidence.outage.items()
+    }
+    if zones := [zone for zone, gains in waiting.items() if gains]:
+        worst = max(zones, key=lambda zone: sum(waiting[zone].values()))
+        pods, names = plural(sum(waiting[worst].values()), "pod"), listing(map(str, waiting[worst]), most=5)
+        message = f"With {worst} down, {pods} of {names} must wait for new nodes, when others want them too."
+        fix = "Hold room in advance, with placeholder pods or capacity reservations."
+        yield Finding(Ref("Cluster", "", "cluster"), zones, message, "low", fix)
+
+
+@rule("medium", (*FORECAST, "HorizontalPodAutoscaler"), "Raise maxReplicas.")
+def hpa_ceiling(evidence: Evidence) -> Iterator[Finding]:
+    """In a shift the zone's pods still count as replicas, so maxReplicas must allow as many again elsewhere."""
+    for hpa in evidence.objects.all(HorizontalPodAutoscaler):
+        outlooks = {z: found.workloads.get(hpa.target) for z, found in evidence.forecasts["shift"].items()}
+        needs = {zone: o.desired + o.ready - o.surviving for zone, o in outlooks.items() if o and o.ready > o.surviving}
+        if zones := [zone for zone, need in needs.items() if need > hpa.spec.max_replicas]:
+            worst = max(zones, key=needs.__getitem__)
+            message = (
+                f"In a shift away from {worst}, {hpa.target} needs {needs[worst]} replicas to serve with as many as "
+                f"today, and maxReplicas is {hpa.spec.max_replicas}."
+            )
+            patch = None if hpa.metadata.controller else Patch({"spec": {"maxReplicas": needs[worst]}})
+            yield Finding(hpa.ref, zones, message, fix=f"Raise maxReplicas to {needs[worst]} or more.", patch=patch)
+
+
+@rule("low", (*FORECAST, "PodDisruptionBudget"), "Allow one disruption more than a zone takes, or add replicas.")
+def pdb_blocks_drain(evidence: Evidence) -> Iterator[Finding]:
+    """With one zone gone, the budget allows no eviction, so a healthy node cannot be drained. A PDB neither prevents
+    nor delays the loss of a zone. Medium if it allows none today either.
+    """
+    judged = set(evidence.judged)
+    for budget in evidence.objects.all(PodDisruptionBudget):
+        covered = {c.owner for c in evidence.cluster.labels.match([budget.namespace], budget.spec.selector).cohorts}
+        outlooks = {zone: [found.workloads[ref] for ref in covered & judged] for zone, found in evidence.outage.items()}
+        today = next(iter(outlooks.values()), [])
+        expected = sum(outlook.desired for outlook in today)
+        healthy = {zone: sum(outlook.with_launches for outlook in found) for zone, found in outlooks.items()}
+        needed = budget.must_stay(expected)
+        if zones := [zone for zone, count in healthy.items() if 0 < count <= needed]:
+            worst, never = min(zones, key=healthy.__getitem__), needed >= expected
+            message = f"With {worst} down, {healthy[worst]} of {expected} pods are healthy and it needs {needed}, "
+            message += "so it allows no eviction."
+            message += " It allows none today either." if never else ""
+            if budget.protects_unready_pods(expected, healthy[worst]):
+                message += " It protects even pods that are not Ready."
+            yield Finding(budget.ref, zones, message, "medium" if never else "low")
+
+
+@rule(
+    "high",
+    ("NodePool", "EC2NodeClass"),
+    "Allow every zone in its requirements, and give its node class a subnet in each.",
+)
+def nodepool_single_zone(evidence: Evidence) -> Iterator[Finding]:
+    """A NodePool can launch in one zone only, and no pool with the same labels and taints covers another."""
+    pools = evidence.cluster.pools
+    for pool in pools:
+        template = pool.spec.template
+        alike = [
+            other
+            for other in pools
+            if template.metadata.labels.items() <= other.spec.template.metadata.labels.items()
+            and all(taint in template.spec.taints for taint in other.spec.template.spec.taints)
+        ]
+        if len(pool.zones) == 1 and len({zone for other in alike for zone in other.zones}) == 1:
+            unusable = f" It lists {listing(pool.without_subnet)}, with no subnet." if pool.without_subnet else ""
+            yield Finding(pool.ref, pool.zones, f"It can launch only in {pool.zones[0]}.{unusable}")
+
+
+@rule(
+    "medium", (*FORECAST, "NodePool", "EC2NodeClass"), "Take that zone off its list, or give its class a subnet there."
+)
+def nodepool_unusable_zone(evidence: Evidence) -> Iterator[Finding]:
+    """A NodePool lists a zone in which it has no subnet. Karpenter counts that zone as the emptiest, for the pods of
+    any pool. It then launches too little for a hard spread, and gives up a soft one.
+    """
+    cluster = evidence.cluster
+    usable = {zone for pool in cluster.pools for zone in pool.zones}
+    for pool in cluster.pools:
+        unusable = [zone for zone in pool.without_subnet if zone not in usable]
+        spread = [str(ref) for ref in evidence.judged if unusable and _counts(evidence, ref, pool, unusable)]
+        if spread:
+            message = f"It lists {listing(unusable)}, with no subnet. Karpenter cannot keep to the zone spread of "
+            yield Finding(pool.ref, unusable, f"{message}{listing(sorted(spread), most=5)}.")
+
+
+def _counts(evidence: Evidence, ref: Ref, pool: Pool, zones: list[str]) -> bool:
+    spec = evidence.cluster.groups[ref].members[0].cohort.spec
+    return any(
+        spread.topology_key in ZONE_KEYS
+        and (spread.node_taints_policy != "Honor" or spec.tolerates(pool.spec.template.spec.taints))
+        and (spread.node_affinity_policy != "Honor" or any(pool.selects_zone(spec, zone) for zone in zones))
+        for spread in spec.topology_spread_constraints
+    )
+
+
+@rule("high", (*FORECAST, "NodePool"), "Raise its limits by what one zone holds.")
+def nodepool_limit(evidence: Evidence) -> Iterator[Finding]:
+    """A NodePool's limits stop the launches that recovery needs. The lost zone's nodes go on counting against them."""
+    blocked: dict[Ref | None, list[Loss]] = defaultdict(list)
+    for losses in evidence.losses("limit").values():
+        for loss in losses:
+            blocked[loss.reason.about].append(loss)
+    for pool in evidence.cluster.pools:
+        if losses := blocked.get(pool.ref, []):
+            names = listing(sorted({str(loss.outlook.ref) for loss in losses}), most=5)
+            limits = listing(f"{name} {format_amount(name, amount)}" for name, amount in pool.limits.items())
+            message = f"Its limit of {limits} stops the launches that {names} would need. Dead nodes still count."
+            wanted = _limits_for_one_zone_more(evidence, pool)
+            raised = listing(f"{name} {amount}" for name, amount in wanted.items())
+            fix = f"Raise its limits to {raised}." if wanted else ""
+            yield Finding(pool.ref, zones_of(losses), message, fix=fix, patch=Patch({"spec": {"limits": wanted}}))
+
+
+def _limits_for_one_zone_more(evidence: Evidence, pool: Pool) -> dict[str, str]:
+    nodes = evidence.cluster.nodes
+    held = [nodes.capacity(pool.members & zone) for zone in nodes.in_zone.values()]
+    wanted = {name: sum(z[name] for z in held) + max((z[name] for z in held), default=0) for name in pool.limits}
+    return {name: format_amount(name, amount) for name, amount in wanted.items() if amount > pool.limits[name]}
+
+
+@rule("high", (*FORECAST, AWS, "subnets"), "Add a subnet in that zone, from a secondary CIDR if the VPC is full.")
+def subnet_addresses(evidence: Evidence) -> Iterator[Finding]:
+    """More pods would move to a zone than its pod subnets have free addresses. Addresses that nodes hold ready, and
+    those that new nodes take, are not counted.
+    """
+    for zone in evidence.zones:
+        subnets = [subnet for subnet in evidence.aws.surroundings.subnets if subnet.zone == zone and subnet.holds_pods]
+        free = sum(subnet.free for subnet in subnets)
+        arriving = {lost: count for lost, found in evidence.outage.items() if (count := found.arrivals[zone]) > free}
+        if subnets and arriving:
+            worst = max(arriving, key=arriving.__getitem__)
+            pods = plural(arriving[worst], "pod")
+            message = f"With {worst} down, {pods} would move to {zone}, where {free} addresses are free."
+            yield Finding(Ref("Subnet", "", subnets[0].id), sorted(arriving), message)
+
+
+RULES = [
+    no_room,
+    hpa_ceiling,
+    pdb_blocks_drain,
+    nodepool_single_zone,
+    nodepool_unusable_zone,
+    nodepool_limit,
+    subnet_addresses,
+]

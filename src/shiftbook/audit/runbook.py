@@ -1,0 +1,37 @@
+"""The audit as a step, and as an artifact."""
+
+from shiftbook import clock
+from shiftbook.audit.report import brief_audit, describe_audit_page
+from shiftbook.audit.run_rules import Audit, audit
+from shiftbook.errors import ShiftbookError
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.render.document import Heading, Styled
+from shiftbook.runtime.reading import with_surroundings
+from shiftbook.runtime.run import Run
+
+_ARTIFACT_ROWS = 200
+
+
+def run_audit(run: Run, snapshot: Snapshot) -> Audit:
+    with_surroundings(run, snapshot, node_groups=True)
+    found = run.step("Audit", lambda: audit(snapshot, run.settings))
+    publish_audit(run, found)
+    return found
+
+
+def publish_audit(run: Run, found: Audit) -> None:
+    run.publish(
+        "audit",
+        f"Audit of {run.result.cluster or 'the input'}",
+        describe_audit_page(found, clock.now(), _ARTIFACT_ROWS),
+    )
+
+
+def show_audit(run: Run, snapshot: Snapshot) -> None:
+    """It informs an approval. A run goes on without it, and says so."""
+    try:
+        run.briefing = brief_audit(run_audit(run, snapshot))
+    except ShiftbookError as error:
+        run.briefing = [Heading("Audit: it could not be made"), Styled(str(error), "yellow")]
+    if run.terminal:
+        run.terminal.show(run.briefing)

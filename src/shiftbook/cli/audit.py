@@ -1,0 +1,185 @@
+"""The read-only commands: snapshot, forecast and audit. They need no Prefect."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from shiftbook import clock, flags
+from shiftbook.cli.options import FROM_SETTINGS, All, Format, Target
+from shiftbook.cli.output import write, write_files
+from shiftbook.cli.source import Context, Exclude, From, read
+from shiftbook.errors import BadInput, Exit
+from shiftbook.render.document import Document
+from shiftbook.runtime import console
+from shiftbook.text import plural
+
+if TYPE_CHECKING:
+    from shiftbook.audit.rule import Finding
+    from shiftbook.audit.run_rules import Audit
+
+Output = Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")]
+AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
+_TERMINAL_ROWS = 50
+_ALWAYS_PROVE_UP_TO = 3000  # pods; proving the fixes takes as long again as the audit
+
+
+def snapshot(
+    *,
+    output: Output = None,
+    paths: From = None,
+    exclude: Exclude = None,
+    context: Context = None,
+    target: Target = FROM_SETTINGS,
+) -> None:
+    """Save what the audit reads. It holds no Secret, env value or argument."""
+    from shiftbook.inputs.snapshot_file import snapshot_file
+
+    with _no_cycle_collection():
+        objects = read(paths, exclude, context, target.settings(), with_groups=True)
+        if not (objects.by_kind or objects.unread or objects.not_judged):
+            raise BadInput("The input has nothing that Shiftbook reads.")
+        write(snapshot_file(objects), output)
+    for part, why in objects.unread.items():
+        console.tell(f"Not read: {part}. {why}", "yellow")
+    console.tell(f"Saved {plural(len(objects.nodes), 'node')} and {plural(len(objects.pods), 'pod')}.")
+
+
+def forecast(
+    *,
+    paths: From = None,
+    exclude: Exclude = None,
+    zone: Annotated[str | None, Parameter(help="The zone to lose, by name or id. Default: each in turn.")] = None,
+    scenario: Annotated[Literal["shift", "outage", "removed"], Parameter(help="How. Default: outage.")] = "outage",
+    scale: Annotated[list[str] | None, Parameter(help="NAMESPACE/NAME=N: also scale a workload. Repeatable.")] = None,
+    format: Format = "text",
+    context: Context = None,
+    target: Target = FROM_SETTINGS,
+) -> None:
+    """Say what becomes of each workload when a zone is lost."""
+    from shiftbook.audit.forecast_report import forecast_report
+
+    settings = target.settings()
+    with _no_cycle_collection():
+        found = forecast_report(read(paths, exclude, context, settings), settings, zone, scenario, scale or [])
+    console.report(*found, format == "json")
+
+
+def audit(
+    *,
+    paths: From = None,
+    exclude: Exclude = None,
+    format: Annotated[AuditFormat, Parameter(help="Default: text.")] = "text",
+    output: Output = None,
+    fail_on: flags.FailOn = None,
+    baseline: Annotated[
+        Path | None, Parameter(help="An earlier audit's JSON. Only what is new or worse fails.")
+    ] = None,
+    namespace: Annotated[list[str] | None, Parameter(alias="-n", help="Report on this one alone. Repeatable.")] = None,
+    exclude_namespace: Annotated[list[str] | None, Parameter(help="Leave this one out. Repeatable.")] = None,
+    patches: Annotated[Path | None, Parameter(help="Write the patches that help into this folder.")] = None,
+    context: Context = None,
+    everything: All = False,
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Find what would break if any zone were lost, and how to fix it."""
+    from shiftbook.audit import run_rules as rules
+    from shiftbook.audit.baseline import compare
+    from shiftbook.audit.baseline_file import read_baseline
+    from shiftbook.audit.proof import prove_patches
+    from shiftbook.forecast.manifest_placement import ready_to_forecast
+
+    given = {"fail_on": fail_on, "namespaces": namespace, "exclude_namespaces": exclude_namespace}
+
+    def examine(target: Target) -> tuple[Audit, list[Finding]]:
+        settings = target.settings()
+        wanted = settings.audit.model_copy(update={key: value for key, value in given.items() if value})
+        objects = ready_to_forecast(read(paths, exclude, context, settings, with_groups=True))
+        found = rules.audit(objects, settings.model_copy(update={"audit": wanted}))
+        return found, prove_patches(found) if patches or len(objects.pods) <= _ALWAYS_PROVE_UP_TO else []
+
+    if everything and (paths or context):
+        raise BadInput("--all reads the fleet's live clusters, so it takes neither --from nor --context.")
+    if not (paths or context) and (fleet := target.fleet(everything)):
+        if patches or baseline or format in ("sarif", "junit"):
+            flag = "--patches" if patches else "--baseline" if baseline else f"--format {format}"
+            raise BadInput(f"{flag} is for one cluster. Pass --cluster.")
+        return _audit_fleet(fleet, lambda one: examine(one)[0], format, output)
+    earlier = read_baseline(baseline) if baseline else None
+    with _no_cycle_collection():
+        found, proven = examine(target)
+        if earlier:
+            compare(found, earlier)
+        _report(found, format, output, threshold := found.evidence.settings.audit.fail_on)
+    if patches:
+        _write_patches(proven, patches)
+    return found.exit_code(threshold)
+
+
+def _audit_fleet(fleet: list[Target], examine: Callable[[Target], Audit], format: str, output: Path | None) -> Exit:
+    from shiftbook.cli.fleet import ask_each
+    from shiftbook.render.fleet import AUDIT_COLUMNS, audit_answer, describe_fleet, fleet_json, worst_code
+
+    answers = ask_each(fleet, lambda one: audit_answer(examine(one)))
+    if format == "json":
+        write(console.json_bytes(fleet_json(answers)), output)
+    else:
+        _write_document(describe_fleet(answers, AUDIT_COLUMNS, "audit"), format, output, "Audit of the fleet")
+    return worst_code(answers)
+
+
+def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: str) -> None:
+    from shiftbook.audit.report import audit_json, audit_title, describe_audit, describe_audit_page
+
+    if format == "json":
+        write(console.json_bytes(audit_json(found)), output)
+    elif format == "sarif":
+        from shiftbook.audit.ci_formats import to_sarif
+
+        write(console.json_bytes(to_sarif(found, version("shiftbook"))), output)
+    elif format == "junit":
+        from shiftbook.audit.ci_formats import to_junit
+
+        write([to_junit(found, threshold).encode()], output)
+    else:
+        on_screen = format == "text" and not output
+        document = describe_audit(found, _TERMINAL_ROWS) if on_screen else describe_audit_page(found, clock.now())
+        _write_document(document, format, output, audit_title(found))
+
+
+def _write_document(document: Document, format: str, output: Path | None, title: str) -> None:
+    from shiftbook.render.html import to_html
+    from shiftbook.render.markdown import to_markdown
+    from shiftbook.render.terminal import as_text
+
+    if format == "text" and not output:
+        console.report(None, document, as_json=False)
+    elif format == "html":
+        write([to_html(title, document).encode()], output)
+    else:
+        write([(to_markdown if format == "markdown" else as_text)(document).encode()], output)
+
+
+def _write_patches(proven: list[Finding], folder: Path) -> None:
+    from shiftbook.audit.patch_files import patch_file
+
+    write_files(dict(map(patch_file, proven)), folder)
+    noun = "patch" if len(proven) == 1 else "patches"
+    console.tell(f"Wrote {len(proven)} {noun} to {folder}. Each says how to apply it.")
+
+
+@contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """On a large cluster it would take more time than the audit, walking objects that all stay in use."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # or the first collection would walk them all, and the last one again
+        gc.enable()

@@ -1,0 +1,291 @@
+"""A drill: which zone, how to leave it, and what the forecast expects."""
+
+import math
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemplate, StartExperiment, StartPracticeRun
+from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.shift import ShiftCluster, shift_kind
+from shiftbook.changes.workloads import DeletePod
+from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
+from shiftbook.drill.preconditions import calendar_forbids, credentials_forbid, surroundings_forbid, workloads_forbid
+from shiftbook.durations import format_duration, parse_duration
+from shiftbook.errors import BadInput
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.outlook import Forecast, forecast
+from shiftbook.hold.plan import Earlier, Floor, HoldSteps, pause_descheduler, plan_hold, replicas_after
+from shiftbook.measure.goals import Goal, goals_for
+from shiftbook.model.aws import Shift, Zone, find_zone
+from shiftbook.model.conditions import Conditions
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.runtime.plan import Plan, Step, short_shift
+from shiftbook.settings import Settings
+from shiftbook.settings.schema import Via as Via
+from shiftbook.text import listing, plural, sentence
+
+
+class Request(Struct):
+    zone: str | None
+    seconds: float
+    via: Via
+    hold: bool = False
+    node: str | None = None  # to drain; a second look keeps to the first one's choice
+
+
+class Expectations(Struct):
+    """What a shift is measured against, whoever started it."""
+
+    zone: Zone
+    goals: dict[Ref, Goal]
+    shift: Forecast
+    outage: Forecast
+    conditions: Conditions
+    has_pods: bool  # whether the zone has any that a shift would take traffic from
+    unmeasured: list[Ref]  # with pods in the zone, and of a kind whose events a drill does not follow
+    not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
+
+
+class Drill(Plan, kw_only=True):
+    request: Request  # with its choices made
+    expected: Expectations
+    descheduler: Step
+    shift_balancers: Step
+    shift_cluster: Step
+    exercises: Step
+    drain: Step
+    hold: HoldSteps | None = None
+    passed_over: str = ""  # the zone whose turn it was, and why not
+
+    @property
+    def zone(self) -> Zone:
+        return self.expected.zone
+
+    def is_as_approved(self, approved: Plan) -> bool:
+        """Its changes also remember nodes, which come and go all day, and a hold's floors follow the load."""
+
+        def described(plan: Plan) -> list[str]:
+            return [c.describe_undo() if self.hold and isinstance(c, Floor) else c.describe() for c in plan.changes]
+
+        return described(self) == described(approved)
+
+
+def drill_request(
+    settings: Settings,
+    zone: str | None,
+    duration: str | None,
+    via: Via | None = None,
+    observe: bool = False,
+    hold: bool = False,
+) -> Request:
+    if observe and (zone or via):
+        raise BadInput("--observe follows the shift that there is, so it takes neither --zone nor --via.")
+    if observe and hold:
+        raise BadInput("--observe changes nothing, so it does not take --hold.")
+    try:
+        seconds = settings.drill.duration if duration is None else parse_duration(duration)
+    except ValueError as error:
+        raise BadInput(f"Bad duration: {error}.") from None
+    if observe:
+        return Request(None, seconds, "shift")
+    via = via or settings.drill.via
+    if seconds < (spacing := settings.timing.shift_spacing):
+        raise BadInput(f"A drill lasts at least {format_duration(spacing)}: EKS can mishandle a quicker cancel.")
+    if via == "practice-run" and seconds > PRACTICE_MINUTES * 60:
+        raise BadInput(f"A practice run lasts at most {PRACTICE_MINUTES}m.")
+    if via == "fis" and not settings.drill.fis_role_arn:
+        raise BadInput("An FIS experiment needs a role to run as. Set drill.fis_role_arn.")
+    return Request(zone or settings.drill.zone, seconds, via, hold or settings.drill.hold)
+
+
+def expect(
+    snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, exercises: list[AnyChange]
+) -> Expectations:
+    today = Cluster(snapshot)
+    goals = goals_for(Evidence(today, settings), zone.name, len(snapshot.zones))
+    for descheduler in conditions.deschedulers:
+        goals.pop(descheduler.ref, None)
+    exercised = _exercised(snapshot, exercises) if exercises else today
+    shift, outage = forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage")
+    there = _with_pods_in(snapshot, zone, goals)
+    unmeasured = sorted(ref for ref in there if ref.kind not in ("Deployment", "StatefulSet", "Job", "Pod"))
+    return Expectations(zone, goals, shift, outage, conditions, bool(there), unmeasured)
+
+
+def _with_pods_in(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> set[Ref]:
+    """Leaves out placeholders, and the pods that every node has. Terminating pods count: an outage leaves those."""
+    nodes = {node.name for node in snapshot.nodes if node.zone == zone.name and not node.fargate}
+    there = (pod for pod in snapshot.pods if pod.spec.node_name in nodes)
+    owners = {pod.workload or pod.ref for pod in there if pod.status.phase not in ("Succeeded", "Failed")}
+    placeholders = {ref for ref, goal in goals.items() if goal.placeholder}
+    return {ref for ref in owners - placeholders if ref.kind not in ("DaemonSet", "Node")}
+
+
+def plan_drill(
+    snapshot: Snapshot,
+    conditions: Conditions,
+    settings: Settings,
+    run: str,
+    request: Request,
+    once_onboarded: bool = False,
+) -> Drill:
+    """With `once_onboarded`, a preview of the drill that will follow an onboarding."""
+    zones = [find_zone(snapshot.zones, request.zone)] if request.zone else _least_recently_shifted_first(snapshot)
+    plans = map(_Planner(snapshot, conditions, settings, run, request, once_onboarded).plan, zones)
+    first = next(plans)
+    # Or a workload that lives in one zone would keep the others from ever being drilled.
+    for_workloads = workloads_forbid(snapshot, settings, first.expected.goals, first.expected.shift)
+    if first.no_go and first.no_go == list(for_workloads):
+        for plan in (plan for plan in plans if not plan.blockers):
+            plan.notes.insert(0, f"It is the turn of {first.zone.name}, but that is a no-go. {' '.join(first.no_go)}")
+            plan.passed_over = plan.notes[0]
+            return plan
+    return first
+
+
+class _Planner(Struct):
+    snapshot: Snapshot
+    conditions: Conditions
+    settings: Settings
+    run: str
+    request: Request
+    once_onboarded: bool
+
+    @property
+    def _longest(self) -> float:
+        """The duration counts from when the cluster shows the shift."""
+        return self.request.seconds + self.settings.timing.cordon_lag
+
+    def plan(self, zone: Zone) -> Drill:
+        snapshot, conditions, settings, request = self.snapshot, self.conditions, self.settings, self.request
+        exercises = plan_exercises(snapshot, settings, zone)
+        excused = sorted(n.name for n in snapshot.nodes if n.zone == zone.name and (n.cordoned or not n.ready))
+        wanted = settings.drill.pause_descheduler
+        descheduler = pause_descheduler(conditions.deschedulers, "drill", wanted, zone.name, self.run, excused, set())
+        hold, before, after = None, [], []
+        if conditions.hold_targets:
+            earlier = Earlier([*descheduler.changes, *exercises.changes])
+            hold = plan_hold(snapshot, conditions.hold_targets, settings, zone.name, self.run, earlier, excused)
+            descheduler = descheduler if descheduler.changes else hold.descheduler
+            before, after = [hold.gitops], [hold.floors, hold.reserved]
+        floors = hold.floors.changes if hold else []
+        expected = expect(snapshot, conditions, settings, zone, exercises.changes + floors)
+        expected.not_shifted = self._not_shifted(zone)
+        balancers, cluster = self._shift_balancers(zone), self._shift_cluster(zone)
+        drain = plan_drain(snapshot, settings, zone, expected.goals, request.node)
+        steps = [*before, descheduler, balancers, cluster, *after, exercises]
+        node = next((getattr(change, "node", None) for change in drain.changes), None)
+        return Drill(
+            key="shift",
+            title=f"Shift {snapshot.cluster.name} away from {zone} for {format_duration(request.seconds)}",
+            steps=[*steps, drain] if settings.drill.drain_node else steps,
+            notes=self._notes(expected),
+            no_go=[
+                *surroundings_forbid(snapshot, conditions, zone, request.via, self.once_onboarded),
+                *credentials_forbid(conditions, settings, request.seconds),
+                *calendar_forbids(snapshot, settings, conditions.now, self._longest, request.via),
+                *workloads_forbid(snapshot, settings, expected.goals, expected.shift),
+            ],
+            request=replace(request, zone=zone.name, node=node),
+            expected=expected,
+            descheduler=descheduler,
+            shift_balancers=balancers,
+            shift_cluster=cluster,
+            exercises=exercises,
+            drain=drain,
+            hold=hold,
+        )
+
+    def _shift_balancers(self, zone: Zone) -> Step:
+        name, minutes = "Shift load balancers", int(self.settings.timing.shift_expiry // 60)
+        ready = (other for other in self.snapshot.shiftables if other.registered or self.once_onboarded)
+        if not (there := [other for other in ready if zone.name in other.zones]):
+            return Step(name=name, skipped=f"No load balancer or group will be shifted away from {zone.name}.")
+        return Step(name=name, changes=[shift_kind(b.arn)(b.name, b.arn, zone, self.run, minutes) for b in there])
+
+    def _not_shifted(self, zone: Zone) -> dict[str, str]:
+        """A group that is in one zone, or that is shared, is no gap: it takes no traffic."""
+        there = (other for other in self.snapshot.other_resources if zone.name in other.zones)
+        return {
+            str(other): f"{sentence(str(other))} is NOT shifted. {other.kind.if_left.format(zone.name)} {why}"
+            for other in there
+            if (why := other.why_left_out if self.once_onboarded else other.why_it_would_stay)
+            and (other.kind.takes_traffic or not other.why_left_out)
+        }
+
+    def _shift_cluster(self, zone: Zone) -> Step:
+        name, cluster, arc, run = "Shift the cluster", self.snapshot.cluster, self.snapshot.arc, self.run
+        cordoned = sorted(node.name for node in self.snapshot.nodes if node.zone == zone.name and node.cordoned)
+        changes: list[AnyChange]
+        if self.request.via == "practice-run":
+            if not (arc and arc.practice) and not (self.once_onboarded and self.settings.alarms):
+                why = "A practice run needs a practice configuration. Onboard with an outcome alarm."
+                return Step(name=name, blocked=why)
+            minutes = PRACTICE_MINUTES
+            changes = [StartPracticeRun(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
+        elif self.request.via == "fis":
+            minutes, role = math.ceil(self._longest / 60) + 1, self.settings.drill.fis_role_arn or ""
+            alarms = [alarm.arn for alarm in self.conditions.alarms if alarm.role == "outcome" and alarm.arn]
+            template = CreateExperimentTemplate(cluster.arn, zone, run, minutes, role, alarms[:5])
+            changes = [template, StartExperiment(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
+        else:
+            minutes = int(self.settings.timing.shift_expiry // 60)
+            changes = [ShiftCluster(cluster.name, cluster.arn, zone, run, minutes, cordoned)]
+        note = f"If this run dies, the shift ends within {plural(minutes, 'minute')}."
+        return Step(name=name, changes=changes, notes=[note])
+
+    def _notes(self, expected: Expectations) -> list[str]:
+        stranded, short, launching = [], [], []
+        for ref, goal in sorted(expected.goals.items()):
+            outlook = expected.shift.workloads[ref]
+            if not outlook.surviving and not goal.placeholder:
+                stranded.append(str(ref))
+            floor = max(goal.floor_for(outlook.desired), goal.quorum)
+            if goal.protected and outlook.with_launches < floor:
+                short.append(f"{ref} ({outlook.with_launches} of {floor})")
+            elif goal.protected and outlook.settled < floor:
+                launching.append(f"{ref}{'' if outlook.launches_certain else ' (not certain)'}")
+        notes = [f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}."] if stranded else []
+        notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] if short else []
+        if launching:
+            notes.append(f"These reach their floor only if Karpenter launches nodes: {listing(launching)}.")
+        if not expected.has_pods:
+            notes.append(f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing.")
+        notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]
+        notes += short_shift(self.request.seconds, self.settings)
+        guards = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
+        guards += [f"probe {probe.name}" for probe in self.settings.probes]
+        guards += [f"guard {guard.name}" for guard in self.settings.guards]
+        notes.append(f"It ends early for {listing([*guards, 'a protected workload below its minimum'])}.")
+        if self.snapshot.karpenter and self.snapshot.karpenter.setting == "off" and not self.once_onboarded:
+            notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")
+        return notes
+
+
+def spacing_left(past: list[Shift], last_cancel: datetime | None, spacing: float, now: datetime) -> float:
+    """How long until EKS can be trusted with another shift operation."""
+    operations = [shift.started for shift in past]
+    operations += [shift.expires for shift in past if shift.status == "EXPIRED" and shift.expires]
+    operations += [last_cancel] if last_cancel else []
+    if not operations:
+        return 0
+    return min(spacing, max(0, spacing - (now - max(operations)).total_seconds()))
+
+
+def _least_recently_shifted_first(snapshot: Snapshot) -> list[Zone]:
+    never = datetime.min.replace(tzinfo=UTC)
+
+    def last_shifted(zone: Zone) -> datetime:
+        return max((s.started for s in snapshot.past_shifts if s.zone_id == zone.id), default=never)
+
+    return sorted(snapshot.zones, key=last_shifted)
+
+
+def _exercised(snapshot: Snapshot, exercises: list[AnyChange]) -> Cluster:
+    deleted = {change.pod for change in exercises if isinstance(change, DeletePod)}
+    pods = [pod for pod in snapshot.pods if not deleted or pod.ref not in deleted]
+    return Cluster(replace(snapshot, by_kind=snapshot.by_kind | {"Pod": [*pods]}), replicas_after(snapshot, exercises))

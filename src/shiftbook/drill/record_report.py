@@ -1,0 +1,106 @@
+"""A drill's record: its report, and what changed since the last one."""
+
+from collections.abc import Iterator
+
+from shiftbook.drill.report import describe_drill, describe_limits, describe_next_step, word
+from shiftbook.drill.verdict import gaps_of, real_workloads
+from shiftbook.durations import format_duration, format_time
+from shiftbook.history.coverage import kind_of
+from shiftbook.model.drill_report import DrillReport, WorkloadResult
+from shiftbook.render.document import Document, Heading, Rows, Styled, Table
+from shiftbook.runtime.result import Result, describe_approval
+from shiftbook.text import plural, sentence
+
+_SLOWER, _NOISE = 1.25, 2  # worse means a quarter slower, and by two seconds
+_STATES = ["fine", "down for a time", "short", "down"]
+_BADNESS = {"unknown": 1, "fail": 2}  # a measurement's gaps show in its workloads
+_FIRST_SCREEN = 3
+
+
+def record_name(result: Result) -> str:
+    return f"{result.cluster}/{result.started:%Y%m%dT%H%M%SZ}-{result.run[-12:]}"
+
+
+def title_of(result: Result) -> str:
+    where = result.cluster + f", away from {result.zone}" * bool(result.zone)
+    return f"{sentence(kind_of(result))} on {where}, {result.started:%Y-%m-%d}"
+
+
+def describe_record(result: Result) -> Document:
+    """What to know and to do comes first, and fits a phone's screen."""
+    drill = result.drill
+    document: Document = [
+        Heading(result.headline, result.style),
+        *(Styled(f"Still to do: {entry}", "red") for entry in result.not_put_back),
+        *(Styled(problem) for problem in result.problems[: 1 if drill else None]),
+    ]
+    if drill:
+        worst = (gap for gap in gaps_of(drill)[:_FIRST_SCREEN] if gap.state != "gap")
+        document += [Styled(f"{gap.state.upper()} {gap.subject}: {gap.detail}", word(gap.state).style) for gap in worst]
+        document.append(Styled(since_last_time(result), "yellow" if result.worse else ""))
+        document += [] if result.not_put_back else describe_next_step(drill, result.outcome)
+        document += [*map(Styled, result.problems[1:]), *describe_limits(drill)]
+    document.append(Styled(f"{about(result)} Run {result.run}.", "dim"))
+    if drill:
+        document += describe_drill(drill)
+    if len(result.worse) + len(result.better) > 1:
+        document += [Heading("Since last time"), *(Styled(f"Worse: {line}", "yellow") for line in result.worse)]
+        document += [Styled(f"Better: {line}", "green") for line in result.better]
+    if approvals := [[a.question, f"{a.at:%H:%M:%S} UTC", describe_approval(a)] for a in result.approvals]:
+        document += [Heading("Approvals"), Table(["Question", "When", "Answer"], approvals)]  # type: ignore[arg-type]
+    changes: Rows = [[word(made.state), made.change, made.undo or "It cannot be undone"] for made in result.changes]
+    return [*document, Heading("Changes"), Table(["State", "Change", "Undo"], changes) if changes else Styled("None.")]
+
+
+def about(result: Result) -> str:
+    """Where, when, who and why."""
+    where = f", away from {result.zone}" * bool(result.zone)
+    if drill := result.drill:
+        lasted = "for" if kind_of(result) == "drill" else "and observed for"
+        where = f", away from {drill.zone} {lasted} {format_duration(drill.seconds)}, via {drill.via}"
+    who = f" Started by {result.started_by}." * bool(result.started_by)
+    why = f" Reason: {result.reason.rstrip('.')}." * bool(result.reason)
+    return f"Cluster {result.cluster}{where}, {format_time(result.started)}.{who}{why}"
+
+
+def since_last_time(result: Result) -> str:
+    more = len(result.worse) + len(result.better) - 1
+    if changed := result.worse or result.better:
+        others = f" And {plural(more, 'other change')}." * bool(more)
+        return f"{'Worse' if result.worse else 'Better'} than last time: {changed[0]}{others}"
+    if result.compared_with:
+        return f"No change since last time, on {result.compared_with:%Y-%m-%d}."
+    return "There is no earlier drill of this zone to compare with."
+
+
+def what_got_worse(before: DrillReport, now: DrillReport) -> list[str]:
+    return [line for direction, line in _changes(before, now) if direction > 0]
+
+
+def what_got_better(before: DrillReport, now: DrillReport) -> list[str]:
+    return [line for direction, line in _changes(before, now) if direction < 0]
+
+
+def _changes(before: DrillReport, now: DrillReport) -> Iterator[tuple[float, str]]:
+    """Each with a number that is positive if it is for the worse."""
+    earlier = {check.name: check for check in before.checks}
+    for check, then in ((check, earlier[check.name]) for check in now.checks if check.name in earlier):
+        if step := _BADNESS.get(check.result, 0) - _BADNESS.get(then.result, 0):
+            yield step, f"{check.name} went from {then.result} to {check.result}."
+        elif check.seconds is not None and then.seconds is not None:
+            quicker, slower = sorted((check.seconds, then.seconds))
+            if slower > max(quicker * _SLOWER, quicker + _NOISE):
+                took = f"{format_duration(check.seconds)}, against {format_duration(then.seconds)}"
+                yield check.seconds - then.seconds, f"{check.name} took {took}."
+    states = {workload.label: _state_of(workload) for workload in before.workloads}
+    for label, state in ((one.label, _state_of(one)) for one in real_workloads(now)):
+        said = f"went from {states[label]} to {state}" if label in states else f"is new, and was {state}"
+        yield _STATES.index(state) - _STATES.index(states.get(label, "fine")), f"{label} {said}."
+    served = {found.probe: found.availability for found in before.probes if found.phase == "during"}
+    for found in (found for found in now.probes if found.phase == "during" and found.probe in served):
+        if abs(fall := (was := served[found.probe]) - found.availability) > 0.01:
+            yield fall, f"Probe {found.probe} was answered {found.availability:.1%} of the time, against {was:.1%}."
+
+
+def _state_of(one: WorkloadResult) -> str:
+    return "down for a time" if one.state == "fine" and one.was_down else one.state

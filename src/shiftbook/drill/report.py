@@ -1,0 +1,140 @@
+"""What a drill showed: in brief for a terminal, and at length for its report."""
+
+from shiftbook.drill.chart import chart_figure, guard_figure
+from shiftbook.drill.verdict import next_step, not_tested, other_cause, real_workloads
+from shiftbook.durations import format_duration
+from shiftbook.model.drill_report import Check, DrillReport, WorkloadResult
+from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
+from shiftbook.text import plural
+
+_STYLES = {"skipped": "dim", "not-applicable": "dim", "planned": ""}
+_STYLES |= dict.fromkeys(["done", "undone", "pass", "fine"], "green")
+_STYLES |= dict.fromkeys(["fail", "failed", "down"], "red")
+_MOST_ROWS = 200
+_TERMS = (
+    "Only Ready pods outside the zone count. Down: fewer than its minimum, which is one pod or its quorum. "
+    "Short: fewer than its floor, the other zones' share of its replicas."
+)
+_PROTECTED = (
+    "Protected: it has two or more replicas, or the settings list it. Expected: the settings say that it falls short. "
+    "Trouble that is expected, not protected, or older than the shift is a gap, and does not fail the drill."
+)
+
+
+def word(text: str) -> Styled:
+    return Styled("n/a" if text == "not-applicable" else text.replace("-", " "), _STYLES.get(text, "yellow"))
+
+
+def summarise_drill(drill: DrillReport) -> Document:
+    states = [workload.state for workload in real_workloads(drill)]
+    counts = f"{states.count('down')} down, {states.count('short')} short, {states.count('fine')} fine"
+    shown = [
+        one
+        for one in real_workloads(drill)
+        if one.state != "fine" or one.was_down or one.pending or one.desired != one.before
+    ]
+    document: Document = [
+        Heading(f"{format_duration(drill.seconds)} without {drill.zone}: {counts}"),
+        Table(["Check", "Result", "Details"], [[c.name, word(c.shown), c.detail] for c in drill.checks]),
+    ]
+    if shown:
+        document.append(Table(["", "Workload", "Ready", "Why"], [_workload_row(workload) for workload in shown]))
+        document.append(Styled("Ready: before the shift → outside the zone during it → afterwards.", "dim"))
+    return document
+
+
+def describe_limits(drill: DrillReport) -> Document:
+    return [Table(["Not tested"], [[line] for line in not_tested(drill)])]
+
+
+def describe_next_step(drill: DrillReport, outcome: str) -> Document:
+    why, command = next_step(drill, outcome)
+    return [Styled(f"Next: {why}"), Code(command)]
+
+
+def _workload_row(workload: WorkloadResult) -> Row:
+    state = Styled(workload.state.upper(), _STYLES.get(workload.state, "yellow"))
+    return [state, workload.label, f"{workload.before} → {workload.outside} → {workload.after}", _why(workload)]
+
+
+def _why(workload: WorkloadResult) -> str:
+    why = []
+    if cause := other_cause(workload):
+        why.append(cause)
+    elif workload.desired > max(workload.before, workload.after):
+        why.append(f"Scaled to {workload.desired}, with {workload.ready} Ready.")
+    if workload.state != "fine":
+        why.append(f"Needs {workload.minimum if workload.state == 'down' else workload.floor} outside the zone.")
+        why.append("Expected." if workload.expected else "" if workload.protected else "Not protected.")
+    elif workload.was_down:
+        why.append(f"For a time it had {workload.lowest} outside the zone.")
+    if workload.pending:
+        reason = workload.why_pending.partition("available: ")[2] or workload.why_pending or "no reason given yet"
+        why.append(f"{workload.pending} Pending: {reason}.")
+    return " ".join(filter(None, why))
+
+
+def describe_drill(drill: DrillReport) -> Document:
+    marks = (f"({n}) {mark.what}, {format_duration(mark.seconds)}." for n, mark in enumerate(drill.chart.marks, 1))
+    shading = f"In the shaded time, traffic was shifted away from {drill.zone.name}, and its pods kept running."
+    shading += " A red bar is a workload with too few pods elsewhere." * bool(drill.chart.down)
+    document: Document = [
+        Heading("Ready pods in each zone"),
+        chart_figure(drill),
+        Styled(" ".join([shading, *marks]), "dim"),
+    ]
+    for guard in drill.guards:
+        document += [Heading(f"Guard {guard.name}"), guard_figure(drill.chart, guard)]
+    checks = list(map(_check, drill.checks))
+    document += [
+        Heading("Measurements"),
+        Table(["Measurement", "Result", "Objective", "Seen"], checks),
+        Styled(_PROTECTED, "dim"),
+    ]
+    if drill.probes:
+        served: Rows = [
+            [p.probe, p.phase, str(p.requests), f"{p.availability:.2%}", f"{p.p50:g} ms", f"{p.p95:g} ms"]
+            for p in drill.probes
+        ]
+        headers = ["Probe", "When", "Requests", "Answered", "Median", "95th percentile"]
+        document += [Heading("Probes"), Table(headers, served)]
+
+    workloads = sorted(real_workloads(drill), key=lambda one: one.state == "fine" and one.as_forecast)
+    matched = sum(workload.as_forecast for workload in workloads)
+    compared = list(map(_beside_forecast, workloads[:_MOST_ROWS]))
+    document += [
+        Heading("Forecast and observed"),
+        Styled(f"{matched} of {plural(len(workloads), 'workload')} ended as forecast, in Ready pods outside the zone."),
+        Table(["Workload", "State", "Forecast", "Observed", "Floor", "Notes"], compared),
+        *_more(len(workloads)),
+        Styled(_TERMS, "dim"),
+        Heading("What an outage would add"),
+    ]
+    when = f"This forecast is of the cluster as it was {'after' if drill.looked_again else 'before'} the drill."
+    if not drill.outage:
+        return [*document, Styled(f"Nothing: every workload would survive and recover. {when}")]
+    shown = drill.outage[:_MOST_ROWS]
+    hidden: Rows = [[o.workload, word(o.state), f"{o.ready} → {o.surviving} → {o.settled}", o.why] for o in shown]
+    lead = Styled(f"A shift leaves the zone's pods running, and an outage would not. {when}")
+    table = Table(["Workload", "State", "Ready → left at once → in the end", "Why"], hidden)
+    return [*document, lead, table, *_more(len(drill.outage))]
+
+
+def _more(count: int) -> Document:
+    return [Styled(f"{count - _MOST_ROWS} more are in the JSON record.", "dim")] if count > _MOST_ROWS else []
+
+
+def _check(check: Check) -> Row:
+    evidence = [line for line in check.evidence if line not in check.detail]
+    return [check.name, word(check.shown), check.objective, "\n".join([check.detail, *evidence])]
+
+
+def _beside_forecast(workload: WorkloadResult) -> Row:
+    def counts(outside: int, pending: int) -> str:
+        return f"{outside}" + (f", and {pending} Pending" if pending else "")
+
+    forecast = ""
+    if predicted := workload.forecast:
+        forecast = counts(predicted.outside, predicted.pending) + ("" if predicted.certain else " (not certain)")
+    observed = Styled(counts(workload.outside, workload.pending), "" if workload.as_forecast else "bold yellow")
+    return [workload.label, word(workload.state), forecast, observed, str(workload.floor), _why(workload)]

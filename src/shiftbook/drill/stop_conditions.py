@@ -1,0 +1,146 @@
+"""Keeps a drill's shifts alive while it is safe to, and ends the drill when it is not."""
+
+import logging
+import math
+import threading
+
+from shiftbook import clock
+from shiftbook.changes.engine import Engine
+from shiftbook.drill.plan import Expectations
+from shiftbook.durations import format_duration
+from shiftbook.errors import Aborted, Displaced, Refused, ShiftbookError, Transient
+from shiftbook.measure.recorder import Recorder
+from shiftbook.measure.supervised_thread import PATIENCE, Loop
+from shiftbook.measure.workload_results import below_minimum
+from shiftbook.model.signals import NODES
+from shiftbook.settings import Settings
+from shiftbook.text import plural
+from shiftbook.zone_health.decision import unhealthy_besides
+from shiftbook.zone_health.sources import signals_for_a_drill
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.1
+
+
+class Guard:
+    def __init__(self, engine: Engine, recorder: Recorder, expected: Expectations, settings: Settings) -> None:
+        self._engine, self._recorder, self._timeline, self._expected = engine, recorder, recorder.timeline, expected
+        self._grace, self._poll = settings.drill.grace, settings.timing.poll
+        self._asked_arc = self._last_seen = -math.inf
+        self._arc_problem = ""
+        self.trouble: ShiftbookError | None = None
+        self._stopped = threading.Event()
+        self._loop: Loop | None = None
+        self._since: dict[object, float] = {}
+        self._signals, self._look_every = expected.conditions.signals, settings.watch.look
+        self._evidence: Loop | None = None
+        self._patience = PATIENCE + max(settings.evidence.patience, settings.timing.request_timeout)
+
+    def start(self) -> None:
+        """With no grace: what is wrong now keeps the shift from starting."""
+        self._check_alarms_and_probes()
+        self._check_workloads_and_gaps(grace=0)
+        self._ask_arc()
+        self._evidence = Loop(
+            "the zones' evidence", self._read_signals, self._look_every, self._stopped, self._patience
+        )
+        self._loop = Loop("the drill's guard", self._guard, _TICK, self._stopped)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._loop:
+            self._loop.thread.join(PATIENCE)
+            if self.trouble:  # it is sending the cancel
+                self._loop.thread.join()
+
+    def raise_trouble(self) -> None:
+        if trouble := self._engine.lock.lost or self.trouble:
+            raise trouble
+
+    def check(self) -> None:
+        """The drill's own thread calls this, so a drill that hangs renews nothing."""
+        self.raise_trouble()
+        if self._loop and (why := self._loop.problem):
+            raise Refused(f"The drill was blind, so it was ended. {why}")
+        if clock.monotonic() - self._asked_arc >= self._poll:
+            self._ask_arc()
+
+    def _guard(self) -> None:
+        """It sends the cancel itself, since the drill may be stuck in a call to Kubernetes."""
+        try:
+            self._check_alarms_and_probes()
+            self._check_workloads_and_gaps(self._grace)
+        except Exception as error:
+            failed = Refused(f"The drill was blind, so it was ended. Error in its guard: {error!r}.")
+            self.trouble = error if isinstance(error, ShiftbookError) else failed
+            self._stopped.set()
+            self._recorder.note_early_end()
+            if not self._engine.lock.was_taken_over:
+                self._engine.cancel_shifts()
+
+    def _check_alarms_and_probes(self) -> None:
+        for alarm in self._timeline.alarms.latest.values():
+            if alarm.state == "ALARM":
+                ending = Aborted if alarm.role == "outcome" else Refused
+                raise ending(f"The {alarm.role} alarm {alarm.name} fired, so the drill was ended.")
+        for guard in (history[-1][1] for history in self._timeline.guards.values()):
+            if guard.state == "breached":
+                raise Aborted(f"{guard.detail.rstrip('.')}, so the drill was ended.")
+        for probe in self._timeline.probes:
+            if why := probe.over_budget():
+                raise Aborted(f"{why}, so the drill was ended.")
+
+    def _check_workloads_and_gaps(self, grace: float) -> None:
+        goals, zone = self._expected.goals, self._expected.zone.name
+        lasted = f" for {format_duration(grace)}" if grace else ""
+        troubles: dict[object, Exception] = self._check_other_zones()
+        troubles |= {
+            ref: Aborted(
+                f"{ref} had {plural(count, 'Ready pod')} outside {zone}{lasted}, below its minimum of "
+                f"{goals[ref].minimum}, so the drill was ended."
+            )
+            for ref, count in below_minimum(self._timeline, goals, zone).items()
+        }
+        own = {"ARC": self._arc_problem, "evidence": self._evidence.problem if self._evidence else ""}
+        for source, why in (self._recorder.gaps | own).items():
+            if why:
+                troubles[source] = Refused(f"The drill was blind{lasted}, so it was ended. {why}")
+
+        now = clock.monotonic()
+        self._since = {key: self._since.get(key, now) for key in troubles}
+        for key, trouble in troubles.items():
+            if now - self._since[key] >= grace:
+                raise trouble
+
+    def _check_other_zones(self) -> dict[object, Exception]:
+        """Raises at once, or returns trouble that gets the grace: a node or a few pods may be down for a moment."""
+        passing: dict[object, Exception] = {}
+        unhealthy = unhealthy_besides(self._expected.zone.name, self._recorder.zones, self._signals, clock.now())
+        for name, health in unhealthy.items():
+            # Trouble in all the zones that are left is more likely the drill's own doing.
+            is_one_zones = not health.trouble or any(reading.stands_out for reading in health.trouble)
+            ending = (Refused if is_one_zones else Aborted)(f"{health.why} The drill needs that zone, so it was ended.")
+            if any(reading.decisive or reading.source != NODES for reading in health.trouble):
+                raise ending
+            passing[name] = ending
+        return passing
+
+    def _read_signals(self) -> None:
+        self._signals = signals_for_a_drill(self._engine.clients)
+
+    def _ask_arc(self) -> None:
+        clients, asked = self._engine.clients, clock.monotonic()
+        try:
+            if autoshifts := clients.arc.region_autoshifts():
+                raise Refused(f"The drill stood down: AWS started an autoshift away from {autoshifts[0]}.")
+            for shift in self._engine.shifts:
+                shift.keep_alive(clients, renew=not self._recorder.gaps)
+            self._arc_problem, self._last_seen = "", asked
+        except Transient as error:
+            log.warning("%s", error)
+            self._arc_problem = str(error)
+        except (Refused, Displaced):  # someone else has ended the shift, or has started one that outranks it
+            self._timeline.last_known_on = self._last_seen
+            raise
+        self._asked_arc = clock.monotonic()

@@ -1,0 +1,217 @@
+"""What the rules judge: the snapshot, and its forecast for every zone and scenario."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from shiftbook.forecast.certainty import MOST_TRIALS
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.outlook import Forecast, Outlook, forecast
+from shiftbook.forecast.quorum import Quorum, vote_of
+from shiftbook.forecast.reasons import Cause, Reason
+from shiftbook.forecast.scheduler_state import SCENARIOS, Scenario
+from shiftbook.forecast.workload_groups import applications, joined
+from shiftbook.model.kube import Ref, Workload
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.settings import Settings
+
+
+class Loss(NamedTuple):
+    """One workload, when one zone is lost in one way."""
+
+    zone: str
+    scenario: Scenario
+    outlook: Outlook
+    reason: Reason
+
+    @property
+    def summary(self) -> str:
+        outlook = self.outlook
+        when = f"With {self.zone} down" if self.scenario == "outage" else f"With the nodes of {self.zone} deleted"
+        reasons = [reason for reason in outlook.reasons if self.reason in (reason, *outlook.obstacles)]
+        texts = [reason.text for reason in reasons[:2] + outlook.obstacles[:1]]
+        unsure = [] if outlook.launches_certain else ["The counts are not certain."]
+        return " ".join([f"{when}, it has {outlook.with_launches} of {outlook.desired} pods.", *texts, *unsure])
+
+
+class Evidence:
+    def __init__(self, cluster: Cluster, settings: Settings, with_certainty: bool = True) -> None:
+        self.cluster, self.objects, self.settings = cluster, cluster.objects, settings
+        self.workloads: dict[Ref, Workload] = {workload.ref: workload for workload in self.objects.workloads}
+        self._pod_makers = {workload.ref: workload for workload in self.objects.pod_makers}
+        self.zones = [] if "Pod" in self.objects.unread else [zone.name for zone in self.objects.node_zones]
+        self.notes: list[str] = []
+        self._trials = MOST_TRIALS if with_certainty else None
+
+    @cached_property
+    def forecasts(self) -> dict[Scenario, dict[str, Forecast]]:
+        return {scenario: {zone: self.forecast(zone, scenario) for zone in self.zones} for scenario in SCENARIOS}
+
+    def forecast(self, zone: str, scenario: Scenario) -> Forecast:
+        """With what the scheduler cannot know: a data store that goes down takes others with it."""
+        found = forecast(self.cluster, zone, scenario, self._trials)
+        for ref, why in self.cut_off(zone).items() if scenario == "outage" else ():
+            found.workloads[ref].cut_off = why
+        return found
+
+    def cut_off(self, zone: str) -> dict[Ref, str]:
+        stopped = (store for store in self.objects.data_stores or () if store.stops_without(zone))
+        return {
+            caller: f"It depends on {store.ref}, which stops without {zone}."
+            for store in stopped
+            for caller in self.dependents(store.ref)
+        }
+
+    @cached_property
+    def callers(self) -> dict[Ref, list[Ref]]:
+        """Of each workload and data store, as they are declared."""
+        known = [store.ref for store in self.objects.data_stores or ()]
+        by_name = {str(ref): ref for ref in (*known, *(ref for ref, g in self.cluster.groups.items() if g.reported))}
+        callers = defaultdict(list)
+        for ref in self.judged:
+            names = re.findall(r"[^\s,]+", self.annotation(ref, "depends-on"))
+            for name in names + self.settings.audit.depends_on.get(str(ref), []):
+                if called := by_name.get(name.lower() if "/" in name else f"{ref.namespace}/{name}"):
+                    callers[called].append(ref)
+                else:
+                    self.notes.append(f"{ref} is declared to depend on {name}, which is not in the input.")
+        return dict(callers)
+
+    def dependents(self, ref: Ref) -> list[Ref]:
+        reached, frontier = set[Ref](), [ref]
+        while frontier:
+            frontier = [one for called in frontier for one in self.callers.get(called, ()) if one not in reached]
+            reached.update(frontier)
+        return sorted(reached - {ref})
+
+    @property
+    def outage(self) -> dict[str, Forecast]:
+        return self.forecasts["outage"]
+
+    @property
+    def aws(self) -> Snapshot:
+        assert isinstance(self.objects, Snapshot), "a rule that needs AWS says so"
+        return self.objects
+
+    @cached_property
+    def judged(self) -> list[Ref]:
+        """Those that run today. Placeholders, with their negative priority, are there to be lost."""
+        return [
+            ref
+            for ref, group in self.cluster.groups.items()
+            if group.reported and group.desired and any(m.ready and m.cohort.priority >= 0 for m in group.members)
+        ]
+
+    @cached_property
+    def applications(self) -> dict[Ref, frozenset[Ref]]:
+        return applications(self.cluster, self._members)
+
+    @cached_property
+    def _members(self) -> list[Ref]:
+        """One that is down still belongs to its application, and counts towards the size of a quorum."""
+        groups = self.cluster.groups.items()
+        return [ref for ref, g in groups if g.reported and g.desired and any(m.cohort.priority >= 0 for m in g.members)]
+
+    @cached_property
+    def only_zone(self) -> dict[Ref, str]:
+        """Those whose whole application is in one."""
+        lost = (
+            (zone, ref)
+            for zone, found in self.outage.items()
+            for ref in self.judged
+            if not found.workloads[ref].surviving
+        )
+        return {ref: zone for zone, ref in lost if not self.outside(zone, self.applications.get(ref, ()))}
+
+    @cached_property
+    def quorums(self) -> dict[Ref, Quorum]:
+        """Of each workload that votes. It is counted over all the voters, whichever workload they belong to."""
+        groups, workloads = self.cluster.groups, self.settings.workloads
+        listed = {ref: own.minimum for ref in self._members if (own := workloads.get(str(ref))) and own.minimum > 1}
+        others = (ref for ref in self._members if ref not in listed)
+        votes = {ref: vote for ref in others if (vote := vote_of(groups[ref], self.annotation(ref, "quorum")))}
+        electorates = defaultdict(list)
+        for ref, vote in votes.items():
+            electorates[vote.electorate or ref].append(ref)
+        together = joined([*electorates.values(), *(app & votes.keys() for app in set(self.applications.values()))])
+        found = {ref: Quorum(size, frozenset([ref])) for ref, size in listed.items()}
+        for ref, vote in votes.items():
+            members = sum(groups[voter].desired for voter in together[ref])
+            vote = next((votes[voter] for voter in sorted(together[ref]) if not votes[voter].guessed_from), vote)
+            if members > 1 or not vote.guessed_from:
+                size = members // 2 + 1 if vote.size is None else vote.size
+                found[ref] = Quorum(size, together[ref], vote.guessed_from)
+        return found
+
+    @cached_property
+    def pinned_claims(self) -> dict[Ref, dict[str, list[str]]]:
+        """By workload and zone."""
+        found: dict[Ref, dict[str, list[str]]] = {}
+        for cohort in self.cluster.cohorts:
+            for pin in self.cluster.volumes.pins(cohort) if cohort.members else ():
+                if len(pin.zones) == 1 and self.cluster.groups[cohort.owner].reported:
+                    found.setdefault(cohort.owner, {}).setdefault(pin.zones[0], []).append(pin.claim)
+        return found
+
+    def is_by_chance(self, ref: Ref) -> bool:
+        """Its pods are in one zone because that is the worst that can happen, and not because they must be."""
+        if not self.objects.made_up_nodes or ref not in self.only_zone or self.cluster.groups[ref].desired < 2:
+            return False
+        cohort, nodes = self.cluster.groups[ref].members[0].cohort, self.cluster.nodes
+        shares_a_claim = len(cohort.members) > 1 and ref in self.pinned_claims
+        return len(nodes.zones_in(self.cluster.reach(cohort)[1])) > 1 and not shares_a_claim
+
+    def outside(self, zone: str, refs: Iterable[Ref]) -> int:
+        ready = (self.cluster.ready_by_zone[self.cluster.groups[ref]] for ref in refs)
+        return sum(by_zone.total() - by_zone[zone] for by_zone in ready)
+
+    def minimum(self, ref: Ref, zone: str) -> int:
+        """The pods of its own that it needs outside the zone, beside those of the rest of its application."""
+        quorum = self.quorums.get(ref)
+        if len(together := quorum.voters if quorum else self.applications.get(ref, ())) < 2:
+            return quorum.size if quorum else 1
+        return max((quorum.size if quorum else 1) - self.outside(zone, (one for one in together if one != ref)), 0)
+
+    def annotation(self, ref: Ref, name: str) -> str:
+        """From the workload or, where an operator owns that, from its pods."""
+        key, workload = f"shiftbook/{name}", self._pod_makers.get(ref)
+        own = (workload.spec.template.metadata.annotations | workload.metadata.annotations) if workload else {}
+        return own.get(key) or self._pod_annotations.get(ref, {}).get(key, "")
+
+    def losses(self, *causes: Cause) -> dict[Ref, list[Loss]]:
+        """For each workload that stays short for one of these causes, the worst first."""
+        found: dict[Ref, list[Loss]] = defaultdict(list)
+        for cause in causes:
+            for loss in self._losses[cause]:
+                found[loss.outlook.ref].append(loss)
+        return {ref: sorted(losses, key=lambda loss: loss.outlook.with_launches) for ref, losses in found.items()}
+
+    @cached_property
+    def _losses(self) -> dict[Cause, list[Loss]]:
+        losses = defaultdict(list)
+        for scenario in ("outage", "removed"):
+            for zone, found in self.forecasts[scenario].items():
+                for outlook in (found.workloads[ref] for ref in self.judged):
+                    for reason in _root_causes(outlook) if outlook.with_launches < outlook.desired else ():
+                        losses[reason.cause].append(Loss(zone, found.scenario, outlook, reason))
+        return losses
+
+    @cached_property
+    def _pod_annotations(self) -> dict[Ref, dict[str, str]]:
+        annotated = (pod for pod in self.objects.pods if pod.metadata.annotations)
+        return {pod.workload or pod.ref: pod.metadata.annotations for pod in annotated}
+
+
+def zones_of(losses: list[Loss]) -> list[str]:
+    return sorted({loss.zone for loss in losses})
+
+
+def _root_causes(outlook: Outlook) -> list[Reason]:
+    """Where new nodes would have helped, the cause is whatever stops them."""
+    stopped = [reason for reason in outlook.obstacles if reason.cause != "no-pool"]
+    if stopped and stopped[0].cause == "karpenter-down":
+        return [reason for reason in outlook.reasons if reason.cause not in ("room", "port", "taints")]
+    cured_by_nodes = ("room", "port", "taints", "selector", "spread", "anti-affinity")
+    return [reason for reason in outlook.reasons if not stopped or reason.cause not in cured_by_nodes] + stopped

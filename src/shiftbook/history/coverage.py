@@ -1,0 +1,120 @@
+"""Which zones of which clusters have been drilled, and what is still open there. Pure."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import takewhile
+from typing import Literal
+
+from msgspec import Struct
+
+from shiftbook.drill.verdict import gaps_of
+from shiftbook.model.incident import WriteUp
+from shiftbook.runtime.result import GAPS, Result, verdict_of
+
+Status = Literal["drilled", "overdue", "never drilled"]
+
+_BAD = ("failed", "aborted")
+
+
+class Period(Struct):
+    since: datetime | None
+    until: datetime | None  # with none, a record from a clock that is ahead is still shown
+    now: datetime
+
+    @property
+    def end(self) -> datetime:
+        return min(self.until or self.now, self.now)
+
+    def __contains__(self, moment: datetime) -> bool:
+        return (self.since is None or self.since <= moment) and (self.until is None or moment < self.until)
+
+
+class Records(Struct):
+    """One cluster's, newest first. `is_all` if no other was left unread."""
+
+    cluster: str
+    zones: dict[str, str]  # names and ids, from the settings
+    overdue_days: int
+    runs: list[Result] = []
+    incidents: list[WriteUp] = []
+    unreadable: list[str] = []
+    is_all: bool = True
+    outside: list[Result] = []  # the newest of any time, if nothing else names the zones
+
+    @property
+    def zone_names(self) -> list[str]:
+        """Those of the settings, and those that had pods at the last drill."""
+        last = next((run.drill for run in (*self.runs, *self.outside) if run.drill), None)
+        return sorted({*self.zones, *((last.zone.name, *last.chart.ready) if last else ())})
+
+    def drills_of(self, zone: str) -> list[Result]:
+        return [run for run in self.runs if is_a_whole_drill(run) and run.drill and run.drill.zone.name == zone]
+
+    def last_drill_failed(self, zone: str) -> bool:
+        """A drill that was cut short is not a drill of its zone, but its failure outranks an earlier pass."""
+        ours = (run for run in self.runs if run.zone == zone and kind_of(run) == "drill")
+        verdicts = (verdict_of(run) for run in ours if is_a_whole_drill(run) or verdict_of(run) in _BAD)
+        return next(verdicts, "") in _BAD
+
+
+class OpenGap(Struct):
+    subject: str
+    detail: str
+    since: datetime  # the first of the drills in a row that had it
+    days: int
+    at_least: bool  # older records were not read
+
+
+class ZoneCoverage(Struct):
+    cluster: str
+    zone: str  # empty if none of the cluster's is known
+    status: Status
+    last_drill: datetime | None = None
+    verdict: str = ""
+    seconds: float | None = None
+    run: str = ""
+    drills: int = 0
+    observed: int = 0
+    incidents: int = 0
+    open_gaps: list[OpenGap] = []
+    due_within_days: int = 0
+    failed: bool = False  # its last drill failed, or was aborted because it did harm
+
+
+def kind_of(run: Result) -> Literal["drill", "observed shift"]:
+    """A drill makes its own shift, so it has changes."""
+    return "observed shift" if run.flow.startswith("watch") or (run.drill and not run.changes) else "drill"
+
+
+def is_a_whole_drill(run: Result) -> bool:
+    """One that was skipped or cut short, or could not tell, proves nothing of its zone."""
+    is_whole = run.drill and not run.drill.cut_short and run.drill.verdict != "unknown"
+    return bool(is_whole) and kind_of(run) == "drill" and verdict_of(run) in ("passed", GAPS, "failed")
+
+
+def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:
+    """With a start to the period, each zone is due once within it. Without, once in `overdue_days`."""
+    due_since = period.since or period.end - timedelta(days=records.overdue_days)
+    for zone in records.zone_names or [""]:
+        drills = records.drills_of(zone)
+        found = ZoneCoverage(
+            records.cluster, zone, "never drilled" if records.is_all and not records.unreadable else "overdue"
+        )
+        found.due_within_days = records.overdue_days
+        found.observed = sum(run.zone == zone and kind_of(run) != "drill" for run in records.runs)
+        found.incidents = sum(incident.zone.name == zone for incident in records.incidents)
+        found.failed = records.last_drill_failed(zone)
+        if drills and (last := drills[0]).drill:
+            found.status = "drilled" if last.started >= due_since else "overdue"
+            found.last_drill, found.verdict, found.run = last.started, verdict_of(last), last.run
+            found.seconds, found.drills = last.drill.seconds, len(drills)
+            found.open_gaps = list(_open_gaps(drills, period.end, records.is_all))
+        yield found
+
+
+def _open_gaps(drills: list[Result], now: datetime, is_all: bool) -> Iterator[OpenGap]:
+    each = [{gap.subject: gap.detail for gap in gaps_of(run.drill)} for run in drills if run.drill]
+    for subject, detail in each[0].items():
+        in_a_row = sum(takewhile(bool, (subject in gaps for gaps in each)))
+        since = drills[in_a_row - 1].started
+        yield OpenGap(subject, detail, since, max((now - since).days, 0), in_a_row == len(drills) and not is_all)

@@ -1,0 +1,175 @@
+"""The history of drills, observed shifts and incidents: for a terminal, and as a page to hand over."""
+
+from collections import Counter
+from datetime import timedelta
+from itertools import groupby
+from statistics import median
+
+from msgspec import Struct
+
+from shiftbook.drill.verdict import name_gaps
+from shiftbook.durations import format_duration, format_time
+from shiftbook.history.coverage import Period, ZoneCoverage, is_a_whole_drill, kind_of
+from shiftbook.incident.write_up_report import describe_incidents
+from shiftbook.model.incident import WriteUp
+from shiftbook.render.document import Document, Heading, Row, Rows, Styled, Table
+from shiftbook.runtime.result import GAPS, VERDICT_STYLES, Result, describe_approval, verdict_of
+from shiftbook.text import listing, plural, sentence
+
+_TIMES = {"endpoints": "Services left", "floor": "Back at floor", "return": "Zone back"}
+_COUNTED = "Only a drill that ran to its end counts, whatever its verdict. Others' shifts and incidents do not."
+_GAPS = "A gap is a workload that was down or short in its zone's last drill. Its age is from the first drill in a row."
+
+
+class History(Struct, kw_only=True):
+    """As JSON, this is the output of `history --format json`. The lists of records are oldest first."""
+
+    schema: int = 1
+    period: Period
+    zones: list[ZoneCoverage]
+    drills: list[Result]  # and observed shifts
+    incidents: list[WriteUp]
+    unreadable: list[str]
+    has_more: bool = False  # `--last` has left older ones out
+
+    @property
+    def overdue(self) -> list[ZoneCoverage]:
+        return [zone for zone in self.zones if zone.status != "drilled"]
+
+    @property
+    def failed(self) -> list[ZoneCoverage]:
+        return [zone for zone in self.zones if zone.failed]
+
+
+def describe_history(history: History, most_gaps: int | None = None) -> Document:
+    document = [*_verdict(history), _grid(history), Styled(_COUNTED, "dim"), *_open_gaps(history, most_gaps)]
+    groups: dict[tuple[str, str], Rows] = {}
+    with_ids = {(run.cluster, run.drill.zone.name): str(run.drill.zone) for run in history.drills if run.drill}
+    for run in history.drills:
+        was_shifted = run.drill or any(made.change.startswith("Shift") for made in run.changes)  # as one that died was
+        zone = with_ids.get((run.cluster, run.zone), run.zone) if was_shifted else "with no shift"
+        groups.setdefault((run.cluster, zone), []).append(_run_row(run))
+    for (cluster, zone), rows in sorted(groups.items()):
+        headers = ["When (UTC)", "What", "Verdict", "Lasted", *_TIMES.values(), "Notes"]
+        document += [Heading(f"{cluster}, {zone}"), Table(headers, rows)]
+    cut = [Styled(f"Only the last {len(history.drills)} are listed. See --last.", "dim")] * history.has_more
+    return [*document, *cut, *describe_incidents(history.incidents)]
+
+
+def describe_history_page(history: History) -> Document:
+    approvals: Rows = [
+        [f"{one.at:%Y-%m-%d %H:%M}", run.cluster, one.question, describe_approval(one)]
+        for run in history.drills
+        for one in run.approvals
+    ]
+    approvals += [
+        [f"{one.shifted:%Y-%m-%d %H:%M}", one.cluster, f"Incident: away from {one.zone}", f"{one.who}: {one.reason}"]
+        for one in history.incidents
+    ]
+    document = describe_history(history)
+    after_the_grid = next((n for n, block in enumerate(document) if n and isinstance(block, Heading)), len(document))
+    document[after_the_grid:after_the_grid] = _trends(history)
+    table = Table(["When (UTC)", "Cluster", "Question", "Answer"], sorted(approvals))
+    return [*document, Heading("Who approved what"), table if approvals else Styled("Nothing was asked.")]
+
+
+def _verdict(history: History) -> Document:
+    period, overdue, zones = history.period, history.overdue, history.zones
+    where = f"{plural(len(zones), 'zone')} of {plural(len({zone.cluster for zone in zones}), 'cluster')}"
+    verdicts = Counter(zone.verdict for zone in zones if zone.verdict)
+    last = f" Last drills: {listing(f'{n} {verdict}' for verdict, n in sorted(verdicts.items()))}." * bool(verdicts)
+    unread = f" {plural(len(history.unreadable), 'record')} could not be read." * bool(history.unreadable)
+    if overdue:
+        verb = "is" if len(overdue) == 1 else "are"
+        said, style = f"Of {where}, {len(overdue)} {verb} overdue: {_names(overdue)}.", "red"
+    elif zones:
+        said, style = (
+            f"All {where} were drilled in time.",
+            "green" if {*verdicts} == {"passed"} and not unread else "yellow",
+        )
+    else:
+        said, style = "No drill is on record, and the settings name no cluster.", "yellow"
+    if history.failed:
+        said, style = f"{said} The last drill failed or was aborted in {_names(history.failed)}.", "red"
+    end = format_time(period.end - timedelta(seconds=period.end == period.until))
+    days = " or ".join(map(str, sorted({zone.due_within_days for zone in zones})))
+    rule = f"Each zone is due within {days} days of its last drill (drill.overdue_days)." * bool(days)
+    span = (
+        f"From {format_time(period.since)} to {end}. Each zone is due once in that time."
+        if period.since
+        else f"Up to {end}. {rule}"
+    )
+    problems = (Styled(problem, "yellow") for problem in history.unreadable)
+    return [Heading(said + last + unread, f"bold {style}"), Styled(span, "dim"), *problems]
+
+
+def _names(zones: list[ZoneCoverage]) -> str:
+    return listing((f"{zone.cluster} {zone.zone}".strip() for zone in zones), most=4)
+
+
+def _grid(history: History) -> Table:
+    by_cluster = groupby(history.zones, lambda zone: zone.cluster)
+    rows: Rows = [[cluster, *(_cell(zone, history.period) for zone in zones)] for cluster, zones in by_cluster]
+    width = max(map(len, rows), default=1)
+    return Table(["Cluster", *[""] * (width - 1)], [row + [""] * (width - len(row)) for row in rows])
+
+
+def _cell(zone: ZoneCoverage, period: Period) -> Styled:
+    lines = [zone.zone or "Its zones are not known"]
+    if zone.status != "drilled":
+        is_bounded = bool(period.since or (period.until and not zone.last_drill)) and zone.status == "overdue"
+        lines.append(zone.status.upper() + ": none in the period" * is_bounded)
+    if zone.last_drill:
+        lines += [sentence(zone.verdict), f"{zone.last_drill:%Y-%m-%d}, for {format_duration(zone.seconds or 0)}"]
+    if zone.failed and zone.verdict != "failed":
+        lines.append("The last drill FAILED before its end")
+    others = {"observed shift": zone.observed, "incident": zone.incidents}
+    lines += [f"Also {plural(count, kind)}" for kind, count in others.items() if count]
+    is_fine = zone.status == "drilled" and not zone.failed
+    return Styled("\n".join(lines), VERDICT_STYLES.get(zone.verdict, "red") if is_fine else "bold red")
+
+
+def _open_gaps(history: History, most: int | None) -> Document:
+    gaps = sorted(((zone, gap) for zone in history.zones for gap in zone.open_gaps), key=lambda pair: pair[1].since)
+    rows: Rows = [
+        [zone.cluster, zone.zone, gap.subject, "at least " * gap.at_least + plural(gap.days, "day"), gap.detail]
+        for zone, gap in gaps[:most]
+    ]
+    more = f" {len(gaps) - len(rows)} more are in --format html." * (len(gaps) > len(rows))
+    table = Table(["Cluster", "Zone", "What", "Open for", "In the last drill"], rows)
+    return [Heading("Open gaps"), table, Styled(_GAPS + more, "dim")] if rows else []
+
+
+def _run_row(run: Result) -> Row:
+    verdict, is_ours = verdict_of(run), kind_of(run) == "drill"
+    seconds = _seconds(run)
+    times = [format_duration(seconds[name]) if name in seconds else "" for name in _TIMES]
+    notes = [
+        *run.problems[:1],
+        name_gaps(run.drill, most=3) if run.drill else "",
+        *(f"Worse: {w}" for w in run.worse[:3]),
+    ]
+    what = "drill" if is_ours else Styled(f"observed {run.drill.via if run.drill else 'shift'}", "cyan")
+    lasted = format_duration(run.drill.seconds) if run.drill else ""
+    judged = Styled(verdict, VERDICT_STYLES.get(verdict, "red"))
+    return [f"{run.started:%Y-%m-%d %H:%M}", what, judged, lasted, *times, " ".join(filter(None, notes))]
+
+
+def _trends(history: History) -> Document:
+    rows: Rows = []
+    for month, grouped in groupby(filter(is_a_whole_drill, history.drills), lambda run: f"{run.started:%Y-%m}"):
+        drills = list(grouped)
+        verdicts, seconds = Counter(map(verdict_of, drills)), list(map(_seconds, drills))
+        times = ([one[name] for one in seconds if name in one] for name in _TIMES)
+        counts = (str(count) for count in (len(drills), verdicts["passed"], verdicts[GAPS], verdicts["failed"]))
+        rows.append([month, *counts, *(format_duration(median(found)) if found else "" for found in times)])
+    table = Table(["Month", "Drills", "Passed", "With gaps", "Failed", *_TIMES.values()], rows)
+    terms = (
+        "Times are medians: from the shift's start until Services had left the zone; the longest that a workload had "
+        "fewer pods than the other zones' share; and from the shift's end until the zone was back."
+    )
+    return [Heading("Trends"), table, Styled(terms, "dim")] if rows else []
+
+
+def _seconds(run: Result) -> dict[str, float]:
+    return {check.name: check.seconds for check in run.drill.checks if check.seconds is not None} if run.drill else {}

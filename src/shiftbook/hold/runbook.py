@@ -1,0 +1,251 @@
+"""Taking the cluster over, holding it, and letting it go. Incidents and `watch` share these."""
+
+import logging
+from datetime import datetime
+from functools import partial
+
+from msgspec.structs import replace
+
+from shiftbook.changes.engine import Engine, Made, batches
+from shiftbook.changes.journal import AnyChange, Journal, Journals, key_of
+from shiftbook.changes.journal_validation import could_be_ours
+from shiftbook.changes.orphans import read_journals_and_marks
+from shiftbook.changes.records import fail_pending_updates
+from shiftbook.changes.registration import RegisterLoadBalancer
+from shiftbook.changes.workloads import CordonNode
+from shiftbook.changes.zone import cordon_again, cordoned_before
+from shiftbook.clients.collect import read_cluster
+from shiftbook.clients.conditions import read_hold_targets
+from shiftbook.errors import Conflict, Exit, NotFound, ShiftbookError, TimedOut
+from shiftbook.hold.checks import no_longer_applied
+from shiftbook.hold.plan import Earlier, HoldSteps, plan_hold
+from shiftbook.model.aws import Zone
+from shiftbook.model.incident import Hold, TimelineEvent
+from shiftbook.model.kube import Node
+from shiftbook.model.objects import Objects
+from shiftbook.permissions.roles import of_a_hold
+from shiftbook.runtime.applying import describe_made
+from shiftbook.runtime.plan import Step
+from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.run import Run, step
+from shiftbook.text import listing
+from shiftbook.waiting import retrying, wait_until
+
+log = logging.getLogger(__name__)
+
+_RETRIES = 3  # the other changes are waiting
+_LEAST_CORDON_WAIT = 10  # seconds
+
+
+def inherit_journals(run: Run, by_force: bool) -> list[Engine]:
+    """The lock, and every journal of temporary changes, oldest first. Nothing is undone yet."""
+    run.acquire_lock(by_force)
+    fail_pending_updates(run.clients.kube, "journal", run.id)
+    journals, run.engines = read_journals_and_marks(run.clients), []
+    for problem in journals.unreadable:
+        log.warning("%s", problem)
+    for journal in reversed(journals.readable):
+        if journal.is_temporary and journal.state != "kept":
+            run.adopt(journal).finished = True
+        elif journal.state != "kept":
+            _keep(run, journal)
+    return run.engines
+
+
+def _keep(run: Run, journal: Journal) -> None:
+    """Undoing an onboarding, or spare capacity, is the last thing that a cluster with a zone less needs."""
+    assert run.lock
+    Engine(run.clients, run.lock, journal).keep()
+    said = f"The {journal.flow} run {journal.run} had not finished. What it did is kept. Run it again afterwards."
+    log.warning("%s", said)
+    run.result.steps.append(Outcome(f"Keep the {journal.flow} run", "done", [said]))
+    if run.result.incident:
+        run.result.incident.warnings.append(said)
+
+
+def open_hold(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bool) -> Engine:
+    """The journal of the hold. Any run that it displaces is held with it, so the values from before that survive."""
+    engines = inherit_journals(run, by_force)
+    same = (e for e in engines if e.journal.flow == flow and e.journal.hold and e.journal.hold.zone == wanted.zone)
+    own = next(same, None) or run.journal(flow)
+    if hold := own.journal.hold:
+        hold.whole, hold.soak, hold.complete = hold.whole or wanted.whole, hold.soak or wanted.soak, False
+        own.journal.approvals += [a for a in run.result.approvals if a not in own.journal.approvals]
+    else:
+        changes = (entry.change for engine in engines for entry in engine.journal.entries)
+        drained = {change.node for change in changes if isinstance(change, CordonNode)}
+        wanted.cordoned = [n for n in cordoned_before(run.clients.kube, wanted.zone.name, shifted) if n not in drained]
+        own.journal.hold = wanted
+    displaced = [engine for engine in engines if engine is not own and engine.journal.state == "running"]
+    own.journal.moments += [TimelineEvent(f"Took over from {e.journal.flow} run {e.journal.run}.") for e in displaced]
+    own.save_as_held()
+    for engine in displaced:
+        engine.save_as_held()
+    for engine in (engine for engine in engines if not engine.journal.hold):  # an earlier try may have been cut short
+        engine.cancel_shifts(except_from=wanted.zone)
+        engine.undo([entry for entry in engine.journal.to_undo if isinstance(entry.change, CordonNode)])
+    return own
+
+
+def read_objects(run: Run) -> Objects:
+    return read_cluster(run.clients.kube, run.settings.timing.retry)
+
+
+def plan_hold_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], hold: Hold | None = None) -> HoldSteps:
+    """`held` is oldest first."""
+    here: list[AnyChange] = []
+    others: list[AnyChange] = []
+    for journal in held:
+        changes = [entry.change for entry in journal.entries if entry.state in ("begun", "made")]
+        (here if journal.hold and journal.hold.zone == zone else others).extend(changes)
+    hold_targets = retrying(
+        partial(read_hold_targets, run.clients, run.settings, objects), run.settings.timing.retry, _RETRIES
+    )
+    excused, whole = (hold.cordoned, hold.whole) if hold else ([], True)
+    return plan_hold(objects, hold_targets, run.settings, zone.name, run.id, Earlier(here, others), excused, whole)
+
+
+def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> HoldSteps:
+    """With `reapply`, what was held before and has been reverted is applied again."""
+    hold = own.journal.hold
+    assert hold
+    plan, done = plan_hold_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold), set[str]()
+    if (plan.floors.changes or plan.reserved.changes) and _open_nodes(objects.nodes, hold.zone):
+        first = plan_hold_from(
+            run, objects, hold.zone, [engine.journal for engine in run.engines], replace(hold, whole=False)
+        )
+        for planned in (planned for planned in first.steps if planned.changes):  # the descheduler's pause cannot wait
+            perform_hold_step(run, own, planned)
+            done.add(planned.name)
+        _wait_for_cordon(run, hold.zone)
+        plan = plan_hold_from(run, read_objects(run), hold.zone, [engine.journal for engine in run.engines], hold)
+    for planned in plan.steps:
+        if planned.changes or planned.left_to_you or planned.name not in done:
+            perform_hold_step(run, own, planned)
+        for engine in run.engines if planned is plan.gitops else ():  # only once GitOps cannot revert it again
+            if engine.journal.hold and engine.journal.hold.zone == hold.zone:
+                _finish_earlier(run, engine, reapply)
+    for why in {plan.floors.left_to_you, plan.reserved.left_to_you} - {""}:
+        run.result.note_problem(Exit.REFUSED, f"No pods were added or moved. {why}")
+    if plan.gitops.left_to_you:
+        run.result.note_problem(Exit.REFUSED, plan.gitops.left_to_you)
+    # After --replace, today's replicas include the pods that the first hold added.
+    earlier = Journals([engine.journal for engine in reversed(run.engines)], []).replicas_before
+    hold.replicas_before = {ref.key: count for ref, count in plan.replicas_now.items()} | earlier
+    begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
+    hold.complete = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # which is no part of the hold
+    hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
+    save_as_held(run, own)
+    return plan
+
+
+def _open_nodes(nodes: list[Node], zone: Zone) -> list[str]:
+    """Returns the zone's nodes on which the scheduler would still place a pod."""
+    return [
+        node.name for node in nodes if node.zone == zone.name and node.ready and not (node.cordoned or node.fargate)
+    ]
+
+
+@step("Wait for the cordon")
+def _wait_for_cordon(run: Run, zone: Zone) -> None:
+    """EKS cordons the zone some time after the shift starts. A pod that is added earlier may land in that zone."""
+
+    def obstacle() -> str:
+        if run.lock and run.lock.lost:
+            raise run.lock.lost
+        still_open = _open_nodes(run.clients.kube.all(Node), zone)
+        return f"{listing(still_open, most=3)} can still get pods" if still_open else ""
+
+    timing = run.settings.timing
+    log.info("Waiting for EKS to cordon %s, so that no new pod lands there.", zone.name)
+    try:
+        wait_until(f"EKS to cordon {zone.name}", obstacle, max(timing.cordon_lag, _LEAST_CORDON_WAIT), timing.poll)
+    except TimedOut as error:
+        run.result.note_problem(Exit.REFUSED, f"{error} Pods are added all the same, and some may land in that zone.")
+
+
+def save_as_held(run: Run, engine: Engine) -> None:
+    retrying(engine.save_as_held, run.settings.timing.retry, _RETRIES)
+
+
+def perform_hold_step(run: Run, engine: Engine, planned: Step) -> None:
+    made = run.step(planned.name, lambda: _make_all(run, engine, planned.changes), retry=False)
+    done = [describe_made(change, outcome) for change, outcome in made if not _note_failure(run, change, outcome)]
+    if done:
+        engine.journal.moments.append(TimelineEvent(listing((line.rstrip(".") for line in done), most=10) + "."))
+    details = [*done, *planned.notes, *filter(None, [planned.skipped, planned.left_to_you])]
+    if len(done) < len(planned.changes):
+        run.result.steps.append(Outcome(planned.name, "failed", details or ["See below."], planned.snippet))
+    elif planned.left_to_you:
+        run.result.steps.append(Outcome(planned.name, "left-to-you", details, planned.snippet))
+    else:
+        run.result.steps.append(
+            Outcome(planned.name, "done" if done else "skipped", details, notes=details[len(done) :])
+        )
+
+
+def _make_all(run: Run, engine: Engine, changes: list[AnyChange]) -> list[tuple[AnyChange, Made]]:
+    attempt = partial(retrying, first_delay=run.settings.timing.retry, retries=_RETRIES)
+    made = [outcome for part in batches(changes) for outcome in engine.make_batch(changes[part], attempt)]
+    return list(zip(changes, made, strict=True))
+
+
+def _note_failure(run: Run, change: AnyChange, outcome: Made) -> bool:
+    if failed := isinstance(outcome, ShiftbookError):
+        run.result.note_problem(Exit.REFUSED, f"Not done: {change.describe()}. {outcome}")
+    return failed
+
+
+def _finish_earlier(run: Run, engine: Engine, reapply: bool) -> None:
+    kinds, arn = of_a_hold(run.settings.hold), run.clients.arn  # the journal's word alone makes nothing
+    entries = [e for e in engine.journal.entries if type(e.change) in kinds and could_be_ours(e.change, arn)]
+    entries.sort(key=lambda entry: not entry.change.undone_last)
+    made = [entry.change for entry in entries if reapply and entry.state == "made"]
+    gone = set(
+        map(key_of, retrying(partial(no_longer_applied, run.clients, made), run.settings.timing.retry, _RETRIES))
+    )
+    due = [
+        entry for entry in entries if entry.state == "begun" or (entry.state == "made" and key_of(entry.change) in gone)
+    ]
+    for entry in due:
+        entry.state = "begun"
+    for entry, (change, outcome) in zip(due, _make_all(run, engine, [entry.change for entry in due]), strict=True):
+        if key_of(change) in gone and isinstance(outcome, Conflict | NotFound):
+            entry.state, entry.note = "made", ""  # a person's own value stays, and is reported later
+        elif not _note_failure(run, change, outcome) and key_of(change) in gone:
+            engine.journal.moments.append(TimelineEvent(f"{change.describe()}, again: it had been reverted."))
+
+
+@step("Reopen the journals")
+def _reopen(run: Run) -> None:
+    for engine in run.engines:
+        if (hold := engine.journal.hold) and hold.cordoned:
+            cordon_again(run.clients, hold.zone.id, hold.cordoned)
+    for engine in sorted(run.engines, key=lambda engine: engine.journal.hold is not None):
+        engine.reopen()
+
+
+def release_hold(run: Run) -> list[AnyChange]:
+    """Undoes all that was inherited, newest first and GitOps last. Returns what it undid."""
+    engines = run.engines[::-1]
+    entries = [entry for engine in engines for entry in engine.journal.to_undo]
+    _reopen(run)
+
+    def undo_all() -> None:
+        for last in (False, True):
+            for engine in engines:
+                engine.undo([entry for entry in engine.journal.to_undo if entry.change.undone_last == last])
+        for engine in sorted(engines, key=lambda engine: engine.journal.flow == "watch"):  # its cue to finish
+            engine.close()
+
+    run.step("Release the hold", undo_all, retry=False)
+    undone = [entry.change for entry in entries if entry.was_put_back]
+    details = [f"{change.describe_undo()}." for change in undone]
+    run.result.steps.append(
+        Outcome("Release the hold", "undone" if undone else "skipped", details or ["The hold had changed nothing."])
+    )
+    return undone
+
+
+def is_released(run: Run) -> bool:
+    return not any(engine.journal.to_undo for engine in run.engines)

@@ -1,0 +1,144 @@
+"""The load balancers and groups that an incident shifts beside the cluster: finding, registering and checking them."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.registration import registration_of
+from shiftbook.clients.collect import balancer_hostnames
+from shiftbook.clients.conditions import proofs_of_shift
+from shiftbook.clients.connection import Clients
+from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
+from shiftbook.errors import ApiError, Exit, ShiftbookError, TimedOut, Transient, describe_error
+from shiftbook.incident.plan import not_shifted_warning, sort_others
+from shiftbook.incident.report import IncidentReport
+from shiftbook.incident.shift import DISCOVERY_TIMEOUT, ShiftStarter
+from shiftbook.model.aws import Shiftable
+from shiftbook.model.incident import TimelineEvent
+from shiftbook.model.shiftables import ShiftableKind, takes_traffic
+from shiftbook.runtime.plan import not_shifted
+from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.run import Run
+from shiftbook.waiting import read_side_by_side, read_with_timeout, retrying, wait_until
+
+# Seconds for ARC to learn of a registration: before the hold, which must not wait long, and after it.
+_FIRST_WAIT, _LAST_WAIT = 10, 120
+_NO_JOURNAL = (
+    "It is not registered with ARC, and Shiftbook registers it only once it can write its journal in Kubernetes. "
+    "Run this command again."
+)
+
+
+def find_others(clients: Clients, with_kubernetes: bool, seconds: float) -> tuple[list[Shiftable], list[str]]:
+    """Returns all that the settings do not opt out, and a sentence for each thing that could not be found."""
+    kinds, found, problems = clients.settings.shifted_kinds, list[Shiftable](), []
+
+    def find(kind: ShiftableKind) -> list[Shiftable]:
+        hostnames = set[str]()
+        if with_kubernetes and kind.takes_traffic:  # some are known only by a Service's host name
+            try:
+                hostnames = read_with_timeout(seconds / 2, "Kubernetes", lambda: balancer_hostnames(clients.kube))
+            except ShiftbookError as error:
+                problems.append(f"A {kind.noun} with no tag of the cluster's may NOT be shifted. {error}")
+        return retrying(partial(find_shiftables, clients, kind, hostnames), clients.timing.retry, retries=2)
+
+    answers = read_side_by_side(seconds, "AWS", [partial(find, kind) for kind in kinds])
+    for kind, answer in zip(kinds, answers, strict=True):
+        if isinstance(answer, BaseException):
+            problems.append(
+                f"The {kind.noun}s could not be listed, so some may NOT be shifted. {describe_error(answer)}"
+            )
+        else:
+            found += answer
+            problems += listed_but_missing(clients, kind, answer)
+    return found, problems.copy()  # since a read that was abandoned may still end
+
+
+class OtherResources:
+    """Shifts, after the cluster, whatever has not left the zone yet."""
+
+    def __init__(self, run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
+        self._run, self._starter, self._report = run, starter, report
+        self._problems: list[str] = []
+        self._why_not_shifted: dict[str, str] = {}  # by ARN
+        self._just_registered: list[str] = []
+
+    def shift(self, journal: Engine | None, with_kubernetes: bool) -> None:
+        """It may be called again, and the last call's problems count."""
+        self._run.step("Shift the other load balancers", lambda: self._shift(journal, with_kubernetes), retry=False)
+
+    def finish(self) -> None:
+        """Shifts those that ARC was slow to learn of. Each one that stays in the zone then becomes a problem."""
+        self._shift_once_known(self._just_registered, _LAST_WAIT)
+        starter, zone = self._starter, self._starter.zone.name or self._starter.zone.id
+        staying = (
+            not_shifted_warning(arn, zone, why)
+            for arn, why in self._why_not_shifted.items()
+            if arn not in starter.shifts
+        )
+        for problem in (*staying, *self._problems):
+            self._run.result.note_problem(Exit.REFUSED, problem)
+        proofs = proofs_of_shift(self._run.clients, list(filter(takes_traffic, starter.shifts)), starter.zone.name)
+        unproven = (proof for proof in proofs if proof.result in ("fail", "unknown"))
+        self._report.warnings += [f"{proof.detail} A shift can take a minute or two to show." for proof in unproven]
+
+    def _shift(self, journal: Engine | None, with_kubernetes: bool) -> None:
+        run, starter = self._run, self._starter
+        self._why_not_shifted = {}
+        for kind in run.settings.shifted_kinds:
+            with suppress(ApiError, TimedOut):  # the search below finds them too, or says that it could not
+                self._shift_each(starter.find_registered(kind))
+        found, self._problems = find_others(run.clients, with_kubernetes, DISCOVERY_TIMEOUT)
+        if found and not starter.zone.name:
+            self._problems.append(f"The name of {starter.zone} is not known, so a load balancer may NOT be shifted.")
+        if not self._problems:
+            finds_none = not_shifted(run.settings, [other for other in found if not other.why_left_out])
+            self._report.warnings += [line for line in finds_none if line not in self._report.warnings]
+        others = sort_others(found, starter.zone.name, starter.shifts)
+        self._problems += others.warnings
+        self._shift_each([other.arn for other in others.to_shift if other.arn not in self._why_not_shifted])
+        if journal:
+            self._register(journal, others.to_register)
+            self._shift_once_known(self._just_registered, _FIRST_WAIT)
+        else:
+            self._why_not_shifted |= {other.arn: _NO_JOURNAL for other in others.to_register}
+
+    def _register(self, journal: Engine, others: list[Shiftable]) -> None:
+        run, changes = self._run, [registration_of(other) for other in others]
+        self._why_not_shifted |= {other.arn: "Its registration with ARC was cut short." for other in others}
+        attempt = partial(retrying, first_delay=run.settings.timing.retry, retries=3)
+        for change, made in zip(changes, journal.make_batch(changes, attempt, verify=False), strict=True):
+            if not isinstance(made, ShiftbookError):
+                self._just_registered.append(change.arn)
+                self._report.timeline.append(TimelineEvent(line := f"{change.describe()}, until the incident ends."))
+                run.result.steps.append(Outcome("Register", "done", [line]))
+                continue
+            self._why_not_shifted[change.arn] = f"It could not be registered with ARC. {made}"
+            if isinstance(made, ApiError) and not isinstance(made, Transient):  # a clear no leaves nothing to undo
+                journal.forget(change)
+
+    def _shift_once_known(self, arns: Collection[str], seconds: float) -> None:
+        clients, waiting = self._run.clients, [arn for arn in arns if arn not in self._starter.shifts]
+
+        def obstacle() -> str:
+            known = [arn for arn in waiting if clients.arc.resource(arn)]
+            if known and not self._starter.has_ended():
+                self._shift_each(known)
+            waiting[:] = [arn for arn in waiting if arn not in known]
+            return "ARC does not know it yet" if waiting else ""
+
+        try:
+            wait_until(
+                "its registration", obstacle, min(seconds, clients.timing.aws_timeout), min(clients.timing.poll, 1)
+            )
+        except (ApiError, TimedOut) as error:
+            self._why_not_shifted |= dict.fromkeys(waiting, f"{error} Run this command again.")
+
+    def _shift_each(self, arns: list[str]) -> None:
+        before = len(self._starter.events)
+        try:
+            self._why_not_shifted |= self._starter.shift_each(arns)
+        finally:
+            self._report.timeline += (events := self._starter.events[before:])
+            self._run.result.steps += [Outcome("Shift", "done", [event.text]) for event in events]

@@ -1,0 +1,63 @@
+"""An incident: what to know before leaving a zone, what that cannot help, and the timeline."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from shiftbook.audit.forecast_report import LEGEND, describe_forecast, describe_present, describe_stores
+from shiftbook.model.aws import Zone
+from shiftbook.model.incident import TimelineEvent, WriteUp
+from shiftbook.render.document import Document, Heading, Rows, Styled, Table
+from shiftbook.zone_health.assessment import Assessment
+from shiftbook.zone_health.next_steps import Stuck
+
+_ROWS = 8
+
+
+class IncidentReport(Struct):
+    zone: Zone
+    shifted: bool = False
+    expires: datetime | None = None
+    dangers: list[str] = []
+    warnings: list[str] = []
+    cannot_help: list[Stuck] = []
+    timeline: list[TimelineEvent] = []
+    now: str = ""  # what was down as it began, in a line
+    reason: str = ""
+    write_up: WriteUp | None = None
+    earlier_write_ups: list[WriteUp] = []  # of the zones that the incident left before --replace
+    notes: list[str] = []  # on the evidence, and on what the forecast rests on
+
+
+def describe_assessment(found: Assessment, zone: Zone) -> Document:
+    outlooks = found.if_left.workloads.values()
+    heading, *tables = describe_forecast(found.if_left, zone, lambda ref: found.minimums.get(ref, 1), outlooks)
+    document: Document = [*describe_present(found.present), heading]
+    for table in (table for table in tables if isinstance(table, Table)):
+        more = f" {len(table.rows) - _ROWS} more: `shiftbook forecast`." if len(table.rows) > _ROWS else ""
+        document += [Table(table.headers, table.rows[:_ROWS]), Styled(LEGEND + more, "dim")]
+    document += describe_stores(found.objects, zone.name)
+    dangers = (Styled(f"WARNING: {danger}", "bold red") for danger in found.dangers)
+    return [*document, *map(Styled, found.cautions), *dangers]
+
+
+def describe_incident(report: IncidentReport, brief: bool) -> Document:
+    document: Document = []
+    if report.timeline and not brief:
+        document += describe_timeline(report.timeline)
+    return document + describe_stuck(report.cannot_help, _ROWS * 3 if brief else None)
+
+
+def describe_stuck(cannot_help: list[Stuck], most: int | None) -> Document:
+    rows: Rows = []
+    for stuck in cannot_help[:most]:
+        rows += [[stuck.workload, stuck.problem], ["", Styled(f"Next: {stuck.next_step}", "cyan")]]
+    document: Document = [Heading("What a shift cannot help"), Table(["", ""], rows)] if rows else []
+    if more := len(cannot_help) - len(rows) // 2:
+        document.append(Styled(f"And {more} more, which --format json lists.", "dim"))
+    return document
+
+
+def describe_timeline(moments: list[TimelineEvent]) -> Document:
+    rows: Rows = [[f"{moment.at:%Y-%m-%d %H:%M:%S}", moment.text] for moment in moments]
+    return [Heading("Timeline"), Table(["When (UTC)", "What"], rows)]

@@ -1,0 +1,127 @@
+"""An incident's write-up, and its row in the history."""
+
+from datetime import datetime
+
+from shiftbook.durations import format_duration
+from shiftbook.model.incident import ShiftPeriod, WriteUp
+from shiftbook.model.observations import Spell
+from shiftbook.render.document import Document, Heading, Rows, Styled, Table
+from shiftbook.text import listing, plural
+
+_MOST_NAMED = 12
+
+
+def describe_write_ups(by_zone: list[WriteUp]) -> Document:
+    document: Document = []
+    for one in by_zone:
+        document += [Heading(f"Zone {one.zone}", "bold underline")] if by_zone[1:] else []
+        document += _describe(one)
+    return document
+
+
+def _describe(found: WriteUp) -> Document:
+    workloads = [spell for spell in found.spells if spell.kind == "workload"]
+    signals = [spell for spell in found.spells if spell.kind != "workload"]
+    document: Document = [Styled(_outcome(found), "bold"), Table(["", ""], _facts(found))]
+    document += [
+        Heading("What was down or short"),
+        _spells(found, workloads, "No workload was seen to be down or short."),
+    ]
+    document += [Heading("Alarms and guards"), _spells(found, signals, "None was seen to fire or be breached.")]
+    document += [Heading("The forecast, and what happened"), _comparison(found, workloads)]
+    fixes: Rows = [[subject, fix] for subject, fix in found.to_fix]
+    fixes += [["Watching", "Run `shiftbook watch`, so that nothing goes unseen."]] if found.unwatched else []
+    nothing = Styled("Nothing was found for these workloads. For the rest, run `shiftbook audit`.")
+    return [*document, Heading("What to fix"), Table(["What", "Fix"], fixes) if fixes else nothing]
+
+
+def describe_incidents(incidents: list[WriteUp]) -> Document:
+    rows: Rows = [
+        [f"{one.shifted:%Y-%m-%d %H:%M}", one.cluster, str(one.zone), one.reason, f"{_outcome(one)} {one.report}"]
+        for one in incidents
+    ]
+    return [Heading("Incidents"), Table(["When (UTC)", "Cluster", "Zone", "Reason", "Notes"], rows)] if rows else []
+
+
+def _outcome(found: WriteUp) -> str:
+    down = sorted((spell for spell in found.spells if spell.state == "down"), key=found.seconds, reverse=True)
+    named = listing((f"{spell.name} for {_lasted(found, spell)}" for spell in down), most=_MOST_NAMED)
+    count = plural(len({spell.name for spell in down}), "workload")
+    said = [_time_shifted(found), f"{count} went down: {named}." if down else "No workload was seen to be down."]
+    if unwatched := sum((until - since).total_seconds() for since, until in found.unwatched):
+        said.append(
+            f"Other outages may be missing, because `watch` did not see {format_duration(unwatched)} of the incident."
+        )
+    if found.overruled:
+        said.append(f"The incident was ended with --force, which overruled this: {found.overruled[0]}")
+    if expired := [_time(expiry.at) for expiry in found.expiries if expiry.zone_was_unhealthy]:
+        said.append(f"The shift expired at {listing(expired)}, and traffic returned to the unhealthy zone.")
+    if found.cut_short:
+        said.append("`incident end` was stopped while it released the hold, so this write-up lacks the last minutes.")
+    return " ".join(said)
+
+
+def _time_shifted(found: WriteUp) -> str:
+    """Older write-ups have no periods."""
+    periods = found.periods or [ShiftPeriod(found.shifted, found.ended, is_exact=False)]
+    lasted = format_duration(sum((one.until - one.since).total_seconds() for one in periods))
+    if all(one.is_exact for one in periods):
+        return f"The cluster was shifted for {lasted}."
+    return f"The cluster was shifted for at most {lasted}, since ARC does not record when a shift is cancelled."
+
+
+def _facts(found: WriteUp) -> Rows:
+    onset, shift = "Not known: no source showed the zone to stand out while anyone looked.", _time(found.shifted)
+    if spell := found.onset:
+        onset = f"{_time(spell.since)}. {spell.detail}."
+        lag = (found.shifted - spell.since).total_seconds()
+        shift += f", {format_duration(abs(lag))} {'after' if lag >= 0 else 'before'} the onset"
+    launches = listing(f"{plural(count, 'node')} in {zone}" for zone, count in (found.launches or {}).items())
+    gaps = listing((f"{_time(a)} for {format_duration((b - a).total_seconds())}" for a, b in found.unwatched), most=20)
+    expiries: Rows = [["Shift expired", f"{_time(expiry.at)}. {expiry}"] for expiry in found.expiries]
+    overruled = " ".join(found.overruled or ["There was nothing to overrule."])
+    forced: Rows = [] if found.overruled is None else [["Ended with --force", overruled]]
+    caveat = "An outage that began and ended in such a time may be missing, and an end may be shown late."
+    return [
+        ["Onset", onset],
+        ["Shift", f"{shift}, by {found.who}: {found.reason}"],
+        *expiries,
+        *forced,
+        [
+            "Zone recovered",
+            _time(spell.until) if spell and spell.until else "No source has shown that the zone recovered.",
+        ],
+        ["Ended", _time(found.ended)],
+        ["Node launches", "Not known." if found.launches is None else f"{launches or 'None'}, of those still there."],
+        ["Times not watched", f"{gaps}. {caveat}" if gaps else "None: `watch` followed the pods throughout."],
+    ]
+
+
+def _spells(found: WriteUp, spells: list[Spell], none: str) -> Table | Styled:
+    rows: Rows = [
+        [spell.name, spell.state, _time(spell.since), _lasted(found, spell), spell.detail]
+        for spell in sorted(spells, key=lambda spell: (spell.state, -found.seconds(spell)))
+    ]
+    return Table(["What", "State", "From", "For", "As first seen"], rows) if rows else Styled(none)
+
+
+def _comparison(found: WriteUp, workloads: list[Spell]) -> Table | Styled:
+    if found.forecast is None:
+        return Styled("No forecast was made.")
+    expected = {one.workload: f"{one.state}: {one.counts}" for one in found.forecast}
+    over = {spell.name for spell in workloads if spell.until and spell.until <= found.shifted}
+    expected = dict.fromkeys(over, "none: the workload had recovered before the forecast") | expected
+    seen = {spell.name: spell.state for spell in sorted(workloads, key=lambda spell: spell.state, reverse=True)}
+    rows: Rows = [
+        [name, expected.get(name, "fine"), seen.get(name, "nothing wrong")] for name in sorted(expected | seen)
+    ]
+    headers = ["Workload", "Forecast at the start, for a dead zone", "Seen"]
+    return Table(headers, rows) if rows else Styled("All were to be fine, and nothing else was seen.")
+
+
+def _lasted(found: WriteUp, spell: Spell) -> str:
+    return format_duration(found.seconds(spell)) + ("" if spell.until else ", and not over")
+
+
+def _time(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,1 @@
+"""Records a timeline of the cluster during a shift. Measurements are pure functions of that timeline."""

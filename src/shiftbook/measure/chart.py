@@ -1,0 +1,56 @@
+"""Ready pods in each zone over time, and the moments worth marking. Pure."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from shiftbook.measure.timeline import NodeState, Timeline
+from shiftbook.model.drill_report import Chart, Check, Mark, Stretch
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Placement
+
+_MOST_POINTS = 400
+
+
+def chart_of(
+    timeline: Timeline,
+    checks: list[Check],
+    joined: Mapping[str, tuple[float, NodeState]],
+    down: list[Stretch],
+    now: float,
+) -> Chart:
+    start = (timeline.shifted or 0) - timeline.late_by
+    held: dict[Ref, Placement | None] = {}
+    totals: Counter[str] = Counter()
+    points: dict[float, Counter[str]] = {}
+    changes = timeline.workloads.between(-math.inf, now)
+    step = max((now - changes[0][0]) / _MOST_POINTS, 0.1) if changes else 1
+    for at, ref, placement in changes:
+        totals.subtract(earlier.ready if (earlier := held.get(ref)) else {})
+        totals.update(placement.ready if placement else {})
+        held[ref] = placement
+        points[round((at - start) // step * step, 1)] = totals.copy()
+    points[round(now - start, 1)] = totals
+    ready = {zone: [counts[zone] for counts in points.values()] for zone in sorted(totals) if zone}
+    down = [Stretch(one.workload, round(one.since - start, 1), round(one.until - start, 1)) for one in down]
+    return Chart(list(points), ready, _marks(timeline, checks, joined, start), down)
+
+
+def _marks(
+    timeline: Timeline, checks: list[Check], joined: Mapping[str, tuple[float, NodeState]], start: float
+) -> list[Mark]:
+    seconds = {check.name: check.seconds for check in checks if check.seconds}
+    timed = {"cordon": "The zone is cordoned", "endpoints": "Services have left it"}
+    marks = [(0.0, "The shift starts"), *((seconds[name], what) for name, what in timed.items() if name in seconds)]
+    alarms = timeline.alarms.between(start, math.inf)
+    firsts = {
+        "The exercises begin": [h.at for h in timeline.events if h.kind == "exercise"],
+        "A new node joins": [at for at, _ in joined.values()],
+        "EC2 has no capacity": [h.at for h in timeline.events if h.kind == "no-capacity"],
+        "An alarm fires": [at for at, _, alarm in alarms if alarm and alarm.state == "ALARM"],
+        "Shiftbook loses sight": [at for at, _, why in timeline.gaps.between(start, math.inf) if why],
+        "The shift ends": [timeline.cancelled] if timeline.cancelled else [],
+        "The zone is back": [timeline.returned] if timeline.returned else [],
+    }
+    marks += [(min(times) - start, what) for what, times in firsts.items() if times]
+    return [Mark(round(at, 1), what) for at, what in sorted(marks, key=lambda mark: mark[0])]

@@ -1,0 +1,62 @@
+"""What each workload should manage in a drill."""
+
+from msgspec import Struct
+
+from shiftbook.audit.rules.recovery import platform_part
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.spare import is_placeholder
+from shiftbook.model.kube import Ref
+from shiftbook.settings import WorkloadSettings
+
+
+class Goal(Struct):
+    """What a workload needs, in Ready pods outside the zone. Only protected ones decide anything."""
+
+    protected: bool
+    minimum: int
+    floor: int | None  # None: the other zones' share
+    zones: int
+    expected: bool
+    quorum: int = 0  # its own part of one that is declared, or else guessed
+    quorum_guessed_from: str = ""  # empty if the quorum is declared
+    platform: bool = False
+    placeholder: bool = False  # it only holds room, so losing it is no outage
+    gives_way: bool = False  # its priority is negative
+    has_volumes: bool = False
+    max_skew: int = 0  # of its zone spread, if it has one
+
+    def floor_for(self, replicas: int) -> int:
+        return replicas * (self.zones - 1) // self.zones if self.floor is None else self.floor
+
+    @property
+    def binding(self) -> bool:
+        return self.protected and not self.expected
+
+
+def goals_for(evidence: Evidence, zone: str, zones: int) -> dict[Ref, Goal]:
+    goals = {}
+    for ref, workload in evidence.workloads.items():
+        if not (group := evidence.cluster.groups[ref]).successors:
+            continue
+        listed, cohort = evidence.settings.workloads.get(str(ref)), group.successors[0]
+        own, gives_way = listed or WorkloadSettings(), cohort.priority < 0
+        quorum = evidence.quorums.get(ref)
+        if quorum and quorum.guessed_from and "minimum" in own.model_fields_set:
+            quorum = None  # the settings outrank a guess
+        votes = evidence.minimum(ref, zone) if quorum else 0
+        is_replicated = workload.spec.replicas >= 2 or (quorum is not None and len(quorum.voters) >= 2)
+        goals[ref] = Goal(
+            protected=listed is not None or (is_replicated and not gives_way),
+            minimum=votes if quorum else own.minimum,
+            floor=own.floor,
+            zones=zones,
+            expected=own.expected,
+            quorum=votes,
+            quorum_guessed_from=quorum.guessed_from if quorum else "",
+            platform=platform_part(ref, cohort) is not None,
+            placeholder=gives_way and is_placeholder(cohort),
+            gives_way=gives_way,
+            has_volumes=bool(cohort.spec.claims),
+            max_skew=cohort.spec.zone_max_skew or 0,
+        )
+    return goals

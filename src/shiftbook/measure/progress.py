@@ -1,0 +1,46 @@
+"""Live progress: what has changed in the timeline since it was last told."""
+
+from collections.abc import Hashable
+
+from shiftbook import clock
+from shiftbook.measure.timeline import Timeline
+from shiftbook.model.snapshot import Placement
+from shiftbook.text import plural
+
+_STEADY_SECONDS = 1.0  # a value that holds for less is passing through, and not worth a line
+
+
+class Narrator:
+    def __init__(self, timeline: Timeline, zone: str) -> None:
+        self._timeline, self._zone = timeline, zone
+        self._told = self._lines()
+        self._untold: dict[Hashable, tuple[str, float]] = {}
+
+    def news(self) -> list[str]:
+        now = clock.monotonic()
+        changed = {key: line for key, line in self._lines().items() if self._told.get(key) != line}
+        self._untold = {
+            key: seen if (seen := self._untold.get(key)) and seen[0] == line else (line, now)
+            for key, line in changed.items()
+        }
+        steady = {key: line for key, (line, since) in self._untold.items() if now - since >= _STEADY_SECONDS}
+        self._told |= steady
+        return list(steady.values())
+
+    def _lines(self) -> dict[Hashable, str]:
+        timeline, zone = self._timeline, self._zone
+        nodes = timeline.nodes.latest
+        cordoned = [node.cordoned for node in nodes.values() if node.zone == zone]
+        serving = sum(bool(by_zone.get(zone)) for by_zone in timeline.endpoints.latest.values())
+        return {
+            "cordon": f"{zone}: {sum(cordoned)} of {plural(len(cordoned), 'node')} cordoned.",
+            "endpoints": f"{zone}: endpoints of {plural(serving, 'Service')}.",
+            **{name: f"Node {name} joined in {node.zone}." for name, node in nodes.items() if node.zone},
+            **{ref: f"{ref}: {_placement(now, zone)}." for ref, now in timeline.workloads.latest.items()},
+            **{path: f"Lost sight of {path}. {why}" for path, why in timeline.gaps.latest.items()},
+        }
+
+
+def _placement(now: Placement, zone: str) -> str:
+    pending = f", {now.pending} Pending" if now.pending else ""
+    return f"{now.total} of {now.desired} Ready, {now.outside(zone)} outside the zone{pending}"

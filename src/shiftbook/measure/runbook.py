@@ -1,0 +1,146 @@
+"""Measuring a shift, whoever started it. Drills and `watch` share this."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from shiftbook import clock
+from shiftbook.changes.workloads import Scale
+from shiftbook.clients.collect import read_cluster
+from shiftbook.clients.conditions import read_conditions
+from shiftbook.drill.plan import Expectations, expect
+from shiftbook.drill.verdict import gaps_of
+from shiftbook.errors import Exit, ShiftbookError, TimedOut
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.outlook import forecast
+from shiftbook.measure.descheduler import seconds_to_wait
+from shiftbook.measure.goals import goals_for
+from shiftbook.measure.measurements import measure
+from shiftbook.measure.progress import Narrator
+from shiftbook.measure.recorder import Recorder
+from shiftbook.measure.uneven import skew, uneven_workloads
+from shiftbook.measure.workload_results import hidden_by_a_shift, newly_skewed, not_recovered, shedding
+from shiftbook.model.aws import Shift, find_zone
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.runtime.run import Run, step
+from shiftbook.text import listing
+from shiftbook.waiting import wait_until
+
+log = logging.getLogger(__name__)
+
+TICK = 0.25
+
+
+class Measurement:
+    def __init__(self, expected: Expectations, recorder: Recorder) -> None:
+        self.expected, self.recorder, self.timeline = expected, recorder, recorder.timeline
+        self._narrator = Narrator(self.timeline, expected.zone.name)
+
+    def log_progress(self) -> None:
+        for line in self._narrator.news():
+            log.info("%s", line)
+
+    def join_late(self, shift: Shift) -> None:
+        self.timeline.observed_only, self.timeline.shifted = True, clock.monotonic()
+        self.timeline.last_known_on = self.timeline.shifted
+        self.timeline.late_by = max((clock.now() - shift.started).total_seconds(), 0.1)
+
+    def note_end(self) -> None:
+        self.timeline.cancelled = self.timeline.shift_end(self.expected.zone.name, clock.monotonic())
+
+    def note_return(self) -> None:
+        """It was polled for, but the timeline has the exact moment."""
+        timeline, zone, now = self.timeline, self.expected.zone.name, clock.monotonic()
+        cancelled = timeline.cancelled or now
+        time.sleep(TICK)  # for the timeline to catch up with the poll
+        cordoned, without = timeline.nodes.at(cancelled), timeline.endpoints.at(cancelled)
+        moments: dict[object, float] = {}
+        for at, name, node in timeline.nodes.between(cancelled, math.inf):
+            if node and node.zone == zone and not node.cordoned and name in cordoned and cordoned[name].cordoned:
+                moments.setdefault(name, at)
+        for at, service, by_zone in timeline.endpoints.between(cancelled, math.inf):
+            if by_zone and by_zone.get(zone) and not without.get(service, {}).get(zone):
+                moments.setdefault(service, at)
+        timeline.returned = max(moments.values(), default=now)
+        self.log_progress()
+
+
+@step("Forecast")
+def expect_of(run: Run, snapshot: Snapshot, shift: Shift) -> Expectations:
+    log.info("Observing %s.", shift)
+    run.zone = (zone := find_zone(snapshot.zones, shift.zone_id)).name
+    conditions = read_conditions(run.clients, run.settings, snapshot)
+    return expect(snapshot, conditions, run.settings, zone, [])
+
+
+@contextmanager
+def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None = None) -> Iterator[Recorder]:
+    """However it ends, what was seen until then is measured."""
+    recorder = run.step("Start recording", lambda: Recorder(run.clients, run.settings, expected.conditions).start())
+    cut_short = True
+    try:
+        yield recorder
+        cut_short = False
+    finally:
+        recorder.finish()
+        if recorder.timeline.shifted is not None:
+            run.result.drill = measure(recorder.timeline, expected, run.settings, via, clock.monotonic())
+            run.result.drill.cut_short, run.result.drill.with_hold = cut_short, with_hold
+    for check in run.result.drill.checks if run.result.drill else ():
+        if check.result in ("fail", "unknown"):
+            run.result.note_problem(Exit.FAILED if check.result == "fail" else Exit.REFUSED, check.detail)
+    if (drill := run.result.drill) and run.settings.drill.fail_on_gaps and drill.verdict == "pass" and gaps_of(drill):
+        drill.verdict = "fail"
+        run.result.note_problem(Exit.FAILED, "It had gaps, and drill.fail_on_gaps is set.")
+
+
+def look_again(run: Run) -> None:
+    """A drill moves pods, so what an outage would do is forecast afresh. Failing that, the report says it is older."""
+    if not (drill := run.result.drill) or run.stopped_by:
+        return
+    try:
+        objects = run.step("Forecast again", lambda: read_cluster(run.clients.kube, run.settings.timing.retry), False)
+    except ShiftbookError as error:
+        log.warning("The cluster could not be read again. %s", error)
+        return
+    if (
+        not objects.unread.keys() & {"Node", "Pod", "Deployment", "StatefulSet"}
+        and drill.zone.name in objects.zone_of_node.values()
+    ):
+        evidence = Evidence(Cluster(objects), run.settings)
+        goals = goals_for(evidence, drill.zone.name, len(evidence.zones))
+        drill.outage = hidden_by_a_shift(goals, forecast(evidence.cluster, drill.zone.name, "outage", trials=None))
+        drill.uneven = [
+            str(one)
+            for one in uneven_workloads(evidence)
+            if skew(one.counts) > 1 and not goals[one.workload].has_volumes
+        ]
+        drill.looked_again = True
+
+
+@step("Wait for the workloads")
+def wait_for_workloads(run: Run, measurement: Measurement) -> None:
+    """The report names whatever does not make it in time."""
+    timeline, expected, settings = measurement.timeline, measurement.expected, run.settings
+    undone = (entry.change for engine in run.engines for entry in engine.journal.entries if entry.state == "undone")
+    scaled_from = {change.workload: change.after for change in undone if isinstance(change, Scale)}
+
+    def wait(what: str, lagging: Callable[[], list[Ref]], seconds: float) -> None:
+        def obstacle() -> str:
+            measurement.log_progress()
+            return listing(map(str, lagging() + shedding(timeline, expected, scaled_from)))
+
+        with suppress(TimedOut):
+            wait_until(what, obstacle, seconds, TICK)
+
+    probed_until = clock.monotonic() + (settings.drill.baseline if settings.probes or settings.guards else 0)
+    if any(found.replicas for found in expected.conditions.deschedulers):
+        timeline.resumed = clock.monotonic()
+        most = seconds_to_wait(timeline, expected.conditions, settings.objectives.skew, clock.now())
+        wait("the descheduler to restore the spread", lambda: newly_skewed(timeline, expected.goals), most)
+    wait("workloads to be as before", lambda: not_recovered(timeline), settings.timing.rollout_timeout)
+    time.sleep(max(probed_until - clock.monotonic(), 0))

@@ -1,0 +1,110 @@
+"""Timestamped observations. Only changes are kept, so a steady cluster adds nothing."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from shiftbook.measure.probing import Phase, ProbeLog
+from shiftbook.model.aws import Proof
+from shiftbook.model.conditions import AlarmState
+from shiftbook.model.kube import Ref
+from shiftbook.model.signals import GuardState
+from shiftbook.model.snapshot import Placement
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class NodeState(NamedTuple):
+    zone: str
+    cordoned: bool
+    reserved: bool = False
+    draining: bool = False  # by Karpenter
+
+
+class ClusterEvent(NamedTuple):
+    at: float
+    kind: Literal["evicted", "preempted", "no-capacity", "exercise"]
+    what: str
+    workload: Ref | None = None
+    should_stay: bool = False
+
+
+class Series(Generic[K, V]):
+    """The history of a mapping. One thread records while others read."""
+
+    def __init__(self) -> None:
+        self.latest: Mapping[K, V] = {}
+        self._changes: list[tuple[float, K, V | None]] = []
+
+    def record(self, at: float, values: Mapping[K, V]) -> None:
+        changed = [(at, key, value) for key, value in values.items() if self.latest.get(key) != value]
+        self._changes += [*changed, *((at, key, None) for key in self.latest.keys() - values.keys())]
+        self.latest = values
+
+    def at(self, moment: float) -> dict[K, V]:
+        values = {key: value for _, key, value in self.between(-math.inf, moment)}
+        return {key: value for key, value in values.items() if value is not None}
+
+    def between(self, start: float, end: float) -> list[tuple[float, K, V | None]]:
+        return [change for change in self._changes[:] if start < change[0] <= end]
+
+    def cleared(self, is_bad: Callable[[V], bool], start: float, end: float) -> tuple[float | None, set[K]]:
+        """When, first after `start`, no value was bad; and the keys whose values are bad at `end`."""
+        bad = {key for key, value in self.at(start).items() if is_bad(value)}
+        first = None if bad else start
+        for at, key, value in self.between(start, end):
+            (bad.add if value is not None and is_bad(value) else bad.discard)(key)
+            if first is None and not bad:
+                first = at
+        return first, bad
+
+
+def should_leave(zone: str, endpoints: Mapping[str, int]) -> bool:
+    """EKS keeps a Service's endpoints in the zone if it has no others."""
+    return 0 < endpoints.get(zone, 0) < sum(endpoints.values())
+
+
+class Timeline:
+    """Times are seconds on one monotonic clock."""
+
+    def __init__(self) -> None:
+        self.nodes: Series[str, NodeState] = Series()
+        self.workloads: Series[Ref, Placement] = Series()
+        self.endpoints: Series[Ref, Mapping[str, int]] = Series()  # Ready ones, by zone
+        self.on_fargate: Mapping[Ref, Mapping[str, int]] = {}  # the same, of pods that a shift leaves alone
+        self.balancers: dict[str, Proof] = {}  # by name, as the shift ended
+        self.gaps: Series[str, str] = Series()  # the sources that are down, and why
+        self.alarms: Series[str, AlarmState] = Series()
+        self.guards: dict[str, list[tuple[float, GuardState]]] = {}  # each change, with its time
+        self.deschedulers: Series[Ref, bool] = Series()  # whether each is running
+        self.descheduler_jobs: Series[Ref, Ref] = Series()  # the Jobs that have not ended, and their CronJobs
+        self.events: list[ClusterEvent] = []
+        self.probes: list[ProbeLog] = []
+        self.capacity_events_unread = ""
+        self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what held it up
+        self.observed_only = False
+        self.late_by = 0.0  # how long a shift that someone else started had run before it was first seen
+        self.resumed: float | None = None  # the descheduler
+        self.balancers_shifted: list[str] | None = None
+        self.shifted: float | None = None
+        self.last_known_on: float | None = None  # of a shift that ends early, or that someone else may end
+        self.cancelled: float | None = None
+        self.returned: float | None = None
+
+    def shift_end(self, zone: str, now: float) -> float:
+        """Others' cancels are seen late, and what follows one is the zone's return, which must not be judged."""
+        if self.cancelled is not None or self.last_known_on is None:
+            return self.cancelled or now
+        # The cluster's leaving the zone shows the shift as well as ARC does.
+        start = self.shifted or 0
+        cordoned, _ = self.cordoned(zone, now)
+        left, _ = self.endpoints.cleared(lambda by_zone: should_leave(zone, by_zone), start, now)
+        return max(start, self.last_known_on, cordoned or start, left or start)
+
+    def cordoned(self, zone: str, end: float) -> tuple[float | None, set[str]]:
+        """When, first in the shift, all of the zone's nodes were; and those that are not at `end`."""
+        return self.nodes.cleared(lambda node: node.zone == zone and not node.cordoned, self.shifted or 0, end)
+
+    def phase(self) -> Phase:
+        return "before" if self.shifted is None else "during" if self.cancelled is None else "after"

@@ -1,0 +1,137 @@
+"""What a drill showed. These are the keys under `drill` in its JSON, and in its stored record."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from shiftbook.measure.probing import Service
+from shiftbook.model.aws import Zone
+
+Finding = Literal["pass", "fail", "unknown", "not-applicable"]
+
+
+class Check(Struct):
+    name: str
+    result: Finding
+    detail: str
+    seconds: float | None = None
+    objective: str = ""
+    evidence: list[str] = []
+    gap: bool = False  # it passed only since what went wrong is expected, or not protected
+
+    @property
+    def shown(self) -> str:
+        return "gap" if self.gap else self.result
+
+
+class Predicted(Struct):
+    outside: int
+    pending: int
+    certain: bool
+
+
+class WorkloadResult(Struct):
+    """One workload. `ready`, `outside` and `pending` are as the shift ended; `lowest` is the least `outside`."""
+
+    kind: str
+    namespace: str
+    name: str
+    state: Literal["down", "short", "fine"]
+    protected: bool
+    expected: bool
+    minimum: int
+    floor: int
+    desired: int
+    before: int
+    lowest: int
+    ready: int
+    outside: int
+    pending: int
+    why_pending: str
+    after: int
+    seconds_to_floor: float | None  # its longest time below it; None if it is there still
+    forecast: Predicted | None
+    already_short: bool = False  # it lacked pods before the shift, and those explain all that it lacked during it
+    created: bool = False  # after the drill was planned, so it is not protected
+
+    @property
+    def label(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def binding(self) -> bool:
+        return self.protected and not self.expected and not self.already_short
+
+    @property
+    def fails(self) -> bool:
+        return self.state != "fine" and self.binding
+
+    @property
+    def was_down(self) -> bool:
+        """At any moment of the shift."""
+        return self.state == "down" or self.lowest < min(self.minimum, self.before, self.desired)
+
+    @property
+    def as_forecast(self) -> bool:
+        return self.forecast is None or (self.forecast.outside, self.forecast.pending) == (self.outside, self.pending)
+
+
+class OutageResult(Struct):
+    """A workload that the forecast has doing worse in an outage than a shift can show."""
+
+    workload: str
+    state: Literal["down", "short"]
+    ready: int
+    surviving: int
+    settled: int
+    why: str
+
+
+class Mark(Struct):
+    seconds: float  # from the start of the shift
+    what: str
+
+
+class Stretch(Struct):
+    """While a workload was below its minimum outside the shifted zone."""
+
+    workload: str
+    since: float
+    until: float
+
+
+class Chart(Struct):
+    seconds: list[float]
+    ready: dict[str, list[int]]  # by zone, at each of those moments
+    marks: list[Mark]
+    down: list[Stretch] = []  # of the worst few workloads
+
+
+class GuardTrace(Struct):
+    name: str
+    max: float | None
+    min: float | None
+    before: float | None  # its median before the shift
+    seconds: list[float]  # from the start of the shift
+    values: list[float | None]  # from each of those moments on. None where it is unknown
+
+
+class DrillReport(Struct):
+    zone: Zone
+    via: str
+    verdict: Literal["pass", "fail", "unknown"]
+    seconds: float
+    checks: list[Check]
+    workloads: list[WorkloadResult]
+    new_nodes: dict[str, int]
+    no_pod_outside: list[str]
+    probes: list[Service]
+    outage: list[OutageResult]
+    chart: Chart
+    guards: list[GuardTrace] = []
+    alarms: list[str] | None = None  # that were watched. Older records do not say
+    balancers: list[str] | None = None  # that were shifted too. None if that is not known
+    looked_again: bool = False  # so `outage` and `uneven` are of the cluster as the run left it
+    uneven: list[str] = []
+    cut_short: bool = False
+    with_hold: bool | None = None  # None for the shift of someone else, and in older records

@@ -1,1 +1,0 @@
-"""Watches write a timeline; measurements are pure functions of it."""

@@ -1,0 +1,1 @@
+"""`init`, `onboard` and `offboard`: setting a cluster up for ARC zonal shift, and undoing that."""

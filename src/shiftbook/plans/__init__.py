@@ -1,1 +1,0 @@
-"""Snapshot and settings in, changes out. Pure."""

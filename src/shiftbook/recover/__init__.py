@@ -1,0 +1,1 @@
+"""`recover`: finishes the undo of runs that died."""

@@ -1,0 +1,184 @@
+"""Finishing the undo of runs that died, for `recover` and the sweep. It needs neither Prefect nor local state."""
+
+import logging
+import time
+from contextlib import suppress
+from functools import partial
+
+from shiftbook import clock
+from shiftbook.changes.comments import drill_that_started
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.journal import Entry, Journal, Journals
+from shiftbook.changes.lock import lock_holder
+from shiftbook.changes.orphans import read_journals_and_marks
+from shiftbook.changes.shift import ShiftCluster, TakenOver, shift_kind, taken_over
+from shiftbook.clients.connection import Clients
+from shiftbook.durations import format_duration
+from shiftbook.errors import ApiError, Exit, Refused, TimedOut
+from shiftbook.model.aws import Shift
+from shiftbook.model.notices import NOT_RESTORED
+from shiftbook.records.saving import record_of_dead_drill
+from shiftbook.records.unsaved import put_aside, save_unsaved_records
+from shiftbook.recover.plan import Recovery, plan_recovery
+from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.leftovers import note_leftovers
+from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.run import Run, step
+from shiftbook.runtime.takeover import fail_static
+from shiftbook.waiting import retrying
+
+log = logging.getLogger(__name__)
+
+
+def recover(run: Run, abandon: bool = False) -> None:
+    for problem in run.wrong_settings:
+        log.warning("Left out: %s", problem)
+    run.connect().check_identity_if_possible()
+    if not _recover(run, abandon):
+        run.result.steps.append(Outcome("Recover", "skipped", ["No dead run was found."]))
+    _save_records(run)
+
+
+def recover_unattended(run: Run) -> None:
+    """It asks nobody, and does not wait for another run's lock."""
+    with suppress(ApiError, TimedOut):  # a dead drill's shift can be found without Kubernetes
+        run.clients.reach_kubernetes()
+        if (holder := lock_holder(run.clients.kube)) and holder.run != run.id:
+            log.info("The lock belongs to %s. If that run is dead, the next sweep will find its lock expired.", holder)
+            return
+    run.unattended = True
+    _recover(run, abandon=False)
+    _save_records(run)
+
+
+def _save_records(run: Run) -> None:
+    """Saves those that a run could not, and those of runs that died."""
+    if run.dry_run:
+        return
+    retried = run.step("Save waiting records", partial(save_unsaved_records, run.clients, run.id), retry=False)
+    if retried.saved:
+        run.result.steps.append(Outcome("Save waiting records", "done", retried.saved))
+    for problem in retried.problems:
+        run.result.note_problem(Exit.REFUSED, problem)
+
+
+def _recover(run: Run, abandon: bool) -> bool:
+    """Whether there was a dead run."""
+    plan = _find_dead_runs(run)
+    for exit_code, problem in plan.problems:
+        run.result.note_problem(exit_code, problem)
+    if not plan.journals:
+        run.resolves = [NOT_RESTORED] if plan.has_kubernetes else []
+        return False
+    if not plan.has_kubernetes:  # so no lock either, but each cancel reads its shift's comment again
+        if authorize(run, plan, replan=None, lock=None):
+            for engine in run.step("Cancel the shifts", lambda: _cancel_shifts(run, plan), retry=False):
+                if engine.taken_over:
+                    fail_static(run, engine, engine.taken_over, with_kubernetes=False)
+            run.result.note_problem(Exit.NOT_RESTORED, "Run `shiftbook recover` again when Kubernetes answers.")
+    elif fresh := authorize(run, plan, lambda: _find_dead_runs(run)):
+        run.step("Recover dead runs", lambda: _undo(run, fresh, abandon), retry=False)
+        run.resolves = [NOT_RESTORED]
+    return True
+
+
+@step("Find dead runs")
+def _find_dead_runs(run: Run) -> Recovery:
+    clients = run.clients
+    try:
+        clients.reach_kubernetes()
+        if not (run.lock and run.lock.acquired):
+            retrying(lambda: _wait_for_lock_to_expire(clients, run.id), clients.timing.retry, retries=1)
+        journals = retrying(lambda: read_journals_and_marks(clients), clients.timing.retry, retries=1)
+    except (ApiError, TimedOut) as error:
+        return _plan(clients, _shifts_with_no_journal(clients, []), str(error))
+    return _plan(clients, _shifts_with_no_journal(clients, journals.readable), journals)
+
+
+def _plan(clients: Clients, made_up: list[Journal], stored: Journals | str) -> Recovery:
+    running = [] if isinstance(stored, str) else stored.that_are("running")
+    taken = {
+        journal.name: str(why)
+        for journal in made_up + running
+        if (why := taken_over(clients, [entry.change for entry in journal.to_undo]))
+    }
+    return plan_recovery(clients.name, made_up, stored, taken)
+
+
+def _cancel_shifts(run: Run, plan: Recovery) -> list[Engine]:
+    """The run does not adopt these journals, so that a signal stops a recovery instead of starting it again."""
+    assert run.lock
+    engines = [Engine(run.clients, run.lock, journal) for journal in plan.journals]
+    for engine in engines:
+        engine.cancel_shifts()
+    return engines
+
+
+def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
+    result, advice = run.result, "To finish, run `shiftbook recover` again."
+    engines = _cancel_shifts(run, plan)
+    try:
+        for planned, engine in zip(plan.steps, engines, strict=True):
+            entries = engine.journal.to_undo
+            _note_dead_drill(run, engine.journal)  # now, since the undo deletes the journal
+            engine.journal.approvals += result.approvals
+            try:
+                if not engine.journal.is_temporary and any(other.journal.hold for other in engines):
+                    engine.keep()  # a lifecycle's onboarding, which the incident needs
+                else:
+                    engine.roll_back(abandon)
+            except TakenOver as taken:
+                fail_static(run, engine, taken)
+            _note_dead_drill(run, engine.journal)
+            if undone := [str(entry) for entry in entries if entry.was_put_back]:
+                result.steps.append(Outcome(planned.name, "undone", undone))
+            if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
+                result.steps.append(Outcome("Abandoned", "left-to-you", abandoned))
+        advice = "Clear the cause and run `shiftbook recover` again, or leave things as they are with --abandon."
+    finally:
+        run.last_words = partial(note_leftovers, run, engines[::-1], advice)
+
+
+def _note_dead_drill(run: Run, journal: Journal) -> None:
+    """Marks with no journal, and a late write, are no drill of their own."""
+    if journal.flow == "drill" and not journal.run.startswith("marks-") and not journal.run.endswith("-late"):
+        put_aside(run.clients, record_of_dead_drill(run, journal))
+
+
+def _wait_for_lock_to_expire(clients: Clients, own_run: str) -> None:
+    """A live run renews its lock well before then, and that is how the two are told apart."""
+    if (first := lock_holder(clients.kube)) is None:
+        return
+    left = max((first.expires - clock.now()).total_seconds(), 0)
+    log.info("Run %s has the lock. If that run is dead, the lock expires in %s.", first.run, format_duration(left))
+    while holder := lock_holder(clients.kube):
+        if holder != first:
+            if holder.run == own_run:  # as after Resume
+                raise Refused("This run's first process is alive and has the lock. It puts back what it changed.")
+            raise Refused(f"The lock belongs to {holder}, which is alive. There is nothing to recover from it.")
+        time.sleep(min(clients.timing.poll, 1))
+
+
+def _shifts_with_no_journal(clients: Clients, journals: list[Journal]) -> list[Journal]:
+    """Made-up journals for the drills that only their ARC comments tell of. Needs only ARC."""
+    shifts = [(run, shift) for shift in clients.arc.all_active_shifts() if (run := drill_that_started(shift))]
+    on_cluster = {run: shift for run, shift in shifts if shift.resource == clients.arn}
+
+    def entry(run: str, shift: Shift) -> Entry:
+        kind = ShiftCluster if shift.resource == clients.arn else shift_kind(shift.resource)
+        zone = clients.zone_as_known(shift.zone_id)
+        return Entry(kind(shift.resource.split(":", 5)[-1], shift.resource, zone, run, minutes=5))
+
+    return [
+        Journal(
+            run=run,
+            flow="drill",
+            cluster=clients.arn,
+            owner="unknown",
+            started=found.started,
+            entries=[entry(run, shift) for its_run, shift in shifts if its_run == run and shift is not found]
+            + [entry(run, found)],
+        )
+        for run, found in on_cluster.items()
+        if run.split()[0] not in {journal.run for journal in journals}
+    ]

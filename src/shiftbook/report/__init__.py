@@ -1,1 +1,0 @@
-"""What people and programs read: one document model, rendered for the terminal and as Markdown."""

@@ -1,1 +1,0 @@
-"""The audit rules, each declared once with its id, explanation and fix. Pure."""

@@ -1,0 +1,38 @@
+"""A plan, as it is shown for `--dry-run` and for an approval."""
+
+from shiftbook.changes.journal import AnyChange
+from shiftbook.render.document import Code, Document, Heading, Rows, Styled, Table
+from shiftbook.runtime.plan import Plan, Step
+from shiftbook.text import listing
+
+
+def describe_plan(plan: Plan) -> Document:
+    rows: Rows = []
+    for step in plan.steps:
+        rows += [["" if index else step.name, line] for index, line in enumerate(_lines(step, plan.undoing))]
+    for_good = [] if plan.undoing else [change.describe() for change in plan.changes if not change.reversible]
+    return [
+        Heading(f"Plan: {plan.title}"),
+        *([Styled(f"Cannot be undone: {listing(for_good, most=5)}.", "bold red")] if for_good else []),
+        Table(["Step", "What happens"], rows),
+        *(Code(step.snippet) for step in plan.steps if step.snippet),
+        *(Styled(note) for note in plan.notes),
+        *(Styled(f"No go: {reason}", "red") for reason in plan.no_go),
+    ]
+
+
+def _lines(step: Step, undoing: bool) -> list[Styled]:
+    lines = [Styled(_change(change, undoing)) for change in step.changes]
+    reasons = [
+        ("Skipped.", step.skipped, "dim"),
+        ("Left to you.", step.left_to_you, "yellow"),
+        ("Blocked.", step.blocked, "red"),
+    ]
+    lines += [Styled(f"{label} {reason}", style) for label, reason, style in reasons if reason]
+    return lines + [Styled(note, "yellow") for note in step.notes]
+
+
+def _change(change: AnyChange, undoing: bool) -> str:
+    if undoing:
+        return f"{change.describe_undo()}."
+    return f"{change.describe()}." + ("" if change.reversible else " This cannot be undone.")

@@ -1,0 +1,52 @@
+"""Each zone's row in `status`: its state, and its evidence, and whether it is safe to leave."""
+
+from datetime import datetime
+
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.model.aws import Zone
+from shiftbook.model.health import Health, cordoned_zones
+from shiftbook.model.kube import Node
+from shiftbook.status.report import Status, ZoneStatus, if_left, states_if_left
+from shiftbook.text import listing
+from shiftbook.zone_health.assessment import assess
+from shiftbook.zone_health.decision import other_zones_in_trouble
+
+
+def zone_statuses(
+    status: Status, zones: dict[str, Zone], nodes: list[Node], by_zone: dict[str, Health]
+) -> list[ZoneStatus]:
+    rows = []
+    for name, health in by_zone.items():
+        zone, there = zones[name], [node for node in nodes if node.zone == name]
+        counts = len(there), sum(node.ready for node in there), sum(node.cordoned for node in there)
+        state = _state(zone, there, status)
+        rows.append(ZoneStatus(name, zone.id, *counts, state, health.pods, health.pods_not_ready, health.symptom))
+    return rows
+
+
+def _state(zone: Zone, nodes: list[Node], status: Status) -> str:
+    if any(shift.zone_id == zone.id and shift.resource == status.arn for shift in status.shifts or ()):
+        return "shifted away" if all(node.cordoned for node in nodes) else "shift starting"
+    if any(node.impaired for node in nodes):
+        return "shifted away" if status.shifts is None else "not yet restored"
+    return "cordoned" if cordoned_zones(nodes) else "in service"  # by a person, or by EKS with no taint
+
+
+def add_forecasts(status: Status, evidence: Evidence, now: datetime) -> None:
+    if unread := [*evidence.objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
+        status.no_forecast = f"Not read: {listing(unread)}."
+    for zone in sorted(status.zones or (), key=lambda zone: zone.name != status.suspect):  # it matters most
+        found = assess(evidence, evidence.forecast(zone.name, "outage"), now, status.replicas_before)
+        away = [
+            f"{other.name} is {other.state}."
+            for other in status.zones or ()
+            if other is not zone and other.state != "in service"
+        ]
+        others = {other.name for other in status.zones or () if other is not zone}
+        troubled = list(other_zones_in_trouble(zone.name, status.health, status.suspect))
+        doubts = [f"{name} is not proven healthy." for name in sorted(others) if status.health[name].state == "unknown"]
+        states = states_if_left(found)
+        zone.dangers, zone.if_left = [*troubled, *away, *found.dangers], if_left(states)
+        zone.stops = [name for name, state in states.items() if state == "DOWN"]
+        zone.doubts = [*filter(None, [status.no_forecast]), *doubts]
+        zone.safe_to_leave = False if zone.dangers or zone.stops else None if zone.doubts else True

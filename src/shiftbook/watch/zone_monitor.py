@@ -1,0 +1,131 @@
+"""The part of `watch` that looks at the zones. It tells people, and never shifts."""
+
+import threading
+from contextlib import suppress
+from datetime import datetime
+
+from shiftbook import clock
+from shiftbook.changes.journal import Journal, read_journals
+from shiftbook.clients.connection import Clients
+from shiftbook.clients.kube import path_to
+from shiftbook.clients.mirror import Mirror
+from shiftbook.durations import format_duration
+from shiftbook.errors import ApiError, ShiftbookError
+from shiftbook.incident.shift_decision import how_to_leave
+from shiftbook.model.aws import Shift
+from shiftbook.model.kube import Pod
+from shiftbook.model.notices import Message, zone_trouble
+from shiftbook.model.observations import AFTERMATH, Observations, Spell, Stretch
+from shiftbook.model.readiness import ReadinessLog, TimedPod
+from shiftbook.model.signals import NODES, ZoneHealth
+from shiftbook.runtime.notifier import Notifier
+from shiftbook.status.report import reason_from
+from shiftbook.zone_health.reading import Survey, longest_pause, survey
+
+_END_IT = "If an incident is open, end it with `shiftbook incident end`."
+
+
+class Lookout:
+    def __init__(self, clients: Clients, notifier: Notifier, stopped: threading.Event) -> None:
+        self._clients, self._notifier, self._stopped = clients, notifier, stopped
+        self._watched: Stretch | None = None  # without a break
+        self._told: dict[str, datetime] = {}  # by zone, the onset of the trouble that this watcher told of
+        self._unrecorded: dict[str, datetime] = {}  # the same, where Kubernetes could not be reached then
+        self._shift: Shift | None = None
+        # A workload can go down and come back between two looks, so the pods' events are followed too.
+        self._pod_log = ReadinessLog()
+        self._pods: Mirror[TimedPod] | None = None
+
+    def look(self, shift: Shift | None) -> None:
+        """`shift` is the cluster's, which the advice must take into account."""
+        found, self._shift = survey(self._clients), shift
+        try:
+            record, holds = self._record(found)
+        except ShiftbookError:
+            for zone in found.accused:
+                self._tell_of_trouble(
+                    found, zone, self._told.get(zone) or self._unrecorded.setdefault(zone, clock.now())
+                )
+            raise
+        health, going_on = found.health(held := _zones_of(holds)), record.open_zone_spells(clock.now())
+        for zone in going_on.keys() & found.accused:
+            self._tell_of_trouble(found, zone, self._unrecorded.get(zone, going_on[zone].since))
+        for zone in going_on.keys() & held & health.keys():
+            pending = set(health[zone].not_cleared_by)
+            if health[zone].doubt == "no-traffic" and NODES not in pending and pending < set(going_on[zone].sources):
+                self._tell_of_partial_recovery(going_on[zone], health[zone])
+        for spell in (spell for spell in record.spells if spell.kind == "zone" and spell.name in health):
+            if spell.until and clock.now() - spell.until < AFTERMATH and self._was_news(spell, record, held):
+                later = _zones_of([journal for journal in holds if journal.started > spell.until])
+                is_in_trouble_again = spell.name in (*going_on, *later)
+                self._tell_of_recovery(found, spell, spell.until, health[spell.name], is_in_trouble_again)
+        self._told = {zone: onset for zone, onset in self._told.items() if zone in going_on}
+        self._unrecorded = {zone: onset for zone, onset in self._unrecorded.items() if zone in going_on}
+
+    def _record(self, found: Survey) -> tuple[Observations, list[Journal]]:
+        """Returns the record with this look in it, and the holds that are open."""
+        watched, self._watched = self._watched, None
+        self._clients.reach_kubernetes()
+        holds = read_journals(self._clients).holds
+        pods, now = self._follow_pods(), clock.now()
+        sees_all = bool(found.evidence and pods)
+        is_unbroken = sees_all and watched and now - watched[1] < longest_pause(self._clients.settings)
+        since = watched[0] if watched and is_unbroken else now
+        record = found.record(_zones_of(holds), since, pods)
+        self._watched = (since, now) if sees_all else None
+        return record, holds
+
+    def _follow_pods(self) -> ReadinessLog | None:
+        """Returns the log of the pods' events, unless they are not arriving."""
+        with suppress(ApiError):  # the write-up then counts this time as not watched
+            kube, note = self._clients.kube, self._pod_log.note
+            self._pods = self._pods or Mirror(kube, path_to(Pod), TimedPod, lambda: None, self._stopped, note)
+        if not self._pods or self._pods.problem:
+            return None
+        self._pod_log.catch_up(self._pods.items, clock.now(), forget_before=clock.now() - AFTERMATH)
+        return self._pod_log
+
+    def _was_news(self, spell: Spell, record: Observations, held: set[str]) -> bool:
+        """Whether anyone is still waiting to hear that this trouble is over."""
+        if spell.name in self._told and self._told[spell.name] <= spell.last_seen:
+            return True
+        was_told = self._notifier.was_sent(_trouble_topic(spell.name, spell.since))
+        return spell in record.current and (spell.name in held or was_told)
+
+    def _tell_of_trouble(self, found: Survey, zone: str, onset: datetime) -> None:
+        self._told[zone] = onset
+        clients, advice = self._clients, found.verdict.summary
+        if found.verdict.suspect:
+            reason = reason_from(found.verdict.evidence[zone])
+            command, obstacle = how_to_leave(clients.zone_as_known(zone), reason, self._shift, clients.settings)
+            advice = " ".join(filter(None, [obstacle, command and f"To shift away: {command}"]))
+        now = found.present.headline(clock.now())
+        lines = [now, f"{found.verdict.accusation(zone)}.", "For all the evidence: shiftbook status", advice]
+        title = f"{zone} {found.present.zones.get(zone, 'looks unhealthy')}, in cluster {clients.name}."
+        message = Message("warning", title, "\n".join(filter(None, lines)), zone_trouble(zone))
+        self._notifier.send_once(_trouble_topic(zone, onset), message)
+
+    def _tell_of_partial_recovery(self, spell: Spell, health: ZoneHealth) -> None:
+        title = f"{spell.name} may have recovered, in cluster {self._clients.name}."
+        advice = f"Only a person can tell. Check the AWS Health Dashboard. {_END_IT}"
+        message = Message("warning", title, f"{health.why}\n{advice}")
+        self._notifier.send_once(f"may have recovered {spell.name} {spell.since}", message)
+
+    def _tell_of_recovery(
+        self, found: Survey, spell: Spell, until: datetime, health: ZoneHealth, is_in_trouble_again: bool
+    ) -> None:
+        lasted = format_duration((until - spell.since).total_seconds())
+        title = f"{spell.name} has recovered, in cluster {self._clients.name}, after {lasted}."
+        lines = [found.present.headline(clock.now()), health.why, _END_IT]
+        message = Message("warning", title, "\n".join(filter(None, lines)), is_good_news=True)
+        is_new = self._notifier.send_once(f"recovered {spell.name} {spell.since}", message)
+        if is_new and not is_in_trouble_again:
+            self._notifier.resolve([zone_trouble(spell.name)], title)
+
+
+def _trouble_topic(zone: str, onset: datetime) -> str:
+    return f"unhealthy {zone} {onset}"
+
+
+def _zones_of(holds: list[Journal]) -> set[str]:
+    return {journal.hold.zone.name for journal in holds if journal.hold}

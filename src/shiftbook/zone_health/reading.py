@@ -1,0 +1,179 @@
+"""Looks at what is wrong now, and keeps that in the cluster for the next look and for the write-up."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import cached_property, partial
+
+from shiftbook import clock
+from shiftbook.changes.observations import observations_or_error, update_observations
+from shiftbook.clients.collect import read_cluster
+from shiftbook.clients.conditions import read_alarms, read_guards
+from shiftbook.clients.connection import Clients
+from shiftbook.clients.data_stores import read_data_stores, with_data_stores
+from shiftbook.clients.instances import newest_snapshots
+from shiftbook.errors import ShiftbookError
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.model.conditions import AlarmState
+from shiftbook.model.health import Health, health_by_zone
+from shiftbook.model.kube import moment
+from shiftbook.model.objects import Objects
+from shiftbook.model.observations import Observations, Spell
+from shiftbook.model.readiness import ReadinessLog
+from shiftbook.model.signals import NODES, GuardState, Verdict, ZoneHealth
+from shiftbook.settings import Settings
+from shiftbook.waiting import outcomes, read_with_timeout, start_reading
+from shiftbook.zone_health.current_outage import Present, present
+from shiftbook.zone_health.decision import describe, health_of_zones, zone_health
+from shiftbook.zone_health.next_steps import Stuck, cannot_help, volumes_in
+from shiftbook.zone_health.sources import Look
+from shiftbook.zone_health.suspect import verdict_of
+from shiftbook.zone_health.workload_outages import WorkloadOutages
+
+_LEAST_PATIENCE = 1.5  # seconds, for a read that could start only late
+
+
+class Survey:
+    """One look at everything. AWS is asked from the moment that it is made, while the caller reads the cluster."""
+
+    def __init__(self, clients: Clients, seconds: float | None = None) -> None:
+        self._clients, self.look = clients, Look(clients, seconds)
+        self._stores = start_reading(partial(read_data_stores, clients, self.look.seconds_left))
+        self._alarms = start_reading(lambda: read_alarms(clients, clients.settings, clients.arc.resource(clients.arn)))
+        self._guards = start_reading(partial(read_guards, clients, clients.settings))
+        self._earlier: Observations | str = Observations()
+        self.evidence: Evidence | None = None
+        self.present, self.verdict = Present(), Verdict()
+
+    def finish(
+        self, objects: Objects | None, zones: Collection[str] = (), health: dict[str, Health] | None = None
+    ) -> "Survey":
+        """With no objects, the cluster could not be read in full. `zones` are judged even if they have no node."""
+        if objects and not objects.unread.keys() & {"Node", "Pod"}:
+            with_data_stores(objects, self._stores.result())
+            self.evidence = Evidence(Cluster(objects), self._clients.settings, with_certainty=False)
+            self.present = present(self.evidence, clock.now())
+            health = health_by_zone(objects.nodes, objects.pods, clock.now())
+        if health is not None:
+            self._earlier = observations_or_error(self._clients)
+        emptied = self.present.zones.keys() - (health or {}).keys()
+        self.verdict = verdict_of(health, self.look.sources(), [*zones, *self._clients.settings.zones], emptied)
+        return self
+
+    def health(self, shifted: Collection[str]) -> dict[str, ZoneHealth]:
+        return health_of_zones(self.verdict, self._earlier, shifted, clock.now())
+
+    @cached_property
+    def alarms(self) -> list[AlarmState] | None:
+        return None if isinstance(found := self._alarms_or_error, BaseException) else found
+
+    @property
+    def alarm_concerns(self) -> list[str]:
+        """Returns a sentence for each outcome alarm that is firing, or one that says why they could not be read."""
+        if isinstance(found := self._alarms_or_error, BaseException):
+            return [f"The alarms cannot be read. {found}"]
+        return [f"Alarm {one.name} is firing." for one in found if (one.state, one.role) == ("ALARM", "outcome")]
+
+    @cached_property
+    def _alarms_or_error(self) -> list[AlarmState] | BaseException:
+        return outcomes(max(self.look.seconds_left, _LEAST_PATIENCE), "CloudWatch", [self._alarms])[0]
+
+    @cached_property
+    def guards(self) -> list[GuardState] | None:
+        (found,) = outcomes(self.look.seconds_left, "Prometheus", [self._guards])
+        return found if isinstance(found, list) else None
+
+    @property
+    def accused(self) -> list[str]:
+        verdict = self.verdict
+        return [verdict.suspect] if verdict.suspect else [zone for zone in verdict.evidence if verdict.against(zone)]
+
+    def cannot_help(self, zone: str) -> list[Stuck]:
+        if not self.evidence:
+            return []
+        volumes = [
+            volume for claims in volumes_in(self.evidence, zone).values() for volume in claims.values() if volume
+        ]
+        snapshots, patience = None, max(self.look.seconds_left, _LEAST_PATIENCE)
+        with suppress(ShiftbookError):  # each entry then says so
+            snapshots = read_with_timeout(patience, "EC2", partial(newest_snapshots, self._clients.aws, volumes))
+        return cannot_help(self.evidence, zone, snapshots, clock.now())
+
+    def record(
+        self, shifted: Collection[str], since: datetime | None = None, pods: ReadinessLog | None = None
+    ) -> Observations:
+        """Adds this look to the cluster's record. On an ordinary day, nothing is written.
+
+        An observer that follows the pods' events gives their log, and says `since` when it has had no break.
+        """
+        now, outages = clock.now(), WorkloadOutages(self._clients, self.evidence, pods) if self.evidence else None
+        seen = list(self._spells(shifted, now))
+        matters = bool(shifted) or any(spell.kind == "zone" for spell in seen)
+
+        def change(stored: Observations) -> Observations:
+            going_on = {spell.key for spell in stored.current if not spell.until}
+            if not (matters or going_on):
+                return stored
+            ended_at = partial(self._ended_at, seen=seen, shifted=shifted, outages=outages, now=now)
+            worth_noting = [spell for spell in seen if matters or spell.key in going_on]
+            missed = outages.missed_by(stored) if outages and matters else []
+            return stored.after(worth_noting, ended_at, (since or now, now), missed)
+
+        return update_observations(self._clients, change)
+
+    def _spells(self, shifted: Collection[str], now: datetime) -> Iterator[Spell]:
+        for zone, health in self.health(shifted).items():
+            if trouble := health.trouble:
+                since, sources = min(r.since or now for r in trouble), [reading.key for reading in trouble]
+                yield Spell("zone", zone, "unhealthy", describe(trouble), since, now, sources=sources)
+        for one in self.present.workloads:
+            detail, zones = f"{one.ready} of {one.desired} Ready. {one.why}", [one.zone] if one.zone else []
+            yield Spell("workload", str(one.ref), one.state, detail, one.since or now, now, sources=zones)
+        for alarm in (alarm for alarm in self.alarms or () if alarm.state == "ALARM"):
+            yield Spell("alarm", alarm.name, "firing", "", now, now)
+        for guard in (guard for guard in self.guards or () if guard.state == "breached"):
+            yield Spell("guard", guard.name, "breached", guard.detail, now, now)
+
+    def _ended_at(
+        self, spell: Spell, seen: list[Spell], shifted: Collection[str], outages: WorkloadOutages | None, now: datetime
+    ) -> datetime | None:
+        """None while it is not known to have ended."""
+        if spell.kind == "alarm":
+            return now if any(alarm.name == spell.name for alarm in self.alarms or ()) else None
+        if spell.kind == "guard":
+            return (
+                now if any((guard.name, guard.state) == (spell.name, "pass") for guard in self.guards or ()) else None
+            )
+        if spell.kind == "workload":
+            if worse := [one.since for one in seen if one.key == ("workload", spell.name, "down")]:
+                return worse[0]
+            return (outages.end_of(spell) or now) if outages else None
+        readings = self.verdict.evidence.get(spell.name)
+        if not readings or zone_health(spell.name, readings, spell, spell.name in shifted).not_cleared_by:
+            return None
+        back = self._last_node_back(spell.name) if NODES in spell.sources else None
+        return back if back and back >= spell.last_seen.replace(microsecond=0) else now
+
+    def _last_node_back(self, zone: str) -> datetime | None:
+        """Kubernetes knows when, even if nobody was looking."""
+        there = {node.name for node in self.evidence.objects.nodes if node.zone == zone} if self.evidence else set()
+        found = (
+            one for one in self._clients.kube.listing("/api/v1/nodes", dict)[0] if one["metadata"]["name"] in there
+        )
+        conditions = (condition for one in found for condition in one.get("status", {}).get("conditions", []))
+        ready = (c.get("lastTransitionTime") for c in conditions if (c["type"], c["status"]) == ("Ready", "True"))
+        return max(filter(None, map(moment, ready)), default=None)
+
+
+def survey(clients: Clients, zones: Collection[str] = ()) -> Survey:
+    begun, objects = Survey(clients), None
+    with suppress(ShiftbookError):  # the verdict then says so
+        clients.reach_kubernetes()
+        objects = read_cluster(clients.kube, clients.timing.retry)
+    return begun.finish(objects, zones)
+
+
+def longest_pause(settings: Settings) -> timedelta:
+    """Between two looks of a watcher that is awake."""
+    return timedelta(seconds=2 * (settings.watch.look + settings.evidence.patience))
