@@ -1,30 +1,14 @@
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from prefect import State, flow
 
 from shiftbook import flags
-from shiftbook.capacity.calculation import Capacity, Request, plan_capacity
-from shiftbook.capacity.plan import made_uneven, on_spare_nodes, plan_applying, plan_resizing
-from shiftbook.capacity.report import as_stream, describe_capacity
-from shiftbook.errors import Exit, NoGo
-from shiftbook.model.snapshot import Snapshot
-from shiftbook.orchestration.flows import run_flow
-from shiftbook.render.document import Code
-from shiftbook.runtime.applying import keep, perform
-from shiftbook.runtime.approval import authorize
-from shiftbook.runtime.plan import Plan, Step
-from shiftbook.runtime.reading import (
-    kept_journals,
-    managers_of,
-    preflight,
-    read_again,
-    read_snapshot,
-    with_surroundings,
+from shiftbook.capacity.calculation import Request
+from shiftbook.capacity.runbook import (
+    provide_capacity,
 )
-from shiftbook.runtime.result import Outcome
-from shiftbook.runtime.run import Run
-from shiftbook.text import listing
+from shiftbook.orchestration.flows import run_flow
 
 
 @flow(persist_result=False)
@@ -44,70 +28,5 @@ def capacity(
     """Work out what the other zones need when one is lost, and publish or apply the manifests that would provide it."""
     request = Request(option, peak or (), workload or (), instance_type)
 
-    def runbook(run: Run) -> None:
-        before = with_surroundings(run, preflight(run) if apply else read_snapshot(run))
-        needed = _work_out(run, before, request)
-        if apply and (plan := _authorize(run, before, needed, plan_applying)):
-            _apply(run, plan, needed, request)
-            _check_placement(run, before, with_surroundings(run, read_again(run)))
-
+    runbook = partial(provide_capacity, request=request, apply=apply)
     return run_flow("capacity", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
-
-
-def _work_out(run: Run, snapshot: Snapshot, request: Request) -> Capacity:
-    needed = run.step("Calculate the spare capacity", lambda: plan_capacity(snapshot, run.settings, request))
-    _show(run, needed)
-    return needed
-
-
-def _show(run: Run, needed: Capacity) -> None:
-    run.show("capacity", f"Spare capacity in {run.result.cluster}", describe_capacity(needed))
-    if needed.manifests:
-        run.publish("capacity-manifests", "For your repository", [Code(as_stream(needed))])
-
-
-def _authorize(run: Run, snapshot: Snapshot, needed: Capacity, planner: Callable[..., Plan]) -> Plan | None:
-    def plan_for(now: Snapshot) -> Plan:
-        """The sum is not worked out again: it moves with the load, and what was shown is what is approved."""
-        managers = managers_of(run, [found for found in now.workloads if found.ref in needed.patches])
-        return planner(now, needed, kept_journals(run, "capacity"), managers)
-
-    return authorize(run, plan_for(snapshot), lambda: plan_for(read_again(run)))
-
-
-def _apply(run: Run, plan: Plan, needed: Capacity, request: Request) -> None:
-    """Makes every change under one journal. Restarts move pods, so the seats are counted again before they are made."""
-    engine, (first, *rest) = run.journal("capacity"), plan.steps
-    perform(run, engine, first)
-    if needed.seats and first.changes:
-        rest = _after_restarts(run, needed, request, approved=rest)
-    for planned in rest:
-        perform(run, engine, planned)
-    keep(run, engine)
-
-
-def _after_restarts(run: Run, needed: Capacity, request: Request, approved: list[Step]) -> list[Step]:
-    """Returns the steps that are still to do. If the seats have changed, that takes a second approval."""
-    try:
-        now = with_surroundings(run, read_again(run))
-        resized = run.step("Calculate the spare capacity again", lambda: plan_capacity(now, run.settings, request))
-        is_the_same = resized.manifests == needed.manifests and resized.patches.keys() <= needed.patches.keys()
-        if is_the_same or not resized.manifests:
-            return approved
-        _show(run, resized)
-        plan = _authorize(run, now, resized, plan_resizing)
-    except NoGo as refusal:  # undoing the patches would restart the workloads again
-        run.result.note_problem(Exit.REFUSED, f"{refusal} Shiftbook goes on with the seats of the first plan.")
-        return approved
-    return plan.steps if plan else []
-
-
-def _check_placement(run: Run, before: Snapshot, after: Snapshot) -> None:
-    run.result.still_uneven = uneven = made_uneven(before, after, run.settings)
-    spread = "No workload is less evenly spread than before."
-    seats = "No pod of yours is on a node that holds seats."
-    if uneven:
-        spread = f"The restarts left these uneven: {listing(uneven)}. Run `shiftbook rebalance`."
-    if guests := on_spare_nodes(after):
-        seats = f"These have taken spare nodes, since no other had room: {listing(guests)}."
-    run.result.steps.append(Outcome("Check the placement", "done", [spread, seats]))

@@ -5,9 +5,9 @@ from prefect import State, flow
 from shiftbook import flags
 from shiftbook.drill.external_shift import observe_shift
 from shiftbook.drill.plan import drill_request
+from shiftbook.drill.record import expect_a_record
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.orchestration.flows import keep_to_the_schedule, run_flow
-from shiftbook.records.saving import expect_a_record
 from shiftbook.runtime.reading import (
     preflight,
 )

@@ -4,12 +4,12 @@ from prefect import State, flow
 
 from shiftbook import flags
 from shiftbook.drill.plan import drill_request
+from shiftbook.drill.record import expect_a_record
 from shiftbook.drill.runbook import drill_zone, make_plan
-from shiftbook.flows.onboard import onboard_cluster
 from shiftbook.measure.runbook import look_again
+from shiftbook.onboard.runbook import onboard_cluster
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.rebalance.runbook import rebalance_zones
-from shiftbook.records.saving import expect_a_record
 from shiftbook.runtime.applying import record_unapplied, undo
 from shiftbook.runtime.approval import show
 from shiftbook.runtime.reading import (

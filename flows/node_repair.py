@@ -4,19 +4,10 @@ from prefect import State, flow
 
 from shiftbook import flags
 from shiftbook.inputs.eksctl import parse_config
-from shiftbook.model.snapshot import Snapshot
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.runtime.applying import apply_and_keep, undo_journals
-from shiftbook.runtime.approval import authorize
-from shiftbook.runtime.plan import Plan, UndoPlan
-from shiftbook.runtime.reading import (
-    kept_journals,
-    managed_node_groups,
-    preflight,
-    read_again,
-)
 from shiftbook.runtime.run import Run
-from shiftbook.upgrade.node_repair_plan import plan_repair, plan_unrepair, repair_flags, wanted_repair
+from shiftbook.upgrade.node_repair import configure_node_repair, undo_node_repair
+from shiftbook.upgrade.node_repair_plan import repair_flags, wanted_repair
 
 
 @flow(persist_result=False)
@@ -43,20 +34,8 @@ def node_repair(
         config = parse_config(cluster_config) if cluster_config else None
         wanted = wanted_repair(repair_flags(enable, *limits), config, run.settings.node_repair, nodegroup or ())
 
-        def plan_for(snapshot: Snapshot) -> Plan:
-            return plan_repair(snapshot, managed_node_groups(run), wanted, run.clients.name)
-
-        if plan := authorize(run, plan_for(preflight(run, zones_needed=0)), lambda: plan_for(read_again(run))):
-            apply_and_keep(run, "node-repair", plan)  # which waits for each update, and reads it back
+        configure_node_repair(run, wanted)
 
     return run_flow(
-        "node-repair", _step_back if undo else configure, cluster, region, dry_run=dry_run, yes=yes, reason=reason
+        "node-repair", undo_node_repair if undo else configure, cluster, region, dry_run=dry_run, yes=yes, reason=reason
     )
-
-
-def _step_back(run: Run) -> None:
-    def plan_for(_: Snapshot) -> UndoPlan:
-        return plan_unrepair(kept_journals(run, "node-repair"), run.result.cluster)
-
-    if plan := authorize(run, plan_for(preflight(run, zones_needed=0)), lambda: plan_for(read_again(run))):
-        undo_journals(run, plan.journals, "Undo node repair")

@@ -1,24 +1,10 @@
-from functools import partial
 from typing import Any
 
 from prefect import State, flow
 
 from shiftbook import flags
-from shiftbook.changes.registration import RegisterCluster
-from shiftbook.errors import Exit
-from shiftbook.model.snapshot import Snapshot
-from shiftbook.onboard.plan import plan_offboarding
+from shiftbook.onboard.offboard import offboard_cluster
 from shiftbook.orchestration.flows import run_flow
-from shiftbook.runtime.applying import undo_journals
-from shiftbook.runtime.approval import authorize
-from shiftbook.runtime.plan import UndoPlan
-from shiftbook.runtime.reading import (
-    is_registered_now,
-    kept_journals,
-    preflight,
-    read_again,
-)
-from shiftbook.runtime.run import Run
 
 
 @flow(persist_result=False)
@@ -32,31 +18,4 @@ def offboard(
 ) -> State[Any]:
     """Undo what `onboard` and `capacity` did, in the reverse order, and only that."""
 
-    def runbook(run: Run) -> None:
-        def plan_for(snapshot: Snapshot) -> UndoPlan:
-            return plan_offboarding(snapshot, kept_journals(run, "onboard", "capacity"))
-
-        shown = plan_for(preflight(run, zones_needed=0))
-        if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
-            undo_journals(run, plan.journals, "Undo the onboarding")
-        run.last_words = partial(_check_registration, run, shown)
-
-    return run_flow("offboard", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
-
-
-def _check_registration(run: Run, plan: UndoPlan) -> None:
-    if not is_registered_now(run) or run.result.not_put_back:
-        return
-    name = run.clients.name
-    run.result.summary = f"Cluster {name} is still registered with ARC."
-    if any(isinstance(change, RegisterCluster) for change in plan.changes):
-        run.result.note_problem(Exit.REFUSED, "Someone has registered it again since this run unregistered it.")
-    elif plan.journals:
-        run.result.summary = f"Cluster {name} is offboarded. It stays registered with ARC: Shiftbook did not do that."
-    else:
-        run.result.note_problem(
-            Exit.REFUSED,
-            "Shiftbook has no record that it did that: someone else did, or its namespace was deleted. To unregister "
-            "it yourself, first turn off Karpenter's zonal shift setting and delete any practice configuration. Then "
-            f"run: aws eks update-cluster-config --name {name} --zonal-shift-config enabled=false",
-        )
+    return run_flow("offboard", offboard_cluster, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

@@ -12,6 +12,7 @@ from prefect.cache_policies import NO_CACHE
 
 from shiftbook import flags
 from shiftbook.drill.plan import Via, drill_request
+from shiftbook.drill.record import expect_a_record
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.errors import Refused
 from shiftbook.incident import end, start
@@ -20,7 +21,6 @@ from shiftbook.orchestration.restarts import task_keeps_yes
 from shiftbook.orchestration.run import new_run, supervised
 from shiftbook.rebalance.plan import Method
 from shiftbook.rebalance.runbook import rebalance_zones
-from shiftbook.records.saving import expect_a_record
 from shiftbook.recover import runbook
 from shiftbook.runtime.reading import preflight
 from shiftbook.runtime.run import Run

@@ -3,8 +3,8 @@ import pickle
 import pytest
 from msgspec.structs import replace
 
-from shiftbook.drill.plan import expect
 from shiftbook.drill.verdict import gaps_of, name_gaps
+from shiftbook.measure.expectations import expect
 from shiftbook.measure.goals import Goal
 from shiftbook.measure.measurements import measure
 from shiftbook.measure.probing import ProbeLog

@@ -5,8 +5,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from shiftbook.audit.ci_formats import drill_junit
-from shiftbook.drill.record_report import describe_record, title_of, what_got_better, what_got_worse
+from shiftbook.drill.record_report import describe_record, drill_junit, title_of, what_got_better, what_got_worse
 from shiftbook.errors import Exit
 from shiftbook.model.drill_report import Stretch
 from shiftbook.render.html import to_html

@@ -1,9 +1,8 @@
-"""Audits and drills in the formats that CI systems read: SARIF 2.1.0 and JUnit."""
+"""An audit in the formats that CI systems read: SARIF 2.1.0 and JUnit."""
 
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
-from xml.etree import ElementTree
 
 from shiftbook.audit.report import audit_headline
 from shiftbook.audit.rule import Finding
@@ -11,8 +10,7 @@ from shiftbook.audit.run_rules import NOT_JUDGED, RULES, Audit
 from shiftbook.model.baseline import EarlierFinding
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Source
-from shiftbook.render.document import printable
-from shiftbook.runtime.result import Result
+from shiftbook.render.junit import JUnitCase, junit_xml
 
 _LEVELS = {"critical": "error", "high": "error", "medium": "warning", "low": "note"}
 _BASELINE_STATES = {"new": "new", "worse": "updated", "known": "unchanged"}
@@ -93,59 +91,19 @@ def _fixed(audit: Audit, one: EarlierFinding) -> dict[str, Any]:
     return _about(audit, one.rule, one.ref, "Fixed since the baseline.") | gone
 
 
-class _Case(NamedTuple):
-    group: str
-    name: str
-    outcome: str = ""  # failure, error, skipped, or system-out for a pass with something to say
-    text: str = ""
-
-
 def to_junit(audit: Audit, threshold: str) -> str:
     """A case for each finding, and one for each rule that found nothing. Only those at the threshold fail."""
     cases = []
     for found in audit.findings:
         outcome = "failure" if found.reaches(threshold) else "system-out"
         text = f"{found.severity}{found.baseline and f', {found.baseline}'}: {found.message} Fix: {found.fix}"
-        cases.append(_Case(found.rule, found.subject.key, outcome, text))
-    cases += [_Case(found.rule, found.subject.key, "skipped", f"Accepted: {why}") for found, why in audit.accepted]
+        cases.append(JUnitCase(found.rule, found.subject.key, outcome, text))
+    cases += [JUnitCase(found.rule, found.subject.key, "skipped", f"Accepted: {why}") for found, why in audit.accepted]
     for one in audit.not_judged:
         outcome = "skipped" if one.excuse or threshold == "never" else "error"
-        cases.append(_Case(NOT_JUDGED, one.subject.key, outcome, f"{one.why} {one.excuse}".strip()))
-    cases += [_Case(one.rule, one.ref.key, "system-out", "Fixed since the baseline.") for one in audit.fixed]
+        cases.append(JUnitCase(NOT_JUDGED, one.subject.key, outcome, f"{one.why} {one.excuse}".strip()))
+    cases += [JUnitCase(one.rule, one.ref.key, "system-out", "Fixed since the baseline.") for one in audit.fixed]
     for rule in RULES:
         if not any(finding.rule == rule for finding in audit.findings):
-            cases.append(_Case(rule, rule, "skipped" if rule in audit.skipped else "", audit.skipped.get(rule, "")))
-    return _junit("shiftbook audit", [*cases, _Case("audit", "coverage", "system-out", audit_headline(audit))])
-
-
-def drill_junit(result: Result) -> str:
-    """A case for the run, and one for each measurement. Unknown is an error, and never a pass."""
-    ending = {"passed": "system-out", "skipped": "skipped", "stopped": "error"}.get(result.outcome, "failure")
-    cases = [_Case(result.cluster, result.flow, ending, result.message)]
-    outcomes = {
-        "pass": "system-out",
-        "gap": "skipped",
-        "fail": "failure",
-        "unknown": "error",
-        "not-applicable": "skipped",
-    }
-    for check in result.drill.checks if result.drill else ():
-        text = "A gap. " * (check.shown == "gap") + " ".join([check.detail, *check.evidence])
-        cases.append(_Case(result.cluster, check.name, outcomes[check.shown], text))
-    return _junit("shiftbook drill", cases)
-
-
-def _junit(name: str, cases: list[_Case]) -> str:
-    outcomes = [case.outcome for case in cases]
-    counted = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-    attributes = {"name": name, "tests": str(len(cases))}
-    attributes |= {attribute: str(outcomes.count(outcome)) for attribute, outcome in counted.items()}
-    root = ElementTree.Element("testsuites", attributes)
-    suite = ElementTree.SubElement(root, "testsuite", attributes)
-    for case in cases:
-        element = ElementTree.SubElement(suite, "testcase", classname=printable(case.group), name=printable(case.name))
-        if case.outcome:
-            message = {} if case.outcome == "system-out" else {"message": printable(case.text)}
-            ElementTree.SubElement(element, case.outcome, message).text = printable(case.text)
-    ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+            cases.append(JUnitCase(rule, rule, "skipped" if rule in audit.skipped else "", audit.skipped.get(rule, "")))
+    return junit_xml("shiftbook audit", [*cases, JUnitCase("audit", "coverage", "system-out", audit_headline(audit))])

@@ -2,25 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Iterable
 from typing import Any
-
-import yaml
 
 from shiftbook.audit.rule import Finding
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import KINDS
-from shiftbook.render.document import printable
-
-
-class NoAliasDumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
-def to_yaml(body: object, comments: Iterable[str] = ()) -> str:
-    header = "".join(f"# {' '.join(printable(comment).split())}\n" for comment in comments)
-    return header + yaml.dump(body, Dumper=NoAliasDumper, sort_keys=False)
+from shiftbook.render.yaml_text import to_yaml
 
 
 def file_name(ref: Ref) -> str:

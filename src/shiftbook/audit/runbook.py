@@ -1,15 +1,24 @@
 """The audit as a step, and as an artifact."""
 
 from shiftbook import clock
-from shiftbook.audit.report import brief_audit, describe_audit_page
+from shiftbook.audit.report import audit_headline, brief_audit, describe_audit_page
 from shiftbook.audit.run_rules import Audit, audit
 from shiftbook.errors import ShiftbookError
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.render.document import Heading, Styled
-from shiftbook.runtime.reading import with_surroundings
+from shiftbook.runtime.reading import read_snapshot, with_surroundings
+from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run
 
 _ARTIFACT_ROWS = 200
+
+
+def audit_cluster(run: Run, fail_on: str | None) -> None:
+    found = run_audit(run, read_snapshot(run))
+    run.result.steps.append(Outcome("Audit", "done", [headline := f"{audit_headline(found)}."]))
+    run.result.summary = found.present.headline(clock.now())
+    if code := found.exit_code(fail_on or run.settings.audit.fail_on):
+        run.result.note_problem(code, headline)
 
 
 def run_audit(run: Run, snapshot: Snapshot) -> Audit:

@@ -3,13 +3,14 @@
 import json
 from typing import Any
 
-from shiftbook.audit.patch_files import file_name, patch_command, patch_text, to_yaml
+from shiftbook.audit.patch_files import file_name, patch_command, patch_text
 from shiftbook.capacity.calculation import PEAK, TODAY, Capacity
 from shiftbook.changes.capacity import CreateObject
 from shiftbook.changes.records import LABELS, NAMESPACE
 from shiftbook.forecast.shortfall import Share
 from shiftbook.model.quantities import format_amount
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
+from shiftbook.render.yaml_text import to_yaml
 from shiftbook.text import listing, plural
 
 _TITLES = {"warm-seats": "Warm seats", "capacity-buffer": "A CapacityBuffer", "launch-insurance": "Launch insurance"}

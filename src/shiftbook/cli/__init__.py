@@ -13,15 +13,28 @@ from shiftbook.cli import (
     approve,
     audit,
     capacity,
+    demo,
+    deployments,
     doctor,
+    drill,
+    forecast,
     history,
     incident,
+    init,
+    lifecycle,
+    node_repair,
+    offboard,
+    onboard,
     permissions,
+    rebalance,
     recover,
-    run_flow,
     sandbox,
-    servers,
+    serve,
+    snapshot,
     status,
+    ui,
+    upgrade_check,
+    watch,
 )
 from shiftbook.cli.without_settings import advice_for
 from shiftbook.errors import Exit, ShiftbookError, UnusableSettingsFile
@@ -35,13 +48,13 @@ def completion(shell: Annotated[Literal["bash", "zsh", "fish"], Parameter(help="
 
 
 _COMMANDS: dict[str, list[Callable[..., object]]] = {
-    "Try it": [sandbox.demo],
-    "Predict": [audit.audit, audit.forecast, audit.snapshot],
-    "Prepare": [capacity.capacity, capacity.upgrade_check, capacity.node_repair],
-    "Runbooks": [run_flow.lifecycle, run_flow.onboard, run_flow.drill, run_flow.rebalance, run_flow.offboard],
-    "In an outage": [status.status, incident.watch],
-    "Around a run": [status.init, history.history, recover.recover, approve.approve, approve.reject],
-    "Prefect": [servers.ui, servers.serve, servers.deployments],
+    "Try it": [demo.demo],
+    "Predict": [audit.audit, forecast.forecast, snapshot.snapshot],
+    "Prepare": [capacity.capacity, upgrade_check.upgrade_check, node_repair.node_repair],
+    "Runbooks": [lifecycle.lifecycle, onboard.onboard, drill.drill, rebalance.rebalance, offboard.offboard],
+    "In an outage": [status.status, watch.watch],
+    "Around a run": [init.init, history.history, recover.recover, approve.approve, approve.reject],
+    "Prefect": [ui.ui, serve.serve, deployments.deployments],
     "Install": [doctor.doctor, permissions.permissions, completion],
 }
 _SUBCOMMANDS: dict[str, list[Callable[..., object]]] = {

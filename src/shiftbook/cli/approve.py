@@ -1,4 +1,4 @@
-"""Answering a paused run from another terminal."""
+"""The `approve` and `reject` commands, which answer a paused run from another terminal."""
 
 import getpass
 from typing import Annotated

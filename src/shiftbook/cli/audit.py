@@ -1,10 +1,8 @@
-"""The read-only commands: snapshot, forecast and audit. They need no Prefect."""
+"""The `audit` command. It needs no Prefect."""
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,63 +10,20 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from shiftbook import clock, flags
-from shiftbook.cli.options import FROM_SETTINGS, All, Format, Target
-from shiftbook.cli.output import write, write_files
-from shiftbook.cli.source import Context, Exclude, From, read
+from shiftbook.cli.options import FROM_SETTINGS, All, Target
+from shiftbook.cli.output import Output, write, write_files
+from shiftbook.cli.source import Context, Exclude, From, no_cycle_collection, read
 from shiftbook.errors import BadInput, Exit
 from shiftbook.render.document import Document
 from shiftbook.runtime import console
-from shiftbook.text import plural
 
 if TYPE_CHECKING:
     from shiftbook.audit.rule import Finding
     from shiftbook.audit.run_rules import Audit
 
-Output = Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")]
 AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
 _TERMINAL_ROWS = 50
 _ALWAYS_PROVE_UP_TO = 3000  # pods; proving the fixes takes as long again as the audit
-
-
-def snapshot(
-    *,
-    output: Output = None,
-    paths: From = None,
-    exclude: Exclude = None,
-    context: Context = None,
-    target: Target = FROM_SETTINGS,
-) -> None:
-    """Save what the audit reads. It holds no Secret, env value or argument."""
-    from shiftbook.inputs.snapshot_file import snapshot_file
-
-    with _no_cycle_collection():
-        objects = read(paths, exclude, context, target.settings(), with_groups=True)
-        if not (objects.by_kind or objects.unread or objects.not_judged):
-            raise BadInput("The input has nothing that Shiftbook reads.")
-        write(snapshot_file(objects), output)
-    for part, why in objects.unread.items():
-        console.tell(f"Not read: {part}. {why}", "yellow")
-    console.tell(f"Saved {plural(len(objects.nodes), 'node')} and {plural(len(objects.pods), 'pod')}.")
-
-
-def forecast(
-    *,
-    paths: From = None,
-    exclude: Exclude = None,
-    zone: Annotated[str | None, Parameter(help="The zone to lose, by name or id. Default: each in turn.")] = None,
-    scenario: Annotated[Literal["shift", "outage", "removed"], Parameter(help="How. Default: outage.")] = "outage",
-    scale: Annotated[list[str] | None, Parameter(help="NAMESPACE/NAME=N: also scale a workload. Repeatable.")] = None,
-    format: Format = "text",
-    context: Context = None,
-    target: Target = FROM_SETTINGS,
-) -> None:
-    """Say what becomes of each workload when a zone is lost."""
-    from shiftbook.audit.forecast_report import forecast_report
-
-    settings = target.settings()
-    with _no_cycle_collection():
-        found = forecast_report(read(paths, exclude, context, settings), settings, zone, scenario, scale or [])
-    console.report(*found, format == "json")
 
 
 def audit(
@@ -112,7 +67,7 @@ def audit(
             raise BadInput(f"{flag} is for one cluster. Pass --cluster.")
         return _audit_fleet(fleet, lambda one: examine(one)[0], format, output)
     earlier = read_baseline(baseline) if baseline else None
-    with _no_cycle_collection():
+    with no_cycle_collection():
         found, proven = examine(target)
         if earlier:
             compare(found, earlier)
@@ -123,8 +78,9 @@ def audit(
 
 
 def _audit_fleet(fleet: list[Target], examine: Callable[[Target], Audit], format: str, output: Path | None) -> Exit:
+    from shiftbook.audit.fleet_report import AUDIT_COLUMNS, audit_answer
     from shiftbook.cli.fleet import ask_each
-    from shiftbook.render.fleet import AUDIT_COLUMNS, audit_answer, describe_fleet, fleet_json, worst_code
+    from shiftbook.render.fleet import describe_fleet, fleet_json, worst_code
 
     answers = ask_each(fleet, lambda one: audit_answer(examine(one)))
     if format == "json":
@@ -172,14 +128,3 @@ def _write_patches(proven: list[Finding], folder: Path) -> None:
     write_files(dict(map(patch_file, proven)), folder)
     noun = "patch" if len(proven) == 1 else "patches"
     console.tell(f"Wrote {len(proven)} {noun} to {folder}. Each says how to apply it.")
-
-
-@contextmanager
-def _no_cycle_collection() -> Iterator[None]:
-    """On a large cluster it would take more time than the audit, walking objects that all stay in use."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()  # or the first collection would walk them all, and the last one again
-        gc.enable()

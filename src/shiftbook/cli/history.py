@@ -17,8 +17,9 @@ from shiftbook.runtime import console
 from shiftbook.text import listing
 
 if TYPE_CHECKING:
-    from shiftbook.history.coverage import Period, Records
+    from shiftbook.history.coverage import Records
     from shiftbook.history.report import History
+    from shiftbook.records.period import Period
     from shiftbook.settings import Settings
 
 HistoryFormat = Literal["text", "json", "html", "csv", "openmetrics"]
@@ -47,8 +48,8 @@ def history(
 ) -> Exit:
     """Show which zones have been drilled and which are overdue, and how drills and incidents have gone."""
     from shiftbook.history.coverage import coverage_of
+    from shiftbook.history.reading import is_of_zone
     from shiftbook.history.report import History
-    from shiftbook.records.reading import is_of_zone
 
     period, wanted = _period(since, until), (zone or "").strip().lower()
     last = last or (None if since or format in ("html", "csv") else _LAST)
@@ -80,7 +81,7 @@ def history(
 
 
 def _period(since: str | None, until: str | None) -> Period:
-    from shiftbook.history.coverage import Period
+    from shiftbook.records.period import Period
 
     now = clock.now()
     try:
@@ -100,7 +101,7 @@ def _read(fleet: list[Settings], period: Period, least: int, zone: str) -> list[
     import shiftbook.clients.aws  # noqa: F401  (threads that import one package at once can see it half done)
     from shiftbook.clients.store import store_for
     from shiftbook.history.coverage import Records
-    from shiftbook.records.reading import clusters_in, read_records
+    from shiftbook.history.reading import clusters_in, read_records
 
     def read(settings: Settings, name: str) -> Records:
         records = Records(name, settings.zones, settings.drill.overdue_days)

@@ -1,12 +1,11 @@
-"""The commands for an outage. They use no Prefect, which gets the record afterwards."""
+"""The `incident` commands. They use no Prefect, which gets the record afterwards."""
 
 from __future__ import annotations
 
 import logging
-import threading
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_REDELIVER_EVERY = 600
 
 AllInRegion = Annotated[bool, Parameter(name="--all", help="Every cluster of the fleet in that zone's Region.")]
 AllWithIncident = Annotated[bool, Parameter(name="--all", help="Every cluster of the fleet that has an incident.")]
@@ -141,31 +139,6 @@ def end(
     with _offline("incident-end", settings, wrong, format, given, dry_run=dry_run, yes=yes, reason=reason) as run:
         end_incident(run, force, now, rebalance)
     return run.result.exit_code
-
-
-def watch(*, format: Format = "text", target: Target = FROM_SETTINGS) -> None:
-    """Say when a zone turns unhealthy, hold the cluster for shifts that others start, and renew an incident's."""
-    from shiftbook.clients.connection import Clients
-    from shiftbook.clients.store import why_not_durable
-    from shiftbook.runtime.terminal import Terminal
-    from shiftbook.watch.poller import ShiftPoller
-    from shiftbook.watch.runbook import watch_shifts
-
-    settings, reacted = target.settings(), threading.Event()
-    if why := why_not_durable(settings):
-        raise Refused(why)
-
-    def keep_delivering() -> None:
-        while True:
-            reacted.clear()
-            send_outbox()
-            reacted.wait(_REDELIVER_EVERY)
-
-    clients = Clients(settings).check_identity_if_possible()
-    threading.Thread(target=keep_delivering, name="outbox", daemon=True).start()
-    with suppress(Interrupted), interruptible_once(), closing(ShiftPoller(clients, settings)) as poller:
-        watch_shifts(poller, Terminal(format), reacted)
-    log.info("Stopped. Any hold stays until `watch` runs again, or `shiftbook incident end`.")
 
 
 def _is_for_all(everything: bool, zone: str | None) -> bool:

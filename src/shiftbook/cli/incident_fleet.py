@@ -13,10 +13,11 @@ from shiftbook.clients.connection import Clients
 from shiftbook.errors import BadInput, Exit, NoGo, ShiftbookError
 from shiftbook.incident.end import end_incident
 from shiftbook.incident.extend import extend_incident
+from shiftbook.incident.fleet_report import describe_incidents, incident_answer
 from shiftbook.incident.fleet_zone import is_in_region, why_no_incident, why_not_to_start, zone_id_for
 from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 from shiftbook.incident.start import start_incident
-from shiftbook.render.fleet import Answer, describe_incidents, fleet_json, incident_answer, worst_code
+from shiftbook.render.fleet import Answer, fleet_json, worst_code
 from shiftbook.runtime import console
 from shiftbook.runtime.fleet import FleetRun, Member, ask_once, run_on_each
 from shiftbook.runtime.notifications import notify_fleet

@@ -78,3 +78,6 @@ def connect(settings: Settings) -> Clients:
     from shiftbook.waiting import retrying
 
     return retrying(lambda: Clients(settings).check_identity(), settings.timing.retry, retries=2)
+
+
+EksctlFile = Annotated[Path | None, Parameter(name=["--config-file", "-f"], help="An eksctl ClusterConfig.")]

@@ -1,10 +1,18 @@
 """Writing to the file or folder that --output names."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from shiftbook.errors import BadInput
 from shiftbook.runtime.console import print_bytes
+
+if TYPE_CHECKING:
+    pass
 
 
 def write(chunks: Iterable[bytes], output: Path | None) -> None:
@@ -25,3 +33,6 @@ def write_files(files: dict[str, str], folder: Path) -> None:
             raise BadInput(f"Cannot make the folder {path}: {error.strerror}.") from None
     for name, text in files.items():
         write([text.encode()], folder / name)
+
+
+Output = Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")]

@@ -26,10 +26,10 @@ def permissions(
     """Print the least IAM policy and Kubernetes RBAC that a role needs with your settings."""
     import yaml
 
-    from shiftbook.audit.patch_files import NoAliasDumper
     from shiftbook.clients.aws import partition_of
     from shiftbook.clients.connection import cluster_name
     from shiftbook.permissions.policies import fis_policies, iam_policy, rbac
+    from shiftbook.render.yaml_text import NoAliasDumper
 
     settings, ours = target.settings(), [role for role in dict.fromkeys(roles) if role != "fis"]
     cluster_name(settings)

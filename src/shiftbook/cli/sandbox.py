@@ -1,4 +1,4 @@
-"""The demo, and a sandbox to try commands in."""
+"""The `sandbox` commands."""
 
 from __future__ import annotations
 
@@ -6,21 +6,15 @@ import logging
 import os
 import shlex
 import shutil
-import sys
-import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
-from shiftbook.cli.run_flow import flow_result
-from shiftbook.errors import BadInput, Exit, Refused
-from shiftbook.runtime.console import report, show, tell
+from shiftbook.errors import BadInput, Refused
+from shiftbook.runtime.console import report, tell
 from shiftbook.runtime.interrupts import interruptible_once
 from shiftbook.text import plural
 
@@ -29,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Paths = Annotated[
+SandboxPaths = Annotated[
     list[Path] | None,
     Parameter(
         name="--from",
@@ -41,70 +35,9 @@ Paths = Annotated[
 _OWN_SETTINGS = {"workloads", "hold", "audit", "rebalance"}  # these name no account, address or alarm
 
 
-def demo(
-    *,
-    paths: Paths = None,
-    zone: Annotated[str | None, Parameter(help="The zone to lose. Default: the first.")] = None,
-    dry_run: flags.DryRun = False,
-    yes: flags.Yes = False,
-    format: Format = "text",
-    target: Target = FROM_SETTINGS,
-) -> Exit:
-    """Run the whole lifecycle in a sandbox. It needs no AWS account.
-
-    With --from, it then fails the zone outright and runs the incident, on a copy of your cluster.
-    """
-    from shiftbook.deployments.local import LocalServer
-    from shiftbook.model.aws import find_zone
-    from shiftbook.sandbox.handle import Sandbox
-    from shiftbook.settings import home
-
-    spec = _spec(paths, 3, target, attached=True)
-    with interruptible_once(), ExitStack() as stack:
-        sandbox = Sandbox(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shiftbook-")), "sandbox"))
-        stack.enter_context(LocalServer(home()).in_use())
-        stack.callback(sandbox.stop)
-        _start(sandbox, spec)
-        zones = sandbox.started.zones
-        lost = (find_zone(zones, zone) if zone else zones[0]).name
-        stack.enter_context(_environment(sandbox.environment(dict(os.environ)) | {"SHIFTBOOK_HOME": str(home())}))
-        stack.enter_context(chdir(sandbox.folder))  # away from any .env that is meant for a real cluster
-        outage = bool(paths) and not dry_run
-        given = {"zone": lost, "keep": outage, "hold": True, "dry_run": dry_run, "yes": yes}
-        result = flow_result("lifecycle", FROM_SETTINGS, format, True, **given)
-        code = result.exit_code
-        if outage and all(approval.approved for approval in result.approvals):
-            code = max(code, _rehearse_outage(sandbox, lost, yes, onboarded=result.drill is not None))
-    local = " --local" if "PREFECT_API_URL" in os.environ else ""
-    tell(f"\nThe sandbox is gone. To see this run in Prefect: shiftbook ui{local}")
-    if result.report:
-        tell(f"Open the drill's report: {Path(result.report).as_uri()}", "bold")
-    return code
-
-
-def _rehearse_outage(sandbox: Sandbox, zone: str, yes: bool, onboarded: bool) -> Exit:
-    from shiftbook.cli.sandbox_report import describe_failure
-    from shiftbook.sandbox import settling
-
-    def flow(name: str, **parameters: Any) -> Exit:
-        with redirect_stdout(sys.stderr):  # stdout has the drill's result, which may be JSON
-            return flow_result(name, FROM_SETTINGS, "text", True, yes=yes, **parameters).exit_code
-
-    # A drill that was refused has onboarded nothing, and a real outage would not ask.
-    if not onboarded and (code := flow("onboard")) != Exit.FINE:
-        return code
-    log.info("Failing %s outright, which a shift never does.", zone)
-    show(describe_failure(settling.fail_zone(sandbox, zone)))
-    if (code := flow("incident_start", zone=zone, reason="a rehearsal", now=True)) == Exit.REFUSED:
-        return code
-    log.info("Bringing %s back.", zone)
-    settling.heal(sandbox)
-    return max(code, flow("incident_end", rebalance=True))
-
-
 def up(
     *,
-    paths: Paths = None,
+    paths: SandboxPaths = None,
     zones: Annotated[Literal[2, 3], Parameter(help="Each has three nodes. Default: 3. A copy has its own.")] = 3,
     target: Target = FROM_SETTINGS,
 ) -> None:
@@ -113,12 +46,12 @@ def up(
     from shiftbook.orchestration.password import read_password
     from shiftbook.settings import home
 
-    spec, sandbox = _spec(paths, zones, target, attached=False), _in_background()
+    spec, sandbox = sandbox_spec(paths, zones, target, attached=False), _in_background()
     if sandbox.running:
         raise Refused("A sandbox is already running. Stop it with `shiftbook sandbox down`.")
     try:
         with interruptible_once():
-            _start(sandbox, spec)
+            start_sandbox(sandbox, spec)
     except BaseException:
         sandbox.stop()
         raise
@@ -189,7 +122,7 @@ def _running() -> Sandbox:
     return sandbox
 
 
-def _spec(paths: list[Path] | None, zones: int, target: Target, attached: bool) -> SandboxSpec:
+def sandbox_spec(paths: list[Path] | None, zones: int, target: Target, attached: bool) -> SandboxSpec:
     from shiftbook.sandbox.copy.original import read_input
     from shiftbook.sandbox.handle import SandboxSpec, require_extra
     from shiftbook.sandbox.programs import find_programs
@@ -211,7 +144,7 @@ def _spec(paths: list[Path] | None, zones: int, target: Target, attached: bool) 
     )
 
 
-def _start(sandbox: Sandbox, spec: SandboxSpec) -> None:
+def start_sandbox(sandbox: Sandbox, spec: SandboxSpec) -> None:
     sandbox.start(spec)
     log.info("Starting a Kubernetes control plane, stand-ins for AWS, and Prefect, all on this machine.")
     if original := spec.original:
@@ -220,15 +153,3 @@ def _start(sandbox: Sandbox, spec: SandboxSpec) -> None:
     sandbox.wait()
     for note in sandbox.started.notes:
         log.warning("%s", note)
-
-
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.clear()
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

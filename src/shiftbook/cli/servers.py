@@ -1,22 +1,15 @@
-"""Finding or starting a Prefect server, and the commands that keep one running."""
+"""Finds or starts a Prefect server for a command, and sends it the runs that happened without it."""
 
 import logging
 import os
 import shlex
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from shiftbook.cli.options import FROM_SETTINGS, Target
 from shiftbook.errors import Refused
 from shiftbook.orchestration.password import password_file
-from shiftbook.runtime.console import tell
-from shiftbook.runtime.interrupts import Interrupted, interruptible_once
 
 log = logging.getLogger(__name__)
 
@@ -79,34 +72,3 @@ def send_outbox() -> bool:
                 check=False,
             )
     return not waiting()
-
-
-def ui(*, local: Annotated[bool, Parameter(help="The local server, even if another is configured.")] = False) -> None:
-    """Serve the Prefect UI, with every past run, until Ctrl-C."""
-    from shiftbook.deployments.local import LocalServer
-    from shiftbook.settings import home
-
-    with suppress(Interrupted), interruptible_once(), prefect_server(local):
-        from shiftbook.orchestration.server import configured_api, ui_address
-
-        print(f"{ui_address()}/runs", flush=True)
-        ours = LocalServer(home())
-        if ours.running and ours.api == configured_api():
-            tell("Press Ctrl-C to stop.")
-            signal.pause()
-
-
-def serve(*, target: Target = FROM_SETTINGS) -> None:
-    """Register the flows with their schedules, and run them, with no work pool."""
-    target.settings()  # a typo should not have to wait for Prefect to start
-    with prefect_server():
-        from shiftbook.deployments.serving import serve_all
-
-        serve_all(**target.flags())
-
-
-def deployments(*, target: Target = FROM_SETTINGS) -> None:
-    """Print a prefect.yaml for `prefect deploy --all`, with each cluster's flows and schedules."""
-    from shiftbook.deployments.specs import prefect_yaml
-
-    print(prefect_yaml(**target.flags()), end="")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +12,9 @@ from cyclopts import Parameter
 
 from shiftbook.cli.options import connect
 from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, Refused
+
+if TYPE_CHECKING:
+    pass
 
 if TYPE_CHECKING:
     from shiftbook.model.objects import Objects
@@ -89,3 +95,14 @@ def _live(context: str | None, settings: Settings, with_groups: bool) -> Objects
     if named:
         objects.notes.append(f"Assumed: {kube.host}, from the kubeconfig, is {settings.cluster}. {why_no_aws}")
     return objects
+
+
+@contextmanager
+def no_cycle_collection() -> Iterator[None]:
+    """On a large cluster it would take more time than the audit, walking objects that all stay in use."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # or the first collection would walk them all, and the last one again
+        gc.enable()

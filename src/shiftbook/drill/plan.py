@@ -9,19 +9,14 @@ from msgspec.structs import replace
 from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.shift import ShiftCluster, shift_kind
-from shiftbook.changes.workloads import DeletePod
 from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
 from shiftbook.drill.preconditions import calendar_forbids, credentials_forbid, surroundings_forbid, workloads_forbid
 from shiftbook.durations import format_duration, parse_duration
 from shiftbook.errors import BadInput
-from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
-from shiftbook.forecast.outlook import Forecast, forecast
-from shiftbook.hold.plan import Earlier, Floor, HoldSteps, pause_descheduler, plan_hold, replicas_after
-from shiftbook.measure.goals import Goal, goals_for
+from shiftbook.hold.plan import Earlier, Floor, HoldSteps, pause_descheduler, plan_hold
+from shiftbook.measure.expectations import Expectations, expect
 from shiftbook.model.aws import Shift, Zone, find_zone
 from shiftbook.model.conditions import Conditions
-from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.plan import Plan, Step, short_shift
 from shiftbook.settings import Settings
@@ -35,19 +30,6 @@ class Request(Struct):
     via: Via
     hold: bool = False
     node: str | None = None  # to drain; a second look keeps to the first one's choice
-
-
-class Expectations(Struct):
-    """What a shift is measured against, whoever started it."""
-
-    zone: Zone
-    goals: dict[Ref, Goal]
-    shift: Forecast
-    outage: Forecast
-    conditions: Conditions
-    has_pods: bool  # whether the zone has any that a shift would take traffic from
-    unmeasured: list[Ref]  # with pods in the zone, and of a kind whose events a drill does not follow
-    not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
 
 
 class Drill(Plan, kw_only=True):
@@ -100,29 +82,6 @@ def drill_request(
     if via == "fis" and not settings.drill.fis_role_arn:
         raise BadInput("An FIS experiment needs a role to run as. Set drill.fis_role_arn.")
     return Request(zone or settings.drill.zone, seconds, via, hold or settings.drill.hold)
-
-
-def expect(
-    snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, exercises: list[AnyChange]
-) -> Expectations:
-    today = Cluster(snapshot)
-    goals = goals_for(Evidence(today, settings), zone.name, len(snapshot.zones))
-    for descheduler in conditions.deschedulers:
-        goals.pop(descheduler.ref, None)
-    exercised = _exercised(snapshot, exercises) if exercises else today
-    shift, outage = forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage")
-    there = _with_pods_in(snapshot, zone, goals)
-    unmeasured = sorted(ref for ref in there if ref.kind not in ("Deployment", "StatefulSet", "Job", "Pod"))
-    return Expectations(zone, goals, shift, outage, conditions, bool(there), unmeasured)
-
-
-def _with_pods_in(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> set[Ref]:
-    """Leaves out placeholders, and the pods that every node has. Terminating pods count: an outage leaves those."""
-    nodes = {node.name for node in snapshot.nodes if node.zone == zone.name and not node.fargate}
-    there = (pod for pod in snapshot.pods if pod.spec.node_name in nodes)
-    owners = {pod.workload or pod.ref for pod in there if pod.status.phase not in ("Succeeded", "Failed")}
-    placeholders = {ref for ref, goal in goals.items() if goal.placeholder}
-    return {ref for ref in owners - placeholders if ref.kind not in ("DaemonSet", "Node")}
 
 
 def plan_drill(
@@ -283,9 +242,3 @@ def _least_recently_shifted_first(snapshot: Snapshot) -> list[Zone]:
         return max((s.started for s in snapshot.past_shifts if s.zone_id == zone.id), default=never)
 
     return sorted(snapshot.zones, key=last_shifted)
-
-
-def _exercised(snapshot: Snapshot, exercises: list[AnyChange]) -> Cluster:
-    deleted = {change.pod for change in exercises if isinstance(change, DeletePod)}
-    pods = [pod for pod in snapshot.pods if not deleted or pod.ref not in deleted]
-    return Cluster(replace(snapshot, by_kind=snapshot.by_kind | {"Pod": [*pods]}), replicas_after(snapshot, exercises))

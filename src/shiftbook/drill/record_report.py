@@ -1,14 +1,15 @@
 """A drill's record: its report, and what changed since the last one."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from shiftbook.drill.report import describe_drill, describe_limits, describe_next_step, word
 from shiftbook.drill.verdict import gaps_of, real_workloads
 from shiftbook.durations import format_duration, format_time
-from shiftbook.history.coverage import kind_of
 from shiftbook.model.drill_report import DrillReport, WorkloadResult
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
-from shiftbook.runtime.result import Result, describe_approval
+from shiftbook.render.junit import JUnitCase, junit_xml
+from shiftbook.runtime.result import GAPS, Result, describe_approval, verdict_of
 from shiftbook.text import plural, sentence
 
 _SLOWER, _NOISE = 1.25, 2  # worse means a quarter slower, and by two seconds
@@ -104,3 +105,31 @@ def _changes(before: DrillReport, now: DrillReport) -> Iterator[tuple[float, str
 
 def _state_of(one: WorkloadResult) -> str:
     return "down for a time" if one.state == "fine" and one.was_down else one.state
+
+
+def drill_junit(result: Result) -> str:
+    """A case for the run, and one for each measurement. Unknown is an error, and never a pass."""
+    ending = {"passed": "system-out", "skipped": "skipped", "stopped": "error"}.get(result.outcome, "failure")
+    cases = [JUnitCase(result.cluster, result.flow, ending, result.message)]
+    outcomes = {
+        "pass": "system-out",
+        "gap": "skipped",
+        "fail": "failure",
+        "unknown": "error",
+        "not-applicable": "skipped",
+    }
+    for check in result.drill.checks if result.drill else ():
+        text = "A gap. " * (check.shown == "gap") + " ".join([check.detail, *check.evidence])
+        cases.append(JUnitCase(result.cluster, check.name, outcomes[check.shown], text))
+    return junit_xml("shiftbook drill", cases)
+
+
+def kind_of(run: Result) -> Literal["drill", "observed shift"]:
+    """A drill makes its own shift, so it has changes."""
+    return "observed shift" if run.flow.startswith("watch") or (run.drill and not run.changes) else "drill"
+
+
+def is_a_whole_drill(run: Result) -> bool:
+    """One that was skipped or cut short, or could not tell, proves nothing of its zone."""
+    is_whole = run.drill and not run.drill.cut_short and run.drill.verdict != "unknown"
+    return bool(is_whole) and kind_of(run) == "drill" and verdict_of(run) in ("passed", GAPS, "failed")

@@ -6,9 +6,9 @@ import threading
 
 from shiftbook import clock
 from shiftbook.changes.engine import Engine
-from shiftbook.drill.plan import Expectations
 from shiftbook.durations import format_duration
 from shiftbook.errors import Aborted, Displaced, Refused, ShiftbookError, Transient
+from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.supervised_thread import PATIENCE, Loop
 from shiftbook.measure.workload_results import below_minimum

@@ -2,23 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
-
-from msgspec import Struct
 
 from shiftbook.changes.records import NAMESPACE
-from shiftbook.model.drill_report import Check, DrillReport, WorkloadResult
+from shiftbook.model.drill_report import Check, DrillReport, Gap, WorkloadResult
 from shiftbook.text import listing, plural
 
 _NAMED = 5
-
-
-class Gap(Struct):
-    """Something that did not hold, whether or not it failed the drill."""
-
-    subject: str  # a workload, or a measurement
-    state: Literal["down", "short", "was down", "gap"]
-    detail: str
 
 
 def real_workloads(drill: DrillReport) -> list[WorkloadResult]:

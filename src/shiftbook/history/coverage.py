@@ -7,26 +7,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from shiftbook.drill.record_report import is_a_whole_drill, kind_of
 from shiftbook.drill.verdict import gaps_of
 from shiftbook.model.incident import WriteUp
-from shiftbook.runtime.result import GAPS, Result, verdict_of
+from shiftbook.records.period import Period
+from shiftbook.runtime.result import Result, verdict_of
 
 Status = Literal["drilled", "overdue", "never drilled"]
 
 _BAD = ("failed", "aborted")
-
-
-class Period(Struct):
-    since: datetime | None
-    until: datetime | None  # with none, a record from a clock that is ahead is still shown
-    now: datetime
-
-    @property
-    def end(self) -> datetime:
-        return min(self.until or self.now, self.now)
-
-    def __contains__(self, moment: datetime) -> bool:
-        return (self.since is None or self.since <= moment) and (self.until is None or moment < self.until)
 
 
 class Records(Struct):
@@ -79,17 +68,6 @@ class ZoneCoverage(Struct):
     open_gaps: list[OpenGap] = []
     due_within_days: int = 0
     failed: bool = False  # its last drill failed, or was aborted because it did harm
-
-
-def kind_of(run: Result) -> Literal["drill", "observed shift"]:
-    """A drill makes its own shift, so it has changes."""
-    return "observed shift" if run.flow.startswith("watch") or (run.drill and not run.changes) else "drill"
-
-
-def is_a_whole_drill(run: Result) -> bool:
-    """One that was skipped or cut short, or could not tell, proves nothing of its zone."""
-    is_whole = run.drill and not run.drill.cut_short and run.drill.verdict != "unknown"
-    return bool(is_whole) and kind_of(run) == "drill" and verdict_of(run) in ("passed", GAPS, "failed")
 
 
 def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:

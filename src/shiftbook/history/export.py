@@ -5,7 +5,8 @@ import io
 import re
 from collections.abc import Iterator
 
-from shiftbook.history.coverage import ZoneCoverage, kind_of
+from shiftbook.drill.record_report import kind_of
+from shiftbook.history.coverage import ZoneCoverage
 from shiftbook.history.report import History
 from shiftbook.render.document import printable
 

@@ -7,11 +7,13 @@ from statistics import median
 
 from msgspec import Struct
 
+from shiftbook.drill.record_report import is_a_whole_drill, kind_of
 from shiftbook.drill.verdict import name_gaps
 from shiftbook.durations import format_duration, format_time
-from shiftbook.history.coverage import Period, ZoneCoverage, is_a_whole_drill, kind_of
-from shiftbook.incident.write_up_report import describe_incidents
+from shiftbook.history.coverage import ZoneCoverage
+from shiftbook.incident.write_up_report import incident_headline
 from shiftbook.model.incident import WriteUp
+from shiftbook.records.period import Period
 from shiftbook.render.document import Document, Heading, Row, Rows, Styled, Table
 from shiftbook.runtime.result import GAPS, VERDICT_STYLES, Result, describe_approval, verdict_of
 from shiftbook.text import listing, plural, sentence
@@ -173,3 +175,17 @@ def _trends(history: History) -> Document:
 
 def _seconds(run: Result) -> dict[str, float]:
     return {check.name: check.seconds for check in run.drill.checks if check.seconds is not None} if run.drill else {}
+
+
+def describe_incidents(incidents: list[WriteUp]) -> Document:
+    rows: Rows = [
+        [
+            f"{one.shifted:%Y-%m-%d %H:%M}",
+            one.cluster,
+            str(one.zone),
+            one.reason,
+            f"{incident_headline(one)} {one.report}",
+        ]
+        for one in incidents
+    ]
+    return [Heading("Incidents"), Table(["When (UTC)", "Cluster", "Zone", "Reason", "Notes"], rows)] if rows else []

@@ -7,9 +7,9 @@ from shiftbook.audit.forecast_report import state_of
 from shiftbook.changes.engine import Engine
 from shiftbook.errors import Exit, NoGo, ShiftbookError
 from shiftbook.hold.plan import HoldSteps
-from shiftbook.incident.report import IncidentReport, describe_assessment
+from shiftbook.incident.report import describe_assessment
 from shiftbook.model.aws import Zone
-from shiftbook.model.incident import Expected, TimelineEvent
+from shiftbook.model.incident import Expected, IncidentReport, TimelineEvent
 from shiftbook.model.objects import Objects
 from shiftbook.model.signals import Verdict
 from shiftbook.render.document import Styled

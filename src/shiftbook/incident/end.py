@@ -37,16 +37,14 @@ from shiftbook.hold.runbook import (
 )
 from shiftbook.incident.final_check import check_end
 from shiftbook.incident.plan import EndPlan, plan_end
-from shiftbook.incident.report import IncidentReport
-from shiftbook.incident.reporting import note, open_report
-from shiftbook.incident.situation import add_zone_health, find_shifts
+from shiftbook.incident.record import incident_record, keep_timeline
+from shiftbook.incident.situation import add_zone_health, find_shifts, note, open_report
 from shiftbook.incident.write_up import draft_write_up, write_up
 from shiftbook.model.aws import Zone, resource_name
-from shiftbook.model.incident import Hold, TimelineEvent
+from shiftbook.model.incident import Hold, IncidentReport, TimelineEvent
 from shiftbook.model.notices import EXPIRED, EXPIRING, zone_trouble
 from shiftbook.rebalance.plan import plan_rebalance
 from shiftbook.rebalance.runbook import apply_rebalance
-from shiftbook.records.saving import incident_record, keep_timeline
 from shiftbook.records.unsaved import put_aside
 from shiftbook.runtime.approval import authorize, show
 from shiftbook.runtime.reading import read_again

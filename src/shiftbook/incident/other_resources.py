@@ -12,10 +12,9 @@ from shiftbook.clients.connection import Clients
 from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
 from shiftbook.errors import ApiError, Exit, ShiftbookError, TimedOut, Transient, describe_error
 from shiftbook.incident.plan import not_shifted_warning, sort_others
-from shiftbook.incident.report import IncidentReport
 from shiftbook.incident.shift import DISCOVERY_TIMEOUT, ShiftStarter
 from shiftbook.model.aws import Shiftable
-from shiftbook.model.incident import TimelineEvent
+from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.model.shiftables import ShiftableKind, takes_traffic
 from shiftbook.runtime.plan import not_shifted
 from shiftbook.runtime.result import Outcome

@@ -1,32 +1,12 @@
 """An incident: what to know before leaving a zone, what that cannot help, and the timeline."""
 
-from datetime import datetime
-
-from msgspec import Struct
-
 from shiftbook.audit.forecast_report import LEGEND, describe_forecast, describe_present, describe_stores
 from shiftbook.model.aws import Zone
-from shiftbook.model.incident import TimelineEvent, WriteUp
+from shiftbook.model.incident import IncidentReport, Stuck, TimelineEvent
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.zone_health.assessment import Assessment
-from shiftbook.zone_health.next_steps import Stuck
 
 _ROWS = 8
-
-
-class IncidentReport(Struct):
-    zone: Zone
-    shifted: bool = False
-    expires: datetime | None = None
-    dangers: list[str] = []
-    warnings: list[str] = []
-    cannot_help: list[Stuck] = []
-    timeline: list[TimelineEvent] = []
-    now: str = ""  # what was down as it began, in a line
-    reason: str = ""
-    write_up: WriteUp | None = None
-    earlier_write_ups: list[WriteUp] = []  # of the zones that the incident left before --replace
-    notes: list[str] = []  # on the evidence, and on what the forecast rests on
 
 
 def describe_assessment(found: Assessment, zone: Zone) -> Document:

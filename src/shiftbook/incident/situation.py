@@ -1,5 +1,6 @@
 """Finding an incident: its shifts in ARC, its journals, and the health of its zone."""
 
+import logging
 from contextlib import suppress
 from functools import partial
 
@@ -10,6 +11,8 @@ from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.clients.collect import read_cluster
 from shiftbook.errors import ApiError, ShiftbookError, TimedOut
 from shiftbook.incident.plan import Situation
+from shiftbook.model.aws import Zone
+from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import retrying
 from shiftbook.zone_health.reading import Survey
@@ -44,3 +47,18 @@ def add_zone_health(run: Run, found: Situation) -> Situation:
         with suppress(ShiftbookError):  # so that a source that refuses this end must also allow the next
             survey.record(shifted=names)
     return found
+
+
+log = logging.getLogger(__name__)
+
+
+def open_report(run: Run, zone: Zone) -> IncidentReport:
+    wrong = [f"Left out a wrong setting, and used its default: {problem}" for problem in run.wrong_settings]
+    run.zone = zone.name or zone.id
+    run.result.incident = report = IncidentReport(zone, warnings=wrong)
+    return report
+
+
+def note(report: IncidentReport, text: str) -> None:
+    report.timeline.append(TimelineEvent(text))
+    log.info("%s", text)

@@ -15,6 +15,7 @@ from shiftbook.changes.journal import Entry, read_journals
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import Exit, ShiftbookError, ShiftEnded, TimedOut, Transient, describe_error
 from shiftbook.hold.checks import floors_not_followed, reverted
+from shiftbook.hold.expiry import is_watched
 from shiftbook.hold.plan import HoldSteps
 from shiftbook.hold.runbook import (
     hold_cluster,
@@ -27,14 +28,15 @@ from shiftbook.incident.briefing import NO_REASON, assess_leaving, brief_after_t
 from shiftbook.incident.final_check import check_start, shifted_until
 from shiftbook.incident.other_resources import OtherResources, find_others
 from shiftbook.incident.plan import SortedOthers, plan_start, sort_others
-from shiftbook.incident.report import IncidentReport, describe_assessment
-from shiftbook.incident.reporting import continue_on_error, open_report
+from shiftbook.incident.report import describe_assessment
 from shiftbook.incident.shift import ShiftStarter
 from shiftbook.incident.shift_decision import Move
+from shiftbook.incident.situation import open_report
 from shiftbook.model.aws import resource_name
-from shiftbook.model.incident import Hold, TimelineEvent
+from shiftbook.model.incident import Hold, IncidentReport, TimelineEvent
 from shiftbook.model.notices import EXPIRED, zone_trouble
 from shiftbook.render.document import Document, Heading, Styled
+from shiftbook.runtime.applying import continue_on_error
 from shiftbook.runtime.approval import authorize, in_advance
 from shiftbook.runtime.interrupts import outliving_the_terminal
 from shiftbook.runtime.plan import short_shift
@@ -42,7 +44,6 @@ from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import sentence
 from shiftbook.waiting import RETRIES, read_with_timeout, start_reading, wait_until, writing_in_background
-from shiftbook.watch.reminders import is_watched
 from shiftbook.zone_health.reading import Survey
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""An incident's write-up, and its row in the history."""
+"""An incident's write-up, as a document."""
 
 from datetime import datetime
 
@@ -22,7 +22,7 @@ def describe_write_ups(by_zone: list[WriteUp]) -> Document:
 def _describe(found: WriteUp) -> Document:
     workloads = [spell for spell in found.spells if spell.kind == "workload"]
     signals = [spell for spell in found.spells if spell.kind != "workload"]
-    document: Document = [Styled(_outcome(found), "bold"), Table(["", ""], _facts(found))]
+    document: Document = [Styled(incident_headline(found), "bold"), Table(["", ""], _facts(found))]
     document += [
         Heading("What was down or short"),
         _spells(found, workloads, "No workload was seen to be down or short."),
@@ -35,15 +35,7 @@ def _describe(found: WriteUp) -> Document:
     return [*document, Heading("What to fix"), Table(["What", "Fix"], fixes) if fixes else nothing]
 
 
-def describe_incidents(incidents: list[WriteUp]) -> Document:
-    rows: Rows = [
-        [f"{one.shifted:%Y-%m-%d %H:%M}", one.cluster, str(one.zone), one.reason, f"{_outcome(one)} {one.report}"]
-        for one in incidents
-    ]
-    return [Heading("Incidents"), Table(["When (UTC)", "Cluster", "Zone", "Reason", "Notes"], rows)] if rows else []
-
-
-def _outcome(found: WriteUp) -> str:
+def incident_headline(found: WriteUp) -> str:
     down = sorted((spell for spell in found.spells if spell.state == "down"), key=found.seconds, reverse=True)
     named = listing((f"{spell.name} for {_lasted(found, spell)}" for spell in down), most=_MOST_NAMED)
     count = plural(len({spell.name for spell in down}), "workload")

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from shiftbook.audit.rules.recovery import platform_part
 from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.platform import platform_part
 from shiftbook.forecast.spare import is_placeholder
 from shiftbook.model.kube import Ref
 from shiftbook.settings import WorkloadSettings

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from shiftbook.drill.plan import Expectations
 from shiftbook.durations import format_duration, format_time
 from shiftbook.measure.chart import chart_of
 from shiftbook.measure.descheduler import has_run, next_run
+from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.guard_results import guard_results
 from shiftbook.measure.timeline import ClusterEvent, NodeState, Timeline, should_leave
 from shiftbook.measure.workload_results import (

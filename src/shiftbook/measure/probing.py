@@ -3,25 +3,12 @@
 import math
 import threading
 from collections import Counter, deque
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Struct
-
+from shiftbook.model.drill_report import Phase, Service
 from shiftbook.settings.schema import Probe
 
-Phase = Literal["before", "during", "after"]
 _FEWEST = 5
-
-
-class Service(Struct):
-    """What one probe saw in one phase. Latencies are in milliseconds, to two figures."""
-
-    probe: str
-    phase: Phase
-    requests: int
-    availability: float
-    p50: float
-    p95: float
 
 
 class _Sample(NamedTuple):

@@ -10,13 +10,13 @@ from shiftbook import clock
 from shiftbook.changes.workloads import Scale
 from shiftbook.clients.collect import read_cluster
 from shiftbook.clients.conditions import read_conditions
-from shiftbook.drill.plan import Expectations, expect
 from shiftbook.drill.verdict import gaps_of
 from shiftbook.errors import Exit, ShiftbookError, TimedOut
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import Evidence
 from shiftbook.forecast.outlook import forecast
 from shiftbook.measure.descheduler import seconds_to_wait
+from shiftbook.measure.expectations import Expectations, expect
 from shiftbook.measure.goals import goals_for
 from shiftbook.measure.measurements import measure
 from shiftbook.measure.progress import Narrator

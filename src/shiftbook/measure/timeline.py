@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from shiftbook.measure.probing import Phase, ProbeLog
+from shiftbook.measure.probing import ProbeLog
 from shiftbook.model.aws import Proof
 from shiftbook.model.conditions import AlarmState
+from shiftbook.model.drill_report import Phase
 from shiftbook.model.kube import Ref
 from shiftbook.model.signals import GuardState
 from shiftbook.model.snapshot import Placement

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from shiftbook.drill.plan import Expectations
 from shiftbook.durations import rough_duration
 from shiftbook.forecast.outlook import Forecast, Outlook
+from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.goals import Goal
 from shiftbook.measure.timeline import Timeline
 from shiftbook.model.drill_report import OutageResult, Predicted, Stretch, WorkloadResult

@@ -4,10 +4,23 @@ from typing import Literal
 
 from msgspec import Struct
 
-from shiftbook.measure.probing import Service
 from shiftbook.model.aws import Zone
 
 Finding = Literal["pass", "fail", "unknown", "not-applicable"]
+
+
+Phase = Literal["before", "during", "after"]
+
+
+class Service(Struct):
+    """What one probe saw in one phase. Latencies are in milliseconds, to two figures."""
+
+    probe: str
+    phase: Phase
+    requests: int
+    availability: float
+    p50: float
+    p95: float
 
 
 class Check(Struct):
@@ -135,3 +148,11 @@ class DrillReport(Struct):
     uneven: list[str] = []
     cut_short: bool = False
     with_hold: bool | None = None  # None for the shift of someone else, and in older records
+
+
+class Gap(Struct):
+    """Something that did not hold, whether or not it failed the drill."""
+
+    subject: str  # a workload, or a measurement
+    state: Literal["down", "short", "was down", "gap"]
+    detail: str

@@ -84,3 +84,26 @@ class WriteUp(Struct, kw_only=True):
 
     def seconds(self, spell: Spell) -> float:
         return ((spell.until or self.ended) - spell.since).total_seconds()
+
+
+class Stuck(Struct):
+    """Something that a shift cannot help."""
+
+    workload: str
+    problem: str
+    next_step: str
+
+
+class IncidentReport(Struct):
+    zone: Zone
+    shifted: bool = False
+    expires: datetime | None = None
+    dangers: list[str] = []
+    warnings: list[str] = []
+    cannot_help: list[Stuck] = []
+    timeline: list[TimelineEvent] = []
+    now: str = ""  # what was down as it began, in a line
+    reason: str = ""
+    write_up: WriteUp | None = None
+    earlier_write_ups: list[WriteUp] = []  # of the zones that the incident left before --replace
+    notes: list[str] = []  # on the evidence, and on what the forecast rests on

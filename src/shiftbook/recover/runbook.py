@@ -13,11 +13,11 @@ from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.changes.shift import ShiftCluster, TakenOver, shift_kind, taken_over
 from shiftbook.clients.connection import Clients
+from shiftbook.drill.record import record_of_dead_drill
 from shiftbook.durations import format_duration
 from shiftbook.errors import ApiError, Exit, Refused, TimedOut
 from shiftbook.model.aws import Shift
 from shiftbook.model.notices import NOT_RESTORED
-from shiftbook.records.saving import record_of_dead_drill
 from shiftbook.records.unsaved import put_aside, save_unsaved_records
 from shiftbook.recover.plan import Recovery, plan_recovery
 from shiftbook.runtime.approval import authorize

@@ -1,11 +1,12 @@
 """A plan's steps, and their undo, as steps of a run."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from shiftbook.changes.engine import Engine, batches
 from shiftbook.changes.journal import AnyChange, Entry, Journal
-from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.errors import Displaced, Exit, ShiftbookError, ShiftEnded, describe_error
 from shiftbook.runtime.plan import Plan, Step
 from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run, step
@@ -112,3 +113,16 @@ def _record(run: Run, planned: Step, details: list[str]) -> None:
         run.result.steps.append(Outcome(planned.name, "done", details + notes, planned.snippet))
     else:
         run.result.steps.append(Outcome(planned.name, "skipped", [planned.skipped]))
+
+
+@contextmanager
+def continue_on_error(run: Run, what: str) -> Iterator[None]:
+    """In an incident, one part that fails never costs the others."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, Displaced | ShiftEnded):
+            what = what.partition(". ")[0]  # its advice is now for someone else
+        problem = f"Could not {what}. {describe_error(error)}"
+        log.error("%s", problem)
+        run.result.note_problem(Exit.REFUSED, problem)

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from shiftbook import clock
 from shiftbook.changes.shift import TakenOver
+from shiftbook.drill.record import keep_record
 from shiftbook.drill.record_report import describe_record
 from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError, TimedOut
-from shiftbook.records.saving import keep_record
 from shiftbook.runtime.applying import undo
 from shiftbook.runtime.interrupts import interruptible_once
 from shiftbook.runtime.leftovers import note_leftovers

@@ -5,20 +5,14 @@ import logging
 from shiftbook.changes.journal import Journal, read_journals
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.orphans import read_journals_and_marks
-from shiftbook.changes.practice import PutAlarm
 from shiftbook.clients.collect import add_node_groups, add_surroundings, take_snapshot
-from shiftbook.clients.groups import read_groups
-from shiftbook.clients.managers import Managers
-from shiftbook.errors import ApiError, Exit, NoGo, Refused, TimedOut
-from shiftbook.model.gitops import Manager
-from shiftbook.model.groups import NodeGroup
-from shiftbook.model.kube import Ref, Workload
+from shiftbook.errors import NoGo, Refused
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.runtime.plan import Step, unfinished_runs
+from shiftbook.runtime.plan import unfinished_runs
 from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
-from shiftbook.waiting import RETRIES, retrying, wait_until
+from shiftbook.waiting import RETRIES
 
 log = logging.getLogger(__name__)
 
@@ -67,45 +61,9 @@ def with_surroundings(run: Run, snapshot: Snapshot, node_groups: bool = False) -
     return add_node_groups(snapshot, run.clients) if node_groups else snapshot
 
 
-@step("Read the node groups")
-def managed_node_groups(run: Run) -> list[NodeGroup]:
-    return read_groups(run.clients.aws, run.clients.eks, run.clients.name, managed_only=True)
-
-
-@step("Find what deploys the workloads")
-def managers_of(run: Run, workloads: list[Workload]) -> dict[Ref, Manager]:
-    managers = Managers(run.clients.kube)
-    return {workload.ref: manager for workload in workloads if (manager := managers.of(workload))}
-
-
 @step("Read the journals")
 def kept_journals(run: Run, *flows: str) -> list[Journal]:
     return [journal for journal in read_journals(run.clients).that_are("kept") if journal.flow in flows]
-
-
-def wait_for_new_alarms(run: Run, planned: Step) -> None:
-    """An alarm starts in INSUFFICIENT_DATA, in which no drill or practice run would start."""
-    new = {change.name for change in planned.changes if isinstance(change, PutAlarm)}
-    alarms = [alarm for alarm in run.settings.alarms if alarm.name in new and alarm.role == "outcome"]
-
-    def obstacle() -> str:
-        states = run.clients.alarms.states({alarm.name: alarm.role for alarm in alarms})
-        return listing(f"{alarm.name} is in {alarm.state}" for alarm in states if alarm.state not in ("OK", "ALARM"))
-
-    timing, longest = run.settings.timing, max((alarm.period * (alarm.periods + 1) for alarm in alarms), default=0)
-    try:
-        wait_until("CloudWatch to evaluate the alarms", obstacle, min(longest, timing.aws_timeout), timing.poll)
-    except TimedOut as error:
-        log.warning("%s No drill starts until that changes.", error)
-
-
-def is_registered_now(run: Run) -> bool | None:
-    """For a run's last words."""
-    try:
-        return retrying(run.clients.eks.describe, run.settings.timing.retry, retries=2).registered
-    except ApiError as error:
-        run.result.note_problem(Exit.REFUSED, f"The cluster could not be read again at the end. {error}")
-        return None
 
 
 def _snapshot_if_idle(run: Run) -> Snapshot:

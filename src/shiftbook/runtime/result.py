@@ -9,10 +9,11 @@ from msgspec import Struct, field
 from shiftbook import clock
 from shiftbook.changes.journal import Approval, Journal
 from shiftbook.drill.report import describe_limits, describe_next_step, summarise_drill, word
-from shiftbook.drill.verdict import Gap, gaps_of, name_gaps, not_tested
+from shiftbook.drill.verdict import gaps_of, name_gaps, not_tested
 from shiftbook.errors import Exit
-from shiftbook.incident.report import IncidentReport, describe_incident
-from shiftbook.model.drill_report import DrillReport
+from shiftbook.incident.report import describe_incident
+from shiftbook.model.drill_report import DrillReport, Gap
+from shiftbook.model.incident import IncidentReport
 from shiftbook.render.document import Code, Document, Heading, Styled, Table
 from shiftbook.text import listing, plural, sentence
 

@@ -17,6 +17,7 @@ from shiftbook.clients.connection import Clients
 from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
 from shiftbook.errors import ApiError, ShiftbookError, TimedOut, Transient
 from shiftbook.hold.checks import reverted
+from shiftbook.hold.expiry import is_watched, shift_has_ended
 from shiftbook.incident.shift_decision import how_to_leave
 from shiftbook.model.aws import ManagedResource, Zone, applied
 from shiftbook.model.health import Health, health_by_zone
@@ -25,11 +26,11 @@ from shiftbook.model.labels import ZONE_ID
 from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP
 from shiftbook.settings import Settings
 from shiftbook.status.mismatches import mismatches
-from shiftbook.status.report import OpenJournal, Status, ZoneStatus, reason_from
+from shiftbook.status.report import OpenJournal, Status, ZoneStatus
 from shiftbook.status.zones import add_forecasts, zone_statuses
 from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
-from shiftbook.watch.reminders import is_watched, shift_has_ended
 from shiftbook.zone_health.reading import Survey
+from shiftbook.zone_health.suspect import reason_from
 
 T = TypeVar("T")
 

@@ -13,12 +13,12 @@ from shiftbook.incident.report import describe_stuck
 from shiftbook.model.aws import Shift, Shiftable, resource_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.data_stores import DataStore
+from shiftbook.model.incident import Stuck
 from shiftbook.model.signals import Reading, ZoneHealth
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.text import listing, plural, sentence
 from shiftbook.zone_health.assessment import Assessment
 from shiftbook.zone_health.current_outage import Ailing
-from shiftbook.zone_health.next_steps import Stuck
 
 T = TypeVar("T")
 
@@ -187,10 +187,6 @@ def _is_it_safe(status: Status, row: ZoneStatus | None) -> Styled:
         opening = f"If you leave {zone}, {plural(len(row.stops), 'workload')} will be down: {listing(row.stops)}."
     others = " ".join([*row.dangers, doubts]).strip() or "The other zones look healthy, and have room or can launch it."
     return Styled(f"{opening} {others}", "red")
-
-
-def reason_from(readings: list[Reading]) -> str:
-    return next(reading for reading in readings if reading.stands_out).detail.partition(", against")[0]
 
 
 def _ailing(workloads: list[Ailing]) -> Document:

@@ -12,7 +12,6 @@ from shiftbook.changes.journal import read_journals
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.zone import still_away
 from shiftbook.clients.collect import take_snapshot
-from shiftbook.drill.plan import Expectations
 from shiftbook.durations import format_duration
 from shiftbook.errors import Refused, ShiftbookError
 from shiftbook.hold.runbook import (
@@ -22,16 +21,17 @@ from shiftbook.hold.runbook import (
     read_objects,
     release_hold,
 )
-from shiftbook.incident.final_check import check_hold, check_release
-from shiftbook.incident.reporting import continue_on_error
+from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.runbook import TICK, Measurement, expect_of, look_again, measuring, wait_for_workloads
 from shiftbook.model.aws import Shift, applied
 from shiftbook.model.incident import Hold
 from shiftbook.model.notices import EXPIRED, Message, zone_trouble
+from shiftbook.runtime.applying import continue_on_error
 from shiftbook.runtime.approval import lock_and_check_again, take_lock
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import wait_until
+from shiftbook.watch.final_check import check_hold, check_release
 from shiftbook.watch.plan import Duty, Reaction, duty, needs_the_whole_hold, outranks_the_lock, plan_reaction
 from shiftbook.watch.poller import ShiftPoller, WatchState
 from shiftbook.zone_health.reading import survey

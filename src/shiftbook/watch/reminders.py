@@ -7,15 +7,16 @@ from functools import partial
 
 from shiftbook import clock
 from shiftbook.changes.comments import is_incident_of
-from shiftbook.changes.incident import IncidentShift, incident_shifts
-from shiftbook.changes.journal import Journal, Journals, read_journals
-from shiftbook.changes.last_ended import last_ended, note_ended
+from shiftbook.changes.incident import incident_shifts
+from shiftbook.changes.journal import Journals, read_journals
+from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.records import ensure_namespace
 from shiftbook.clients.connection import Clients
 from shiftbook.durations import LONGEST, format_duration, format_time
 from shiftbook.errors import ApiError, Exit, ShiftbookError, TimedOut
 from shiftbook.hold.checks import reverted
+from shiftbook.hold.expiry import own_shift_id, shift_has_ended
 from shiftbook.incident.shift_decision import how_to_leave
 from shiftbook.model.aws import Shift, Zone, applied, resource_name
 from shiftbook.model.notices import EXPIRED, EXPIRING, Message
@@ -23,7 +24,6 @@ from shiftbook.model.signals import ZoneHealth
 from shiftbook.runtime.notifier import Notifier
 from shiftbook.runtime.result import Outcome
 from shiftbook.runtime.run import Run, step
-from shiftbook.settings import Settings
 from shiftbook.text import listing, sentence
 from shiftbook.waiting import retrying
 from shiftbook.zone_health.reading import survey
@@ -56,13 +56,13 @@ class Reminders:
     def check_hold(self, journals: Journals) -> None:
         """Only while no run has the lock, since one that does may be changing all this."""
         clients, incident = self._clients, journals.incident
-        if incident and incident.hold and _own_shift(clients, incident) not in self.expired_into_trouble:
+        if incident and incident.hold and own_shift_id(clients, incident) not in self.expired_into_trouble:
             zone, active = incident.hold.zone, clients.arc.active_shifts(clients.arn)
             if all(shift.zone_id != zone.id for shift in active) and shift_has_ended(clients, incident):
                 still = "is still held" if journals.hold_has_changes else "its incident is still open"
                 title = f"Cluster {clients.name} is no longer shifted away from {zone}, and {still}."
                 advice = f"{_END_IT} {self._how_to_shift_again(zone, active)}"
-                topic = f"lapsed {incident.run} {_own_shift(clients, incident)}"
+                topic = f"lapsed {incident.run} {own_shift_id(clients, incident)}"
                 self._notifier.send_once(topic, Message("warning", title, advice))
         for line in reverted(clients, journals.that_are("held")):
             title = f"Part of the hold on cluster {clients.name} is gone. {line}"
@@ -191,19 +191,3 @@ def _may_be_broken(health: ZoneHealth) -> bool:
     """A shifted zone has no traffic, so it can never prove its health. That alone is no reason to renew for ever."""
     has_no_sign_of_trouble = health.doubt in ("no-traffic", "no-node") and not health.not_cleared_by
     return health.state != "healthy" and not has_no_sign_of_trouble
-
-
-def shift_has_ended(clients: Clients, incident: Journal) -> bool:
-    """For one that ARC does not list as active. If it is not listed as ended either, it is too new to be listed."""
-    return _own_shift(clients, incident) in ("", *(shift.id for shift in clients.arc.past_shifts(clients.arn)))
-
-
-def _own_shift(clients: Clients, incident: Journal) -> str:
-    changes = (entry.change for entry in incident.to_undo)
-    return next((c.id for c in changes if isinstance(c, IncidentShift) and c.arn == clients.arn), "")
-
-
-def is_watched(clients: Clients, settings: Settings) -> bool:
-    """Whether anything would renew a shift, or warn before it expires."""
-    swept, lately = last_ended(clients.kube, "sweep"), timedelta(seconds=settings.incident.warn_before)
-    return bool(lock_holder(clients.kube, "watch") or (swept and clock.now() - swept < lately))

@@ -19,8 +19,8 @@ from shiftbook.model.observations import AFTERMATH, Observations, Spell, Stretch
 from shiftbook.model.readiness import ReadinessLog, TimedPod
 from shiftbook.model.signals import NODES, ZoneHealth
 from shiftbook.runtime.notifier import Notifier
-from shiftbook.status.report import reason_from
 from shiftbook.zone_health.reading import Survey, longest_pause, survey
+from shiftbook.zone_health.suspect import reason_from
 
 _END_IT = "If an incident is open, end it with `shiftbook incident end`."
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from msgspec import Struct
-
 from shiftbook.durations import format_duration
 from shiftbook.forecast.cluster_forecasts import Evidence
 from shiftbook.model.data_stores import DataStore
+from shiftbook.model.incident import Stuck
 from shiftbook.model.kube import Ref
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim
 from shiftbook.text import listing, plural
@@ -15,14 +14,6 @@ from shiftbook.text import listing, plural
 Snapshots = Mapping[str, tuple[str, datetime]]  # the newest of each volume: its id, and when it was begun
 
 _NOTHING = "Nothing to do"
-
-
-class Stuck(Struct):
-    """Something that a shift cannot help."""
-
-    workload: str
-    problem: str
-    next_step: str
 
 
 def volumes_in(evidence: Evidence, zone: str) -> dict[Ref, dict[str, str]]:

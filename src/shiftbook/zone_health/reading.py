@@ -17,6 +17,7 @@ from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import Evidence
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.health import Health, health_by_zone
+from shiftbook.model.incident import Stuck
 from shiftbook.model.kube import moment
 from shiftbook.model.objects import Objects
 from shiftbook.model.observations import Observations, Spell
@@ -26,7 +27,7 @@ from shiftbook.settings import Settings
 from shiftbook.waiting import outcomes, read_with_timeout, start_reading
 from shiftbook.zone_health.current_outage import Present, present
 from shiftbook.zone_health.decision import describe, health_of_zones, zone_health
-from shiftbook.zone_health.next_steps import Stuck, cannot_help, volumes_in
+from shiftbook.zone_health.next_steps import cannot_help, volumes_in
 from shiftbook.zone_health.sources import Look
 from shiftbook.zone_health.suspect import verdict_of
 from shiftbook.zone_health.workload_outages import WorkloadOutages

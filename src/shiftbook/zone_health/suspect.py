@@ -300,3 +300,7 @@ def _bound(bad: float, total: float, sigmas: float) -> float:
 def _against(figures: Mapping[str, str], zone: str) -> str:
     others = listing(figure for name, figure in sorted(figures.items()) if name != zone)
     return f", against {others}" if others else ""
+
+
+def reason_from(readings: list[Reading]) -> str:
+    return next(reading for reading in readings if reading.stands_out).detail.partition(", against")[0]

@@ -1,47 +1,17 @@
 """Rules on what recovery itself depends on."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from shiftbook.audit import patches
-from shiftbook.audit.rule import AWS, ENDPOINTS, FORECAST, Finding, Severity, rule
+from shiftbook.audit.rule import AWS, ENDPOINTS, FORECAST, Finding, rule
 from shiftbook.durations import rough_duration
 from shiftbook.forecast.cluster_forecasts import Evidence
-from shiftbook.forecast.cohorts import Cohort
 from shiftbook.forecast.gates import Gate
-from shiftbook.forecast.quorum import image_name
+from shiftbook.forecast.platform import _PLATFORM, Component, platform_part
 from shiftbook.model import data_stores
 from shiftbook.model.kube import Ref
 from shiftbook.text import listing, plural
-
-
-class Component(NamedTuple):
-    pattern: str  # of a whole workload name or image name
-    severity: Severity
-    effect: str
-
-
-_PLATFORM = [
-    Component("coredns|kube-dns", "critical", "DNS is out for the whole cluster"),
-    Component("karpenter", "high", "No node can be launched"),
-    Component(r".*csi-(controller|provisioner|attacher)", "high", "No volume can be created or attached"),
-    Component("aws-load-balancer-controller", "high", "Load balancers do not learn of new pods"),
-    Component(
-        ".*ingress-nginx-controller|nginx-ingress|traefik|.*haproxy-ingress|istio-ingressgateway|kong",
-        "high",
-        "No traffic gets in",
-    ),
-    Component("metrics-server|prometheus-adapter", "medium", "HPAs cannot scale"),
-    Component("prometheus|alertmanager|grafana|kube-state-metrics", "medium", "Monitoring is out"),
-]
-
-
-def platform_part(ref: Ref, cohort: Cohort) -> Component | None:
-    names = [ref.name, cohort.labels.get("k8s-app", ""), *(image_name(c.image) for c in cohort.spec.containers)]
-    names += ["karpenter"] if cohort.labels.get("app.kubernetes.io/name") == "karpenter" else []
-    return next((part for part in _PLATFORM if any(re.fullmatch(part.pattern, name) for name in names)), None)
 
 
 def covered_elsewhere(evidence: Evidence) -> set[Ref]:

@@ -1,0 +1,30 @@
+"""The `drill` command."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shiftbook import flags
+from shiftbook.cli.options import FROM_SETTINGS, Format, Target
+from shiftbook.cli.run_flow import run_command
+from shiftbook.errors import Exit
+
+if TYPE_CHECKING:
+    pass
+
+
+def drill(
+    *,
+    zone: flags.Zone = None,
+    duration: flags.Duration = None,
+    via: flags.Via = None,
+    observe: flags.Observe = False,
+    hold: flags.Hold = False,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
+    format: Format = "text",
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Shift away from one zone, measure what happens, and restore everything."""
+    return run_command("drill", **locals())

@@ -1,0 +1,25 @@
+"""The `offboard` command."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shiftbook import flags
+from shiftbook.cli.options import FROM_SETTINGS, Format, Target
+from shiftbook.cli.run_flow import run_command
+from shiftbook.errors import Exit
+
+if TYPE_CHECKING:
+    pass
+
+
+def offboard(
+    *,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
+    format: Format = "text",
+    target: Target = FROM_SETTINGS,
+) -> Exit:
+    """Undo what onboard and capacity --apply did, and only that."""
+    return run_command("offboard", **locals())

@@ -1,0 +1,13 @@
+"""The `serve` command."""
+
+from shiftbook.cli.options import FROM_SETTINGS, Target
+from shiftbook.cli.servers import prefect_server
+
+
+def serve(*, target: Target = FROM_SETTINGS) -> None:
+    """Register the flows with their schedules, and run them, with no work pool."""
+    target.settings()  # a typo should not have to wait for Prefect to start
+    with prefect_server():
+        from shiftbook.deployments.serving import serve_all
+
+        serve_all(**target.flags())

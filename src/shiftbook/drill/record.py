@@ -1,0 +1,88 @@
+"""Turns a drill into its record."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from shiftbook import clock
+from shiftbook.changes.journal import Journal
+from shiftbook.changes.shift import DrillShift
+from shiftbook.clients.store import Bucket, Folder, why_not_durable
+from shiftbook.drill.record_report import (
+    describe_record,
+    drill_junit,
+    record_name,
+    title_of,
+    what_got_better,
+    what_got_worse,
+)
+from shiftbook.errors import Exit, NoGo, ShiftbookError
+from shiftbook.records.period import Period
+from shiftbook.records.reading import read_newest_first
+from shiftbook.records.saving import save_record, store_of
+from shiftbook.records.unsaved import Record
+from shiftbook.render.html import to_html
+from shiftbook.runtime.result import GAPS, Result, changes_in, verdict_of
+from shiftbook.suggestions import for_cluster
+
+if TYPE_CHECKING:
+    from shiftbook.runtime.run import Run
+_DIED = "The drill's process died or stopped responding, so nothing was measured. `recover` or the sweep found it."
+
+
+def expect_a_record(run: Run) -> None:
+    """For a run that drills. It does not start if its record would be lost with its pod."""
+    run.notifies = "outcome"
+    if not run.dry_run and (why := why_not_durable(run.settings)):
+        raise NoGo(why)
+    run.keeps_record = True
+
+
+def keep_record(run: Run, is_draft: bool) -> None:
+    """Fills in the result's `worse` and `report`."""
+    with suppress(ShiftbookError):  # saving it then fails too, and says why
+        compare_with_last_drill(run.result, store_of(run))
+    save_record(run, _drill_record(run, run.result), is_draft)
+
+
+def record_of_dead_drill(run: Run, journal: Journal) -> Record:
+    """Returns what its journal can tell. If the drill saved a record before it died, that one stands."""
+    zone = next((entry.change.zone.name for entry in journal.entries if isinstance(entry.change, DrillShift)), "")
+    result = Result(flow="drill", run=journal.run, cluster=run.result.cluster, started=journal.started, zone=zone)
+    result.approvals, result.changes = journal.approvals, changes_in(journal)
+    result.note_problem(Exit.REFUSED, _DIED)
+    result.conclude()
+    record = _drill_record(run, result)
+    record.unless_stored = f"-{journal.run[-12:]}.json"
+    return record
+
+
+def _drill_record(run: Run, result: Result) -> Record:
+    name = record_name(result).rpartition("/")[2]
+    result.report = store_of(run).address(f"{result.cluster}/{name}.html")
+    files = {
+        f"{name}.html": to_html(title_of(result), for_cluster(describe_record(result), run.settings.fleet_name)),
+        f"{name}.xml": drill_junit(result),
+        f"{name}.json": msgspec.json.format(msgspec.json.encode(result)).decode(),
+    }
+    return Record(cluster=result.cluster, files=files)
+
+
+_LOOK_BACK = 60  # records, for the zone's last drill
+
+
+def compare_with_last_drill(result: Result, store: Folder | Bucket) -> None:
+    if not (now := result.drill):
+        return
+    runs = read_newest_first(store, store.names(f"{result.cluster}/"), Result, Period(None, None, clock.now()), [])
+    earlier = islice((run for run in runs if run.run != result.run), _LOOK_BACK)
+    # One that was cut short has too little to compare with.
+    same = (r for r in earlier if r.drill and r.drill.zone == now.zone and not r.drill.cut_short)
+    whole = (r for r in same if verdict_of(r) in ("passed", GAPS, "failed"))
+    if (last := next(whole, None)) and last.drill:
+        result.worse, result.better = what_got_worse(last.drill, now), what_got_better(last.drill, now)
+        result.compared_with = last.started

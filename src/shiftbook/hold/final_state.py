@@ -1,0 +1,61 @@
+"""Reads the shifts and the hold again at the end of a run. Anyone may have changed them meanwhile."""
+
+from contextlib import suppress
+from functools import partial
+
+from msgspec import Struct
+
+from shiftbook.changes.comments import is_incident_of
+from shiftbook.changes.journal import Journals
+from shiftbook.changes.lock import Holder, lock_holder
+from shiftbook.changes.orphans import read_journals_and_marks
+from shiftbook.errors import ApiError, Exit, ShiftbookError
+from shiftbook.model.aws import Shift
+from shiftbook.runtime.run import Run
+from shiftbook.waiting import read_with_timeout, retrying
+
+_FOR_ARC = 20  # seconds
+
+
+class FinalState(Struct):
+    """A value is None where it was not read."""
+
+    shifts: list[Shift] | None = None  # the cluster's
+    balancers: list[Shift] = []  # the incident's
+    journals: Journals | None = None
+    rival: Holder | None = None  # another run that has the lock
+
+
+def read_final_state(run: Run, with_arc: bool = True, with_kubernetes: bool = True) -> FinalState:
+    """What cannot be read is a problem, since the run then knows only what it remembers."""
+    clients, now, read = run.clients, FinalState(), partial(retrying, first_delay=run.settings.timing.retry, retries=2)
+
+    def from_arc() -> tuple[list[Shift], list[Shift]]:
+        balancers = []
+        with suppress(ApiError):  # it lags behind a cancel, so each is looked up where it is
+            listed = (s for s in clients.arc.all_active_shifts() if is_incident_of(clients.name, s))
+            balancers = [s for s in listed if s.resource != clients.arn and _is_on(run, s)]
+        return read(partial(clients.arc.shifts_from_either_list, clients.arn)), balancers
+
+    def note(what: str, error: ShiftbookError) -> None:
+        run.result.note_problem(Exit.REFUSED, f"{what} could not be read again at the end. {error}")
+
+    try:
+        if with_arc:
+            now.shifts, now.balancers = read_with_timeout(
+                min(clients.timing.request_timeout, _FOR_ARC), "ARC", from_arc
+            )
+    except ShiftbookError as error:
+        note("The shifts", error)
+    try:
+        if with_kubernetes:
+            clients.reach_kubernetes()
+            holder, now.journals = read(lambda: (lock_holder(clients.kube), read_journals_and_marks(clients)))
+            now.rival = holder if holder and holder.run != run.id else None
+    except ShiftbookError as error:
+        note("The hold", error)
+    return now
+
+
+def _is_on(run: Run, shift: Shift) -> bool:
+    return any(other.id == shift.id for other in run.clients.arc.active_shifts(shift.resource))

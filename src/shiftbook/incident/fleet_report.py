@@ -1,0 +1,33 @@
+"""What an incident command with --all did on each cluster."""
+
+from shiftbook.errors import Exit
+from shiftbook.render.document import Document, Heading, Rows, Styled, Table
+from shiftbook.render.fleet import Answer, worst_code
+from shiftbook.runtime.result import Result, describe_result
+from shiftbook.text import plural
+
+
+def incident_answer(result: Result) -> Answer:
+    style = "" if result.exit_code == Exit.FINE else "red"
+    count = f" {plural(len(result.warnings), 'message')} above." if result.warnings else ""
+    return Answer(result.exit_code, [Styled(result.headline + count, style)], result, result.headline)
+
+
+def describe_incidents(
+    headline: str,
+    answers: dict[str, Answer],
+    results: dict[str, Result],
+    not_yet_shown: dict[str, Document],
+    warnings: list[str],
+) -> Document:
+    """Each cluster's details come first, so that the table is what stays on the screen."""
+    document: Document = []
+    for name, result in results.items():
+        document += [Heading(f"Cluster {name}", "bold underline"), *not_yet_shown[name], *describe_result(result, True)]
+    rows: Rows = [
+        [name, str(int(answer.exit_code)), *(answer.cells or [Styled(f"WARNING: {answer.error}", "red")])]
+        for name, answer in answers.items()
+    ]
+    style = "bold green" if worst_code(answers) == Exit.FINE else "bold red"
+    document += [Heading(headline, style), Table(["Cluster", "Exit code", "Result"], rows)]
+    return document + [Styled(f"WARNING: {warning}", "red") for warning in warnings]

@@ -1,0 +1,60 @@
+"""What a shift is measured against, whoever started it."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.workloads import DeletePod
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.outlook import Forecast, forecast
+from shiftbook.hold.plan import replicas_after
+from shiftbook.measure.goals import Goal, goals_for
+from shiftbook.model.aws import Zone
+from shiftbook.model.conditions import Conditions
+from shiftbook.model.kube import Ref
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.settings import Settings
+from shiftbook.settings.schema import Via as Via
+
+
+class Expectations(Struct):
+    """What a shift is measured against, whoever started it."""
+
+    zone: Zone
+    goals: dict[Ref, Goal]
+    shift: Forecast
+    outage: Forecast
+    conditions: Conditions
+    has_pods: bool  # whether the zone has any that a shift would take traffic from
+    unmeasured: list[Ref]  # with pods in the zone, and of a kind whose events a drill does not follow
+    not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
+
+
+def expect(
+    snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, exercises: list[AnyChange]
+) -> Expectations:
+    today = Cluster(snapshot)
+    goals = goals_for(Evidence(today, settings), zone.name, len(snapshot.zones))
+    for descheduler in conditions.deschedulers:
+        goals.pop(descheduler.ref, None)
+    exercised = _exercised(snapshot, exercises) if exercises else today
+    shift, outage = forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage")
+    there = _with_pods_in(snapshot, zone, goals)
+    unmeasured = sorted(ref for ref in there if ref.kind not in ("Deployment", "StatefulSet", "Job", "Pod"))
+    return Expectations(zone, goals, shift, outage, conditions, bool(there), unmeasured)
+
+
+def _with_pods_in(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> set[Ref]:
+    """Leaves out placeholders, and the pods that every node has. Terminating pods count: an outage leaves those."""
+    nodes = {node.name for node in snapshot.nodes if node.zone == zone.name and not node.fargate}
+    there = (pod for pod in snapshot.pods if pod.spec.node_name in nodes)
+    owners = {pod.workload or pod.ref for pod in there if pod.status.phase not in ("Succeeded", "Failed")}
+    placeholders = {ref for ref, goal in goals.items() if goal.placeholder}
+    return {ref for ref in owners - placeholders if ref.kind not in ("DaemonSet", "Node")}
+
+
+def _exercised(snapshot: Snapshot, exercises: list[AnyChange]) -> Cluster:
+    deleted = {change.pod for change in exercises if isinstance(change, DeletePod)}
+    pods = [pod for pod in snapshot.pods if not deleted or pod.ref not in deleted]
+    return Cluster(replace(snapshot, by_kind=snapshot.by_kind | {"Pod": [*pods]}), replicas_after(snapshot, exercises))

@@ -1,0 +1,87 @@
+"""The onboarding runbook."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from shiftbook.audit.runbook import show_audit
+from shiftbook.changes.engine import Engine
+from shiftbook.changes.practice import PutAlarm
+from shiftbook.errors import ApiError, Exit, Rejected, TimedOut
+from shiftbook.model.snapshot import Snapshot
+from shiftbook.onboard.plan import plan_autoshift, plan_onboarding, plan_practice
+from shiftbook.runtime.applying import decline, keep, perform, record_unapplied
+from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.plan import Plan, Step
+from shiftbook.runtime.reading import read_again
+from shiftbook.runtime.run import Run
+from shiftbook.text import listing
+from shiftbook.waiting import retrying, wait_until
+
+
+def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> Engine:
+    """A temporary onboarding's journal stays `running`, so `recover` undoes it if the run dies."""
+    plan_for = partial(plan_onboarding, settings=run.settings, temporary=temporary)
+    shown, journal = plan_for(snapshot), run.journal("onboard")
+
+    show_audit(run, snapshot)
+    if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
+        perform(run, journal, plan.register)
+        perform(run, journal, plan.load_balancers)
+        perform(run, journal, plan.karpenter)  # only now: it crashes if ARC does not know the cluster
+        perform(run, journal, plan.alarms)
+        perform(run, journal, plan.events)
+        wait_for_new_alarms(run, plan.alarms)
+
+    declined = not _offer(run, journal, snapshot, partial(plan_practice, settings=run.settings))
+    _offer(run, journal, snapshot, partial(plan_autoshift, settings=run.settings, practice_declined=declined))
+    if not temporary:
+        keep(run, journal)
+    return journal
+
+
+def _offer(run: Run, journal: Engine, snapshot: Snapshot, plan_for: Callable[[Snapshot], Plan]) -> bool:
+    """Asks about a plan that the onboarding can do without. Returns False if the plan was declined."""
+    shown = plan_for(snapshot)
+    try:
+        if not shown.changes:
+            record_unapplied(run, shown)
+        elif plan := authorize(run, shown, lambda: plan_for(read_again(run))):
+            perform(run, journal, plan.steps[0])
+    except Rejected:
+        decline(run, shown)
+        return False
+    return True
+
+
+def check_registered(run: Run) -> None:
+    if is_registered_now(run) is False:
+        run.result.note_problem(Exit.REFUSED, "Someone has unregistered the cluster since. See `shiftbook status`.")
+
+
+log = logging.getLogger(__name__)
+
+
+def wait_for_new_alarms(run: Run, planned: Step) -> None:
+    """An alarm starts in INSUFFICIENT_DATA, in which no drill or practice run would start."""
+    new = {change.name for change in planned.changes if isinstance(change, PutAlarm)}
+    alarms = [alarm for alarm in run.settings.alarms if alarm.name in new and alarm.role == "outcome"]
+
+    def obstacle() -> str:
+        states = run.clients.alarms.states({alarm.name: alarm.role for alarm in alarms})
+        return listing(f"{alarm.name} is in {alarm.state}" for alarm in states if alarm.state not in ("OK", "ALARM"))
+
+    timing, longest = run.settings.timing, max((alarm.period * (alarm.periods + 1) for alarm in alarms), default=0)
+    try:
+        wait_until("CloudWatch to evaluate the alarms", obstacle, min(longest, timing.aws_timeout), timing.poll)
+    except TimedOut as error:
+        log.warning("%s No drill starts until that changes.", error)
+
+
+def is_registered_now(run: Run) -> bool | None:
+    """For a run's last words."""
+    try:
+        return retrying(run.clients.eks.describe, run.settings.timing.retry, retries=2).registered
+    except ApiError as error:
+        run.result.note_problem(Exit.REFUSED, f"The cluster could not be read again at the end. {error}")
+        return None
