@@ -25,7 +25,7 @@ def main():
     from shiftbook.clients.alarms import Alarms
     from shiftbook.clients.collect import read_cluster
     from shiftbook.clients.kube import Kube
-    from shiftbook.drill.plan import Request, plan_drill
+    from shiftbook.drill.plan import DrillRequest, plan_drill
     from shiftbook.measure.recorder import Recorder
     from shiftbook.model.aws import Cluster
     from shiftbook.model.conditions import Conditions
@@ -42,7 +42,9 @@ def main():
 
     first = look()
     audit(first, settings)
-    plans = [plan_drill(seen, conditions, settings, "run", Request(None, 600, "shift")) for seen in (first, look())]
+    plans = [
+        plan_drill(seen, conditions, settings, "run", DrillRequest(None, 600, "shift")) for seen in (first, look())
+    ]
     Recorder(SimpleNamespace(kube=kube, alarms=Alarms(None)), settings, plans[-1].expected.conditions).start()
     at_first = resident()
     time.sleep(WATCHED_SECONDS)

@@ -4,7 +4,7 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
-from shiftbook.capacity.calculation import Request
+from shiftbook.capacity.calculation import CapacityRequest
 from shiftbook.capacity.runbook import (
     provide_capacity,
 )
@@ -26,7 +26,7 @@ def capacity(
     reason: flags.Reason = None,
 ) -> State[Any]:
     """Work out what the other zones need when one is lost, and publish or apply the manifests that would provide it."""
-    request = Request(option, peak or (), workload or (), instance_type)
+    request = CapacityRequest(option, peak or (), workload or (), instance_type)
 
     runbook = partial(provide_capacity, request=request, apply=apply)
     return run_flow("capacity", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

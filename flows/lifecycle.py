@@ -6,7 +6,7 @@ from shiftbook import flags
 from shiftbook.drill.plan import drill_request
 from shiftbook.drill.record import expect_a_record
 from shiftbook.drill.runbook import drill_zone, make_plan
-from shiftbook.measure.runbook import look_again
+from shiftbook.measure.runbook import refresh_outage_forecast
 from shiftbook.onboard.runbook import onboard_cluster
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.rebalance.runbook import rebalance_zones
@@ -49,7 +49,7 @@ def lifecycle(
             return
         drill_zone(run, read_again(run), preview.request)
         if rebalance_zones(run, read_again(run)):
-            look_again(run)
+            refresh_outage_forecast(run)
         if not keep:
             undo(run, onboarding, "Undo the onboarding")
 

@@ -23,6 +23,6 @@ def onboard(
 
     def runbook(run: Run) -> None:
         onboard_cluster(run, preflight(run))
-        run.last_words = partial(check_registered, run)
+        run.final_check = partial(check_registered, run)
 
     return run_flow("onboard", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

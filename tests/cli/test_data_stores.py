@@ -3,7 +3,7 @@ from pathlib import Path
 
 from shiftbook import clock
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.inputs.files import read_objects
 from shiftbook.settings import Settings
 from shiftbook.zone_health.next_steps import cannot_help
@@ -171,8 +171,8 @@ def test_each_store_gets_the_fate_and_the_advice_that_aws_documents(bench):
     }
     assert [f["name"] for f in findings if f["rule"] == "dependency-lost"] == ["flexible"]
 
-    evidence = Evidence(Cluster(read_objects([Path("snapshot.json")])), Settings())
-    stuck = {one.workload: f"{one.problem} {one.next_step}" for one in cannot_help(evidence, ZONE_A, {}, clock.now())}
+    forecasts = ClusterForecasts(Cluster(read_objects([Path("snapshot.json")])), Settings())
+    stuck = {one.workload: f"{one.problem} {one.next_step}" for one in cannot_help(forecasts, ZONE_A, {}, clock.now())}
     expected = {
         "rds/reader": "Send its reads to rds/source",
         "rds/lone": "aws rds create-db-instance --db-cluster-identifier lone --db-instance-identifier lone-us-west-2c "

@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
-from shiftbook.drill.stop_conditions import Guard
+from shiftbook.drill.stop_conditions import StopConditions
 from shiftbook.measure.recorder import Recorder
-from shiftbook.measure.supervised_thread import Loop
+from shiftbook.measure.supervised_thread import SupervisedThread
 from support.bench import ZONE_A
 from support.drills import put_alarm, start_drill
 from support.holds import through_a_proxy
@@ -50,13 +50,13 @@ def test_an_alarm_ends_the_drill_although_the_sampler_has_failed(registered):
 
 
 def test_a_guard_that_fails_ends_the_drill(registered):
-    ran = drill_while(registered, breaking(registered, Guard, "_check_alarms_and_probes", KeyError("zone")))
+    ran = drill_while(registered, breaking(registered, StopConditions, "_check_alarms_and_probes", KeyError("zone")))
     assert (ran.code, "Error in its guard: KeyError" in ran.problems) == (3, True)
 
 
 def test_a_guard_that_hangs_ends_the_drill(registered):
     registered.callback((released := threading.Event()).set)
-    ran = drill_while(registered, breaking(registered, Guard, "_check_alarms_and_probes", released.wait))
+    ran = drill_while(registered, breaking(registered, StopConditions, "_check_alarms_and_probes", released.wait))
     assert (ran.code, "no answer from the drill's guard" in ran.problems) == (3, True)
 
 
@@ -81,7 +81,7 @@ def test_a_loop_tells_of_an_error_or_of_silence_until_it_works_again():
             raise outcome
         outcome.wait()
 
-    loop = Loop("the sampler", work, every=0.01, stop=stop, patience=0.5)
+    loop = SupervisedThread("the sampler", work, every=0.01, stop=stop, patience=0.5)
     eventually(lambda: "Error in the sampler: KeyError" in loop.problem)
     outcomes.append(stop_hanging := threading.Event())
     stop_hanging.set()

@@ -10,7 +10,7 @@ from shiftbook.measure.measurements import measure
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.measure.timeline import NodeState, Series, Timeline
 from shiftbook.model.conditions import Conditions
-from shiftbook.model.drill_report import Stretch
+from shiftbook.model.drill_report import DownPeriod
 from shiftbook.model.kube import Owner, Ref
 from shiftbook.model.snapshot import Placement
 from support.builders import NOW, ZONES, app, settings, snapshot
@@ -154,7 +154,7 @@ def test_a_workload_that_was_down_for_a_time_is_a_gap_and_is_charted(timeline):
     report, _ = measured(timeline)
     assert (name_gaps(report), report.chart.down) == (
         "1 workload went down for a time: shop/web.",
-        [Stretch("shop/web", 20, 35)],
+        [DownPeriod("shop/web", 20, 35)],
     )
 
 

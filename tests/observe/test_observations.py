@@ -4,7 +4,7 @@ from datetime import timedelta
 import msgspec
 from msgspec.structs import replace
 
-from shiftbook.model.observations import Observations, Spell
+from shiftbook.model.observations import Observations, TroublePeriod
 from support.bench import ROOT
 from support.builders import NOW
 
@@ -24,7 +24,7 @@ def test_version_1_opens_whole():
 
 
 def test_a_spell_keeps_its_onset_when_its_pod_is_replaced():
-    again = Spell("workload", "data/postgres", "down", "", at(9), at(9))
+    again = TroublePeriod("workload", "data/postgres", "down", "", at(9), at(9))
     spell = stored().after([again], lambda _: None, (at(8), at(9))).spells[1]
     assert (spell.since, spell.last_seen, spell.until) == (NOW, at(9), None)
 
@@ -40,21 +40,21 @@ def test_the_stretches_that_nobody_watched():
 
 
 def test_an_earlier_incident_is_not_taken_for_the_start_of_this_one():
-    later = Spell("workload", "data/postgres", "down", "", at(600), at(601))
+    later = TroublePeriod("workload", "data/postgres", "down", "", at(600), at(601))
     found = replace(stored(), written_up=at(9)).after([later], lambda _: None, (at(601), at(601)))
     assert found.current == [later]
 
 
 def test_trouble_that_an_incident_left_open_is_not_the_onset_of_the_next():
-    first = [Spell("zone", zone, "unhealthy", "", NOW, at(5)) for zone in "ab"]
+    first = [TroublePeriod("zone", zone, "unhealthy", "", NOW, at(5)) for zone in "ab"]
     ended = Observations(first).after_an_incident(["a"], at(10))
     assert list(ended.open_zone_spells(at(11))) == ["b"]
-    backdated = Spell("zone", "a", "unhealthy", "", at(8), at(12))
+    backdated = TroublePeriod("zone", "a", "unhealthy", "", at(8), at(12))
     assert ended.after([backdated], lambda _: None, (at(12), at(12))).open_zone_spells(at(12))["a"].since == at(10)
 
 
 def test_an_outage_that_two_observers_work_out_is_noted_once():
-    missed = Spell("workload", "shop/web", "down", "", at(1), at(2), at(2))
+    missed = TroublePeriod("workload", "shop/web", "down", "", at(1), at(2), at(2))
     record = Observations()
     for minute in (3, 4):
         record = record.after([], lambda _: None, (at(minute), at(minute)), [missed])
@@ -62,6 +62,6 @@ def test_an_outage_that_two_observers_work_out_is_noted_once():
 
 
 def test_trouble_that_begins_days_after_the_last_has_its_own_onset():
-    old, new = (Spell("zone", "a", "unhealthy", "", at(n), at(n), sources=[str(n)]) for n in (0, 5000))
+    old, new = (TroublePeriod("zone", "a", "unhealthy", "", at(n), at(n), sources=[str(n)]) for n in (0, 5000))
     spell = Observations([old]).after([new], lambda _: None, (at(5000), at(5000))).open_zone_spells(at(5000))["a"]
     assert (spell.since, spell.sources) == (at(5000), ["0", "5000"])

@@ -6,7 +6,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftbook.capacity.calculation import TODAY, Request, plan_capacity
+from shiftbook.capacity.calculation import TODAY, CapacityRequest, plan_capacity
 from shiftbook.model.labels import HOST, INSTANCE_TYPE, NODE_POOL
 from support.builders import settings
 from support.clusters import apart, containers, deployment, dump, load, node_class, nodes, pool, stateful_set, thing
@@ -69,7 +69,7 @@ def test_every_pod_of_a_lost_zone_is_taken_by_another(tmp_path_factory, counts):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.getbasetemp())
         objects = load(*CLUSTER, *apps)
-    shares = plan_capacity(objects, settings(), Request()).sums[TODAY]
+    shares = plan_capacity(objects, settings(), CapacityRequest()).sums[TODAY]
     for zone in "abc":
         assert sum(len(s.pods) for s in shares if s.lost == zone) == sum(
             p.spec.node_name[0] == zone for p in objects.pods

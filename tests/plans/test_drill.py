@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from shiftbook.drill.plan import Request, drill_request, plan_drill, spacing_left
+from shiftbook.drill.plan import DrillRequest, drill_request, plan_drill, spacing_left
 from shiftbook.errors import BadInput
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import HorizontalPodAutoscaler
@@ -13,7 +13,7 @@ from support.clusters import containers, deployment, load, node_class, nodes, po
 
 
 def plan(picture, zone="a", **values):
-    return plan_drill(picture, Conditions(now=NOW), settings(**values), "run", Request(zone, 600, "shift"))
+    return plan_drill(picture, Conditions(now=NOW), settings(**values), "run", DrillRequest(zone, 600, "shift"))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from shiftbook.audit.forecast_report import state_of
 from shiftbook.changes.workloads import Scale
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.outlook import forecast
 from shiftbook.hold.plan import Earlier, plan_hold
 from shiftbook.model.conditions import HoldTargets
@@ -265,7 +265,7 @@ def test_gitops_that_is_not_paused_gets_what_to_add(tool, key):
 
 def assessed(*parts, zone="c", **wanted):
     cluster = Cluster(load(*parts))
-    return assess(Evidence(cluster, settings(**wanted)), forecast(cluster, zone, "outage"), datetime.now(UTC))
+    return assess(ClusterForecasts(cluster, settings(**wanted)), forecast(cluster, zone, "outage"), datetime.now(UTC))
 
 
 def test_zones_that_cannot_carry_the_load_are_a_danger_and_those_that_need_launches_a_caution():
@@ -280,7 +280,10 @@ def test_zones_that_cannot_carry_the_load_are_a_danger_and_those_that_need_launc
 def test_what_a_shift_cannot_help():
     parts = nodes(), stateful_set("zk", "c c a", volumes="c c a"), deployment("web", "c c")
     stuck = cannot_help(
-        Evidence(Cluster(load(*parts)), settings(workloads={"shop/zk": {"minimum": 2}})), "c", {}, datetime.now(UTC)
+        ClusterForecasts(Cluster(load(*parts)), settings(workloads={"shop/zk": {"minimum": 2}})),
+        "c",
+        {},
+        datetime.now(UTC),
     )
     assert [(one.workload, one.problem.split()[:3]) for one in stuck] == [
         ("shop/zk", ["Its", "quorum", "is"]),

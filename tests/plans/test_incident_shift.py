@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from shiftbook.changes.comments import incident_comment, is_incident_of
 from shiftbook.changes.incident import IncidentShift
-from shiftbook.incident.shift_decision import plan_move
+from shiftbook.incident.shift_decision import decide_shift
 from shiftbook.model.aws import Shift, Zone
 
 ARN = "arn:aws:eks:us-west-2:123456789012:cluster/prod"
@@ -52,9 +52,9 @@ def shift(zone_id, kind, comment):
 )
 def test_what_is_done_about_a_shift_that_is_there(here, there, action):
     active = [shift(zone_id, *KINDS[name]) for zone_id, name in ((HERE, here), (THERE, there)) if name]
-    assert plan_move(WANTED, "prod", active, may_replace=False).action == action
+    assert decide_shift(WANTED, "prod", active, may_replace=False).action == action
     asked = "replace" if action == "refuse" and there != "auto" else action
-    assert plan_move(WANTED, "prod", active, may_replace=True).action == asked
+    assert decide_shift(WANTED, "prod", active, may_replace=True).action == asked
 
 
 @given(st.from_regex(r"[0-9A-Za-z][a-z0-9_-]{0,98}", fullmatch=True), st.text(st.characters(), max_size=300))

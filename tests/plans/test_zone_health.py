@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from shiftbook.model.health import Health, health_by_zone
-from shiftbook.model.observations import Observations, Spell
+from shiftbook.model.observations import Observations, TroublePeriod
 from shiftbook.model.signals import AUTOSHIFTS, AWS_HEALTH, ERRORS, NAT, NODES, TARGETS, Reading
 from shiftbook.zone_health import suspect
 from shiftbook.zone_health.decision import health_of_zones, other_zones_in_trouble
@@ -28,7 +28,9 @@ def judged(said, accusers=(), shifted="", cluster=WELL, emptied="", record=None,
     sources = {NODES: suspect.judge_nodes(cluster, emptied) if cluster else "No answer."}
     for source, what in said.items():
         sources[source] = "Throttled." if what == "unread" else {"a": Reading(source, detail="0.9", **SAID[what])}
-    spells = [Spell("zone", "a", "unhealthy", "20% fail", seen, seen, sources=list(accusers))] if accusers else []
+    spells = (
+        [TroublePeriod("zone", "a", "unhealthy", "20% fail", seen, seen, sources=list(accusers))] if accusers else []
+    )
     return health_of_zones(suspect.weigh("abc", sources), record or Observations(spells), shifted, NOW)
 
 
@@ -81,7 +83,7 @@ def test_only_the_load_balancer_that_showed_trouble_can_show_the_recovery(shop, 
     said = {"shop": shop, "other": other}
     errors = suspect.the_worst((name, {"a": Reading(ERRORS, detail="", **SAID[what])}) for name, what in said.items())
     verdict = suspect.verdict_of(WELL, {ERRORS: errors})
-    earlier = Observations([Spell("zone", "a", "unhealthy", "", NOW, NOW, sources=[f"{ERRORS} (shop)"])])
+    earlier = Observations([TroublePeriod("zone", "a", "unhealthy", "", NOW, NOW, sources=[f"{ERRORS} (shop)"])])
     assert health_of_zones(verdict, earlier, "", NOW)["a"].state == state
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from shiftbook.drill.record_report import describe_record, drill_junit, title_of, what_got_better, what_got_worse
 from shiftbook.errors import Exit
-from shiftbook.model.drill_report import Stretch
+from shiftbook.model.drill_report import DownPeriod
 from shiftbook.render.html import to_html
 from shiftbook.render.terminal import as_text
 from shiftbook.runtime.result import Result, describe_result, state_name
@@ -98,7 +98,7 @@ def test_the_first_screen_of_each_page_in_a_browser_wide_and_narrow(capfd, monke
     drill.no_pod_outside = [one.label for one in drill.workloads if not one.outside]
     drill.workloads[-1].name = "<img src=x>" + "a-very-long-name-" * 4
     drill.chart.ready["<script>"] = drill.chart.ready.pop("us-west-2c")
-    drill.chart.down, drill.uneven = [Stretch(down.label, 0, 20)], ["shop/strict (0/3/3)"]
+    drill.chart.down, drill.uneven = [DownPeriod(down.label, 0, 20)], ["shop/strict (0/3/3)"]
     result.worse = ["shop/ledger went from fine to down."] * 9
     monkeypatch.setenv("SHIFTBOOK_RECORDS", "kept")
     keep(*stored_drill("prod", "us-west-2a", days_ago(3)))

@@ -31,7 +31,7 @@ def test_the_database_is_down_and_its_finding_stays(nodes_deleted, how):
         f"a {how}. DOWN: shop/postgres, 0 of 1, for 7 min. SHORT: shop/zk, 2 of 3, for 7 min."
     )
     assert ("volume-pinned", "high") in [(f.rule, f.severity) for f in found.findings if f.subject.name == "postgres"]
-    steps = {stuck.workload: stuck.next_step for stuck in cannot_help(found.evidence, "a", {}, NOW)}
+    steps = {stuck.workload: stuck.next_step for stuck in cannot_help(found.forecasts, "a", {}, NOW)}
     assert (steps["shop/postgres"][:17], steps["shop/zk"][:13]) == ("Wait for the zone", "Nothing to do")
 
 
@@ -55,4 +55,4 @@ def test_a_set_with_no_ready_pod_still_counts_in_its_quorum(zones, state, step):
         pod["metadata"]["labels"] = pod["metadata"]["labels"] | {"of": "zk"}
     found = audited(*without_a(*sets, nodes_deleted=False), [thing("Service", "zk", spec={"selector": {"of": "zk"}})])
     assert found.present.workloads[0].state == state
-    assert cannot_help(found.evidence, "a", {}, NOW)[0].next_step.startswith(step)
+    assert cannot_help(found.forecasts, "a", {}, NOW)[0].next_step.startswith(step)

@@ -26,6 +26,6 @@ def compare(audit: Audit, baseline: Baseline) -> None:
     has_new_gap = bool(gaps - known_gaps)
     audit.baseline, audit.fixed = baseline, []
     for was in (one for key, one in earlier.items() if key not in still and one.rule not in audit.skipped):
-        may_be_hidden = was.ref in gaps or (has_new_gap and was.ref not in audit.evidence.cluster.groups)
+        may_be_hidden = was.ref in gaps or (has_new_gap and was.ref not in audit.forecasts.cluster.groups)
         if audit.covers(was.namespace) and not may_be_hidden:
             audit.fixed.append(was)

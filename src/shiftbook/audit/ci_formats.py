@@ -33,7 +33,7 @@ def to_sarif(audit: Audit, version: str) -> dict[str, Any]:
         for finding, reason in audit.accepted
     ]
     results += [_fixed(audit, one) for one in audit.fixed]
-    notes = [f"Skipped {rule}. {why}" for rule, why in audit.skipped.items()] + audit.evidence.objects.notes
+    notes = [f"Skipped {rule}. {why}" for rule, why in audit.skipped.items()] + audit.forecasts.objects.notes
     notices: list[dict[str, Any]] = [{"level": "note", "message": _message(note)} for note in notes + audit.notes]
     notices += [
         {
@@ -61,7 +61,7 @@ def _message(text: str) -> dict[str, str]:
 
 def _location(audit: Audit, subject: Ref, otherwise: Source | None = None) -> dict[str, Any]:
     location: dict[str, Any] = {"logicalLocations": [{"fullyQualifiedName": subject.key, "kind": "resource"}]}
-    if (source := audit.evidence.objects.sources.get(subject.key, otherwise)) and source.file != "stdin":
+    if (source := audit.forecasts.objects.sources.get(subject.key, otherwise)) and source.file != "stdin":
         file = PurePath(source.file)
         uri = file.as_uri() if file.is_absolute() else quote(file.as_posix())
         location["physicalLocation"] = {"artifactLocation": {"uri": uri}, "region": {"startLine": source.line}}
@@ -70,7 +70,7 @@ def _location(audit: Audit, subject: Ref, otherwise: Source | None = None) -> di
 
 def _about(audit: Audit, rule: str, subject: Ref, text: str) -> dict[str, Any]:
     """GitHub refuses a result with no file, so one on the whole cluster points at the input's first."""
-    first = next(iter(audit.evidence.objects.sources.values()), None)
+    first = next(iter(audit.forecasts.objects.sources.values()), None)
     return {
         "ruleId": rule,
         "message": _message(f"{subject.key}: {text}"),

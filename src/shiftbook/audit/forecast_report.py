@@ -8,7 +8,7 @@ from shiftbook import clock
 from shiftbook.durations import rough_duration
 from shiftbook.errors import Refused
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.outlook import Forecast, Outlook
 from shiftbook.forecast.pod_index import parse_scales
@@ -20,7 +20,7 @@ from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.settings import Settings
-from shiftbook.zone_health.current_outage import Present, present
+from shiftbook.zone_health.current_outage import CurrentOutage, present
 
 State = Literal["DOWN", "SHORT", "FINE"]
 Minimum = Callable[[Ref], int]
@@ -80,13 +80,13 @@ def forecast_report(
     if denied := objects.unread.get("Node") or objects.unread.get("Pod"):
         raise Refused(f"A forecast needs the nodes and the pods. {denied}")
     zones = [find_zone(known_zones(objects), zone)] if zone else objects.node_zones
-    evidence, rows, shown, stores = None, [], [], []
+    forecasts, rows, shown, stores = None, [], [], []
     document: Document = [Styled(note, "yellow") for note in objects.notes]
     for lost in zones:
-        if not evidence or objects.made_up_nodes:  # the worst placement depends on the zone
-            placed = ready_to_forecast(given, lost.name) if evidence else objects
-            evidence = Evidence(Cluster(placed, parse_scales(scales, placed, "--scale")), settings)
-        found, minimum = evidence.forecast(lost.name, scenario), partial(evidence.minimum, zone=lost.name)
+        if not forecasts or objects.made_up_nodes:  # the worst placement depends on the zone
+            placed = ready_to_forecast(given, lost.name) if forecasts else objects
+            forecasts = ClusterForecasts(Cluster(placed, parse_scales(scales, placed, "--scale")), settings)
+        found, minimum = forecasts.forecast(lost.name, scenario), partial(forecasts.minimum, zone=lost.name)
         listed = [one for one in found.workloads.values() if one.ref.kind != "Pod"]
         rows += [outlook_json(found, one) for one in listed]
         document += describe_forecast(found, lost, minimum, listed, len(objects.not_judged))
@@ -95,7 +95,7 @@ def forecast_report(
             store_json(s, lost.name) for s in objects.data_stores or () if scenario == "outage" and s.fate(lost.name)
         ]
         document += describe_stores(objects, lost.name) if scenario == "outage" else []
-    now = present(Evidence(Cluster(objects), settings) if scales or not evidence else evidence, clock.now())
+    now = present(ClusterForecasts(Cluster(objects), settings) if scales or not forecasts else forecasts, clock.now())
     document = describe_present(now, objects) + document
     gaps = [one.subject._asdict() | {"why": one.why} for one in objects.not_judged]
     document += [
@@ -106,7 +106,7 @@ def forecast_report(
     return {"schema": 1, **found_json}, document
 
 
-def describe_present(now: Present, objects: Objects | None = None) -> Document:
+def describe_present(now: CurrentOutage, objects: Objects | None = None) -> Document:
     """A file may be old, so it gets times and no durations."""
     said = now.headline(None if objects and objects.sources else clock.now())
     return [Heading(said, "bold red")] if said else []

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from shiftbook.audit.rule import Patch
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.landing import zones_drawn_to
 from shiftbook.forecast.singletons import why_one_copy
 from shiftbook.model.kube import HorizontalPodAutoscaler, Ref
@@ -17,14 +17,14 @@ from shiftbook.text import listing
 _SOFT = "ScheduleAnyway"
 
 
-def instead_of_a_spread(evidence: Evidence, ref: Ref) -> str:
+def instead_of_a_spread(forecasts: ClusterForecasts, ref: Ref) -> str:
     """The fix for a workload in one zone, where a spread and a second replica would not help, or might harm."""
-    group, constraints = evidence.cluster.groups[ref], evidence.cluster.constraints
-    cohort, workload = group.members[0].cohort, evidence.workloads.get(ref)
+    group, constraints = forecasts.cluster.groups[ref], forecasts.cluster.constraints
+    cohort, workload = group.members[0].cohort, forecasts.workloads.get(ref)
     if group.desired == 1 and workload and (why := why_one_copy(workload)):
         cure = "Give it a standby in the way that it supports, or accept the outage."
         return f"A second replica may not be safe, since {why}. {cure}"
-    if zones := zones_drawn_to(evidence.cluster, cohort):
+    if zones := zones_drawn_to(forecasts.cluster, cohort):
         pull = f"Its preferred affinity draws its pods to {listing(zones)}, and can outweigh a spread."
         return f"{pull} Remove that, and run two or more replicas with a zone spread that is ScheduleAnyway."
     spreads = [s for s in cohort.spec.topology_spread_constraints if s.topology_key in ZONE_KEYS]
@@ -33,23 +33,23 @@ def instead_of_a_spread(evidence: Evidence, ref: Ref) -> str:
     return ""
 
 
-def spread_out(evidence: Evidence, ref: Ref) -> Patch | None:
-    workload = evidence.workloads.get(ref)
+def spread_out(forecasts: ClusterForecasts, ref: Ref) -> Patch | None:
+    workload = forecasts.workloads.get(ref)
     if not workload or ref.kind != "Deployment" or not workload.spec.selector or workload.spec.template.spec.claims:
         return None
-    if instead_of_a_spread(evidence, ref):
+    if instead_of_a_spread(forecasts, ref):
         return None
     others = [s for s in workload.spec.template.spec.topology_spread_constraints if s.topology_key not in ZONE_KEYS]
     patch = _spreads([*others, Spread(ZONE, 1, _SOFT, workload.spec.selector)], moves_pods=True)
     if workload.spec.replicas == 1:
-        if any(hpa.target == ref for hpa in evidence.objects.all(HorizontalPodAutoscaler)):
+        if any(hpa.target == ref for hpa in forecasts.objects.all(HorizontalPodAutoscaler)):
             return None
         patch.body["spec"]["replicas"] = 2
     return patch
 
 
-def soften_spread(evidence: Evidence, ref: Ref) -> Patch | None:
-    if not (workload := evidence.workloads.get(ref)):
+def soften_spread(forecasts: ClusterForecasts, ref: Ref) -> Patch | None:
+    if not (workload := forecasts.workloads.get(ref)):
         return None
     spreads = workload.spec.template.spec.topology_spread_constraints
     # The API allows minDomains only with DoNotSchedule, and one constraint of each kind for a key.
@@ -57,8 +57,8 @@ def soften_spread(evidence: Evidence, ref: Ref) -> Patch | None:
     return _spreads(list(softened.values()))
 
 
-def select_own_pods(evidence: Evidence, ref: Ref, keys: list[str]) -> Patch | None:
-    if not (workload := evidence.workloads.get(ref)) or not workload.spec.selector:
+def select_own_pods(forecasts: ClusterForecasts, ref: Ref, keys: list[str]) -> Patch | None:
+    if not (workload := forecasts.workloads.get(ref)) or not workload.spec.selector:
         return None
     # A hard constraint that began to work would begin to block recovery too.
     own = {key: Spread(key, 1, _SOFT, workload.spec.selector) for key in keys}
@@ -67,8 +67,8 @@ def select_own_pods(evidence: Evidence, ref: Ref, keys: list[str]) -> Patch | No
     return _spreads([*others, *own.values()], moves_pods=True)
 
 
-def prefer_apart(evidence: Evidence, ref: Ref) -> Patch | None:
-    workload = evidence.workloads.get(ref)
+def prefer_apart(forecasts: ClusterForecasts, ref: Ref) -> Patch | None:
+    workload = forecasts.workloads.get(ref)
     if not workload or not (rules := workload.spec.template.spec.anti_affinity).required:
         return None
     # One by zone is what blocks, if there is one. Those by host can then stay.

@@ -21,7 +21,7 @@ _ONE_AT_A_TIME = {"spec": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUna
 def prove_patches(before: Audit) -> list[Finding]:
     """They are tried together, as they would be applied, until all that are left help. One for each object."""
     chosen = {finding.subject: finding for finding in reversed(before.findings) if finding.patch}
-    objects, settings = before.evidence.objects, before.evidence.settings
+    objects, settings = before.forecasts.objects, before.forecasts.settings
     _make_rollouts_safe(objects, chosen)
     while chosen:
         patches = {ref: finding.patch for ref, finding in chosen.items() if finding.patch}
@@ -60,7 +60,7 @@ def _apply(resource: R, body: object) -> R:
 
 
 def _improves(finding: Finding, before: Audit, after: Audit) -> bool:
-    if finding.subject not in before.evidence.workloads:
+    if finding.subject not in before.forecasts.workloads:
         return True
     old, new = (_standing(finding.subject, found) for found in (before, after))
     no_worse = all(now >= then for now, then in zip(new, old, strict=True))
@@ -68,13 +68,13 @@ def _improves(finding: Finding, before: Audit, after: Audit) -> bool:
 
 
 def _standing(ref: Ref, found: Audit) -> tuple[bool, int]:
-    forecasts = found.evidence.forecasts
+    forecasts = found.forecasts.forecasts
     outlooks = [one.workloads[ref] for scenario in ("outage", "removed") for one in forecasts[scenario].values()]
     return all(outlook.surviving for outlook in outlooks), sum(outlook.with_launches for outlook in outlooks)
 
 
 def _outcome(finding: Finding, after: Audit) -> str:
-    outages = (found.workloads for found in after.evidence.outage.values())
+    outages = (found.workloads for found in after.forecasts.outage.values())
     outlooks = [workloads[finding.subject] for workloads in outages if finding.subject in workloads]
     if not outlooks:
         return ""

@@ -59,21 +59,21 @@ def coverage(audit: Audit) -> str:
 def _resting_on_launches(audit: Audit) -> dict[Ref, bool]:
     """The workloads that do, and whether that is certain for every zone."""
     certain, judged = dict[Ref, bool](), set(audit.judged)
-    for found in audit.evidence.outage.values():
+    for found in audit.forecasts.outage.values():
         for outlook in (one for one in found.workloads.values() if one.rests_on_launches and one.ref in judged):
             certain[outlook.ref] = certain.get(outlook.ref, True) and outlook.launches_certain
     return certain
 
 
 def audit_title(audit: Audit) -> str:
-    objects = audit.evidence.objects
+    objects = audit.forecasts.objects
     name = objects.cluster.name if isinstance(objects, Snapshot) else "files" if objects.sources else "a cluster"
     return f"Audit of {name}"
 
 
 def describe_audit_page(audit: Audit, now: datetime, most: int | None = None) -> Document:
     """For someone who did not run it, and reads from the top."""
-    objects, threshold = audit.evidence.objects, audit.evidence.settings.audit.fail_on
+    objects, threshold = audit.forecasts.objects, audit.forecasts.settings.audit.fail_on
     verdict, style = _VERDICTS[audit.exit_code(threshold)]
     if verdict == "Passed" and (audit.findings or audit.accepted or audit.not_judged or audit.unread):
         verdict, style = "Passed with gaps", "bold yellow"
@@ -87,9 +87,9 @@ def describe_audit_page(audit: Audit, now: datetime, most: int | None = None) ->
 
 def describe_audit(audit: Audit, most: int | None = None, findings_title: str = "") -> Document:
     """`most` limits the rows of each table."""
-    document = describe_present(audit.present, audit.evidence.objects)
-    document += [Styled(note, "yellow") for note in audit.evidence.objects.notes]
-    document += _at_worst(audit) if audit.evidence.objects.made_up_nodes else _by_zone(audit, most)
+    document = describe_present(audit.present, audit.forecasts.objects)
+    document += [Styled(note, "yellow") for note in audit.forecasts.objects.notes]
+    document += _at_worst(audit) if audit.forecasts.objects.made_up_nodes else _by_zone(audit, most)
     document.append(Heading(findings_title or audit_headline(audit)))
     due, known = ([f for f in audit.findings if (f.baseline == "known") == is_known] for is_known in (False, True))
     if due:
@@ -127,7 +127,7 @@ def brief_audit(audit: Audit, most: int = 5) -> Document:
 
 
 def audit_json(audit: Audit) -> dict[str, Any]:
-    evidence = audit.evidence
+    evidence = audit.forecasts
     return {
         "schema": 1,
         "now": audit.present,
@@ -161,7 +161,7 @@ def _is_listed(audit: Audit, outlook: Outlook) -> bool:
 
 
 def _by_zone(audit: Audit, most: int | None) -> Document:
-    evidence = audit.evidence
+    evidence = audit.forecasts
     cells: dict[Ref, list[tuple[State, Outlook]]] = {}
     document: Document = []
     judged = set(audit.judged)
@@ -189,7 +189,7 @@ def _by_zone(audit: Audit, most: int | None) -> Document:
 
 def _at_worst(audit: Audit) -> Document:
     """With no real nodes, one zone is like another."""
-    evidence, states = audit.evidence, list[State]()
+    evidence, states = audit.forecasts, list[State]()
     for ref in audit.judged:
         found = [state_of(one.workloads[ref], evidence.minimum(ref, zone)) for zone, one in evidence.outage.items()]
         states.append(min(found, key=list(STYLES).index))

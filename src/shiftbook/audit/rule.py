@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.kube import Ref
 
 Severity = Literal["critical", "high", "medium", "low"]
@@ -39,7 +39,7 @@ class Finding(Struct):
         return is_due and SEVERITIES.index(self.severity) <= SEVERITIES.index(threshold)
 
 
-Check = Callable[[Evidence], Iterable[Finding]]
+RuleFunction = Callable[[ClusterForecasts], Iterable[Finding]]
 
 
 class Rule(Struct):
@@ -48,13 +48,13 @@ class Rule(Struct):
     needs: tuple[str, ...]  # kinds, and parts of AWS
     fix: str
     explanation: str
-    check: Check
+    check: RuleFunction
 
 
-def rule(severity: Severity, needs: tuple[str, ...], fix: str) -> Callable[[Check], Rule]:
+def rule(severity: Severity, needs: tuple[str, ...], fix: str) -> Callable[[RuleFunction], Rule]:
     """The function's name gives the id, which users rely on, and its docstring the reference entry."""
 
-    def declare(check: Check) -> Rule:
+    def declare(check: RuleFunction) -> Rule:
         explanation = " ".join(cleandoc(check.__doc__ or "").split())
         return Rule(check.__name__.replace("_", "-"), severity, needs, fix, explanation, check)
 

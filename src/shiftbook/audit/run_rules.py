@@ -13,7 +13,7 @@ from shiftbook.audit.rules import arc, descheduler, insurance, placement, recove
 from shiftbook.audit.rules.repair import where_repair_stops
 from shiftbook.errors import BadInput, Exit
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.aws import Surroundings
 from shiftbook.model.baseline import Baseline, EarlierFinding
 from shiftbook.model.kube import EndpointSlice, Ref
@@ -22,7 +22,7 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.suggestions import for_cluster
 from shiftbook.text import listing
-from shiftbook.zone_health.current_outage import Present, present
+from shiftbook.zone_health.current_outage import CurrentOutage, present
 
 # Among findings of one severity, what the whole cluster needs comes first.
 AREAS = {
@@ -46,13 +46,13 @@ class Unjudged(Struct):
 
 
 class Audit(Struct):
-    evidence: Evidence
+    forecasts: ClusterForecasts
     findings: list[Finding]
     accepted: list[tuple[Finding, str]]  # and why
     skipped: dict[str, str]
     notes: list[str]
     not_judged: list[Unjudged] = []
-    present: Present = field(default_factory=Present)
+    present: CurrentOutage = field(default_factory=CurrentOutage)
     baseline: Baseline | None = None
     fixed: list[EarlierFinding] = []
 
@@ -64,16 +64,16 @@ class Audit(Struct):
 
     @property
     def unread(self) -> list[str]:
-        return [part for part in self.evidence.objects.unread if part != AWS]  # having no AWS at all is a choice
+        return [part for part in self.forecasts.objects.unread if part != AWS]  # having no AWS at all is a choice
 
     @property
     def judged(self) -> list[Ref]:
         lost = (one.ref for one in self.present.workloads if one.zone)  # some have no Ready pod, for a known reason
-        refs = dict.fromkeys([*self.evidence.judged, *lost])
-        return [ref for ref in refs if self.evidence.zones and self.covers(ref.namespace)]
+        refs = dict.fromkeys([*self.forecasts.judged, *lost])
+        return [ref for ref in refs if self.forecasts.zones and self.covers(ref.namespace)]
 
     def covers(self, namespace: str) -> bool:
-        wanted = self.evidence.settings.audit
+        wanted = self.forecasts.settings.audit
         return namespace not in wanted.exclude_namespaces and (not wanted.namespaces or namespace in wanted.namespaces)
 
 
@@ -82,28 +82,28 @@ def audit(objects: Objects, settings: Settings, with_certainty: bool = True) -> 
         if accepted.rule not in _ACCEPTABLE:
             known = ", ".join(_ACCEPTABLE)
             raise BadInput(f"Setting audit.accept: there is no rule {accepted.rule!r}. The rules: {known}.")
-    evidence = Evidence(Cluster(objects), settings, with_certainty)
-    namespaces = evidence.cluster.namespaces.keys() | {one.subject.namespace for one in objects.not_judged}
-    if evidence.zones and (unknown := set(settings.audit.namespaces) - namespaces):
+    forecasts = ClusterForecasts(Cluster(objects), settings, with_certainty)
+    namespaces = forecasts.cluster.namespaces.keys() | {one.subject.namespace for one in objects.not_judged}
+    if forecasts.zones and (unknown := set(settings.audit.namespaces) - namespaces):
         raise BadInput(f"The input has no namespace {listing(sorted(unknown))}.")
 
     skipped = {rule.id: why for rule in RULES.values() if (why := _why_skipped(rule, objects))}
-    result = Audit(evidence, [], [], skipped, evidence.notes, present=present(evidence, clock.now()))
+    result = Audit(forecasts, [], [], skipped, forecasts.notes, present=present(forecasts, clock.now()))
     result.present.workloads = [one for one in result.present.workloads if result.covers(one.namespace)]
-    by_annotation = dict(_accepted_by_annotation(evidence))
+    by_annotation = dict(_accepted_by_annotation(forecasts))
 
     def why_accepted(subject: Ref, rule: str) -> str:
         return by_annotation.get((subject, rule)) or _accepted_by_settings(subject, rule, settings)
 
     for rule in (rule for rule in RULES.values() if rule.id not in skipped):
-        for found in (found for found in rule.check(evidence) if result.covers(found.subject.namespace)):
+        for found in (found for found in rule.check(forecasts) if result.covers(found.subject.namespace)):
             finding = replace(
                 found,
                 rule=rule.id,
                 severity=found.severity or rule.severity,
                 fix=for_cluster(found.fix or rule.fix, settings.fleet_name),
             )
-            finding.message = _as_far_as_known(evidence, finding)
+            finding.message = _as_far_as_known(forecasts, finding)
             if reason := why_accepted(finding.subject, rule.id):
                 result.accepted.append((finding, reason))
             else:
@@ -113,34 +113,39 @@ def audit(objects: Objects, settings: Settings, with_certainty: bool = True) -> 
     for subject, why in _not_judged(result).items():
         reason = why_accepted(subject, NOT_JUDGED)
         result.not_judged.append(Unjudged(subject, why, reason and f"Accepted: {reason}"))
-    result.notes += [*where_repair_stops(objects), *_routing_note(objects), *_partial_dump(evidence), *objects.left_out]
+    result.notes += [
+        *where_repair_stops(objects),
+        *_routing_note(objects),
+        *_partial_dump(forecasts),
+        *objects.left_out,
+    ]
     needed = {part for rule in RULES.values() for part in rule.needs}
     result.notes += [f"{part} could not be read. {why}" for part, why in objects.unread.items() if part not in needed]
     result.notes = for_cluster(result.notes, settings.fleet_name)
     return result
 
 
-def _as_far_as_known(evidence: Evidence, finding: Finding) -> str:
+def _as_far_as_known(forecasts: ClusterForecasts, finding: Finding) -> str:
     """It names no zone that was made up, and does not pass off the worst placement as the real one."""
-    message, made_up = finding.message, evidence.objects.made_up_zones
+    message, made_up = finding.message, forecasts.objects.made_up_zones
     if made_up:
         zone = "|".join(map(re.escape, made_up))
         message = re.sub(rf"(?:{zone})(?:(?:, | and )(?:{zone}))*", "one zone", message)
-    if finding.zones and evidence.is_by_chance(finding.subject):
+    if finding.zones and forecasts.is_by_chance(finding.subject):
         return f"Nothing keeps its pods in different zones. At worst: {message[:1].lower()}{message[1:]}"
     return message
 
 
 def _not_judged(result: Audit) -> dict[Ref, str]:
-    evidence, found = result.evidence, dict[Ref, str]()
-    for one in evidence.objects.not_judged:
+    forecasts, found = result.forecasts, dict[Ref, str]()
+    for one in forecasts.objects.not_judged:
         if not one.subject.namespace or result.covers(one.subject.namespace):  # a chart's could be in any
             found.setdefault(one.subject, one.why)
     judged = set(result.judged)
-    for group in evidence.cluster.groups.values() if evidence.zones else ():
+    for group in forecasts.cluster.groups.values() if forecasts.zones else ():
         is_wanted = group.reported and group.desired and group.ref not in judged and result.covers(group.ref.namespace)
         if is_wanted and not any(pod.ready or pod.cohort.priority < 0 for pod in group.members):
-            reasons = evidence.forecasts["shift"][evidence.zones[0]].workloads[group.ref].reasons[:1]
+            reasons = forecasts.forecasts["shift"][forecasts.zones[0]].workloads[group.ref].reasons[:1]
             found[group.ref] = " ".join(["It has no Ready pod.", *(reason.text for reason in reasons)])
     return dict(sorted(found.items()))
 
@@ -164,13 +169,13 @@ def _accepted_by_settings(subject: Ref, rule: str, settings: Settings) -> str:
     return next((accepted.reason for accepted in for_the_rule if fnmatchcase(str(subject), accepted.name)), "")
 
 
-def _accepted_by_annotation(evidence: Evidence) -> Iterator[tuple[tuple[Ref, str], str]]:
+def _accepted_by_annotation(forecasts: ClusterForecasts) -> Iterator[tuple[tuple[Ref, str], str]]:
     """One `rule: reason` to a line."""
     others = (kind for name, kind in KINDS.items() if name not in ("Pod", "ReplicaSet"))
-    resources = (found for kind in others for found in evidence.objects.all(kind))
+    resources = (found for kind in others for found in forecasts.objects.all(kind))
     texts = {found.ref: text for found in resources if (text := found.metadata.annotations.get(_ACCEPT))}
-    texts |= {ref: text for ref in evidence.cluster.groups if (text := evidence.annotation(ref, "accept"))}
-    texts |= {one.subject: one.accepting for one in evidence.objects.not_judged if one.accepting}
+    texts |= {ref: text for ref in forecasts.cluster.groups if (text := forecasts.annotation(ref, "accept"))}
+    texts |= {one.subject: one.accepting for one in forecasts.objects.not_judged if one.accepting}
     for ref, text in texts.items():
         for line in filter(str.strip, re.split(rf"\n|;\s*(?=(?:{'|'.join(_ACCEPTABLE)}):)", text)):
             name, _, reason = (part.strip() for part in line.partition(":"))
@@ -178,12 +183,12 @@ def _accepted_by_annotation(evidence: Evidence) -> Iterator[tuple[tuple[Ref, str
                 yield (ref, name), reason
             else:
                 hint = "It needs a rule and a reason, like `single-zone: a batch tool`."
-                evidence.notes.append(f"{ref}: {_ACCEPT} was ignored. {hint}")
+                forecasts.notes.append(f"{ref}: {_ACCEPT} was ignored. {hint}")
 
 
-def _partial_dump(evidence: Evidence) -> list[str]:
-    from_a_dump = evidence.objects.sources and evidence.zones and not evidence.objects.made_up_nodes
-    if from_a_dump and not evidence.cluster.labels.in_namespace.get("kube-system"):
+def _partial_dump(forecasts: ClusterForecasts) -> list[str]:
+    from_a_dump = forecasts.objects.sources and forecasts.zones and not forecasts.objects.made_up_nodes
+    if from_a_dump and not forecasts.cluster.labels.in_namespace.get("kube-system"):
         return ["The input has no pod of kube-system. If it is a partial dump, it overstates the room on nodes."]
     return []
 

@@ -7,7 +7,7 @@ from shiftbook.errors import ShiftbookError
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.render.document import Heading, Styled
 from shiftbook.runtime.reading import read_snapshot, with_surroundings
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 
 _ARTIFACT_ROWS = 200
@@ -15,7 +15,7 @@ _ARTIFACT_ROWS = 200
 
 def audit_cluster(run: Run, fail_on: str | None) -> None:
     found = run_audit(run, read_snapshot(run))
-    run.result.steps.append(Outcome("Audit", "done", [headline := f"{audit_headline(found)}."]))
+    run.result.steps.append(StepOutcome("Audit", "done", [headline := f"{audit_headline(found)}."]))
     run.result.summary = found.present.headline(clock.now())
     if code := found.exit_code(fail_on or run.settings.audit.fail_on):
         run.result.note_problem(code, headline)

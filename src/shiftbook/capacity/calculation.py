@@ -21,7 +21,7 @@ from shiftbook.changes.hold import PoolChoice, pool_choice, toleration_for
 from shiftbook.changes.records import NAMESPACE
 from shiftbook.errors import BadInput, Refused
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.cohorts import Cohort
 from shiftbook.forecast.pod_index import MOST_NEW_PODS, parse_scales
 from shiftbook.forecast.pools import Pool
@@ -44,7 +44,7 @@ TODAY, PEAK = "today's size", "peak"
 _CRITICAL = 1_000_000_000  # such pods preempt for themselves
 
 
-class Request(Struct):
+class CapacityRequest(Struct):
     option: Option = "warm-seats"
     peak: Sequence[str] = ()
     workloads: Sequence[str] = ()
@@ -81,23 +81,23 @@ class Capacity:
     notes: list[str] = field(default_factory=list)
 
 
-def plan_capacity(objects: Objects, settings: Settings, request: Request) -> Capacity:
+def plan_capacity(objects: Objects, settings: Settings, request: CapacityRequest) -> Capacity:
     if denied := objects.unread.get("Node") or objects.unread.get("Pod") or objects.unread.get("NodePool"):
         raise Refused(f"The sum needs the nodes, the pods and the NodePools. {denied}")
     if objects.made_up_nodes:
         raise Refused("The input has no nodes, so there is no telling how much room there is. Add a snapshot to it.")
-    return _Planner(Evidence(Cluster(objects), settings), request).plan()
+    return _Planner(ClusterForecasts(Cluster(objects), settings), request).plan()
 
 
 class _Planner:
-    def __init__(self, evidence: Evidence, request: Request) -> None:
-        self.evidence, self.request, self.spare = evidence, request, Spare(evidence)
-        self.hold = evidence.settings.hold
+    def __init__(self, forecasts: ClusterForecasts, request: CapacityRequest) -> None:
+        self.forecasts, self.request, self.spare = forecasts, request, Spare(forecasts)
+        self.hold = forecasts.settings.hold
         self.ours = (BUFFER, self.hold.reserved_pool.partition("=")[2])
         buffer = sum(pool.members for pool in self.spare.pools if pool.ref.name == BUFFER or pool in self.spare.buffers)
         reserved = sum(pool.members for pool in self.spare.pools if pool.ref.name == self.ours[1])
         self.buffer = buffer
-        self.sum = Shortfall(evidence.cluster, self.spare.placeholders, buffer, reserved)
+        self.sum = Shortfall(forecasts.cluster, self.spare.placeholders, buffer, reserved)
         if len(self.sum.zones) < 2:
             zones = listing(self.sum.zones) or "none"
             raise Refused(f"The sum needs nodes in two zones or more, and there are some in {zones}.")
@@ -114,10 +114,10 @@ class _Planner:
         self.shares = sums[result.sized_for]
         if stranded := sorted(map(str, self.sum.stranded)):
             result.notes.append(f"No capacity helps pods that are tied to their zone: {listing(stranded)}.")
-        if hard := [str(ref) for ref in self.evidence.losses("spread", "anti-affinity")]:
+        if hard := [str(ref) for ref in self.forecasts.losses("spread", "anti-affinity")]:
             why = "a hard spread or anti-affinity keeps pods Pending even where there is room"
             result.notes.append(f"Room alone is not enough for {listing(hard)}: {why}. See `shiftbook audit`.")
-        unread = self.evidence.objects.unread
+        unread = self.forecasts.objects.unread
         result.notes += [f"{part} could not be read. {why}" for part, why in unread.items() if part != "AWS"]
         if self.request.option == "launch-insurance":
             self._launch_insurance()
@@ -137,19 +137,19 @@ class _Planner:
 
     def _ready_seats(self, zone: str, seat: Counter[str] | None = None) -> int:
         """In seats of that size."""
-        group = self.evidence.cluster.groups.get(Ref("Deployment", NAMESPACE, manifests.seats_name(zone)))
+        group = self.forecasts.cluster.groups.get(Ref("Deployment", NAMESPACE, manifests.seats_name(zone)))
         ready = [pod.cohort.requests for pod in group.members if pod.ready] if group else []
         sizes = (sum(one[name] for one in ready) // amount for name, amount in (+(seat or Counter())).items())
         return min(sizes, default=len(ready))
 
     def _cost(self, instance_type: str, count: int) -> Cost:
-        nodes = self.evidence.cluster.nodes
+        nodes = self.forecasts.cluster.nodes
         own = nodes.real & ~self.buffer & ~nodes.fargate
         cluster = own.bit_count(), nodes.capacity(own)["cpu"] // ONE
-        return cost_of(instance_type, count, self._cpus_of(instance_type), cluster, self.evidence.settings.capacity)
+        return cost_of(instance_type, count, self._cpus_of(instance_type), cluster, self.forecasts.settings.capacity)
 
     def _peak(self) -> dict[Ref, int]:
-        objects, groups = self.evidence.objects, self.sum.groups
+        objects, groups = self.forecasts.objects, self.sum.groups
         stated = [text for text in self.request.peak if text.strip().lower() != "hpa"]
         factors = [found for text in stated if (found := re.fullmatch(r"(\d{1,3}(?:\.\d{1,3})?)[xX]", text.strip()))]
         peak = {}
@@ -165,7 +165,7 @@ class _Planner:
         return {ref: count for ref, count in peak.items() if ref in groups and count > groups[ref].desired}
 
     def _warm_seats(self) -> None:
-        result, karpenter = self.result, self.evidence.objects.karpenter
+        result, karpenter = self.result, self.forecasts.objects.karpenter
         as_buffer = self.request.option == "capacity-buffer"
         gate_is_on = bool(karpenter and "CapacityBuffer" in karpenter.gates)
         if as_buffer and karpenter and not gate_is_on:
@@ -181,7 +181,7 @@ class _Planner:
         pool = self._as_pool(manifests.node_pool(base, BUFFER_KEY, BUFFER, instance_type, self._zones(base), 1))
         wanted = [ref for ref in self.named or moving if ref in moving and moving[ref].priority < _CRITICAL]
         if not self.named:  # a restart can skew a hard spread, and seats would not help it
-            lacking, blocked = {pod.owner for pod in homeless}, self.evidence.losses("spread")
+            lacking, blocked = {pod.owner for pod in homeless}, self.forecasts.losses("spread")
             wanted = [ref for ref in wanted if ref in lacking or ref not in blocked]
         users = [ref for ref in wanted if self._admit(moving[ref], pool, shape)]
         if not any(pod.owner in users for pod in homeless):
@@ -228,7 +228,7 @@ class _Planner:
         return not why
 
     def _launch_insurance(self) -> None:
-        result, groups, objects = self.result, self.sum.groups, self.evidence.objects
+        result, groups, objects = self.result, self.sum.groups, self.forecasts.objects
         key, _, value = self.hold.reserved_pool.partition("=")
         short = {pod.owner for share in self.shares for pod in share.homeless if pod.priority < _CRITICAL}
         pinned = [ref for ref, group in groups.items() if group.successors[-1].spec.node_selector.get(key) == value]
@@ -252,7 +252,7 @@ class _Planner:
         for ref, pod in pods.items():
             in_a_zone += [pod] * math.ceil(self.size.get(ref, groups[ref].desired) / max(len(zones) - 1, 1))
         needed = bins_for(in_a_zone, shape)
-        cluster = objects.cluster.name if isinstance(objects, Snapshot) else self.evidence.settings.cluster
+        cluster = objects.cluster.name if isinstance(objects, Snapshot) else self.forecasts.settings.cluster
         if not cluster:
             cluster = "CLUSTER"
             result.notes.append("The input does not name the cluster. Pass --cluster, or replace CLUSTER in the tags.")
@@ -289,7 +289,7 @@ class _Planner:
         return not why
 
     def _template_of(self, pod: Cohort) -> PodSpec:
-        workload = self.evidence.workloads.get(pod.owner)
+        workload = self.forecasts.workloads.get(pod.owner)
         return workload.spec.template.spec if workload else pod.spec
 
     def _patch(self, change: AdmitToBuffer | PinToReservedPool, spec: Json) -> None:
@@ -297,7 +297,7 @@ class _Planner:
         self.result.changes.append(change)
 
     def _to_reserve(self, zone: str, instance_type: str, needed: int, tags: dict[str, str]) -> ToReserve:
-        objects, in_aws = self.evidence.objects, self.spare.in_aws
+        objects, in_aws = self.forecasts.objects, self.spare.in_aws
         alike = (found for found in in_aws or () if (found.zone, found.instance_type) == (zone, instance_type))
         held = sum(self.spare.usable_in(found) for found in alike if tags.items() <= found.tags.items())
         pairs = ",".join(f"{{Key={key},Value={value}}}" for key, value in tags.items())
@@ -314,7 +314,7 @@ class _Planner:
         )
 
     def _why_not(self, pod: Cohort, pool: Pool, shape: Counter[str], patch: Json, restarts: bool) -> str:
-        workload = self.evidence.workloads.get(pod.owner)
+        workload = self.forecasts.workloads.get(pod.owner)
         patched = msgspec.convert(merged(msgspec.to_builtins(pod.spec), patch), PodSpec)
         if not any(pool.takes(patched, zone) for zone in pool.zones):
             return "Its selectors or affinity tie it to other nodes."
@@ -354,15 +354,15 @@ class _Planner:
         name = self.request.instance_type or max(sorted(votes), key=lambda name: (fitting(name), votes[name]))
         if not re.fullmatch(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", name):
             raise BadInput(f"Name an instance type, like --instance-type m6i.xlarge. {name!r} is not one.")
-        if (machine := self.evidence.cluster.pools.catalogue[name]).guessed:
+        if (machine := self.forecasts.cluster.pools.catalogue[name]).guessed:
             self.result.notes.append(
                 f"The size of {name} is a guess from its name, since neither a node nor EC2 has shown it."
             )
         return name, shapes.get(name) or Counter({r: machine.room[r] - base.daemons[r] for r in SIZED})
 
     def _cpus_of(self, instance_type: str) -> int:
-        return self.evidence.cluster.pools.catalogue[instance_type].capacity["cpu"] // ONE
+        return self.forecasts.cluster.pools.catalogue[instance_type].capacity["cpu"] // ONE
 
     def _as_pool(self, manifest: Json) -> Pool:
-        cluster = self.evidence.cluster
+        cluster = self.forecasts.cluster
         return Pool(msgspec.convert(manifest, NodePool), cluster.nodes, set(self.sum.zones), cluster.pools.catalogue)

@@ -9,7 +9,7 @@ from shiftbook.capacity.manifests import BUFFER
 from shiftbook.changes.capacity import CreateObject, PinToReservedPool, UpdateObject, guests_of
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.measure.uneven import skew, uneven_workloads
 from shiftbook.model.gitops import PAUSES, Manager
 from shiftbook.model.kube import Ref
@@ -74,7 +74,8 @@ def plan_resizing(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
 def made_uneven(before: Snapshot, after: Snapshot, settings: Settings) -> list[str]:
     """A restart can leave a workload in fewer zones than it had."""
     then, now = (
-        {one.workload: one for one in uneven_workloads(Evidence(Cluster(found), settings))} for found in (before, after)
+        {one.workload: one for one in uneven_workloads(ClusterForecasts(Cluster(found), settings))}
+        for found in (before, after)
     )
     return [str(one) for ref, one in now.items() if ref not in then or skew(one.counts) > skew(then[ref].counts)]
 

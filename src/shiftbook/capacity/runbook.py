@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from shiftbook.capacity.calculation import Capacity, Request, plan_capacity
+from shiftbook.capacity.calculation import Capacity, CapacityRequest, plan_capacity
 from shiftbook.capacity.plan import made_uneven, on_spare_nodes, plan_applying, plan_resizing
 from shiftbook.capacity.report import as_stream, describe_capacity
 from shiftbook.clients.managers import Managers
@@ -15,12 +15,12 @@ from shiftbook.runtime.applying import keep, perform
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.plan import Plan, Step
 from shiftbook.runtime.reading import kept_journals, preflight, read_again, read_snapshot, with_surroundings
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
 
 
-def provide_capacity(run: Run, request: Request, apply: bool) -> None:
+def provide_capacity(run: Run, request: CapacityRequest, apply: bool) -> None:
     before = with_surroundings(run, preflight(run) if apply else read_snapshot(run))
     needed = _work_out(run, before, request)
     if apply and (plan := _authorize(run, before, needed, plan_applying)):
@@ -28,7 +28,7 @@ def provide_capacity(run: Run, request: Request, apply: bool) -> None:
         _check_placement(run, before, with_surroundings(run, read_again(run)))
 
 
-def _work_out(run: Run, snapshot: Snapshot, request: Request) -> Capacity:
+def _work_out(run: Run, snapshot: Snapshot, request: CapacityRequest) -> Capacity:
     needed = run.step("Calculate the spare capacity", lambda: plan_capacity(snapshot, run.settings, request))
     _show(run, needed)
     return needed
@@ -49,7 +49,7 @@ def _authorize(run: Run, snapshot: Snapshot, needed: Capacity, planner: Callable
     return authorize(run, plan_for(snapshot), lambda: plan_for(read_again(run)))
 
 
-def _apply(run: Run, plan: Plan, needed: Capacity, request: Request) -> None:
+def _apply(run: Run, plan: Plan, needed: Capacity, request: CapacityRequest) -> None:
     """Makes every change under one journal. Restarts move pods, so the seats are counted again before they are made."""
     engine, (first, *rest) = run.journal("capacity"), plan.steps
     perform(run, engine, first)
@@ -60,7 +60,7 @@ def _apply(run: Run, plan: Plan, needed: Capacity, request: Request) -> None:
     keep(run, engine)
 
 
-def _after_restarts(run: Run, needed: Capacity, request: Request, approved: list[Step]) -> list[Step]:
+def _after_restarts(run: Run, needed: Capacity, request: CapacityRequest, approved: list[Step]) -> list[Step]:
     """Returns the steps that are still to do. If the seats have changed, that takes a second approval."""
     try:
         now = with_surroundings(run, read_again(run))
@@ -84,7 +84,7 @@ def _check_placement(run: Run, before: Snapshot, after: Snapshot) -> None:
         spread = f"The restarts left these uneven: {listing(uneven)}. Run `shiftbook rebalance`."
     if guests := on_spare_nodes(after):
         seats = f"These have taken spare nodes, since no other had room: {listing(guests)}."
-    run.result.steps.append(Outcome("Check the placement", "done", [spread, seats]))
+    run.result.steps.append(StepOutcome("Check the placement", "done", [spread, seats]))
 
 
 @step("Find what deploys the workloads")

@@ -43,7 +43,7 @@ class Change(Struct, tag_field="kind"):
     def undo(self, clients: Clients) -> None:
         raise NotImplementedError
 
-    def let_go(self, clients: Clients) -> None:
+    def release_field_ownership(self, clients: Clients) -> None:
         """Leave the value as it is, but no longer as Shiftbook's."""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 from shiftbook.changes.base import Change
-from shiftbook.changes.fields import FieldChange, fetch, give_back, rewrite
+from shiftbook.changes.fields import FieldChange, fetch, return_fields_to_owners, rewrite
 from shiftbook.changes.marks import Json, with_mark
 from shiftbook.changes.registration import refuse_during_shift
 from shiftbook.errors import Conflict, NotFound, Refused, TimedOut
@@ -93,13 +93,15 @@ class PauseDescheduler(Change, tag="pause-descheduler"):
         found = rewrite(
             clients, self.target, lambda now: None if self.value_in(now) else self.patch_for(now, self.replicas)
         )
-        self.let_go(clients, found)
+        self.release_field_ownership(clients, found)
         if self.replicas and (size := self.value_in(found)) != self.replicas:
             raise Conflict(f"Someone has scaled it since, to {size}.")
 
-    def let_go(self, clients: Clients, found: Json | None = None) -> None:
+    def release_field_ownership(self, clients: Clients, found: Json | None = None) -> None:
         found = found or fetch(clients, self.target)
-        give_back(clients, self, self.target, self.patch_for(found, 0), self.value_in(found) == self.replicas, found)
+        return_fields_to_owners(
+            clients, self, self.target, self.patch_for(found, 0), self.value_in(found) == self.replicas, found
+        )
 
     def paused_jobs(self, clients: Clients) -> list[Job]:
         return [job for job in self._jobs(clients) if job.metadata.annotations.get(_PAUSED_BY) == self.run]

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 Attempt = Callable[[Callable[[], Any]], Any]
-Made = bool | ShiftbookError  # False if someone else had made the change already
+ApplyResult = bool | ShiftbookError  # False if someone else had made the change already
 
 _LOCK_IS_FRESH = 1  # seconds
 _LOGGED_ONE_BY_ONE = 20
@@ -111,12 +111,12 @@ class Engine:
         attempt: Attempt = lambda work: work(),
         meanwhile: Callable[[], None] = lambda: None,
         verify: bool = True,
-    ) -> list[Made]:
+    ) -> list[ApplyResult]:
         """The journal is written once before them all, and once after. `attempt` may retry each call.
 
         Without `verify`, the caller itself waits for the changes to take effect.
         """
-        lookup, made = Lookup.of(self.clients, changes), dict[int, Made]()
+        lookup, made = Lookup.of(self.clients, changes), dict[int, ApplyResult]()
         known = {key_of(entry.change): entry for entry in reversed(self.journal.entries) if entry.state != "undone"}
         begun: dict[int, Entry] = {}
         untried: set[int] = set()
@@ -239,7 +239,7 @@ class Engine:
             if abandon and entry.state in ("conflict", "unsafe", "failed"):
                 entry.state = "abandoned"
                 with suppress(ApiError):
-                    entry.change.let_go(self.clients)
+                    entry.change.release_field_ownership(self.clients)
         if self.journal.is_temporary:
             self._unmark_copies()
         if self.journal.to_undo:

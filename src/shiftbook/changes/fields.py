@@ -109,15 +109,15 @@ class FieldChange(ValueChange):
 
         with suppress(NotFound):  # the object is gone, and the change with it
             found = rewrite(clients, self.subject, revise, lookup.take(self.subject) if lookup else None)
-            self.let_go(clients, found)
+            self.release_field_ownership(clients, found)
             if (value := self.value_in(found)) != self.before:
                 raise Conflict(f"Someone has changed it since, to {value}.")
             self.settle(clients, self.before)
 
-    def let_go(self, clients: Clients, found: Json | None = None) -> None:
+    def release_field_ownership(self, clients: Clients, found: Json | None = None) -> None:
         found = found or fetch(clients, self.subject)
         restored = self.value_in(found) == self.before
-        give_back(clients, self, self.subject, self.patch_for(found, self.before), restored, found)
+        return_fields_to_owners(clients, self, self.subject, self.patch_for(found, self.before), restored, found)
 
 
 class WorkloadChange(FieldChange, kw_only=True):
@@ -144,7 +144,9 @@ def rewrite(clients: Clients, ref: Ref, revise: Callable[[Json], Json | None], f
     return found
 
 
-def give_back(clients: Clients, change: Change, ref: Ref, fields: Json, restored: bool, found: Json) -> None:
+def return_fields_to_owners(
+    clients: Clients, change: Change, ref: Ref, fields: Json, restored: bool, found: Json
+) -> None:
     """Or the next `kubectl apply --server-side` that changes one of them would conflict with us."""
     if _names_us(found):
         clients.written.add(found["metadata"]["uid"])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from shiftbook.changes.base import ValueChange
-from shiftbook.changes.fields import fetch, give_back, refuse_unless_we_wrote
+from shiftbook.changes.fields import fetch, refuse_unless_we_wrote, return_fields_to_owners
 from shiftbook.changes.registration import refuse_during_shift, refuse_while_karpenter_needs_it
 from shiftbook.errors import Conflict, NotFound, Unchecked
 from shiftbook.model.karpenter import SETTING
@@ -94,11 +94,11 @@ class EnableKarpenter(ValueChange, tag="enable-karpenter", kw_only=True):
     def undo(self, clients: Clients) -> None:
         super().undo(clients)
         with suppress(NotFound):
-            self.let_go(clients)
+            self.release_field_ownership(clients)
 
-    def let_go(self, clients: Clients) -> None:
+    def release_field_ownership(self, clients: Clients) -> None:
         fields = {"spec": {"template": {"spec": {"containers": None}}}}
-        give_back(clients, self, self.deployment, fields, False, fetch(clients, self.deployment))
+        return_fields_to_owners(clients, self, self.deployment, fields, False, fetch(clients, self.deployment))
 
     def _unsettled(self, clients: Clients) -> str | None:
         return clients.kube.get(Deployment, self.deployment.namespace, self.deployment.name).unsettled

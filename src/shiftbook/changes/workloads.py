@@ -47,7 +47,7 @@ class Scale(WorkloadChange, tag="scale", kw_only=True):
             return super().undo(clients, lookup)
         log.warning("%s has an HPA now, so its replicas are left to that.", self.workload)
         with suppress(NotFound):
-            return self.let_go(clients)
+            return self.release_field_ownership(clients)
 
 
 class RaiseAutoscalerFloor(FieldChange, tag="raise-autoscaler-floor", kw_only=True):

@@ -12,20 +12,20 @@ from shiftbook.errors import BadInput, Refused, ShiftbookError
 from shiftbook.runtime.console import console, tell
 
 RunName = Annotated[str | None, Parameter(help="Its name, or either end of its id. Default: the only one waiting.")]
-Which = Annotated[
+QuestionKey = Annotated[
     str | None,
     Parameter(help="The question, like onboard or shift. Required to approve a run's second or later question."),
 ]
-Look = Annotated[bool, Parameter(help="Show the question, and do not answer.")]
+ShowOnly = Annotated[bool, Parameter(help="Show the question, and do not answer.")]
 
 
 def approve(
     run: RunName = None,
     /,
     *,
-    question: Which = None,
+    question: QuestionKey = None,
     reason: flags.Reason = None,
-    dry_run: Look = False,
+    dry_run: ShowOnly = False,
     target: Target = FROM_SETTINGS,
 ) -> None:
     """Say yes to a run that is waiting."""
@@ -36,9 +36,9 @@ def reject(
     run: RunName = None,
     /,
     *,
-    question: Which = None,
+    question: QuestionKey = None,
     reason: flags.Reason = None,
-    dry_run: Look = False,
+    dry_run: ShowOnly = False,
     target: Target = FROM_SETTINGS,
 ) -> None:
     """Say no to a run that is waiting."""

@@ -71,7 +71,7 @@ def audit(
         found, proven = examine(target)
         if earlier:
             compare(found, earlier)
-        _report(found, format, output, threshold := found.evidence.settings.audit.fail_on)
+        _report(found, format, output, threshold := found.forecasts.settings.audit.fail_on)
     if patches:
         _write_patches(proven, patches)
     return found.exit_code(threshold)

@@ -32,7 +32,7 @@ def capacity(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Work out what is missing without a zone, and print manifests that would provide it."""
-    from shiftbook.capacity.calculation import Request, plan_capacity
+    from shiftbook.capacity.calculation import CapacityRequest, plan_capacity
     from shiftbook.capacity.report import as_files, as_stream, capacity_json, describe_capacity
     from shiftbook.forecast.manifest_placement import ready_to_forecast
 
@@ -44,7 +44,7 @@ def capacity(
 
     settings = target.settings()
     objects = ready_to_forecast(read(paths, exclude, context, settings))
-    found = plan_capacity(objects, settings, Request(option, peak or (), workload or (), instance_type))
+    found = plan_capacity(objects, settings, CapacityRequest(option, peak or (), workload or (), instance_type))
     found.notes += objects.notes + [f"Not counted: {one.subject.key}. {one.why}" for one in objects.not_judged]
     if output and (files := as_files(found)):
         write_files(files, output)

@@ -15,7 +15,7 @@ from shiftbook.errors import BadInput, Exit
 from shiftbook.runtime import console
 
 if TYPE_CHECKING:
-    from shiftbook.doctor.check import Check
+    from shiftbook.doctor.check import DoctorCheck
 
 Report = Annotated[Path | None, Parameter(help="Write the shapes of AWS's answers there, with no name, id or address.")]
 
@@ -71,7 +71,7 @@ def _fleet(target: Target, everything: bool) -> list[Target]:
         return []  # the settings' own line says why
 
 
-def _prefect_check() -> Check:
+def _prefect_check() -> DoctorCheck:
     from shiftbook.deployments.local import NO_TELEMETRY, LocalServer
     from shiftbook.settings import home
 

@@ -6,7 +6,7 @@ from multiprocessing.pool import ThreadPool
 
 from shiftbook.cli.options import Target
 from shiftbook.errors import Exit, ShiftbookError
-from shiftbook.render.fleet import Answer
+from shiftbook.render.fleet import ClusterResult
 from shiftbook.suggestions import for_cluster
 
 log = logging.getLogger(__name__)
@@ -14,16 +14,18 @@ log = logging.getLogger(__name__)
 _AT_ONCE = 16
 
 
-def ask_each(fleet: list[Target], ask: Callable[[Target], Answer], at_once: int = _AT_ONCE) -> dict[str, Answer]:
+def ask_each(
+    fleet: list[Target], ask: Callable[[Target], ClusterResult], at_once: int = _AT_ONCE
+) -> dict[str, ClusterResult]:
     import shiftbook.clients.collect  # noqa: F401  (threads that import one package at once can see it half done)
 
-    def attempt(target: Target) -> tuple[str, Answer]:
+    def attempt(target: Target) -> tuple[str, ClusterResult]:
         try:
             answer = ask(target)
         except ShiftbookError as error:
-            answer = Answer(error.exit_code, error=str(error))
+            answer = ClusterResult(error.exit_code, error=str(error))
         except Exception as error:
-            answer = Answer(Exit.REFUSED, error=f"Shiftbook failed on it: {error!r}")
+            answer = ClusterResult(Exit.REFUSED, error=f"Shiftbook failed on it: {error!r}")
         answer = for_cluster(answer, target.cluster or "")
         log.info("%s: %s", target.cluster, answer.error or answer.headline)  # a slow cluster delays only the table
         return target.cluster or "", answer

@@ -17,9 +17,9 @@ from shiftbook.incident.fleet_report import describe_incidents, incident_answer
 from shiftbook.incident.fleet_zone import is_in_region, why_no_incident, why_not_to_start, zone_id_for
 from shiftbook.incident.shift import ShiftRequest, ShiftStarter
 from shiftbook.incident.start import start_incident
-from shiftbook.render.fleet import Answer, fleet_json, worst_code
+from shiftbook.render.fleet import ClusterResult, fleet_json, worst_code
 from shiftbook.runtime import console
-from shiftbook.runtime.fleet import FleetRun, Member, ask_once, run_on_each
+from shiftbook.runtime.fleet import FleetMember, FleetRun, ask_once, run_on_each
 from shiftbook.runtime.notifications import notify_fleet
 from shiftbook.runtime.offline import run_offline
 from shiftbook.runtime.run import Run
@@ -48,7 +48,7 @@ def run_on_fleet(
     reason: str | None,
     format: str,
 ) -> Exit:
-    members = {target.cluster or "": Member(target.cluster or "") for target in fleet}
+    members = {target.cluster or "": FleetMember(target.cluster or "") for target in fleet}
     settings: dict[str, Settings] = {}
     wrong: dict[str, list[str]] = {}
     for target, member in zip(fleet, members.values(), strict=True):
@@ -60,7 +60,7 @@ def run_on_fleet(
         raise BadInput(next(iter(members.values())).error)
     zone_id = zone_id_for(settings, zone) if zone else ""
 
-    def work(member: Member) -> None:
+    def work(member: FleetMember) -> None:
         own = settings.get(member.name)
         if not own or (zone_id and not is_in_region(own, zone_id, settings)):
             return
@@ -88,7 +88,7 @@ def run_on_fleet(
     return _close(command, involved, zone_id, dry_run, as_json=format == "json")
 
 
-def _close(command: FleetCommand, members: list[Member], zone_id: str, dry_run: bool, as_json: bool) -> Exit:
+def _close(command: FleetCommand, members: list[FleetMember], zone_id: str, dry_run: bool, as_json: bool) -> Exit:
     """Sends one notification, and shows one table."""
     runs = [member.run for member in members if member.run and member.finished.is_set()]
     succeeded, tried = sum(command.has_succeeded(run) for run in runs), sum(not m.note for m in members)
@@ -108,10 +108,14 @@ def _close(command: FleetCommand, members: list[Member], zone_id: str, dry_run: 
     return worst_code(answers)
 
 
-def _answer_of(member: Member) -> Answer:
+def _answer_of(member: FleetMember) -> ClusterResult:
     if member.error:
-        return Answer(member.exit_code, error=for_cluster(member.error, member.name))
-    return incident_answer(member.run.result) if member.run else Answer(Exit.FINE, [member.note], headline=member.note)
+        return ClusterResult(member.exit_code, error=for_cluster(member.error, member.name))
+    return (
+        incident_answer(member.run.result)
+        if member.run
+        else ClusterResult(Exit.FINE, [member.note], headline=member.note)
+    )
 
 
 def starting(request: ShiftRequest) -> FleetCommand:

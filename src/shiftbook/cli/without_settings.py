@@ -5,12 +5,12 @@ import shlex
 
 from shiftbook.errors import UnusableSettingsFile
 
-_FOR_AN_OUTAGE = (["status"], ["recover"], *(["incident", verb] for verb in ("start", "extend", "fence", "end")))
+_OUTAGE_COMMANDS = (["status"], ["recover"], *(["incident", verb] for verb in ("start", "extend", "fence", "end")))
 
 
 def advice_for(error: UnusableSettingsFile, arguments: list[str]) -> str:
     """Returns the same command with no settings file. Empty for a command that can wait until the file is fixed."""
-    if not any(arguments[: len(command)] == command for command in _FOR_AN_OUTAGE):
+    if not any(arguments[: len(command)] == command for command in _OUTAGE_COMMANDS):
         return ""
     dropped = ("--config", "--cluster") if error.is_a_fleet else ("--config",)  # a fleet's name need not be EKS's
     kept, words = list[str](), iter(arguments)

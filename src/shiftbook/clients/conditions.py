@@ -21,7 +21,7 @@ from shiftbook.settings.schema import Probe
 from shiftbook.waiting import read_side_by_side, retrying
 
 _TRIES = 3
-_FOR_TARGET_HEALTH = 10  # seconds
+_TARGET_HEALTH_TIMEOUT = 10  # seconds
 
 
 def read_conditions(clients: Clients, settings: Settings, snapshot: Snapshot, for_a_hold: bool = False) -> Conditions:
@@ -72,7 +72,7 @@ def proofs_of_shift(clients: Clients, balancers: list[str], zone: str) -> list[P
     def read(arn: str) -> Proof:
         return retrying(partial(clients.balancers.proof_of_shift, arn, zone), clients.timing.retry, retries=1)
 
-    patience = min(clients.timing.request_timeout, _FOR_TARGET_HEALTH)
+    patience = min(clients.timing.request_timeout, _TARGET_HEALTH_TIMEOUT)
     answers = read_side_by_side(patience, "ELB", [partial(read, arn) for arn in balancers])
     return [
         answer if isinstance(answer, Proof) else Proof("unknown", f"The target health of {name} was not read. {answer}")

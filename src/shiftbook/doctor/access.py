@@ -8,7 +8,7 @@ from typing import Any
 
 from shiftbook.changes.records import NAMESPACE
 from shiftbook.clients.shiftables import chosen_among
-from shiftbook.doctor.check import Check, Machine, verdict
+from shiftbook.doctor.check import DoctorCheck, Machine, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.errors import ApiError, Denied, Unchecked
 from shiftbook.model.needs import SCP_ADVICE, Rbac
@@ -116,5 +116,5 @@ def _actions_on(resource: str, statement: dict[str, Any]) -> list[str]:
     return [action for action in statement["Action"] if kind in _RESOURCE_TYPES.get(action, [kind])]
 
 
-RBAC = Check("RBAC", _rbac)
-IAM = Check("IAM", _iam)
+RBAC = DoctorCheck("RBAC", _rbac)
+IAM = DoctorCheck("IAM", _iam)

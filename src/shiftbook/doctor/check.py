@@ -35,7 +35,7 @@ class NotSetUp(Exception):
 Examine = Callable[[Machine], Iterable[Line]]
 
 
-class Check(NamedTuple):
+class DoctorCheck(NamedTuple):
     name: str
     examine: Examine
     if_unreachable: str = ""  # the cure, where reaching a service is the very thing that is checked

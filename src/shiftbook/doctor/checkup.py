@@ -5,7 +5,7 @@ from functools import partial
 
 from shiftbook.clients.connection import Clients, cluster_name
 from shiftbook.doctor import access, cluster, machine
-from shiftbook.doctor.check import LOG_IN, Check, Machine, NotSetUp, verdict
+from shiftbook.doctor.check import LOG_IN, DoctorCheck, Machine, NotSetUp, verdict
 from shiftbook.doctor.feedback import Answers
 from shiftbook.doctor.report import Checkup, Line
 from shiftbook.errors import ShiftbookError
@@ -14,20 +14,20 @@ from shiftbook.settings import Settings
 from shiftbook.waiting import read_side_by_side
 
 PATIENCE = 20  # seconds, for all of it but an MFA prompt
-_FOR_ONE_CALL = 7  # so that botocore's two tries end first, and name the call
+_CALL_TIMEOUT = 7  # so that botocore's two tries end first, and name the call
 
 
 def checkup(
     settings: Settings,
     wrong_settings: Sequence[str],
     roles: list[Role],
-    prefect: Check,
+    prefect: DoctorCheck,
     may_notify: bool = False,
     answers: Answers | None = None,
 ) -> Checkup:
     """`answers` collects what AWS says."""
     found = Checkup(cluster=settings.name or "", roles=[*roles], lines=[])
-    timing = settings.timing.model_copy(update={"request_timeout": min(settings.timing.request_timeout, _FOR_ONE_CALL)})
+    timing = settings.timing.model_copy(update={"request_timeout": min(settings.timing.request_timeout, _CALL_TIMEOUT)})
     settings = settings.model_copy(update={"timing": timing})
     try:
         cluster_name(settings)
@@ -60,11 +60,11 @@ def unusable_settings(error: ShiftbookError, roles: list[Role]) -> Checkup:
     return Checkup(cluster="", roles=[*roles], lines=[line])
 
 
-def _examine(check: Check, here: Machine) -> list[Line]:
+def _examine(check: DoctorCheck, here: Machine) -> list[Line]:
     return list(check.examine(here))
 
 
-def _checks(here: Machine, prefect: Check) -> list[Check]:
+def _checks(here: Machine, prefect: DoctorCheck) -> list[DoctorCheck]:
     checks = [machine.CREDENTIALS, machine.CLOCK, machine.ARC, *[cluster.REGISTRATION] * here.shifts]
     checks += [
         machine.KUBERNETES,

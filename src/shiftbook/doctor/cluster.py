@@ -7,7 +7,7 @@ from shiftbook.changes.last_ended import last_ended
 from shiftbook.changes.lock import lock_holder
 from shiftbook.clients.collect import read_shiftables
 from shiftbook.clients.conditions import read_alarms, read_guards
-from shiftbook.doctor.check import Check, Machine, NotSetUp, verdict
+from shiftbook.doctor.check import DoctorCheck, Machine, NotSetUp, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import BadInput, Refused
@@ -135,10 +135,10 @@ def _karpenter(machine: Machine) -> Iterator[Line]:
     yield verdict("Karpenter", problems, cure, step.skipped or "Nothing about Karpenter would stop `onboard`.")
 
 
-HOLD_REHEARSAL = Check("Hold", _hold_rehearsal)
-KARPENTER = Check("Karpenter", _karpenter)
-REGISTRATION = Check("Registration", _registration)
-STORED_IDS = Check("Stored ids", _stored_ids)
-ALARMS = Check("Alarms", _alarms)
-GUARDS = Check("Guards", _queries)
-WATCHED = Check("Sweep or watch", _watched)
+HOLD_REHEARSAL = DoctorCheck("Hold", _hold_rehearsal)
+KARPENTER = DoctorCheck("Karpenter", _karpenter)
+REGISTRATION = DoctorCheck("Registration", _registration)
+STORED_IDS = DoctorCheck("Stored ids", _stored_ids)
+ALARMS = DoctorCheck("Alarms", _alarms)
+GUARDS = DoctorCheck("Guards", _queries)
+WATCHED = DoctorCheck("Sweep or watch", _watched)

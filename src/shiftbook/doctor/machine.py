@@ -8,7 +8,7 @@ from typing import Final
 from shiftbook import clock
 from shiftbook.clients.notify import deliver, targets_of
 from shiftbook.clients.store import store_for, why_not_durable
-from shiftbook.doctor.check import LOG_IN, Check, Machine, NotSetUp, verdict
+from shiftbook.doctor.check import LOG_IN, DoctorCheck, Machine, NotSetUp, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.drill.preconditions import seconds_needed
 from shiftbook.durations import format_duration, format_time
@@ -19,7 +19,7 @@ from shiftbook.text import plural
 from shiftbook.waiting import read_side_by_side
 
 # In seconds.
-_LEAST_LIFETIME, _MOST_SKEW, _FOR_AN_ADDRESS = 900, 60, 5
+_LEAST_LIFETIME, _MOST_SKEW, _ADDRESS_TIMEOUT = 900, 60, 5
 _TELL: Final = ("tell",)
 _PAGE_AND_RESOLVE: Final = ("trigger", "resolve")
 _NETWORK = "Check the network, any proxy, and the VPC's endpoints."
@@ -76,7 +76,7 @@ def _kubernetes(machine: Machine) -> Iterator[Line]:
         yield Line("Kubernetes", "fail", str(error), "Correct the settings, or use the right credentials.")
         return
     asks = [partial(kube.send, "GET", "/version") for kube in clients.values()]
-    patience = min(machine.settings.timing.request_timeout, _FOR_AN_ADDRESS)
+    patience = min(machine.settings.timing.request_timeout, _ADDRESS_TIMEOUT)
     for address, answer in zip(clients, read_side_by_side(patience, "that address", asks), strict=True):
         name = f"Kubernetes at {address}"
         if not isinstance(answer, BaseException):
@@ -87,7 +87,7 @@ def _kubernetes(machine: Machine) -> Iterator[Line]:
             cure = "Check the VPN, the route to that subnet, and the cluster's security group and allowed addresses."
             yield Line(name, "fail", str(answer), cure)
         else:
-            yield Check(name, _kubernetes, _NETWORK).line_for(answer, machine)
+            yield DoctorCheck(name, _kubernetes, _NETWORK).line_for(answer, machine)
 
 
 def _records(machine: Machine) -> Iterator[Line]:
@@ -122,9 +122,11 @@ def _notifications(machine: Machine) -> Iterator[Line]:
     yield verdict("Notifications", problems, cure, fine)
 
 
-CREDENTIALS = Check("Credentials", _credentials, f"STS is not needed for a shift, but it is for the rest. {_NETWORK}")
-CLOCK = Check("Clock", _clock)
-ARC = Check("ARC", _arc, _NETWORK)
-KUBERNETES = Check("Kubernetes", _kubernetes, _NETWORK)
-RECORDS = Check("Records", _records, "Correct `records` in the settings, or what may write there.")
-NOTIFICATIONS = Check("Notifications", _notifications)
+CREDENTIALS = DoctorCheck(
+    "Credentials", _credentials, f"STS is not needed for a shift, but it is for the rest. {_NETWORK}"
+)
+CLOCK = DoctorCheck("Clock", _clock)
+ARC = DoctorCheck("ARC", _arc, _NETWORK)
+KUBERNETES = DoctorCheck("Kubernetes", _kubernetes, _NETWORK)
+RECORDS = DoctorCheck("Records", _records, "Correct `records` in the settings, or what may write there.")
+NOTIFICATIONS = DoctorCheck("Notifications", _notifications)

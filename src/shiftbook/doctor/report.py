@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shiftbook.errors import Exit
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
-from shiftbook.render.fleet import Answer
+from shiftbook.render.fleet import ClusterResult
 from shiftbook.text import listing, plural
 
 COLUMNS = ["Verdict", "Needs attention"]
@@ -66,6 +66,8 @@ def describe_checkup(checkup: Checkup) -> Document:
     return [Table(["Check", "Result", "Details"], rows), Heading(checkup.headline, f"bold {checkup.style}")]
 
 
-def checkup_answer(checkup: Checkup) -> Answer:
+def checkup_answer(checkup: Checkup) -> ClusterResult:
     attention = "\n".join(f"{line.check}: {line.result}" for line in checkup.lines if line.result != "pass")
-    return Answer(checkup.exit_code, [Styled(checkup.headline, checkup.style), attention], checkup, checkup.headline)
+    return ClusterResult(
+        checkup.exit_code, [Styled(checkup.headline, checkup.style), attention], checkup, checkup.headline
+    )

@@ -18,7 +18,7 @@ from shiftbook.measure.timeline import ClusterEvent
 from shiftbook.model.kube import Pod
 from shiftbook.runtime.applying import make
 from shiftbook.runtime.plan import Step
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.text import listing, plural
 
@@ -39,16 +39,16 @@ def run_exercises(run: Run, drill: ActiveDrill) -> None:
     for planned in (*of_the_hold, plan.exercises, *([plan.drain] if run.settings.drill.drain_node else [])):
         if not planned.changes or not drill.was_cordoned():
             why = planned.skipped or planned.left_to_you or _NEVER_CORDONED
-            run.result.steps.append(Outcome(planned.name, "skipped", [why]))
+            run.result.steps.append(StepOutcome(planned.name, "skipped", [why]))
             if planned.left_to_you:
                 run.result.note_problem(Exit.REFUSED, f'The step "{planned.name}" was not tested. {why}')
             continue
         drill.timeline.events.append(ClusterEvent(clock.monotonic(), "exercise", planned.name))
         work = partial(_drain, run, drill) if planned is plan.drain else partial(_make_all, drill, planned)
         try:
-            run.result.steps.append(Outcome(planned.name, "done", run.step(planned.name, work, retry=False)))
+            run.result.steps.append(StepOutcome(planned.name, "done", run.step(planned.name, work, retry=False)))
         except _NotMade as error:
-            run.result.steps.append(Outcome(planned.name, "failed", [str(error)]))
+            run.result.steps.append(StepOutcome(planned.name, "failed", [str(error)]))
             run.result.note_problem(Exit.REFUSED, str(error))
 
 
@@ -57,7 +57,7 @@ def check_hold(run: Run, drill: ActiveDrill) -> None:
     if not (hold := drill.plan.hold):
         return
     if why := hold.floors.left_to_you or ("" if drill.was_cordoned() else _NEVER_CORDONED):
-        run.result.steps.append(Outcome("Check the hold", "skipped", [f"The hold was not rehearsed. {why}"]))
+        run.result.steps.append(StepOutcome("Check the hold", "skipped", [f"The hold was not rehearsed. {why}"]))
         return
 
     def failures() -> list[str]:
@@ -77,7 +77,7 @@ def check_hold(run: Run, drill: ActiveDrill) -> None:
 
     found = run.step("Check the hold", failures)
     run.result.steps.append(
-        Outcome("Check the hold", "failed" if found else "done", found or ["The hold is in place."])
+        StepOutcome("Check the hold", "failed" if found else "done", found or ["The hold is in place."])
     )
     for failure in found:
         run.result.note_problem(Exit.FAILED, failure)

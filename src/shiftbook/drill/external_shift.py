@@ -7,7 +7,7 @@ from contextlib import suppress
 from shiftbook import clock
 from shiftbook.changes.zone import still_away
 from shiftbook.errors import NoGo, TimedOut
-from shiftbook.measure.runbook import Measurement, expect_of, look_again, measuring, wait_for_workloads
+from shiftbook.measure.runbook import Measurement, expect_of, measuring, refresh_outage_forecast, wait_for_workloads
 from shiftbook.model.aws import Shift, applied
 from shiftbook.runtime.reading import read_snapshot
 from shiftbook.runtime.run import Run, step
@@ -26,7 +26,7 @@ def observe_shift(run: Run, seconds: float | None) -> None:
         if recorder.timeline.returned:
             wait_for_workloads(run, measurement)
     if recorder.timeline.returned:
-        look_again(run)
+        refresh_outage_forecast(run)
 
 
 @step("Find the shift")

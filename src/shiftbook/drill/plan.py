@@ -24,7 +24,7 @@ from shiftbook.settings.schema import Via as Via
 from shiftbook.text import listing, plural, sentence
 
 
-class Request(Struct):
+class DrillRequest(Struct):
     zone: str | None
     seconds: float
     via: Via
@@ -32,8 +32,8 @@ class Request(Struct):
     node: str | None = None  # to drain; a second look keeps to the first one's choice
 
 
-class Drill(Plan, kw_only=True):
-    request: Request  # with its choices made
+class DrillPlan(Plan, kw_only=True):
+    request: DrillRequest  # with its choices made
     expected: Expectations
     descheduler: Step
     shift_balancers: Step
@@ -63,7 +63,7 @@ def drill_request(
     via: Via | None = None,
     observe: bool = False,
     hold: bool = False,
-) -> Request:
+) -> DrillRequest:
     if observe and (zone or via):
         raise BadInput("--observe follows the shift that there is, so it takes neither --zone nor --via.")
     if observe and hold:
@@ -73,7 +73,7 @@ def drill_request(
     except ValueError as error:
         raise BadInput(f"Bad duration: {error}.") from None
     if observe:
-        return Request(None, seconds, "shift")
+        return DrillRequest(None, seconds, "shift")
     via = via or settings.drill.via
     if seconds < (spacing := settings.timing.shift_spacing):
         raise BadInput(f"A drill lasts at least {format_duration(spacing)}: EKS can mishandle a quicker cancel.")
@@ -81,7 +81,7 @@ def drill_request(
         raise BadInput(f"A practice run lasts at most {PRACTICE_MINUTES}m.")
     if via == "fis" and not settings.drill.fis_role_arn:
         raise BadInput("An FIS experiment needs a role to run as. Set drill.fis_role_arn.")
-    return Request(zone or settings.drill.zone, seconds, via, hold or settings.drill.hold)
+    return DrillRequest(zone or settings.drill.zone, seconds, via, hold or settings.drill.hold)
 
 
 def plan_drill(
@@ -89,9 +89,9 @@ def plan_drill(
     conditions: Conditions,
     settings: Settings,
     run: str,
-    request: Request,
+    request: DrillRequest,
     once_onboarded: bool = False,
-) -> Drill:
+) -> DrillPlan:
     """With `once_onboarded`, a preview of the drill that will follow an onboarding."""
     zones = [find_zone(snapshot.zones, request.zone)] if request.zone else _least_recently_shifted_first(snapshot)
     plans = map(_Planner(snapshot, conditions, settings, run, request, once_onboarded).plan, zones)
@@ -111,7 +111,7 @@ class _Planner(Struct):
     conditions: Conditions
     settings: Settings
     run: str
-    request: Request
+    request: DrillRequest
     once_onboarded: bool
 
     @property
@@ -119,7 +119,7 @@ class _Planner(Struct):
         """The duration counts from when the cluster shows the shift."""
         return self.request.seconds + self.settings.timing.cordon_lag
 
-    def plan(self, zone: Zone) -> Drill:
+    def plan(self, zone: Zone) -> DrillPlan:
         snapshot, conditions, settings, request = self.snapshot, self.conditions, self.settings, self.request
         exercises = plan_exercises(snapshot, settings, zone)
         excused = sorted(n.name for n in snapshot.nodes if n.zone == zone.name and (n.cordoned or not n.ready))
@@ -138,7 +138,7 @@ class _Planner(Struct):
         drain = plan_drain(snapshot, settings, zone, expected.goals, request.node)
         steps = [*before, descheduler, balancers, cluster, *after, exercises]
         node = next((getattr(change, "node", None) for change in drain.changes), None)
-        return Drill(
+        return DrillPlan(
             key="shift",
             title=f"Shift {snapshot.cluster.name} away from {zone} for {format_duration(request.seconds)}",
             steps=[*steps, drain] if settings.drill.drain_node else steps,

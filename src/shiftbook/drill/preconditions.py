@@ -98,11 +98,11 @@ def workloads_forbid(
     for ref, goal in goals.items():
         outlook, way_out = shift.workloads[ref], f'or set expected = true under [workloads."{ref}"].'
         guess = _guessed_quorum_advice(ref, goal) if goal.quorum_guessed_from else ""
-        if goal.binding and outlook.surviving < goal.minimum:
+        if goal.can_fail_drill and outlook.surviving < goal.minimum:
             has = plural(outlook.surviving, "Ready pod")
             problem = f"{ref} has {has} outside {shift.zone}, and its minimum is {goal.minimum}."
             yield f"{problem} Spread it, {way_out}{guess}"
-        elif goal.binding and outlook.settled < min(goal.minimum, outlook.desired):
+        elif goal.can_fail_drill and outlook.settled < min(goal.minimum, outlook.desired):
             why = " ".join(reason.text for reason in outlook.reasons if reason.cause != "stays")
             problem = f"The forecast has {ref} fall to {outlook.settled}, below its minimum."
             yield f"{problem} {why} Make room, {way_out}{guess}"

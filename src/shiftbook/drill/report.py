@@ -3,7 +3,7 @@
 from shiftbook.drill.chart import chart_figure, guard_figure
 from shiftbook.drill.verdict import next_step, not_tested, other_cause, real_workloads
 from shiftbook.durations import format_duration
-from shiftbook.model.drill_report import Check, DrillReport, WorkloadResult
+from shiftbook.model.drill_report import DrillCheck, DrillReport, WorkloadResult
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.text import plural
 
@@ -124,7 +124,7 @@ def _more(count: int) -> Document:
     return [Styled(f"{count - _MOST_ROWS} more are in the JSON record.", "dim")] if count > _MOST_ROWS else []
 
 
-def _check(check: Check) -> Row:
+def _check(check: DrillCheck) -> Row:
     evidence = [line for line in check.evidence if line not in check.detail]
     return [check.name, word(check.shown), check.objective, "\n".join([check.detail, *evidence])]
 

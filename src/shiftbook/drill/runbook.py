@@ -8,7 +8,7 @@ from shiftbook.audit.runbook import show_audit
 from shiftbook.changes.last_ended import last_ended
 from shiftbook.clients.conditions import credentials_end, read_conditions
 from shiftbook.drill.exercises import check_hold, run_exercises
-from shiftbook.drill.plan import Drill, Request, plan_drill, spacing_left
+from shiftbook.drill.plan import DrillPlan, DrillRequest, plan_drill, spacing_left
 from shiftbook.drill.preconditions import seconds_needed
 from shiftbook.drill.shift import (
     active_drill,
@@ -20,7 +20,7 @@ from shiftbook.drill.shift import (
     wait_for_cordon,
 )
 from shiftbook.durations import format_duration
-from shiftbook.measure.runbook import look_again, wait_for_workloads
+from shiftbook.measure.runbook import refresh_outage_forecast, wait_for_workloads
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.applying import undo
 from shiftbook.runtime.approval import authorize
@@ -31,7 +31,7 @@ from shiftbook.zone_health.sources import signals_for_a_drill
 log = logging.getLogger(__name__)
 
 
-def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
+def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
     shown = make_plan(run, snapshot, request)
     run.zone = shown.zone.name
     show_audit(run, snapshot)
@@ -51,11 +51,11 @@ def drill_zone(run: Run, snapshot: Snapshot, request: Request) -> None:
         cancel_shift(run, drill)
         undo(run, drill.engine, "Put the rest back")
         wait_for_workloads(run, drill)
-    look_again(run)
+    refresh_outage_forecast(run)
 
 
 @step("Plan the drill")
-def make_plan(run: Run, snapshot: Snapshot, request: Request, once_onboarded: bool = False) -> Drill:
+def make_plan(run: Run, snapshot: Snapshot, request: DrillRequest, once_onboarded: bool = False) -> DrillPlan:
     conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
     conditions.signals = signals_for_a_drill(run.clients)
     conditions.credentials_end = credentials_end(run.clients, seconds_needed(run.settings, request.seconds))

@@ -11,8 +11,8 @@ from shiftbook.changes.experiments import PRACTICE_MINUTES
 from shiftbook.changes.lock import LockDeleted
 from shiftbook.changes.shift import DrillShift, ShiftCluster, TakenOver
 from shiftbook.clients.conditions import proofs_of_shift
-from shiftbook.drill.plan import Drill
-from shiftbook.drill.stop_conditions import Guard
+from shiftbook.drill.plan import DrillPlan
+from shiftbook.drill.stop_conditions import StopConditions
 from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftEnded, TimedOut
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.runbook import TICK, Measurement, measuring
@@ -27,10 +27,10 @@ _NEARLY_OVER = 30  # ARC may end a practice run a little before our own clock do
 class ActiveDrill(Measurement):
     """A drill of our own, under way."""
 
-    def __init__(self, run: Run, plan: Drill, engine: Engine, recorder: Recorder) -> None:
+    def __init__(self, run: Run, plan: DrillPlan, engine: Engine, recorder: Recorder) -> None:
         super().__init__(plan.expected, recorder)
         self.plan, self.engine = plan, engine
-        self.guard = Guard(engine, recorder, plan.expected, run.settings)
+        self.guard = StopConditions(engine, recorder, plan.expected, run.settings)
         self.ends = math.inf
         self._interrupts = run.interrupts
 
@@ -61,7 +61,7 @@ class ActiveDrill(Measurement):
 
 
 @contextmanager
-def active_drill(run: Run, plan: Drill) -> Iterator[ActiveDrill]:
+def active_drill(run: Run, plan: DrillPlan) -> Iterator[ActiveDrill]:
     with measuring(run, plan.expected, plan.request.via, with_hold=plan.hold is not None) as recorder:
         drill = ActiveDrill(run, plan, run.journal("drill"), recorder)
         try:

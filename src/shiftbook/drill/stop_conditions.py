@@ -10,7 +10,7 @@ from shiftbook.durations import format_duration
 from shiftbook.errors import Aborted, Displaced, Refused, ShiftbookError, Transient
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.recorder import Recorder
-from shiftbook.measure.supervised_thread import PATIENCE, Loop
+from shiftbook.measure.supervised_thread import PATIENCE, SupervisedThread
 from shiftbook.measure.workload_results import below_minimum
 from shiftbook.model.signals import NODES
 from shiftbook.settings import Settings
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.1
 
 
-class Guard:
+class StopConditions:
     def __init__(self, engine: Engine, recorder: Recorder, expected: Expectations, settings: Settings) -> None:
         self._engine, self._recorder, self._timeline, self._expected = engine, recorder, recorder.timeline, expected
         self._grace, self._poll = settings.drill.grace, settings.timing.poll
@@ -31,10 +31,10 @@ class Guard:
         self._arc_problem = ""
         self.trouble: ShiftbookError | None = None
         self._stopped = threading.Event()
-        self._loop: Loop | None = None
+        self._loop: SupervisedThread | None = None
         self._since: dict[object, float] = {}
         self._signals, self._look_every = expected.conditions.signals, settings.watch.look
-        self._evidence: Loop | None = None
+        self._evidence: SupervisedThread | None = None
         self._patience = PATIENCE + max(settings.evidence.patience, settings.timing.request_timeout)
 
     def start(self) -> None:
@@ -42,10 +42,10 @@ class Guard:
         self._check_alarms_and_probes()
         self._check_workloads_and_gaps(grace=0)
         self._ask_arc()
-        self._evidence = Loop(
+        self._evidence = SupervisedThread(
             "the zones' evidence", self._read_signals, self._look_every, self._stopped, self._patience
         )
-        self._loop = Loop("the drill's guard", self._guard, _TICK, self._stopped)
+        self._loop = SupervisedThread("the drill's guard", self._guard, _TICK, self._stopped)
 
     def stop(self) -> None:
         self._stopped.set()

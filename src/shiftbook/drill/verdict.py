@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from shiftbook.changes.records import NAMESPACE
-from shiftbook.model.drill_report import Check, DrillReport, Gap, WorkloadResult
+from shiftbook.model.drill_report import DrillCheck, DrillReport, Gap, WorkloadResult
 from shiftbook.text import listing, plural
 
 _NAMED = 5
@@ -23,7 +23,7 @@ def gaps_of(drill: DrillReport) -> list[Gap]:
     return gaps + [Gap(check.name, "gap", check.detail) for check in unexplained]
 
 
-def _workloads_in(check: Check) -> set[str]:
+def _workloads_in(check: DrillCheck) -> set[str]:
     """Returns whole names, so that shop/web does not explain what happened to shop/web-admin."""
     return set(re.findall(r"[\w-]+/[\w.-]*\w", " ".join([check.detail, *check.evidence])))
 

@@ -12,7 +12,7 @@ from shiftbook.forecast.outlook import Forecast, Outlook, forecast
 from shiftbook.forecast.quorum import Quorum, vote_of
 from shiftbook.forecast.reasons import Cause, Reason
 from shiftbook.forecast.scheduler_state import SCENARIOS, Scenario
-from shiftbook.forecast.workload_groups import applications, joined
+from shiftbook.forecast.workload_groups import joined, workload_groups
 from shiftbook.model.kube import Ref, Workload
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
@@ -36,7 +36,7 @@ class Loss(NamedTuple):
         return " ".join([f"{when}, it has {outlook.with_launches} of {outlook.desired} pods.", *texts, *unsure])
 
 
-class Evidence:
+class ClusterForecasts:
     def __init__(self, cluster: Cluster, settings: Settings, with_certainty: bool = True) -> None:
         self.cluster, self.objects, self.settings = cluster, cluster.objects, settings
         self.workloads: dict[Ref, Workload] = {workload.ref: workload for workload in self.objects.workloads}
@@ -106,7 +106,7 @@ class Evidence:
 
     @cached_property
     def applications(self) -> dict[Ref, frozenset[Ref]]:
-        return applications(self.cluster, self._members)
+        return workload_groups(self.cluster, self._members)
 
     @cached_property
     def _members(self) -> list[Ref]:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.cohorts import Cohort
 from shiftbook.forecast.pools import Pool
 from shiftbook.forecast.quorum import image_name
@@ -18,9 +18,9 @@ _ENDS_SOON = 14  # days
 
 
 class Spare:
-    def __init__(self, evidence: Evidence) -> None:
-        objects, groups = evidence.objects, evidence.cluster.groups
-        self.pools, self._nodes = evidence.cluster.pools, objects.nodes
+    def __init__(self, forecasts: ClusterForecasts) -> None:
+        objects, groups = forecasts.objects, forecasts.cluster.groups
+        self.pools, self._nodes = forecasts.cluster.pools, objects.nodes
         self.classes = {found.name: found for found in objects.all(EC2NodeClass)}
         self.in_aws = objects.surroundings.reservations if isinstance(objects, Snapshot) else None
         newest = {ref: group.successors[-1] for ref, group in groups.items() if group.reported and group.successors}

@@ -18,7 +18,7 @@ _ROLES = (
 )
 
 
-def applications(cluster: Cluster, judged: Iterable[Ref]) -> dict[Ref, frozenset[Ref]]:
+def workload_groups(cluster: Cluster, judged: Iterable[Ref]) -> dict[Ref, frozenset[Ref]]:
     """Those behind one Service or one PDB. One can also span unlike parts, as for gossip, so they must be alike too."""
     wanted, objects = set(judged), cluster.objects
     selectors = [(s.namespace, Selector(s.spec.selector)) for s in objects.all(Service) if s.spec.selector]

@@ -13,7 +13,7 @@ from shiftbook.model.incident import WriteUp
 from shiftbook.records.period import Period
 from shiftbook.runtime.result import Result, verdict_of
 
-Status = Literal["drilled", "overdue", "never drilled"]
+CoverageStatus = Literal["drilled", "overdue", "never drilled"]
 
 _BAD = ("failed", "aborted")
 
@@ -57,7 +57,7 @@ class OpenGap(Struct):
 class ZoneCoverage(Struct):
     cluster: str
     zone: str  # empty if none of the cluster's is known
-    status: Status
+    status: CoverageStatus
     last_drill: datetime | None = None
     verdict: str = ""
     seconds: float | None = None

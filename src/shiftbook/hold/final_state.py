@@ -14,7 +14,7 @@ from shiftbook.model.aws import Shift
 from shiftbook.runtime.run import Run
 from shiftbook.waiting import read_with_timeout, retrying
 
-_FOR_ARC = 20  # seconds
+_ARC_TIMEOUT = 20  # seconds
 
 
 class FinalState(Struct):
@@ -43,7 +43,7 @@ def read_final_state(run: Run, with_arc: bool = True, with_kubernetes: bool = Tr
     try:
         if with_arc:
             now.shifts, now.balancers = read_with_timeout(
-                min(clients.timing.request_timeout, _FOR_ARC), "ARC", from_arc
+                min(clients.timing.request_timeout, _ARC_TIMEOUT), "ARC", from_arc
             )
     except ShiftbookError as error:
         note("The shifts", error)

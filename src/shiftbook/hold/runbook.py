@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from shiftbook.changes.engine import Engine, Made, batches
+from shiftbook.changes.engine import ApplyResult, Engine, batches
 from shiftbook.changes.journal import AnyChange, Journal, Journals, key_of
 from shiftbook.changes.journal_validation import could_be_ours
 from shiftbook.changes.orphans import read_journals_and_marks
@@ -26,7 +26,7 @@ from shiftbook.model.objects import Objects
 from shiftbook.permissions.roles import of_a_hold
 from shiftbook.runtime.applying import describe_made
 from shiftbook.runtime.plan import Step
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
 from shiftbook.waiting import retrying, wait_until
@@ -58,7 +58,7 @@ def _keep(run: Run, journal: Journal) -> None:
     Engine(run.clients, run.lock, journal).keep()
     said = f"The {journal.flow} run {journal.run} had not finished. What it did is kept. Run it again afterwards."
     log.warning("%s", said)
-    run.result.steps.append(Outcome(f"Keep the {journal.flow} run", "done", [said]))
+    run.result.steps.append(StepOutcome(f"Keep the {journal.flow} run", "done", [said]))
     if run.result.incident:
         run.result.incident.warnings.append(said)
 
@@ -69,7 +69,11 @@ def open_hold(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bo
     same = (e for e in engines if e.journal.flow == flow and e.journal.hold and e.journal.hold.zone == wanted.zone)
     own = next(same, None) or run.journal(flow)
     if hold := own.journal.hold:
-        hold.whole, hold.soak, hold.complete = hold.whole or wanted.whole, hold.soak or wanted.soak, False
+        hold.includes_workloads, hold.soak, hold.applied = (
+            hold.includes_workloads or wanted.includes_workloads,
+            hold.soak or wanted.soak,
+            False,
+        )
         own.journal.approvals += [a for a in run.result.approvals if a not in own.journal.approvals]
     else:
         changes = (entry.change for engine in engines for entry in engine.journal.entries)
@@ -101,7 +105,7 @@ def plan_hold_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], 
     hold_targets = retrying(
         partial(read_hold_targets, run.clients, run.settings, objects), run.settings.timing.retry, _RETRIES
     )
-    excused, whole = (hold.cordoned, hold.whole) if hold else ([], True)
+    excused, whole = (hold.cordoned, hold.includes_workloads) if hold else ([], True)
     return plan_hold(objects, hold_targets, run.settings, zone.name, run.id, Earlier(here, others), excused, whole)
 
 
@@ -112,7 +116,7 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     plan, done = plan_hold_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold), set[str]()
     if (plan.floors.changes or plan.reserved.changes) and _open_nodes(objects.nodes, hold.zone):
         first = plan_hold_from(
-            run, objects, hold.zone, [engine.journal for engine in run.engines], replace(hold, whole=False)
+            run, objects, hold.zone, [engine.journal for engine in run.engines], replace(hold, includes_workloads=False)
         )
         for planned in (planned for planned in first.steps if planned.changes):  # the descheduler's pause cannot wait
             perform_hold_step(run, own, planned)
@@ -133,7 +137,7 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     earlier = Journals([engine.journal for engine in reversed(run.engines)], []).replicas_before
     hold.replicas_before = {ref.key: count for ref, count in plan.replicas_now.items()} | earlier
     begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
-    hold.complete = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # which is no part of the hold
+    hold.applied = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # which is no part of the hold
     hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
     save_as_held(run, own)
     return plan
@@ -175,22 +179,22 @@ def perform_hold_step(run: Run, engine: Engine, planned: Step) -> None:
         engine.journal.moments.append(TimelineEvent(listing((line.rstrip(".") for line in done), most=10) + "."))
     details = [*done, *planned.notes, *filter(None, [planned.skipped, planned.left_to_you])]
     if len(done) < len(planned.changes):
-        run.result.steps.append(Outcome(planned.name, "failed", details or ["See below."], planned.snippet))
+        run.result.steps.append(StepOutcome(planned.name, "failed", details or ["See below."], planned.snippet))
     elif planned.left_to_you:
-        run.result.steps.append(Outcome(planned.name, "left-to-you", details, planned.snippet))
+        run.result.steps.append(StepOutcome(planned.name, "left-to-you", details, planned.snippet))
     else:
         run.result.steps.append(
-            Outcome(planned.name, "done" if done else "skipped", details, notes=details[len(done) :])
+            StepOutcome(planned.name, "done" if done else "skipped", details, notes=details[len(done) :])
         )
 
 
-def _make_all(run: Run, engine: Engine, changes: list[AnyChange]) -> list[tuple[AnyChange, Made]]:
+def _make_all(run: Run, engine: Engine, changes: list[AnyChange]) -> list[tuple[AnyChange, ApplyResult]]:
     attempt = partial(retrying, first_delay=run.settings.timing.retry, retries=_RETRIES)
     made = [outcome for part in batches(changes) for outcome in engine.make_batch(changes[part], attempt)]
     return list(zip(changes, made, strict=True))
 
 
-def _note_failure(run: Run, change: AnyChange, outcome: Made) -> bool:
+def _note_failure(run: Run, change: AnyChange, outcome: ApplyResult) -> bool:
     if failed := isinstance(outcome, ShiftbookError):
         run.result.note_problem(Exit.REFUSED, f"Not done: {change.describe()}. {outcome}")
     return failed
@@ -242,7 +246,7 @@ def release_hold(run: Run) -> list[AnyChange]:
     undone = [entry.change for entry in entries if entry.was_put_back]
     details = [f"{change.describe_undo()}." for change in undone]
     run.result.steps.append(
-        Outcome("Release the hold", "undone" if undone else "skipped", details or ["The hold had changed nothing."])
+        StepOutcome("Release the hold", "undone" if undone else "skipped", details or ["The hold had changed nothing."])
     )
     return undone
 

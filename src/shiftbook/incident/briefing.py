@@ -17,28 +17,30 @@ from shiftbook.runtime.run import Run
 from shiftbook.text import plural
 from shiftbook.zone_health.assessment import Assessment, after_the_hold, assess, left_short, only_in_the_zone
 from shiftbook.zone_health.decision import other_zones_in_trouble
-from shiftbook.zone_health.reading import Survey
+from shiftbook.zone_health.reading import HealthReading
 
 NO_REASON = "No reason was given"
 _MOST_EXPECTED, _MOST_NAMED = 200, 10
 
 
-def assess_leaving(survey: Survey, objects: Objects, zone: Zone, replicas_before: Mapping[str, int]) -> Assessment:
-    if not (evidence := survey.finish(objects, [zone.name]).evidence):
+def assess_leaving(
+    health_reading: HealthReading, objects: Objects, zone: Zone, replicas_before: Mapping[str, int]
+) -> Assessment:
+    if not (evidence := health_reading.finish(objects, [zone.name]).forecasts):
         raise NoGo(objects.unread.get("Node") or objects.unread["Pod"])
     found = assess(evidence, evidence.forecast(zone.name, "outage"), clock.now(), replicas_before)
-    found.dangers[:0] = _other_zones(survey, zone.name)
-    found.cautions.insert(0, f"The evidence: {survey.verdict.summary}")
+    found.dangers[:0] = _other_zones(health_reading, zone.name)
+    found.cautions.insert(0, f"The evidence: {health_reading.verdict.summary}")
     return found
 
 
 def default_reason(verdict: Verdict, zone: Zone) -> str:
-    return verdict.accusation(zone.name) or f"{NO_REASON}, and no source showed trouble in the zone"
+    return verdict.evidence_summary(zone.name) or f"{NO_REASON}, and no source showed trouble in the zone"
 
 
 def brief_after_the_shift(
     run: Run,
-    survey: Survey,
+    health_reading: HealthReading,
     objects: Objects | None,
     report: IncidentReport,
     journal: Engine | None,
@@ -47,16 +49,16 @@ def brief_after_the_shift(
     """`objects` are from before the hold. With none, AWS's evidence is still weighed."""
     if not objects:
         name = report.zone.name
-        report.dangers += _other_zones(survey.finish(None, [name]), name) if name else []
+        report.dangers += _other_zones(health_reading.finish(None, [name]), name) if name else []
     else:
         zone, hold = run.clients.zone(report.zone.id), journal.journal.hold if journal else None
         before = hold.replicas_before if hold else {}
-        found = run.step("Forecast", lambda: assess_leaving(survey, objects, zone, before), retry=False)
+        found = run.step("Forecast", lambda: assess_leaving(health_reading, objects, zone, before), retry=False)
         report.now, report.notes = found.present.headline(clock.now()), found.cautions
         report.dangers += found.dangers
         after = after_the_hold(found, planned.replicas_after if planned else {})
         report.warnings += only_in_the_zone(after, found.minimums)
-        report.cannot_help = survey.cannot_help(zone.name)
+        report.cannot_help = health_reading.cannot_help(zone.name)
         if run.yes:
             document = describe_assessment(found, zone)
             if planned and planned.floors.changes:
@@ -68,7 +70,7 @@ def brief_after_the_shift(
         if journal and hold and not journal.lock.lost:
             hold.forecast = _expected(found) if hold.forecast is None else hold.forecast
             try:
-                survey.record(shifted=[zone.name])
+                health_reading.record(shifted=[zone.name])
             except ShiftbookError as error:
                 report.warnings.append(f"The write-up will lack what is down now. {error}")
     report.dangers = list(dict.fromkeys(report.dangers))
@@ -83,8 +85,8 @@ def _note_left_short(run: Run, sentences: list[str]) -> None:
         run.result.note_problem(Exit.REFUSED, rest)
 
 
-def _other_zones(survey: Survey, leaving: str) -> list[str]:
-    return list(other_zones_in_trouble(leaving, survey.health([leaving]), survey.verdict.suspect))
+def _other_zones(health_reading: HealthReading, leaving: str) -> list[str]:
+    return list(other_zones_in_trouble(leaving, health_reading.health([leaving]), health_reading.verdict.suspect))
 
 
 def _expected(found: Assessment) -> list[Expected]:

@@ -48,7 +48,7 @@ from shiftbook.rebalance.runbook import apply_rebalance
 from shiftbook.records.unsaved import put_aside
 from shiftbook.runtime.approval import authorize, show
 from shiftbook.runtime.reading import read_again
-from shiftbook.runtime.result import Outcome, describe_approval
+from shiftbook.runtime.result import StepOutcome, describe_approval
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
@@ -66,7 +66,7 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool, clients: Cli
 
     report = _open_timeline(run, plan)
     run.result.summary = f"The incident on {run.clients.name} is not over."
-    run.last_words = partial(check_end, run, plan.zone, released=False)
+    run.final_check = partial(check_end, run, plan.zone, released=False)
     try:
         _restore_zone(run, plan, report, spacing=0 if now else run.settings.timing.shift_spacing)
     except BaseException as error:
@@ -86,7 +86,7 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool, clients: Cli
         released = "the hold released" if had_changes else "nothing else had to be put back"
         back = f"{listing(map(str, plan.zones))} {'are' if plan.zones[1:] else 'is'} back"
         run.result.summary = f"The incident on {run.clients.name} is over: {back}, and {released}."
-        run.last_words = partial(check_end, run, plan.zone, released=True)
+        run.final_check = partial(check_end, run, plan.zone, released=True)
         run.resolves = [*(zone_trouble(zone.name or zone.id) for zone in plan.zones), EXPIRED, EXPIRING]
         if registered := [c.name for c in plan.changes if isinstance(c, RegisterLoadBalancer)]:
             again = "To have that done before the next incident, run `shiftbook onboard`."
@@ -207,7 +207,7 @@ def _cancel(
         note(report, line)
         for held in _holds(run, plan) if shift.id in active else ():
             held.cancelled[shift.id] = clock.now()
-        run.result.steps.append(Outcome(name, "undone", [line]))
+        run.result.steps.append(StepOutcome(name, "undone", [line]))
         for entry in (entry for engine in run.engines for entry in engine.journal.entries if entry.change == shift):
             entry.state = "undone"
 

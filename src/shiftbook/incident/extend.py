@@ -19,7 +19,7 @@ from shiftbook.model.aws import Shift, resource_name
 from shiftbook.model.incident import IncidentReport
 from shiftbook.model.notices import EXPIRING
 from shiftbook.runtime.approval import authorize
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.waiting import retrying
 
@@ -35,7 +35,7 @@ def extend_incident(run: Run, expires: str | None, shorten: bool = False, client
     if fresh := authorize(run, plan(), plan, lock=None):
         assert fresh.found.zone
         report = open_report(run, fresh.found.zone)
-        run.last_words = partial(check_extend, run, report)
+        run.final_check = partial(check_extend, run, report)
         for shift in fresh.found.ours:
             _extend(run, shift, minutes, report)
         run.resolves = [] if run.result.problems else [EXPIRING]
@@ -51,7 +51,7 @@ def _extend(run: Run, shift: Shift, minutes: int, report: IncidentReport) -> Non
         run.result.note_problem(Exit.REFUSED, problem)
         return
     note(report, line := f"The shift of {name} now lasts until {format_time(renewed.expires)}.")
-    run.result.steps.append(Outcome("Extend", "done", [line]))
+    run.result.steps.append(StepOutcome("Extend", "done", [line]))
     if not report.shifted:
         report.shifted, report.expires, run.result.summary = True, renewed.expires, line
 

@@ -8,7 +8,7 @@ from shiftbook.changes.journal import read_journals
 from shiftbook.clients.instances import read_instances
 from shiftbook.errors import ApiError, Exit, NoGo
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.hold.runbook import (
     inherit_journals,
     perform_hold_step,
@@ -68,4 +68,4 @@ def _plan(run: Run, zone: Zone) -> Plan:
     except ApiError as error:
         raise NoGo(f"Only EC2 can prove that a node is off, and it cannot be read. {error}") from None
     states = {name: instance.state for name, instance in found.items()}
-    return plan_fence(Evidence(Cluster(objects), run.settings), zone, states)
+    return plan_fence(ClusterForecasts(Cluster(objects), run.settings), zone, states)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from shiftbook.changes.fence import OFF, OUT_OF_SERVICE, FenceNode
 from shiftbook.changes.journal import AnyChange
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.aws import Zone
 from shiftbook.model.kube import Node
 from shiftbook.runtime.plan import Plan, Step
@@ -19,9 +19,9 @@ def nodes_to_ask_about(nodes: list[Node], zone: str) -> list[Node]:
     return [node for node in silent if all(taint.key != OUT_OF_SERVICE for taint in node.spec.taints)]
 
 
-def plan_fence(evidence: Evidence, zone: Zone, states: Mapping[str, str]) -> Plan:
+def plan_fence(forecasts: ClusterForecasts, zone: Zone, states: Mapping[str, str]) -> Plan:
     """`states` are EC2's, by instance. One that it does not list is not proven to be off."""
-    silent = nodes_to_ask_about(evidence.objects.nodes, zone.name)
+    silent = nodes_to_ask_about(forecasts.objects.nodes, zone.name)
     off = [node for node in silent if states.get(node.instance) in OFF]
     rest = (f"{n.name} ({states.get(n.instance, 'not known to EC2')})" for n in silent if n not in off)
     unproven = (
@@ -29,7 +29,7 @@ def plan_fence(evidence: Evidence, zone: Zone, states: Mapping[str, str]) -> Pla
     )
     if off:
         changes: list[AnyChange] = [FenceNode(node=node.name, instance=node.instance) for node in off]
-        step = Step(name=_NAME, changes=changes, notes=_effects(evidence, zone.name, off), left_to_you=unproven)
+        step = Step(name=_NAME, changes=changes, notes=_effects(forecasts, zone.name, off), left_to_you=unproven)
     elif silent:
         step = Step(name=_NAME, blocked=f"{unproven} Their pods may still be writing. Stop them, and run this again.")
     else:
@@ -37,11 +37,11 @@ def plan_fence(evidence: Evidence, zone: Zone, states: Mapping[str, str]) -> Pla
     return Plan(key="fence", title=f"Fence the stopped nodes of {zone}", steps=[step])
 
 
-def _effects(evidence: Evidence, zone: str, nodes: list[Node]) -> list[str]:
+def _effects(forecasts: ClusterForecasts, zone: str, nodes: list[Node]) -> list[str]:
     """Other kinds of workload have replaced their pods without waiting."""
-    names, pinned = {node.name for node in nodes}, volumes_in(evidence, zone)
+    names, pinned = {node.name for node in nodes}, volumes_in(forecasts, zone)
     freed, tied = list[str](), list[str]()
-    for pod in (pod for pod in evidence.objects.pods if pod.spec.node_name in names):
+    for pod in (pod for pod in forecasts.objects.pods if pod.spec.node_name in names):
         if (owner := pod.workload) and owner.kind == "StatefulSet":
             (tied if pinned.get(owner, {}).keys() & pod.spec.claims else freed).append(str(pod.ref))
     return [

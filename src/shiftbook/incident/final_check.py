@@ -26,7 +26,7 @@ def check_start(run: Run, report: IncidentReport) -> None:
     if now.journals and not report.shifted and holds:
         still = "The cluster is still held" if now.journals.hold_has_changes else "The incident is still open"
         run.result.note_problem(Exit.REFUSED, f"{still}. To finish, run `shiftbook incident end`.")
-    elif now.journals and report.shifted and not any(hold.zone == report.zone and hold.complete for hold in holds):
+    elif now.journals and report.shifted and not any(hold.zone == report.zone and hold.applied for hold in holds):
         who = f"{sentence(str(now.rival))} has the lock." if now.rival else "To finish it, run this again."
         run.result.note_problem(Exit.REFUSED, f"The hold is not complete. {who}")
 

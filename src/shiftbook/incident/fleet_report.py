@@ -2,20 +2,20 @@
 
 from shiftbook.errors import Exit
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
-from shiftbook.render.fleet import Answer, worst_code
+from shiftbook.render.fleet import ClusterResult, worst_code
 from shiftbook.runtime.result import Result, describe_result
 from shiftbook.text import plural
 
 
-def incident_answer(result: Result) -> Answer:
+def incident_answer(result: Result) -> ClusterResult:
     style = "" if result.exit_code == Exit.FINE else "red"
     count = f" {plural(len(result.warnings), 'message')} above." if result.warnings else ""
-    return Answer(result.exit_code, [Styled(result.headline + count, style)], result, result.headline)
+    return ClusterResult(result.exit_code, [Styled(result.headline + count, style)], result, result.headline)
 
 
 def describe_incidents(
     headline: str,
-    answers: dict[str, Answer],
+    answers: dict[str, ClusterResult],
     results: dict[str, Result],
     not_yet_shown: dict[str, Document],
     warnings: list[str],

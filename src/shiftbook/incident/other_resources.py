@@ -17,7 +17,7 @@ from shiftbook.model.aws import Shiftable
 from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.model.shiftables import ShiftableKind, takes_traffic
 from shiftbook.runtime.plan import not_shifted
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.waiting import read_side_by_side, read_with_timeout, retrying, wait_until
 
@@ -111,7 +111,7 @@ class OtherResources:
             if not isinstance(made, ShiftbookError):
                 self._just_registered.append(change.arn)
                 self._report.timeline.append(TimelineEvent(line := f"{change.describe()}, until the incident ends."))
-                run.result.steps.append(Outcome("Register", "done", [line]))
+                run.result.steps.append(StepOutcome("Register", "done", [line]))
                 continue
             self._why_not_shifted[change.arn] = f"It could not be registered with ARC. {made}"
             if isinstance(made, ApiError) and not isinstance(made, Transient):  # a clear no leaves nothing to undo
@@ -140,4 +140,4 @@ class OtherResources:
             self._why_not_shifted |= self._starter.shift_each(arns)
         finally:
             self._report.timeline += (events := self._starter.events[before:])
-            self._run.result.steps += [Outcome("Shift", "done", [event.text]) for event in events]
+            self._run.result.steps += [StepOutcome("Shift", "done", [event.text]) for event in events]

@@ -13,7 +13,7 @@ from shiftbook.changes.registration import registration_of
 from shiftbook.durations import format_duration, format_time
 from shiftbook.hold.gitops import HOTFIX
 from shiftbook.hold.plan import HoldSteps
-from shiftbook.incident.shift_decision import Move, cancel_command
+from shiftbook.incident.shift_decision import ShiftDecision, cancel_command
 from shiftbook.model.aws import Shift, Shiftable, Zone, resource_name
 from shiftbook.model.shiftables import LOAD_BALANCER, ShiftableKind, kind_of_arn, return_order
 from shiftbook.model.signals import ZoneHealth
@@ -29,7 +29,7 @@ _ROUNDING = timedelta(seconds=2)
 
 
 class StartPlan(Plan, kw_only=True):
-    move: Move  # the cluster's
+    move: ShiftDecision  # the cluster's
 
     def is_as_approved(self, approved: Plan) -> bool:
         """Someone else's shift away from the same zone leaves less to do, and is no reason to go without the hold."""
@@ -66,10 +66,14 @@ def _not_shifted(name: str, kind: ShiftableKind, zone: str, why: str) -> str:
 
 
 def plan_start(
-    cluster: Move, balancers: list[Move] | None, others: SortedOthers | None, spacing: float, hold: HoldSteps | None
+    cluster: ShiftDecision,
+    balancers: list[ShiftDecision] | None,
+    others: SortedOthers | None,
+    spacing: float,
+    hold: HoldSteps | None,
 ) -> StartPlan:
     """All but the cluster's shift is a preview, which is planned again once that shift is in place."""
-    theirs = [item for move in balancers or () for item in _items(move)]
+    theirs = [item for decision in balancers or () for item in _items(decision)]
     ours = step_of("Shift the cluster", _items(cluster), "")
     if cluster.action == "refuse":
         ours = Step(name=ours.name, blocked=cluster.why)
@@ -104,9 +108,9 @@ def _after_the_cluster(shift: IncidentShift, others: SortedOthers | None) -> lis
     return [Step(name=name, changes=changes)] if changes else []
 
 
-def _items(move: Move) -> list[AnyChange | str]:
-    change: list[AnyChange | str] = [move.shift] if move.action in ("start", "take-over", "replace") else []
-    return [*change, move.why] if move.why else change
+def _items(decision: ShiftDecision) -> list[AnyChange | str]:
+    change: list[AnyChange | str] = [decision.shift] if decision.action in ("start", "take-over", "replace") else []
+    return [*change, decision.why] if decision.why else change
 
 
 class Situation(Struct, kw_only=True):

@@ -23,7 +23,7 @@ from shiftbook.clients.connection import Clients
 from shiftbook.clients.shiftables import chosen_among
 from shiftbook.durations import format_duration, format_time, parse_duration
 from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, NoGo, Refused, ShiftbookError, Transient
-from shiftbook.incident.shift_decision import Move, plan_move
+from shiftbook.incident.shift_decision import ShiftDecision, decide_shift
 from shiftbook.model.aws import Shift, applied, resource_name
 from shiftbook.model.incident import TimelineEvent
 from shiftbook.model.shiftables import ShiftableKind
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # In seconds.
-_FOR_THE_CLUSTER, _FOR_A_BALANCER, _BALANCERS_HEAD_START, _COUNTDOWN_STEP = 180, 20, 5, 10
+_CLUSTER_SHIFT_TIMEOUT, _OTHER_SHIFT_TIMEOUT, _BALANCERS_HEAD_START, _COUNTDOWN_STEP = 180, 20, 5, 10
 DISCOVERY_TIMEOUT = 10
 _SILENCE_BEFORE_WARNING = 8
 
@@ -92,7 +92,7 @@ class ShiftStarter:
         self._failure: ShiftbookError | None = None
         self._known: dict[str, list[str]] | None = None  # all that ARC knows, and its zones
         self._not_before = 0.0
-        self._last_look: tuple[float, Move] | None = None
+        self._last_look: tuple[float, ShiftDecision] | None = None
         with self.explaining_a_log_out():
             self.clients = clients or Clients(settings, session)
             self.zone = self.clients.zone(request.zone, needs_name=False)
@@ -109,37 +109,37 @@ class ShiftStarter:
     def start_early(self) -> None:
         """At once, unless that means a countdown. What goes wrong is raised later, by `prepare`."""
         try:
-            if (move := self.plan_cluster()).action != "replace" or not self.spacing:
+            if (decision := self.plan_cluster()).action != "replace" or not self.spacing:
                 with self.writers:
-                    self.prepare(move)
+                    self.prepare(decision)
                     self.shift_cluster()
         except ShiftbookError as error:
             self._failure = error
 
-    def plan_cluster(self) -> Move:
+    def plan_cluster(self) -> ShiftDecision:
         with self._warning_if_out_of_reach():
             return self._plan(retrying(lambda: self.clients.arn, self.clients.timing.retry, retries=2))
 
-    def plan_balancers(self) -> list[Move] | None:
+    def plan_balancers(self) -> list[ShiftDecision] | None:
         """Returns a move for each registered load balancer and group, or None if they are not found in time."""
 
-        def plan_all() -> list[Move]:
+        def plan_all() -> list[ShiftDecision]:
             return [self._plan(arn) for kind in self._settings.shifted_kinds for arn in self._registered(kind)]
 
         with suppress(ShiftbookError):  # it is reported after the shift
             return read_with_timeout(_BALANCERS_HEAD_START, "ARC", plan_all)
         return None
 
-    def prepare(self, move: Move | None) -> float:
+    def prepare(self, decision: ShiftDecision | None) -> float:
         """Ends a shift that is in the way, and shifts load balancers. Returns how long the cluster must wait."""
         if self._failure:
             raise self._failure
         if self.shifts:  # by `start_early`
             return 0
-        if (move := move or self.plan_cluster()).action == "refuse":
-            raise NoGo(move.why)
-        self._last_look = clock.monotonic(), move
-        if move.action == "replace" and self._end(move):
+        if (decision := decision or self.plan_cluster()).action == "refuse":
+            raise NoGo(decision.why)
+        self._last_look = clock.monotonic(), decision
+        if decision.action == "replace" and self._end(decision):
             self._not_before = clock.monotonic() + self.spacing
         if self._may_have_others():
             self._start_balancers(deadline=clock.monotonic() + _BALANCERS_HEAD_START)
@@ -149,10 +149,10 @@ class ShiftStarter:
         if (arn := self.clients.arn) not in self.shifts:
             assert self._last_look, "prepare comes first"
             self._count_down()
-            looked, move = self._last_look
-            is_fresh = move.action != "replace" and clock.monotonic() - looked < 1
+            looked, decision = self._last_look
+            is_fresh = decision.action != "replace" and clock.monotonic() - looked < 1
             with self._warning_if_out_of_reach():
-                self._shift(arn, _FOR_THE_CLUSTER, move if is_fresh else None)
+                self._shift(arn, _CLUSTER_SHIFT_TIMEOUT, decision if is_fresh else None)
 
     @property
     def is_shifted(self) -> bool:
@@ -193,7 +193,7 @@ class ShiftStarter:
         find = partial(retrying, partial(self._registered, kind), self.clients.timing.retry, retries=2)
         return read_with_timeout(DISCOVERY_TIMEOUT, f"the {kind.noun}s", find)
 
-    def shift_each(self, arns: Iterable[str], patience: float = _FOR_A_BALANCER) -> dict[str, str]:
+    def shift_each(self, arns: Iterable[str], patience: float = _OTHER_SHIFT_TIMEOUT) -> dict[str, str]:
         """Shifts those that are not shifted yet, side by side. Returns the error of each that failed, by its ARN."""
         errors = {}
 
@@ -213,7 +213,7 @@ class ShiftStarter:
             time.sleep(max(at + after - clock.monotonic(), 0))
             promised, found = self.shifts[arn], self._plan(arn).found
             if not found or found.id != promised.id:
-                self._shift(arn, _FOR_A_BALANCER)
+                self._shift(arn, _OTHER_SHIFT_TIMEOUT)
             elif found.expires and promised.expires and found.expires < promised.expires - timedelta(seconds=1):
                 self._record(self._renew(found), "had its expiry cut by the drill. It is shifted again")
 
@@ -276,8 +276,8 @@ class ShiftStarter:
             log.info("Shifting away from %s in %s.", self.zone, format_duration(left))
             time.sleep(min(left, _COUNTDOWN_STEP))
 
-    def _shift(self, arn: str, patience: float, move: Move | None = None) -> None:
-        moves, said = [move] if move else [], set[str]()
+    def _shift(self, arn: str, patience: float, decision: ShiftDecision | None = None) -> None:
+        moves, said = [decision] if decision else [], set[str]()
 
         def obstacle() -> str | None:
             try:
@@ -298,25 +298,25 @@ class ShiftStarter:
 
         wait_until(f"ARC to shift {resource_name(arn)}", obstacle, patience, min(self.clients.timing.poll, 1))
 
-    def _apply(self, move: Move) -> None:
-        arn, found, comment = move.shift.arn, move.found, move.shift.comment(self.clients.name)
-        if move.action == "refuse":
-            raise NoGo(move.why)
-        if found and move.action == "join":
+    def _apply(self, decision: ShiftDecision) -> None:
+        arn, found, comment = decision.shift.arn, decision.found, decision.shift.comment(self.clients.name)
+        if decision.action == "refuse":
+            raise NoGo(decision.why)
+        if found and decision.action == "join":
             self.shifts[arn] = found
-            self._note(move.why)
-        elif found and move.action == "keep" and not self.clients.arc.is_still_active(found):
+            self._note(decision.why)
+        elif found and decision.action == "keep" and not self.clients.arc.is_still_active(found):
             self._ended.add(found.id)
             self._apply(self._plan(arn))
-        elif found and move.action == "keep":
+        elif found and decision.action == "keep":
             self._record(found, "is shifted" if found.comment == comment else "was already shifted")
-        elif found and move.action == "take-over":
+        elif found and decision.action == "take-over":
             self._record(self._renew(found), "had a drill's shift, which is taken over. It is shifted")
             self._taken_over[arn] = clock.monotonic()
-        elif move.action == "replace" and self._end(move):
+        elif decision.action == "replace" and self._end(decision):
             self._apply(self._plan(arn))
         else:
-            self.blind |= move.blind
+            self.blind |= decision.blind
             try:
                 started = self.clients.arc.start(arn, self.zone.id, self.minutes, comment)
             except Denied as error:
@@ -326,9 +326,9 @@ class ShiftStarter:
                 raise NoGo(f"ARC does not know {arn}. {why}") from None
             self._record(started, "is shifted")
 
-    def _end(self, move: Move) -> bool:
+    def _end(self, decision: ShiftDecision) -> bool:
         """False for a practice run that would not be cancelled, and which our shift will interrupt anyway."""
-        arc, other = self.clients.arc, move.found
+        arc, other = self.clients.arc, decision.found
         assert other
         with suppress(ApiError):  # a mistyped id must not cost the shift that there is
             if (known := arc.resource(other.resource)) and known.zone_ids and self.zone.id not in known.zone_ids:
@@ -346,18 +346,18 @@ class ShiftStarter:
         self._note(f"Ended {other}, on {resource_name(other.resource)}.")
         return True
 
-    def _plan(self, arn: str) -> Move:
+    def _plan(self, arn: str) -> ShiftDecision:
         try:
             read = partial(self.clients.arc.shifts_from_either_list, arn)
             listed = retrying(read, self.clients.timing.retry / 2, retries=3)
         except Transient as error:
             log.warning("%s Going on without knowing what shifts there are.", error)
-            return Move(self._wanted(arn), "start", blind=True)
+            return ShiftDecision(self._wanted(arn), "start", blind=True)
         now = clock.now()
         active = [s for s in listed if s.id not in self._ended and not (s.is_manual and (s.expires or now) < now)]
         top_id = top.id if (top := applied(active)) else ""
         may_replace = self.request.replace and self._first_seen.setdefault(arn, top_id) == top_id
-        return plan_move(self._wanted(arn), self.clients.name, active, may_replace)
+        return decide_shift(self._wanted(arn), self.clients.name, active, may_replace)
 
     def _wanted(self, arn: str, shift_id: str = "") -> IncidentShift:
         return IncidentShift(arn, self.zone, self.run, self.request.reason, self.minutes, shift_id)

@@ -16,7 +16,7 @@ from shiftbook.text import sentence
 Action = Literal["start", "take-over", "replace", "keep", "join", "refuse"]
 
 
-class Move(Struct):
+class ShiftDecision(Struct):
     """For one resource."""
 
     shift: IncidentShift
@@ -41,7 +41,7 @@ def cancel_command(shift: Shift) -> str:
     return f"aws arc-zonal-shift update-zonal-autoshift-configuration {flags}"
 
 
-def plan_move(shift: IncidentShift, cluster: str, active: list[Shift], may_replace: bool) -> Move:
+def decide_shift(shift: IncidentShift, cluster: str, active: list[Shift], may_replace: bool) -> ShiftDecision:
     doubt = next((s for s in active if s.status == UNCONFIRMED and s.zone_id != shift.zone.id), None)
     active = [other for other in active if other.status != UNCONFIRMED]
     name, top = sentence(resource_name(shift.arn)), applied(active)
@@ -50,12 +50,12 @@ def plan_move(shift: IncidentShift, cluster: str, active: list[Shift], may_repla
             f"AWS has an autoshift away from {doubt.zone_id}, and ARC will not say whether {resource_name(shift.arn)} "
             "is part of it. A shift of yours may send traffic back into that zone. To go ahead, pass --replace."
         )
-        return Move(shift, "refuse", doubt, why)
+        return ShiftDecision(shift, "refuse", doubt, why)
     if top is None:
-        return Move(shift, "start")
+        return ShiftDecision(shift, "start")
     here = top.zone_id == shift.zone.id
     if here and is_incident_of(cluster, top):
-        return Move(shift, "keep", top, f"{name} has this incident's shift already{_until(top)}.")
+        return ShiftDecision(shift, "keep", top, f"{name} has this incident's shift already{_until(top)}.")
     for other in active:
         if other.is_autoshift and other.zone_id != shift.zone.id:
             why = (
@@ -63,20 +63,24 @@ def plan_move(shift: IncidentShift, cluster: str, active: list[Shift], may_repla
                 f"into it. To hold the cluster for it, run this with --zone {other.zone_id}. To overrule AWS, first "
                 f"run: {cancel_command(other)}"
             )
-            return Move(shift, "refuse", other, why)
+            return ShiftDecision(shift, "refuse", other, why)
     if top.is_rehearsal and (here or top.kind == "FIS_EXPERIMENT"):  # FIS would renew a shift that was cancelled
-        return Move(shift, "start", top, f"That interrupts {top}.")
+        return ShiftDecision(shift, "start", top, f"That interrupts {top}.")
     if here and drill_that_started(top):
-        return Move(shift, "take-over", top, "A drill's shift is there. It becomes the incident's, with no gap.")
+        return ShiftDecision(
+            shift, "take-over", top, "A drill's shift is there. It becomes the incident's, with no gap."
+        )
     if here:
-        return Move(shift, "join", top, f"{name} has {top}{_until(top)}. The incident joins it, and never ends it.")
+        return ShiftDecision(
+            shift, "join", top, f"{name} has {top}{_until(top)}. The incident joins it, and never ends it."
+        )
     if top.is_rehearsal or is_still_a_drills(top) or may_replace:
-        return Move(shift, "replace", top, f"First, {top} is ended.")
+        return ShiftDecision(shift, "replace", top, f"First, {top} is ended.")
     why = (
         f"{name} has {top}{_until(top)}, and ARC applies only one. Ask whoever started it. If {top.zone_id} is "
         f"healthy, run this again with --replace. If it is not, run this with --zone {top.zone_id}."
     )
-    return Move(shift, "refuse", top, why)
+    return ShiftDecision(shift, "refuse", top, why)
 
 
 def _until(shift: Shift) -> str:
@@ -93,10 +97,12 @@ def how_to_leave(zone: Zone, reason: str, current: Shift | None, settings: Setti
     command += ["--reason", reason] if reason else []
     if not current:
         return shlex.join(command), ""
-    plan = partial(plan_move, IncidentShift(current.resource, zone, "", reason, 0), settings.cluster or "", [current])
+    plan = partial(
+        decide_shift, IncidentShift(current.resource, zone, "", reason, 0), settings.cluster or "", [current]
+    )
     if plan(may_replace=False).action != "refuse":
         return shlex.join(command), ""
-    if (move := plan(may_replace=True)).action == "refuse":
-        return "", move.why
+    if (decision := plan(may_replace=True)).action == "refuse":
+        return "", decision.why
     caution = f"The cluster has {current}, and ARC applies only one. --replace sends traffic back to {current.zone_id}."
     return shlex.join([*command, "--replace"]), caution

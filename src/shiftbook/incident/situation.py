@@ -15,7 +15,7 @@ from shiftbook.model.aws import Zone
 from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import retrying
-from shiftbook.zone_health.reading import Survey
+from shiftbook.zone_health.reading import HealthReading
 
 
 @step("Find the incident")
@@ -31,7 +31,7 @@ def find_shifts(run: Run) -> Situation:
 @step("Look at the zone")
 def add_zone_health(run: Run, found: Situation) -> Situation:
     """What cannot be read becomes a concern, and is no error."""
-    clients, survey, objects = run.clients, Survey(run.clients), None
+    clients, health_reading, objects = run.clients, HealthReading(run.clients), None
     try:
         clients.reach_kubernetes()
         journals = retrying(partial(read_journals_and_marks, clients), clients.timing.retry, retries=2)
@@ -41,11 +41,11 @@ def add_zone_health(run: Run, found: Situation) -> Situation:
     except (ApiError, TimedOut) as error:
         found.concerns.append(f"The cluster cannot be seen. {error}")
     names = [zone.name for zone in found.zones.values() if zone.name]
-    found.health = survey.finish(objects, names).health(shifted=names)
-    found.concerns += survey.alarm_concerns
+    found.health = health_reading.finish(objects, names).health(shifted=names)
+    found.concerns += health_reading.alarm_concerns
     if objects and names and not run.dry_run:
         with suppress(ShiftbookError):  # so that a source that refuses this end must also allow the next
-            survey.record(shifted=names)
+            health_reading.record(shifted=names)
     return found
 
 

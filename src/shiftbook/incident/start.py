@@ -30,7 +30,7 @@ from shiftbook.incident.other_resources import OtherResources, find_others
 from shiftbook.incident.plan import SortedOthers, plan_start, sort_others
 from shiftbook.incident.report import describe_assessment
 from shiftbook.incident.shift import ShiftStarter
-from shiftbook.incident.shift_decision import Move
+from shiftbook.incident.shift_decision import ShiftDecision
 from shiftbook.incident.situation import open_report
 from shiftbook.model.aws import resource_name
 from shiftbook.model.incident import Hold, IncidentReport, TimelineEvent
@@ -40,31 +40,31 @@ from shiftbook.runtime.applying import continue_on_error
 from shiftbook.runtime.approval import authorize, in_advance
 from shiftbook.runtime.interrupts import outliving_the_terminal
 from shiftbook.runtime.plan import short_shift
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import sentence
 from shiftbook.waiting import RETRIES, read_with_timeout, start_reading, wait_until, writing_in_background
-from shiftbook.zone_health.reading import Survey
+from shiftbook.zone_health.reading import HealthReading
 
 log = logging.getLogger(__name__)
 
-_FOR_KEDA = 30  # seconds. An HPA looks every 15
+_KEDA_TIMEOUT = 30  # seconds. An HPA looks every 15
 
 
 def start_incident(run: Run, starter: ShiftStarter) -> None:
     run.connect(starter.clients)
     run.notifies, run.result.summary = "incident", f"Cluster {run.clients.name} was not shifted."
-    report, move = open_report(run, starter.zone), None
+    report, decision = open_report(run, starter.zone), None
     report.reason = starter.request.reason or NO_REASON
     report.warnings += short_shift(starter.minutes * 60, run.settings)
 
     with starter.explaining_a_log_out(), _offering_the_command(run, starter):
-        if (run.dry_run or not run.yes) and not (move := _ask(run, starter, report)):
+        if (run.dry_run or not run.yes) and not (decision := _ask(run, starter, report)):
             return
-    run.last_words = partial(check_start, run, report)
+    run.final_check = partial(check_start, run, report)
     with outliving_the_terminal():
         with starter.explaining_a_log_out(), _offering_the_command(run, starter):
-            _shift(run, starter, move, report)
+            _shift(run, starter, decision, report)
         _hold(run, starter, report)
 
 
@@ -77,7 +77,7 @@ def _offering_the_command(run: Run, starter: ShiftStarter) -> Iterator[None]:
         if starter.is_out_of_reach and not starter.is_shifted:
             run.result.summary, run.trouble = starter.not_shifted_yet, zone_trouble(run.zone)
             advice = "Run this command again, or run the AWS CLI command below from a machine that can reach ARC."
-            run.result.steps.append(Outcome("Shift the cluster", "left-to-you", [advice], starter.aws_command))
+            run.result.steps.append(StepOutcome("Shift the cluster", "left-to-you", [advice], starter.aws_command))
         raise
 
 
@@ -127,33 +127,33 @@ def _hold(run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
     with continue_on_error(run, "check the load balancers"):
         others.finish()
 
-    survey = Survey(run.clients)
+    health_reading = HealthReading(run.clients)
     _check_expiry(run, starter, after=run.settings.timing.poll)
     with continue_on_error(run, "forecast"):
-        brief_after_the_shift(run, survey, cluster, report, journal, planned)
-    _record_the_reason(run, starter, survey, report, journal)
+        brief_after_the_shift(run, health_reading, cluster, report, journal, planned)
+    _record_the_reason(run, starter, health_reading, report, journal)
     with continue_on_error(run, "finish the journal"):
         _warn_if_unwatched(run, starter, report, with_kubernetes=reachable)
         if journal and not journal.lock.lost:
             _journal_shifts(run, journal, starter, report.timeline)
 
 
-def _ask(run: Run, starter: ShiftStarter, report: IncidentReport) -> Move | None:
+def _ask(run: Run, starter: ShiftStarter, report: IncidentReport) -> ShiftDecision | None:
     """What to do about the cluster's shift, once that is approved. There is no lock: the shift waits for nothing."""
-    move, balancers = starter.plan_cluster(), starter.plan_balancers()
+    decision, balancers = starter.plan_cluster(), starter.plan_balancers()
     finding = start_reading(partial(_preview_others, run, starter, balancers or []))
-    held = _preview(run, starter, report) if move.action != "refuse" else None
+    held = _preview(run, starter, report) if decision.action != "refuse" else None
     plan_for = partial(plan_start, balancers=balancers, others=finding.result(), spacing=starter.spacing, hold=held)
-    plan = authorize(run, plan_for(move), lambda: plan_for(starter.plan_cluster()), lock=None)
+    plan = authorize(run, plan_for(decision), lambda: plan_for(starter.plan_cluster()), lock=None)
     return plan.move if plan else None
 
 
-def _preview_others(run: Run, starter: ShiftStarter, first: list[Move]) -> SortedOthers | None:
+def _preview_others(run: Run, starter: ShiftStarter, first: list[ShiftDecision]) -> SortedOthers | None:
     """Returns those that will not leave before the cluster, or None if the forecast's budget is too short to tell."""
     found, problems = find_others(run.clients, True, run.settings.incident.forecast_budget)
     if problems or not starter.zone.name:
         return None
-    return sort_others(found, starter.zone.name, [move.shift.arn for move in first])
+    return sort_others(found, starter.zone.name, [decision.shift.arn for decision in first])
 
 
 def _preview(run: Run, starter: ShiftStarter, report: IncidentReport) -> HoldSteps | None:
@@ -162,12 +162,12 @@ def _preview(run: Run, starter: ShiftStarter, report: IncidentReport) -> HoldSte
     dangers, reasons = list[str](), list[str]()
 
     def read() -> HoldSteps:
-        survey = Survey(run.clients, budget / 2)
+        health_reading = HealthReading(run.clients, budget / 2)
         zone, objects, journals = run.clients.zone(starter.zone.id), read_objects(run), read_journals(run.clients)
-        found = assess_leaving(survey, objects, zone, journals.replicas_before)
+        found = assess_leaving(health_reading, objects, zone, journals.replicas_before)
         briefing.extend(describe_assessment(found, zone))
         dangers.extend(found.dangers)
-        reasons.append(survey.verdict.accusation(zone.name))
+        reasons.append(health_reading.verdict.evidence_summary(zone.name))
         return plan_hold_from(run, objects, zone, journals.that_are("held")[::-1])
 
     held, budget = None, run.settings.incident.forecast_budget
@@ -182,10 +182,12 @@ def _preview(run: Run, starter: ShiftStarter, report: IncidentReport) -> HoldSte
     return held
 
 
-def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentReport) -> None:
+def _shift(run: Run, starter: ShiftStarter, decision: ShiftDecision | None, report: IncidentReport) -> None:
     def shift_away() -> None:
         with starter.writers:
-            if countdown := starter.prepare(move):  # which is time to stop a drill; it is done again after the shift
+            if countdown := starter.prepare(
+                decision
+            ):  # which is time to stop a drill; it is done again after the shift
                 take_over = partial(_take_over, run, starter, clock.now())
                 starter.writers.enter_context(writing_in_background(countdown, "take over", take_over))
             starter.shift_cluster()
@@ -208,7 +210,7 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
         raise
     finally:
         report.timeline = starter.events.copy()
-        result.steps += [Outcome("Shift", "done", [event.text]) for event in starter.events]
+        result.steps += [StepOutcome("Shift", "done", [event.text]) for event in starter.events]
         if starter.shifts and (shift := starter.shifts.get(run.clients.arn)):  # even if a signal came just after it
             report.shifted, report.expires = True, None if shift.is_autoshift else shift.expires
             starter.zone = report.zone = run.clients.zone_as_known(starter.zone.id)
@@ -222,13 +224,15 @@ def _shift(run: Run, starter: ShiftStarter, move: Move | None, report: IncidentR
 
 
 def _record_the_reason(
-    run: Run, starter: ShiftStarter, survey: Survey, report: IncidentReport, journal: Engine | None
+    run: Run, starter: ShiftStarter, health_reading: HealthReading, report: IncidentReport, journal: Engine | None
 ) -> None:
     """With no --reason, the evidence is the reason. It is read only after the shift, which never waits for it."""
     opened = journal.journal.hold if journal else None
     if not starter.request.reason:
         is_earlier = opened and not opened.reason.startswith(NO_REASON)
-        starter.add_reason(opened.reason if opened and is_earlier else default_reason(survey.verdict, report.zone))
+        starter.add_reason(
+            opened.reason if opened and is_earlier else default_reason(health_reading.verdict, report.zone)
+        )
     if opened and opened.reason.startswith(NO_REASON):
         opened.reason = starter.request.reason
     report.reason = run.result.reason = starter.request.reason
@@ -276,7 +280,7 @@ def _check_hold(run: Run, held: HoldSteps) -> None:
         time.sleep(run.settings.timing.poll)  # self-healing takes a few seconds
     lagging, timing = partial(floors_not_followed, run.clients, held.floors.changes), run.settings.timing
     with suppress(TimedOut):  # which the next check tells
-        wait_until("KEDA", lambda: " ".join(lagging()), min(timing.rollout_timeout, _FOR_KEDA), timing.poll)
+        wait_until("KEDA", lambda: " ".join(lagging()), min(timing.rollout_timeout, _KEDA_TIMEOUT), timing.poll)
     for line in reverted(run.clients, [engine.journal for engine in reversed(run.engines)]):
         run.result.note_problem(Exit.REFUSED, line)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shiftbook.audit.rule import Finding
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.singletons import why_one_copy
 from shiftbook.model.incident import WriteUp
 from shiftbook.model.kube import Workload
@@ -11,7 +11,7 @@ from shiftbook.model.kube import Workload
 _SPREAD = "Spread its pods over the zones, with a ScheduleAnyway topology spread constraint"
 
 
-def to_fix(found: WriteUp, evidence: Evidence, findings: Sequence[Finding]) -> list[tuple[str, str]]:
+def to_fix(found: WriteUp, forecasts: ClusterForecasts, findings: Sequence[Finding]) -> list[tuple[str, str]]:
     """Returns pairs of a subject and its fix. What went down comes first, and always has a fix.
 
     The findings are of the cluster as it is now. Its pods have moved, so they may be about another zone, or be gone.
@@ -20,17 +20,17 @@ def to_fix(found: WriteUp, evidence: Evidence, findings: Sequence[Finding]) -> l
     hurt = {spell.name for spell in found.spells} | {
         one.workload for one in found.forecast or () if one.state == "down"
     }
-    hurt |= {str(store.ref) for store in evidence.objects.data_stores or () if store.stops_without(zone)}
+    hurt |= {str(store.ref) for store in forecasts.objects.data_stores or () if store.stops_without(zone)}
 
     def is_about_another_zone(text: str) -> bool:
-        return zone not in text and any(other in text for other in evidence.zones)
+        return zone not in text and any(other in text for other in forecasts.zones)
 
     fixes = []
     for finding in findings:
         if str(finding.subject) in hurt and (zone in finding.zones or not finding.zones):
             parts = [text for text in (finding.message, finding.fix) if not is_about_another_zone(text)]
             fixes += [(str(finding.subject), f"{' '.join(parts)} ({finding.rule})")] if parts else []
-    workloads = {str(ref): workload for ref, workload in evidence.workloads.items()}
+    workloads = {str(ref): workload for ref, workload in forecasts.workloads.items()}
     explained = {str(finding.subject) for finding in findings if zone in finding.zones}
     for name in sorted(down.keys() - explained):
         fixes.insert(0, (name, f"The workload went down: {down[name].detail} {_fix_for(workloads.get(name))}"))

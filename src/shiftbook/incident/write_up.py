@@ -20,13 +20,13 @@ from shiftbook.incident.to_fix import to_fix
 from shiftbook.model.aws import Shift, Zone
 from shiftbook.model.incident import Expiry, Hold, WriteUp
 from shiftbook.model.kube import moment
-from shiftbook.model.observations import AFTERMATH, Observations, Spell, Stretch
+from shiftbook.model.observations import AFTERMATH, Observations, Stretch, TroublePeriod
 from shiftbook.runtime.run import Run
 from shiftbook.text import listing
 from shiftbook.waiting import read_with_timeout, retrying, wait_until
-from shiftbook.zone_health.reading import Survey, longest_pause, survey
+from shiftbook.zone_health.reading import HealthReading, longest_pause, read_zone_health
 
-_FOR_THE_LAST_PODS = 60  # seconds
+_LAST_PODS_TIMEOUT = 60  # seconds
 _SHOWS_WITHIN = timedelta(minutes=15)  # trouble needs traffic, a metric and a look before it shows
 
 _Holds = list[tuple[Journal, Hold]]
@@ -40,7 +40,7 @@ def draft_write_up(run: Run, plan: EndPlan) -> list[WriteUp]:
 def write_up(run: Run, plan: EndPlan) -> list[WriteUp]:
     last, observations = _look_until_all_is_back(run, [zone.name for zone, _ in _holds_by_zone(plan)])
     found, audited = _for_each_zone(run, plan, observations), None
-    if evidence := last.evidence:
+    if evidence := last.forecasts:
         with suppress(TimedOut):
             check = partial(audit, evidence.objects, evidence.settings, with_certainty=False)
             audited = read_with_timeout(run.settings.incident.forecast_budget * 3, "the audit", check)
@@ -116,25 +116,25 @@ def _for_zone(
     )
 
 
-def _onset(spells: list[Spell], shifted: datetime) -> Spell | None:
+def _onset(spells: list[TroublePeriod], shifted: datetime) -> TroublePeriod | None:
     """A zone may flap. The spell that led to the shift is taken to last until the final recovery."""
     first = next(iter([spell for spell in spells if spell.since <= shifted][-1:] or spells), None)
     return first and replace(first, until=spells[-1].until)
 
 
-def _look_until_all_is_back(run: Run, zones: list[str]) -> tuple[Survey, Observations]:
+def _look_until_all_is_back(run: Run, zones: list[str]) -> tuple[HealthReading, Observations]:
     """A pod that waited for its volume can start only now."""
-    looks: list[tuple[Survey, Observations]] = []
+    looks: list[tuple[HealthReading, Observations]] = []
 
     def obstacle() -> str:
-        look = survey(run.clients, zones)
+        look = read_zone_health(run.clients, zones)
         looks.append((look, observations := look.record(shifted=() if looks else zones)))
         down = (spell for spell in observations.current if spell.state == "down" and not spell.until)
-        return "" if look.accused else listing(spell.name for spell in down if set(zones) & set(spell.sources))
+        return "" if look.unhealthy_zones else listing(spell.name for spell in down if set(zones) & set(spell.sources))
 
     timing = run.settings.timing
     with suppress(TimedOut):
-        wait_until("the last pods", obstacle, min(timing.rollout_timeout, _FOR_THE_LAST_PODS), timing.poll)
+        wait_until("the last pods", obstacle, min(timing.rollout_timeout, _LAST_PODS_TIMEOUT), timing.poll)
     if not looks:
         raise NoGo("What was seen of the incident could not be read from the cluster.")
     return looks[-1]
@@ -150,8 +150,8 @@ def _unwatched(run: Run, observations: Observations, began: datetime, ended: dat
     return [(a, b) for a, b in gaps if b - a >= timedelta(seconds=1) and (not is_current or a < looks[-1])]
 
 
-def _launches(look: Survey, since: datetime) -> dict[str, int] | None:
-    if not look.evidence:
+def _launches(look: HealthReading, since: datetime) -> dict[str, int] | None:
+    if not look.forecasts:
         return None
-    made = ((node.zone, moment(node.metadata.creation_timestamp)) for node in look.evidence.objects.nodes)
+    made = ((node.zone, moment(node.metadata.creation_timestamp)) for node in look.forecasts.objects.nodes)
     return dict(sorted(Counter(zone for zone, at in made if at and at >= since).items()))

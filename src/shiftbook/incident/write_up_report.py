@@ -4,7 +4,7 @@ from datetime import datetime
 
 from shiftbook.durations import format_duration
 from shiftbook.model.incident import ShiftPeriod, WriteUp
-from shiftbook.model.observations import Spell
+from shiftbook.model.observations import TroublePeriod
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.text import listing, plural
 
@@ -89,7 +89,7 @@ def _facts(found: WriteUp) -> Rows:
     ]
 
 
-def _spells(found: WriteUp, spells: list[Spell], none: str) -> Table | Styled:
+def _spells(found: WriteUp, spells: list[TroublePeriod], none: str) -> Table | Styled:
     rows: Rows = [
         [spell.name, spell.state, _time(spell.since), _lasted(found, spell), spell.detail]
         for spell in sorted(spells, key=lambda spell: (spell.state, -found.seconds(spell)))
@@ -97,7 +97,7 @@ def _spells(found: WriteUp, spells: list[Spell], none: str) -> Table | Styled:
     return Table(["What", "State", "From", "For", "As first seen"], rows) if rows else Styled(none)
 
 
-def _comparison(found: WriteUp, workloads: list[Spell]) -> Table | Styled:
+def _comparison(found: WriteUp, workloads: list[TroublePeriod]) -> Table | Styled:
     if found.forecast is None:
         return Styled("No forecast was made.")
     expected = {one.workload: f"{one.state}: {one.counts}" for one in found.forecast}
@@ -111,7 +111,7 @@ def _comparison(found: WriteUp, workloads: list[Spell]) -> Table | Styled:
     return Table(headers, rows) if rows else Styled("All were to be fine, and nothing else was seen.")
 
 
-def _lasted(found: WriteUp, spell: Spell) -> str:
+def _lasted(found: WriteUp, spell: TroublePeriod) -> str:
     return format_duration(found.seconds(spell)) + ("" if spell.until else ", and not over")
 
 

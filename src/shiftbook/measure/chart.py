@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from shiftbook.measure.timeline import NodeState, Timeline
-from shiftbook.model.drill_report import Chart, Check, Mark, Stretch
+from shiftbook.model.drill_report import Chart, ChartMark, DownPeriod, DrillCheck
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
 
@@ -14,9 +14,9 @@ _MOST_POINTS = 400
 
 def chart_of(
     timeline: Timeline,
-    checks: list[Check],
+    checks: list[DrillCheck],
     joined: Mapping[str, tuple[float, NodeState]],
-    down: list[Stretch],
+    down: list[DownPeriod],
     now: float,
 ) -> Chart:
     start = (timeline.shifted or 0) - timeline.late_by
@@ -32,13 +32,13 @@ def chart_of(
         points[round((at - start) // step * step, 1)] = totals.copy()
     points[round(now - start, 1)] = totals
     ready = {zone: [counts[zone] for counts in points.values()] for zone in sorted(totals) if zone}
-    down = [Stretch(one.workload, round(one.since - start, 1), round(one.until - start, 1)) for one in down]
+    down = [DownPeriod(one.workload, round(one.since - start, 1), round(one.until - start, 1)) for one in down]
     return Chart(list(points), ready, _marks(timeline, checks, joined, start), down)
 
 
 def _marks(
-    timeline: Timeline, checks: list[Check], joined: Mapping[str, tuple[float, NodeState]], start: float
-) -> list[Mark]:
+    timeline: Timeline, checks: list[DrillCheck], joined: Mapping[str, tuple[float, NodeState]], start: float
+) -> list[ChartMark]:
     seconds = {check.name: check.seconds for check in checks if check.seconds}
     timed = {"cordon": "The zone is cordoned", "endpoints": "Services have left it"}
     marks = [(0.0, "The shift starts"), *((seconds[name], what) for name, what in timed.items() if name in seconds)]
@@ -53,4 +53,4 @@ def _marks(
         "The zone is back": [timeline.returned] if timeline.returned else [],
     }
     marks += [(min(times) - start, what) for what, times in firsts.items() if times]
-    return [Mark(round(at, 1), what) for at, what in sorted(marks, key=lambda mark: mark[0])]
+    return [ChartMark(round(at, 1), what) for at, what in sorted(marks, key=lambda mark: mark[0])]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import DeletePod
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.outlook import Forecast, forecast
 from shiftbook.hold.plan import replicas_after
 from shiftbook.measure.goals import Goal, goals_for
@@ -35,7 +35,7 @@ def expect(
     snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, exercises: list[AnyChange]
 ) -> Expectations:
     today = Cluster(snapshot)
-    goals = goals_for(Evidence(today, settings), zone.name, len(snapshot.zones))
+    goals = goals_for(ClusterForecasts(today, settings), zone.name, len(snapshot.zones))
     for descheduler in conditions.deschedulers:
         goals.pop(descheduler.ref, None)
     exercised = _exercised(snapshot, exercises) if exercises else today

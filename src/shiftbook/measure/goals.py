@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.platform import platform_part
 from shiftbook.forecast.spare import is_placeholder
 from shiftbook.model.kube import Ref
@@ -21,7 +21,7 @@ class Goal(Struct):
     quorum_guessed_from: str = ""  # empty if the quorum is declared
     platform: bool = False
     placeholder: bool = False  # it only holds room, so losing it is no outage
-    gives_way: bool = False  # its priority is negative
+    preemptible: bool = False  # its priority is negative
     has_volumes: bool = False
     max_skew: int = 0  # of its zone spread, if it has one
 
@@ -29,24 +29,24 @@ class Goal(Struct):
         return replicas * (self.zones - 1) // self.zones if self.floor is None else self.floor
 
     @property
-    def binding(self) -> bool:
+    def can_fail_drill(self) -> bool:
         return self.protected and not self.expected
 
 
-def goals_for(evidence: Evidence, zone: str, zones: int) -> dict[Ref, Goal]:
+def goals_for(forecasts: ClusterForecasts, zone: str, zones: int) -> dict[Ref, Goal]:
     goals = {}
-    for ref, workload in evidence.workloads.items():
-        if not (group := evidence.cluster.groups[ref]).successors:
+    for ref, workload in forecasts.workloads.items():
+        if not (group := forecasts.cluster.groups[ref]).successors:
             continue
-        listed, cohort = evidence.settings.workloads.get(str(ref)), group.successors[0]
-        own, gives_way = listed or WorkloadSettings(), cohort.priority < 0
-        quorum = evidence.quorums.get(ref)
+        listed, cohort = forecasts.settings.workloads.get(str(ref)), group.successors[0]
+        own, preemptible = listed or WorkloadSettings(), cohort.priority < 0
+        quorum = forecasts.quorums.get(ref)
         if quorum and quorum.guessed_from and "minimum" in own.model_fields_set:
             quorum = None  # the settings outrank a guess
-        votes = evidence.minimum(ref, zone) if quorum else 0
+        votes = forecasts.minimum(ref, zone) if quorum else 0
         is_replicated = workload.spec.replicas >= 2 or (quorum is not None and len(quorum.voters) >= 2)
         goals[ref] = Goal(
-            protected=listed is not None or (is_replicated and not gives_way),
+            protected=listed is not None or (is_replicated and not preemptible),
             minimum=votes if quorum else own.minimum,
             floor=own.floor,
             zones=zones,
@@ -54,8 +54,8 @@ def goals_for(evidence: Evidence, zone: str, zones: int) -> dict[Ref, Goal]:
             quorum=votes,
             quorum_guessed_from=quorum.guessed_from if quorum else "",
             platform=platform_part(ref, cohort) is not None,
-            placeholder=gives_way and is_placeholder(cohort),
-            gives_way=gives_way,
+            placeholder=preemptible and is_placeholder(cohort),
+            preemptible=preemptible,
             has_volumes=bool(cohort.spec.claims),
             max_skew=cohort.spec.zone_max_skew or 0,
         )

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from statistics import median
 
 from shiftbook.measure.timeline import Timeline
-from shiftbook.model.drill_report import Check, GuardTrace
+from shiftbook.model.drill_report import DrillCheck, GuardTrace
 from shiftbook.settings.schema import Query
 
 _MOST_POINTS = 400
 
 
-def guard_results(timeline: Timeline, guards: list[Query], end: float) -> Iterator[tuple[Check, GuardTrace]]:
+def guard_results(timeline: Timeline, guards: list[Query], end: float) -> Iterator[tuple[DrillCheck, GuardTrace]]:
     start = timeline.shifted or 0
     for guard in (guard for guard in guards if guard.name in timeline.guards):
         history = timeline.guards[guard.name][:]
@@ -20,7 +20,7 @@ def guard_results(timeline: Timeline, guards: list[Query], end: float) -> Iterat
         levels = [state.value for state in earlier if state.value is not None and not timeline.observed_only]
         before = median(levels) if levels else None
         worst = max((state.value for state in during if state.value is not None), key=guard.excess, default=None)
-        check = Check(f"guard {guard.name}", "pass", f"At worst {worst}.", objective=guard.limits)
+        check = DrillCheck(f"guard {guard.name}", "pass", f"At worst {worst}.", objective=guard.limits)
         if trouble := sorted((state for state in during if state.state != "pass"), key=lambda state: state.state):
             check.result, check.detail = "fail" if trouble[0].state == "breached" else "unknown", trouble[0].detail
         check.detail += "" if before is None else f" Before the shift it was {before:.4g}."

@@ -11,7 +11,7 @@ from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.guard_results import guard_results
 from shiftbook.measure.timeline import ClusterEvent, NodeState, Timeline, should_leave
 from shiftbook.measure.workload_results import (
-    History,
+    WorkloadHistory,
     hidden_by_a_shift,
     histories,
     newly_skewed,
@@ -20,7 +20,7 @@ from shiftbook.measure.workload_results import (
     stretches_down,
     workload_results,
 )
-from shiftbook.model.drill_report import Check, DrillReport, Finding
+from shiftbook.model.drill_report import CheckResult, DrillCheck, DrillReport
 from shiftbook.model.kube import Ref
 from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
@@ -33,8 +33,10 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     checks = [*_untested(expected, shift.during), shift.cordon(), shift.endpoints(), shift.floors()]
     checks += [shift.launches(), shift.platform(), shift.state()]
     checks += [shift.capacity(), shift.descheduler(), *shift.drain(), *shift.probes()]
-    checks += [Check(f"load balancer {name}", seen.result, seen.detail) for name, seen in timeline.balancers.items()]
-    checks += [Check(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()]
+    checks += [
+        DrillCheck(f"load balancer {name}", seen.result, seen.detail) for name, seen in timeline.balancers.items()
+    ]
+    checks += [DrillCheck(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()]
     guards = list(guard_results(timeline, settings.guards, shift.end))
     checks += [check for check, _ in guards]
     checks += [shift.zone_return(), *shift.gaps()]
@@ -68,16 +70,16 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     )
 
 
-def _untested(expected: Expectations, during: Mapping[Ref, History]) -> Iterator[Check]:
+def _untested(expected: Expectations, during: Mapping[Ref, WorkloadHistory]) -> Iterator[DrillCheck]:
     if not expected.has_pods:
         detail = f"Nothing was tested, since no workload had a pod in {expected.zone.name}."
-        yield Check("pods", "unknown", f"{detail} Spread the workloads over the zones, and drill again.")
+        yield DrillCheck("pods", "unknown", f"{detail} Spread the workloads over the zones, and drill again.")
     if removed := [str(ref) for ref in removed_workloads(expected, during)]:
         detail = f"Deleted or scaled to zero during the drill, and so not tested: {listing(removed)}."
-        yield Check("workloads", "pass", detail, evidence=removed, gap=True)
+        yield DrillCheck("workloads", "pass", detail, evidence=removed, gap=True)
     if others := [ref.key for ref in expected.unmeasured]:
         detail = f"Not measured, since a drill follows only Deployments and StatefulSets: {listing(others)}."
-        yield Check("other kinds", "pass", detail, evidence=others, gap=True)
+        yield DrillCheck("other kinds", "pass", detail, evidence=others, gap=True)
 
 
 class _Shift:
@@ -93,19 +95,19 @@ class _Shift:
             if node and node.zone and name not in known:  # a new node gets its labels a moment later
                 self.joined[name] = (self.joined.get(name, (at,))[0], node)
 
-    def cordon(self) -> Check:
+    def cordon(self) -> DrillCheck:
         _, there = self.timeline.cordoned(self.zone, self.start)
         at, left = self.timeline.cordoned(self.zone, self.end)
         if uncordoned := self._uncordoned():
             when, names = self._since(min(uncordoned.values())), listing(sorted(uncordoned))
             detail = f"Nodes in {self.zone} were uncordoned {when} into the shift: {names}."
-            return Check("cordon", "unknown", f"{detail} Find what uncordons them, and drill again.")
+            return DrillCheck("cordon", "unknown", f"{detail} Find what uncordons them, and drill again.")
         if not there and self.timeline.late_by:
-            return Check("cordon", "pass", f"{self.zone} was cordoned before the watch began.")
+            return DrillCheck("cordon", "pass", f"{self.zone} was cordoned before the watch began.")
         if not there:
-            return Check("cordon", "unknown", f"No node in {self.zone} was schedulable to begin with.")
+            return DrillCheck("cordon", "unknown", f"No node in {self.zone} was schedulable to begin with.")
         if at is None:
-            return Check("cordon", "unknown", f"EKS never cordoned {listing(sorted(left))}, so little was tested.")
+            return DrillCheck("cordon", "unknown", f"EKS never cordoned {listing(sorted(left))}, so little was tested.")
         check = self._timed("cordon", f"{plural(len(there), 'node')} cordoned", at - self.start)
         if still_open := sorted(left & self.joined.keys()):
             check.detail += f" Joined later, and not cordoned by the end: {listing(still_open)}."
@@ -122,7 +124,7 @@ class _Shift:
                 found.setdefault(name, at)
         return found
 
-    def endpoints(self) -> Check:
+    def endpoints(self) -> DrillCheck:
         ending, most = self.timeline.endpoints.at(self.end), self.objectives.endpoints
         kept = sorted(str(ref) for ref, zones in ending.items() if 0 < zones.get(self.zone, 0) == sum(zones.values()))
         evidence = [f"EKS's fail-safe kept {name} in the zone: it has no endpoint elsewhere." for name in kept]
@@ -132,12 +134,14 @@ class _Shift:
             detail = (
                 f"The shift is known to have lasted only {format_duration(lasted)}, too short to see Services leave."
             )
-            check = Check("endpoints", "unknown", detail, objective=_within(most))
+            check = DrillCheck("endpoints", "unknown", detail, objective=_within(most))
         elif left:
             detail = f"Still sending traffic to {self.zone}: {listing(sorted(map(str, left)))}."
-            check = Check("endpoints", "fail", detail, objective=_within(most))
+            check = DrillCheck("endpoints", "fail", detail, objective=_within(most))
         elif at is None or (at == self.start and not self.timeline.late_by):
-            check = Check("endpoints", "not-applicable", f"No Service had endpoints both in and out of {self.zone}.")
+            check = DrillCheck(
+                "endpoints", "not-applicable", f"No Service had endpoints both in and out of {self.zone}."
+            )
         else:
             check = self._timed("endpoints", "Services left the zone", at - self.start, most)
         check.detail += f" EKS's fail-safe kept {listing(kept)} there." if kept else ""
@@ -146,19 +150,21 @@ class _Shift:
         check.evidence = evidence
         return check
 
-    def floors(self) -> Check:
+    def floors(self) -> DrillCheck:
         most, protected = self.objectives.floor, [workload for workload in self.workloads if workload.protected]
         if not protected:
-            return Check("floor", "not-applicable", "No workload is protected.")
-        times = {one.label: one.seconds_to_floor for one in protected if one.binding and not one.fails}
+            return DrillCheck("floor", "not-applicable", "No workload is protected.")
+        times = {one.label: one.seconds_to_floor for one in protected if one.can_fail_drill and not one.fails}
         short = [workload for workload in protected if workload.state != "fine"]
         fine = f"{len(protected) - len(short)} of {len(protected)} protected"
         if failing := [workload.label for workload in protected if workload.fails]:
-            check = Check("floor", "fail", f"Below their minimum or floor: {listing(failing)}.", None, _within(most))
+            check = DrillCheck(
+                "floor", "fail", f"Below their minimum or floor: {listing(failing)}.", None, _within(most)
+            )
         elif slowest := max((seconds or 0 for seconds in times.values()), default=0):
             check = self._timed("floor", f"{fine} were at their floor", slowest, most, from_the_start=False)
         else:
-            check = Check("floor", "pass", f"{fine} stayed at their floor.", 0, _within(most))
+            check = DrillCheck("floor", "pass", f"{fine} stayed at their floor.", 0, _within(most))
         if short and not failing:
             if expected := sum(not one.already_short for one in short):
                 check.detail += f" {expected} fell short, as expected."
@@ -169,7 +175,7 @@ class _Shift:
         check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
         return check
 
-    def launches(self) -> Check:
+    def launches(self) -> DrillCheck:
         changes = self.timeline.nodes.between(self.start, self.end)
         drained = {name: node.zone for _, name, node in changes if node and node.draining}
         evidence = [f"{name} joined {node.zone} after {self._since(at)}." for name, (at, node) in self.joined.items()]
@@ -179,7 +185,7 @@ class _Shift:
         lag, late_by = self.settings.timing.karpenter_lag, self.timeline.late_by
         there = {name: at for name, (at, node) in self.joined.items() if node.zone == self.zone}
         late = sorted(name for name, at in there.items() if at - self.start + late_by > lag)
-        result: Finding = "fail" if late else "pass" if self.joined else "not-applicable"
+        result: CheckResult = "fail" if late else "pass" if self.joined else "not-applicable"
         if late:
             detail = f"New nodes joined the shifted zone, {self.zone}: {listing(late)}."
         elif counts[self.zone]:
@@ -189,12 +195,12 @@ class _Shift:
         else:
             detail = "No node joined during the shift."
         detail += f" Karpenter drained {plural(len(drained), 'node')}." if drained else ""
-        return Check("launches", result, detail, None, f"none in the zone after {format_duration(lag)}", evidence)
+        return DrillCheck("launches", result, detail, None, f"none in the zone after {format_duration(lag)}", evidence)
 
-    def platform(self) -> Check:
+    def platform(self) -> DrillCheck:
         parts = {ref: history for ref, history in self.during.items() if ref in self.goals and self.goals[ref].platform}
         if not parts:
-            return Check("platform", "not-applicable", "No CoreDNS or platform controller was found.")
+            return DrillCheck("platform", "not-applicable", "No CoreDNS or platform controller was found.")
         evidence, dipped, stranded = [], list[Ref](), list[Ref]()
         for ref, history in parts.items():
             before, lowest = history[0][1].total, min(placement.total for _, placement in history)
@@ -211,16 +217,18 @@ class _Shift:
             "Stayed Ready": [ref.name for ref in parts if ref not in dipped + stranded and parts[ref][-1][1].total],
         }
         detail = " ".join(f"{what}: {listing(names)}." for what, names in found.items() if names) or "None was running."
-        fails = any(not self.goals[ref].expected for ref in dipped) or any(self.goals[ref].binding for ref in stranded)
+        fails = any(not self.goals[ref].expected for ref in dipped) or any(
+            self.goals[ref].can_fail_drill for ref in stranded
+        )
         objective, gap = "no Ready pod lost, and one outside the zone", bool(dipped or stranded)
-        return Check("platform", "fail" if fails else "pass", detail, None, objective, evidence, gap)
+        return DrillCheck("platform", "fail" if fails else "pass", detail, None, objective, evidence, gap)
 
-    def state(self) -> Check:
+    def state(self) -> DrillCheck:
         planned = (one for one in self.workloads if not one.created)
         with_goals = ((one, self.goals[Ref(one.kind, one.namespace, one.name)]) for one in planned)
         stateful = [(workload, goal) for workload, goal in with_goals if goal.quorum or goal.has_volumes]
         if not stateful:
-            return Check("state", "not-applicable", "No workload has a quorum or a volume.")
+            return DrillCheck("state", "not-applicable", "No workload has a quorum or a volume.")
         troubles = [
             (workload, f"{workload.label} had {workload.lowest} outside the zone, and its quorum is {goal.quorum}.")
             for workload, goal in stateful
@@ -231,28 +239,30 @@ class _Shift:
             for workload, _ in stateful
             if workload.pending and "volume" in workload.why_pending.lower()
         ]
-        failing = [text for workload, text in troubles if workload.binding]
+        failing = [text for workload, text in troubles if workload.can_fail_drill]
         excuse = "Each of these workloads is expected to fall short, is not protected, or was already short."
         excused = " ".join([*(text for _, text in troubles[:3]), excuse])
         otherwise = excused if troubles else "No quorum was lost, and no pod waited for a volume."
         detail = " ".join(failing[:3]) or otherwise
         objective, evidence = "no quorum lost, and no pod Pending on a volume", [text for _, text in troubles]
-        return Check("state", "fail" if failing else "pass", detail, None, objective, evidence, bool(troubles))
+        return DrillCheck("state", "fail" if failing else "pass", detail, None, objective, evidence, bool(troubles))
 
-    def capacity(self) -> Check:
+    def capacity(self) -> DrillCheck:
         refusals = list(dict.fromkeys(found.what for found in self._happened("no-capacity", self.end)))
-        placeholders = {ref for ref, goal in self.goals.items() if goal.gives_way}
+        placeholders = {ref for ref, goal in self.goals.items() if goal.preemptible}
         seats = [found for found in self._happened("preempted", self.end) if found.workload in placeholders]
         reserved = sum(node.reserved for _, node in self.joined.values())
         unreserved, most = len(self.joined) - reserved, self.objectives.unreserved_nodes
         waiting = [one for one in self.workloads if one.pending and _is_for_room(one.why_pending)]
-        waiting = [one for one in waiting if one.binding or Ref(one.kind, one.namespace, one.name) not in placeholders]
-        starved = [one.label for one in waiting if one.binding]
+        waiting = [
+            one for one in waiting if one.can_fail_drill or Ref(one.kind, one.namespace, one.name) not in placeholders
+        ]
+        starved = [one.label for one in waiting if one.can_fail_drill]
         surge = sum(max(history[-1][1].desired - history[0][1].desired, 0) for history in self.during.values())
         sources = {"placeholder": len(seats), "reserved node": reserved, "unreserved node": unreserved}
         used = listing(plural(count, name) for name, count in sources.items() if count) or "spare room alone"
         limit = "" if most is None else f", and at most {plural(most, 'unreserved node')}"
-        result: Finding
+        result: CheckResult
         if refusals:
             result, detail = "fail", f"EC2 had no capacity for {plural(len(refusals), 'launch attempt')}."
         elif starved:
@@ -268,16 +278,16 @@ class _Shift:
         else:
             result, detail = "pass", f"The surge took {used}, with no capacity error."
         evidence = refusals + [f"{seat.what} gave way." for seat in seats]
-        return Check("capacity", result, detail, None, f"no capacity error{limit}", evidence, bool(waiting))
+        return DrillCheck("capacity", result, detail, None, f"no capacity error{limit}", evidence, bool(waiting))
 
-    def descheduler(self) -> Check:
+    def descheduler(self) -> DrillCheck:
         timeline, most = self.timeline, self.objectives.skew
         running = {ref for ref, on in timeline.deschedulers.at(self.start).items() if on}
         running |= {ref for _, ref, on in timeline.deschedulers.between(self.start, self.end) if on}
         evicted = self._happened("evicted", self.now)
         harmed = [event.what for event in evicted if event.should_stay]
         skewed = listing(map(str, newly_skewed(timeline, self.goals)))
-        result: Finding = "fail"
+        result: CheckResult = "fail"
         if not self.conditions.deschedulers:
             result = "not-applicable"
             detail = "There is no descheduler." + (f" Left skewed: {skewed}." if skewed else "")
@@ -299,64 +309,66 @@ class _Shift:
             detail = f"It stayed paused, but has not restored the spread of {skewed}."
         evidence = [f"{found.what} was evicted after {self._since(found.at)}." for found in evicted]
         objective = f"paused, then the spread restored {_within(most)}"
-        return Check("descheduler", result, detail, None, objective, evidence, bool(skewed))
+        return DrillCheck("descheduler", result, detail, None, objective, evidence, bool(skewed))
 
-    def drain(self) -> Iterator[Check]:
+    def drain(self) -> Iterator[DrillCheck]:
         if self.timeline.drain:
             node, seconds, obstacle = self.timeline.drain
             objective = _within(self.objectives.drain)
             if seconds is not None:
                 detail = f"{node} was drained in {format_duration(seconds)}."
-                yield Check("drain", "pass", detail, round(seconds, 1), objective)
+                yield DrillCheck("drain", "pass", detail, round(seconds, 1), objective)
             else:
                 detail = f"{node} was not drained. {obstacle}".strip()
-                yield Check("drain", "fail" if obstacle else "unknown", detail, None, objective)
+                yield DrillCheck("drain", "fail" if obstacle else "unknown", detail, None, objective)
 
-    def probes(self) -> Iterator[Check]:
+    def probes(self) -> Iterator[DrillCheck]:
         for log in self.timeline.probes:
             probe, name = log.probe, f"probe {log.probe.name}"
             objective = f"{1 - probe.error_budget:.1%} answered, 95% within {format_duration(probe.latency_budget)}"
             if not (during := next((found for found in log.summary() if found.phase == "during"), None)):
-                yield Check(name, "unknown", "No request ended during the shift.", None, objective)
+                yield DrillCheck(name, "unknown", "No request ended during the shift.", None, objective)
                 continue
             over = during.availability < 1 - probe.error_budget or during.p95 > probe.latency_budget * 1000
             detail = f"{during.availability:.1%} of {during.requests} answered, 95% within {during.p95:g} ms."
             failed = over or (not self.timeline.cancelled and log.over_budget())
-            yield Check(name, "fail" if failed else "pass", detail, None, objective)
+            yield DrillCheck(name, "fail" if failed else "pass", detail, None, objective)
 
-    def zone_return(self) -> Check:
+    def zone_return(self) -> DrillCheck:
         timeline, most = self.timeline, self.objectives.zone_return
         if timeline.cancelled is None and timeline.observed_only:
-            return Check("return", "not-applicable", "The shift had not ended.")
+            return DrillCheck("return", "not-applicable", "The shift had not ended.")
         if timeline.cancelled is None or timeline.returned is None:
-            return Check("return", "unknown", "The drill ended before the zone's return was measured.")
+            return DrillCheck("return", "unknown", "The drill ended before the zone's return was measured.")
         seconds = timeline.returned - timeline.cancelled
         # Whoever else ended it did so at some time after it was last seen.
         detail = f"The zone was back {'within' if timeline.observed_only else 'after'} {format_duration(seconds)}."
         if lagging := [ref for ref in not_recovered(timeline) if ref in self.goals and not self.goals[ref].placeholder]:
             detail += f" Not as Ready as before the drill: {listing(map(str, lagging))}."
-        fails = seconds > most or any(self.goals[ref].binding for ref in lagging)
-        return Check("return", "fail" if fails else "pass", detail, round(seconds, 1), _within(most), gap=bool(lagging))
+        fails = seconds > most or any(self.goals[ref].can_fail_drill for ref in lagging)
+        return DrillCheck(
+            "return", "fail" if fails else "pass", detail, round(seconds, 1), _within(most), gap=bool(lagging)
+        )
 
-    def gaps(self) -> Iterator[Check]:
+    def gaps(self) -> Iterator[DrillCheck]:
         gaps = [(self.start, why) for why in self.timeline.gaps.at(self.start).values()]
         gaps += [(at, why) for at, _, why in self.timeline.gaps.between(self.start, self.end) if why]
         if gaps:
             evidence = list(dict.fromkeys(f"After {self._since(at)}: {why}" for at, why in gaps))
-            yield Check("watches", "unknown", f"Some of the shift went unseen. {gaps[0][1]}", evidence=evidence)
+            yield DrillCheck("watches", "unknown", f"Some of the shift went unseen. {gaps[0][1]}", evidence=evidence)
         elif self.timeline.observed_only and self.end - self.start < self.settings.timing.poll:
-            yield Check("watches", "unknown", "The shift ended before enough of it was seen to judge it.")
+            yield DrillCheck("watches", "unknown", "The shift ended before enough of it was seen to judge it.")
 
     def _timed(
         self, name: str, what: str, seconds: float, most: float | None = None, from_the_start: bool = True
-    ) -> Check:
+    ) -> DrillCheck:
         total, objective = seconds + self.timeline.late_by * from_the_start, _within(most) if most else ""
         if not seconds and self.timeline.late_by:  # it was so at the first look, so only a bound is known
-            result: Finding = "pass" if not most or total <= most else "unknown"
+            result: CheckResult = "pass" if not most or total <= most else "unknown"
             detail = f"{what} before the watch began, {format_duration(total)} into the shift."
-            return Check(name, result, detail, None, objective)
+            return DrillCheck(name, result, detail, None, objective)
         result = "fail" if most and total > most else "pass"
-        return Check(name, result, f"{what} after {format_duration(total)}.", round(total, 1), objective)
+        return DrillCheck(name, result, f"{what} after {format_duration(total)}.", round(total, 1), objective)
 
     def _happened(self, kind: str, until: float) -> list[ClusterEvent]:
         return [found for found in self.timeline.events if found.kind == kind and self.start < found.at <= until]

@@ -5,7 +5,7 @@ import threading
 from collections import Counter, deque
 from typing import NamedTuple
 
-from shiftbook.model.drill_report import Phase, Service
+from shiftbook.model.drill_report import Phase, ProbeResult
 from shiftbook.settings.schema import Probe
 
 _FEWEST = 5
@@ -44,14 +44,14 @@ class ProbeLog:
             return f"Probe {probe.name} took {slow:.2f}s at the 95th percentile, over its {probe.latency_budget:g}s"
         return None
 
-    def summary(self) -> list[Service]:
+    def summary(self) -> list[ProbeResult]:
         with self._writing:
             return [self._service(phase, latencies) for phase, latencies in self._latencies.items()]
 
-    def _service(self, phase: Phase, latencies: Counter[float]) -> Service:
+    def _service(self, phase: Phase, latencies: Counter[float]) -> ProbeResult:
         availability = round(1 - self._failures[phase] / latencies.total(), 4)
         p50, p95 = _percentile(latencies, 0.5), _percentile(latencies, 0.95)
-        return Service(self.probe.name, phase, latencies.total(), availability, p50, p95)
+        return ProbeResult(self.probe.name, phase, latencies.total(), availability, p50, p95)
 
 
 def _percentile(counts: Counter[float], share: float) -> float:

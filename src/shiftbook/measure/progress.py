@@ -10,7 +10,7 @@ from shiftbook.text import plural
 _STEADY_SECONDS = 1.0  # a value that holds for less is passing through, and not worth a line
 
 
-class Narrator:
+class ProgressReporter:
     def __init__(self, timeline: Timeline, zone: str) -> None:
         self._timeline, self._zone = timeline, zone
         self._told = self._lines()

@@ -13,7 +13,7 @@ from shiftbook.clients.mirror import Mirror
 from shiftbook.clients.probes import fetch
 from shiftbook.errors import ApiError, TimedOut
 from shiftbook.measure.probing import ProbeLog
-from shiftbook.measure.supervised_thread import PATIENCE, Loop
+from shiftbook.measure.supervised_thread import PATIENCE, SupervisedThread
 from shiftbook.measure.timeline import ClusterEvent, NodeState, Timeline
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.health import Health, health_by_zone
@@ -38,7 +38,7 @@ class Recorder:
         self.zones: dict[str, Health] = {}  # their nodes and pods, at the last sample
         self._clients, self._settings, self._conditions = clients, settings, conditions
         self._changed, self._stop = threading.Event(), threading.Event()
-        self._sources: list[Mirror[Any] | Loop] = []
+        self._sources: list[Mirror[Any] | SupervisedThread] = []
         self._disrupted: set[str] = set()
         self._counts: dict[str, int] = {}  # of events
 
@@ -94,22 +94,26 @@ class Recorder:
         )
         # Events have no watch cache, so a quiet stream of them goes stale. They last an hour, so a rare list will do.
         self._read_capacity_events(first=True)
-        Loop("events", self._read_capacity_events, _EVENTS_EVERY, self._stop)
+        SupervisedThread("events", self._read_capacity_events, _EVENTS_EVERY, self._stop)
         self._read_alarms()
         self._sample_cluster(clock.monotonic())
         self._sources += [
-            Loop("CloudWatch", self._read_alarms, poll / 2, self._stop),  # so a cancel follows an alarm within a poll
-            Loop("Shiftbook's sampler", self._sample, _RESOLUTION, self._stop),
+            SupervisedThread(
+                "CloudWatch", self._read_alarms, poll / 2, self._stop
+            ),  # so a cancel follows an alarm within a poll
+            SupervisedThread("Shiftbook's sampler", self._sample, _RESOLUTION, self._stop),
         ]
         for guard, first in zip(self._settings.guards, read_guards(self._clients, self._settings), strict=True):
             self.timeline.guards[guard.name] = [(clock.monotonic(), first)]
             patience = PATIENCE + 2 * self._settings.prometheus.timeout
-            self._sources.append(Loop(f"guard {guard.name}", partial(self._guard, guard), poll, self._stop, patience))
+            self._sources.append(
+                SupervisedThread(f"guard {guard.name}", partial(self._guard, guard), poll, self._stop, patience)
+            )
         for probe in self._settings.probes:
             self.timeline.probes.append(log := ProbeLog(probe))
             patience = PATIENCE + 2 * probe.timeout  # to connect, and to answer
             self._sources.append(
-                Loop(f"probe {probe.name}", partial(self._probe, log), probe.every, self._stop, patience)
+                SupervisedThread(f"probe {probe.name}", partial(self._probe, log), probe.every, self._stop, patience)
             )
 
     def _read_alarms(self) -> None:

@@ -13,13 +13,13 @@ from shiftbook.clients.conditions import read_conditions
 from shiftbook.drill.verdict import gaps_of
 from shiftbook.errors import Exit, ShiftbookError, TimedOut
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.outlook import forecast
 from shiftbook.measure.descheduler import seconds_to_wait
 from shiftbook.measure.expectations import Expectations, expect
 from shiftbook.measure.goals import goals_for
 from shiftbook.measure.measurements import measure
-from shiftbook.measure.progress import Narrator
+from shiftbook.measure.progress import ProgressReporter
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.uneven import skew, uneven_workloads
 from shiftbook.measure.workload_results import hidden_by_a_shift, newly_skewed, not_recovered, shedding
@@ -38,7 +38,7 @@ TICK = 0.25
 class Measurement:
     def __init__(self, expected: Expectations, recorder: Recorder) -> None:
         self.expected, self.recorder, self.timeline = expected, recorder, recorder.timeline
-        self._narrator = Narrator(self.timeline, expected.zone.name)
+        self._narrator = ProgressReporter(self.timeline, expected.zone.name)
 
     def log_progress(self) -> None:
         for line in self._narrator.news():
@@ -98,7 +98,7 @@ def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None
         run.result.note_problem(Exit.FAILED, "It had gaps, and drill.fail_on_gaps is set.")
 
 
-def look_again(run: Run) -> None:
+def refresh_outage_forecast(run: Run) -> None:
     """A drill moves pods, so what an outage would do is forecast afresh. Failing that, the report says it is older."""
     if not (drill := run.result.drill) or run.stopped_by:
         return
@@ -111,12 +111,12 @@ def look_again(run: Run) -> None:
         not objects.unread.keys() & {"Node", "Pod", "Deployment", "StatefulSet"}
         and drill.zone.name in objects.zone_of_node.values()
     ):
-        evidence = Evidence(Cluster(objects), run.settings)
-        goals = goals_for(evidence, drill.zone.name, len(evidence.zones))
-        drill.outage = hidden_by_a_shift(goals, forecast(evidence.cluster, drill.zone.name, "outage", trials=None))
+        forecasts = ClusterForecasts(Cluster(objects), run.settings)
+        goals = goals_for(forecasts, drill.zone.name, len(forecasts.zones))
+        drill.outage = hidden_by_a_shift(goals, forecast(forecasts.cluster, drill.zone.name, "outage", trials=None))
         drill.uneven = [
             str(one)
-            for one in uneven_workloads(evidence)
+            for one in uneven_workloads(forecasts)
             if skew(one.counts) > 1 and not goals[one.workload].has_volumes
         ]
         drill.looked_again = True

@@ -10,7 +10,7 @@ from shiftbook.errors import ShiftbookError
 PATIENCE = 10  # seconds that a round may take
 
 
-class Loop:
+class SupervisedThread:
     def __init__(
         self, name: str, work: Callable[[], object], every: float, stop: threading.Event, patience: float = PATIENCE
     ) -> None:

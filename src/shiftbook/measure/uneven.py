@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.cohorts import Group
 from shiftbook.forecast.nodes import bits
 from shiftbook.measure.goals import goals_for
@@ -43,17 +43,17 @@ def format_counts(counts: Mapping[str, int]) -> str:
     return "/".join(str(count) for _, count in sorted(counts.items()))
 
 
-def uneven_workloads(evidence: Evidence) -> Iterator[Uneven]:
-    cluster, zones = evidence.cluster, evidence.zones
-    goals = {zone: goals_for(evidence, zone, len(zones)) for zone in zones}
-    for ref, workload in evidence.workloads.items():
+def uneven_workloads(forecasts: ClusterForecasts) -> Iterator[Uneven]:
+    cluster, zones = forecasts.cluster, forecasts.zones
+    goals = {zone: goals_for(forecasts, zone, len(zones)) for zone in zones}
+    for ref, workload in forecasts.workloads.items():
         group = cluster.groups[ref]
         if not (ready := Counter(member.zone for member in group.members if member.ready)):
             continue
         needs = {
             zone: max(min(goal.minimum, ready.total() - 1), goal.quorum, goal.floor_for(ready.total()))
             for zone in zones
-            if (goal := goals[zone].get(ref)) and goal.binding and evidence.minimum(ref, zone)
+            if (goal := goals[zone].get(ref)) and goal.can_fail_drill and forecasts.minimum(ref, zone)
         }
         could_be_better = skew({zone: ready[zone] for zone in zones}) > 1 and group not in cluster.on_fargate
         counts = {zone: ready[zone] for zone in _zones_for(cluster, group)}

@@ -8,11 +8,11 @@ from shiftbook.forecast.outlook import Forecast, Outlook
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.goals import Goal
 from shiftbook.measure.timeline import Timeline
-from shiftbook.model.drill_report import OutageResult, Predicted, Stretch, WorkloadResult
+from shiftbook.model.drill_report import DownPeriod, OutageResult, Predicted, WorkloadResult
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
 
-History = list[tuple[float, Placement]]
+WorkloadHistory = list[tuple[float, Placement]]
 _MOST_CHARTED = 5
 
 
@@ -21,7 +21,7 @@ def below_minimum(timeline: Timeline, goals: Mapping[Ref, Goal], zone: str) -> d
     return {
         ref: latest[ref].outside(zone)
         for ref, goal in goals.items()
-        if goal.binding and ref in latest and latest[ref].outside(zone) < min(goal.minimum, latest[ref].desired)
+        if goal.can_fail_drill and ref in latest and latest[ref].outside(zone) < min(goal.minimum, latest[ref].desired)
     }
 
 
@@ -63,7 +63,7 @@ def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:
     return [ref for ref in seen if skew(before[ref]) <= goals[ref].max_skew < skew(now[ref])]
 
 
-def histories(timeline: Timeline, start: float, end: float) -> dict[Ref, History]:
+def histories(timeline: Timeline, start: float, end: float) -> dict[Ref, WorkloadHistory]:
     """Returns each workload's changes in that time. A deleted workload wants no pods, and has none."""
     found = {ref: [(start, placement)] for ref, placement in timeline.workloads.at(start).items()}
     for at, ref, placement in timeline.workloads.between(start, end):
@@ -71,14 +71,14 @@ def histories(timeline: Timeline, start: float, end: float) -> dict[Ref, History
     return found
 
 
-def removed_workloads(expected: Expectations, during: Mapping[Ref, History]) -> list[Ref]:
+def removed_workloads(expected: Expectations, during: Mapping[Ref, WorkloadHistory]) -> list[Ref]:
     """Returns the protected workloads that wanted pods when the drill was planned, and want none at the shift's end."""
     planned = (ref for ref, goal in expected.goals.items() if goal.protected and expected.outage.workloads[ref].desired)
     return sorted(ref for ref in planned if ref not in during or not during[ref][-1][1].desired)
 
 
 def workload_results(
-    timeline: Timeline, expected: Expectations, during: Mapping[Ref, History], recent: float
+    timeline: Timeline, expected: Expectations, during: Mapping[Ref, WorkloadHistory], recent: float
 ) -> list[WorkloadResult]:
     """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the floor."""
     zones = len({node.zone for node in timeline.nodes.latest.values() if node.zone} | {expected.zone.name})
@@ -92,7 +92,7 @@ def workload_results(
 
 
 def _result(
-    ref: Ref, goal: Goal, timeline: Timeline, expected: Expectations, history: History, recent: float
+    ref: Ref, goal: Goal, timeline: Timeline, expected: Expectations, history: WorkloadHistory, recent: float
 ) -> WorkloadResult:
     zone, outlook, end = expected.zone.name, expected.shift.workloads.get(ref), timeline.workloads.latest.get(ref)
     created = ref not in expected.outage.workloads
@@ -130,7 +130,7 @@ def _result(
     )
 
 
-def _was_already_short(history: History, zone: str, floor: int) -> bool:
+def _was_already_short(history: WorkloadHistory, zone: str, floor: int) -> bool:
     """Returns whether pods were missing before the shift, would have met the target, and are all that went missing."""
     (_, before), (_, ending) = history[0], history[-1]
     missing, outside = before.desired - before.total, before.outside(zone)
@@ -139,18 +139,18 @@ def _was_already_short(history: History, zone: str, floor: int) -> bool:
 
 
 def stretches_down(
-    during: Mapping[Ref, History], workloads: list[WorkloadResult], zone: str, end: float
-) -> Iterator[Stretch]:
+    during: Mapping[Ref, WorkloadHistory], workloads: list[WorkloadResult], zone: str, end: float
+) -> Iterator[DownPeriod]:
     for one in [one for one in workloads if one.was_down][:_MOST_CHARTED]:
         since = None
         for at, placement in during[Ref(one.kind, one.namespace, one.name)]:
             if placement.outside(zone) < min(one.minimum, placement.desired):
                 since = at if since is None else since
             elif since is not None:
-                yield Stretch(one.label, since, at)
+                yield DownPeriod(one.label, since, at)
                 since = None
         if since is not None:
-            yield Stretch(one.label, since, end)
+            yield DownPeriod(one.label, since, end)
 
 
 def _predicted(outlook: Outlook) -> Predicted:

@@ -18,7 +18,7 @@ class AlarmState(Struct, frozen=True):
     arn: str = ""
 
 
-class ZoneSignals(Struct):
+class DrillSignals(Struct):
     """All that a zone's health depends on, except its nodes and pods."""
 
     sources: Sources = {}
@@ -50,7 +50,7 @@ class Conditions(Struct, kw_only=True):
     deschedulers: list[Descheduler] = []
     guards: list[GuardState] = []
     failing_probes: list[str] = []
-    signals: ZoneSignals = field(default_factory=ZoneSignals)  # read only for a drill
+    signals: DrillSignals = field(default_factory=DrillSignals)  # read only for a drill
     hold_targets: HoldTargets | None = None  # read only for a drill that holds
 
     def lacks_data(self, alarm: AlarmState) -> bool:

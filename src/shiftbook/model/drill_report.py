@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from shiftbook.model.aws import Zone
 
-Finding = Literal["pass", "fail", "unknown", "not-applicable"]
+CheckResult = Literal["pass", "fail", "unknown", "not-applicable"]
 
 
 Phase = Literal["before", "during", "after"]
 
 
-class Service(Struct):
+class ProbeResult(Struct):
     """What one probe saw in one phase. Latencies are in milliseconds, to two figures."""
 
     probe: str
@@ -23,9 +23,9 @@ class Service(Struct):
     p95: float
 
 
-class Check(Struct):
+class DrillCheck(Struct):
     name: str
-    result: Finding
+    result: CheckResult
     detail: str
     seconds: float | None = None
     objective: str = ""
@@ -72,12 +72,12 @@ class WorkloadResult(Struct):
         return f"{self.namespace}/{self.name}"
 
     @property
-    def binding(self) -> bool:
+    def can_fail_drill(self) -> bool:
         return self.protected and not self.expected and not self.already_short
 
     @property
     def fails(self) -> bool:
-        return self.state != "fine" and self.binding
+        return self.state != "fine" and self.can_fail_drill
 
     @property
     def was_down(self) -> bool:
@@ -100,12 +100,12 @@ class OutageResult(Struct):
     why: str
 
 
-class Mark(Struct):
+class ChartMark(Struct):
     seconds: float  # from the start of the shift
     what: str
 
 
-class Stretch(Struct):
+class DownPeriod(Struct):
     """While a workload was below its minimum outside the shifted zone."""
 
     workload: str
@@ -116,8 +116,8 @@ class Stretch(Struct):
 class Chart(Struct):
     seconds: list[float]
     ready: dict[str, list[int]]  # by zone, at each of those moments
-    marks: list[Mark]
-    down: list[Stretch] = []  # of the worst few workloads
+    marks: list[ChartMark]
+    down: list[DownPeriod] = []  # of the worst few workloads
 
 
 class GuardTrace(Struct):
@@ -134,11 +134,11 @@ class DrillReport(Struct):
     via: str
     verdict: Literal["pass", "fail", "unknown"]
     seconds: float
-    checks: list[Check]
+    checks: list[DrillCheck]
     workloads: list[WorkloadResult]
     new_nodes: dict[str, int]
     no_pod_outside: list[str]
-    probes: list[Service]
+    probes: list[ProbeResult]
     outage: list[OutageResult]
     chart: Chart
     guards: list[GuardTrace] = []

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from shiftbook import clock
 from shiftbook.model.aws import Zone
-from shiftbook.model.observations import Spell, Stretch
+from shiftbook.model.observations import Stretch, TroublePeriod
 
 
 class TimelineEvent(Struct):
@@ -29,8 +29,8 @@ class Hold(Struct):
 
     zone: Zone
     reason: str
-    whole: bool = True  # or only the descheduler
-    complete: bool = False  # every change has been made
+    includes_workloads: bool = field(name="whole", default=True)  # if not, it only pauses the descheduler
+    applied: bool = field(name="complete", default=False)  # every change has been made
     had_nodes: bool = False  # in the zone
     soak: bool = True  # the shift was no rehearsal
     cordoned: list[str] = []  # by someone else, beforehand; the end of a shift uncordons them too
@@ -68,10 +68,10 @@ class WriteUp(Struct, kw_only=True):
     zone: Zone
     reason: str
     who: str
-    onset: Spell | None  # None if nothing stood out while anyone looked
+    onset: TroublePeriod | None  # None if nothing stood out while anyone looked
     shifted: datetime
     ended: datetime
-    spells: list[Spell]  # of workloads, alarms and guards
+    spells: list[TroublePeriod]  # of workloads, alarms and guards
     unwatched: list[Stretch]
     launches: dict[str, int] | None  # by zone, the nodes made since the onset that are still there
     forecast: list[Expected] | None
@@ -82,7 +82,7 @@ class WriteUp(Struct, kw_only=True):
     periods: list[ShiftPeriod] = []
     overruled: list[str] | None = None  # as in Hold
 
-    def seconds(self, spell: Spell) -> float:
+    def seconds(self, spell: TroublePeriod) -> float:
         return ((spell.until or self.ended) - spell.since).total_seconds()
 
 

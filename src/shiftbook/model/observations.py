@@ -15,7 +15,7 @@ Time = Annotated[datetime, Meta(tz=True)]
 Stretch = tuple[Time, Time]
 
 
-class Spell(Struct):
+class TroublePeriod(Struct):
     """A stretch of time in which one thing was wrong."""
 
     kind: Literal["zone", "workload", "alarm", "guard"]
@@ -31,31 +31,31 @@ class Spell(Struct):
     def key(self) -> tuple[str, str, str]:
         return self.kind, self.name, self.state
 
-    def overlaps(self, other: "Spell") -> bool:
+    def overlaps(self, other: "TroublePeriod") -> bool:
         ends = [spell.until for spell in (self, other) if spell.until]
         return self.key == other.key and all(end > max(self.since, other.since) for end in ends)
 
 
 class Observations(Struct):
-    spells: list[Spell] = []
+    spells: list[TroublePeriod] = []
     watched: list[Stretch] = []
     written_up: Time | None = None  # when the last incident ended
 
     @property
-    def current(self) -> list[Spell]:
+    def current(self) -> list[TroublePeriod]:
         """Returns the spells that no write-up has told to the end."""
         return [spell for spell in self.spells if self._is_current(spell)]
 
-    def open_zone_spells(self, now: datetime) -> dict[str, Spell]:
+    def open_zone_spells(self, now: datetime) -> dict[str, TroublePeriod]:
         going_on = (spell for spell in self.current if not spell.until and now - spell.last_seen < _KEPT_FOR)
         return {spell.name: spell for spell in going_on if spell.kind == "zone"}
 
     def after(
         self,
-        seen: Iterable[Spell],
-        ended_at: Callable[[Spell], datetime | None],
+        seen: Iterable[TroublePeriod],
+        ended_at: Callable[[TroublePeriod], datetime | None],
         looked: Stretch,
-        missed: Iterable[Spell] = (),
+        missed: Iterable[TroublePeriod] = (),
     ) -> "Observations":
         """Returns the record after one more look.
 
@@ -95,7 +95,7 @@ class Observations(Struct):
         still_open = [replace(spell, last_seen=now) for spell in elsewhere]
         return replace(self, spells=[*(spell for spell in self.spells if spell.until), *still_open], written_up=now)
 
-    def _is_current(self, spell: Spell) -> bool:
+    def _is_current(self, spell: TroublePeriod) -> bool:
         return not self.written_up or spell.last_seen >= self.written_up
 
     def unwatched(self, start: datetime, end: datetime) -> list[Stretch]:

@@ -84,7 +84,7 @@ class Verdict(Struct):
     def against(self, zone: str) -> list[Reading]:
         return [reading for reading in self.evidence.get(zone, ()) if reading.stands_out]
 
-    def accusation(self, zone: str) -> str:
+    def evidence_summary(self, zone: str) -> str:
         return "; ".join(map(str, self.against(zone)))
 
 

@@ -21,7 +21,7 @@ def offboard_cluster(run: Run) -> None:
     shown = plan_for(preflight(run, zones_needed=0))
     if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
         undo_journals(run, plan.journals, "Undo the onboarding")
-    run.last_words = partial(_check_unregistered, run, shown)
+    run.final_check = partial(_check_unregistered, run, shown)
 
 
 def _check_unregistered(run: Run, plan: UndoPlan) -> None:

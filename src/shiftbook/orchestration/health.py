@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prefect import get_client
 from prefect.client.schemas.filters import DeploymentFilter
 
-from shiftbook.doctor.check import Check, Machine, NotSetUp, verdict
+from shiftbook.doctor.check import DoctorCheck, Machine, NotSetUp, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.errors import Refused
 from shiftbook.orchestration.server import configured_api, using
@@ -22,7 +22,7 @@ def on_this_machine(deployment: str) -> str:
     return f"{deployment}@{socket.gethostname()}"
 
 
-def prefect_check(local_api: str | None = None) -> Check:
+def prefect_check(local_api: str | None = None) -> DoctorCheck:
     """With no server configured or running, each command starts its own, and there is nothing to check."""
 
     def examine(machine: Machine) -> Iterator[Line]:
@@ -50,4 +50,4 @@ def prefect_check(local_api: str | None = None) -> Check:
         if found:
             yield verdict("Schedules", problems, _SERVE, f"On, with something to run them: {listing(sorted(found))}.")
 
-    return Check("Prefect", examine, _SERVER)
+    return DoctorCheck("Prefect", examine, _SERVER)

@@ -13,7 +13,7 @@ from shiftbook.model.kube import WORKLOAD_KINDS, Node, Pod
 from shiftbook.model.snapshot import placements
 from shiftbook.rebalance.plan import Rebalance, Skewed, format_change, unevenness
 from shiftbook.runtime.applying import skip
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.text import plural
 from shiftbook.waiting import retrying, wait_until
@@ -93,7 +93,7 @@ def _report(run: Run, skewed: Skewed, counts: dict[str, int], how: str) -> None:
         summary += f" It is still uneven. {skewed.exposure(counts)}".rstrip()
     log.info("%s: %s", skewed.workload, summary)
     skewed.counts = counts
-    run.result.steps.append(Outcome(skewed.step.name, "done", [summary]))
+    run.result.steps.append(StepOutcome(skewed.step.name, "done", [summary]))
 
 
 def _counts_once_settled(clients: Clients, skewed: Skewed) -> dict[str, int]:

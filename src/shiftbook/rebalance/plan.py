@@ -7,7 +7,7 @@ from shiftbook.audit.rules.descheduler import unsafe_settings_in
 from shiftbook.changes.descheduler import RunDescheduler
 from shiftbook.changes.workloads import EvictPod, RestartWorkload
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.cohorts import Member
 from shiftbook.forecast.landing import Mover, zones_drawn_to
 from shiftbook.forecast.rollouts import does_not_roll
@@ -44,16 +44,16 @@ def format_change(before: Mapping[str, int], after: Mapping[str, int]) -> str:
 
 
 def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evict", run: str = "") -> Rebalance:
-    evidence = Evidence(cluster := Cluster(snapshot), settings)
+    forecasts = ClusterForecasts(cluster := Cluster(snapshot), settings)
     owned, wanted = pods_by_workload(snapshot.pods), settings.rebalance
     mover, budget, skewed = Mover(cluster), wanted.max_evictions, []
-    for uneven in uneven_workloads(evidence):
+    for uneven in uneven_workloads(forecasts):
         ref, counts = uneven.workload, uneven.counts
         name, at = f"Rebalance {ref}", format_counts(counts)
         ready = [member for member in cluster.groups[ref].members if member.ready]
         cap = budget if wanted.max_per_workload is None else min(budget, wanted.max_per_workload)
         most = cap if method == "evict" else len(ready)
-        why = _why_not(snapshot, evidence.workloads[ref], owned[ref], settings, method)
+        why = _why_not(snapshot, forecasts.workloads[ref], owned[ref], settings, method)
         if method != "evict" and not uneven.breaks_its_spread(counts):
             why = why or f"--method {method} follows only a workload's own zone spread. Use --method evict"
         moves, after, stopped = ([], counts, why) if why else _moves(cluster, mover, ready, uneven, most)

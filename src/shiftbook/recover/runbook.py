@@ -22,9 +22,9 @@ from shiftbook.records.unsaved import put_aside, save_unsaved_records
 from shiftbook.recover.plan import Recovery, plan_recovery
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.leftovers import note_leftovers
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
-from shiftbook.runtime.takeover import fail_static
+from shiftbook.runtime.takeover import convert_drill_to_incident
 from shiftbook.waiting import retrying
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def recover(run: Run, abandon: bool = False) -> None:
         log.warning("Left out: %s", problem)
     run.connect().check_identity_if_possible()
     if not _recover(run, abandon):
-        run.result.steps.append(Outcome("Recover", "skipped", ["No dead run was found."]))
+        run.result.steps.append(StepOutcome("Recover", "skipped", ["No dead run was found."]))
     _save_records(run)
 
 
@@ -57,7 +57,7 @@ def _save_records(run: Run) -> None:
         return
     retried = run.step("Save waiting records", partial(save_unsaved_records, run.clients, run.id), retry=False)
     if retried.saved:
-        run.result.steps.append(Outcome("Save waiting records", "done", retried.saved))
+        run.result.steps.append(StepOutcome("Save waiting records", "done", retried.saved))
     for problem in retried.problems:
         run.result.note_problem(Exit.REFUSED, problem)
 
@@ -74,7 +74,7 @@ def _recover(run: Run, abandon: bool) -> bool:
         if authorize(run, plan, replan=None, lock=None):
             for engine in run.step("Cancel the shifts", lambda: _cancel_shifts(run, plan), retry=False):
                 if engine.taken_over:
-                    fail_static(run, engine, engine.taken_over, with_kubernetes=False)
+                    convert_drill_to_incident(run, engine, engine.taken_over, with_kubernetes=False)
             run.result.note_problem(Exit.NOT_RESTORED, "Run `shiftbook recover` again when Kubernetes answers.")
     elif fresh := authorize(run, plan, lambda: _find_dead_runs(run)):
         run.step("Recover dead runs", lambda: _undo(run, fresh, abandon), retry=False)
@@ -128,15 +128,15 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
                 else:
                     engine.roll_back(abandon)
             except TakenOver as taken:
-                fail_static(run, engine, taken)
+                convert_drill_to_incident(run, engine, taken)
             _note_dead_drill(run, engine.journal)
             if undone := [str(entry) for entry in entries if entry.was_put_back]:
-                result.steps.append(Outcome(planned.name, "undone", undone))
+                result.steps.append(StepOutcome(planned.name, "undone", undone))
             if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
-                result.steps.append(Outcome("Abandoned", "left-to-you", abandoned))
+                result.steps.append(StepOutcome("Abandoned", "left-to-you", abandoned))
         advice = "Clear the cause and run `shiftbook recover` again, or leave things as they are with --abandon."
     finally:
-        run.last_words = partial(note_leftovers, run, engines[::-1], advice)
+        run.final_check = partial(note_leftovers, run, engines[::-1], advice)
 
 
 def _note_dead_drill(run: Run, journal: Journal) -> None:

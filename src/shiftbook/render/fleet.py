@@ -8,7 +8,7 @@ from shiftbook.errors import Exit
 from shiftbook.render.document import Document, Row, Styled, Table
 
 
-class Answer(Struct):
+class ClusterResult(Struct):
     exit_code: Exit
     cells: Row = []
     as_json: object = None
@@ -16,13 +16,13 @@ class Answer(Struct):
     error: str = ""
 
 
-def describe_fleet(answers: dict[str, Answer], columns: list[str], command: str) -> Document:
+def describe_fleet(answers: dict[str, ClusterResult], columns: list[str], command: str) -> Document:
     failed: Row = [Styled("unknown", "yellow")] * (len(columns) - 1)
     rows = [[name, *(answer.cells or [*failed, Styled(answer.error, "yellow")])] for name, answer in answers.items()]
     return [Table(["Cluster", *columns], rows), Styled(f"For one in full: shiftbook {command} --cluster NAME", "dim")]
 
 
-def fleet_json(answers: dict[str, Answer]) -> dict[str, Any]:
+def fleet_json(answers: dict[str, ClusterResult]) -> dict[str, Any]:
     clusters = [
         {"name": name, "exit_code": answer.exit_code, "error": answer.error or None, "result": answer.as_json}
         for name, answer in answers.items()
@@ -30,5 +30,5 @@ def fleet_json(answers: dict[str, Answer]) -> dict[str, Any]:
     return {"schema": 1, "clusters": clusters}
 
 
-def worst_code(answers: dict[str, Answer]) -> Exit:
+def worst_code(answers: dict[str, ClusterResult]) -> Exit:
     return max(answer.exit_code for answer in answers.values())

@@ -8,7 +8,7 @@ from shiftbook.changes.engine import Engine, batches
 from shiftbook.changes.journal import AnyChange, Entry, Journal
 from shiftbook.errors import Displaced, Exit, ShiftbookError, ShiftEnded, describe_error
 from shiftbook.runtime.plan import Plan, Step
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def perform(run: Run, engine: Engine, planned: Step, check: Callable[[], None] =
     try:
         details = run.step(planned.name, make_all)
     except ShiftbookError as error:
-        run.result.steps.append(Outcome(planned.name, "failed", [str(error)]))
+        run.result.steps.append(StepOutcome(planned.name, "failed", [str(error)]))
         raise
     return _record(run, planned, details)
 
@@ -52,14 +52,14 @@ def record_unapplied(run: Run, plan: Plan) -> None:
     for planned in plan.steps:
         if planned.changes:
             described = [c.describe_undo() if plan.undoing else c.describe() for c in planned.changes]
-            run.result.steps.append(Outcome(planned.name, "planned", described, planned.snippet))
+            run.result.steps.append(StepOutcome(planned.name, "planned", described, planned.snippet))
         else:
             skip(run, planned)
 
 
 def decline(run: Run, plan: Plan) -> None:
     """For an optional plan that was not approved. The run carries on without it."""
-    run.result.steps += [Outcome(s.name, "rejected", ["Not approved."]) for s in plan.steps if s.changes]
+    run.result.steps += [StepOutcome(s.name, "rejected", ["Not approved."]) for s in plan.steps if s.changes]
     run.result.note_problem(Exit.REFUSED, f"Not approved: {plan.title}.")
 
 
@@ -100,19 +100,21 @@ def undo(run: Run, engine: Engine, name: str) -> None:
 
 def record_undone(run: Run, name: str, entries: list[Entry]) -> None:
     if undone := [f"{entry.change.describe_undo()}." for entry in entries if entry.was_put_back]:
-        run.result.steps.append(Outcome(name, "undone", undone))
+        run.result.steps.append(StepOutcome(name, "undone", undone))
 
 
 def _record(run: Run, planned: Step, details: list[str]) -> None:
     if planned.left_to_you:
-        run.result.steps.append(Outcome(planned.name, "left-to-you", [*details, planned.left_to_you], planned.snippet))
+        run.result.steps.append(
+            StepOutcome(planned.name, "left-to-you", [*details, planned.left_to_you], planned.snippet)
+        )
         if not run.dry_run:
             run.result.note_problem(Exit.REFUSED, f"{planned.name} is left to you.")
     elif details:
         notes = planned.notes if planned.snippet else []
-        run.result.steps.append(Outcome(planned.name, "done", details + notes, planned.snippet))
+        run.result.steps.append(StepOutcome(planned.name, "done", details + notes, planned.snippet))
     else:
-        run.result.steps.append(Outcome(planned.name, "skipped", [planned.skipped]))
+        run.result.steps.append(StepOutcome(planned.name, "skipped", [planned.skipped]))
 
 
 @contextmanager

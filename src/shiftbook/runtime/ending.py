@@ -19,7 +19,7 @@ from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.notifications import notify_result
 from shiftbook.runtime.result import changes_in, describe_result
 from shiftbook.runtime.run import Run
-from shiftbook.runtime.takeover import fail_static
+from shiftbook.runtime.takeover import convert_drill_to_incident
 from shiftbook.suggestions import for_cluster
 from shiftbook.waiting import read_with_timeout
 
@@ -59,8 +59,8 @@ def run_with_cleanup(run: Run) -> Iterator[None]:
                 if run.lock:
                     run.lock.release()  # first, so that no write comes between the last look and the last words
                 note_leftovers(run, run.engines)
-                if run.last_words and not run.dry_run:
-                    run.last_words()
+                if run.final_check and not run.dry_run:
+                    run.final_check()
             finally:
                 run.release_lock()
                 _record(run)
@@ -104,7 +104,7 @@ def _restore(run: Run) -> None:
             try:
                 undo(run, engine, f"Undo the {engine.journal.flow} run")
             except TakenOver as taken:
-                fail_static(run, engine, taken)
+                convert_drill_to_incident(run, engine, taken)
     except ShiftbookError as error:
         run.result.note_problem(error.exit_code, str(error))
 

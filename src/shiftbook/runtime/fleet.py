@@ -25,7 +25,7 @@ _TO_STOP = 10  # seconds that the runs get after Ctrl-C
 _LATE = "its plan was not ready when the question was asked. Run the command again"
 
 
-class Member:
+class FleetMember:
     """One cluster. It is left with a run, with a `note` on why it needed none, or with an `error`."""
 
     def __init__(self, name: str) -> None:
@@ -39,7 +39,7 @@ class Member:
 
 @dataclass(kw_only=True)
 class FleetRun(Run):
-    member: Member
+    member: FleetMember
     is_one_of_many: bool = True
 
     def show(self, key: str, title: str, document: Document) -> None:
@@ -55,10 +55,12 @@ class FleetRun(Run):
         return Approval(plan.title, answer[0], who, "AWS caller", "in the terminal, with --all", why, clock.now())
 
 
-def run_on_each(members: Sequence[Member], work: Callable[[Member], None], question: Callable[[], None] | None) -> None:
+def run_on_each(
+    members: Sequence[FleetMember], work: Callable[[FleetMember], None], question: Callable[[], None] | None
+) -> None:
     """Returns once all have finished. `question` is None if nobody is to be asked."""
 
-    def attempt(member: Member) -> None:
+    def attempt(member: FleetMember) -> None:
         console.cluster_at_work.set(member.name)
         try:
             work(member)
@@ -83,7 +85,7 @@ def run_on_each(members: Sequence[Member], work: Callable[[Member], None], quest
             _stop(members, str(interrupted))
 
 
-def ask_once(members: Sequence[Member], terminal: Terminal, what: str, patience: float, timeout: float) -> None:
+def ask_once(members: Sequence[FleetMember], terminal: Terminal, what: str, patience: float, timeout: float) -> None:
     """Shows each plan and asks. A cluster that is `patience` slower than the first is left out, and changes nothing."""
     deadline = None
     while slow := [member for member in members if not (member.plan or member.finished.is_set())]:
@@ -111,7 +113,7 @@ def ask_once(members: Sequence[Member], terminal: Terminal, what: str, patience:
         member.answered.set()
 
 
-def _stop(members: Sequence[Member], signal_name: str) -> None:
+def _stop(members: Sequence[FleetMember], signal_name: str) -> None:
     """A signal reaches only the main thread, so each run is told to stop at its next step."""
     for member in members:
         if not member.answered.is_set():

@@ -9,7 +9,7 @@ from shiftbook.clients.collect import add_node_groups, add_surroundings, take_sn
 from shiftbook.errors import NoGo, Refused
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.plan import unfinished_runs
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
 from shiftbook.waiting import RETRIES
@@ -40,7 +40,7 @@ def preflight(run: Run, zones_needed: int = 2) -> Snapshot:
     ]
     for line in found:
         log.info("%s", line)
-    run.result.steps.append(Outcome("Pre-flight", "done", found))
+    run.result.steps.append(StepOutcome("Pre-flight", "done", found))
     return snapshot
 
 

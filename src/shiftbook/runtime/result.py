@@ -30,7 +30,7 @@ VERDICT_STYLES = {"passed": "green", GAPS: "yellow", "stopped": "yellow", "skipp
 _GRAVITY = [Exit.FINE, Exit.REFUSED, Exit.BAD_INPUT, Exit.FAILED, Exit.NOT_RESTORED]
 
 
-class Outcome(Struct):
+class StepOutcome(Struct):
     step: str
     status: Literal["done", "undone", "skipped", "planned", "left-to-you", "rejected", "failed"]
     details: list[str]
@@ -38,16 +38,16 @@ class Outcome(Struct):
     notes: list[str] = []  # those of the details that are not changes
 
 
-class Made(Struct):
+class ChangeRecord(Struct):
     change: str
     undo: str  # empty where there is none
     state: str
 
 
-def changes_in(journal: Journal, cancelled: Collection[object] = ()) -> list[Made]:
+def changes_in(journal: Journal, cancelled: Collection[object] = ()) -> list[ChangeRecord]:
     """`cancelled` are shifts that have ended, although their undo has not finished."""
     return [
-        Made(
+        ChangeRecord(
             entry.change.describe(),
             entry.change.describe_undo() if entry.change.reversible else "",
             "cancelled" if entry.state == "made" and entry.change in cancelled else entry.state,
@@ -67,10 +67,10 @@ class Result(Struct, kw_only=True):
     outcome: Literal["passed", "failed", "aborted", "skipped", "stopped"] = "passed"
     exit_code: Exit = Exit.FINE
     problems: list[str] = []
-    steps: list[Outcome] = []
+    steps: list[StepOutcome] = []
     approvals: list[Approval] = []
     drill: DrillReport | None = None
-    changes: list[Made] = []
+    changes: list[ChangeRecord] = []
     not_put_back: list[str] = []
     worse: list[str] = []  # than in the zone's last drill
     report: str = ""
@@ -190,7 +190,7 @@ def describe_result(result: Result, brief: bool = False) -> Document:
     return document + ([Code(f"The report: {result.report}")] if result.report else [])
 
 
-def _brief(outcome: Outcome) -> list[str]:
+def _brief(outcome: StepOutcome) -> list[str]:
     if outcome.step == "Pre-flight":
         return outcome.details[:1]
     if outcome.status in ("done", "undone") and len(outcome.details) > 1 and not outcome.snippet:

@@ -28,7 +28,7 @@ from shiftbook.waiting import retrying
 log = logging.getLogger(__name__)
 
 
-def fail_static(run: Run, engine: Engine, taken: TakenOver, with_kubernetes: bool = True) -> None:
+def convert_drill_to_incident(run: Run, engine: Engine, taken: TakenOver, with_kubernetes: bool = True) -> None:
     """Makes an incident of a drill: its other shifts last as long as the one that was taken, and its changes stay."""
     journal, zone = engine.journal, engine.shifts[0].zone
     if str(taken) not in run.result.problems:

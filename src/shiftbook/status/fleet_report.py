@@ -3,13 +3,13 @@
 from collections import Counter
 
 from shiftbook.render.document import Row, Styled
-from shiftbook.render.fleet import Answer
+from shiftbook.render.fleet import ClusterResult
 from shiftbook.status.report import Status
 
 STATUS_COLUMNS = ["Zones", "Shifts", "ARC", "Needs attention"]
 
 
-def status_answer(status: Status) -> Answer:
+def status_answer(status: Status) -> ClusterResult:
     unhealthy = [status.health[zone].why.rstrip(".") for zone in status.unhealthy]
     states = Counter(status.health[zone.name].state for zone in status.zones or () if zone.name in status.health)
     rest = f"{states['healthy']} look healthy" + (f", {states['unknown']} unknown" if states["unknown"] else "")
@@ -33,4 +33,4 @@ def status_answer(status: Status) -> Answer:
         "autoshift on" if status.autoshift else arc,
         Styled("\n".join(attention), "yellow"),
     ]
-    return Answer(status.exit_code, cells, status, f"{'; '.join(unhealthy) or f'zones: {zones}'}.")
+    return ClusterResult(status.exit_code, cells, status, f"{'; '.join(unhealthy) or f'zones: {zones}'}.")

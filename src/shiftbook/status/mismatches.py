@@ -32,7 +32,7 @@ def mismatches(name: str, arn: str, shifts: list[Shift], journals: Journals, has
             continue
         elif zone_id not in away:
             yield f"{what} is still shifted away from {zone_id}, and the cluster is not. {_either_way(zone_id)}"
-        elif shift.resource == arn and not any(hold.zone.id == zone_id and hold.complete for hold in holds):
+        elif shift.resource == arn and not any(hold.zone.id == zone_id and hold.applied for hold in holds):
             how = "only partly" if holds else "not"
             yield f"The cluster is shifted away from {zone_id}, but {how} held. To hold it, run {start}."
 

@@ -29,23 +29,23 @@ from shiftbook.status.mismatches import mismatches
 from shiftbook.status.report import OpenJournal, Status, ZoneStatus
 from shiftbook.status.zones import add_forecasts, zone_statuses
 from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
-from shiftbook.zone_health.reading import Survey
+from shiftbook.zone_health.reading import HealthReading
 from shiftbook.zone_health.suspect import reason_from
 
 T = TypeVar("T")
 
-_FOR_A_CLUSTER = 120  # seconds. One that answers is waited for, since a large one takes a while to list
+_CLUSTER_READ_TIMEOUT = 120  # seconds. One that answers is waited for, since a large one takes a while to list
 
 
 def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
     clients = Clients(settings)
-    status, survey = Status(cluster=clients.name, arn=""), Survey(clients)
+    status, health_reading = Status(cluster=clients.name, arn=""), HealthReading(clients)
 
     def start(read: Callable[[], T]) -> Future[T]:
         return start_reading(partial(retrying, read, settings.timing.retry, retries=1))
 
     def got(future: Future[T], what: str, seconds: float | None = None) -> bool:
-        (answer,) = outcomes(survey.look.seconds_left if seconds is None else seconds, what, [future])
+        (answer,) = outcomes(health_reading.look.seconds_left if seconds is None else seconds, what, [future])
         if isinstance(answer, ShiftbookError):
             status.unknown += [str(answer)] * (str(answer) not in status.unknown)
         elif isinstance(answer, BaseException):
@@ -55,7 +55,7 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
     identity, reached = start(clients.check_identity), start(clients.reach_kubernetes)
     arc = start(partial(_from_arc, clients, settings, status))
     others = start(partial(_others, clients, settings, status, reached))
-    _refuse_the_wrong_cluster(clients, identity, survey.look.seconds_left)
+    _refuse_the_wrong_cluster(clients, identity, health_reading.look.seconds_left)
     if reachable := got(reached, "Kubernetes"):
         objects = start(partial(read_cluster, clients.kube, settings.timing.retry))
     has_arc = got(arc, "ARC")
@@ -64,11 +64,11 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
     found, health = None, None
     if reachable:
         journals = start(partial(_journals, clients, settings, status))
-        if got(zones := start(partial(_zones, clients, settings, status)), "Kubernetes", _FOR_A_CLUSTER):
+        if got(zones := start(partial(_zones, clients, settings, status)), "Kubernetes", _CLUSTER_READ_TIMEOUT):
             found, health = _in_time(status, settings, objects.result), zones.result()
-        got(journals, "Kubernetes", _FOR_A_CLUSTER)
-    _add_evidence(clients, status, survey.finish(found, health=health))
-    if evidence := survey.evidence:
+        got(journals, "Kubernetes", _CLUSTER_READ_TIMEOUT)
+    _add_evidence(clients, status, health_reading.finish(found, health=health))
+    if evidence := health_reading.forecasts:
         _in_time(status, settings, partial(add_forecasts, status, evidence, clock.now()))
     status.arn = vars(clients).get("arn", "")
     has_evidence = any(one.state != "unknown" for found in status.evidence.values() for one in found)
@@ -171,12 +171,12 @@ def _zones(clients: Clients, settings: Settings, status: Status) -> dict[str, He
     return health
 
 
-def _add_evidence(clients: Clients, status: Status, survey: Survey) -> None:
-    verdict, now, rows = survey.verdict, survey.present, status.zones
+def _add_evidence(clients: Clients, status: Status, health_reading: HealthReading) -> None:
+    verdict, now, rows = health_reading.verdict, health_reading.present, status.zones
     status.evidence, status.suspect, status.verdict = verdict.evidence, verdict.suspect, verdict.summary
     ids = {row.name: row.id for row in rows or ()} | clients.settings.zones
     away = {shift.zone_id for shift in status.shifts or ()}
-    status.health = survey.health([name for name, zone_id in ids.items() if zone_id in away])
+    status.health = health_reading.health([name for name, zone_id in ids.items() if zone_id in away])
     if name := verdict.suspect:
         zone, shift = Zone(name, ids.get(name, "")), applied(s for s in status.shifts or () if s.resource == status.arn)
         is_cordoned = any(row.name == name and row.state == "shifted away" for row in rows or ())
@@ -188,9 +188,11 @@ def _add_evidence(clients: Clients, status: Status, survey: Survey) -> None:
         rows += [ZoneStatus(name, "", 0, 0, 0, "in service", 0, 0, "no node left") for name in emptied]
     for row in rows or ():
         row.evidence = verdict.evidence.get(row.name, [])
-    if evidence := survey.evidence:
+    if evidence := health_reading.forecasts:
         status.now, status.workloads = now.headline(clock.now()), now.workloads
         status.data_stores = evidence.objects.data_stores
         status.not_judged = [f"{one.subject.key}. {one.why}" for one in evidence.objects.not_judged]
-        troubled = sorted({*survey.accused, *(row.name for row in rows or () if row.state == "shifted away")})
-        status.cannot_help = [stuck for zone in troubled for stuck in survey.cannot_help(zone)]
+        troubled = sorted(
+            {*health_reading.unhealthy_zones, *(row.name for row in rows or () if row.state == "shifted away")}
+        )
+        status.cannot_help = [stuck for zone in troubled for stuck in health_reading.cannot_help(zone)]

@@ -18,7 +18,7 @@ from shiftbook.model.signals import Reading, ZoneHealth
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.text import listing, plural, sentence
 from shiftbook.zone_health.assessment import Assessment
-from shiftbook.zone_health.current_outage import Ailing
+from shiftbook.zone_health.current_outage import UnhealthyWorkload
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class Status(Struct, kw_only=True):
     reverted: list[str] = []  # parts of a hold
     mismatches: list[str] = []  # between the shifts and the hold, or the cluster and its other resources
     now: str = ""  # what is down, in a line
-    workloads: list[Ailing] | None = None
+    workloads: list[UnhealthyWorkload] | None = None
     suspect: str | None = None
     verdict: str = ""
     evidence: dict[str, list[Reading]] = {}  # by zone, even where the cluster cannot be read
@@ -189,7 +189,7 @@ def _is_it_safe(status: Status, row: ZoneStatus | None) -> Styled:
     return Styled(f"{opening} {others}", "red")
 
 
-def _ailing(workloads: list[Ailing]) -> Document:
+def _ailing(workloads: list[UnhealthyWorkload]) -> Document:
     rows: Rows = [
         [
             Styled(w.state.upper(), STYLES["DOWN" if w.state == "down" else "SHORT"]),

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.aws import Zone
 from shiftbook.model.health import Health, cordoned_zones
 from shiftbook.model.kube import Node
@@ -32,11 +32,11 @@ def _state(zone: Zone, nodes: list[Node], status: Status) -> str:
     return "cordoned" if cordoned_zones(nodes) else "in service"  # by a person, or by EKS with no taint
 
 
-def add_forecasts(status: Status, evidence: Evidence, now: datetime) -> None:
-    if unread := [*evidence.objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
+def add_forecasts(status: Status, forecasts: ClusterForecasts, now: datetime) -> None:
+    if unread := [*forecasts.objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
         status.no_forecast = f"Not read: {listing(unread)}."
     for zone in sorted(status.zones or (), key=lambda zone: zone.name != status.suspect):  # it matters most
-        found = assess(evidence, evidence.forecast(zone.name, "outage"), now, status.replicas_before)
+        found = assess(forecasts, forecasts.forecast(zone.name, "outage"), now, status.replicas_before)
         away = [
             f"{other.name} is {other.state}."
             for other in status.zones or ()

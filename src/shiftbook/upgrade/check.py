@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shiftbook.errors import BadInput, Exit, Refused
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.volumes import named_zones
 from shiftbook.model.eksctl import ClusterConfig
 from shiftbook.model.kube import Ref
@@ -18,9 +18,9 @@ from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
 from shiftbook.upgrade.node_groups import groups_planned
 from shiftbook.upgrade.terraform import groups_after
-from shiftbook.upgrade.volume_placement import Answer, Judge, Verdict
+from shiftbook.upgrade.volume_placement import PlacementChecker, PlacementResult, PlacementVerdict
 
-VERDICTS: tuple[Verdict, ...] = ("stranded", "at-risk", "unknown", "safe")
+VERDICTS: tuple[PlacementVerdict, ...] = ("stranded", "at-risk", "unknown", "safe")
 
 
 class Volume(Struct):
@@ -37,7 +37,7 @@ class Volume(Struct):
 class Upgrade(Struct, kw_only=True):
     schema: int = 1
     volumes: list[Volume]
-    pods: list[Answer]
+    pods: list[PlacementResult]
     notes: list[str]
 
     @property
@@ -64,34 +64,34 @@ def check_upgrade(
         raise Refused("The input has no nodes, so there is no telling what replaces them. Add a snapshot to it.")
     if plan and (replaced or zones or config):
         raise BadInput("--plan says what is replaced, so it takes no --replace, --zones or --config-file.")
-    evidence, notes = Evidence(Cluster(objects), settings), list[str]()
+    forecasts, notes = ClusterForecasts(Cluster(objects), settings), list[str]()
     if plan:
         groups, retired, notes = groups_after(objects, plan)
     else:
         groups, retired = groups_planned(objects, replaced, zones, config)
-    judge = Judge(objects, list(groups.values()), retired)
+    judge = PlacementChecker(objects, list(groups.values()), retired)
     answers = {(pod.cohort.owner, pod.name): judge.answer(pod) for pod in judge.pods_with_volumes()}
     for (ref, _), answer in answers.items():
         if answer.verdict in ("stranded", "at-risk"):
             lost = sum(other.verdict != "safe" for (owner, _), other in answers.items() if owner == ref)
-            answer.at_stake = _at_stake(evidence, ref, lost, evidence.dependents(ref))
+            answer.at_stake = _at_stake(forecasts, ref, lost, forecasts.dependents(ref))
     gaps = [f"Not judged: {one.subject.key}. {one.why}" for one in objects.not_judged]
     pods = sorted(answers.values(), key=lambda answer: (VERDICTS.index(answer.verdict), answer.pod))
-    return Upgrade(volumes=_volumes(evidence, now), pods=pods, notes=objects.notes + notes + gaps)
+    return Upgrade(volumes=_volumes(forecasts, now), pods=pods, notes=objects.notes + notes + gaps)
 
 
-def _at_stake(evidence: Evidence, ref: Ref, lost: int, callers: list[Ref]) -> str:
-    desired, quorum = evidence.cluster.groups[ref].desired, evidence.quorums.get(ref)
+def _at_stake(forecasts: ClusterForecasts, ref: Ref, lost: int, callers: list[Ref]) -> str:
+    desired, quorum = forecasts.cluster.groups[ref].desired, forecasts.quorums.get(ref)
     text = f"At worst, {ref} would have {max(desired - lost, 0)} of {plural(desired, 'pod')}"
-    others = sum(evidence.cluster.groups[voter].desired for voter in quorum.voters - {ref}) if quorum else 0
+    others = sum(forecasts.cluster.groups[voter].desired for voter in quorum.voters - {ref}) if quorum else 0
     text += f", beside {plural(others, 'other voter')}" if others else ""
     text += f", and its quorum needs {quorum.size}." if quorum else "."
     down = desired - lost + others < (quorum.size if quorum else 1)
     return text + (f" That takes {listing(map(str, callers), most=20)} down too." if callers and down else "")
 
 
-def _volumes(evidence: Evidence, now: datetime) -> list[Volume]:
-    objects, known = evidence.objects, evidence.cluster.volumes
+def _volumes(forecasts: ClusterForecasts, now: datetime) -> list[Volume]:
+    objects, known = forecasts.objects, forecasts.cluster.volumes
     claims = {claim.spec.volume_name: claim for claim in objects.all(PersistentVolumeClaim)}
     classes, rows = {found.name: found for found in objects.all(StorageClass)}, []
     for volume in objects.all(PersistentVolume):

@@ -5,7 +5,7 @@ from collections import Counter
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.text import listing, plural
 from shiftbook.upgrade.check import Upgrade
-from shiftbook.upgrade.volume_placement import Answer
+from shiftbook.upgrade.volume_placement import PlacementResult
 
 _STYLES = {"stranded": "bold red", "at-risk": "yellow", "unknown": "yellow", "safe": "green"}
 _MYTHS = "gp3 is as zonal as gp2, and WaitForFirstConsumer helps only volumes that are yet to be made."
@@ -28,7 +28,7 @@ def describe_upgrade(found: Upgrade) -> Document:
     document: Document = [Table(headers, volumes)] if volumes else []
     style = "bold " + _STYLES[found.pods[0].verdict].removeprefix("bold ") if found.pods else "bold"
     document.append(Heading(upgrade_headline(found), style))
-    alike: dict[tuple[str, ...], list[Answer]] = {}
+    alike: dict[tuple[str, ...], list[PlacementResult]] = {}
     for answer in found.pods:
         alike.setdefault((answer.verdict, answer.workload, answer.zone, *_lines(answer)), []).append(answer)
     rows: Rows = []
@@ -42,7 +42,7 @@ def describe_upgrade(found: Upgrade) -> Document:
     return document + [Styled(note, "yellow") for note in (*found.notes, *myths)]
 
 
-def _lines(answer: Answer) -> list[str]:
+def _lines(answer: PlacementResult) -> list[str]:
     counts = ", ".join(f"{count} node(s) {reason}" for reason, count in answer.reasons.items())
     when = "If it misses, the scheduler would say" if answer.verdict == "at-risk" else "The scheduler would say"
     available = f"{answer.reasons.get('fit', 0)}/{answer.nodes} nodes are available"

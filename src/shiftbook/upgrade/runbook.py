@@ -9,7 +9,7 @@ from shiftbook.runtime.reading import (
     read_snapshot,
     with_surroundings,
 )
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.upgrade.check import check_upgrade
 from shiftbook.upgrade.report import describe_upgrade, upgrade_headline
@@ -21,6 +21,6 @@ def check_before_upgrade(run: Run, replace: Sequence[str], zones: Sequence[str],
     check = partial(check_upgrade, snapshot, run.settings, replace, zones, config, clock.now())
     found = run.step("Check the upgrade", check)
     run.show("upgrade-check", f"Upgrade check of {run.result.cluster}", describe_upgrade(found))
-    run.result.steps.append(Outcome("Check the upgrade", "done", [headline := f"{upgrade_headline(found)}."]))
+    run.result.steps.append(StepOutcome("Check the upgrade", "done", [headline := f"{upgrade_headline(found)}."]))
     if found.exit_code:
         run.result.note_problem(found.exit_code, headline)

@@ -24,18 +24,18 @@ from shiftbook.model.storage import AUTO_MODE_EBS, PersistentVolume, PersistentV
 from shiftbook.text import listing, plural
 from shiftbook.upgrade.node_groups import COMPUTE_TYPE, GroupNodes, is_auto_mode, subnets_by_zone
 
-Verdict = Literal["stranded", "at-risk", "unknown", "safe"]
+PlacementVerdict = Literal["stranded", "at-risk", "unknown", "safe"]
 # In the scheduler's words, and the order of its filters.
 TAINT, SELECTOR = "had untolerated taint(s)", "didn't match Pod's node affinity/selector"
 SIZE, VOLUME = "were too small", "didn't match PersistentVolume's node affinity"
 DRIVER = "could not attach its volume"
 
 
-class Answer(Struct):
+class PlacementResult(Struct):
     pod: str
     workload: str
     zone: str
-    verdict: Verdict
+    verdict: PlacementVerdict
     why: str
     nodes: int = 0
     reasons: dict[str, int] = {}  # the nodes that the scheduler would turn down
@@ -43,7 +43,7 @@ class Answer(Struct):
     cure: str = ""
 
 
-class Judge:
+class PlacementChecker:
     def __init__(self, objects: Objects, node_groups: list[GroupNodes], retired: list[Node]) -> None:
         self._nodes, self._node_groups = objects.nodes, node_groups
         self._retired = {node.name for node in retired}
@@ -63,12 +63,12 @@ class Judge:
         users = {cohort: None for cohorts in self._cluster.volumes.users.values() for cohort in cohorts}
         return (pod for cohort in users for pod in cohort.members if pod.group.reported)
 
-    def answer(self, pod: Member) -> Answer:
+    def answer(self, pod: Member) -> PlacementResult:
         cohort = pod.cohort if pod.slot is None else pod.group.successors[pod.slot]
         pins = [pin for pin in self._cluster.volumes.pins(cohort) if pin.claim in cohort.spec.claims]
         zonal = [set(pin.zones) for pin in pins if pin.zones]
         tied = sorted(set.intersection(*zonal)) if zonal else []
-        answer = Answer(f"{cohort.namespace}/{pod.name}", str(cohort.owner), listing(tied), "unknown", "")
+        answer = PlacementResult(f"{cohort.namespace}/{pod.name}", str(cohort.owner), listing(tied), "unknown", "")
         if not zonal and (doubts := [pin.assumption or pin.problem for pin in pins if pin.assumption or pin.problem]):
             answer.why = doubts[0]
             return answer
@@ -98,7 +98,7 @@ class Judge:
                 return [], f"a required {kind} by zone"
         return zones, ""
 
-    def _find_a_node(self, answer: Answer, cohort: Cohort, zones: list[str]) -> None:
+    def _find_a_node(self, answer: PlacementResult, cohort: Cohort, zones: list[str]) -> None:
         def refusals(one: GroupNodes) -> set[str]:
             return {self._refusal(cohort, zones, self._new(one, zone)) for zone in zones if zone in one.group.zones}
 
@@ -145,7 +145,7 @@ class Judge:
             answer.reasons = dict(Counter(self._refusal(cohort, zones, node) or "fit" for node in nodes).most_common())
             answer.cure = self._cure(cohort, zones)
 
-    def _say_what_is_missing(self, answer: Answer, name: str) -> None:
+    def _say_what_is_missing(self, answer: PlacementResult, name: str) -> None:
         if any(node.name == name for node in self._nodes):
             answer.why = f"Node {name} is there today, but the input does not say what would replace it."
         else:

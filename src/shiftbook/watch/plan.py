@@ -9,28 +9,28 @@ from shiftbook.model.aws import Shift
 from shiftbook.runtime.plan import Plan
 from shiftbook.settings.schema import WatchSettings
 
-Duty = Literal["rest", "hold", "follow", "finish"]
+WatchAction = Literal["idle", "hold", "await_release", "resume_release"]
 
 
 class Reaction(Plan, kw_only=True):
     """The settings approve it in advance. Its steps are planned once it has the lock."""
 
     cluster: str
-    duty: Duty
+    action: WatchAction
     zone_id: str | None
 
     def why_dropped(self, approved: Plan) -> str:
         assert isinstance(approved, Reaction)
         if self == approved:
             return ""
-        if approved.duty == "hold":
+        if approved.action == "hold":
             return f"The shift on {self.cluster} ended or changed before its hold was applied, so nothing was changed."
         return f"A shift or an incident began on {self.cluster} before its hold was released, so the hold stays."
 
 
-def plan_reaction(cluster: str, duty: Duty, shift: Shift | None) -> Reaction:
+def plan_reaction(cluster: str, action: WatchAction, shift: Shift | None) -> Reaction:
     return Reaction(
-        key="watch", title="", steps=[], cluster=cluster, duty=duty, zone_id=shift.zone_id if shift else None
+        key="watch", title="", steps=[], cluster=cluster, action=action, zone_id=shift.zone_id if shift else None
     )
 
 
@@ -54,19 +54,19 @@ def outranks_the_lock(shift: Shift | None, journals: Journals | None) -> bool:
     return drilling and shift is not None and not shift.is_rehearsal
 
 
-def duty(shift: Shift | None, cluster: str, journals: Journals, settings: WatchSettings) -> Duty:
+def next_action(shift: Shift | None, cluster: str, journals: Journals, settings: WatchSettings) -> WatchAction:
     if journals.incident or (shift and is_ours(shift, cluster, journals)):
-        return "rest"
+        return "idle"
     holds = [journal.hold for journal in journals.holds if journal.hold]
     if shift and not any(
         hold.zone.id == shift.zone_id
-        and hold.complete
-        and (hold.whole or not needs_the_whole_hold(shift, settings))
+        and hold.applied
+        and (hold.includes_workloads or not needs_the_whole_hold(shift, settings))
         and (hold.soak or shift.is_rehearsal)
         for hold in holds
     ):
         return "hold"
-    return "follow" if holds else "finish" if _release_was_cut_short(journals) else "rest"
+    return "await_release" if holds else "resume_release" if _release_was_cut_short(journals) else "idle"
 
 
 def _release_was_cut_short(journals: Journals) -> bool:

@@ -19,9 +19,9 @@ from shiftbook.model.notices import Message
 from shiftbook.records.unsaved import save_unsaved_records
 from shiftbook.runtime.notifier import Notifier
 from shiftbook.settings import Settings
-from shiftbook.watch.plan import Duty, duty, is_ours, outranks_the_lock
+from shiftbook.watch.plan import WatchAction, is_ours, next_action, outranks_the_lock
 from shiftbook.watch.reminders import Reminders
-from shiftbook.watch.zone_monitor import Lookout
+from shiftbook.watch.zone_monitor import ZoneMonitor
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _PRACTICE_LOOK_BACK = timedelta(hours=1)
 
 
 class WatchState(Struct):
-    duty: Duty
+    action: WatchAction
     shift: Shift | None = None
     journals: Journals | None = None
     locked: bool = False
@@ -47,7 +47,7 @@ class ShiftPoller:
         self._lease = Lock(clients, self._id, "watch")
         self._prompted, self._stopped = threading.Event(), threading.Event()
         self._polled = self._eager_until = -math.inf
-        self._state = WatchState("rest", blind=True)
+        self._state = WatchState("idle", blind=True)
         self._logged: dict[str, str] = {}
         self._since = clock.now() - _PRACTICE_LOOK_BACK
         threading.Thread(target=self._look_at_the_zones, name="zones", daemon=True).start()
@@ -66,7 +66,7 @@ class ShiftPoller:
             self._prompted.clear()
             self._eager_until, fresh = now + _ARC_LAG, True
         # A reaction that waits for the lock is tried again soon, too.
-        eager = now < self._eager_until or self._state.duty in ("hold", "finish")
+        eager = now < self._eager_until or self._state.action in ("hold", "resume_release")
         if fresh or now - self._polled >= (quick if eager else self.settings.watch.poll):
             self._state, self._polled = self._poll(), clock.monotonic()
         return self._state
@@ -76,7 +76,7 @@ class ShiftPoller:
         try:
             clients.reach_kubernetes()
             if not self._is_on_duty():
-                return WatchState("rest")
+                return WatchState("idle")
             journals, locked = read_journals(clients), lock_holder(clients.kube) is not None
             self._log_change("Kubernetes", "")
         except ShiftbookError as error:
@@ -87,12 +87,14 @@ class ShiftPoller:
             self._log_change("ARC", "")
         except ApiError as error:
             self._log_change("ARC", f"Shifts cannot be seen. {error}")
-            return WatchState(self._state.duty, blind=True)
+            return WatchState(self._state.action, blind=True)
         self._notify(shift, journals, locked)
         if journals is None:
-            return WatchState(self._state.duty, shift, blind=True, asked=asked)
+            return WatchState(self._state.action, shift, blind=True, asked=asked)
         waits = locked and not outranks_the_lock(shift, journals)
-        return WatchState(duty(shift, clients.name, journals, self.settings.watch), shift, journals, waits, asked=asked)
+        return WatchState(
+            next_action(shift, clients.name, journals, self.settings.watch), shift, journals, waits, asked=asked
+        )
 
     def _is_on_duty(self) -> bool:
         if self._lease.lost:
@@ -100,9 +102,9 @@ class ShiftPoller:
         try:
             self._lease.acquire()
         except Refused:
-            self._log_change("duty", "Another watcher is on duty. This one takes over if that stops.", logging.INFO)
+            self._log_change("action", "Another watcher is on duty. This one takes over if that stops.", logging.INFO)
             return False
-        self._log_change("duty", f"Watching {self.clients.name}. Press Ctrl-C to stop.", logging.INFO)
+        self._log_change("action", f"Watching {self.clients.name}. Press Ctrl-C to stop.", logging.INFO)
         return True
 
     def _notify(self, shift: Shift | None, journals: Journals | None, locked: bool) -> None:
@@ -127,13 +129,13 @@ class ShiftPoller:
 
     def _look_at_the_zones(self) -> None:
         """Also while Kubernetes is out of reach, and so nobody can be on duty."""
-        lookout, pause = Lookout(self.clients, self.notifier, self._stopped), 0.0
+        monitor, pause = ZoneMonitor(self.clients, self.notifier, self._stopped), 0.0
         while not self._stopped.wait(pause):
             is_due = self._polled > -math.inf and (self._state.blind or (self._lease.acquired and not self._lease.lost))
             pause = self.settings.watch.look if is_due else 0.1
             try:
                 if is_due:
-                    lookout.look(self._state.shift)
+                    monitor.look(self._state.shift)
                     self._log_change("zones", "")
             except Exception as error:  # the next look may work
                 self._log_change("zones", f"What is seen of the zones is not being recorded. {error}")

@@ -23,7 +23,14 @@ from shiftbook.hold.runbook import (
 )
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.recorder import Recorder
-from shiftbook.measure.runbook import TICK, Measurement, expect_of, look_again, measuring, wait_for_workloads
+from shiftbook.measure.runbook import (
+    TICK,
+    Measurement,
+    expect_of,
+    measuring,
+    refresh_outage_forecast,
+    wait_for_workloads,
+)
 from shiftbook.model.aws import Shift, applied
 from shiftbook.model.incident import Hold
 from shiftbook.model.notices import EXPIRED, Message, zone_trouble
@@ -32,9 +39,16 @@ from shiftbook.runtime.approval import lock_and_check_again, take_lock
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import wait_until
 from shiftbook.watch.final_check import check_hold, check_release
-from shiftbook.watch.plan import Duty, Reaction, duty, needs_the_whole_hold, outranks_the_lock, plan_reaction
+from shiftbook.watch.plan import (
+    Reaction,
+    WatchAction,
+    needs_the_whole_hold,
+    next_action,
+    outranks_the_lock,
+    plan_reaction,
+)
 from shiftbook.watch.poller import ShiftPoller, WatchState
-from shiftbook.zone_health.reading import survey
+from shiftbook.zone_health.reading import read_zone_health
 
 log = logging.getLogger(__name__)
 
@@ -55,18 +69,18 @@ def hold_for(run: Run, shift: Shift) -> None:
     else:
         state = "was not changed" if run.result.problems else "needed no change"
     run.result.summary = f"Cluster {run.clients.name} {state} for {shift}."
-    run.last_words = partial(check_hold, run, shift)
+    run.final_check = partial(check_hold, run, shift)
 
 
 def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> None:
     run.notifies, run.result.summary = "outcome", f"`watch` has not finished with cluster {run.clients.name}."
     holds = [journal.hold for journal in (state.journals.holds if state.journals else ()) if journal.hold]
-    run.zone, run.last_words = holds[0].zone.name, partial(check_release, run, holds[0].zone)
+    run.zone, run.final_check = holds[0].zone.name, partial(check_release, run, holds[0].zone)
 
     with _measuring_if_possible(run, poller, state.shift) as measurement:
         _wait_until_shift_ends(poller, state.shift, measurement)
         _wait_until_healthy(run, poller, holds, measurement)
-        _lock_if_still_due(run, "follow", None)
+        _lock_if_still_due(run, "await_release", None)
         _take_journals(run)
         release_hold(run)
         run.resolves = [*(zone_trouble(held.zone.name) for held in holds if held.soak), EXPIRED]
@@ -75,18 +89,18 @@ def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> No
         run.release_lock()
         if measurement:
             wait_for_workloads(run, measurement)
-    look_again(run)
+    refresh_outage_forecast(run)
 
 
 def finish_release(run: Run) -> None:
     """A watcher was killed while it released the hold."""
-    run.notifies, run.last_words = "outcome", partial(check_release, run, None)
-    _lock_if_still_due(run, "finish", None)
+    run.notifies, run.final_check = "outcome", partial(check_release, run, None)
+    _lock_if_still_due(run, "resume_release", None)
     _take_journals(run)
     release_hold(run)
 
 
-def _lock_if_still_due(run: Run, expected: Duty, shift: Shift | None) -> None:
+def _lock_if_still_due(run: Run, expected: WatchAction, shift: Shift | None) -> None:
     by_force = outranks_the_lock(shift, run.step("Read the journals", lambda: read_journals(run.clients)))
     planned = plan_reaction(run.clients.name, expected, shift)
     lock_and_check_again(run, planned, lambda: _replan(run), partial(take_lock, by_force=by_force))
@@ -96,7 +110,9 @@ def _lock_if_still_due(run: Run, expected: Duty, shift: Shift | None) -> None:
 def _replan(run: Run) -> Reaction:
     clients = run.clients
     shift = applied(clients.arc.active_shifts(clients.arn))
-    return plan_reaction(clients.name, duty(shift, clients.name, read_journals(clients), run.settings.watch), shift)
+    return plan_reaction(
+        clients.name, next_action(shift, clients.name, read_journals(clients), run.settings.watch), shift
+    )
 
 
 @step("Take the journals")
@@ -114,12 +130,12 @@ class _PollingMeasurement(Measurement):
 
     def log_progress(self) -> None:
         super().log_progress()
-        if (state := self._poller.state()).duty == "hold" and state.shift:
+        if (state := self._poller.state()).action == "hold" and state.shift:
             raise _superseded(state)
 
 
 def _superseded(state: WatchState) -> Refused:
-    if state.shift and state.duty != "rest":
+    if state.shift and state.action != "idle":
         return Refused(f"The cluster now has {state.shift}.")
     return Refused("An incident or another watcher has taken over.")
 
@@ -143,7 +159,9 @@ def _measuring_if_possible(run: Run, poller: ShiftPoller, shift: Shift | None) -
 
 def _wait_until_shift_ends(poller: ShiftPoller, shift: Shift | None, measurement: Measurement | None) -> None:
     while shift and ((state := poller.state()).blind or state.shift):
-        if not state.blind and (state.duty != "follow" or (state.shift and state.shift.zone_id != shift.zone_id)):
+        if not state.blind and (
+            state.action != "await_release" or (state.shift and state.shift.zone_id != shift.zone_id)
+        ):
             raise _superseded(state)
         if measurement:
             if state.shift and state.shift.zone_id == shift.zone_id:
@@ -164,7 +182,7 @@ def _wait_until_healthy(run: Run, poller: ShiftPoller, holds: list[Hold], measur
         since, healthy_since = min(healthy_since, clock.monotonic()), math.inf  # so that an error starts the soak again
         if (state := poller.state()).blind:
             return "it cannot be seen"
-        if state.duty != "follow" or state.shift:
+        if state.action != "await_release" or state.shift:
             raise _superseded(state)
         for held in holds:
             if why := still_away(clients.kube, held.zone.name, held.cordoned):
@@ -183,7 +201,7 @@ def _wait_until_healthy(run: Run, poller: ShiftPoller, holds: list[Hold], measur
 
 
 def _why_not_healthy(run: Run, poller: ShiftPoller, holds: list[Hold]) -> str:
-    found = survey(run.clients, [held.zone.name for held in holds])
+    found = read_zone_health(run.clients, [held.zone.name for held in holds])
     with suppress(ShiftbookError):  # a record that cannot be read makes the health unknown
         found.record(shifted=())  # so that a source that shows trouble now must also show its end
     by_zone = found.health(shifted=())

@@ -22,11 +22,11 @@ from shiftbook.model.aws import Shift, Zone, applied, resource_name
 from shiftbook.model.notices import EXPIRED, EXPIRING, Message
 from shiftbook.model.signals import ZoneHealth
 from shiftbook.runtime.notifier import Notifier
-from shiftbook.runtime.result import Outcome
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing, sentence
 from shiftbook.waiting import retrying
-from shiftbook.zone_health.reading import survey
+from shiftbook.zone_health.reading import read_zone_health
 
 _EXPIRY_MATTERS_FOR = timedelta(hours=6)  # with no hold open. Trouble that starts later is a new matter
 _END_IT = "When the zone is healthy, run `shiftbook incident end`."
@@ -149,7 +149,7 @@ class Reminders:
         return health
 
     def _read_health(self, zone: Zone, is_shifted: bool) -> ZoneHealth:
-        found, shifted = survey(self._clients, [zone.name]), [zone.name] if is_shifted else []
+        found, shifted = read_zone_health(self._clients, [zone.name]), [zone.name] if is_shifted else []
         with suppress(ShiftbookError):
             self._clients.reach_kubernetes()
             found.record(shifted)
@@ -176,7 +176,7 @@ def send_reminders(run: Run) -> None:
         if journals and not lock_holder(clients.kube):
             reminders.check_hold(read_journals(clients))
     if notifier.sent:
-        run.result.steps.append(Outcome("Warn", "done", list(notifier.sent)))
+        run.result.steps.append(StepOutcome("Warn", "done", list(notifier.sent)))
 
 
 def _seconds_left(shift: Shift) -> float:

@@ -20,15 +20,15 @@ def watch_shifts(poller: ShiftPoller, terminal: Terminal, reacted: threading.Eve
     failures, not_before = 0, 0.0
     while True:
         state = poller.state()
-        if state.duty == "rest" or state.blind or state.locked or clock.monotonic() < not_before:
+        if state.action == "idle" or state.blind or state.locked or clock.monotonic() < not_before:
             time.sleep(TICK)
             continue
         run = Run("watch", poller.settings, terminal=terminal)
         run.connect(poller.clients)
         with run_offline(run):
-            if state.duty == "hold" and state.shift:
+            if state.action == "hold" and state.shift:
                 hold_for(run, state.shift)
-            elif state.duty == "finish":
+            elif state.action == "resume_release":
                 finish_release(run)
             else:
                 release_when_healthy(run, poller, state)
@@ -37,5 +37,5 @@ def watch_shifts(poller: ShiftPoller, terminal: Terminal, reacted: threading.Eve
         reacted.set()
 
         after = poller.state(fresh=True)
-        failures = failures + 1 if (after.duty, after.shift) == (state.duty, state.shift) else 0
+        failures = failures + 1 if (after.action, after.shift) == (state.action, state.shift) else 0
         not_before = clock.monotonic() + min(poller.settings.timing.poll * (2**failures - 1), _LONGEST_PAUSE)

@@ -15,17 +15,17 @@ from shiftbook.incident.shift_decision import how_to_leave
 from shiftbook.model.aws import Shift
 from shiftbook.model.kube import Pod
 from shiftbook.model.notices import Message, zone_trouble
-from shiftbook.model.observations import AFTERMATH, Observations, Spell, Stretch
+from shiftbook.model.observations import AFTERMATH, Observations, Stretch, TroublePeriod
 from shiftbook.model.readiness import ReadinessLog, TimedPod
 from shiftbook.model.signals import NODES, ZoneHealth
 from shiftbook.runtime.notifier import Notifier
-from shiftbook.zone_health.reading import Survey, longest_pause, survey
+from shiftbook.zone_health.reading import HealthReading, longest_pause, read_zone_health
 from shiftbook.zone_health.suspect import reason_from
 
 _END_IT = "If an incident is open, end it with `shiftbook incident end`."
 
 
-class Lookout:
+class ZoneMonitor:
     def __init__(self, clients: Clients, notifier: Notifier, stopped: threading.Event) -> None:
         self._clients, self._notifier, self._stopped = clients, notifier, stopped
         self._watched: Stretch | None = None  # without a break
@@ -38,17 +38,17 @@ class Lookout:
 
     def look(self, shift: Shift | None) -> None:
         """`shift` is the cluster's, which the advice must take into account."""
-        found, self._shift = survey(self._clients), shift
+        found, self._shift = read_zone_health(self._clients), shift
         try:
             record, holds = self._record(found)
         except ShiftbookError:
-            for zone in found.accused:
+            for zone in found.unhealthy_zones:
                 self._tell_of_trouble(
                     found, zone, self._told.get(zone) or self._unrecorded.setdefault(zone, clock.now())
                 )
             raise
         health, going_on = found.health(held := _zones_of(holds)), record.open_zone_spells(clock.now())
-        for zone in going_on.keys() & found.accused:
+        for zone in going_on.keys() & found.unhealthy_zones:
             self._tell_of_trouble(found, zone, self._unrecorded.get(zone, going_on[zone].since))
         for zone in going_on.keys() & held & health.keys():
             pending = set(health[zone].not_cleared_by)
@@ -62,13 +62,13 @@ class Lookout:
         self._told = {zone: onset for zone, onset in self._told.items() if zone in going_on}
         self._unrecorded = {zone: onset for zone, onset in self._unrecorded.items() if zone in going_on}
 
-    def _record(self, found: Survey) -> tuple[Observations, list[Journal]]:
+    def _record(self, found: HealthReading) -> tuple[Observations, list[Journal]]:
         """Returns the record with this look in it, and the holds that are open."""
         watched, self._watched = self._watched, None
         self._clients.reach_kubernetes()
         holds = read_journals(self._clients).holds
         pods, now = self._follow_pods(), clock.now()
-        sees_all = bool(found.evidence and pods)
+        sees_all = bool(found.forecasts and pods)
         is_unbroken = sees_all and watched and now - watched[1] < longest_pause(self._clients.settings)
         since = watched[0] if watched and is_unbroken else now
         record = found.record(_zones_of(holds), since, pods)
@@ -85,14 +85,14 @@ class Lookout:
         self._pod_log.catch_up(self._pods.items, clock.now(), forget_before=clock.now() - AFTERMATH)
         return self._pod_log
 
-    def _was_news(self, spell: Spell, record: Observations, held: set[str]) -> bool:
+    def _was_news(self, spell: TroublePeriod, record: Observations, held: set[str]) -> bool:
         """Whether anyone is still waiting to hear that this trouble is over."""
         if spell.name in self._told and self._told[spell.name] <= spell.last_seen:
             return True
         was_told = self._notifier.was_sent(_trouble_topic(spell.name, spell.since))
         return spell in record.current and (spell.name in held or was_told)
 
-    def _tell_of_trouble(self, found: Survey, zone: str, onset: datetime) -> None:
+    def _tell_of_trouble(self, found: HealthReading, zone: str, onset: datetime) -> None:
         self._told[zone] = onset
         clients, advice = self._clients, found.verdict.summary
         if found.verdict.suspect:
@@ -100,19 +100,19 @@ class Lookout:
             command, obstacle = how_to_leave(clients.zone_as_known(zone), reason, self._shift, clients.settings)
             advice = " ".join(filter(None, [obstacle, command and f"To shift away: {command}"]))
         now = found.present.headline(clock.now())
-        lines = [now, f"{found.verdict.accusation(zone)}.", "For all the evidence: shiftbook status", advice]
+        lines = [now, f"{found.verdict.evidence_summary(zone)}.", "For all the evidence: shiftbook status", advice]
         title = f"{zone} {found.present.zones.get(zone, 'looks unhealthy')}, in cluster {clients.name}."
         message = Message("warning", title, "\n".join(filter(None, lines)), zone_trouble(zone))
         self._notifier.send_once(_trouble_topic(zone, onset), message)
 
-    def _tell_of_partial_recovery(self, spell: Spell, health: ZoneHealth) -> None:
+    def _tell_of_partial_recovery(self, spell: TroublePeriod, health: ZoneHealth) -> None:
         title = f"{spell.name} may have recovered, in cluster {self._clients.name}."
         advice = f"Only a person can tell. Check the AWS Health Dashboard. {_END_IT}"
         message = Message("warning", title, f"{health.why}\n{advice}")
         self._notifier.send_once(f"may have recovered {spell.name} {spell.since}", message)
 
     def _tell_of_recovery(
-        self, found: Survey, spell: Spell, until: datetime, health: ZoneHealth, is_in_trouble_again: bool
+        self, found: HealthReading, spell: TroublePeriod, until: datetime, health: ZoneHealth, is_in_trouble_again: bool
     ) -> None:
         lasted = format_duration((until - spell.since).total_seconds())
         title = f"{spell.name} has recovered, in cluster {self._clients.name}, after {lasted}."

@@ -7,13 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.outlook import Forecast, forecast
 from shiftbook.model.health import health_by_zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
 from shiftbook.text import listing, plural
-from shiftbook.zone_health.current_outage import Present, present
+from shiftbook.zone_health.current_outage import CurrentOutage, present
 
 
 class Assessment(Struct):
@@ -22,18 +22,20 @@ class Assessment(Struct):
     minimums: dict[Ref, int]
     dangers: list[str]  # to be said loudly
     cautions: list[str]
-    present: Present
+    present: CurrentOutage
     objects: Objects
 
 
-def assess(evidence: Evidence, outage: Forecast, now: datetime, replicas_before: Mapping[str, int] = {}) -> Assessment:
+def assess(
+    forecasts: ClusterForecasts, outage: Forecast, now: datetime, replicas_before: Mapping[str, int] = {}
+) -> Assessment:
     """Room is judged by the outage, in which the other zones need as much of it as the pods that a hold adds.
 
     A workload that a hold has given more pods needs only its `replicas_before` to be fine.
     """
-    zone, health = outage.zone, health_by_zone(evidence.objects.nodes, evidence.objects.pods, now)
+    zone, health = outage.zone, health_by_zone(forecasts.objects.nodes, forecasts.objects.pods, now)
     dangers, cautions = [], []
-    judged = [outage.workloads[ref] for ref in evidence.judged]
+    judged = [outage.workloads[ref] for ref in forecasts.judged]
     cramped = [o for o in judged if any(reason.cause in ("room", "quota") for reason in o.reasons)]
     if short := [f"{o.ref} ({o.with_launches} of {o.desired})" for o in cramped if o.with_launches < o.desired]:
         dangers.append(f"The other zones cannot carry the load. There is no room for all of {listing(short)}.")
@@ -43,10 +45,10 @@ def assess(evidence: Evidence, outage: Forecast, now: datetime, replicas_before:
         dangers.append(f"The cluster has no node outside {zone}.")
     if zone not in health:
         cautions.append(f"The cluster has no node in {zone}.")
-    cautions += [f"Not read, so not judged: {listing(evidence.objects.unread)}."] if evidence.objects.unread else []
-    cautions += [f"Not judged: {one.subject.key}. {one.why}" for one in evidence.objects.not_judged]
-    minimums = {ref: evidence.minimum(ref, zone) for ref in evidence.judged}
-    groups = evidence.cluster.groups
+    cautions += [f"Not read, so not judged: {listing(forecasts.objects.unread)}."] if forecasts.objects.unread else []
+    cautions += [f"Not judged: {one.subject.key}. {one.why}" for one in forecasts.objects.not_judged]
+    minimums = {ref: forecasts.minimum(ref, zone) for ref in forecasts.judged}
+    groups = forecasts.cluster.groups
 
     def as_shown(found: Forecast) -> Forecast:
         shown = {
@@ -56,9 +58,9 @@ def assess(evidence: Evidence, outage: Forecast, now: datetime, replicas_before:
         }
         return replace(found, workloads=shown)
 
-    if_left = evidence.forecast(zone, "shift") if zone in health and not health[zone].is_down else outage
+    if_left = forecasts.forecast(zone, "shift") if zone in health and not health[zone].is_down else outage
     return Assessment(
-        as_shown(outage), as_shown(if_left), minimums, dangers, cautions, present(evidence, now), evidence.objects
+        as_shown(outage), as_shown(if_left), minimums, dangers, cautions, present(forecasts, now), forecasts.objects
     )
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from shiftbook.durations import format_time, rough_duration
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.health import health_by_zone
 from shiftbook.model.kube import Pod, Ref
 from shiftbook.text import listing
@@ -15,7 +15,7 @@ from shiftbook.text import listing
 _NAMED = 5
 
 
-class Ailing(Struct):
+class UnhealthyWorkload(Struct):
     kind: str
     namespace: str
     name: str
@@ -31,15 +31,15 @@ class Ailing(Struct):
         return Ref(self.kind, self.namespace, self.name)
 
 
-class Present(Struct):
+class CurrentOutage(Struct):
     zones: dict[str, str] = {}  # those that are lost, and how that shows
     data_stores: list[str] = []  # that are lost with them
-    workloads: list[Ailing] = []  # the worst first
+    workloads: list[UnhealthyWorkload] = []  # the worst first
 
     def headline(self, now: datetime | None) -> str:
         """Empty on an ordinary day, when a rollout leaves some short. With no `now`, it is from a file."""
 
-        def count(one: Ailing) -> str:
+        def count(one: UnhealthyWorkload) -> str:
             if not one.since:
                 return f"{one.ref}, {one.ready} of {one.desired}"
             age = f"for {rough_duration(max((now - one.since).total_seconds(), 0))}" if now else ""
@@ -54,29 +54,31 @@ class Present(Struct):
         return " ".join(parts)
 
 
-def present(evidence: Evidence, now: datetime) -> Present:
-    objects = evidence.objects
-    if objects.made_up_nodes or not evidence.zones:
-        return Present()
+def present(forecasts: ClusterForecasts, now: datetime) -> CurrentOutage:
+    objects = forecasts.objects
+    if objects.made_up_nodes or not forecasts.zones:
+        return CurrentOutage()
     health = health_by_zone(objects.nodes, (), now)
     lost = {zone: "is down" for zone, found in health.items() if found.is_down}
-    groups = evidence.cluster.groups.values()
+    groups = forecasts.cluster.groups.values()
     wanted = [g for g in groups if g.reported and g.desired and g.ref.kind != "Pod" and g.successors[-1].priority >= 0]
     ready = {group.ref: sum(member.ready for member in group.members) for group in wanted}
     lacking = {group.ref for group in wanted if ready[group.ref] < group.desired} - set(objects.redefined)
     for ref in lacking:
-        lost |= {zone: "has no node left" for zone in evidence.pinned_claims.get(ref, ()) if zone not in evidence.zones}
+        lost |= {
+            zone: "has no node left" for zone in forecasts.pinned_claims.get(ref, ()) if zone not in forecasts.zones
+        }
 
     pods, zone_of = defaultdict(list), objects.zone_of_node
     for pod in objects.pods if lacking else ():
         if not pod.ready and pod.workload in lacking and pod.status.phase not in ("Succeeded", "Failed"):
             pods[pod.workload].append(pod)
-    cut_off = {ref: (zone, why) for zone in lost if zone in health for ref, why in evidence.cut_off(zone).items()}
+    cut_off = {ref: (zone, why) for zone in lost if zone in health for ref, why in forecasts.cut_off(zone).items()}
     found = []
     for group in (group for group in wanted if group.ref in lacking or group.ref in cut_off):
         ref, count = group.ref, ready[group.ref]
-        minimum = min(minimum_now(evidence, ref), group.desired)
-        zone, why = _cause(evidence, ref, pods[ref], lost, zone_of)
+        minimum = min(minimum_now(forecasts, ref), group.desired)
+        zone, why = _cause(forecasts, ref, pods[ref], lost, zone_of)
         # It fell short with its first pod that is not Ready, and down with the one that took it below its minimum.
         times = sorted(filter(None, (pod.not_ready_since for pod in pods[ref])))
         since = times[min(group.desired - minimum, len(times) - 1) if count < minimum else 0] if times else None
@@ -84,20 +86,20 @@ def present(evidence: Evidence, now: datetime) -> Present:
             (zone, why), since = cut_off[ref], health[cut_off[ref][0]].since
         is_down = count < minimum or ref in cut_off
         why = f"Its minimum is {minimum}. {why}" if 0 < count < minimum else why
-        found.append(Ailing(*ref, "down" if is_down else "short", count, group.desired, why, since, zone))
+        found.append(UnhealthyWorkload(*ref, "down" if is_down else "short", count, group.desired, why, since, zone))
     stores = [str(s) for s in objects.data_stores or () for zone in lost if zone in health and s.stops_without(zone)]
-    return Present(lost, stores, sorted(found, key=lambda one: (one.state, not one.zone, one.ref[1:])))
+    return CurrentOutage(lost, stores, sorted(found, key=lambda one: (one.state, not one.zone, one.ref[1:])))
 
 
-def minimum_now(evidence: Evidence, ref: Ref) -> int:
-    own = evidence.settings.workloads.get(str(ref))
-    return 0 if own and not own.minimum else evidence.minimum(ref, zone="")
+def minimum_now(forecasts: ClusterForecasts, ref: Ref) -> int:
+    own = forecasts.settings.workloads.get(str(ref))
+    return 0 if own and not own.minimum else forecasts.minimum(ref, zone="")
 
 
 def _cause(
-    evidence: Evidence, ref: Ref, pods: list[Pod], lost: dict[str, str], zone_of: dict[str, str]
+    forecasts: ClusterForecasts, ref: Ref, pods: list[Pod], lost: dict[str, str], zone_of: dict[str, str]
 ) -> tuple[str, str]:
-    for zone, claims in evidence.pinned_claims.get(ref, {}).items():
+    for zone, claims in forecasts.pinned_claims.get(ref, {}).items():
         if zone in lost:
             return zone, f"Its data is in {zone}: {listing(sorted(set(claims)), most=3)}."
     for zone in (zone for zone in lost if any(zone_of.get(pod.spec.node_name) == zone for pod in pods)):

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 
-from shiftbook.model.conditions import ZoneSignals
+from shiftbook.model.conditions import DrillSignals
 from shiftbook.model.health import Health
-from shiftbook.model.observations import Observations, Spell
+from shiftbook.model.observations import Observations, TroublePeriod
 from shiftbook.model.signals import (
     AUTOSHIFTS,
     AWS_HEALTH,
@@ -42,7 +42,7 @@ def health_of_zones(
     return found
 
 
-def zone_health(zone: str, sources: list[Reading], earlier: Spell | None, is_shifted: bool) -> ZoneHealth:
+def zone_health(zone: str, sources: list[Reading], earlier: TroublePeriod | None, is_shifted: bool) -> ZoneHealth:
     """A source that showed trouble `earlier` must itself show health. Its silence clears nothing."""
     readings = [part for reading in sources for part in reading.parts]
     witnesses = {key: _reading_for(key, sources) for key in earlier.sources} if earlier else {}
@@ -75,7 +75,7 @@ def zone_health(zone: str, sources: list[Reading], earlier: Spell | None, is_shi
 
 
 def unhealthy_besides(
-    zone: str, cluster: Mapping[str, Health], signals: ZoneSignals, now: datetime
+    zone: str, cluster: Mapping[str, Health], signals: DrillSignals, now: datetime
 ) -> dict[str, ZoneHealth]:
     """Returns the unhealthy zones among those that carry the cluster while a drill leaves `zone`."""
     found = health_of_zones(verdict_of(cluster, signals.sources), signals.earlier, [zone], now)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from shiftbook.durations import format_duration
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.data_stores import DataStore
 from shiftbook.model.incident import Stuck
 from shiftbook.model.kube import Ref
@@ -16,27 +16,27 @@ Snapshots = Mapping[str, tuple[str, datetime]]  # the newest of each volume: its
 _NOTHING = "Nothing to do"
 
 
-def volumes_in(evidence: Evidence, zone: str) -> dict[Ref, dict[str, str]]:
+def volumes_in(forecasts: ClusterForecasts, zone: str) -> dict[Ref, dict[str, str]]:
     """By workload, each claim that is tied to the zone, and its EBS volume's id if it has one."""
-    ids = {volume.name: volume.ebs_id for volume in evidence.objects.all(PersistentVolume)}
+    ids = {volume.name: volume.ebs_id for volume in forecasts.objects.all(PersistentVolume)}
     bound = {
-        (c.namespace, c.name): ids.get(c.spec.volume_name, "") for c in evidence.objects.all(PersistentVolumeClaim)
+        (c.namespace, c.name): ids.get(c.spec.volume_name, "") for c in forecasts.objects.all(PersistentVolumeClaim)
     }
     return {
         ref: {claim: bound.get((ref.namespace, claim), "") for claim in sorted(claims[zone])}
-        for ref, claims in evidence.pinned_claims.items()
+        for ref, claims in forecasts.pinned_claims.items()
         if zone in claims
     }
 
 
-def cannot_help(evidence: Evidence, zone: str, snapshots: Snapshots | None, now: datetime) -> list[Stuck]:
+def cannot_help(forecasts: ClusterForecasts, zone: str, snapshots: Snapshots | None, now: datetime) -> list[Stuck]:
     """Those that need a person come first. `snapshots` is None if they could not be read."""
-    found = [*_data_stores(evidence, zone), *_workloads(evidence, zone, snapshots, now)]
+    found = [*_data_stores(forecasts, zone), *_workloads(forecasts, zone, snapshots, now)]
     return sorted(found, key=lambda stuck: stuck.next_step.startswith(_NOTHING))
 
 
-def _data_stores(evidence: Evidence, zone: str) -> Iterator[Stuck]:
-    for store in evidence.objects.data_stores or ():
+def _data_stores(forecasts: ClusterForecasts, zone: str) -> Iterator[Stuck]:
+    for store in forecasts.objects.data_stores or ():
         if store.stops_without(zone) or store.writes_in(zone):
             yield Stuck(str(store), store.fate(zone), _step_for(store, zone))
 
@@ -61,16 +61,16 @@ def _step_for(store: DataStore, zone: str) -> str:
     return f"{when}: {store.command}"
 
 
-def _workloads(evidence: Evidence, zone: str, snapshots: Snapshots | None, now: datetime) -> Iterator[Stuck]:
-    for ref, needed in evidence.quorums.items():
-        if ref == min(needed.voters) and (outside := evidence.outside(zone, needed.voters)) < needed.size:
+def _workloads(forecasts: ClusterForecasts, zone: str, snapshots: Snapshots | None, now: datetime) -> Iterator[Stuck]:
+    for ref, needed in forecasts.quorums.items():
+        if ref == min(needed.voters) and (outside := forecasts.outside(zone, needed.voters)) < needed.size:
             problem = f"Its quorum is {needed.size}, and it has {plural(outside, 'Ready member')} outside {zone}."
             yield Stuck(str(ref), problem, "Wait for the zone, or follow its own procedure for a lost quorum.")
-    pinned = volumes_in(evidence, zone)
+    pinned = volumes_in(forecasts, zone)
     for ref, volumes in pinned.items():
         problem = f"Pods with a volume in {zone} can run nowhere else: {listing(volumes)}."
-        quorum = evidence.quorums.get(ref)
-        outside = evidence.outside(zone, quorum.voters if quorum else evidence.applications.get(ref, [ref]))
+        quorum = forecasts.quorums.get(ref)
+        outside = forecasts.outside(zone, quorum.voters if quorum else forecasts.applications.get(ref, [ref]))
         if quorum and outside >= quorum.size:
             step = f"{_NOTHING}: {outside} members are Ready outside the zone, and its quorum is {quorum.size}."
         else:
@@ -80,8 +80,8 @@ def _workloads(evidence: Evidence, zone: str, snapshots: Snapshots | None, now: 
             backups = listing((_backup(claim, volume, snapshots, now) for claim, volume in volumes.items()), most=4)
             step = f"{first} Or restore in another zone: {backups}."
         yield Stuck(str(ref), problem, step)
-    dead = {node.name for node in evidence.objects.nodes if node.zone == zone and not node.ready}
-    for pod in evidence.objects.pods if dead else ():
+    dead = {node.name for node in forecasts.objects.nodes if node.zone == zone and not node.ready}
+    for pod in forecasts.objects.pods if dead else ():
         owner, node = pod.workload, pod.spec.node_name
         if (
             node in dead
@@ -91,8 +91,8 @@ def _workloads(evidence: Evidence, zone: str, snapshots: Snapshots | None, now: 
         ):
             problem = f"{pod.name} is on {node}, which is down. It is not replaced while it might still run."
             yield Stuck(str(owner), problem, "Once EC2 shows that the instance has stopped: shiftbook incident fence")
-    for ref in evidence.judged:
-        if ref not in pinned and not evidence.outside(zone, [ref]) and evidence.minimum(ref, zone):
+    for ref in forecasts.judged:
+        if ref not in pinned and not forecasts.outside(zone, [ref]) and forecasts.minimum(ref, zone):
             restart = f"kubectl -n {ref.namespace} rollout restart {ref.kind.lower()}/{ref.name}"
             problem = f"All its Ready pods are in {zone}, so its traffic still goes there."
             yield Stuck(str(ref), problem, f"Once the zone is cordoned, move them: {restart}")

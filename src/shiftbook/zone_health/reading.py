@@ -14,47 +14,47 @@ from shiftbook.clients.data_stores import read_data_stores, with_data_stores
 from shiftbook.clients.instances import newest_snapshots
 from shiftbook.errors import ShiftbookError
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.incident import Stuck
 from shiftbook.model.kube import moment
 from shiftbook.model.objects import Objects
-from shiftbook.model.observations import Observations, Spell
+from shiftbook.model.observations import Observations, TroublePeriod
 from shiftbook.model.readiness import ReadinessLog
 from shiftbook.model.signals import NODES, GuardState, Verdict, ZoneHealth
 from shiftbook.settings import Settings
 from shiftbook.waiting import outcomes, read_with_timeout, start_reading
-from shiftbook.zone_health.current_outage import Present, present
+from shiftbook.zone_health.current_outage import CurrentOutage, present
 from shiftbook.zone_health.decision import describe, health_of_zones, zone_health
 from shiftbook.zone_health.next_steps import cannot_help, volumes_in
-from shiftbook.zone_health.sources import Look
+from shiftbook.zone_health.sources import ZoneSignals
 from shiftbook.zone_health.suspect import verdict_of
 from shiftbook.zone_health.workload_outages import WorkloadOutages
 
 _LEAST_PATIENCE = 1.5  # seconds, for a read that could start only late
 
 
-class Survey:
+class HealthReading:
     """One look at everything. AWS is asked from the moment that it is made, while the caller reads the cluster."""
 
     def __init__(self, clients: Clients, seconds: float | None = None) -> None:
-        self._clients, self.look = clients, Look(clients, seconds)
+        self._clients, self.look = clients, ZoneSignals(clients, seconds)
         self._stores = start_reading(partial(read_data_stores, clients, self.look.seconds_left))
         self._alarms = start_reading(lambda: read_alarms(clients, clients.settings, clients.arc.resource(clients.arn)))
         self._guards = start_reading(partial(read_guards, clients, clients.settings))
         self._earlier: Observations | str = Observations()
-        self.evidence: Evidence | None = None
-        self.present, self.verdict = Present(), Verdict()
+        self.forecasts: ClusterForecasts | None = None
+        self.present, self.verdict = CurrentOutage(), Verdict()
 
     def finish(
         self, objects: Objects | None, zones: Collection[str] = (), health: dict[str, Health] | None = None
-    ) -> "Survey":
+    ) -> "HealthReading":
         """With no objects, the cluster could not be read in full. `zones` are judged even if they have no node."""
         if objects and not objects.unread.keys() & {"Node", "Pod"}:
             with_data_stores(objects, self._stores.result())
-            self.evidence = Evidence(Cluster(objects), self._clients.settings, with_certainty=False)
-            self.present = present(self.evidence, clock.now())
+            self.forecasts = ClusterForecasts(Cluster(objects), self._clients.settings, with_certainty=False)
+            self.present = present(self.forecasts, clock.now())
             health = health_by_zone(objects.nodes, objects.pods, clock.now())
         if health is not None:
             self._earlier = observations_or_error(self._clients)
@@ -86,20 +86,20 @@ class Survey:
         return found if isinstance(found, list) else None
 
     @property
-    def accused(self) -> list[str]:
+    def unhealthy_zones(self) -> list[str]:
         verdict = self.verdict
         return [verdict.suspect] if verdict.suspect else [zone for zone in verdict.evidence if verdict.against(zone)]
 
     def cannot_help(self, zone: str) -> list[Stuck]:
-        if not self.evidence:
+        if not self.forecasts:
             return []
         volumes = [
-            volume for claims in volumes_in(self.evidence, zone).values() for volume in claims.values() if volume
+            volume for claims in volumes_in(self.forecasts, zone).values() for volume in claims.values() if volume
         ]
         snapshots, patience = None, max(self.look.seconds_left, _LEAST_PATIENCE)
         with suppress(ShiftbookError):  # each entry then says so
             snapshots = read_with_timeout(patience, "EC2", partial(newest_snapshots, self._clients.aws, volumes))
-        return cannot_help(self.evidence, zone, snapshots, clock.now())
+        return cannot_help(self.forecasts, zone, snapshots, clock.now())
 
     def record(
         self, shifted: Collection[str], since: datetime | None = None, pods: ReadinessLog | None = None
@@ -108,7 +108,7 @@ class Survey:
 
         An observer that follows the pods' events gives their log, and says `since` when it has had no break.
         """
-        now, outages = clock.now(), WorkloadOutages(self._clients, self.evidence, pods) if self.evidence else None
+        now, outages = clock.now(), WorkloadOutages(self._clients, self.forecasts, pods) if self.forecasts else None
         seen = list(self._spells(shifted, now))
         matters = bool(shifted) or any(spell.kind == "zone" for spell in seen)
 
@@ -123,21 +123,26 @@ class Survey:
 
         return update_observations(self._clients, change)
 
-    def _spells(self, shifted: Collection[str], now: datetime) -> Iterator[Spell]:
+    def _spells(self, shifted: Collection[str], now: datetime) -> Iterator[TroublePeriod]:
         for zone, health in self.health(shifted).items():
             if trouble := health.trouble:
                 since, sources = min(r.since or now for r in trouble), [reading.key for reading in trouble]
-                yield Spell("zone", zone, "unhealthy", describe(trouble), since, now, sources=sources)
+                yield TroublePeriod("zone", zone, "unhealthy", describe(trouble), since, now, sources=sources)
         for one in self.present.workloads:
             detail, zones = f"{one.ready} of {one.desired} Ready. {one.why}", [one.zone] if one.zone else []
-            yield Spell("workload", str(one.ref), one.state, detail, one.since or now, now, sources=zones)
+            yield TroublePeriod("workload", str(one.ref), one.state, detail, one.since or now, now, sources=zones)
         for alarm in (alarm for alarm in self.alarms or () if alarm.state == "ALARM"):
-            yield Spell("alarm", alarm.name, "firing", "", now, now)
+            yield TroublePeriod("alarm", alarm.name, "firing", "", now, now)
         for guard in (guard for guard in self.guards or () if guard.state == "breached"):
-            yield Spell("guard", guard.name, "breached", guard.detail, now, now)
+            yield TroublePeriod("guard", guard.name, "breached", guard.detail, now, now)
 
     def _ended_at(
-        self, spell: Spell, seen: list[Spell], shifted: Collection[str], outages: WorkloadOutages | None, now: datetime
+        self,
+        spell: TroublePeriod,
+        seen: list[TroublePeriod],
+        shifted: Collection[str],
+        outages: WorkloadOutages | None,
+        now: datetime,
     ) -> datetime | None:
         """None while it is not known to have ended."""
         if spell.kind == "alarm":
@@ -158,7 +163,7 @@ class Survey:
 
     def _last_node_back(self, zone: str) -> datetime | None:
         """Kubernetes knows when, even if nobody was looking."""
-        there = {node.name for node in self.evidence.objects.nodes if node.zone == zone} if self.evidence else set()
+        there = {node.name for node in self.forecasts.objects.nodes if node.zone == zone} if self.forecasts else set()
         found = (
             one for one in self._clients.kube.listing("/api/v1/nodes", dict)[0] if one["metadata"]["name"] in there
         )
@@ -167,8 +172,8 @@ class Survey:
         return max(filter(None, map(moment, ready)), default=None)
 
 
-def survey(clients: Clients, zones: Collection[str] = ()) -> Survey:
-    begun, objects = Survey(clients), None
+def read_zone_health(clients: Clients, zones: Collection[str] = ()) -> HealthReading:
+    begun, objects = HealthReading(clients), None
     with suppress(ShiftbookError):  # the verdict then says so
         clients.reach_kubernetes()
         objects = read_cluster(clients.kube, clients.timing.retry)

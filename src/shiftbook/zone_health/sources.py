@@ -17,7 +17,7 @@ from shiftbook.clients.network import zonal_gateways
 from shiftbook.clients.node_ports import local_node_ports
 from shiftbook.errors import ApiError, ShiftbookError, describe_error
 from shiftbook.model import signals
-from shiftbook.model.conditions import ZoneSignals
+from shiftbook.model.conditions import DrillSignals
 from shiftbook.model.shiftables import LOAD_BALANCER
 from shiftbook.model.signals import Metrics, Reading, Readings, Sources
 from shiftbook.settings.schema import Query
@@ -29,7 +29,7 @@ _TARGET_MARGIN, _INSTANCE_MARGIN = 0.3, 0.1  # by which a zone's share of failur
 _Judge = Callable[..., Readings]  # takes the source's name, the minutes, and `now`
 
 
-class Look:
+class ZoneSignals:
     """It starts to read when it is made."""
 
     def __init__(self, clients: Clients, seconds: float | None = None) -> None:
@@ -150,10 +150,10 @@ class Look:
         return suspect.judge_query(signals.QUERY + query.name, query, values, self._zone_ids.result())
 
 
-def signals_for_a_drill(clients: Clients) -> ZoneSignals:
+def signals_for_a_drill(clients: Clients) -> DrillSignals:
     """Autoshifts are left out, since a drill asks ARC about them itself, and more often."""
-    look, earlier = Look(clients), observations_or_error(clients)
-    return ZoneSignals({name: found for name, found in look.sources().items() if name != signals.AUTOSHIFTS}, earlier)
+    look, earlier = ZoneSignals(clients), observations_or_error(clients)
+    return DrillSignals({name: found for name, found in look.sources().items() if name != signals.AUTOSHIFTS}, earlier)
 
 
 def _judged(source: str, found: Metrics, judge: _Judge) -> Readings:

@@ -235,17 +235,17 @@ def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> Verdic
         return found.get(zone) or Reading(source, "unknown", "nothing to measure there")
 
     verdict = Verdict({zone: [reading(source, zone) for source in sources] for zone in zones})
-    accused = [zone for zone in zones if verdict.against(zone)]
+    unhealthy_zones = [zone for zone in zones if verdict.against(zone)]
     # A zone that takes over another's load can stand out too.
     named = [
         zone
-        for zone in accused
+        for zone in unhealthy_zones
         if any(r.decisive or r.source in (AWS_HEALTH, AUTOSHIFTS) for r in verdict.against(zone))
-    ] or accused
+    ] or unhealthy_zones
     states = {source: Counter(reading(source, zone).state for zone in zones) for source in sources}
     unhealthy = [source for source, found in states.items() if found["unhealthy"]]
     if len(named) == 1:
-        verdict.suspect, verdict.summary = named[0], f"{named[0]} stands out. {verdict.accusation(named[0])}."
+        verdict.suspect, verdict.summary = named[0], f"{named[0]} stands out. {verdict.evidence_summary(named[0])}."
     elif named:
         verdict.summary = f"{listing(named)} are in trouble, and a shift leaves only one."
     elif all_over := [source for source, found in states.items() if found["unhealthy"] > 1 and not found["healthy"]]:

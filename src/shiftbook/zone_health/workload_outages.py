@@ -6,9 +6,9 @@ from functools import cached_property
 
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.kube import path_to
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.kube import Pod, Ref
-from shiftbook.model.observations import Observations, Spell, Time
+from shiftbook.model.observations import Observations, Time, TroublePeriod
 from shiftbook.model.readiness import ReadinessLog, ReadyCount, Shortage, TimedPod
 from shiftbook.text import listing
 from shiftbook.zone_health.current_outage import minimum_now
@@ -17,13 +17,13 @@ _LOOK_TAKES = timedelta(minutes=2)  # a look is dated when it is recorded, which
 
 
 class WorkloadOutages:
-    def __init__(self, clients: Clients, evidence: Evidence, log: ReadinessLog | None) -> None:
+    def __init__(self, clients: Clients, forecasts: ClusterForecasts, log: ReadinessLog | None) -> None:
         """With no log from a stream of events, the pods are listed once, and only if that is needed."""
-        self._clients, self._evidence, self._log = clients, evidence, log
-        down = (node for node in evidence.objects.nodes if not node.ready)
+        self._clients, self._forecasts, self._log = clients, forecasts, log
+        down = (node for node in forecasts.objects.nodes if not node.ready)
         self._down_since = {node.name: since for node in down if (since := node.not_ready_since)}
 
-    def missed_by(self, record: Observations) -> list[Spell]:
+    def missed_by(self, record: Observations) -> list[TroublePeriod]:
         """Returns those that began since the record's last look, and are over."""
         if not (self._log or self._down_since):
             return []
@@ -31,14 +31,14 @@ class WorkloadOutages:
         spells = (spell for ref, count in self._counts.items() for spell in self._spells(ref, count))
         return [spell for spell in spells if all(spell.since >= limit for limit in limits if limit)]
 
-    def end_of(self, spell: Spell) -> Time | None:
+    def end_of(self, spell: TroublePeriod) -> Time | None:
         """Returns when the workload had enough Ready pods again, if its pods show that."""
-        groups = self._evidence.cluster.groups
+        groups = self._forecasts.cluster.groups
         ref = next((ref for ref in self._counts if str(ref) == spell.name and ref in groups), None)
         if not ref:
             return None
         count = self._counts[ref]
-        needed = max(minimum_now(self._evidence, ref), 1) if spell.state == "down" else groups[ref].desired
+        needed = max(minimum_now(self._forecasts, ref), 1) if spell.state == "down" else groups[ref].desired
         return count.reached(min(needed, count.now), max(spell.since, spell.last_seen - _LOOK_TAKES))
 
     @cached_property
@@ -48,22 +48,22 @@ class WorkloadOutages:
             self._clients.kube.listing_as(path_to(Pod), TimedPod, log.note, {})
         return log.by_workload(self._down_since)
 
-    def _spells(self, ref: Ref, count: ReadyCount) -> Iterator[Spell]:
-        group = self._evidence.cluster.groups.get(ref)
+    def _spells(self, ref: Ref, count: ReadyCount) -> Iterator[TroublePeriod]:
+        group = self._forecasts.cluster.groups.get(ref)
         if not (group and group.reported and group.desired and group.successors[-1].priority >= 0):
             return
         if not (shortages := count.shortages(min(group.desired, count.now))):
             return
-        down = count.shortages(min(minimum_now(self._evidence, ref), group.desired))
+        down = count.shortages(min(minimum_now(self._forecasts, ref), group.desired))
         yield from (self._spell(ref, "down", one, group.desired) for one in down)
         for one in shortages:
             if not any(one.since <= worse.since < one.until for worse in down):
                 yield self._spell(ref, "short", one, group.desired)
 
-    def _spell(self, ref: Ref, state: str, shortage: Shortage, desired: int) -> Spell:
-        zone_of = self._evidence.objects.zone_of_node
+    def _spell(self, ref: Ref, state: str, shortage: Shortage, desired: int) -> TroublePeriod:
+        zone_of = self._forecasts.objects.zone_of_node
         zones = sorted({zone_of[node] for node in shortage.lost.values() if node in zone_of})
         where = f", in {listing(zones)}" if zones else ""
         lost = listing(sorted(shortage.lost), most=3)
         detail = f"{shortage.fewest} of {desired} Ready. The workload lost {lost}{where}."
-        return Spell("workload", str(ref), state, detail, shortage.since, shortage.until, shortage.until, zones)
+        return TroublePeriod("workload", str(ref), state, detail, shortage.since, shortage.until, shortage.until, zones)

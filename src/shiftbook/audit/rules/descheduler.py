@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shiftbook.audit.rule import SEVERITIES, Finding, Severity, rule
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.descheduler import Policy, Profile
 from shiftbook.model.kube import CronJob
 from shiftbook.model.labels import IMPAIRED, ZONE
@@ -30,11 +30,11 @@ Trap = tuple[Severity, str]
 
 
 @rule("medium", _NEEDS, "`shiftbook rebalance --print-policy` prints a safe policy.")
-def descheduler_unsafe(evidence: Evidence) -> Iterator[Finding]:
+def descheduler_unsafe(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """The descheduler's policy does not load, could empty a shifted zone, evicts what cannot move, has no cap, fights
     itself, or leaves soft spread alone. Also a CronJob left suspended, and a pod marked `evict` in the hope of staying.
     """
-    objects = evidence.objects
+    objects = forecasts.objects
     for policy in objects.descheduler_policies:
         if traps := list(dict.fromkeys(unsafe_settings_in(policy, objects))):
             traps.sort(key=lambda trap: SEVERITIES.index(trap[0]))

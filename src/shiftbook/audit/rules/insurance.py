@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shiftbook.audit.rule import FORECAST, Finding, rule
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.pools import Pool
 from shiftbook.forecast.spare import Spare
 from shiftbook.model.aws import Reservation
@@ -17,11 +17,11 @@ POOLS = (*FORECAST, "NodePool", "EC2NodeClass")
 
 
 @rule("medium", POOLS, "Taint the special pool, and give its workloads both the toleration and the selector.")
-def pool_overlap(evidence: Evidence) -> Iterator[Finding]:
+def pool_overlap(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Pods can land in a reserved or buffer pool and in an ordinary one. Weight is only a preference: when a launch
     fails, Karpenter does not reliably try the lighter pool.
     """
-    spare = Spare(evidence)
+    spare = Spare(forecasts)
     for pool in (pool for pool in dict.fromkeys([*spare.reserved, *spare.buffers]) if not spare.is_tainted(pool)):
         others = [other for other in spare.ordinary if not spare.is_tainted(other)]
         if heavier := [str(other.ref) for other in others if other.spec.weight > pool.spec.weight]:
@@ -39,9 +39,9 @@ def pool_overlap(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("medium", POOLS, "Allow `reserved` only in a tainted pool of its own, with `on-demand` after it.")
-def reserved_burned(evidence: Evidence) -> Iterator[Finding]:
+def reserved_burned(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Karpenter uses a reservation first, so a shared or buffer pool that allows it spends it on an ordinary day."""
-    spare = Spare(evidence)
+    spare = Spare(forecasts)
     for pool in spare.reserved:
         if (found := spare.class_of(pool)) and not found.reservation_terms:
             continue
@@ -54,24 +54,24 @@ def reserved_burned(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("high", POOLS, "`shiftbook capacity --option launch-insurance` prints a set that fits together.")
-def reservation_unusable(evidence: Evidence) -> Iterator[Finding]:
+def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A reservation would not be used: no node class selects it, no pool allows its type, or no workload can reach the
     pool. Or it would give nothing: it is used up, ends within two weeks, can be interrupted, or is for another
     platform. Medium if it is only `open`, so that any other launch can take it.
     """
-    spare = Spare(evidence)
+    spare = Spare(forecasts)
     for pool in spare.reserved:
         if (found := spare.class_of(pool)) and spare.selected_by(found) == []:
             message = f"It allows reserved capacity, but EC2NodeClass {found.ref} selects no reservation."
             yield Finding(pool.ref, [], message)
-        elif spare.workloads and pool not in spare.buffers and not _is_reached(evidence, spare, pool):
+        elif spare.workloads and pool not in spare.buffers and not _is_reached(forecasts, spare, pool):
             fix = "Give a workload its selector and toleration, or name one in hold.move_to_reserved."
             yield Finding(pool.ref, [], "No workload can reach this pool, so its reservations stay unused.", fix=fix)
     selected = {r.id: found for found in spare.classes.values() for r in spare.selected_by(found) or ()}
     for reservation in _reservations(spare):
         ref, zones = Ref("CapacityReservation", "", reservation.id), [reservation.zone]
         if not (node_class := selected.get(reservation.id)):
-            if isinstance(evidence.objects, Snapshot) and evidence.objects.cluster.name in reservation.tags.values():
+            if isinstance(forecasts.objects, Snapshot) and forecasts.objects.cluster.name in reservation.tags.values():
                 yield Finding(ref, zones, "It is tagged for this cluster, and no EC2NodeClass selects it.")
         elif why := spare.why_unfit(reservation):
             yield Finding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
@@ -84,33 +84,33 @@ def reservation_unusable(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("high", POOLS, "Reserve in every zone: a reservation is zonal, and any zone may be the one to fail.")
-def reservation_missing_zone(evidence: Evidence) -> Iterator[Finding]:
+def reservation_missing_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A reserved pool has reservations in some zones and not in others."""
-    spare = Spare(evidence)
+    spare = Spare(forecasts)
     for pool in spare.reserved:
         covered = sorted(
             {r.zone for r in _reservations(spare) if pool in _pools_for(spare, r) and not spare.why_unfit(r)}
         )
-        if covered and (missing := [zone for zone in evidence.zones or pool.zones if zone not in covered]):
+        if covered and (missing := [zone for zone in forecasts.zones or pool.zones if zone not in covered]):
             message = f"It has reservations in {listing(covered)}, and none in {listing(missing)}."
             yield Finding(pool.ref, missing, message)
 
 
 @rule("medium", POOLS, "`shiftbook capacity` prints warm seats that work.")
-def buffer_unusable(evidence: Evidence) -> Iterator[Finding]:
+def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Placeholder pods hold no useful room: they are on Spot, their priority is too high to be preempted, no workload
     tolerates their pool, or consolidation may take their nodes.
     """
-    spare = Spare(evidence)
+    spare = Spare(forecasts)
     for ref, cohort in spare.placeholders.items():
         own = next((pool for pool, refs in spare.buffers.items() if ref in refs), None)
         users = [user for user in spare.workloads.values() if not own or spare.takes(own, user)]
-        labels = [evidence.cluster.nodes.labels[member.node] for member in cohort.members if member.zone]
+        labels = [forecasts.cluster.nodes.labels[member.node] for member in cohort.members if member.zone]
         spot = [pool for pool in spare.pools_for(cohort) if pool.allows(CAPACITY_TYPE, "spot")]
         insists = cohort.spec.node_selector.get(CAPACITY_TYPE, "spot") != "spot"
         outranked = listing((str(user.owner) for user in users if 0 <= user.priority <= cohort.priority), most=3)
-        group = evidence.cluster.groups[ref]
-        pods = [pod for pod in evidence.objects.pods if pod.workload == ref] if own else []
+        group = forecasts.cluster.groups[ref]
+        pods = [pod for pod in forecasts.objects.pods if pod.workload == ref] if own else []
         on_spot = any(node.get(CAPACITY_TYPE) == "spot" for node in labels) or (spot and not insists)
         protected = pods and all(pod.should_stay for pod in pods)
         consolidates = own and own.spec.disruption.takes_busy_nodes
@@ -137,8 +137,8 @@ def _pools_for(spare: Spare, reservation: Reservation) -> list[Pool]:
     return [pool for pool in selecting if pool.allows(INSTANCE_TYPE, reservation.instance_type)]
 
 
-def _is_reached(evidence: Evidence, spare: Spare, pool: Pool) -> bool:
-    hold = evidence.settings.hold
+def _is_reached(forecasts: ClusterForecasts, spare: Spare, pool: Pool) -> bool:
+    hold = forecasts.settings.hold
     key, _, value = hold.reserved_pool.partition("=")
     gated = pool.spec.template.metadata.labels.get(key) == value and any(map(hold.moves, spare.workloads))
     return gated or any(spare.takes(pool, cohort) for cohort in spare.workloads.values())

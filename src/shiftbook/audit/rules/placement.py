@@ -6,7 +6,7 @@ from shiftbook.audit import patches
 from shiftbook.audit.rule import FORECAST, VOLUMES, Finding, Severity, rule
 from shiftbook.audit.rules.recovery import covered_elsewhere
 from shiftbook.durations import rough_duration
-from shiftbook.forecast.cluster_forecasts import Evidence, Loss, zones_of
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts, Loss, zones_of
 from shiftbook.forecast.pools import node_options
 from shiftbook.model.kube import CronJob
 from shiftbook.model.labels import ZONE_KEYS
@@ -18,64 +18,68 @@ _PREFER_APART = (
 )
 
 
-def severity_of(evidence: Evidence, losses: list[Loss]) -> Severity:
-    minimums = [(loss.outlook.with_launches, evidence.minimum(loss.outlook.ref, loss.zone)) for loss in losses]
+def severity_of(forecasts: ClusterForecasts, losses: list[Loss]) -> Severity:
+    minimums = [(loss.outlook.with_launches, forecasts.minimum(loss.outlook.ref, loss.zone)) for loss in losses]
     return "high" if any(left < minimum for left, minimum in minimums) else "medium"
 
 
 @rule("high", FORECAST, "Run two or more replicas, with a zone spread that is ScheduleAnyway.")
-def single_zone(evidence: Evidence) -> Iterator[Finding]:
+def single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Every Ready pod is in one zone, so the workload stops with that zone. Medium for a single replica, and where
     manifests only show that it can happen.
     """
-    explained = covered_elsewhere(evidence) | {*evidence.losses("selector"), *evidence.pinned_claims, *evidence.quorums}
-    for ref, zone in evidence.only_zone.items():
+    explained = covered_elsewhere(forecasts) | {
+        *forecasts.losses("selector"),
+        *forecasts.pinned_claims,
+        *forecasts.quorums,
+    }
+    for ref, zone in forecasts.only_zone.items():
         if ref in explained:
             continue
-        outlook = evidence.outage[zone].workloads[ref]
+        outlook = forecasts.outage[zone].workloads[ref]
         where = "Its only Ready pod is" if outlook.ready == 1 else f"All {outlook.ready} of its Ready pods are"
         if outlook.recovery_seconds is None:
             then = f"It does not come back by itself. {outlook.reasons[0].text}"
         else:
             then = f"It is out for about {rough_duration(outlook.recovery_seconds)}."
-        is_certain = outlook.desired > 1 and not evidence.is_by_chance(ref)
+        is_certain = outlook.desired > 1 and not forecasts.is_by_chance(ref)
         severity: Severity = "low" if ref.kind == "Pod" else "high" if is_certain else "medium"
-        fix = patches.instead_of_a_spread(evidence, ref)
-        yield Finding(ref, [zone], f"{where} in {zone}. {then}", severity, fix, patches.spread_out(evidence, ref))
+        fix = patches.instead_of_a_spread(forecasts, ref)
+        yield Finding(ref, [zone], f"{where} in {zone}. {then}", severity, fix, patches.spread_out(forecasts, ref))
 
 
 @rule("high", FORECAST, "Let it run in the other zones: widen its selector or affinity, or add matching nodes there.")
-def zone_pinned(evidence: Evidence) -> Iterator[Finding]:
+def zone_pinned(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A node selector, node affinity or pod affinity leaves its pods nowhere to go outside one zone. Low where the
     rest of its application runs in the others.
     """
-    covered = covered_elsewhere(evidence)
-    for ref, losses in evidence.losses("selector", "affinity").items():
+    covered = covered_elsewhere(forecasts)
+    for ref, losses in forecasts.losses("selector", "affinity").items():
         if ref not in covered:
-            is_by_design = not any(evidence.minimum(ref, loss.zone) for loss in losses)
-            severity = "low" if is_by_design else severity_of(evidence, losses)
+            is_by_design = not any(forecasts.minimum(ref, loss.zone) for loss in losses)
+            severity = "low" if is_by_design else severity_of(forecasts, losses)
             yield Finding(ref, zones_of(losses), losses[0].summary, severity)
 
 
 @rule("medium", (*VOLUMES, "CronJob"), "Widen its selector or affinity, or give it regional storage such as EFS.")
-def cronjob_single_zone(evidence: Evidence) -> Iterator[Finding]:
+def cronjob_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A CronJob's selector, affinity or volume ties it to one zone, so no run of it starts while that zone is away."""
-    cluster = evidence.cluster
-    for cron_job in (found for found in evidence.objects.all(CronJob) if not found.spec.suspend):
+    cluster = forecasts.cluster
+    for cron_job in (found for found in forecasts.objects.all(CronJob) if not found.spec.suspend):
         if not cron_job.spec.job_template:
-            evidence.notes.append("The snapshot is too old to say where CronJobs may run. Take a new one.")
+            forecasts.notes.append("The snapshot is too old to say where CronJobs may run. Take a new one.")
             continue
         spec = cron_job.spec.job_template.spec.template.spec
         ties = {f"volume {claim}": cluster.volumes.zones_of(cron_job.namespace, claim) for claim in spec.claims}
-        ties["selector or affinity"] = _zones_open_to(evidence, spec)
+        ties["selector or affinity"] = _zones_open_to(forecasts, spec)
         for what, (zone,) in [(what, zones) for what, zones in ties.items() if len(zones) == 1][:1]:
             yield Finding(cron_job.ref, [zone], f"Its {what} ties it to {zone}. No run starts while that zone is away.")
 
 
-def _zones_open_to(evidence: Evidence, spec: PodSpec) -> list[str]:
+def _zones_open_to(forecasts: ClusterForecasts, spec: PodSpec) -> list[str]:
     """Empty where nothing narrows them."""
-    nodes, pools = evidence.cluster.nodes, evidence.cluster.pools
-    if evidence.objects.made_up_nodes:
+    nodes, pools = forecasts.cluster.nodes, forecasts.cluster.pools
+    if forecasts.objects.made_up_nodes:
         named = [
             {v for r in option if r.key in ZONE_KEYS and r.operator == "In" for v in r.values}
             for option in node_options(spec)
@@ -89,46 +93,46 @@ def _zones_open_to(evidence: Evidence, spec: PodSpec) -> list[str]:
 @rule(
     "high", FORECAST, "Set whenUnsatisfiable: ScheduleAnyway. Until then, do not deploy or restart it during a shift."
 )
-def spread_blocks_recovery(evidence: Evidence) -> Iterator[Finding]:
+def spread_blocks_recovery(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A DoNotSchedule spread keeps replacements Pending, since the lost zone still counts. `nodeTaintsPolicy: Honor`
     helps only while existing nodes have room, and `minDomains` cancels it. A rollout during a shift stalls likewise.
     """
-    for ref, losses in evidence.losses("spread").items():
-        yield Finding(ref, zones_of(losses), losses[0].summary, "high", patch=patches.soften_spread(evidence, ref))
+    for ref, losses in forecasts.losses("spread").items():
+        yield Finding(ref, zones_of(losses), losses[0].summary, "high", patch=patches.soften_spread(forecasts, ref))
 
 
 @rule("medium", FORECAST, "Make the selector match the pods' own labels.")
-def spread_selects_nothing(evidence: Evidence) -> Iterator[Finding]:
+def spread_selects_nothing(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A spread whose selector is missing, empty or misses its own pods does not spread them. Low for an anti-affinity
     that matches no pod, which may be meant for one that is not running.
     """
-    constraints = evidence.cluster.constraints
-    for ref in evidence.judged:
-        cohort = evidence.cluster.groups[ref].members[0].cohort
+    constraints = forecasts.cluster.constraints
+    for ref in forecasts.judged:
+        cohort = forecasts.cluster.groups[ref].members[0].cohort
         spreads, terms = cohort.spec.topology_spread_constraints, cohort.spec.anti_affinity.terms
         idle = [s.topology_key for s in spreads if cohort not in constraints.spread(cohort, s).match.cohorts]
         if idle:
             message = f"Its spread over {idle[0]} has no effect on where its pods go: the selector does not match them."
-            yield Finding(ref, [], message, patch=patches.select_own_pods(evidence, ref, idle))
+            yield Finding(ref, [], message, patch=patches.select_own_pods(forecasts, ref, idle))
         elif terms and not any(constraints.matched_by(cohort, term).cohorts for term in terms):
             yield Finding(ref, [], "Its anti-affinity has no effect: the selector matches no pod.", "low")
 
 
 @rule("medium", FORECAST, _PREFER_APART)
-def anti_affinity_blocks_recovery(evidence: Evidence) -> Iterator[Finding]:
+def anti_affinity_blocks_recovery(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Required anti-affinity leaves no place for a replacement. Where it is by zone, neither more nodes nor an HPA
     can help. High if that leaves the workload down.
     """
-    for ref, losses in evidence.losses("anti-affinity").items():
-        patch = patches.prefer_apart(evidence, ref)
-        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(evidence, losses), patch=patch)
+    for ref, losses in forecasts.losses("anti-affinity").items():
+        patch = patches.prefer_apart(forecasts, ref)
+        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(forecasts, losses), patch=patch)
 
 
 @rule("medium", FORECAST, "Tolerate only the taints that it needs, and give any NoExecute toleration a time limit.")
-def tolerates_lost_zone(evidence: Evidence) -> Iterator[Finding]:
+def tolerates_lost_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Its tolerations keep pods on dead nodes for ever, or let new ones be placed there."""
-    for ref, losses in evidence.losses("never-evicted", "lands-there").items():
-        if ref not in evidence.only_zone:
+    for ref, losses in forecasts.losses("never-evicted", "lands-there").items():
+        if ref not in forecasts.only_zone:
             yield Finding(ref, zones_of(losses), losses[0].summary)
 
 

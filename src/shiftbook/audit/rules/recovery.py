@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from shiftbook.audit import patches
 from shiftbook.audit.rule import AWS, ENDPOINTS, FORECAST, Finding, rule
 from shiftbook.durations import rough_duration
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.gates import Gate
 from shiftbook.forecast.platform import _PLATFORM, Component, platform_part
 from shiftbook.model import data_stores
@@ -14,28 +14,28 @@ from shiftbook.model.kube import Ref
 from shiftbook.text import listing, plural
 
 
-def covered_elsewhere(evidence: Evidence) -> set[Ref]:
+def covered_elsewhere(forecasts: ClusterForecasts) -> set[Ref]:
     """Workloads in one zone that a rule here reports, with their effect on the rest."""
-    backends = {cohort.owner for gate, _, _ in _exposed_gates(evidence) for cohort in gate.backends}
-    return backends | _platform(evidence).keys()
+    backends = {cohort.owner for gate, _, _ in _exposed_gates(forecasts) for cohort in gate.backends}
+    return backends | _platform(forecasts).keys()
 
 
 @rule("critical", FORECAST, "Run two or more replicas, in different zones.")
-def platform_single_zone(evidence: Evidence) -> Iterator[Finding]:
+def platform_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """CoreDNS (critical), Karpenter, a CSI or ingress controller (high), or monitoring (medium) has every pod in one
     zone. A shift hides this, since EKS keeps a Service's endpoints when they are all in the shifted zone.
     """
-    for ref, component in _platform(evidence).items():
-        zone = evidence.only_zone[ref]
-        outlook, severity = evidence.outage[zone].workloads[ref], component.severity
+    for ref, component in _platform(forecasts).items():
+        zone = forecasts.only_zone[ref]
+        outlook, severity = forecasts.outage[zone].workloads[ref], component.severity
         if outlook.recovery_seconds is None:
             then = f"until the zone returns. {outlook.reasons[0].text}"
             severity = "critical" if severity == "high" else severity
         else:
             then = f"for about {rough_duration(outlook.recovery_seconds)}."
         message = f"It runs only in {zone}. {component.effect} {then}"
-        fix = patches.instead_of_a_spread(evidence, ref)
-        yield Finding(ref, [zone], message, severity, fix, patches.spread_out(evidence, ref))
+        fix = patches.instead_of_a_spread(forecasts, ref)
+        yield Finding(ref, [zone], message, severity, fix, patches.spread_out(forecasts, ref))
 
 
 @rule(
@@ -43,11 +43,11 @@ def platform_single_zone(evidence: Evidence) -> Iterator[Finding]:
     (*FORECAST, "Service", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
     "Spread its pods over zones, and leave its own namespace out with a namespaceSelector.",
 )
-def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
+def webhook_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A webhook that fails closed on creating, binding or removing a pod has every pod in one zone, so the pods that
     it covers cannot be replaced. High if it can at least replace its own.
     """
-    exposed = {gate.configuration: (gate, zone, covered) for gate, zone, covered in _exposed_gates(evidence)}
+    exposed = {gate.configuration: (gate, zone, covered) for gate, zone, covered in _exposed_gates(forecasts)}
     for gate, zone, covered in exposed.values():
         own = any(cohort.owner in covered for cohort in gate.backends)
         namespaces = sorted({ref.namespace for ref in covered})
@@ -61,11 +61,11 @@ def webhook_single_zone(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("high", (AWS, "subnets"), "Give each zone a NAT gateway of its own, and route its subnets to that.")
-def shared_nat(evidence: Evidence) -> Iterator[Finding]:
+def shared_nat(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A subnet's default route leads to a NAT gateway in another zone, or to a regional one that was given only that
     zone. A shift will not show this. Medium where VPC endpoints cover pulling images from ECR.
     """
-    around, users = evidence.aws.surroundings, defaultdict(set)
+    around, users = forecasts.aws.surroundings, defaultdict(set)
     for subnet in around.subnets:
         if subnet.nat_zone not in ("", subnet.zone):
             users[subnet.nat, subnet.nat_zone].add(subnet.zone)
@@ -77,45 +77,47 @@ def shared_nat(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("high", (AWS, "subnets", ENDPOINTS), "Give it a subnet in each zone.")
-def endpoint_single_zone(evidence: Evidence) -> Iterator[Finding]:
+def endpoint_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """An interface VPC endpoint is in only one zone, and its name leads there from all of them. A shift will not show
     this.
     """
-    for endpoint in evidence.aws.surroundings.zonal_endpoints or ():
+    for endpoint in forecasts.aws.surroundings.zonal_endpoints or ():
         message = f"It is only in {endpoint.zone}. Without that zone, no other can reach {endpoint.service}."
         yield Finding(Ref("VpcEndpoint", "", endpoint.id), [endpoint.zone], message)
 
 
 @rule("high", FORECAST, "Spread every tier over the zones, and keep a chain together with preferred pod affinity.")
-def dependency_lost(evidence: Evidence) -> Iterator[Finding]:
+def dependency_lost(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A workload survives, but a workload or a data store that it calls does not. Declare calls with
     `shiftbook/depends-on` or `audit.depends_on`.
     """
-    callers, stores = evidence.callers, evidence.objects.data_stores or []
+    callers, stores = forecasts.callers, forecasts.objects.data_stores or []
     for ref in callers:
         if ref.kind == data_stores.KIND:
-            down = [zone for zone in evidence.zones if any(s.ref == ref and s.stops_without(zone) for s in stores)]
+            down = [zone for zone in forecasts.zones if any(s.ref == ref and s.stops_without(zone) for s in stores)]
         else:
-            down = [z for z, one in evidence.outage.items() if one.workloads[ref].surviving < evidence.minimum(ref, z)]
-        for caller in evidence.dependents(ref):
-            if zones := [zone for zone in down if evidence.outage[zone].workloads[caller].surviving]:
+            down = [
+                z for z, one in forecasts.outage.items() if one.workloads[ref].surviving < forecasts.minimum(ref, z)
+            ]
+        for caller in forecasts.dependents(ref):
+            if zones := [zone for zone in down if forecasts.outage[zone].workloads[caller].surviving]:
                 how = "calls" if caller in callers[ref] else "depends, through others, on"
                 message = f"It survives the loss of {listing(zones)}, but {how} {ref}, which does not."
                 yield Finding(caller, zones, message)
 
 
-def _platform(evidence: Evidence) -> dict[Ref, Component]:
+def _platform(forecasts: ClusterForecasts) -> dict[Ref, Component]:
     found = {}
-    cluster_dns = any(ref[1:] in (("kube-system", "coredns"), ("kube-system", "kube-dns")) for ref in evidence.judged)
-    for ref in evidence.only_zone:
-        component = platform_part(ref, evidence.cluster.groups[ref].members[0].cohort)
+    cluster_dns = any(ref[1:] in (("kube-system", "coredns"), ("kube-system", "kube-dns")) for ref in forecasts.judged)
+    for ref in forecasts.only_zone:
+        component = platform_part(ref, forecasts.cluster.groups[ref].members[0].cohort)
         if component and not (component is _PLATFORM[0] and cluster_dns and ref.namespace != "kube-system"):
             found[ref] = component
     return found
 
 
-def _exposed_gates(evidence: Evidence) -> Iterator[tuple[Gate, str, set[Ref]]]:
-    cluster = evidence.cluster
+def _exposed_gates(forecasts: ClusterForecasts) -> Iterator[tuple[Gate, str, set[Ref]]]:
+    cluster = forecasts.cluster
     for gate in cluster.gates:
         zones = {member.zone for cohort in gate.backends for member in cohort.members if member.ready}
         if len(zones) == 1:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shiftbook.audit.rule import AWS, FORECAST, Finding, Patch, rule
 from shiftbook.audit.rules.placement import severity_of
-from shiftbook.forecast.cluster_forecasts import Evidence, Loss, zones_of
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts, Loss, zones_of
 from shiftbook.forecast.pools import Pool
 from shiftbook.model.kube import HorizontalPodAutoscaler, PodDisruptionBudget, Ref
 from shiftbook.model.labels import ZONE_KEYS
@@ -14,16 +14,16 @@ from shiftbook.text import listing, plural
 
 
 @rule("medium", FORECAST, "Keep enough spare room in the other zones, or a NodePool that can launch it.")
-def no_room(evidence: Evidence) -> Iterator[Finding]:
+def no_room(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Replacements find no node with room, a free host port or tolerable taints, or a quota refuses them. High if that
     leaves the workload down. One low finding covers all that come back only if Karpenter's launches succeed.
     """
-    for ref, losses in evidence.losses("room", "port", "taints", "quota", "exclusive-claim").items():
+    for ref, losses in forecasts.losses("room", "port", "taints", "quota", "exclusive-claim").items():
         fix = "Raise the ResourceQuota by what one zone holds." if losses[0].reason.cause == "quota" else ""
-        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(evidence, losses), fix)
+        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(forecasts, losses), fix)
     waiting = {
-        zone: {ref: gain for ref in evidence.judged if (gain := (o := found.workloads[ref]).with_launches - o.settled)}
-        for zone, found in evidence.outage.items()
+        zone: {ref: gain for ref in forecasts.judged if (gain := (o := found.workloads[ref]).with_launches - o.settled)}
+        for zone, found in forecasts.outage.items()
     }
     if zones := [zone for zone, gains in waiting.items() if gains]:
         worst = max(zones, key=lambda zone: sum(waiting[zone].values()))
@@ -34,10 +34,10 @@ def no_room(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("medium", (*FORECAST, "HorizontalPodAutoscaler"), "Raise maxReplicas.")
-def hpa_ceiling(evidence: Evidence) -> Iterator[Finding]:
+def hpa_ceiling(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """In a shift the zone's pods still count as replicas, so maxReplicas must allow as many again elsewhere."""
-    for hpa in evidence.objects.all(HorizontalPodAutoscaler):
-        outlooks = {z: found.workloads.get(hpa.target) for z, found in evidence.forecasts["shift"].items()}
+    for hpa in forecasts.objects.all(HorizontalPodAutoscaler):
+        outlooks = {z: found.workloads.get(hpa.target) for z, found in forecasts.forecasts["shift"].items()}
         needs = {zone: o.desired + o.ready - o.surviving for zone, o in outlooks.items() if o and o.ready > o.surviving}
         if zones := [zone for zone, need in needs.items() if need > hpa.spec.max_replicas]:
             worst = max(zones, key=needs.__getitem__)
@@ -50,14 +50,16 @@ def hpa_ceiling(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("low", (*FORECAST, "PodDisruptionBudget"), "Allow one disruption more than a zone takes, or add replicas.")
-def pdb_blocks_drain(evidence: Evidence) -> Iterator[Finding]:
+def pdb_blocks_drain(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """With one zone gone, the budget allows no eviction, so a healthy node cannot be drained. A PDB neither prevents
     nor delays the loss of a zone. Medium if it allows none today either.
     """
-    judged = set(evidence.judged)
-    for budget in evidence.objects.all(PodDisruptionBudget):
-        covered = {c.owner for c in evidence.cluster.labels.match([budget.namespace], budget.spec.selector).cohorts}
-        outlooks = {zone: [found.workloads[ref] for ref in covered & judged] for zone, found in evidence.outage.items()}
+    judged = set(forecasts.judged)
+    for budget in forecasts.objects.all(PodDisruptionBudget):
+        covered = {c.owner for c in forecasts.cluster.labels.match([budget.namespace], budget.spec.selector).cohorts}
+        outlooks = {
+            zone: [found.workloads[ref] for ref in covered & judged] for zone, found in forecasts.outage.items()
+        }
         today = next(iter(outlooks.values()), [])
         expected = sum(outlook.desired for outlook in today)
         healthy = {zone: sum(outlook.with_launches for outlook in found) for zone, found in outlooks.items()}
@@ -77,9 +79,9 @@ def pdb_blocks_drain(evidence: Evidence) -> Iterator[Finding]:
     ("NodePool", "EC2NodeClass"),
     "Allow every zone in its requirements, and give its node class a subnet in each.",
 )
-def nodepool_single_zone(evidence: Evidence) -> Iterator[Finding]:
+def nodepool_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A NodePool can launch in one zone only, and no pool with the same labels and taints covers another."""
-    pools = evidence.cluster.pools
+    pools = forecasts.cluster.pools
     for pool in pools:
         template = pool.spec.template
         alike = [
@@ -96,22 +98,22 @@ def nodepool_single_zone(evidence: Evidence) -> Iterator[Finding]:
 @rule(
     "medium", (*FORECAST, "NodePool", "EC2NodeClass"), "Take that zone off its list, or give its class a subnet there."
 )
-def nodepool_unusable_zone(evidence: Evidence) -> Iterator[Finding]:
+def nodepool_unusable_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A NodePool lists a zone in which it has no subnet. Karpenter counts that zone as the emptiest, for the pods of
     any pool. It then launches too little for a hard spread, and gives up a soft one.
     """
-    cluster = evidence.cluster
+    cluster = forecasts.cluster
     usable = {zone for pool in cluster.pools for zone in pool.zones}
     for pool in cluster.pools:
         unusable = [zone for zone in pool.without_subnet if zone not in usable]
-        spread = [str(ref) for ref in evidence.judged if unusable and _counts(evidence, ref, pool, unusable)]
+        spread = [str(ref) for ref in forecasts.judged if unusable and _counts(forecasts, ref, pool, unusable)]
         if spread:
             message = f"It lists {listing(unusable)}, with no subnet. Karpenter cannot keep to the zone spread of "
             yield Finding(pool.ref, unusable, f"{message}{listing(sorted(spread), most=5)}.")
 
 
-def _counts(evidence: Evidence, ref: Ref, pool: Pool, zones: list[str]) -> bool:
-    spec = evidence.cluster.groups[ref].members[0].cohort.spec
+def _counts(forecasts: ClusterForecasts, ref: Ref, pool: Pool, zones: list[str]) -> bool:
+    spec = forecasts.cluster.groups[ref].members[0].cohort.spec
     return any(
         spread.topology_key in ZONE_KEYS
         and (spread.node_taints_policy != "Honor" or spec.tolerates(pool.spec.template.spec.taints))
@@ -121,39 +123,39 @@ def _counts(evidence: Evidence, ref: Ref, pool: Pool, zones: list[str]) -> bool:
 
 
 @rule("high", (*FORECAST, "NodePool"), "Raise its limits by what one zone holds.")
-def nodepool_limit(evidence: Evidence) -> Iterator[Finding]:
+def nodepool_limit(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A NodePool's limits stop the launches that recovery needs. The lost zone's nodes go on counting against them."""
     blocked: dict[Ref | None, list[Loss]] = defaultdict(list)
-    for losses in evidence.losses("limit").values():
+    for losses in forecasts.losses("limit").values():
         for loss in losses:
             blocked[loss.reason.about].append(loss)
-    for pool in evidence.cluster.pools:
+    for pool in forecasts.cluster.pools:
         if losses := blocked.get(pool.ref, []):
             names = listing(sorted({str(loss.outlook.ref) for loss in losses}), most=5)
             limits = listing(f"{name} {format_amount(name, amount)}" for name, amount in pool.limits.items())
             message = f"Its limit of {limits} stops the launches that {names} would need. Dead nodes still count."
-            wanted = _limits_for_one_zone_more(evidence, pool)
+            wanted = _limits_for_one_zone_more(forecasts, pool)
             raised = listing(f"{name} {amount}" for name, amount in wanted.items())
             fix = f"Raise its limits to {raised}." if wanted else ""
             yield Finding(pool.ref, zones_of(losses), message, fix=fix, patch=Patch({"spec": {"limits": wanted}}))
 
 
-def _limits_for_one_zone_more(evidence: Evidence, pool: Pool) -> dict[str, str]:
-    nodes = evidence.cluster.nodes
+def _limits_for_one_zone_more(forecasts: ClusterForecasts, pool: Pool) -> dict[str, str]:
+    nodes = forecasts.cluster.nodes
     held = [nodes.capacity(pool.members & zone) for zone in nodes.in_zone.values()]
     wanted = {name: sum(z[name] for z in held) + max((z[name] for z in held), default=0) for name in pool.limits}
     return {name: format_amount(name, amount) for name, amount in wanted.items() if amount > pool.limits[name]}
 
 
 @rule("high", (*FORECAST, AWS, "subnets"), "Add a subnet in that zone, from a secondary CIDR if the VPC is full.")
-def subnet_addresses(evidence: Evidence) -> Iterator[Finding]:
+def subnet_addresses(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """More pods would move to a zone than its pod subnets have free addresses. Addresses that nodes hold ready, and
     those that new nodes take, are not counted.
     """
-    for zone in evidence.zones:
-        subnets = [subnet for subnet in evidence.aws.surroundings.subnets if subnet.zone == zone and subnet.holds_pods]
+    for zone in forecasts.zones:
+        subnets = [subnet for subnet in forecasts.aws.surroundings.subnets if subnet.zone == zone and subnet.holds_pods]
         free = sum(subnet.free for subnet in subnets)
-        arriving = {lost: count for lost, found in evidence.outage.items() if (count := found.arrivals[zone]) > free}
+        arriving = {lost: count for lost, found in forecasts.outage.items() if (count := found.arrivals[zone]) > free}
         if subnets and arriving:
             worst = max(arriving, key=arriving.__getitem__)
             pods = plural(arriving[worst], "pod")

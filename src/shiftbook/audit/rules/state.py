@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shiftbook.audit.rule import AWS, FORECAST, STORES, VOLUMES, Finding, Severity, rule
-from shiftbook.forecast.cluster_forecasts import Evidence
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.volumes import named_zones
 from shiftbook.model.kube import OperatedSet, Ref
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
@@ -11,58 +11,58 @@ from shiftbook.text import listing, plural
 
 
 @rule("high", VOLUMES, "Replicate the data across zones, use a regional store such as EFS, or rehearse a restore.")
-def volume_pinned(evidence: Evidence) -> Iterator[Finding]:
+def volume_pinned(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A pod cannot leave the zone of its volume. Low where enough other members go on without it."""
-    operated = {found.ref for found in evidence.objects.all(OperatedSet)}
-    for ref, claims in evidence.pinned_claims.items():
-        left = {z: evidence.outage[z].workloads[ref].with_launches for z in claims if z in evidence.outage}
-        margins = {zone: left.get(zone, -1) - evidence.minimum(ref, zone) for zone in sorted(claims)}
+    operated = {found.ref for found in forecasts.objects.all(OperatedSet)}
+    for ref, claims in forecasts.pinned_claims.items():
+        left = {z: forecasts.outage[z].workloads[ref].with_launches for z in claims if z in forecasts.outage}
+        margins = {zone: left.get(zone, -1) - forecasts.minimum(ref, zone) for zone in sorted(claims)}
         zone = min(margins, key=margins.__getitem__)
         names = list(dict.fromkeys(claims[zone]))
         where = f"The volume of {names[0]} is" if len(names) == 1 else f"The volumes of {listing(names)} are"
         if ref in operated:  # the names of its claims are not known
             where = "Its storage is"
         if zone in left:
-            desired = plural(evidence.cluster.groups[ref].desired, "pod")
+            desired = plural(forecasts.cluster.groups[ref].desired, "pod")
             then = f"With that zone down, it has {left[zone]} of {desired} until the zone returns."
         else:
             then = "That zone has no node."
-        severity: Severity = "high" if left.get(zone, 0) < evidence.minimum(ref, zone) else "low"
-        if severity == "low" and (others := evidence.applications.get(ref, frozenset()) - {ref}):
+        severity: Severity = "high" if left.get(zone, 0) < forecasts.minimum(ref, zone) else "low"
+        if severity == "low" and (others := forecasts.applications.get(ref, frozenset()) - {ref}):
             then += f" The rest of its application goes on: {listing(sorted(map(str, others)))}."
         yield Finding(ref, sorted(claims), f"{where} in {zone}. {then}", severity)
 
 
 @rule("medium", VOLUMES, "Look up its zone with `aws ec2 describe-volumes`, and give the PV a nodeAffinity for it.")
-def volume_zone_unknown(evidence: Evidence) -> Iterator[Finding]:
+def volume_zone_unknown(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """An EBS volume names no zone, and no running pod shows where it is. Its pod may go where it cannot attach."""
-    users = evidence.cluster.volumes.users
+    users = forecasts.cluster.volumes.users
     attached = {
         claim.spec.volume_name
-        for claim in evidence.objects.all(PersistentVolumeClaim)
+        for claim in forecasts.objects.all(PersistentVolumeClaim)
         if any(member.zone for cohort in users.get((claim.namespace, claim.name), ()) for member in cohort.members)
     }
-    for volume in evidence.objects.all(PersistentVolume):
+    for volume in forecasts.objects.all(PersistentVolume):
         if volume.is_ebs and not named_zones(volume) and volume.name not in attached:
             yield Finding(volume.ref, [], "This EBS volume is in one zone, but nothing says which.")
 
 
 @rule("high", VOLUMES, "Keep a copy of the data outside that zone, or use a regional store such as EFS.")
-def storage_single_zone(evidence: Evidence) -> Iterator[Finding]:
+def storage_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Pods in every zone mount storage that lives in one: FSx for Lustre, File Cache, Single-AZ FSx for OpenZFS, or an
     S3 directory bucket. EFS One Zone looks like any EFS, and is missed.
     """
-    for ref, stores in evidence.cluster.stores.items():
-        if evidence.cluster.groups[ref].reported:
+    for ref, stores in forecasts.cluster.stores.items():
+        if forecasts.cluster.groups[ref].reported:
             message = " ".join([*map(str, stores[:3]), "All of its pods lose their storage with that zone."])
             yield Finding(ref, sorted({store.zone for store in stores} - {""}), message)
 
 
 @rule("medium", ("StorageClass",), "Create the class again with volumeBindingMode: WaitForFirstConsumer.")
-def immediate_binding(evidence: Evidence) -> Iterator[Finding]:
+def immediate_binding(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """An EBS class makes its volumes before their pods are placed, in any zone, a shifted one too. Low if unused."""
-    used = {claim.spec.storage_class_name for claim in evidence.objects.all(PersistentVolumeClaim)}
-    for found in evidence.objects.all(StorageClass):
+    used = {claim.spec.storage_class_name for claim in forecasts.objects.all(PersistentVolumeClaim)}
+    for found in forecasts.objects.all(StorageClass):
         if found.is_ebs and found.volume_binding_mode == "Immediate":
             message = (
                 "It picks a volume's zone before the pod is placed, so it ignores spread, and may pick a lost zone."
@@ -71,14 +71,14 @@ def immediate_binding(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("critical", FORECAST, "Place the members in three zones, so that no zone holds enough to break the quorum.")
-def quorum_lost(evidence: Evidence) -> Iterator[Finding]:
+def quorum_lost(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Too few members survive, so it is down although pods run. Declare a quorum with `shiftbook/quorum`, or as the
     workload's `minimum`. Otherwise a majority is guessed for well-known images and roles, and the finding is high.
     Voters are counted together, whichever workload they belong to.
     """
-    groups = evidence.cluster.groups
-    for ref, quorum in evidence.quorums.items():
-        left = {zone: evidence.outside(zone, quorum.voters) for zone in evidence.zones}
+    groups = forecasts.cluster.groups
+    for ref, quorum in forecasts.quorums.items():
+        left = {zone: forecasts.outside(zone, quorum.voters) for zone in forecasts.zones}
         if ref == min(quorum.voters) and (zones := [zone for zone, count in left.items() if count < quorum.size]):
             worst, members = min(zones, key=left.__getitem__), sum(groups[one].desired for one in quorum.voters)
             message = f"With {worst} down, {left[worst]} of {members} members are left, and quorum needs {quorum.size}."
@@ -91,12 +91,12 @@ def quorum_lost(evidence: Evidence) -> Iterator[Finding]:
 
 
 @rule("high", (AWS, STORES), "Make it Multi-AZ, or add a replica or a mount target in another zone.")
-def data_store_single_zone(evidence: Evidence) -> Iterator[Finding]:
+def data_store_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A [data store](outages.md#data-stores) in the cluster's VPC stops when one zone is lost. Medium if it has a copy
     in another zone, and only does not fail over by itself. A read replica counts only through `dependency-lost`. The
     replication of topics and indexes is not read.
     """
-    stores, seen = [store for store in evidence.objects.data_stores or () if not store.replica_of], set()
+    stores, seen = [store for store in forecasts.objects.data_stores or () if not store.replica_of], set()
     for store in sorted(stores, key=lambda store: len(store.zones)):
         if store.ref not in seen and (zones := [zone for zone in store.zones if store.stops_without(zone)]):
             seen.add(store.ref)
