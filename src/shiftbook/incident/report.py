@@ -2,9 +2,10 @@
 
 from shiftbook.audit.forecast_report import LEGEND, describe_forecast, describe_present, describe_stores
 from shiftbook.model.aws import Zone
-from shiftbook.model.incident import IncidentReport, Stuck, TimelineEvent
+from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.zone_health.assessment import Assessment
+from shiftbook.zone_health.report import describe_stuck
 
 _ROWS = 8
 
@@ -26,16 +27,6 @@ def describe_incident(report: IncidentReport, brief: bool) -> Document:
     if report.timeline and not brief:
         document += describe_timeline(report.timeline)
     return document + describe_stuck(report.cannot_help, _ROWS * 3 if brief else None)
-
-
-def describe_stuck(cannot_help: list[Stuck], most: int | None) -> Document:
-    rows: Rows = []
-    for stuck in cannot_help[:most]:
-        rows += [[stuck.workload, stuck.problem], ["", Styled(f"Next: {stuck.next_step}", "cyan")]]
-    document: Document = [Heading("What a shift cannot help"), Table(["", ""], rows)] if rows else []
-    if more := len(cannot_help) - len(rows) // 2:
-        document.append(Styled(f"And {more} more, which --format json lists.", "dim"))
-    return document
 
 
 def describe_timeline(moments: list[TimelineEvent]) -> Document:

@@ -9,7 +9,6 @@ from msgspec import Struct
 from shiftbook.audit.forecast_report import STYLES, State, state_of
 from shiftbook.changes.lock import Holder
 from shiftbook.errors import Exit
-from shiftbook.incident.report import describe_stuck
 from shiftbook.model.aws import Shift, Shiftable, resource_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.data_stores import DataStore
@@ -19,6 +18,7 @@ from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled
 from shiftbook.text import listing, plural, sentence
 from shiftbook.zone_health.assessment import Assessment
 from shiftbook.zone_health.current_outage import UnhealthyWorkload
+from shiftbook.zone_health.report import describe_stuck
 
 T = TypeVar("T")
 
