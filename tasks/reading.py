@@ -23,6 +23,7 @@ from shiftbook.inputs.files import read_objects
 from shiftbook.orchestration.run import new_run
 from shiftbook.runtime.reading import read_snapshot, with_surroundings
 from shiftbook.settings import GivenSettings, resolve_settings
+from shiftbook.suggested_command import suggesting_for
 from shiftbook.tasks.results import AuditResult, ForecastResult, Snapshot
 
 
@@ -55,10 +56,12 @@ def audit(
     """Find what would break if any zone were lost, and publish it. With no snapshot, it takes one."""
     check_choice("fail_on", fail_on or "never", flags.Threshold)
     run = new_run("audit", resolve_settings(settings))
-    found = apply_rules(ready_to_forecast(snapshot or take_snapshot(settings=settings, session=session)), run.settings)
-    if baseline:
-        compare(found, read_baseline(Path(baseline)))
-    publish_audit(run, found)
+    objects = ready_to_forecast(snapshot or take_snapshot(settings=settings, session=session))
+    with suggesting_for(run.settings.fleet_name):
+        found = apply_rules(objects, run.settings)
+        if baseline:
+            compare(found, read_baseline(Path(baseline)))
+        publish_audit(run, found)
     exit_code = int(found.exit_code(fail_on or run.settings.audit.fail_on))
     return msgspec.convert(audit_json(found) | {"exit_code": exit_code}, AuditResult)
 

@@ -12,6 +12,7 @@ from shiftbook.forecast.singletons import why_one_copy
 from shiftbook.model.kube import HorizontalPodAutoscaler, Ref
 from shiftbook.model.labels import ZONE, ZONE_KEYS
 from shiftbook.model.podspec import PodAffinity, Spread, WeightedTerm
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 
 _SOFT = "ScheduleAnyway"
@@ -29,7 +30,7 @@ def instead_of_a_spread(forecasts: ClusterForecasts, ref: Ref) -> str:
         return f"{pull} Remove that, and run two or more replicas with a zone spread that is ScheduleAnyway."
     spreads = [s for s in cohort.spec.topology_spread_constraints if s.topology_key in ZONE_KEYS]
     if group.desired > 1 and any(cohort in constraints.spread(cohort, spread).match.cohorts for spread in spreads):
-        return "It asks to be spread already. See that the other zones have room, then run `shiftbook rebalance`."
+        return f"It asks to be spread already. See that the other zones have room, then run `{suggest('rebalance')}`."
     return ""
 
 

@@ -27,6 +27,7 @@ from shiftbook.forecast.outlook import Outlook
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.render.document import Document, Heading, Row, Rows, Styled, Table
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural, sentence
 
 _SEVERITY_STYLES = {"critical": "bold red", "high": "red", "medium": "yellow", "low": "dim"}
@@ -212,5 +213,5 @@ def _rows(findings: list[Finding]) -> Iterator[Row]:
 
 def _more(count: int, most: int | None) -> Document:
     hidden = count - (most or count)
-    hint = f"{hidden} more. `shiftbook audit --format markdown`, or any other format, has them all."
+    hint = f"{hidden} more. `{suggest('audit', '--format', 'markdown')}`, or any other format, has them all."
     return [Styled(hint, "dim")] if hidden > 0 else []

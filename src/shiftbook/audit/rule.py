@@ -46,12 +46,16 @@ class Rule(Struct):
     id: str
     severity: Severity
     needs: tuple[str, ...]  # kinds, and parts of AWS
-    fix: str
+    advice: str | Callable[[], str]  # a function if it suggests a command, which depends on the cluster
     explanation: str
     check: RuleFunction
 
+    @property
+    def fix(self) -> str:
+        return self.advice if isinstance(self.advice, str) else self.advice()
 
-def rule(severity: Severity, needs: tuple[str, ...], fix: str) -> Callable[[RuleFunction], Rule]:
+
+def rule(severity: Severity, needs: tuple[str, ...], fix: str | Callable[[], str]) -> Callable[[RuleFunction], Rule]:
     """The function's name gives the id, which users rely on, and its docstring the reference entry."""
 
     def declare(check: RuleFunction) -> Rule:

@@ -20,7 +20,6 @@ from shiftbook.model.kube import EndpointSlice, Ref
 from shiftbook.model.objects import KINDS, Objects
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
-from shiftbook.suggestions import for_cluster
 from shiftbook.text import listing
 from shiftbook.zone_health.current_outage import CurrentOutage, present
 
@@ -101,7 +100,7 @@ def audit(objects: Objects, settings: Settings, with_certainty: bool = True) -> 
                 found,
                 rule=rule.id,
                 severity=found.severity or rule.severity,
-                fix=for_cluster(found.fix or rule.fix, settings.fleet_name),
+                fix=found.fix or rule.fix,
             )
             finding.message = _as_far_as_known(forecasts, finding)
             if reason := why_accepted(finding.subject, rule.id):
@@ -121,7 +120,6 @@ def audit(objects: Objects, settings: Settings, with_certainty: bool = True) -> 
     ]
     needed = {part for rule in RULES.values() for part in rule.needs}
     result.notes += [f"{part} could not be read. {why}" for part, why in objects.unread.items() if part not in needed]
-    result.notes = for_cluster(result.notes, settings.fleet_name)
     return result
 
 

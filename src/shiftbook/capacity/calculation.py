@@ -37,6 +37,7 @@ from shiftbook.model.pools import NodePool
 from shiftbook.model.quantities import format_amount
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
 Option = Literal["warm-seats", "launch-insurance", "capacity-buffer"]
@@ -116,7 +117,7 @@ class _Planner:
             result.notes.append(f"No capacity helps pods that are tied to their zone: {listing(stranded)}.")
         if hard := [str(ref) for ref in self.forecasts.losses("spread", "anti-affinity")]:
             why = "a hard spread or anti-affinity keeps pods Pending even where there is room"
-            result.notes.append(f"Room alone is not enough for {listing(hard)}: {why}. See `shiftbook audit`.")
+            result.notes.append(f"Room alone is not enough for {listing(hard)}: {why}. See `{suggest('audit')}`.")
         unread = self.forecasts.objects.unread
         result.notes += [f"{part} could not be read. {why}" for part, why in unread.items() if part != "AWS"]
         if self.request.option == "launch-insurance":
@@ -129,7 +130,7 @@ class _Planner:
             and any(map(self._ready_seats, self.sum.zones))
         ):
             result.seats = [Seats(zone, 0, self._ready_seats(zone)) for zone in self.sum.zones]
-            result.notes.append("The seats that are held are left as they are. `shiftbook offboard` removes them.")
+            result.notes.append(f"The seats that are held are left as they are. `{suggest('offboard')}` removes them.")
         ours = {manifests.seats_name(zone) for zone in self.sum.zones}
         if theirs := [str(ref) for refs in self.spare.buffers.values() for ref in refs if ref.name not in ours]:
             result.notes.append(f"Not counted as held, since they are not Shiftbook's seats: {listing(theirs)}.")

@@ -17,6 +17,7 @@ from shiftbook.runtime.plan import Plan, Step
 from shiftbook.runtime.reading import kept_journals, preflight, read_again, read_snapshot, with_surroundings
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 
 
@@ -81,7 +82,7 @@ def _check_placement(run: Run, before: Snapshot, after: Snapshot) -> None:
     spread = "No workload is less evenly spread than before."
     seats = "No pod of yours is on a node that holds seats."
     if uneven:
-        spread = f"The restarts left these uneven: {listing(uneven)}. Run `shiftbook rebalance`."
+        spread = f"The restarts left these uneven: {listing(uneven)}. Run `{suggest('rebalance')}`."
     if guests := on_spare_nodes(after):
         seats = f"These have taken spare nodes, since no other had room: {listing(guests)}."
     run.result.steps.append(StepOutcome("Check the placement", "done", [spread, seats]))

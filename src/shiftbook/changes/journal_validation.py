@@ -25,6 +25,7 @@ from shiftbook.model.aws import created_for
 from shiftbook.model.gitops import PAUSES
 from shiftbook.model.kube import Ref
 from shiftbook.model.shiftables import kind_of_arn
+from shiftbook.suggested_command import suggest
 
 if TYPE_CHECKING:
     from shiftbook.changes.journal import Journal
@@ -52,7 +53,7 @@ def refuse_if_forged(change: Change, clients: Clients) -> None:
     if not could_be_ours(change, clients.arn):
         raise Conflict("This is not a change that Shiftbook makes, so someone else wrote it into the journal.")
     if isinstance(change, IncidentShift) and change.is_applied(clients):
-        raise Conflict("Only `shiftbook incident end` cancels an incident's shift.")
+        raise Conflict(f"Only `{suggest('incident end')}` cancels an incident's shift.")
 
 
 def _is_well_formed(change: Change) -> bool:

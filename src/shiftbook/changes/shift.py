@@ -25,6 +25,7 @@ from shiftbook.errors import ApiError, Displaced, NoGo, Refused, ShiftEnded
 from shiftbook.model.aws import Shift, Zone, resource_name
 from shiftbook.model.needs import PATCH_NODES, Iam, Needs
 from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP, ShiftableKind, kind_of_arn
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
@@ -107,7 +108,7 @@ class DrillShift(Change):
             again = clients.arc.renew(late, clients.settings.incident.minutes)
             raise Displaced(
                 "An incident had taken the drill's shift over, and the drill renewed it by mistake. It now lasts until "
-                f"{format_time(again.expires)}. To change that, run `shiftbook incident extend`."
+                f"{format_time(again.expires)}. To change that, run `{suggest('incident extend')}`."
             )
 
     def cancel(self, clients: Clients) -> None:

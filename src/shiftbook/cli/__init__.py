@@ -38,8 +38,8 @@ from shiftbook.cli import (
 )
 from shiftbook.cli.without_settings import advice_for
 from shiftbook.errors import Exit, ShiftbookError, UnusableSettingsFile
-from shiftbook.runtime import console
 from shiftbook.runtime.console import ProgressHandler, tell
+from shiftbook.suggested_command import suggesting_for
 
 
 def completion(shell: Annotated[Literal["bash", "zsh", "fish"], Parameter(help="Yours.")], /) -> None:
@@ -94,7 +94,8 @@ def run(arguments: list[str]) -> int:
     logger.addHandler(progress)
     arguments = ["./-" if word == "-" else word for word in arguments]  # the parser would take it for a flag
     try:
-        return int(build_app()(arguments, exit_on_error=False) or Exit.FINE)
+        with suggesting_for(""):  # until the command reads its settings
+            return int(build_app()(arguments, exit_on_error=False) or Exit.FINE)
     except CycloptsError:
         return Exit.BAD_INPUT
     except ShiftbookError as error:
@@ -107,7 +108,6 @@ def run(arguments: list[str]) -> int:
         return Exit.REFUSED
     finally:
         logger.removeHandler(progress)
-        console.fleet_name = ""
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from multiprocessing.pool import ThreadPool
 from shiftbook.cli.options import Target
 from shiftbook.errors import Exit, ShiftbookError
 from shiftbook.render.fleet import ClusterResult
-from shiftbook.suggestions import for_cluster
+from shiftbook.suggested_command import suggesting_for
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +21,12 @@ def ask_each(
 
     def attempt(target: Target) -> tuple[str, ClusterResult]:
         try:
-            answer = ask(target)
+            with suggesting_for(target.cluster or ""):
+                answer = ask(target)
         except ShiftbookError as error:
             answer = ClusterResult(error.exit_code, error=str(error))
         except Exception as error:
             answer = ClusterResult(Exit.REFUSED, error=f"Shiftbook failed on it: {error!r}")
-        answer = for_cluster(answer, target.cluster or "")
         log.info("%s: %s", target.cluster, answer.error or answer.headline)  # a slow cluster delays only the table
         return target.cluster or "", answer
 

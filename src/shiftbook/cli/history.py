@@ -14,6 +14,7 @@ from shiftbook.cli.output import write
 from shiftbook.durations import parse_moment
 from shiftbook.errors import BadInput, Exit, ShiftbookError
 from shiftbook.runtime import console
+from shiftbook.suggested_command import suggesting_for
 from shiftbook.text import listing
 
 if TYPE_CHECKING:
@@ -106,7 +107,8 @@ def _read(fleet: list[Settings], period: Period, least: int, zone: str) -> list[
     def read(settings: Settings, name: str) -> Records:
         records = Records(name, settings.zones, settings.drill.overdue_days)
         try:
-            read_records(store_for(settings), records, period, least, zone)
+            with suggesting_for(settings.fleet_name):
+                read_records(store_for(settings), records, period, least, zone)
         except ShiftbookError as error:
             if len(named) == 1:
                 raise

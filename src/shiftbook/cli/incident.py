@@ -15,6 +15,7 @@ from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.servers import send_outbox
 from shiftbook.errors import BadInput, Exit, Refused
 from shiftbook.runtime.interrupts import Interrupted, interruptible_once, outliving_the_terminal
+from shiftbook.suggested_command import suggest
 
 if TYPE_CHECKING:
     from shiftbook.runtime.run import Run
@@ -60,7 +61,7 @@ def start(
                 from shiftbook.incident.start import start_incident
         except Interrupted:
             raise Refused(
-                "Interrupted. A shift that has started stays: see `shiftbook status`, or run this again."
+                f"Interrupted. A shift that has started stays: see `{suggest('status')}`, or run this again."
             ) from None
         options = {"id": starter.run, "dry_run": dry_run, "yes": yes, "reason": reason}
         with _offline("incident-start", settings, wrong, format, given, **options) as run:

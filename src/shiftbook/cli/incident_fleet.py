@@ -25,7 +25,7 @@ from shiftbook.runtime.offline import run_offline
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.terminal import Terminal
 from shiftbook.settings import Settings
-from shiftbook.suggestions import for_cluster
+from shiftbook.suggested_command import suggesting_for
 from shiftbook.text import plural
 
 
@@ -53,7 +53,8 @@ def run_on_fleet(
     wrong: dict[str, list[str]] = {}
     for target, member in zip(fleet, members.values(), strict=True):
         try:
-            settings[member.name], wrong[member.name] = target.usable_settings()
+            with suggesting_for(member.name):
+                settings[member.name], wrong[member.name] = target.usable_settings()
         except ShiftbookError as error:
             member.error, member.exit_code = str(error), error.exit_code
     if not settings:
@@ -110,7 +111,7 @@ def _close(command: FleetCommand, members: list[FleetMember], zone_id: str, dry_
 
 def _answer_of(member: FleetMember) -> ClusterResult:
     if member.error:
-        return ClusterResult(member.exit_code, error=for_cluster(member.error, member.name))
+        return ClusterResult(member.exit_code, error=member.error)
     return (
         incident_answer(member.run.result)
         if member.run

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from shiftbook.cli.options import FROM_SETTINGS, Target, connect
 from shiftbook.errors import BadInput, Refused
 from shiftbook.runtime import console
+from shiftbook.suggested_command import suggest
 
 
 def init(
@@ -47,4 +48,4 @@ def init(
         output.write_text(text, encoding="utf-8")
     except OSError as error:
         raise BadInput(f"Cannot write {output}: {error.strerror}.") from None
-    console.tell(f"Wrote {output}. Next: shiftbook onboard --dry-run")
+    console.tell(f"Wrote {output}. Next: {suggest('onboard', '--dry-run')}")

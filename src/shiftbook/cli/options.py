@@ -11,7 +11,7 @@ from cyclopts import Group, Parameter
 
 from shiftbook.errors import BadInput
 from shiftbook.flags import Cluster, Region
-from shiftbook.runtime import console
+from shiftbook.suggested_command import fleet_cluster
 
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
@@ -42,7 +42,7 @@ class Target:
         return self._chosen(settings), wrong
 
     def _chosen(self, settings: Settings) -> Settings:
-        console.fleet_name = settings.fleet_name
+        fleet_cluster.set(settings.fleet_name)
         return settings
 
     def fleet(self, everything: bool = False) -> list[Target]:

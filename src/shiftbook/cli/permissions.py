@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.errors import BadInput
 from shiftbook.runtime.console import print_bytes, tell
+from shiftbook.suggested_command import suggest
 
 
 def permissions(
@@ -50,7 +51,7 @@ def permissions(
         text = {"iam": as_json, "rbac": as_yaml, None: whole}[only]
     print_bytes([text.encode()])
     if policy and not (settings.cluster_arn or ((settings.account or settings.role_arn) and settings.region)):
-        tell("The account or the Region is * in these ARNs. Set both, or run `shiftbook init`.", "yellow")
+        tell(f"The account or the Region is * in these ARNs. Set both, or run `{suggest('init')}`.", "yellow")
     if settings.role_arn:
         tell(f"Whoever runs Shiftbook also needs sts:AssumeRole on {settings.role_arn}.")
     tell(f"Give the IAM role an EKS access entry with: --kubernetes-groups {' '.join(f'shiftbook-{r}' for r in ours)}")

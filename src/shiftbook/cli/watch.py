@@ -11,6 +11,7 @@ from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.servers import send_outbox
 from shiftbook.errors import Refused
 from shiftbook.runtime.interrupts import Interrupted, interruptible_once
+from shiftbook.suggested_command import suggest
 
 if TYPE_CHECKING:
     pass
@@ -41,4 +42,4 @@ def watch(*, format: Format = "text", target: Target = FROM_SETTINGS) -> None:
     threading.Thread(target=keep_delivering, name="outbox", daemon=True).start()
     with suppress(Interrupted), interruptible_once(), closing(ShiftPoller(clients, settings)) as poller:
         watch_shifts(poller, Terminal(format), reacted)
-    log.info("Stopped. Any hold stays until `watch` runs again, or `shiftbook incident end`.")
+    log.info(f"Stopped. Any hold stays until `watch` runs again, or `{suggest('incident end')}`.")

@@ -9,6 +9,7 @@ from shiftbook.doctor.report import Line
 from shiftbook.errors import ApiError, Denied, LoggedOut, ShiftbookError, TimedOut, Transient
 from shiftbook.permissions.roles import Role
 from shiftbook.settings import Settings
+from shiftbook.suggested_command import suggest
 
 LOG_IN = "Log in, and check `profile` and `role_arn` in the settings."
 
@@ -25,7 +26,7 @@ class Machine(NamedTuple):
 
     @property
     def permissions(self) -> str:
-        return f"shiftbook permissions {' '.join(self.roles)}"
+        return suggest(f"permissions {' '.join(self.roles)}")
 
 
 class NotSetUp(Exception):

@@ -16,15 +16,19 @@ from shiftbook.model.shiftables import kind_of_arn
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.onboard.karpenter import plan_karpenter
 from shiftbook.runtime.plan import not_shifted
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
-
-_ONBOARD = "Run `shiftbook onboard`."
 
 
 def _registration(machine: Machine) -> Iterator[Line]:
     clients, settings = machine.clients, machine.settings
     if not (cluster := clients.arc.resource(clients.arn)):
-        yield Line("Registration", "fail", f"ARC does not know {clients.arn}, so it cannot be shifted.", _ONBOARD)
+        yield Line(
+            "Registration",
+            "fail",
+            f"ARC does not know {clients.arn}, so it cannot be shifted.",
+            f"Run `{suggest('onboard')}`.",
+        )
         return
     try:
         found = read_shiftables(clients)
@@ -35,7 +39,10 @@ def _registration(machine: Machine) -> Iterator[Line]:
     problems = [other.why_it_would_stay or other.difference_from(cluster) for other in others]
     problems += [other.why_left_out for other in found if other.kind.takes_traffic]
     fine = [f"ARC knows {listing([f'cluster {clients.name}', *map(str, others)])}.", *not_shifted(settings, found)]
-    cure = f"{_ONBOARD} To leave a load balancer in a failing zone on purpose, add it to never_shift in the settings."
+    cure = (
+        f"Run `{suggest('onboard')}`. "
+        "To leave a load balancer in a failing zone on purpose, add it to never_shift in the settings."
+    )
     yield verdict("Registration", filter(None, problems), cure, " ".join(fine))
 
 
@@ -56,7 +63,7 @@ def _stored_ids(machine: Machine) -> Iterator[Line]:
     ]
     problems += _no_longer_owned(machine)
     checked = listing([*["the cluster's ARN"] * bool(settings.cluster_arn), *settings.zones])
-    cure = "Copy today's from `shiftbook init --dry-run`, or an incident may leave the wrong zone."
+    cure = f"Copy today's from `{suggest('init', '--dry-run')}`, or an incident may leave the wrong zone."
     yield verdict("Stored ids", problems, cure, f"As they are today: {checked}.")
 
 
@@ -83,7 +90,7 @@ def _alarms(machine: Machine) -> Iterator[Line]:
             problems.append(f"Alarm {alarm.name} has had no data for two weeks.")
         elif alarm.state == "INSUFFICIENT_DATA" and not found.sparse:
             problems.append(f"Alarm {alarm.name} is in INSUFFICIENT_DATA.")
-    cure = "Run `shiftbook onboard`, or correct its metric. If no data is its healthy state, set sparse = true."
+    cure = f"Run `{suggest('onboard')}`, or correct its metric. If no data is its healthy state, set sparse = true."
     yield verdict("Alarms", problems, cure, f"{listing(f'{alarm.name} is {alarm.state}' for alarm in states)}.")
 
 
@@ -111,13 +118,13 @@ def _watched(machine: Machine) -> Iterator[Line]:
     elif settings.schedules.sweep == "off":
         raise NotSetUp
     else:
-        cure = 'Run `shiftbook serve` or `shiftbook watch` somewhere. To do without, set schedules.sweep = "off".'
+        cure = f'Run `shiftbook serve` or `{suggest("watch")}` somewhere. To do without, set schedules.sweep = "off".'
         yield Line(name, "fail", " ".join([*seen, "Nothing would renew a shift before it expires."]), cure)
 
 
 def _hold_rehearsal(machine: Machine) -> Iterator[Line]:
     """It only informs. A hold that was never rehearsed is still applied in an incident."""
-    advice = "To rehearse it, run `shiftbook drill --hold`."
+    advice = f"To rehearse it, run `{suggest('drill', '--hold')}`."
     if ended := last_ended(machine.clients.kube, "hold-rehearsal"):
         age = plural((clock.now() - ended).days, "day")
         yield Line("Hold", "pass", f"The hold was last rehearsed with success at {format_time(ended)}, {age} ago.")
@@ -131,7 +138,7 @@ def _karpenter(machine: Machine) -> Iterator[Line]:
     karpenter = clients.karpenter.discover(clients.cluster.arn, settings.karpenter.role_arn)
     step = plan_karpenter(Snapshot(cluster=clients.cluster, zones=[], karpenter=karpenter), settings)
     problems = [f"`onboard` would stop. {step.blocked}"] if step.blocked else []
-    cure = "Run `shiftbook onboard --dry-run`, which shows any statement to add to Karpenter's IAM role."
+    cure = f"Run `{suggest('onboard', '--dry-run')}`, which shows any statement to add to Karpenter's IAM role."
     yield verdict("Karpenter", problems, cure, step.skipped or "Nothing about Karpenter would stop `onboard`.")
 
 

@@ -14,6 +14,7 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.plan import active_shifts
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Via
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 from shiftbook.zone_health.decision import unhealthy_besides
 
@@ -27,7 +28,7 @@ def surroundings_forbid(
     yield from active_shifts(snapshot)
     yield from (f"AWS is running an autoshift away from {zone_id}." for zone_id in snapshot.region_autoshifts)
     if snapshot.arc is None and not once_onboarded:
-        yield f"ARC does not know cluster {snapshot.cluster.name}. Run `shiftbook onboard`."
+        yield f"ARC does not know cluster {snapshot.cluster.name}. Run `{suggest('onboard')}`."
     for alarm in conditions.alarms:
         if alarm.state == "ALARM":
             yield f"The {alarm.role} alarm {alarm.name} is firing."

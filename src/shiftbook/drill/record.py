@@ -27,7 +27,6 @@ from shiftbook.records.saving import save_record, store_of
 from shiftbook.records.unsaved import Record
 from shiftbook.render.html import to_html
 from shiftbook.runtime.result import GAPS, Result, changes_in, verdict_of
-from shiftbook.suggestions import for_cluster
 
 if TYPE_CHECKING:
     from shiftbook.runtime.run import Run
@@ -65,7 +64,7 @@ def _drill_record(run: Run, result: Result) -> Record:
     name = record_name(result).rpartition("/")[2]
     result.report = store_of(run).address(f"{result.cluster}/{name}.html")
     files = {
-        f"{name}.html": to_html(title_of(result), for_cluster(describe_record(result), run.settings.fleet_name)),
+        f"{name}.html": to_html(title_of(result), describe_record(result)),
         f"{name}.xml": drill_junit(result),
         f"{name}.json": msgspec.json.format(msgspec.json.encode(result)).decode(),
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from shiftbook.changes.records import NAMESPACE
 from shiftbook.model.drill_report import DrillCheck, DrillReport, Gap, WorkloadResult
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
 _NAMED = 5
@@ -77,7 +78,8 @@ def not_tested(drill: DrillReport) -> Iterator[str]:
         what = "measured" if drill.balancers is None else "shifted"
         yield f"Traffic from outside, since no load balancer was {what}."
     if drill.with_hold is False:
-        yield "The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `shiftbook drill --hold`."
+        rehearse = suggest("drill", "--hold")
+        yield f"The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `{rehearse}`."
     outage, states = "A real outage, since a shift evicts nothing.", [found.state for found in drill.outage]
     counts = {"stop": states.count("down"), "stay short": states.count("short")}
     if harm := listing(f"{plural(count, 'workload')} would {what}" for what, count in counts.items() if count):
@@ -90,15 +92,15 @@ def next_step(drill: DrillReport, outcome: str) -> tuple[str, str]:
     """Why, and the command."""
     failed = {check.name for check in drill.checks if check.result == "fail"}
     if "capacity" in failed:
-        return "Work out how much room is missing.", "shiftbook capacity"
+        return "Work out how much room is missing.", suggest("capacity")
     if "launches" in failed:
-        return "Turn on Karpenter's zonal shift setting.", "shiftbook onboard"
+        return "Turn on Karpenter's zonal shift setting.", suggest("onboard")
     if outcome != "passed" and not failed & {"floor", "platform", "state"} and (failed or outcome != "failed"):
-        return "Clear the cause, and drill this zone again.", f"shiftbook drill --zone {drill.zone.name}"
+        return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
     if drill.uneven and not failed:
-        return f"These are uneven over the zones: {listing(drill.uneven, 3)}. Even them out.", "shiftbook rebalance"
+        return f"These are uneven over the zones: {listing(drill.uneven, 3)}. Even them out.", suggest("rebalance")
     if failed or drill.outage or any(gap.state != "gap" for gap in gaps_of(drill)):
-        return "See the fix for each workload.", "shiftbook audit"
+        return "See the fix for each workload.", suggest("audit")
     if outcome != "passed":
-        return "Clear the cause, and drill this zone again.", f"shiftbook drill --zone {drill.zone.name}"
-    return "See which zone is due.", "shiftbook history"
+        return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
+    return "See which zone is due.", suggest("history")

@@ -14,12 +14,9 @@ from shiftbook.changes.workloads import RaiseAutoscalerFloor, Scale
 from shiftbook.model.gitops import ARGO, FLUX, FLUX_HELM, PAUSES, Manager
 from shiftbook.model.kube import Ref
 from shiftbook.runtime.plan import Step
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 
-HOTFIX = (
-    "What is paused gets no deploys from Git until `shiftbook incident end`. To ship a hotfix meanwhile, apply it with "
-    "kubectl, as in `kubectl set image`. Commit it to Git too, or it is reverted when the pause ends."
-)
 _NEITHER = "Neither Argo CD nor Flux would undo any of the changes."
 
 
@@ -68,7 +65,7 @@ def plan_gitops(
     step = Step(
         name="Pause GitOps",
         changes=list(pauses.values()),
-        notes=[*notes, HOTFIX] if pauses else notes,
+        notes=[*notes, hotfix_note()] if pauses else notes,
         skipped="" if pauses or left else "No pause is needed." if notes else _NEITHER,
         left_to_you=" ".join(_why_exposed(manager, listing(map(str, refs))) for manager, refs in left),
         snippet="\n".join(_snippet(manager, refs) for manager, refs in left).rstrip(),
@@ -117,3 +114,11 @@ def _snippet(manager: Manager, fields: dict[Ref, list[str]]) -> str:
     commands = (f"# kubectl -n {ref.namespace} annotate {ref.kind.lower()} {ref.name} {mark}\n" for ref in fields)
     older = "# spec.ignore needs kustomize-controller 1.9. With an older one, run this. Flux then skips these objects:"
     return f"{lines}{older}\n{''.join(commands)}"
+
+
+def hotfix_note() -> str:
+    return (
+        f"What is paused gets no deploys from Git until `{suggest('incident end')}`. To ship a hotfix meanwhile, "
+        "apply it with kubectl, as in `kubectl set image`. "
+        "Commit it to Git too, or it is reverted when the pause ends."
+    )

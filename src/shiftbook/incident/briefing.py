@@ -14,6 +14,7 @@ from shiftbook.model.objects import Objects
 from shiftbook.model.signals import Verdict
 from shiftbook.render.document import Styled
 from shiftbook.runtime.run import Run
+from shiftbook.suggested_command import suggest
 from shiftbook.text import plural
 from shiftbook.zone_health.assessment import Assessment, after_the_hold, assess, left_short, only_in_the_zone
 from shiftbook.zone_health.decision import other_zones_in_trouble
@@ -81,7 +82,7 @@ def _note_left_short(run: Run, sentences: list[str]) -> None:
     for problem in sentences[:_MOST_NAMED]:
         run.result.note_problem(Exit.REFUSED, problem)
     if more := len(sentences[_MOST_NAMED:]):
-        rest = f"{plural(more, 'other workload')} will serve with fewer pods too. See `shiftbook status`."
+        rest = f"{plural(more, 'other workload')} will serve with fewer pods too. See `{suggest('status')}`."
         run.result.note_problem(Exit.REFUSED, rest)
 
 

@@ -50,6 +50,7 @@ from shiftbook.runtime.approval import authorize, show
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.result import StepOutcome, describe_approval
 from shiftbook.runtime.run import Run, step
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
@@ -89,7 +90,7 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool, clients: Cli
         run.final_check = partial(check_end, run, plan.zone, released=True)
         run.resolves = [*(zone_trouble(zone.name or zone.id) for zone in plan.zones), EXPIRED, EXPIRING]
         if registered := [c.name for c in plan.changes if isinstance(c, RegisterLoadBalancer)]:
-            again = "To have that done before the next incident, run `shiftbook onboard`."
+            again = f"To have that done before the next incident, run `{suggest('onboard')}`."
             report.warnings.append(
                 f"The incident had to register {listing(registered)} with ARC, and undid it. {again}"
             )
@@ -145,7 +146,7 @@ def _plan(run: Run, force: bool) -> EndPlan:
     if (journals := read_journals_and_marks(run.clients)).unreadable:
         raise NoGo(f"No incident was found, but one may be in a journal. {journals.unreadable[0]}")
     if journals.that_are("running"):
-        raise NoGo("There is no incident. If a run died while undoing its changes, run `shiftbook recover`.")
+        raise NoGo(f"There is no incident. If a run died while undoing its changes, run `{suggest('recover')}`.")
     other = [f"Cluster {run.clients.name} has {shift}, which no incident started." for shift in found.others[:1]]
     raise NoGo(" ".join(["There is no incident.", *other]))
 
@@ -275,7 +276,7 @@ def _offer_rebalance(run: Run, ended: EndPlan, report: IncidentReport, asked_for
     """Only an offer: --yes alone does not accept it, and neither a no nor a failure spoils the end."""
     run.release_lock()  # the question may stay open for long
     if unhealthy := listing(zone for zone, health in ended.found.health.items() if health.state == "unhealthy"):
-        later = "When all zones are healthy, run `shiftbook rebalance`."
+        later = f"When all zones are healthy, run `{suggest('rebalance')}`."
         report.warnings.append(f"No rebalance is offered, because it could move pods into {unhealthy}. {later}")
         return
     try:
@@ -286,6 +287,6 @@ def _offer_rebalance(run: Run, ended: EndPlan, report: IncidentReport, asked_for
             raise Rejected
         apply_rebalance(run, plan)
     except Rejected:
-        report.warnings.append("Some workloads are still skewed. When you are ready, run `shiftbook rebalance`.")
+        report.warnings.append(f"Some workloads are still skewed. When you are ready, run `{suggest('rebalance')}`.")
     except ShiftbookError as error:
         report.warnings.append(f"No rebalance was made. {error}")

@@ -21,6 +21,7 @@ from shiftbook.model.aws import Zone, applied
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.run import Run, step
+from shiftbook.suggested_command import suggest
 from shiftbook.text import plural
 from shiftbook.waiting import retrying
 
@@ -50,10 +51,10 @@ def _held_zone(run: Run) -> Zone:
     clients = run.clients
     clients.reach_kubernetes()
     if not (shift := applied(clients.arc.shifts_from_either_list(clients.arn))) or shift.is_rehearsal:
-        raise NoGo("No zone is shifted away for a real outage. Run `shiftbook incident start` first.")
+        raise NoGo(f"No zone is shifted away for a real outage. Run `{suggest('incident start')}` first.")
     holds = (journal.hold for journal in read_journals(clients).holds if journal.hold)
     if not (zone := next((held.zone for held in holds if held.zone.id == shift.zone_id), None)):
-        raise NoGo(f"The cluster is not held. Run `shiftbook incident start --zone {shift.zone_id}` first.")
+        raise NoGo(f"The cluster is not held. Run `{suggest('incident start', '--zone', shift.zone_id)}` first.")
     return zone
 
 

@@ -6,10 +6,8 @@ from shiftbook.hold.final_state import FinalState, read_final_state
 from shiftbook.model.aws import Shift, Zone, applied, resource_name
 from shiftbook.model.incident import IncidentReport
 from shiftbook.runtime.run import Run
+from shiftbook.suggested_command import suggest
 from shiftbook.text import sentence
-
-_END_AGAIN = "To finish, run `shiftbook incident end` again."
-_HOLD_STAYS = f"The hold stays. {_END_AGAIN}"
 
 
 def shifted_until(cluster: str, zone: Zone, shift: Shift) -> str:
@@ -25,7 +23,7 @@ def check_start(run: Run, report: IncidentReport) -> None:
     holds = [journal.hold for journal in now.journals.holds if journal.hold] if now.journals else []
     if now.journals and not report.shifted and holds:
         still = "The cluster is still held" if now.journals.hold_has_changes else "The incident is still open"
-        run.result.note_problem(Exit.REFUSED, f"{still}. To finish, run `shiftbook incident end`.")
+        run.result.note_problem(Exit.REFUSED, f"{still}. To finish, run `{suggest('incident end')}`.")
     elif now.journals and report.shifted and not any(hold.zone == report.zone and hold.applied for hold in holds):
         who = f"{sentence(str(now.rival))} has the lock." if now.rival else "To finish it, run this again."
         run.result.note_problem(Exit.REFUSED, f"The hold is not complete. {who}")
@@ -58,7 +56,7 @@ def check_end(run: Run, zone: Zone, released: bool) -> None:
     now, result, name = read_final_state(run), run.result, run.clients.name
     if now.shifts is None or now.journals is None:
         if not released and not result.not_put_back:
-            result.note_problem(Exit.NOT_RESTORED, _HOLD_STAYS)
+            result.note_problem(Exit.NOT_RESTORED, f"The hold stays. {_how_to_finish()}")
         return
     held, ours = now.journals.that_are("held"), {engine.journal.name for engine in run.engines}
     undoing = [j for j in now.journals.that_are("running") if j.to_undo and (j.flow == "incident" or j.name in ours)]
@@ -66,16 +64,18 @@ def check_end(run: Run, zone: Zone, released: bool) -> None:
         result.note_problem(Exit.NOT_RESTORED, f"{problem} What it lists may still be held.")
     if released and now.shifts:
         result.summary = f"The incident on {name} was ended, but the cluster has been shifted again."
-        result.note_problem(Exit.REFUSED, f"It now has {applied(now.shifts)}. See `shiftbook status`.")
+        result.note_problem(Exit.REFUSED, f"It now has {applied(now.shifts)}. See `{suggest('status')}`.")
     elif held or undoing or now.shifts or now.balancers or now.journals.unreadable:
         result.summary = f"The incident on {name} is not over."
         problems = _still_shifted(now.balancers)
         if now.rival:
-            problems.append(f"{sentence(str(now.rival))} has taken over, and may end it. See `shiftbook status`.")
+            problems.append(f"{sentence(str(now.rival))} has taken over, and may end it. See `{suggest('status')}`.")
         elif held or now.shifts or now.balancers:
-            problems.append(_HOLD_STAYS if now.journals.hold_has_changes else _END_AGAIN)
+            problems.append(
+                f"The hold stays. {_how_to_finish()}" if now.journals.hold_has_changes else _how_to_finish()
+            )
         elif undoing and not result.not_put_back:
-            problems.append("To finish, run `shiftbook recover`.")
+            problems.append(f"To finish, run `{suggest('recover')}`.")
         for problem in problems:
             result.note_problem(Exit.NOT_RESTORED, problem)
     elif not released:
@@ -85,3 +85,7 @@ def check_end(run: Run, zone: Zone, released: bool) -> None:
 
 def _still_shifted(balancers: list[Shift]) -> list[str]:
     return [f"{sentence(resource_name(s.resource))} is still shifted away from {s.zone_id}." for s in balancers]
+
+
+def _how_to_finish() -> str:
+    return f"To finish, run `{suggest('incident end')}` again."

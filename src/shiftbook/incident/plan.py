@@ -11,13 +11,14 @@ from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.changes.registration import registration_of
 from shiftbook.durations import format_duration, format_time
-from shiftbook.hold.gitops import HOTFIX
+from shiftbook.hold.gitops import hotfix_note
 from shiftbook.hold.plan import HoldSteps
 from shiftbook.incident.shift_decision import ShiftDecision, cancel_command
 from shiftbook.model.aws import Shift, Shiftable, Zone, resource_name
 from shiftbook.model.shiftables import LOAD_BALANCER, ShiftableKind, kind_of_arn, return_order
 from shiftbook.model.signals import ZoneHealth
 from shiftbook.runtime.plan import Plan, Step, step_of
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, sentence
 
 _TO_ACCEPT = "To leave it there with no warning, add it to never_shift."
@@ -80,7 +81,7 @@ def plan_start(
     elif cluster.action == "replace" and spacing:
         ours.notes.append(f"EKS and Karpenter then need {format_duration(spacing)} before this one. --now skips that.")
     if_none = "None is known to leave before the cluster."
-    later = [Step(name="Hold the cluster", skipped=_HOLD_NOT_PLANNED, notes=[HOTFIX])]
+    later = [Step(name="Hold the cluster", skipped=_HOLD_NOT_PLANNED, notes=[hotfix_note()])]
     shifting = f"Shift {resource_name(cluster.shift.arn)} away from {cluster.shift.zone}"
     effects = hold.effects if hold else ["apply the hold"]
     return StartPlan(
@@ -159,7 +160,7 @@ def plan_extend(found: Situation, minutes: int, now: datetime, may_shorten: bool
     notes = [f"As it stands, it expires at {format_time(shift.expires)}." for shift in (cuts or found.ours)[:1]]
     joined = [_not_ours(shift) for shift in found.others if found.zone and shift.zone_id == found.zone.id]
     if not any(shift.resource == found.cluster for shift in found.ours) and not (changes and joined):
-        why = joined[0] if joined else "No incident has a shift. If it expired, run `shiftbook incident start`."
+        why = joined[0] if joined else f"No incident has a shift. If it expired, run `{suggest('incident start')}`."
         step = Step(name=name, blocked=why)
     elif cuts and not may_shorten:
         step = Step(name=name, blocked=f"That would shorten the shift. {notes[0]} If you mean to, pass --shorten.")
@@ -247,7 +248,7 @@ def _ways_out(found: Situation, zones: list[Zone]) -> str:
     force = "To go ahead all the same, pass --force."
     if not unhealthy or unhealthy[0] == zones[0].name:
         return force
-    command = f"shiftbook incident start --zone {unhealthy[0]} --replace"
+    command = suggest("incident start", "--zone", unhealthy[0], "--replace")
     return f"To shift away from {unhealthy[0]} instead, run `{command}`. {force}"
 
 

@@ -14,7 +14,6 @@ from shiftbook.records.unsaved import Record
 from shiftbook.render.document import Heading
 from shiftbook.render.html import to_html
 from shiftbook.render.markdown import to_markdown
-from shiftbook.suggestions import for_cluster
 
 if TYPE_CHECKING:
     from shiftbook.runtime.run import Run
@@ -35,7 +34,7 @@ def incident_record(run: Run) -> Record:
     write_ups = sorted([*result.incident.earlier_write_ups, last], key=lambda one: one.shifted) if last else []
     zones = ", then ".join(str(one.zone) for one in write_ups) or result.incident.zone
     title, name = f"Incident on {result.cluster}: away from {zones}", f"{moments[0].at:%Y%m%dT%H%M%SZ}-incident"
-    document = for_cluster([*describe_write_ups(write_ups), *describe_timeline(moments)], run.settings.fleet_name)
+    document = [*describe_write_ups(write_ups), *describe_timeline(moments)]
     files = {f"{name}.md": to_markdown([Heading(title), *document])}
     if write_ups:
         files[f"{name}.html"] = to_html(title, document)

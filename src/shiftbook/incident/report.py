@@ -4,6 +4,7 @@ from shiftbook.audit.forecast_report import LEGEND, describe_forecast, describe_
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
+from shiftbook.suggested_command import suggest
 from shiftbook.zone_health.assessment import Assessment
 from shiftbook.zone_health.report import describe_stuck
 
@@ -15,7 +16,7 @@ def describe_assessment(found: Assessment, zone: Zone) -> Document:
     heading, *tables = describe_forecast(found.if_left, zone, lambda ref: found.minimums.get(ref, 1), outlooks)
     document: Document = [*describe_present(found.present), heading]
     for table in (table for table in tables if isinstance(table, Table)):
-        more = f" {len(table.rows) - _ROWS} more: `shiftbook forecast`." if len(table.rows) > _ROWS else ""
+        more = f" {len(table.rows) - _ROWS} more: `{suggest('forecast')}`." if len(table.rows) > _ROWS else ""
         document += [Table(table.headers, table.rows[:_ROWS]), Styled(LEGEND + more, "dim")]
     document += describe_stores(found.objects, zone.name)
     dangers = (Styled(f"WARNING: {danger}", "bold red") for danger in found.dangers)

@@ -1,6 +1,5 @@
 """How an incident leaves a zone, given the shifts that are there already."""
 
-import shlex
 from functools import partial
 from typing import Literal
 
@@ -11,6 +10,7 @@ from shiftbook.changes.incident import IncidentShift
 from shiftbook.durations import format_time
 from shiftbook.model.aws import UNCONFIRMED, Shift, Zone, applied, resource_name
 from shiftbook.settings import Settings
+from shiftbook.suggested_command import suggest
 from shiftbook.text import sentence
 
 Action = Literal["start", "take-over", "replace", "keep", "join", "refuse"]
@@ -92,17 +92,15 @@ def how_to_leave(zone: Zone, reason: str, current: Shift | None, settings: Setti
 
     There is no command if AWS has an autoshift away from another zone.
     """
-    which = ["--cluster", settings.fleet_name] if settings.fleet_name else []
-    command = ["shiftbook", "incident", "start", *which, "--zone", zone.name or zone.id]
-    command += ["--reason", reason] if reason else []
+    flags = ["--zone", zone.name or zone.id, *(["--reason", reason] if reason else [])]
     if not current:
-        return shlex.join(command), ""
+        return suggest("incident start", *flags), ""
     plan = partial(
         decide_shift, IncidentShift(current.resource, zone, "", reason, 0), settings.cluster or "", [current]
     )
     if plan(may_replace=False).action != "refuse":
-        return shlex.join(command), ""
+        return suggest("incident start", *flags), ""
     if (decision := plan(may_replace=True)).action == "refuse":
         return "", decision.why
     caution = f"The cluster has {current}, and ARC applies only one. --replace sends traffic back to {current.zone_id}."
-    return shlex.join([*command, "--replace"]), caution
+    return suggest("incident start", *flags, "--replace"), caution

@@ -42,6 +42,7 @@ from shiftbook.runtime.interrupts import outliving_the_terminal
 from shiftbook.runtime.plan import short_shift
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
+from shiftbook.suggested_command import suggest
 from shiftbook.text import sentence
 from shiftbook.waiting import RETRIES, read_with_timeout, start_reading, wait_until, writing_in_background
 from shiftbook.zone_health.reading import HealthReading
@@ -197,13 +198,13 @@ def _shift(run: Run, starter: ShiftStarter, decision: ShiftDecision | None, repo
         run.step("Shift", shift_away, retry=False)
     except BaseException:
         for arn in sorted(starter.unanswered - starter.shifts.keys()):
-            unknown = f"{sentence(resource_name(arn))} may be shifted: ARC has not said. See `shiftbook status`."
+            unknown = f"{sentence(resource_name(arn))} may be shifted: ARC has not said. See `{suggest('status')}`."
             if arn == run.clients.arn:
                 result.summary = unknown
             else:
                 result.note_problem(Exit.REFUSED, unknown)
         if starter.events and run.clients.arn not in starter.unanswered:
-            advice = "Wait a minute and run this again, or give up with `shiftbook incident end`."
+            advice = f"Wait a minute and run this again, or give up with `{suggest('incident end')}`."
             result.note_problem(
                 Exit.REFUSED, f"What is listed above stays, and Shiftbook may have changed the cluster too. {advice}"
             )
@@ -218,7 +219,7 @@ def _shift(run: Run, starter: ShiftStarter, decision: ShiftDecision | None, repo
             run.trouble, run.resolves = zone_trouble(starter.zone.name or starter.zone.id), [EXPIRED]
     if starter.blind:
         unseen = "ARC would not list the shifts that there were, so this one may override an autoshift."
-        result.note_problem(Exit.REFUSED, f"{unseen} See `shiftbook status`.")
+        result.note_problem(Exit.REFUSED, f"{unseen} See `{suggest('status')}`.")
     if run.yes:
         result.approvals.append(in_advance(run, f"Shift cluster {name} away from {starter.zone}"))
 
@@ -270,7 +271,7 @@ def _journal_shifts(run: Run, own: Engine, starter: ShiftStarter, more: Sequence
 def _check_expiry(run: Run, starter: ShiftStarter, after: float) -> None:
     if run.lock and run.lock.lost:  # whoever took it may have ended the shift on purpose
         return
-    with continue_on_error(run, "check the expiry of the drill's shift. See `shiftbook status`"):
+    with continue_on_error(run, f"check the expiry of the drill's shift. See `{suggest('status')}`"):
         run.step("Check the expiry", lambda: starter.check_takeovers(after), retry=False)
 
 
@@ -291,7 +292,7 @@ def _warn_if_unwatched(run: Run, starter: ShiftStarter, report: IncidentReport, 
         report.warnings.append("Nobody was notified, because notify.urls is not set. Tell your team yourself.")
     if not report.expires:
         return
-    remedy = "run `shiftbook incident extend`" if run.clients.arn in starter.ours else "have its owner extend it"
+    remedy = f"run `{suggest('incident extend')}`" if run.clients.arn in starter.ours else "have its owner extend it"
     advice = (
         f"At {format_time(report.expires)}, AWS sends traffic back to the zone, even if it is still broken. "
         f"Set a reminder to {remedy} before then."

@@ -6,6 +6,7 @@ from shiftbook.durations import format_duration
 from shiftbook.model.incident import ShiftPeriod, WriteUp
 from shiftbook.model.observations import TroublePeriod
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
 _MOST_NAMED = 12
@@ -30,8 +31,8 @@ def _describe(found: WriteUp) -> Document:
     document += [Heading("Alarms and guards"), _spells(found, signals, "None was seen to fire or be breached.")]
     document += [Heading("The forecast, and what happened"), _comparison(found, workloads)]
     fixes: Rows = [[subject, fix] for subject, fix in found.to_fix]
-    fixes += [["Watching", "Run `shiftbook watch`, so that nothing goes unseen."]] if found.unwatched else []
-    nothing = Styled("Nothing was found for these workloads. For the rest, run `shiftbook audit`.")
+    fixes += [["Watching", f"Run `{suggest('watch')}`, so that nothing goes unseen."]] if found.unwatched else []
+    nothing = Styled(f"Nothing was found for these workloads. For the rest, run `{suggest('audit')}`.")
     return [*document, Heading("What to fix"), Table(["What", "Fix"], fixes) if fixes else nothing]
 
 

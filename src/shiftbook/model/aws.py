@@ -12,6 +12,7 @@ from msgspec import Struct
 from shiftbook.errors import BadInput
 from shiftbook.model.groups import NodeGroup
 from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP, ShiftableKind, kind_of_arn
+from shiftbook.suggested_command import suggest
 from shiftbook.text import sentence
 
 _BELOW_MANUAL = ("PRACTICE_RUN", "FIS_EXPERIMENT", "ZONAL_AUTOSHIFT")  # in order of precedence
@@ -178,7 +179,7 @@ class Shiftable(Struct):
         """Says why a shift would leave it in the zone as things stand, if that is so."""
         if self.why_left_out or self.registered:
             return self.why_left_out
-        return f"{sentence(str(self))} is not registered with ARC. Run `shiftbook onboard`."
+        return f"{sentence(str(self))} is not registered with ARC. Run `{suggest('onboard')}`."
 
     def difference_from(self, cluster: ManagedResource | None) -> str:
         if not cluster or self.autoshift is None:

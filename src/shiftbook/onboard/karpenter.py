@@ -11,6 +11,7 @@ from shiftbook.model.needs import SCP_ADVICE
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.plan import Step
 from shiftbook.settings import Settings
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 
 NAME = "Enable Karpenter's setting"
@@ -65,7 +66,7 @@ def plan_karpenter(snapshot: Snapshot, settings: Settings, temporary: bool = Fal
 def _without_advice_to_commit(step: Step) -> Step:
     """The run ends by unregistering the cluster, after which the setting would crash Karpenter."""
     if step.left_to_you:
-        why = "Shiftbook cannot turn it on for this run alone. To turn it on for good, run `shiftbook onboard`."
+        why = f"Shiftbook cannot turn it on for this run alone. To turn it on for good, run `{suggest('onboard')}`."
         return Step(name=NAME, left_to_you=why)
     return replace(step, snippet="", notes=[note for note in step.notes if _COMMIT not in note])
 

@@ -15,6 +15,7 @@ from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.plan import Plan, Step
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.run import Run
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 from shiftbook.waiting import retrying, wait_until
 
@@ -56,7 +57,7 @@ def _offer(run: Run, journal: Engine, snapshot: Snapshot, plan_for: Callable[[Sn
 
 def check_registered(run: Run) -> None:
     if is_registered_now(run) is False:
-        run.result.note_problem(Exit.REFUSED, "Someone has unregistered the cluster since. See `shiftbook status`.")
+        run.result.note_problem(Exit.REFUSED, f"Someone has unregistered the cluster since. See `{suggest('status')}`.")
 
 
 log = logging.getLogger(__name__)

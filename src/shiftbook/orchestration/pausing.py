@@ -21,7 +21,6 @@ from shiftbook.runtime.notifier import Notifier
 from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.plan_report import describe_plan
 from shiftbook.runtime.run import NOBODY, Run
-from shiftbook.suggestions import for_cluster
 
 _POLL = 0.25
 # We answer "no" ourselves on time, because Prefect's own timeout fails the run whatever it does next.
@@ -55,9 +54,7 @@ def ask_everywhere(run: Run, plan: Plan) -> Approval:
 def _pause(run: Run, plan: Plan, key: str, is_first: bool) -> Answer | None:
     timeout = run.settings.timing.approval_timeout
     briefing, run.briefing = run.briefing, []
-    form = form_for(
-        key, is_first, to_markdown(for_cluster(describe_plan(plan) + briefing, run.settings.fleet_name), narrow=True)
-    )
+    form = form_for(key, is_first, to_markdown(describe_plan(plan) + briefing, narrow=True))
     command = f"shiftbook approve {flow_run.id[-12:]} --question {key}"
     if run.terminal:
         run.terminal.ask(plan.title, f" Or resume the run in the Prefect UI, or run:\n  {command}")

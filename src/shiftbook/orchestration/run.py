@@ -26,7 +26,6 @@ from shiftbook.runtime.interrupts import Interrupted
 from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.run import Run
 from shiftbook.settings import Settings
-from shiftbook.suggestions import for_cluster
 from shiftbook.waiting import RETRIES, Retries
 
 log = logging.getLogger(__name__)
@@ -74,7 +73,6 @@ class PrefectRun(Run):
 
     def publish(self, key: str, title: str, document: Document, draft: bool = False) -> None:
         """Never call this between a drill's shift and its cancel: it can block."""
-        document = for_cluster(document, self.settings.fleet_name)
         try:
             if stored := self._drafts.get(key):
                 with get_client(sync_client=True) as client:
@@ -100,18 +98,16 @@ def new_run(flow: str, settings: Settings, **options: Any) -> Run:
 @contextmanager
 def supervised(run: Run, stop_on_cancel: bool = True) -> Iterator[None]:
     """`run_with_cleanup`, with its log sent to Prefect, and stopped by the buttons there."""
-    with _logging_to_prefect(run.settings.fleet_name), run_with_cleanup(run), following_prefect(run, stop_on_cancel):
+    with _logging_to_prefect(), run_with_cleanup(run), following_prefect(run, stop_on_cancel):
         yield
 
 
 @contextmanager
-def _logging_to_prefect(fleet_name: str) -> Iterator[None]:
+def _logging_to_prefect() -> Iterator[None]:
     def tag_with_run(record: logging.LogRecord) -> bool:
         task = TaskRunContext.get()
         record.task_run_id = task.task_run.id if task else None
-        if is_ours := FlowRunContext.get() is not None and flow_run.id == this_run:
-            record.msg, record.args = for_cluster(record.getMessage(), fleet_name), ()
-        return is_ours
+        return FlowRunContext.get() is not None and flow_run.id == this_run
 
     handler, ours, this_run = APILogHandler(), logging.getLogger("shiftbook"), flow_run.id
     handler.addFilter(tag_with_run)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from shiftbook.clients.store import Bucket, Folder, local_store, store_for
 from shiftbook.errors import ShiftbookError
 from shiftbook.records.unsaved import Record, put_aside, save, save_unsaved_records
+from shiftbook.suggested_command import suggest
 
 if TYPE_CHECKING:
     from shiftbook.runtime.run import Run
@@ -28,7 +29,7 @@ def save_record(run: Run, record: Record, is_draft: bool) -> None:
     except ShiftbookError as error:
         result.report, later = "", "It could not be kept for another try either, so it is lost."
         if put_aside(clients, record):
-            later = "It is kept for another try, which `shiftbook recover`, the sweep and `watch` make."
+            later = f"It is kept for another try, which `{suggest('recover')}`, the sweep and `watch` make."
         result.note_side_problem(f"The record of this run is NOT saved in {store}. {error} {later}")
         with suppress(ShiftbookError):  # a copy to read meanwhile
             save(record, local_store(), run.settings.model_copy(update={"records": None}))

@@ -25,6 +25,7 @@ from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.runtime.takeover import convert_drill_to_incident
+from shiftbook.suggested_command import suggest
 from shiftbook.waiting import retrying
 
 log = logging.getLogger(__name__)
@@ -75,7 +76,7 @@ def _recover(run: Run, abandon: bool) -> bool:
             for engine in run.step("Cancel the shifts", lambda: _cancel_shifts(run, plan), retry=False):
                 if engine.taken_over:
                     convert_drill_to_incident(run, engine, engine.taken_over, with_kubernetes=False)
-            run.result.note_problem(Exit.NOT_RESTORED, "Run `shiftbook recover` again when Kubernetes answers.")
+            run.result.note_problem(Exit.NOT_RESTORED, f"Run `{suggest('recover')}` again when Kubernetes answers.")
     elif fresh := authorize(run, plan, lambda: _find_dead_runs(run)):
         run.step("Recover dead runs", lambda: _undo(run, fresh, abandon), retry=False)
         run.resolves = [NOT_RESTORED]
@@ -115,7 +116,7 @@ def _cancel_shifts(run: Run, plan: Recovery) -> list[Engine]:
 
 
 def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
-    result, advice = run.result, "To finish, run `shiftbook recover` again."
+    result, advice = run.result, f"To finish, run `{suggest('recover')}` again."
     engines = _cancel_shifts(run, plan)
     try:
         for planned, engine in zip(plan.steps, engines, strict=True):
@@ -134,7 +135,7 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
                 result.steps.append(StepOutcome(planned.name, "undone", undone))
             if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
                 result.steps.append(StepOutcome("Abandoned", "left-to-you", abandoned))
-        advice = "Clear the cause and run `shiftbook recover` again, or leave things as they are with --abandon."
+        advice = f"Clear the cause and run `{suggest('recover')}` again, or leave things as they are with --abandon."
     finally:
         run.final_check = partial(note_leftovers, run, engines[::-1], advice)
 

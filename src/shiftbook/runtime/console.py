@@ -14,13 +14,11 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from shiftbook.render.document import Document
-from shiftbook.suggestions import for_cluster
 
 if TYPE_CHECKING:
     from shiftbook.render.terminal import SafeConsole
 
 
-fleet_name = ""  # of the one cluster that this command is about
 cluster_at_work: ContextVar[str] = ContextVar("cluster_at_work", default="")  # in each thread of a command with --all
 
 
@@ -32,20 +30,20 @@ def console(stderr: bool = False) -> SafeConsole:
 
 
 def tell(text: str, style: str = "") -> None:
-    console(stderr=True).line_of((for_cluster(text, fleet_name), style))
+    console(stderr=True).line_of((text, style))
 
 
 def show(document: Document) -> None:
-    console(stderr=True).document(for_cluster(document, fleet_name))
+    console(stderr=True).document(document)
     tell("")
 
 
 def report(value: object, document: Document, as_json: bool) -> None:
     if as_json:
         with suppress(OSError):
-            print_bytes(json_bytes(for_cluster(value, fleet_name)))
+            print_bytes(json_bytes(value))
     else:
-        console().document(for_cluster(document, fleet_name))
+        console().document(document)
 
 
 def json_bytes(value: object) -> list[bytes]:
@@ -64,5 +62,4 @@ class ProgressHandler(logging.Handler):
         style = "red" if record.levelno >= logging.ERROR else "yellow" if record.levelno >= logging.WARNING else ""
         clock = time.strftime("%H:%M:%S ", time.localtime(record.created))
         name = cluster_at_work.get()
-        message = for_cluster(record.getMessage(), name or fleet_name)
-        console(stderr=True).line_of((f"{clock}[{name}] " if name else clock, "dim"), (message, style))
+        console(stderr=True).line_of((f"{clock}[{name}] " if name else clock, "dim"), (record.getMessage(), style))

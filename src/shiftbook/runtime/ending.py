@@ -20,17 +20,13 @@ from shiftbook.runtime.notifications import notify_result
 from shiftbook.runtime.result import changes_in, describe_result
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.takeover import convert_drill_to_incident
-from shiftbook.suggestions import for_cluster
+from shiftbook.suggested_command import suggest, suggesting_for
 from shiftbook.waiting import read_with_timeout
 
 log = logging.getLogger(__name__)
 
 _DRAFT_SECONDS = 5
 _WRONG_CLOCK = timedelta(seconds=5)
-_UNFINISHED = (
-    "This was written while the run was putting things back. If nothing has replaced it, the run was killed, and the "
-    "next sweep or `shiftbook recover` finishes."
-)
 
 
 @contextmanager
@@ -39,7 +35,7 @@ def run_with_cleanup(run: Run) -> Iterator[None]:
     result, displaced = run.result, False
     if run.terminal and result.url:
         log.info("Follow this run at %s", result.url)
-    with interruptible_once(run.interrupts) as interrupts:
+    with suggesting_for(run.settings.fleet_name), interruptible_once(run.interrupts) as interrupts:
         try:
             yield
             interrupts.ignored = True
@@ -115,7 +111,7 @@ def _draft(run: Run) -> None:
     left = [entry for engine in reversed(run.engines) for entry in engine.journal.to_undo if not engine.finished]
     run.result = replace(
         result,
-        problems=[*result.problems, _UNFINISHED],
+        problems=[*result.problems, _draft_notice()],
         not_put_back=[str(entry) for entry in left if entry.change not in cancelled],
     )
     try:
@@ -131,8 +127,6 @@ def _record(run: Run, is_draft: bool = False) -> None:
     result.changes = [made for engine in run.engines for made in changes_in(engine.journal, engine.cancelled)]
     result.zone = result.zone or run.zone
     result.conclude()
-    for part in ("problems", "steps", "summary", "incident"):
-        setattr(result, part, for_cluster(getattr(result, part), run.settings.fleet_name))
     if run.keeps_record and result.cluster and not run.dry_run:
         keep_record(run, is_draft)
     notify_result(run)
@@ -143,3 +137,10 @@ def _publish(run: Run, draft: bool = False) -> None:
     if result.drill:
         run.publish("drill-report", result.headline, describe_record(result), draft)
     run.publish(f"{result.flow}-result", result.headline, describe_result(result), draft)
+
+
+def _draft_notice() -> str:
+    return (
+        "This was written while the run was putting things back. If nothing has replaced it, the run was killed, "
+        f"and the next sweep or `{suggest('recover')}` finishes."
+    )

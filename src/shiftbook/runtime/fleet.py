@@ -16,7 +16,7 @@ from shiftbook.runtime.interrupts import Interrupted, interruptible_once, outliv
 from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.terminal import Terminal
-from shiftbook.suggestions import for_cluster
+from shiftbook.suggested_command import fleet_cluster, suggest, suggesting_for
 from shiftbook.text import listing, plural
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class FleetRun(Run):
     is_one_of_many: bool = True
 
     def show(self, key: str, title: str, document: Document) -> None:
-        self.member.documents += for_cluster(document, self.member.name)
+        self.member.documents += document
         self.publish(key, title, document)
 
     def ask(self, plan: Plan) -> Approval:
@@ -62,6 +62,7 @@ def run_on_each(
 
     def attempt(member: FleetMember) -> None:
         console.cluster_at_work.set(member.name)
+        fleet_cluster.set(member.name)
         try:
             work(member)
         except Exception as error:
@@ -125,4 +126,5 @@ def _stop(members: Sequence[FleetMember], signal_name: str) -> None:
     for member in members:
         if not member.finished.wait(max(deadline - clock.monotonic(), 0)):
             member.exit_code = Exit.NOT_RESTORED
-            member.error = f"Stopped by {signal_name} before it had finished. See `shiftbook status`."
+            with suggesting_for(member.name):
+                member.error = f"Stopped by {signal_name} before it had finished. See `{suggest('status')}`."

@@ -8,12 +8,11 @@ from shiftbook.changes.journal import Journal, Journals, key_of
 from shiftbook.errors import Exit, ShiftbookError
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.takeover import account_for_late_writes
+from shiftbook.suggested_command import suggest
 from shiftbook.waiting import retrying
 
-_ADVICE = "To finish, run `shiftbook recover`."
 
-
-def note_leftovers(run: Run, engines: list[Engine], advice: str = _ADVICE) -> None:
+def note_leftovers(run: Run, engines: list[Engine], advice: str = "") -> None:
     """Only once the lock is released, which shows whether it was still this run's."""
     journals = [engine.journal for engine in reversed(engines)]
     for about_a_copy in (line for engine in engines for line in engine.copies):
@@ -21,10 +20,13 @@ def note_leftovers(run: Run, engines: list[Engine], advice: str = _ADVICE) -> No
     if any(journal.to_undo for journal in journals) or any(engine.undoing for engine in engines):
         with suppress(ShiftbookError):  # without Kubernetes, what it remembers is all that there is
             if stored := _stored_if_displaced(run, engines):
-                journals, advice = _as_stored(run, engines, stored), f"Another run may be doing that now. {_ADVICE}"
+                journals, advice = (
+                    _as_stored(run, engines, stored),
+                    f"Another run may be doing that now. {_how_to_finish()}",
+                )
     if left := [str(entry) for journal in journals if journal.state == "running" for entry in journal.to_undo]:
         run.result.not_put_back += dict.fromkeys(left)
-        run.result.note_problem(Exit.NOT_RESTORED, advice)
+        run.result.note_problem(Exit.NOT_RESTORED, advice or _how_to_finish())
 
 
 def _stored_if_displaced(run: Run, engines: list[Engine]) -> Journals | None:
@@ -51,3 +53,7 @@ def _as_stored(run: Run, engines: list[Engine], stored: Journals) -> list[Journa
     ):
         run.result.note_problem(Exit.REFUSED, "Nothing that this run changed is left to put back.")
     return ours
+
+
+def _how_to_finish() -> str:
+    return f"To finish, run `{suggest('recover')}`."

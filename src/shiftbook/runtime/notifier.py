@@ -20,7 +20,6 @@ from shiftbook.errors import ApiError, ShiftbookError
 from shiftbook.model.aws import short_name
 from shiftbook.model.notices import VERSION, Delivery, Message, Notices, digest
 from shiftbook.settings import Settings
-from shiftbook.suggestions import for_cluster
 from shiftbook.waiting import retrying
 
 log = logging.getLogger(__name__)
@@ -111,7 +110,7 @@ class Notifier:
         if not (name := self._settings.fleet_name):
             return message
         body = f"{message.body or message.title}\nCommands for it need: --cluster {name}"
-        return for_cluster(replace(message, title=f"[{name}] {message.title}", body=body), name)
+        return replace(message, title=f"[{name}] {message.title}", body=body)
 
     def _deliveries(self, topic: str, message: Message, targets: Sequence[Target]) -> list[Delivery]:
         deliveries = {}

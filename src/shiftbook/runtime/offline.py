@@ -12,7 +12,6 @@ from shiftbook.runtime.ending import run_with_cleanup
 from shiftbook.runtime.outbox import Artifact, LogLine, OfflineRun
 from shiftbook.runtime.result import state_name
 from shiftbook.runtime.run import Run
-from shiftbook.suggestions import for_cluster
 
 _MOST_LINES = 2000
 
@@ -49,7 +48,7 @@ def run_offline(run: Run, **parameters: object) -> Iterator[None]:
             zone=run.zone,
             ended=clock.now(),
             parameters={"cluster": result.cluster, **parameters},
-            log=for_cluster(list(buffer.lines), run.settings.fleet_name),
+            log=list(buffer.lines),
             artifacts=[Artifact(key, title, to_markdown(document)) for key, title, document in run.artifacts],
         )
         if not run.dry_run:

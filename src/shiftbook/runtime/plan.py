@@ -10,6 +10,7 @@ from shiftbook.model.aws import Shiftable
 from shiftbook.model.shiftables import ALL
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
+from shiftbook.suggested_command import suggest
 
 _SHORT = 5  # times the pause between two shift operations
 _AGAIN = "To see the plan as it is now, run the command again."
@@ -99,8 +100,8 @@ def short_shift(seconds: float, settings: Settings) -> list[str]:
 
 def unfinished_runs(journals: Journals, ours: Collection[str]) -> list[str]:
     advice = {
-        "running": "is under way, or died. If it died, run `shiftbook recover`",
-        "held": "is holding the cluster until `shiftbook incident end`",
+        "running": f"is under way, or died. If it died, run `{suggest('recover')}`",
+        "held": f"is holding the cluster until `{suggest('incident end')}`",
     }
     return journals.unreadable + [
         f"The {journal.flow} run {journal.run} {advice[journal.state]}."

@@ -11,6 +11,7 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.plan import unfinished_runs
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 from shiftbook.waiting import RETRIES
 
@@ -68,7 +69,7 @@ def kept_journals(run: Run, *flows: str) -> list[Journal]:
 
 def _snapshot_if_idle(run: Run) -> Snapshot:
     if (holder := lock_holder(run.clients.kube)) and holder.run != run.id:
-        raise NoGo(f"The cluster is locked by {holder}. If that run died, run `shiftbook recover`.")
+        raise NoGo(f"The cluster is locked by {holder}. If that run died, run `{suggest('recover')}`.")
     ours = [engine.journal.name for engine in run.engines]  # not by id: a run that Prefect starts again keeps its id
     if others := unfinished_runs(read_journals_and_marks(run.clients), ours):
         raise NoGo(" ".join(others))

@@ -16,13 +16,11 @@ from shiftbook.changes.lock import Lock
 from shiftbook.clients.connection import Clients
 from shiftbook.durations import format_duration
 from shiftbook.render.document import Document
-from shiftbook.runtime import console
 from shiftbook.runtime.interrupts import Interrupts
 from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.result import Result
 from shiftbook.runtime.terminal import Terminal
 from shiftbook.settings import Settings
-from shiftbook.suggestions import for_cluster
 from shiftbook.waiting import retrying
 
 if TYPE_CHECKING:
@@ -51,8 +49,6 @@ class Run:
     def __post_init__(self) -> None:
         self.id = self.id or str(uuid.uuid4())
         self.result = Result(flow=self.flow, run=self.id, cluster=self.settings.name or "", dry_run=self.dry_run)
-        if self.terminal and not self.is_one_of_many:
-            console.fleet_name = self.settings.fleet_name
         self.began = clock.monotonic()
         self.zone = ""  # once it is known, for the run's name
         self.engines: list[Engine] = []
@@ -112,7 +108,7 @@ class Run:
     def publish(self, key: str, title: str, document: Document, draft: bool = False) -> None:
         """A draft is for a run that may be killed. What is next published under its key replaces it."""
         if not draft:
-            self.artifacts.append((key, title, for_cluster(document, self.settings.fleet_name)))
+            self.artifacts.append((key, title, document))
 
     def show(self, key: str, title: str, document: Document) -> None:
         if self.terminal:

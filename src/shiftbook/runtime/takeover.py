@@ -22,6 +22,7 @@ from shiftbook.changes.workloads import CordonNode
 from shiftbook.errors import Conflict, Displaced, Exit, NotFound, Refused, ShiftbookError, TimedOut
 from shiftbook.model.incident import Hold, TimelineEvent
 from shiftbook.runtime.run import Run
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 from shiftbook.waiting import retrying
 
@@ -43,8 +44,9 @@ def convert_drill_to_incident(run: Run, engine: Engine, taken: TakenOver, with_k
             run.result.note_problem(Exit.REFUSED, f"Not done, so it will expire soon: {wanted.describe()}. {error}")
     run.result.note_problem(
         Exit.REFUSED,
-        f"That is an incident, so the drill's changes stay. To hold the cluster fully, run `shiftbook incident start "
-        f"--zone {zone.name or zone.id}`. To put everything back, run `shiftbook incident end`.",
+        f"That is an incident, so the drill's changes stay. To hold the cluster fully, run "
+        f"`{suggest('incident start', '--zone', zone.name or zone.id)}`. "
+        f"To put everything back, run `{suggest('incident end')}`.",
     )
     if not with_kubernetes:
         return
@@ -57,7 +59,9 @@ def convert_drill_to_incident(run: Run, engine: Engine, taken: TakenOver, with_k
     except Displaced:
         return  # the journal is the taker's now
     except ShiftbookError as error:
-        run.result.note_problem(Exit.NOT_RESTORED, f"Its journal does not say so yet. Run `shiftbook recover`. {error}")
+        run.result.note_problem(
+            Exit.NOT_RESTORED, f"Its journal does not say so yet. Run `{suggest('recover')}`. {error}"
+        )
 
 
 def _keep_shifted(engine: Engine, wanted: IncidentShift) -> IncidentShift | None:

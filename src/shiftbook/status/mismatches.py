@@ -6,6 +6,7 @@ from shiftbook.changes.comments import drill_that_started, is_incident_of, is_st
 from shiftbook.changes.journal import Journals
 from shiftbook.durations import format_time
 from shiftbook.model.aws import Shift, resource_name
+from shiftbook.suggested_command import suggest
 from shiftbook.text import sentence
 
 
@@ -21,10 +22,10 @@ def mismatches(name: str, arn: str, shifts: list[Shift], journals: Journals, has
         yield f"The cluster is no longer shifted away from {zone}, and {still}. {_either_way(zone.id)}"
     elif holds and not (incident or away or has_watcher):
         state = "The cluster is held" if journals.hold_has_changes else "A journal of `watch` is still open"
-        yield f"{state}, and no `watch` runs to release it. Start one, or run `shiftbook incident end`."
+        yield f"{state}, and no `watch` runs to release it. Start one, or run `{suggest('incident end')}`."
     for shift in shifts:
         what, zone_id = sentence(resource_name(shift.resource)), shift.zone_id
-        start = f"`shiftbook incident start --zone {zone_id}`"
+        start = f"`{suggest('incident start', '--zone', zone_id)}`"
         if drill_that_started(shift) and not is_still_a_drills(shift):
             until = format_time(shift.expires)
             yield f"{what} has a drill's shift that someone extended until {until}. That is an incident: run {start}."
@@ -38,6 +39,5 @@ def mismatches(name: str, arn: str, shifts: list[Shift], journals: Journals, has
 
 
 def _either_way(zone: str) -> str:
-    return (
-        f"If the zone is healthy, run `shiftbook incident end`. If not, run `shiftbook incident start --zone {zone}`."
-    )
+    end, start = suggest("incident end"), suggest("incident start", "--zone", zone)
+    return f"If the zone is healthy, run `{end}`. If not, run `{start}`."

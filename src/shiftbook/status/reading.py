@@ -28,6 +28,7 @@ from shiftbook.settings import Settings
 from shiftbook.status.mismatches import mismatches
 from shiftbook.status.report import OpenJournal, Status, ZoneStatus
 from shiftbook.status.zones import add_forecasts, zone_statuses
+from shiftbook.suggested_command import suggest
 from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
 from shiftbook.zone_health.reading import HealthReading
 from shiftbook.zone_health.suspect import reason_from
@@ -128,7 +129,7 @@ def _compare_others(status: Status, cluster: ManagedResource | None) -> None:
     listed = {(shift.resource, shift.id) for shift in status.shifts}  # an autoshift may have no id
     status.shifts += [s for other in others for s in other.shifts if (s.resource, s.id) not in listed]
     differences = filter(None, (other.difference_from(cluster) for other in others))
-    status.mismatches = [f"{difference} Run `shiftbook onboard`." for difference in differences]
+    status.mismatches = [f"{difference} Run `{suggest('onboard')}`." for difference in differences]
 
 
 def _journals(clients: Clients, settings: Settings, status: Status) -> None:

@@ -15,6 +15,7 @@ from shiftbook.model.data_stores import DataStore
 from shiftbook.model.incident import Stuck
 from shiftbook.model.signals import Reading, ZoneHealth
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural, sentence
 from shiftbook.zone_health.assessment import Assessment
 from shiftbook.zone_health.current_outage import UnhealthyWorkload
@@ -145,7 +146,7 @@ def describe_status(status: Status) -> Document:
     if status.journals:
         document.append(Table(["Journal", "State", "To undo"], [_journal(j) for j in status.journals]))
     if status.exit_code == Exit.NOT_RESTORED:
-        document.append(Styled("A run ended without restoring everything. Run `shiftbook recover`.", "red"))
+        document.append(Styled(f"A run ended without restoring everything. Run `{suggest('recover')}`.", "red"))
     document += [Styled(line, "red") for line in status.mismatches + status.reverted]
     document += [Styled(f"Not judged: {gap}", "dim") for gap in status.not_judged[:_MOST_ROWS]]
     return document + [Styled(f"Could not tell: {why}", "yellow") for why in status.unknown]

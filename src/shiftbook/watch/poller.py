@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import uuid
+from contextvars import copy_context
 from datetime import timedelta
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from shiftbook.model.notices import Message
 from shiftbook.records.unsaved import save_unsaved_records
 from shiftbook.runtime.notifier import Notifier
 from shiftbook.settings import Settings
+from shiftbook.suggested_command import suggest
 from shiftbook.watch.plan import WatchAction, is_ours, next_action, outranks_the_lock
 from shiftbook.watch.reminders import Reminders
 from shiftbook.watch.zone_monitor import ZoneMonitor
@@ -50,10 +52,14 @@ class ShiftPoller:
         self._state = WatchState("idle", blind=True)
         self._logged: dict[str, str] = {}
         self._since = clock.now() - _PRACTICE_LOOK_BACK
-        threading.Thread(target=self._look_at_the_zones, name="zones", daemon=True).start()
-        threading.Thread(target=self._retry_what_failed, name="retries", daemon=True).start()
+        threading.Thread(target=copy_context().run, args=(self._look_at_the_zones,), name="zones", daemon=True).start()
+        threading.Thread(
+            target=copy_context().run, args=(self._retry_what_failed,), name="retries", daemon=True
+        ).start()
         if settings.watch.events:
-            threading.Thread(target=self._receive_events, name="events", daemon=True).start()
+            threading.Thread(
+                target=copy_context().run, args=(self._receive_events,), name="events", daemon=True
+            ).start()
 
     def close(self) -> None:
         self._stopped.set()
@@ -162,7 +168,7 @@ class ShiftPoller:
                 self._log_change("events", "")
             except ApiError as error:
                 self._log_change(
-                    "events", f"There are no events, so it only polls. Has `shiftbook onboard` run? {error}"
+                    "events", f"There are no events, so it only polls. Has `{suggest('onboard')}` run? {error}"
                 )
                 self._stopped.wait(self.settings.watch.poll)
 

@@ -48,11 +48,10 @@ from shiftbook.watch.plan import (
     plan_reaction,
 )
 from shiftbook.watch.poller import ShiftPoller, WatchState
+from shiftbook.watch.reminders import how_to_end
 from shiftbook.zone_health.reading import read_zone_health
 
 log = logging.getLogger(__name__)
-
-_END_IT = "When the zone is healthy, run `shiftbook incident end`."
 
 
 def hold_for(run: Run, shift: Shift) -> None:
@@ -211,7 +210,9 @@ def _why_not_healthy(run: Run, poller: ShiftPoller, holds: list[Hold]) -> str:
         needs_proof = held.soak and (held.had_nodes or health.doubt != "no-node")
         if health.needs_a_person and needs_proof:
             title = f"`watch` cannot tell whether {held.zone} is healthy, so it keeps the hold on {run.clients.name}."
-            poller.notifier.send_once(f"{health.doubt} {run.id}", Message("warning", title, f"{health.why} {_END_IT}"))
+            poller.notifier.send_once(
+                f"{health.doubt} {run.id}", Message("warning", title, f"{health.why} {how_to_end()}")
+            )
         if health.state != "healthy" and (needs_proof or not health.needs_a_person):
             return health.why.rstrip(".")
     return " ".join(found.alarm_concerns).rstrip(".")

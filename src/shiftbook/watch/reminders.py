@@ -24,12 +24,12 @@ from shiftbook.model.signals import ZoneHealth
 from shiftbook.runtime.notifier import Notifier
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, sentence
 from shiftbook.waiting import retrying
 from shiftbook.zone_health.reading import read_zone_health
 
 _EXPIRY_MATTERS_FOR = timedelta(hours=6)  # with no hold open. Trouble that starts later is a new matter
-_END_IT = "When the zone is healthy, run `shiftbook incident end`."
 
 
 class Reminders:
@@ -61,19 +61,21 @@ class Reminders:
             if all(shift.zone_id != zone.id for shift in active) and shift_has_ended(clients, incident):
                 still = "is still held" if journals.hold_has_changes else "its incident is still open"
                 title = f"Cluster {clients.name} is no longer shifted away from {zone}, and {still}."
-                advice = f"{_END_IT} {self._how_to_shift_again(zone, active)}"
+                advice = f"{how_to_end()} {self._how_to_shift_again(zone, active)}"
                 topic = f"lapsed {incident.run} {own_shift_id(clients, incident)}"
                 self._notifier.send_once(topic, Message("warning", title, advice))
         for line in reverted(clients, journals.that_are("held")):
             title = f"Part of the hold on cluster {clients.name} is gone. {line}"
-            advice = "To apply it again, run `shiftbook incident start` for the same zone."
+            advice = f"To apply it again, run `{suggest('incident start')}` for the same zone."
             self._notifier.send_once(f"{journals.readable[0].run} {line}", Message("warning", title, advice))
 
     def _renew_or_warn(self, shifts: list[Shift]) -> bool:
         """For one zone's shifts that are about to expire. Returns whether traffic may return to a broken zone."""
         health, name = self._health_of(shifts[0].zone_id, is_shifted=True), self._clients.name
         if not _may_be_broken(health):
-            self._warn_of_expiry(shifts[0], f"No source shows trouble there, so the shift is not renewed. {_END_IT}")
+            self._warn_of_expiry(
+                shifts[0], f"No source shows trouble there, so the shift is not renewed. {how_to_end()}"
+            )
             return False
         ours = [shift for shift in shifts if is_incident_of(name, shift)]
         failures = [(shift, "The incident did not start that shift.") for shift in shifts if shift not in ours]
@@ -97,13 +99,13 @@ class Reminders:
             what, zone = listing(resource_name(s.resource) for s in renewed), clients.zone_as_known(renewed[0].zone_id)
             title = f"The shift of {what} away from {zone} was renewed, until {format_time(renewed[0].expires)}."
             topic = f"renewed {renewed[0].id} {renewed[0].expires}"
-            self._notifier.send_once(topic, Message("shift", title, f"{health.why} {_END_IT}"))
+            self._notifier.send_once(topic, Message("shift", title, f"{health.why} {how_to_end()}"))
         return failures
 
     def _warn_of_expiry(self, shift: Shift, why: str, trouble: str = "") -> None:
         """Three times, since one message may be missed."""
         left, is_ours = _seconds_left(shift), is_incident_of(self._clients.name, shift)
-        remedy = "run `shiftbook incident extend`" if is_ours else "have its owner extend it"
+        remedy = f"run `{suggest('incident extend')}`" if is_ours else "have its owner extend it"
         title = f"The shift of {resource_name(shift.resource)} expires in {format_duration(left)}."
         advice = f"At {format_time(shift.expires)}, traffic returns to {shift.zone_id}. To keep it away, {remedy}."
         topic = f"lapse {shift.id} {shift.expires} {left * 3 // self._settings.incident.warn_before}{trouble}"
@@ -114,8 +116,10 @@ class Reminders:
         if (count := int(age // every)) > 0:
             what, lasted = sentence(resource_name(shift.resource)), format_duration(count * every)
             title = f"{what} is still shifted away from {shift.zone_id}, after {lasted}."
-            advice = f"The shift lasts until {format_time(shift.expires)}. To see the zone, run `shiftbook status`."
-            self._notifier.send_once(f"reminder {shift.id} {count}", Message("warning", title, f"{advice} {_END_IT}"))
+            advice = f"The shift lasts until {format_time(shift.expires)}. To see the zone, run `{suggest('status')}`."
+            self._notifier.send_once(
+                f"reminder {shift.id} {count}", Message("warning", title, f"{advice} {how_to_end()}")
+            )
 
     def _page_if_expired(self, active: list[Shift], journals: Journals | None) -> bool:
         """Returns whether the cluster's last shift, whoever started it, has expired into a zone that may be broken."""
@@ -191,3 +195,7 @@ def _may_be_broken(health: ZoneHealth) -> bool:
     """A shifted zone has no traffic, so it can never prove its health. That alone is no reason to renew for ever."""
     has_no_sign_of_trouble = health.doubt in ("no-traffic", "no-node") and not health.not_cleared_by
     return health.state != "healthy" and not has_no_sign_of_trouble
+
+
+def how_to_end() -> str:
+    return f"When the zone is healthy, run `{suggest('incident end')}`."

@@ -19,10 +19,9 @@ from shiftbook.model.observations import AFTERMATH, Observations, Stretch, Troub
 from shiftbook.model.readiness import ReadinessLog, TimedPod
 from shiftbook.model.signals import NODES, ZoneHealth
 from shiftbook.runtime.notifier import Notifier
+from shiftbook.suggested_command import suggest
 from shiftbook.zone_health.reading import HealthReading, longest_pause, read_zone_health
 from shiftbook.zone_health.suspect import reason_from
-
-_END_IT = "If an incident is open, end it with `shiftbook incident end`."
 
 
 class ZoneMonitor:
@@ -100,14 +99,14 @@ class ZoneMonitor:
             command, obstacle = how_to_leave(clients.zone_as_known(zone), reason, self._shift, clients.settings)
             advice = " ".join(filter(None, [obstacle, command and f"To shift away: {command}"]))
         now = found.present.headline(clock.now())
-        lines = [now, f"{found.verdict.evidence_summary(zone)}.", "For all the evidence: shiftbook status", advice]
+        lines = [now, f"{found.verdict.evidence_summary(zone)}.", f"For all the evidence: {suggest('status')}", advice]
         title = f"{zone} {found.present.zones.get(zone, 'looks unhealthy')}, in cluster {clients.name}."
         message = Message("warning", title, "\n".join(filter(None, lines)), zone_trouble(zone))
         self._notifier.send_once(_trouble_topic(zone, onset), message)
 
     def _tell_of_partial_recovery(self, spell: TroublePeriod, health: ZoneHealth) -> None:
         title = f"{spell.name} may have recovered, in cluster {self._clients.name}."
-        advice = f"Only a person can tell. Check the AWS Health Dashboard. {_END_IT}"
+        advice = f"Only a person can tell. Check the AWS Health Dashboard. {_how_to_end()}"
         message = Message("warning", title, f"{health.why}\n{advice}")
         self._notifier.send_once(f"may have recovered {spell.name} {spell.since}", message)
 
@@ -116,7 +115,7 @@ class ZoneMonitor:
     ) -> None:
         lasted = format_duration((until - spell.since).total_seconds())
         title = f"{spell.name} has recovered, in cluster {self._clients.name}, after {lasted}."
-        lines = [found.present.headline(clock.now()), health.why, _END_IT]
+        lines = [found.present.headline(clock.now()), health.why, _how_to_end()]
         message = Message("warning", title, "\n".join(filter(None, lines)), is_good_news=True)
         is_new = self._notifier.send_once(f"recovered {spell.name} {spell.since}", message)
         if is_new and not is_in_trouble_again:
@@ -129,3 +128,7 @@ def _trouble_topic(zone: str, onset: datetime) -> str:
 
 def _zones_of(holds: list[Journal]) -> set[str]:
     return {journal.hold.zone.name for journal in holds if journal.hold}
+
+
+def _how_to_end() -> str:
+    return f"If an incident is open, end it with `{suggest('incident end')}`."

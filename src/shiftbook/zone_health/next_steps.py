@@ -9,6 +9,7 @@ from shiftbook.model.data_stores import DataStore
 from shiftbook.model.incident import Stuck
 from shiftbook.model.kube import Ref
 from shiftbook.model.storage import PersistentVolume, PersistentVolumeClaim
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
 Snapshots = Mapping[str, tuple[str, datetime]]  # the newest of each volume: its id, and when it was begun
@@ -90,7 +91,9 @@ def _workloads(forecasts: ClusterForecasts, zone: str, snapshots: Snapshots | No
             and not pinned.get(owner, {}).keys() & pod.spec.claims
         ):
             problem = f"{pod.name} is on {node}, which is down. It is not replaced while it might still run."
-            yield Stuck(str(owner), problem, "Once EC2 shows that the instance has stopped: shiftbook incident fence")
+            yield Stuck(
+                str(owner), problem, f"Once EC2 shows that the instance has stopped: {suggest('incident fence')}"
+            )
     for ref in forecasts.judged:
         if ref not in pinned and not forecasts.outside(zone, [ref]) and forecasts.minimum(ref, zone):
             restart = f"kubectl -n {ref.namespace} rollout restart {ref.kind.lower()}/{ref.name}"

@@ -8,12 +8,15 @@ from shiftbook.model.aws import Shiftable
 from shiftbook.model.karpenter import SETTING
 from shiftbook.model.kube import Ref
 from shiftbook.model.needs import SCP_ADVICE
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 
-_ONBOARD = "Run `shiftbook onboard`."
+
+def _run_onboard() -> str:
+    return f"Run `{suggest('onboard')}`."
 
 
-@rule("high", (AWS,), _ONBOARD)
+@rule("high", (AWS,), _run_onboard)
 def not_registered(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """The cluster is not registered with ARC, so it cannot be shifted. Critical if Karpenter's setting is on."""
     cluster, karpenter = forecasts.aws.cluster, forecasts.objects.karpenter
@@ -24,7 +27,7 @@ def not_registered(forecasts: ClusterForecasts) -> Iterator[Finding]:
         yield Finding(Ref("Cluster", "", cluster.name), [], message, "critical" if crashes else "high")
 
 
-@rule("medium", (AWS, "load balancers"), _ONBOARD)
+@rule("medium", (AWS, "load balancers"), _run_onboard)
 def load_balancer_not_registered(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """One of the cluster's ALBs or NLBs is not registered with ARC. It has a shift of its own."""
     for balancer in _not_opted_out(forecasts, forecasts.aws.surroundings.load_balancers):
@@ -53,7 +56,7 @@ def load_balancer_cannot_shift(forecasts: ClusterForecasts) -> Iterator[Finding]
             yield Finding(_ref(balancer), balancer.zones, message)
 
 
-@rule("medium", (AWS, GROUPS), _ONBOARD)
+@rule("medium", (AWS, GROUPS), _run_onboard)
 def group_launches_in_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A self-managed Auto Scaling group is not registered with ARC, and the cluster's shift does not steer it. Low if
     it is in one zone, where no shift can help.
@@ -68,7 +71,7 @@ def group_launches_in_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
             )
 
 
-@rule("medium", (AWS, "ARC", "load balancers"), _ONBOARD)
+@rule("medium", (AWS, "ARC", "load balancers"), _run_onboard)
 def shifts_apart(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A registered load balancer or group differs from the cluster in autoshift, or lacks its practice runs. ARC sets
     both for each resource.
@@ -88,10 +91,14 @@ def _not_opted_out(forecasts: ClusterForecasts, found: Sequence[Shiftable]) -> l
 
 
 def _fix(other: Shiftable) -> str:
-    return f"Add it to {other.kind.setting} in the settings. {_ONBOARD}" if other.unlisted else _ONBOARD
+    return f"Add it to {other.kind.setting} in the settings. {_run_onboard()}" if other.unlisted else _run_onboard()
 
 
-@rule("medium", ("Karpenter",), "Run `shiftbook onboard`, which registers the cluster before it turns the setting on.")
+@rule(
+    "medium",
+    ("Karpenter",),
+    lambda: f"Run `{suggest('onboard')}`, which registers the cluster before it turns the setting on.",
+)
 def karpenter_setting(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Karpenter's zonal shift setting is off, so it goes on launching in a shifted zone. Low if it cannot be read."""
     if (karpenter := forecasts.objects.karpenter) and not karpenter.older_than(1, 12):
@@ -112,7 +119,11 @@ def karpenter_version(forecasts: ClusterForecasts) -> Iterator[Finding]:
             yield Finding(karpenter.deployment, [], f"Version {karpenter.version} lacks fixes to zonal shift.", "low")
 
 
-@rule("critical", (AWS, "Karpenter", "role"), "Add the statement that `shiftbook onboard --dry-run` prints.")
+@rule(
+    "critical",
+    (AWS, "Karpenter", "role"),
+    lambda: f"Add the statement that `{suggest('onboard', '--dry-run')}` prints.",
+)
 def karpenter_iam(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Karpenter's role lacks a permission without which the setting crashes it. Low while the setting is off."""
     if (karpenter := forecasts.objects.karpenter) and karpenter.missing_actions:

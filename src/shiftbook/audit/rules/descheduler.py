@@ -11,6 +11,7 @@ from shiftbook.model.labels import IMPAIRED, ZONE
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings.schema import RebalanceSettings
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 
 _NEEDS = ("Pod", "CronJob", "The descheduler's policy")
@@ -29,7 +30,7 @@ _DEPRECATED = (
 Trap = tuple[Severity, str]
 
 
-@rule("medium", _NEEDS, "`shiftbook rebalance --print-policy` prints a safe policy.")
+@rule("medium", _NEEDS, lambda: f"`{suggest('rebalance', '--print-policy')}` prints a safe policy.")
 def descheduler_unsafe(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """The descheduler's policy does not load, could empty a shifted zone, evicts what cannot move, has no cap, fights
     itself, or leaves soft spread alone. Also a CronJob left suspended, and a pod marked `evict` in the hope of staying.

@@ -11,6 +11,7 @@ from shiftbook.model.kube import Ref
 from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE
 from shiftbook.model.pools import EC2NodeClass
 from shiftbook.model.snapshot import Snapshot
+from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 
 POOLS = (*FORECAST, "NodePool", "EC2NodeClass")
@@ -53,7 +54,9 @@ def reserved_burned(forecasts: ClusterForecasts) -> Iterator[Finding]:
             yield Finding(pool.ref, [], message)
 
 
-@rule("high", POOLS, "`shiftbook capacity --option launch-insurance` prints a set that fits together.")
+@rule(
+    "high", POOLS, lambda: f"`{suggest('capacity', '--option', 'launch-insurance')}` prints a set that fits together."
+)
 def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """A reservation would not be used: no node class selects it, no pool allows its type, or no workload can reach the
     pool. Or it would give nothing: it is used up, ends within two weeks, can be interrupted, or is for another
@@ -96,7 +99,7 @@ def reservation_missing_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
             yield Finding(pool.ref, missing, message)
 
 
-@rule("medium", POOLS, "`shiftbook capacity` prints warm seats that work.")
+@rule("medium", POOLS, lambda: f"`{suggest('capacity')}` prints warm seats that work.")
 def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[Finding]:
     """Placeholder pods hold no useful room: they are on Spot, their priority is too high to be preempted, no workload
     tolerates their pool, or consolidation may take their nodes.

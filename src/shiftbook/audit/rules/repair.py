@@ -8,6 +8,7 @@ from shiftbook.model.groups import Repair
 from shiftbook.model.labels import NODE_POOL
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import Snapshot
+from shiftbook.suggested_command import suggest
 from shiftbook.text import plural
 
 _DURING_A_SHIFT = "A zonal shift also stops new repairs."
@@ -18,7 +19,7 @@ def where_repair_stops(objects: Objects) -> Iterator[str]:
     """For the audit, as notes: stopping may be just what a team wants."""
     for group in (objects.surroundings.node_groups if isinstance(objects, Snapshot) else None) or ():
         if group.repair and _STOPS in (meaning := repair_in_an_outage(objects, group.name, group.repair)):
-            yield f"Node repair in group {group.name}: {meaning} To change the limit, see `shiftbook node-repair`."
+            yield f"Node repair in group {group.name}: {meaning} To change the limit, see `{suggest('node-repair')}`."
     yield from (note for note in karpenters_repair(objects) if _REPAIRS_NONE in note)
 
 
