@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Any
 
 from prefect import State, flow
@@ -23,6 +22,8 @@ def onboard(
 
     def runbook(run: Run) -> None:
         onboard_cluster(run, preflight(run))
-        run.final_check = partial(check_registered, run)
+        if not run.dry_run:
+            run.release_lock()
+            check_registered(run)
 
     return run_flow("onboard", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

@@ -20,7 +20,6 @@ MAY_SPELL_A_COMMAND = {
     "doctor/machine.py",
     "drill/record_report.py",
     "onboard/settings_file.py",
-    "runtime/interrupts.py",
 }
 
 
@@ -53,7 +52,7 @@ def test_a_command_names_its_cluster_only_in_a_fleet_and_quotes_its_arguments():
 
 def test_a_users_own_words_are_not_rewritten(capfd):
     reason = "We run `shiftbook rebalance` by hand."
-    accepted = f'[[audit.accept]]\nrule = "single-zone"\nworkload = "default/web"\nreason = "{reason}"\n'
+    accepted = f'[[audit.accept]]\nrule = "single-zone"\nname = "*web"\nreason = "{reason}"\n'
     Path("shiftbook.toml").write_text(f"{accepted}[clusters.eu]\n[clusters.us]\n")
     cluster = dump(nodes(), deployment("web", "a a"))
     assert reason in run_here(capfd, "audit", "--from", cluster, "--cluster", "eu", "--format", "json").out

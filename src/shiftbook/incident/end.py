@@ -47,6 +47,7 @@ from shiftbook.rebalance.plan import plan_rebalance
 from shiftbook.rebalance.runbook import apply_rebalance
 from shiftbook.records.unsaved import put_aside
 from shiftbook.runtime.approval import authorize, show
+from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.result import StepOutcome, describe_approval
 from shiftbook.runtime.run import Run, step
@@ -67,34 +68,43 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool, clients: Cli
 
     report = _open_timeline(run, plan)
     run.result.summary = f"The incident on {run.clients.name} is not over."
-    run.final_check = partial(check_end, run, plan.zone, released=False)
+    is_over = False
+    try:
+        with cleaning_up(run):
+            if is_over := _return_and_release(run, plan, report, now, began):
+                _close_incident(run, plan, report)
+                _offer_rebalance(run, plan, report, asked_for=rebalance)
+    finally:
+        check_end(run, plan.zone, released=is_over)
+
+
+def _return_and_release(run: Run, plan: EndPlan, report: IncidentReport, now: bool, began: datetime) -> bool:
+    """Brings the zone back and releases the hold. Returns whether all of the hold was released."""
     try:
         _restore_zone(run, plan, report, spacing=0 if now else run.settings.timing.shift_spacing)
     except BaseException as error:
         _keep_hold(run, report, since=began)
         if not isinstance(error, ShiftbookError):
             raise
-        if isinstance(error, Displaced):  # by another end, perhaps. The last words say how things stand
+        if isinstance(error, Displaced):  # by another end, perhaps. The final check says how things stand
             report.warnings.append(str(error))
         else:
             run.result.note_problem(Exit.REFUSED, str(error))
-        return
+        return False
     finally:
         _write_timeline(run, report)
+    return is_released(run)
 
-    if is_released(run):
-        had_changes = any(journal.changed_the_cluster for journal in plan.found.journals or ())
-        released = "the hold released" if had_changes else "nothing else had to be put back"
-        back = f"{listing(map(str, plan.zones))} {'are' if plan.zones[1:] else 'is'} back"
-        run.result.summary = f"The incident on {run.clients.name} is over: {back}, and {released}."
-        run.final_check = partial(check_end, run, plan.zone, released=True)
-        run.resolves = [*(zone_trouble(zone.name or zone.id) for zone in plan.zones), EXPIRED, EXPIRING]
-        if registered := [c.name for c in plan.changes if isinstance(c, RegisterLoadBalancer)]:
-            again = f"To have that done before the next incident, run `{suggest('onboard')}`."
-            report.warnings.append(
-                f"The incident had to register {listing(registered)} with ARC, and undid it. {again}"
-            )
-        _offer_rebalance(run, plan, report, asked_for=rebalance)
+
+def _close_incident(run: Run, plan: EndPlan, report: IncidentReport) -> None:
+    had_changes = any(journal.changed_the_cluster for journal in plan.found.journals or ())
+    released = "the hold released" if had_changes else "nothing else had to be put back"
+    back = f"{listing(map(str, plan.zones))} {'are' if plan.zones[1:] else 'is'} back"
+    run.result.summary = f"The incident on {run.clients.name} is over: {back}, and {released}."
+    run.resolves = [*(zone_trouble(zone.name or zone.id) for zone in plan.zones), EXPIRED, EXPIRING]
+    if registered := [c.name for c in plan.changes if isinstance(c, RegisterLoadBalancer)]:
+        again = f"To have that done before the next incident, run `{suggest('onboard')}`."
+        report.warnings.append(f"The incident had to register {listing(registered)} with ARC, and undid it. {again}")
 
 
 def _restore_zone(run: Run, plan: EndPlan, report: IncidentReport, spacing: float) -> None:

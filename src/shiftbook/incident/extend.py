@@ -19,6 +19,7 @@ from shiftbook.model.aws import Shift, resource_name
 from shiftbook.model.incident import IncidentReport
 from shiftbook.model.notices import EXPIRING
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.waiting import retrying
@@ -35,11 +36,12 @@ def extend_incident(run: Run, expires: str | None, shorten: bool = False, client
     if fresh := authorize(run, plan(), plan, lock=None):
         assert fresh.found.zone
         report = open_report(run, fresh.found.zone)
-        run.final_check = partial(check_extend, run, report)
-        for shift in fresh.found.ours:
-            _extend(run, shift, minutes, report)
-        run.resolves = [] if run.result.problems else [EXPIRING]
-        _add_to_timeline(run, report)
+        with cleaning_up(run):
+            for shift in fresh.found.ours:
+                _extend(run, shift, minutes, report)
+            run.resolves = [] if run.result.problems else [EXPIRING]
+            _add_to_timeline(run, report)
+        check_extend(run, report)
 
 
 def _extend(run: Run, shift: Shift, minutes: int, report: IncidentReport) -> None:

@@ -38,6 +38,7 @@ from shiftbook.model.notices import EXPIRED, zone_trouble
 from shiftbook.render.document import Document, Heading, Styled
 from shiftbook.runtime.applying import continue_on_error
 from shiftbook.runtime.approval import authorize, in_advance
+from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.interrupts import outliving_the_terminal
 from shiftbook.runtime.plan import short_shift
 from shiftbook.runtime.result import StepOutcome
@@ -62,11 +63,11 @@ def start_incident(run: Run, starter: ShiftStarter) -> None:
     with starter.explaining_a_log_out(), _offering_the_command(run, starter):
         if (run.dry_run or not run.yes) and not (decision := _ask(run, starter, report)):
             return
-    run.final_check = partial(check_start, run, report)
-    with outliving_the_terminal():
+    with cleaning_up(run), outliving_the_terminal():
         with starter.explaining_a_log_out(), _offering_the_command(run, starter):
             _shift(run, starter, decision, report)
         _hold(run, starter, report)
+    check_start(run, report)
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """The offboarding runbook."""
 
-from functools import partial
-
 from shiftbook.changes.registration import RegisterCluster
 from shiftbook.errors import Exit
 from shiftbook.model.snapshot import Snapshot
@@ -9,6 +7,7 @@ from shiftbook.onboard.plan import plan_offboarding
 from shiftbook.onboard.runbook import is_registered_now
 from shiftbook.runtime.applying import undo_journals
 from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.plan import UndoPlan
 from shiftbook.runtime.reading import kept_journals, preflight, read_again
 from shiftbook.runtime.run import Run
@@ -19,9 +18,13 @@ def offboard_cluster(run: Run) -> None:
         return plan_offboarding(snapshot, kept_journals(run, "onboard", "capacity"))
 
     shown = plan_for(preflight(run, zones_needed=0))
-    if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
-        undo_journals(run, plan.journals, "Undo the onboarding")
-    run.final_check = partial(_check_unregistered, run, shown)
+    is_done = False
+    with cleaning_up(run):
+        if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
+            undo_journals(run, plan.journals, "Undo the onboarding")
+        is_done = not run.dry_run
+    if is_done:
+        _check_unregistered(run, shown)
 
 
 def _check_unregistered(run: Run, plan: UndoPlan) -> None:

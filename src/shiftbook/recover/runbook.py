@@ -137,7 +137,9 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
                 result.steps.append(StepOutcome("Abandoned", "left-to-you", abandoned))
         advice = f"Clear the cause and run `{suggest('recover')}` again, or leave things as they are with --abandon."
     finally:
-        run.final_check = partial(note_leftovers, run, engines[::-1], advice)
+        with run.interrupts.deferred():
+            run.release_lock()
+            note_leftovers(run, engines[::-1], advice)
 
 
 def _note_dead_drill(run: Run, journal: Journal) -> None:

@@ -31,39 +31,52 @@ _WRONG_CLOCK = timedelta(seconds=5)
 
 @contextmanager
 def run_with_cleanup(run: Run) -> Iterator[None]:
-    """An expected failure or a signal ends up in `run.result`, and is not raised."""
-    result, displaced = run.result, False
-    if run.terminal and result.url:
-        log.info("Follow this run at %s", result.url)
-    with suggesting_for(run.settings.fleet_name), interruptible_once(run.interrupts) as interrupts:
+    """Runs a runbook to its end: cleans up after it, and then reports its result."""
+    if run.terminal and run.result.url:
+        log.info("Follow this run at %s", run.result.url)
+    with suggesting_for(run.settings.fleet_name), interruptible_once(run.interrupts):
         try:
-            yield
-            interrupts.ignored = True
-        except ShiftbookError as error:
-            interrupts.ignored, displaced = True, isinstance(error, Displaced)
-            _note_failure(run, error)
-        except BaseException as error:
-            interrupts.ignored, stopped = True, interrupts.sent_for or interrupts.stopped_by
-            result.note_problem(Exit.REFUSED, f"Stopped by {stopped}." if stopped else f"Ended by {error!r}.")
-            if not stopped:
-                raise
+            with cleaning_up(run):
+                yield
         finally:
+            run.release_lock()
+            _record(run)
+            if run.terminal:
+                run.terminal.show_result(run.result)
+            run.interrupts.ignored = not run.terminal  # a person need not wait for a Prefect that hangs
+            _publish(run)
+
+
+@contextmanager
+def cleaning_up(run: Run) -> Iterator[None]:
+    """Undoes the run's open journals and releases its lock, however the block ends. Later signals are ignored.
+
+    An expected failure or a signal is noted in `run.result`, and is not raised. A runbook that ends with a final check
+    uses this itself, and makes its check after the block.
+    """
+    interrupts, displaced = run.interrupts, False
+    try:
+        yield
+        interrupts.ignored = True
+    except ShiftbookError as error:
+        interrupts.ignored, displaced = True, isinstance(error, Displaced)
+        _note_failure(run, error)
+    except BaseException as error:
+        interrupts.ignored, stopped = True, interrupts.sent_for or interrupts.stopped_by
+        problem = f"Stopped by {stopped}." if stopped else f"Ended by {error!r}."
+        if problem not in run.result.problems:
+            run.result.note_problem(Exit.REFUSED, problem)
+        if not stopped:
+            raise
+    finally:
+        if not run.is_cleaned_up:
+            run.is_cleaned_up = True
             _correct_start(run)
-            try:
-                if not displaced and not (run.lock and run.lock.lost):
-                    _restore(run)
-                if run.lock:
-                    run.lock.release()  # first, so that no write comes between the last look and the last words
-                note_leftovers(run, run.engines)
-                if run.final_check and not run.dry_run:
-                    run.final_check()
-            finally:
-                run.release_lock()
-                _record(run)
-                if run.terminal:
-                    run.terminal.show_result(result)
-                interrupts.ignored = not run.terminal  # a person need not wait for a Prefect that hangs
-                _publish(run)
+            if not displaced and not (run.lock and run.lock.lost):
+                _restore(run)
+            if run.lock:
+                run.lock.release()  # first, so that this run writes nothing after it has read the final state
+            note_leftovers(run, run.engines)
 
 
 def _note_failure(run: Run, error: ShiftbookError) -> None:

@@ -62,7 +62,7 @@ class Run:
         self.unattended = False  # the settings let this run go ahead with no approval
         self.briefing: Document = []  # shown on the next approval's form, below its plan
         self.lock: Lock | None = None
-        self.final_check: Callable[[], None] | None = None  # reads the world again at the end, and corrects the result
+        self.is_cleaned_up = False
 
     @property
     def stopped_by(self) -> str:

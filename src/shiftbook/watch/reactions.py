@@ -36,6 +36,7 @@ from shiftbook.model.incident import Hold
 from shiftbook.model.notices import EXPIRED, Message, zone_trouble
 from shiftbook.runtime.applying import continue_on_error
 from shiftbook.runtime.approval import lock_and_check_again, take_lock
+from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import wait_until
 from shiftbook.watch.final_check import check_hold, check_release
@@ -68,14 +69,20 @@ def hold_for(run: Run, shift: Shift) -> None:
     else:
         state = "was not changed" if run.result.problems else "needed no change"
     run.result.summary = f"Cluster {run.clients.name} {state} for {shift}."
-    run.final_check = partial(check_hold, run, shift)
+    run.release_lock()
+    check_hold(run, shift)
 
 
 def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> None:
     run.notifies, run.result.summary = "outcome", f"`watch` has not finished with cluster {run.clients.name}."
     holds = [journal.hold for journal in (state.journals.holds if state.journals else ()) if journal.hold]
-    run.zone, run.final_check = holds[0].zone.name, partial(check_release, run, holds[0].zone)
+    run.zone = holds[0].zone.name
+    with cleaning_up(run):
+        _wait_and_release(run, poller, state, holds)
+    check_release(run, holds[0].zone)
 
+
+def _wait_and_release(run: Run, poller: ShiftPoller, state: WatchState, holds: list[Hold]) -> None:
     with _measuring_if_possible(run, poller, state.shift) as measurement:
         _wait_until_shift_ends(poller, state.shift, measurement)
         _wait_until_healthy(run, poller, holds, measurement)
@@ -93,10 +100,12 @@ def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> No
 
 def finish_release(run: Run) -> None:
     """A watcher was killed while it released the hold."""
-    run.notifies, run.final_check = "outcome", partial(check_release, run, None)
-    _lock_if_still_due(run, "resume_release", None)
-    _take_journals(run)
-    release_hold(run)
+    run.notifies = "outcome"
+    with cleaning_up(run):
+        _lock_if_still_due(run, "resume_release", None)
+        _take_journals(run)
+        release_hold(run)
+    check_release(run, None)
 
 
 def _lock_if_still_due(run: Run, expected: WatchAction, shift: Shift | None) -> None:
