@@ -10,13 +10,14 @@ from shiftbook.measure.runbook import refresh_outage_forecast
 from shiftbook.onboard.runbook import onboard_cluster
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.rebalance.runbook import rebalance_zones
-from shiftbook.runtime.applying import record_unapplied, undo
+from shiftbook.runtime.applying import record_unapplied
 from shiftbook.runtime.approval import show
 from shiftbook.runtime.reading import (
     preflight,
     read_again,
 )
 from shiftbook.runtime.run import Run
+from shiftbook.runtime.undoing import undo
 
 
 @flow(persist_result=False)

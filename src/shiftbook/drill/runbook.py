@@ -22,10 +22,10 @@ from shiftbook.drill.shift import (
 from shiftbook.durations import format_duration
 from shiftbook.measure.runbook import refresh_outage_forecast, wait_for_workloads
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.runtime.applying import undo
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.run import Run, step
+from shiftbook.runtime.undoing import undo
 from shiftbook.zone_health.sources import signals_for_a_drill
 
 log = logging.getLogger(__name__)

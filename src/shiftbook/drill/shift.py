@@ -17,8 +17,9 @@ from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftE
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.runbook import TICK, Measurement, measuring
 from shiftbook.model.shiftables import takes_traffic
-from shiftbook.runtime.applying import perform, record_undone
+from shiftbook.runtime.applying import perform
 from shiftbook.runtime.run import Run, step
+from shiftbook.runtime.undoing import record_undone
 from shiftbook.waiting import wait_until
 
 _NEARLY_OVER = 30  # ARC may end a practice run a little before our own clock does

@@ -5,12 +5,12 @@ from shiftbook.errors import Exit
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.onboard.plan import plan_offboarding
 from shiftbook.onboard.runbook import is_registered_now
-from shiftbook.runtime.applying import undo_journals
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.plan import UndoPlan
 from shiftbook.runtime.reading import kept_journals, preflight, read_again
 from shiftbook.runtime.run import Run
+from shiftbook.runtime.undoing import undo_journals
 
 
 def offboard_cluster(run: Run) -> None:

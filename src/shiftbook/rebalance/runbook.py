@@ -4,10 +4,11 @@ from shiftbook.errors import Rejected
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.rebalance.methods import evict_one_by_one, restart_a_few_at_a_time, run_the_descheduler
 from shiftbook.rebalance.plan import Method, Rebalance, plan_rebalance
-from shiftbook.runtime.applying import decline, undo
+from shiftbook.runtime.applying import decline
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.run import Run
+from shiftbook.runtime.undoing import undo
 
 _METHODS = {"evict": evict_one_by_one, "restart": restart_a_few_at_a_time, "descheduler": run_the_descheduler}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from shiftbook.changes.engine import Engine, batches
-from shiftbook.changes.journal import AnyChange, Entry, Journal
+from shiftbook.changes.journal import AnyChange
 from shiftbook.errors import Displaced, Exit, ShiftbookError, ShiftEnded, describe_error
 from shiftbook.runtime.plan import Plan, Step
 from shiftbook.runtime.result import StepOutcome
@@ -73,34 +73,6 @@ def apply_and_keep(run: Run, flow: str, plan: Plan) -> None:
     for planned in plan.steps:
         perform(run, engine, planned)
     keep(run, engine)
-
-
-def undo_journals(run: Run, journals: list[Journal], name: str) -> None:
-    """They are all reopened first, so that `recover` finishes the whole offboarding if this run dies."""
-    engines = [run.adopt(journal) for journal in reversed(journals)][::-1]  # a run lists them oldest first
-
-    def mark_as_running() -> None:
-        for engine in engines:
-            engine.reopen()
-
-    run.step("Reopen the journals", mark_as_running)
-    for engine in engines:
-        undo(run, engine, name)
-
-
-def undo(run: Run, engine: Engine, name: str) -> None:
-    """The engine does the retrying, so that one undo that fails does not stop the rest."""
-    entries = engine.journal.to_undo
-    if not engine.journal.entries:
-        engine.finished = True
-        return
-    run.step(name, engine.roll_back, retry=False)
-    record_undone(run, name, entries)
-
-
-def record_undone(run: Run, name: str, entries: list[Entry]) -> None:
-    if undone := [f"{entry.change.describe_undo()}." for entry in entries if entry.was_put_back]:
-        run.result.steps.append(StepOutcome(name, "undone", undone))
 
 
 def _record(run: Run, planned: Step, details: list[str]) -> None:

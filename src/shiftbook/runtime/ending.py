@@ -9,17 +9,15 @@ from functools import partial
 from msgspec.structs import replace
 
 from shiftbook import clock
-from shiftbook.changes.shift import TakenOver
 from shiftbook.drill.record import keep_record
 from shiftbook.drill.record_report import describe_record
 from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError, TimedOut
-from shiftbook.runtime.applying import undo
 from shiftbook.runtime.interrupts import interruptible_once
 from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.notifications import notify_result
 from shiftbook.runtime.result import changes_in, describe_result
 from shiftbook.runtime.run import Run
-from shiftbook.runtime.takeover import convert_drill_to_incident
+from shiftbook.runtime.undoing import undo_unfinished
 from shiftbook.suggested_command import suggest, suggesting_for
 from shiftbook.waiting import read_with_timeout
 
@@ -73,7 +71,7 @@ def cleaning_up(run: Run) -> Iterator[None]:
             run.is_cleaned_up = True
             _correct_start(run)
             if not displaced and not (run.lock and run.lock.lost):
-                _restore(run)
+                undo_unfinished(run, partial(_draft, run) if run.result.drill else None)
             if run.lock:
                 run.lock.release()  # first, so that this run writes nothing after it has read the final state
             note_leftovers(run, run.engines)
@@ -95,27 +93,6 @@ def _correct_start(run: Run) -> None:
     started = clock.now() - timedelta(seconds=clock.monotonic() - run.began)
     if abs(started - run.result.started) > _WRONG_CLOCK:
         run.result.started = started
-
-
-def _restore(run: Run) -> None:
-    unfinished = [engine for engine in reversed(run.engines) if not engine.finished]
-    for engine in unfinished:
-        engine.cancel_shifts()  # before anything that needs Prefect or Kubernetes
-    if run.result.drill and any(engine.journal.to_undo and not engine.taken_over for engine in unfinished):
-        _draft(run)
-        for engine in unfinished:
-            engine.before_waiting = partial(_draft, run)
-    try:
-        for engine in unfinished:
-            if not engine.journal.is_temporary and any(other.journal.hold for other in run.engines):
-                engine.keep()  # a lifecycle's onboarding, which the incident needs
-                continue
-            try:
-                undo(run, engine, f"Undo the {engine.journal.flow} run")
-            except TakenOver as taken:
-                convert_drill_to_incident(run, engine, taken)
-    except ShiftbookError as error:
-        run.result.note_problem(error.exit_code, str(error))
 
 
 def _draft(run: Run) -> None:

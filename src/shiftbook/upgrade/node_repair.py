@@ -3,11 +3,12 @@
 from shiftbook.clients.groups import read_groups
 from shiftbook.model.groups import NodeGroup
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.runtime.applying import apply_and_keep, undo_journals
+from shiftbook.runtime.applying import apply_and_keep
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.plan import Plan, UndoPlan
 from shiftbook.runtime.reading import kept_journals, preflight, read_again
 from shiftbook.runtime.run import Run, step
+from shiftbook.runtime.undoing import undo_journals
 from shiftbook.upgrade.node_repair_plan import Wanted, plan_repair, plan_unrepair
 
 
