@@ -21,7 +21,7 @@ def main():
     importlib.import_module("shiftbook.flows.drill")
     from msgspec.structs import asdict
 
-    from shiftbook.audit.run_rules import audit
+    from shiftbook.audit.pipeline import audit
     from shiftbook.clients.alarms import Alarms
     from shiftbook.clients.collect import read_cluster
     from shiftbook.clients.kube import Kube

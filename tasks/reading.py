@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import get_args
 
 import boto3
-import msgspec
+from msgspec.structs import asdict
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from shiftbook import flags
-from shiftbook.audit.baseline import compare
-from shiftbook.audit.baseline_file import read_baseline
+from shiftbook.audit import pipeline
+from shiftbook.audit.baseline import read_baseline
 from shiftbook.audit.forecast_report import forecast_report
 from shiftbook.audit.report import audit_json
-from shiftbook.audit.run_rules import audit as apply_rules
 from shiftbook.audit.runbook import publish_audit
 from shiftbook.errors import BadInput
-from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.inputs.files import read_objects
 from shiftbook.orchestration.run import new_run
@@ -56,14 +54,12 @@ def audit(
     """Find what would break if any zone were lost, and publish it. With no snapshot, it takes one."""
     check_choice("fail_on", fail_on or "never", flags.Threshold)
     run = new_run("audit", resolve_settings(settings))
-    objects = ready_to_forecast(snapshot or take_snapshot(settings=settings, session=session))
+    earlier = read_baseline(Path(baseline)) if baseline else None
+    objects = snapshot or take_snapshot(settings=settings, session=session)
     with suggesting_for(run.settings.fleet_name):
-        found = apply_rules(objects, run.settings)
-        if baseline:
-            compare(found, read_baseline(Path(baseline)))
+        found = pipeline.audit(objects, pipeline.with_audit_options(run.settings, fail_on=fail_on), earlier)
         publish_audit(run, found)
-    exit_code = int(found.exit_code(fail_on or run.settings.audit.fail_on))
-    return msgspec.convert(audit_json(found) | {"exit_code": exit_code}, AuditResult)
+    return AuditResult(exit_code=int(found.exit_code), **asdict(audit_json(found)))
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
@@ -80,9 +76,7 @@ def forecast(
     check_choice("scenario", scenario, Scenario)
     objects = snapshot or take_snapshot(settings=settings, session=session)
     scales = [f"{name}={replicas}" for name, replicas in (scale or {}).items()]
-    return msgspec.convert(
-        forecast_report(objects, resolve_settings(settings), zone, scenario, scales)[0], ForecastResult
-    )
+    return forecast_report(objects, resolve_settings(settings), zone, scenario, scales)[0]
 
 
 def check_choice(name: str, value: object, choices: object) -> None:

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from shiftbook.audit.run_rules import audit
+from shiftbook.audit.pipeline import audit
 from shiftbook.model.aws import Subnet, Surroundings
 from shiftbook.model.kube import PodDisruptionBudget
 from shiftbook.model.labels import BETA_ZONE, HOST, NODE_POOL, ZONE

@@ -5,9 +5,9 @@ import copy
 import pytest
 import yaml
 
+from shiftbook.audit.pipeline import audit
 from shiftbook.audit.rules import descheduler, insurance
 from shiftbook.audit.rules.descheduler import safe_policy
-from shiftbook.audit.run_rules import audit
 from shiftbook.model.aws import Reservation, Surroundings
 from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE
 from support import builders

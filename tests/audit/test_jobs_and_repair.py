@@ -1,6 +1,6 @@
 import pytest
 
-from shiftbook.audit.run_rules import audit
+from shiftbook.audit.pipeline import audit
 from shiftbook.model.aws import Surroundings
 from shiftbook.model.groups import NodeGroup, Repair
 from shiftbook.model.labels import NODE_POOL, ZONE

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from shiftbook.audit.proof import prove_patches
 from shiftbook.errors import NotFound
 from shiftbook.forecast.admission import UNREACHABLE
 from shiftbook.forecast.rolling_update import harmful_updates
@@ -51,11 +50,11 @@ def with_strategy(parts, **strategy):
     ],
 )
 def test_a_patch_has_the_strategy_that_it_needs_or_is_not_written(parts, expected):
-    proven = prove_patches(found := audited(*parts))
+    found = audited(*parts)
     if expected in ("alone", "with a strategy"):
-        assert ["strategy" in one.patch.body["spec"] for one in proven] == [expected != "alone"]
+        assert ["strategy" in one.patch.body["spec"] for one in found.proven] == [expected != "alone"]
     else:
-        assert (proven, expected in found.findings[0].fix) == ([], True)
+        assert (found.proven, expected in found.findings[0].fix) == ([], True)
 
 
 def test_a_pod_that_is_stuck_on_a_dead_node_is_not_rolled_again():
@@ -134,8 +133,8 @@ def test_each_kind_rolls_out_on_the_real_control_plane_and_cures_its_finding(ben
     ],
 )
 def test_a_second_replica_is_written_only_where_nothing_says_that_it_is_unsafe(parts, why):
-    proven = prove_patches(found := audited(nodes(), parts))
-    assert [one.patch.body["spec"]["replicas"] for one in proven] == ([] if why else [2])
+    found = audited(nodes(), parts)
+    assert [one.patch.body["spec"]["replicas"] for one in found.proven] == ([] if why else [2])
     assert (why in found.findings[0].fix, "may not be safe" in found.findings[0].fix) == (True, bool(why))
 
 
@@ -159,4 +158,4 @@ def test_no_spread_is_promised_against_a_preferred_affinity(affinity, from_manif
     zones = [nodes(letter, labels={ZONE: f"us-west-2{letter}"}) for letter in "abc"]
     web = deployment("web", "a a a", affinity=affinity)
     found = audited(web[:1]) if from_manifests else audited(*zones, web)
-    assert (prove_patches(found), "can outweigh a spread" in found.findings[0].fix) == ([], True)
+    assert (found.proven, "can outweigh a spread" in found.findings[0].fix) == ([], True)

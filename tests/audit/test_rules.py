@@ -2,8 +2,8 @@
 
 import pytest
 
-from shiftbook.audit.proof import prove_patches
-from shiftbook.audit.run_rules import RULES, audit
+from shiftbook.audit.pipeline import audit
+from shiftbook.audit.run_rules import RULES
 from shiftbook.errors import BadInput
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.inputs.files import read_objects
@@ -167,7 +167,7 @@ class TestExceptions:
 def test_only_a_patch_that_helps_is_offered(parts, rule, helps):
     found = audited(*parts)
     assert any(finding.rule == rule and finding.patch for finding in found.findings)
-    assert [finding.rule for finding in prove_patches(found)] == [rule] * helps
+    assert [finding.rule for finding in found.proven] == [rule] * helps
 
 
 def test_a_workload_that_asks_to_be_spread_already_gets_no_patch():
@@ -176,8 +176,8 @@ def test_a_workload_that_asks_to_be_spread_already_gets_no_patch():
 
 
 def test_a_workload_with_no_ready_pod_is_not_a_pass():
-    found = audited(nodes(), deployment("web", "- -", nodeSelector={"team": "x"}))
-    assert (found.findings, found.exit_code("low")) == ([], 3)
+    found = audited(nodes(), deployment("web", "- -", nodeSelector={"team": "x"}), audit={"fail_on": "low"})
+    assert (found.findings, found.exit_code) == ([], 3)
     assert [(one.subject.name, "no Ready pod" in one.why) for one in found.not_judged] == [("web", True)]
 
 

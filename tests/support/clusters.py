@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from shiftbook.audit.run_rules import audit
+from shiftbook.audit.pipeline import audit
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.outlook import forecast

@@ -1,11 +1,38 @@
-"""An audit against an earlier one. A finding is the same one if its rule and its subject are."""
+"""Compares an audit with an earlier one. A finding is the same one if its rule and its subject are."""
 
+from pathlib import Path
+
+import msgspec
+
+from shiftbook.audit.json_shapes import Finding, Subject
 from shiftbook.audit.rule import SEVERITIES
 from shiftbook.audit.run_rules import Audit
-from shiftbook.model.baseline import Baseline
+from shiftbook.errors import BadInput
+from shiftbook.inputs.manifests import at, one_document, plainly
+
+_HOW = "A baseline is what `shiftbook audit --format json` prints, for one cluster."
+
+
+class Baseline(msgspec.Struct):
+    """The part of an earlier audit's JSON that the comparison needs."""
+
+    findings: list[Finding]
+    not_judged: list[Subject] = []
+
+
+def read_baseline(path: Path) -> Baseline:
+    body = one_document(path, _HOW)
+    if (schema := at(body, "schema")) != 1:
+        why = f"is of format {schema}, so it needs a newer Shiftbook" if isinstance(schema, int) else "has no `schema`"
+        raise BadInput(f"{path} {why}. {_HOW}")
+    try:
+        return msgspec.convert(body, Baseline)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{path}: {plainly(error)}. {_HOW}") from None
 
 
 def compare(audit: Audit, baseline: Baseline) -> None:
+    """Marks each finding as new, worse or known, excuses the known gaps, and lists what has been fixed."""
     worst_last = sorted(baseline.findings, key=lambda one: -SEVERITIES.index(one.severity))
     earlier = {(one.rule, one.ref): one for one in worst_last}
     for finding in audit.findings:
@@ -24,8 +51,8 @@ def compare(audit: Audit, baseline: Baseline) -> None:
     still = {(one.rule, one.subject) for one in [*audit.findings, *(finding for finding, _ in audit.accepted)]}
     gaps = {one.subject for one in audit.not_judged}
     has_new_gap = bool(gaps - known_gaps)
-    audit.baseline, audit.fixed = baseline, []
+    audit.has_baseline, audit.fixed = True, []
     for was in (one for key, one in earlier.items() if key not in still and one.rule not in audit.skipped):
         may_be_hidden = was.ref in gaps or (has_new_gap and was.ref not in audit.forecasts.cluster.groups)
         if audit.covers(was.namespace) and not may_be_hidden:
-            audit.fixed.append(was)
+            audit.fixed.append(Finding(was.rule, was.severity, *was.ref, was.message))

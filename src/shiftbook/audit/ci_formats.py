@@ -4,10 +4,10 @@ from pathlib import PurePath
 from typing import Any
 from urllib.parse import quote
 
+from shiftbook.audit.json_shapes import Finding, NotJudged
 from shiftbook.audit.report import audit_headline
-from shiftbook.audit.rule import Finding
+from shiftbook.audit.rule import RuleFinding
 from shiftbook.audit.run_rules import NOT_JUDGED, RULES, Audit
-from shiftbook.model.baseline import EarlierFinding
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Source
 from shiftbook.render.junit import JUnitCase, junit_xml
@@ -44,7 +44,7 @@ def to_sarif(audit: Audit, version: str) -> dict[str, Any]:
         }
         for one in audit.not_judged
     ]
-    gaps = [one.subject._asdict() | {"why": one.why} for one in audit.not_judged]
+    gaps = [NotJudged(*one.subject, one.why) for one in audit.not_judged]
     run = {
         "tool": {"driver": {"name": "Shiftbook", "version": version, "rules": rules}},
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notices}],
@@ -79,28 +79,28 @@ def _about(audit: Audit, rule: str, subject: Ref, text: str) -> dict[str, Any]:
     }
 
 
-def _result(audit: Audit, finding: Finding) -> dict[str, Any]:
+def _result(audit: Audit, finding: RuleFinding) -> dict[str, Any]:
     result = _about(audit, finding.rule, finding.subject, f"{finding.message} Fix: {finding.fix}")
     result["level"] = _LEVELS[finding.severity or ""]
     result["properties"] = {"severity": finding.severity, "zones": finding.zones}
-    return result | ({"baselineState": _BASELINE_STATES[finding.baseline or "known"]} if audit.baseline else {})
+    return result | ({"baselineState": _BASELINE_STATES[finding.baseline or "known"]} if audit.has_baseline else {})
 
 
-def _fixed(audit: Audit, one: EarlierFinding) -> dict[str, Any]:
+def _fixed(audit: Audit, one: Finding) -> dict[str, Any]:
     gone = {"kind": "pass", "level": "none", "baselineState": "absent"}
     return _about(audit, one.rule, one.ref, "Fixed since the baseline.") | gone
 
 
-def to_junit(audit: Audit, threshold: str) -> str:
+def to_junit(audit: Audit) -> str:
     """A case for each finding, and one for each rule that found nothing. Only those at the threshold fail."""
     cases = []
     for found in audit.findings:
-        outcome = "failure" if found.reaches(threshold) else "system-out"
+        outcome = "failure" if found.reaches(audit.fail_on) else "system-out"
         text = f"{found.severity}{found.baseline and f', {found.baseline}'}: {found.message} Fix: {found.fix}"
         cases.append(JUnitCase(found.rule, found.subject.key, outcome, text))
     cases += [JUnitCase(found.rule, found.subject.key, "skipped", f"Accepted: {why}") for found, why in audit.accepted]
     for one in audit.not_judged:
-        outcome = "skipped" if one.excuse or threshold == "never" else "error"
+        outcome = "skipped" if one.excuse or audit.fail_on == "never" else "error"
         cases.append(JUnitCase(NOT_JUDGED, one.subject.key, outcome, f"{one.why} {one.excuse}".strip()))
     cases += [JUnitCase(one.rule, one.ref.key, "system-out", "Fixed since the baseline.") for one in audit.fixed]
     for rule in RULES:

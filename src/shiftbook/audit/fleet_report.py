@@ -12,7 +12,7 @@ AUDIT_COLUMNS = ["Findings", "Worst"]
 
 
 def audit_answer(audit: Audit) -> ClusterResult:
-    code, unread = audit.exit_code(audit.forecasts.settings.audit.fail_on), listing(audit.forecasts.objects.unread)
+    code, unread = audit.exit_code, listing(audit.forecasts.objects.unread)
     worst = [f"{finding.subject}: {finding.rule}" for finding in audit.findings[:3]]
     count = Styled(audit_headline(audit), "red" if code == Exit.FAILED else "")
     now = audit.present.headline(clock.now())

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from shiftbook import clock
+from shiftbook.audit.json_shapes import DataStoreForecast, ForecastResult, NotJudged, WorkloadForecast
 from shiftbook.durations import rough_duration
 from shiftbook.errors import Refused
 from shiftbook.forecast.cluster import Cluster
@@ -74,7 +75,7 @@ def describe_forecast(
 
 def forecast_report(
     objects: Objects, settings: Settings, zone: str | None, scenario: Scenario, scales: list[str]
-) -> tuple[dict[str, Any], Document]:
+) -> tuple[ForecastResult, Document]:
     """As JSON, and for people. With no zone, each is lost in turn."""
     given, objects = objects, ready_to_forecast(objects, (zone or "").strip().lower())
     if denied := objects.unread.get("Node") or objects.unread.get("Pod"):
@@ -91,19 +92,17 @@ def forecast_report(
         rows += [outlook_json(found, one) for one in listed]
         document += describe_forecast(found, lost, minimum, listed, len(objects.not_judged))
         shown += listed
-        stores += [
-            store_json(s, lost.name) for s in objects.data_stores or () if scenario == "outage" and s.fate(lost.name)
-        ]
-        document += describe_stores(objects, lost.name) if scenario == "outage" else []
+        if scenario == "outage":
+            stores += [_store_json(store, lost.name) for store in objects.data_stores or () if store.fate(lost.name)]
+            document += describe_stores(objects, lost.name)
     now = present(ClusterForecasts(Cluster(objects), settings) if scales or not forecasts else forecasts, clock.now())
     document = describe_present(now, objects) + document
-    gaps = [one.subject._asdict() | {"why": one.why} for one in objects.not_judged]
+    gaps = [NotJudged(*one.subject, one.why) for one in objects.not_judged]
     document += [
         legend_for(shown),
         *(Styled(f"Not judged: {o.subject.key}. {o.why}", "dim") for o in objects.not_judged),
     ]
-    found_json = {"notes": objects.notes, "now": now, "workloads": rows, "data_stores": stores, "not_judged": gaps}
-    return {"schema": 1, **found_json}, document
+    return ForecastResult(notes=objects.notes, now=now, workloads=rows, data_stores=stores, not_judged=gaps), document
 
 
 def describe_present(now: CurrentOutage, objects: Objects | None = None) -> Document:
@@ -125,25 +124,27 @@ def describe_stores(objects: Objects, zone: str) -> Document:
     return [Table(["", "", ""], rows)] if rows else []
 
 
-def store_json(store: DataStore, zone: str) -> dict[str, Any]:
+def _store_json(store: DataStore, zone: str) -> DataStoreForecast:
     state = "down" if store.stops_without(zone) else "fails over" if store.writes_in(zone) else "fine"
-    return {"name": str(store.ref), "shard": store.shard, "zone": zone, "state": state, "why": store.fate(zone)}
+    return DataStoreForecast(str(store.ref), store.shard, zone, state, store.fate(zone))
 
 
-def outlook_json(found: Forecast, outlook: Outlook) -> dict[str, Any]:
-    counts = (
-        "desired",
-        "ready",
-        "surviving",
-        "settled",
-        "pending",
-        "with_launches",
-        "certain",
-        "launches_certain",
-        "recovery_seconds",
+def outlook_json(found: Forecast, outlook: Outlook) -> WorkloadForecast:
+    return WorkloadForecast(
+        *outlook.ref,
+        zone=found.zone,
+        scenario=found.scenario,
+        desired=outlook.desired,
+        ready=outlook.ready,
+        surviving=outlook.surviving,
+        settled=outlook.settled,
+        pending=outlook.pending,
+        with_launches=outlook.with_launches,
+        certain=outlook.certain,
+        launches_certain=outlook.launches_certain,
+        recovery_seconds=outlook.recovery_seconds,
+        reasons=outlook.explanation,
     )
-    subject = {**outlook.ref._asdict(), "zone": found.zone, "scenario": found.scenario}
-    return subject | {name: getattr(outlook, name) for name in counts} | {"reasons": outlook.explanation}
 
 
 def _why(outlook: Outlook, state: State, minimum: int) -> str:

@@ -4,7 +4,7 @@ import re
 import shlex
 from typing import Any
 
-from shiftbook.audit.rule import Finding
+from shiftbook.audit.rule import RuleFinding
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import KINDS
 from shiftbook.render.yaml_text import to_yaml
@@ -29,7 +29,7 @@ def patch_text(ref: Ref, patch: dict[str, Any], comments: list[str]) -> str:
     return to_yaml(body, [*comments, patch_command(ref, "--patch-file", file_name(ref))])
 
 
-def patch_file(finding: Finding) -> tuple[str, str]:
+def patch_file(finding: RuleFinding) -> tuple[str, str]:
     """Its name, and its text."""
     assert finding.patch
     comments = [f"{finding.rule}: {finding.message}", finding.fix]

@@ -6,8 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from shiftbook.audit.patches import merged
-from shiftbook.audit.rule import Finding, Patch
-from shiftbook.audit.run_rules import Audit, audit
+from shiftbook.audit.rule import Patch, RuleFinding
+from shiftbook.audit.run_rules import Audit, run_rules
 from shiftbook.forecast.manifest_placement import with_pods_placed
 from shiftbook.forecast.rolling_update import harmful_updates
 from shiftbook.forecast.rollouts import does_not_roll
@@ -18,14 +18,19 @@ _PREVENTIVE = ("spread-selects-nothing",)  # today's placement may be even by lu
 _ONE_AT_A_TIME = {"spec": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}}
 
 
-def prove_patches(before: Audit) -> list[Finding]:
-    """They are tried together, as they would be applied, until all that are left help. One for each object."""
+def prove_patches(before: Audit) -> list[RuleFinding]:
+    """Returns the findings whose patches help, at most one for each object, and adds what it learns to each fix.
+
+    The patches are tried together, as they would be applied, until all that are left help.
+    """
     chosen = {finding.subject: finding for finding in reversed(before.findings) if finding.patch}
+    waiting = (finding for finding in before.findings if chosen.get(finding.subject) is not finding)
+    mark_unproven(waiting, "Apply the fix for this object's earlier finding first, and then audit again.")
     objects, settings = before.forecasts.objects, before.forecasts.settings
     _make_rollouts_safe(objects, chosen)
     while chosen:
         patches = {ref: finding.patch for ref, finding in chosen.items() if finding.patch}
-        after = audit(_patched(objects, patches), settings, with_certainty=False)
+        after = run_rules(_patched(objects, patches), settings, with_certainty=False)
         left = {(finding.rule, finding.subject) for finding in after.findings}
         helping = {ref: f for ref, f in chosen.items() if (f.rule, ref) not in left and _improves(f, before, after)}
         if len(helping) == len(chosen):
@@ -36,7 +41,14 @@ def prove_patches(before: Audit) -> list[Finding]:
     return [finding for finding in before.findings if chosen.get(finding.subject) is finding]
 
 
-def _make_rollouts_safe(objects: Objects, chosen: dict[Ref, Finding]) -> None:
+def mark_unproven(findings: Iterable[RuleFinding], next_step: str) -> None:
+    """Adds a warning to each fix that has a patch, for when that patch is not tried."""
+    for finding in findings:
+        if finding.patch:
+            finding.fix += f" This fix was not checked: it may not help, or its rollout may get stuck. {next_step}"
+
+
+def _make_rollouts_safe(objects: Objects, chosen: dict[Ref, RuleFinding]) -> None:
     """A patch gets the strategy that it needs, or is dropped. A StatefulSet's pods return to where they were."""
     workloads = {w.ref: w for w in objects.workloads if w.ref in chosen}
     bodies = {ref: patch.body for ref in workloads if (patch := chosen[ref].patch) and "template" in patch.body["spec"]}
@@ -59,7 +71,7 @@ def _apply(resource: R, body: object) -> R:
     return msgspec.convert(merged(msgspec.to_builtins(resource), body), type(resource))
 
 
-def _improves(finding: Finding, before: Audit, after: Audit) -> bool:
+def _improves(finding: RuleFinding, before: Audit, after: Audit) -> bool:
     if finding.subject not in before.forecasts.workloads:
         return True
     old, new = (_standing(finding.subject, found) for found in (before, after))
@@ -73,7 +85,7 @@ def _standing(ref: Ref, found: Audit) -> tuple[bool, int]:
     return all(outlook.surviving for outlook in outlooks), sum(outlook.with_launches for outlook in outlooks)
 
 
-def _outcome(finding: Finding, after: Audit) -> str:
+def _outcome(finding: RuleFinding, after: Audit) -> str:
     outages = (found.workloads for found in after.forecasts.outage.values())
     outlooks = [workloads[finding.subject] for workloads in outages if finding.subject in workloads]
     if not outlooks:

@@ -4,9 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
-from typing import Any
-
-import msgspec
 
 from shiftbook.audit.forecast_report import (
     STYLES,
@@ -19,7 +16,8 @@ from shiftbook.audit.forecast_report import (
     outlook_json,
     state_of,
 )
-from shiftbook.audit.rule import SEVERITIES, Finding
+from shiftbook.audit.json_shapes import AuditJson, AuditNotJudged, CurrentFinding, Finding, RestsOnLaunches, SkippedRule
+from shiftbook.audit.rule import SEVERITIES, RuleFinding
 from shiftbook.audit.run_rules import RULES, Audit
 from shiftbook.durations import format_time
 from shiftbook.errors import Exit
@@ -40,10 +38,13 @@ _VERDICTS = {
 
 def audit_headline(audit: Audit) -> str:
     due = [finding for finding in audit.findings if finding.baseline != "known"]
-    counts, noun = Counter(finding.severity for finding in due), "new or worse finding" if audit.baseline else "finding"
+    counts, noun = (
+        Counter(finding.severity for finding in due),
+        "new or worse finding" if audit.has_baseline else "finding",
+    )
     by_severity = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES if counts[severity])
     found = f"{plural(len(due), noun)}: {by_severity}" if due else f"No {noun}s"
-    if audit.baseline:
+    if audit.has_baseline:
         found += f" ({len(audit.findings) - len(due)} known, {len(audit.fixed)} fixed)"
     return f"{found}. {coverage(audit)}"
 
@@ -74,8 +75,8 @@ def audit_title(audit: Audit) -> str:
 
 def describe_audit_page(audit: Audit, now: datetime, most: int | None = None) -> Document:
     """For someone who did not run it, and reads from the top."""
-    objects, threshold = audit.forecasts.objects, audit.forecasts.settings.audit.fail_on
-    verdict, style = _VERDICTS[audit.exit_code(threshold)]
+    objects = audit.forecasts.objects
+    verdict, style = _VERDICTS[audit.exit_code]
     if verdict == "Passed" and (audit.findings or audit.accepted or audit.not_judged or audit.unread):
         verdict, style = "Passed with gaps", "bold yellow"
     files = listing(dict.fromkeys(source.file for source in objects.sources.values()), most=3)
@@ -127,34 +128,40 @@ def brief_audit(audit: Audit, most: int = 5) -> Document:
     return [*describe_present(audit.present), Heading(f"Audit: {said[0].lower()}{said[1:]}"), *table]
 
 
-def audit_json(audit: Audit) -> dict[str, Any]:
+def audit_json(audit: Audit) -> AuditJson:
     evidence = audit.forecasts
-    return {
-        "schema": 1,
-        "now": audit.present,
-        "findings": [_finding_json(finding) for finding in audit.findings],
-        "skipped": [{"rule": rule, "why": why} for rule, why in audit.skipped.items()],
-        "judged": len(audit.judged),
-        "not_judged": [one.subject._asdict() | {"why": one.why, "excuse": one.excuse} for one in audit.not_judged],
-        "rests_on_launches": [
-            ref._asdict() | {"launches_certain": certain} for ref, certain in _resting_on_launches(audit).items()
-        ],
-        "fixed": [msgspec.structs.asdict(one) for one in audit.fixed],
-        "accepted": [_finding_json(finding) | {"reason": reason} for finding, reason in audit.accepted],
-        "notes": [*evidence.objects.notes, *dict.fromkeys(audit.notes)],
-        "workloads": [
+    return AuditJson(
+        now=audit.present,
+        findings=[_finding_json(finding) for finding in audit.findings],
+        skipped=[SkippedRule(rule, why) for rule, why in audit.skipped.items()],
+        judged=len(audit.judged),
+        not_judged=[AuditNotJudged(*one.subject, one.why, one.excuse) for one in audit.not_judged],
+        rests_on_launches=[RestsOnLaunches(*ref, certain) for ref, certain in _resting_on_launches(audit).items()],
+        fixed=audit.fixed,
+        accepted=[_finding_json(finding, reason) for finding, reason in audit.accepted],
+        notes=[*evidence.objects.notes, *dict.fromkeys(audit.notes)],
+        workloads=[
             outlook_json(found, outlook)
             for by_zone in evidence.forecasts.values()
             for found in by_zone.values()
             for outlook in found.workloads.values()
             if _is_listed(audit, outlook) and state_of(outlook, evidence.minimum(outlook.ref, found.zone)) != "FINE"
         ],
-    }
+    )
 
 
-def _finding_json(finding: Finding) -> dict[str, Any]:
-    rest = {name: getattr(finding, name) for name in ("zones", "message", "fix", "baseline")}
-    return {"rule": finding.rule, "severity": finding.severity, **finding.subject._asdict(), **rest}
+def _finding_json(finding: RuleFinding, reason: str = "") -> Finding:
+    assert finding.severity, "run_rules gives every finding one"
+    return CurrentFinding(
+        finding.rule,
+        finding.severity,
+        *finding.subject,
+        finding.message,
+        zones=finding.zones,
+        fix=finding.fix,
+        baseline=finding.baseline,
+        reason=reason,
+    )
 
 
 def _is_listed(audit: Audit, outlook: Outlook) -> bool:
@@ -201,7 +208,7 @@ def _cell(state: State, outlook: Outlook) -> str | Styled:
     return Styled("fine", "dim") if state == "FINE" else Styled(f"{state:5} {counts_of(outlook)}", STYLES[state])
 
 
-def _rows(findings: list[Finding]) -> Iterator[Row]:
+def _rows(findings: list[RuleFinding]) -> Iterator[Row]:
     """Neighbours with the same fix say it once."""
     for (severity, rule, fix), group in groupby(findings, lambda f: (f.severity or "", f.rule, f.fix)):
         alike = list(group)

@@ -23,7 +23,7 @@ class Patch(Struct):
     moves_pods: bool = False  # it works through where the rollout puts them
 
 
-class Finding(Struct):
+class RuleFinding(Struct):
     subject: Ref
     zones: list[str]
     message: str
@@ -39,7 +39,7 @@ class Finding(Struct):
         return is_due and SEVERITIES.index(self.severity) <= SEVERITIES.index(threshold)
 
 
-RuleFunction = Callable[[ClusterForecasts], Iterable[Finding]]
+RuleFunction = Callable[[ClusterForecasts], Iterable[RuleFinding]]
 
 
 class Rule(Struct):

@@ -8,14 +8,14 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from shiftbook import clock
-from shiftbook.audit.rule import AWS, ENDPOINTS, GROUPS, SEVERITIES, STORES, Finding, Rule
+from shiftbook.audit.json_shapes import Finding
+from shiftbook.audit.rule import AWS, ENDPOINTS, GROUPS, SEVERITIES, STORES, Rule, RuleFinding
 from shiftbook.audit.rules import arc, descheduler, insurance, placement, recovery, room, state
 from shiftbook.audit.rules.repair import where_repair_stops
 from shiftbook.errors import BadInput, Exit
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.aws import Surroundings
-from shiftbook.model.baseline import Baseline, EarlierFinding
 from shiftbook.model.kube import EndpointSlice, Ref
 from shiftbook.model.objects import KINDS, Objects
 from shiftbook.model.snapshot import Snapshot
@@ -46,20 +46,26 @@ class Unjudged(Struct):
 
 class Audit(Struct):
     forecasts: ClusterForecasts
-    findings: list[Finding]
-    accepted: list[tuple[Finding, str]]  # and why
+    findings: list[RuleFinding]
+    accepted: list[tuple[RuleFinding, str]]  # and why
     skipped: dict[str, str]
     notes: list[str]
     not_judged: list[Unjudged] = []
     present: CurrentOutage = field(default_factory=CurrentOutage)
-    baseline: Baseline | None = None
-    fixed: list[EarlierFinding] = []
+    proven: list[RuleFinding] = []  # the findings whose patches roll out safely and help
+    has_baseline: bool = False
+    fixed: list[Finding] = []  # since the baseline
 
-    def exit_code(self, threshold: str) -> Exit:
-        if any(finding.reaches(threshold) for finding in self.findings):
+    @property
+    def fail_on(self) -> str:
+        return self.forecasts.settings.audit.fail_on
+
+    @property
+    def exit_code(self) -> Exit:
+        if any(finding.reaches(self.fail_on) for finding in self.findings):
             return Exit.FAILED
         has_gaps = self.unread or any(not one.excuse for one in self.not_judged)
-        return Exit.REFUSED if has_gaps and threshold != "never" else Exit.FINE
+        return Exit.REFUSED if has_gaps and self.fail_on != "never" else Exit.FINE
 
     @property
     def unread(self) -> list[str]:
@@ -76,7 +82,8 @@ class Audit(Struct):
         return namespace not in wanted.exclude_namespaces and (not wanted.namespaces or namespace in wanted.namespaces)
 
 
-def audit(objects: Objects, settings: Settings, with_certainty: bool = True) -> Audit:
+def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True) -> Audit:
+    """Returns findings whose fixes are not proven yet. To show findings to a user, call `pipeline.audit`."""
     for accepted in settings.audit.accept:
         if accepted.rule not in _ACCEPTABLE:
             known = ", ".join(_ACCEPTABLE)
@@ -123,7 +130,7 @@ def audit(objects: Objects, settings: Settings, with_certainty: bool = True) -> 
     return result
 
 
-def _as_far_as_known(forecasts: ClusterForecasts, finding: Finding) -> str:
+def _as_far_as_known(forecasts: ClusterForecasts, finding: RuleFinding) -> str:
     """It names no zone that was made up, and does not pass off the worst placement as the real one."""
     message, made_up = finding.message, forecasts.objects.made_up_zones
     if made_up:

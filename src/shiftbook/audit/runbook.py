@@ -1,8 +1,9 @@
 """The audit as a step, and as an artifact."""
 
 from shiftbook import clock
+from shiftbook.audit.pipeline import audit, with_audit_options
 from shiftbook.audit.report import audit_headline, brief_audit, describe_audit_page
-from shiftbook.audit.run_rules import Audit, audit
+from shiftbook.audit.run_rules import Audit
 from shiftbook.errors import ShiftbookError
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.render.document import Heading, Styled
@@ -14,16 +15,16 @@ _ARTIFACT_ROWS = 200
 
 
 def audit_cluster(run: Run, fail_on: str | None) -> None:
-    found = run_audit(run, read_snapshot(run))
+    found = _audit_and_publish(run, read_snapshot(run), fail_on)
     run.result.steps.append(StepOutcome("Audit", "done", [headline := f"{audit_headline(found)}."]))
     run.result.summary = found.present.headline(clock.now())
-    if code := found.exit_code(fail_on or run.settings.audit.fail_on):
+    if code := found.exit_code:
         run.result.note_problem(code, headline)
 
 
-def run_audit(run: Run, snapshot: Snapshot) -> Audit:
+def _audit_and_publish(run: Run, snapshot: Snapshot, fail_on: str | None = None) -> Audit:
     with_surroundings(run, snapshot, node_groups=True)
-    found = run.step("Audit", lambda: audit(snapshot, run.settings))
+    found = run.step("Audit", lambda: audit(snapshot, with_audit_options(run.settings, fail_on=fail_on)))
     publish_audit(run, found)
     return found
 
@@ -39,7 +40,7 @@ def publish_audit(run: Run, found: Audit) -> None:
 def show_audit(run: Run, snapshot: Snapshot) -> None:
     """It informs an approval. A run goes on without it, and says so."""
     try:
-        run.briefing = brief_audit(run_audit(run, snapshot))
+        run.briefing = brief_audit(_audit_and_publish(run, snapshot))
     except ShiftbookError as error:
         run.briefing = [Heading("Audit: it could not be made"), Styled(str(error), "yellow")]
     if run.terminal:

@@ -18,12 +18,12 @@ from shiftbook.render.document import Document
 from shiftbook.runtime import console
 
 if TYPE_CHECKING:
-    from shiftbook.audit.rule import Finding
+    from shiftbook.audit.baseline import Baseline
+    from shiftbook.audit.rule import RuleFinding
     from shiftbook.audit.run_rules import Audit
 
 AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
 _TERMINAL_ROWS = 50
-_ALWAYS_PROVE_UP_TO = 3000  # pods; proving the fixes takes as long again as the audit
 
 
 def audit(
@@ -44,20 +44,15 @@ def audit(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Find what would break if any zone were lost, and how to fix it."""
-    from shiftbook.audit import run_rules as rules
-    from shiftbook.audit.baseline import compare
-    from shiftbook.audit.baseline_file import read_baseline
-    from shiftbook.audit.proof import prove_patches
-    from shiftbook.forecast.manifest_placement import ready_to_forecast
+    from shiftbook.audit import pipeline
+    from shiftbook.audit.baseline import read_baseline
 
-    given = {"fail_on": fail_on, "namespaces": namespace, "exclude_namespaces": exclude_namespace}
-
-    def examine(target: Target) -> tuple[Audit, list[Finding]]:
-        settings = target.settings()
-        wanted = settings.audit.model_copy(update={key: value for key, value in given.items() if value})
-        objects = ready_to_forecast(read(paths, exclude, context, settings, with_groups=True))
-        found = rules.audit(objects, settings.model_copy(update={"audit": wanted}))
-        return found, prove_patches(found) if patches or len(objects.pods) <= _ALWAYS_PROVE_UP_TO else []
+    def examine(target: Target, earlier: Baseline | None = None) -> Audit:
+        settings = pipeline.with_audit_options(
+            target.settings(), fail_on=fail_on, namespaces=namespace, exclude_namespaces=exclude_namespace
+        )
+        objects = read(paths, exclude, context, settings, with_groups=True)
+        return pipeline.audit(objects, settings, earlier, prove_at_any_size=bool(patches))
 
     if everything and (paths or context):
         raise BadInput("--all reads the fleet's live clusters, so it takes neither --from nor --context.")
@@ -65,16 +60,13 @@ def audit(
         if patches or baseline or format in ("sarif", "junit"):
             flag = "--patches" if patches else "--baseline" if baseline else f"--format {format}"
             raise BadInput(f"{flag} is for one cluster. Pass --cluster.")
-        return _audit_fleet(fleet, lambda one: examine(one)[0], format, output)
-    earlier = read_baseline(baseline) if baseline else None
+        return _audit_fleet(fleet, examine, format, output)
     with no_cycle_collection():
-        found, proven = examine(target)
-        if earlier:
-            compare(found, earlier)
-        _report(found, format, output, threshold := found.forecasts.settings.audit.fail_on)
+        found = examine(target, read_baseline(baseline) if baseline else None)
+        _report(found, format, output)
     if patches:
-        _write_patches(proven, patches)
-    return found.exit_code(threshold)
+        _write_patches(found.proven, patches)
+    return found.exit_code
 
 
 def _audit_fleet(fleet: list[Target], examine: Callable[[Target], Audit], format: str, output: Path | None) -> Exit:
@@ -90,7 +82,7 @@ def _audit_fleet(fleet: list[Target], examine: Callable[[Target], Audit], format
     return worst_code(answers)
 
 
-def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: str) -> None:
+def _report(found: Audit, format: AuditFormat, output: Path | None) -> None:
     from shiftbook.audit.report import audit_json, audit_title, describe_audit, describe_audit_page
 
     if format == "json":
@@ -102,7 +94,7 @@ def _report(found: Audit, format: AuditFormat, output: Path | None, threshold: s
     elif format == "junit":
         from shiftbook.audit.ci_formats import to_junit
 
-        write([to_junit(found, threshold).encode()], output)
+        write([to_junit(found).encode()], output)
     else:
         on_screen = format == "text" and not output
         document = describe_audit(found, _TERMINAL_ROWS) if on_screen else describe_audit_page(found, clock.now())
@@ -122,7 +114,7 @@ def _write_document(document: Document, format: str, output: Path | None, title:
         write([(to_markdown if format == "markdown" else as_text)(document).encode()], output)
 
 
-def _write_patches(proven: list[Finding], folder: Path) -> None:
+def _write_patches(proven: list[RuleFinding], folder: Path) -> None:
     from shiftbook.audit.patch_files import patch_file
 
     write_files(dict(map(patch_file, proven)), folder)

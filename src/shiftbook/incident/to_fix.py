@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shiftbook.audit.rule import Finding
+from shiftbook.audit.rule import RuleFinding
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.singletons import why_one_copy
 from shiftbook.model.incident import WriteUp
@@ -11,7 +11,7 @@ from shiftbook.model.kube import Workload
 _SPREAD = "Spread its pods over the zones, with a ScheduleAnyway topology spread constraint"
 
 
-def to_fix(found: WriteUp, forecasts: ClusterForecasts, findings: Sequence[Finding]) -> list[tuple[str, str]]:
+def to_fix(found: WriteUp, forecasts: ClusterForecasts, findings: Sequence[RuleFinding]) -> list[tuple[str, str]]:
     """Returns pairs of a subject and its fix. What went down comes first, and always has a fix.
 
     The findings are of the cluster as it is now. Its pods have moved, so they may be about another zone, or be gone.

@@ -8,12 +8,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from shiftbook import clock
-from shiftbook.audit.run_rules import audit
+from shiftbook.audit.pipeline import audit
 from shiftbook.changes.comments import reason_in
 from shiftbook.changes.journal import Journal
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.observations import read_observations
-from shiftbook.errors import NoGo, TimedOut
+from shiftbook.errors import BadInput, NoGo, TimedOut
 from shiftbook.incident.plan import EndPlan
 from shiftbook.incident.shift_periods import shift_periods
 from shiftbook.incident.to_fix import to_fix
@@ -41,7 +41,7 @@ def write_up(run: Run, plan: EndPlan) -> list[WriteUp]:
     last, observations = _look_until_all_is_back(run, [zone.name for zone, _ in _holds_by_zone(plan)])
     found, audited = _for_each_zone(run, plan, observations), None
     if evidence := last.forecasts:
-        with suppress(TimedOut):
+        with suppress(TimedOut, BadInput):
             check = partial(audit, evidence.objects, evidence.settings, with_certainty=False)
             audited = read_with_timeout(run.settings.incident.forecast_budget * 3, "the audit", check)
     for one in found:

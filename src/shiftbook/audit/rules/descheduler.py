@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shiftbook.audit.rule import SEVERITIES, Finding, Severity, rule
+from shiftbook.audit.rule import SEVERITIES, RuleFinding, Severity, rule
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.descheduler import Policy, Profile
 from shiftbook.model.kube import CronJob
@@ -31,7 +31,7 @@ Trap = tuple[Severity, str]
 
 
 @rule("medium", _NEEDS, lambda: f"`{suggest('rebalance', '--print-policy')}` prints a safe policy.")
-def descheduler_unsafe(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def descheduler_unsafe(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """The descheduler's policy does not load, could empty a shifted zone, evicts what cannot move, has no cap, fights
     itself, or leaves soft spread alone. Also a CronJob left suspended, and a pod marked `evict` in the hope of staying.
     """
@@ -39,17 +39,17 @@ def descheduler_unsafe(forecasts: ClusterForecasts) -> Iterator[Finding]:
     for policy in objects.descheduler_policies:
         if traps := list(dict.fromkeys(unsafe_settings_in(policy, objects))):
             traps.sort(key=lambda trap: SEVERITIES.index(trap[0]))
-            yield Finding(policy.source, [], " ".join(text for _, text in traps), traps[0][0])
+            yield RuleFinding(policy.source, [], " ".join(text for _, text in traps), traps[0][0])
     shifted = any(node.impaired for node in objects.nodes) or (isinstance(objects, Snapshot) and objects.shifts)
     for found in objects.deschedulers:
         if isinstance(found, CronJob) and found.spec.suspend and not shifted:
             fix = "Resume it. If you run it only by `rebalance --method descheduler`, accept this finding."
-            yield Finding(found.ref, [], "It is suspended with no shift on, so skew never heals.", fix=fix)
+            yield RuleFinding(found.ref, [], "It is suspended with no shift on, so skew never heals.", fix=fix)
     marked = (pod for pod in objects.pods if _EVICT in pod.metadata.annotations)
     meant_to_stay = (pod for pod in marked if pod.spec.claims or pod.metadata.annotations[_EVICT] == "false")
     for ref in dict.fromkeys(pod.workload or pod.ref for pod in meant_to_stay):
         message = "Its pods have the annotation `evict`. With any value, that overrides every protection."
-        yield Finding(ref, [], message, fix=f"Remove it. To keep a pod, use {_STAY}.")
+        yield RuleFinding(ref, [], message, fix=f"Remove it. To keep a pod, use {_STAY}.")
 
 
 def unsafe_settings_in(policy: Policy, objects: Objects) -> Iterator[Trap]:

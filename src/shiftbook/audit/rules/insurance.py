@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shiftbook.audit.rule import FORECAST, Finding, rule
+from shiftbook.audit.rule import FORECAST, RuleFinding, rule
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.pools import Pool
 from shiftbook.forecast.spare import Spare
@@ -18,7 +18,7 @@ POOLS = (*FORECAST, "NodePool", "EC2NodeClass")
 
 
 @rule("medium", POOLS, "Taint the special pool, and give its workloads both the toleration and the selector.")
-def pool_overlap(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def pool_overlap(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Pods can land in a reserved or buffer pool and in an ordinary one. Weight is only a preference: when a launch
     fails, Karpenter does not reliably try the lighter pool.
     """
@@ -27,20 +27,20 @@ def pool_overlap(forecasts: ClusterForecasts) -> Iterator[Finding]:
         others = [other for other in spare.ordinary if not spare.is_tainted(other)]
         if heavier := [str(other.ref) for other in others if other.spec.weight > pool.spec.weight]:
             message = f"It has no taint, and a lower weight than {listing(heavier)}. That does not make it a fallback."
-            yield Finding(pool.ref, [], message)
+            yield RuleFinding(pool.ref, [], message)
         elif others:
             names = listing(str(other.ref) for other in others)
-            yield Finding(pool.ref, [], f"It has no taint, so any pod may use it as well as {names}.")
+            yield RuleFinding(pool.ref, [], f"It has no taint, so any pod may use it as well as {names}.")
     insured = [pool for pool in spare.reserved if spare.is_tainted(pool)]
     for ref, cohort in spare.workloads.items() if insured else ():
         homes = spare.pools_for(cohort)
         if (tolerated := [pool.ref for pool in homes if pool in insured]) and set(homes) - set(insured):
             message = f"It tolerates {tolerated[0]} with no selector, so it may burn the reservation, or miss it."
-            yield Finding(ref, [], message, fix="Add the pool's selector, or remove the toleration.")
+            yield RuleFinding(ref, [], message, fix="Add the pool's selector, or remove the toleration.")
 
 
 @rule("medium", POOLS, "Allow `reserved` only in a tainted pool of its own, with `on-demand` after it.")
-def reserved_burned(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def reserved_burned(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Karpenter uses a reservation first, so a shared or buffer pool that allows it spends it on an ordinary day."""
     spare = Spare(forecasts)
     for pool in spare.reserved:
@@ -48,16 +48,16 @@ def reserved_burned(forecasts: ClusterForecasts) -> Iterator[Finding]:
             continue
         lighter = any(other.spec.weight > pool.spec.weight for other in spare.ordinary)
         if pool in spare.buffers:
-            yield Finding(pool.ref, [], "Its placeholder pods take the reserved instances.")
+            yield RuleFinding(pool.ref, [], "Its placeholder pods take the reserved instances.")
         elif pool.lists(CAPACITY_TYPE, "spot") or not (spare.is_tainted(pool) or lighter):
             message = "It mixes reserved capacity with everyday capacity, so the reservation goes first."
-            yield Finding(pool.ref, [], message)
+            yield RuleFinding(pool.ref, [], message)
 
 
 @rule(
     "high", POOLS, lambda: f"`{suggest('capacity', '--option', 'launch-insurance')}` prints a set that fits together."
 )
-def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A reservation would not be used: no node class selects it, no pool allows its type, or no workload can reach the
     pool. Or it would give nothing: it is used up, ends within two weeks, can be interrupted, or is for another
     platform. Medium if it is only `open`, so that any other launch can take it.
@@ -66,28 +66,32 @@ def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[Finding]:
     for pool in spare.reserved:
         if (found := spare.class_of(pool)) and spare.selected_by(found) == []:
             message = f"It allows reserved capacity, but EC2NodeClass {found.ref} selects no reservation."
-            yield Finding(pool.ref, [], message)
+            yield RuleFinding(pool.ref, [], message)
         elif spare.workloads and pool not in spare.buffers and not _is_reached(forecasts, spare, pool):
             fix = "Give a workload its selector and toleration, or name one in hold.move_to_reserved."
-            yield Finding(pool.ref, [], "No workload can reach this pool, so its reservations stay unused.", fix=fix)
+            yield RuleFinding(
+                pool.ref, [], "No workload can reach this pool, so its reservations stay unused.", fix=fix
+            )
     selected = {r.id: found for found in spare.classes.values() for r in spare.selected_by(found) or ()}
     for reservation in _reservations(spare):
         ref, zones = Ref("CapacityReservation", "", reservation.id), [reservation.zone]
         if not (node_class := selected.get(reservation.id)):
             if isinstance(forecasts.objects, Snapshot) and forecasts.objects.cluster.name in reservation.tags.values():
-                yield Finding(ref, zones, "It is tagged for this cluster, and no EC2NodeClass selects it.")
+                yield RuleFinding(ref, zones, "It is tagged for this cluster, and no EC2NodeClass selects it.")
         elif why := spare.why_unfit(reservation):
-            yield Finding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
+            yield RuleFinding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
         elif not _pools_for(spare, reservation):
             what = f"{reservation.instance_type} in {reservation.zone}"
-            yield Finding(ref, zones, f"No NodePool of EC2NodeClass {node_class.ref} may launch a reserved {what}.")
+            yield RuleFinding(ref, zones, f"No NodePool of EC2NodeClass {node_class.ref} may launch a reserved {what}.")
         elif reservation.match == "open":
             fix = "Make it targeted, with `aws ec2 modify-capacity-reservation --instance-match-criteria targeted`."
-            yield Finding(ref, zones, "It is open, so any matching launch in the account can take it.", "medium", fix)
+            yield RuleFinding(
+                ref, zones, "It is open, so any matching launch in the account can take it.", "medium", fix
+            )
 
 
 @rule("high", POOLS, "Reserve in every zone: a reservation is zonal, and any zone may be the one to fail.")
-def reservation_missing_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def reservation_missing_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A reserved pool has reservations in some zones and not in others."""
     spare = Spare(forecasts)
     for pool in spare.reserved:
@@ -96,11 +100,11 @@ def reservation_missing_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
         )
         if covered and (missing := [zone for zone in forecasts.zones or pool.zones if zone not in covered]):
             message = f"It has reservations in {listing(covered)}, and none in {listing(missing)}."
-            yield Finding(pool.ref, missing, message)
+            yield RuleFinding(pool.ref, missing, message)
 
 
 @rule("medium", POOLS, lambda: f"`{suggest('capacity')}` prints warm seats that work.")
-def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Placeholder pods hold no useful room: they are on Spot, their priority is too high to be preempted, no workload
     tolerates their pool, or consolidation may take their nodes.
     """
@@ -124,7 +128,7 @@ def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[Finding]:
             f"Consolidation may take the nodes of {own and own.ref}.": consolidates and not protected,
         }
         if group.desired and (found := [text for text, holds in problems.items() if holds]):
-            yield Finding(ref, [], " ".join(found))
+            yield RuleFinding(ref, [], " ".join(found))
 
 
 def _reservations(spare: Spare) -> list[Reservation]:

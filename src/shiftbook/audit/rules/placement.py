@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shiftbook.audit import patches
-from shiftbook.audit.rule import FORECAST, VOLUMES, Finding, Severity, rule
+from shiftbook.audit.rule import FORECAST, VOLUMES, RuleFinding, Severity, rule
 from shiftbook.audit.rules.recovery import covered_elsewhere
 from shiftbook.durations import rough_duration
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts, Loss, zones_of
@@ -24,7 +24,7 @@ def severity_of(forecasts: ClusterForecasts, losses: list[Loss]) -> Severity:
 
 
 @rule("high", FORECAST, "Run two or more replicas, with a zone spread that is ScheduleAnyway.")
-def single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Every Ready pod is in one zone, so the workload stops with that zone. Medium for a single replica, and where
     manifests only show that it can happen.
     """
@@ -45,11 +45,11 @@ def single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
         is_certain = outlook.desired > 1 and not forecasts.is_by_chance(ref)
         severity: Severity = "low" if ref.kind == "Pod" else "high" if is_certain else "medium"
         fix = patches.instead_of_a_spread(forecasts, ref)
-        yield Finding(ref, [zone], f"{where} in {zone}. {then}", severity, fix, patches.spread_out(forecasts, ref))
+        yield RuleFinding(ref, [zone], f"{where} in {zone}. {then}", severity, fix, patches.spread_out(forecasts, ref))
 
 
 @rule("high", FORECAST, "Let it run in the other zones: widen its selector or affinity, or add matching nodes there.")
-def zone_pinned(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def zone_pinned(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A node selector, node affinity or pod affinity leaves its pods nowhere to go outside one zone. Low where the
     rest of its application runs in the others.
     """
@@ -58,11 +58,11 @@ def zone_pinned(forecasts: ClusterForecasts) -> Iterator[Finding]:
         if ref not in covered:
             is_by_design = not any(forecasts.minimum(ref, loss.zone) for loss in losses)
             severity = "low" if is_by_design else severity_of(forecasts, losses)
-            yield Finding(ref, zones_of(losses), losses[0].summary, severity)
+            yield RuleFinding(ref, zones_of(losses), losses[0].summary, severity)
 
 
 @rule("medium", (*VOLUMES, "CronJob"), "Widen its selector or affinity, or give it regional storage such as EFS.")
-def cronjob_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def cronjob_single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A CronJob's selector, affinity or volume ties it to one zone, so no run of it starts while that zone is away."""
     cluster = forecasts.cluster
     for cron_job in (found for found in forecasts.objects.all(CronJob) if not found.spec.suspend):
@@ -73,7 +73,9 @@ def cronjob_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
         ties = {f"volume {claim}": cluster.volumes.zones_of(cron_job.namespace, claim) for claim in spec.claims}
         ties["selector or affinity"] = _zones_open_to(forecasts, spec)
         for what, (zone,) in [(what, zones) for what, zones in ties.items() if len(zones) == 1][:1]:
-            yield Finding(cron_job.ref, [zone], f"Its {what} ties it to {zone}. No run starts while that zone is away.")
+            yield RuleFinding(
+                cron_job.ref, [zone], f"Its {what} ties it to {zone}. No run starts while that zone is away."
+            )
 
 
 def _zones_open_to(forecasts: ClusterForecasts, spec: PodSpec) -> list[str]:
@@ -93,16 +95,16 @@ def _zones_open_to(forecasts: ClusterForecasts, spec: PodSpec) -> list[str]:
 @rule(
     "high", FORECAST, "Set whenUnsatisfiable: ScheduleAnyway. Until then, do not deploy or restart it during a shift."
 )
-def spread_blocks_recovery(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def spread_blocks_recovery(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A DoNotSchedule spread keeps replacements Pending, since the lost zone still counts. `nodeTaintsPolicy: Honor`
     helps only while existing nodes have room, and `minDomains` cancels it. A rollout during a shift stalls likewise.
     """
     for ref, losses in forecasts.losses("spread").items():
-        yield Finding(ref, zones_of(losses), losses[0].summary, "high", patch=patches.soften_spread(forecasts, ref))
+        yield RuleFinding(ref, zones_of(losses), losses[0].summary, "high", patch=patches.soften_spread(forecasts, ref))
 
 
 @rule("medium", FORECAST, "Make the selector match the pods' own labels.")
-def spread_selects_nothing(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def spread_selects_nothing(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A spread whose selector is missing, empty or misses its own pods does not spread them. Low for an anti-affinity
     that matches no pod, which may be meant for one that is not running.
     """
@@ -113,27 +115,27 @@ def spread_selects_nothing(forecasts: ClusterForecasts) -> Iterator[Finding]:
         idle = [s.topology_key for s in spreads if cohort not in constraints.spread(cohort, s).match.cohorts]
         if idle:
             message = f"Its spread over {idle[0]} has no effect on where its pods go: the selector does not match them."
-            yield Finding(ref, [], message, patch=patches.select_own_pods(forecasts, ref, idle))
+            yield RuleFinding(ref, [], message, patch=patches.select_own_pods(forecasts, ref, idle))
         elif terms and not any(constraints.matched_by(cohort, term).cohorts for term in terms):
-            yield Finding(ref, [], "Its anti-affinity has no effect: the selector matches no pod.", "low")
+            yield RuleFinding(ref, [], "Its anti-affinity has no effect: the selector matches no pod.", "low")
 
 
 @rule("medium", FORECAST, _PREFER_APART)
-def anti_affinity_blocks_recovery(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def anti_affinity_blocks_recovery(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Required anti-affinity leaves no place for a replacement. Where it is by zone, neither more nodes nor an HPA
     can help. High if that leaves the workload down.
     """
     for ref, losses in forecasts.losses("anti-affinity").items():
         patch = patches.prefer_apart(forecasts, ref)
-        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(forecasts, losses), patch=patch)
+        yield RuleFinding(ref, zones_of(losses), losses[0].summary, severity_of(forecasts, losses), patch=patch)
 
 
 @rule("medium", FORECAST, "Tolerate only the taints that it needs, and give any NoExecute toleration a time limit.")
-def tolerates_lost_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def tolerates_lost_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Its tolerations keep pods on dead nodes for ever, or let new ones be placed there."""
     for ref, losses in forecasts.losses("never-evicted", "lands-there").items():
         if ref not in forecasts.only_zone:
-            yield Finding(ref, zones_of(losses), losses[0].summary)
+            yield RuleFinding(ref, zones_of(losses), losses[0].summary)
 
 
 RULES = [

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from shiftbook.audit import patches
-from shiftbook.audit.rule import AWS, ENDPOINTS, FORECAST, Finding, rule
+from shiftbook.audit.rule import AWS, ENDPOINTS, FORECAST, RuleFinding, rule
 from shiftbook.durations import rough_duration
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.gates import Gate
@@ -21,7 +21,7 @@ def covered_elsewhere(forecasts: ClusterForecasts) -> set[Ref]:
 
 
 @rule("critical", FORECAST, "Run two or more replicas, in different zones.")
-def platform_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def platform_single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """CoreDNS (critical), Karpenter, a CSI or ingress controller (high), or monitoring (medium) has every pod in one
     zone. A shift hides this, since EKS keeps a Service's endpoints when they are all in the shifted zone.
     """
@@ -35,7 +35,7 @@ def platform_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
             then = f"for about {rough_duration(outlook.recovery_seconds)}."
         message = f"It runs only in {zone}. {component.effect} {then}"
         fix = patches.instead_of_a_spread(forecasts, ref)
-        yield Finding(ref, [zone], message, severity, fix, patches.spread_out(forecasts, ref))
+        yield RuleFinding(ref, [zone], message, severity, fix, patches.spread_out(forecasts, ref))
 
 
 @rule(
@@ -43,7 +43,7 @@ def platform_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
     (*FORECAST, "Service", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
     "Spread its pods over zones, and leave its own namespace out with a namespaceSelector.",
 )
-def webhook_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def webhook_single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A webhook that fails closed on creating, binding or removing a pod has every pod in one zone, so the pods that
     it covers cannot be replaced. High if it can at least replace its own.
     """
@@ -57,11 +57,11 @@ def webhook_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
         )
         message += " It covers its own pods too, so it cannot heal." if own else ""
         message += " Its match conditions were not evaluated." if gate.webhook.match_conditions else ""
-        yield Finding(gate.configuration, [zone], message, "critical" if own else "high")
+        yield RuleFinding(gate.configuration, [zone], message, "critical" if own else "high")
 
 
 @rule("high", (AWS, "subnets"), "Give each zone a NAT gateway of its own, and route its subnets to that.")
-def shared_nat(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def shared_nat(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A subnet's default route leads to a NAT gateway in another zone, or to a regional one that was given only that
     zone. A shift will not show this. Medium where VPC endpoints cover pulling images from ECR.
     """
@@ -73,21 +73,21 @@ def shared_nat(forecasts: ClusterForecasts) -> Iterator[Finding]:
     for (gateway, zone), others in users.items():
         message = f"It is in {zone}, and is the way out for {listing(sorted(others))} too."
         message += f" VPC endpoints keep only {listing(around.vpc_endpoints)} in reach." if around.vpc_endpoints else ""
-        yield Finding(Ref("NatGateway", "", gateway), [zone], message, "medium" if pulls_work else "high")
+        yield RuleFinding(Ref("NatGateway", "", gateway), [zone], message, "medium" if pulls_work else "high")
 
 
 @rule("high", (AWS, "subnets", ENDPOINTS), "Give it a subnet in each zone.")
-def endpoint_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def endpoint_single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """An interface VPC endpoint is in only one zone, and its name leads there from all of them. A shift will not show
     this.
     """
     for endpoint in forecasts.aws.surroundings.zonal_endpoints or ():
         message = f"It is only in {endpoint.zone}. Without that zone, no other can reach {endpoint.service}."
-        yield Finding(Ref("VpcEndpoint", "", endpoint.id), [endpoint.zone], message)
+        yield RuleFinding(Ref("VpcEndpoint", "", endpoint.id), [endpoint.zone], message)
 
 
 @rule("high", FORECAST, "Spread every tier over the zones, and keep a chain together with preferred pod affinity.")
-def dependency_lost(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def dependency_lost(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A workload survives, but a workload or a data store that it calls does not. Declare calls with
     `shiftbook/depends-on` or `audit.depends_on`.
     """
@@ -103,7 +103,7 @@ def dependency_lost(forecasts: ClusterForecasts) -> Iterator[Finding]:
             if zones := [zone for zone in down if forecasts.outage[zone].workloads[caller].surviving]:
                 how = "calls" if caller in callers[ref] else "depends, through others, on"
                 message = f"It survives the loss of {listing(zones)}, but {how} {ref}, which does not."
-                yield Finding(caller, zones, message)
+                yield RuleFinding(caller, zones, message)
 
 
 def _platform(forecasts: ClusterForecasts) -> dict[Ref, Component]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from shiftbook.audit.rule import AWS, FORECAST, Finding, Patch, rule
+from shiftbook.audit.rule import AWS, FORECAST, Patch, RuleFinding, rule
 from shiftbook.audit.rules.placement import severity_of
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts, Loss, zones_of
 from shiftbook.forecast.pools import Pool
@@ -14,13 +14,13 @@ from shiftbook.text import listing, plural
 
 
 @rule("medium", FORECAST, "Keep enough spare room in the other zones, or a NodePool that can launch it.")
-def no_room(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def no_room(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Replacements find no node with room, a free host port or tolerable taints, or a quota refuses them. High if that
     leaves the workload down. One low finding covers all that come back only if Karpenter's launches succeed.
     """
     for ref, losses in forecasts.losses("room", "port", "taints", "quota", "exclusive-claim").items():
         fix = "Raise the ResourceQuota by what one zone holds." if losses[0].reason.cause == "quota" else ""
-        yield Finding(ref, zones_of(losses), losses[0].summary, severity_of(forecasts, losses), fix)
+        yield RuleFinding(ref, zones_of(losses), losses[0].summary, severity_of(forecasts, losses), fix)
     waiting = {
         zone: {ref: gain for ref in forecasts.judged if (gain := (o := found.workloads[ref]).with_launches - o.settled)}
         for zone, found in forecasts.outage.items()
@@ -30,11 +30,11 @@ def no_room(forecasts: ClusterForecasts) -> Iterator[Finding]:
         pods, names = plural(sum(waiting[worst].values()), "pod"), listing(map(str, waiting[worst]), most=5)
         message = f"With {worst} down, {pods} of {names} must wait for new nodes, when others want them too."
         fix = "Hold room in advance, with placeholder pods or capacity reservations."
-        yield Finding(Ref("Cluster", "", "cluster"), zones, message, "low", fix)
+        yield RuleFinding(Ref("Cluster", "", "cluster"), zones, message, "low", fix)
 
 
 @rule("medium", (*FORECAST, "HorizontalPodAutoscaler"), "Raise maxReplicas.")
-def hpa_ceiling(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def hpa_ceiling(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """In a shift the zone's pods still count as replicas, so maxReplicas must allow as many again elsewhere."""
     for hpa in forecasts.objects.all(HorizontalPodAutoscaler):
         outlooks = {z: found.workloads.get(hpa.target) for z, found in forecasts.forecasts["shift"].items()}
@@ -46,11 +46,11 @@ def hpa_ceiling(forecasts: ClusterForecasts) -> Iterator[Finding]:
                 f"today, and maxReplicas is {hpa.spec.max_replicas}."
             )
             patch = None if hpa.metadata.controller else Patch({"spec": {"maxReplicas": needs[worst]}})
-            yield Finding(hpa.ref, zones, message, fix=f"Raise maxReplicas to {needs[worst]} or more.", patch=patch)
+            yield RuleFinding(hpa.ref, zones, message, fix=f"Raise maxReplicas to {needs[worst]} or more.", patch=patch)
 
 
 @rule("low", (*FORECAST, "PodDisruptionBudget"), "Allow one disruption more than a zone takes, or add replicas.")
-def pdb_blocks_drain(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def pdb_blocks_drain(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """With one zone gone, the budget allows no eviction, so a healthy node cannot be drained. A PDB neither prevents
     nor delays the loss of a zone. Medium if it allows none today either.
     """
@@ -71,7 +71,7 @@ def pdb_blocks_drain(forecasts: ClusterForecasts) -> Iterator[Finding]:
             message += " It allows none today either." if never else ""
             if budget.protects_unready_pods(expected, healthy[worst]):
                 message += " It protects even pods that are not Ready."
-            yield Finding(budget.ref, zones, message, "medium" if never else "low")
+            yield RuleFinding(budget.ref, zones, message, "medium" if never else "low")
 
 
 @rule(
@@ -79,7 +79,7 @@ def pdb_blocks_drain(forecasts: ClusterForecasts) -> Iterator[Finding]:
     ("NodePool", "EC2NodeClass"),
     "Allow every zone in its requirements, and give its node class a subnet in each.",
 )
-def nodepool_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def nodepool_single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A NodePool can launch in one zone only, and no pool with the same labels and taints covers another."""
     pools = forecasts.cluster.pools
     for pool in pools:
@@ -92,13 +92,13 @@ def nodepool_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
         ]
         if len(pool.zones) == 1 and len({zone for other in alike for zone in other.zones}) == 1:
             unusable = f" It lists {listing(pool.without_subnet)}, with no subnet." if pool.without_subnet else ""
-            yield Finding(pool.ref, pool.zones, f"It can launch only in {pool.zones[0]}.{unusable}")
+            yield RuleFinding(pool.ref, pool.zones, f"It can launch only in {pool.zones[0]}.{unusable}")
 
 
 @rule(
     "medium", (*FORECAST, "NodePool", "EC2NodeClass"), "Take that zone off its list, or give its class a subnet there."
 )
-def nodepool_unusable_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def nodepool_unusable_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A NodePool lists a zone in which it has no subnet. Karpenter counts that zone as the emptiest, for the pods of
     any pool. It then launches too little for a hard spread, and gives up a soft one.
     """
@@ -109,7 +109,7 @@ def nodepool_unusable_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
         spread = [str(ref) for ref in forecasts.judged if unusable and _counts(forecasts, ref, pool, unusable)]
         if spread:
             message = f"It lists {listing(unusable)}, with no subnet. Karpenter cannot keep to the zone spread of "
-            yield Finding(pool.ref, unusable, f"{message}{listing(sorted(spread), most=5)}.")
+            yield RuleFinding(pool.ref, unusable, f"{message}{listing(sorted(spread), most=5)}.")
 
 
 def _counts(forecasts: ClusterForecasts, ref: Ref, pool: Pool, zones: list[str]) -> bool:
@@ -123,7 +123,7 @@ def _counts(forecasts: ClusterForecasts, ref: Ref, pool: Pool, zones: list[str])
 
 
 @rule("high", (*FORECAST, "NodePool"), "Raise its limits by what one zone holds.")
-def nodepool_limit(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def nodepool_limit(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A NodePool's limits stop the launches that recovery needs. The lost zone's nodes go on counting against them."""
     blocked: dict[Ref | None, list[Loss]] = defaultdict(list)
     for losses in forecasts.losses("limit").values():
@@ -137,7 +137,7 @@ def nodepool_limit(forecasts: ClusterForecasts) -> Iterator[Finding]:
             wanted = _limits_for_one_zone_more(forecasts, pool)
             raised = listing(f"{name} {amount}" for name, amount in wanted.items())
             fix = f"Raise its limits to {raised}." if wanted else ""
-            yield Finding(pool.ref, zones_of(losses), message, fix=fix, patch=Patch({"spec": {"limits": wanted}}))
+            yield RuleFinding(pool.ref, zones_of(losses), message, fix=fix, patch=Patch({"spec": {"limits": wanted}}))
 
 
 def _limits_for_one_zone_more(forecasts: ClusterForecasts, pool: Pool) -> dict[str, str]:
@@ -148,7 +148,7 @@ def _limits_for_one_zone_more(forecasts: ClusterForecasts, pool: Pool) -> dict[s
 
 
 @rule("high", (*FORECAST, AWS, "subnets"), "Add a subnet in that zone, from a secondary CIDR if the VPC is full.")
-def subnet_addresses(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def subnet_addresses(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """More pods would move to a zone than its pod subnets have free addresses. Addresses that nodes hold ready, and
     those that new nodes take, are not counted.
     """
@@ -160,7 +160,7 @@ def subnet_addresses(forecasts: ClusterForecasts) -> Iterator[Finding]:
             worst = max(arriving, key=arriving.__getitem__)
             pods = plural(arriving[worst], "pod")
             message = f"With {worst} down, {pods} would move to {zone}, where {free} addresses are free."
-            yield Finding(Ref("Subnet", "", subnets[0].id), sorted(arriving), message)
+            yield RuleFinding(Ref("Subnet", "", subnets[0].id), sorted(arriving), message)
 
 
 RULES = [

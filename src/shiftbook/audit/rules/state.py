@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shiftbook.audit.rule import AWS, FORECAST, STORES, VOLUMES, Finding, Severity, rule
+from shiftbook.audit.rule import AWS, FORECAST, STORES, VOLUMES, RuleFinding, Severity, rule
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.volumes import named_zones
 from shiftbook.model.kube import OperatedSet, Ref
@@ -11,7 +11,7 @@ from shiftbook.text import listing, plural
 
 
 @rule("high", VOLUMES, "Replicate the data across zones, use a regional store such as EFS, or rehearse a restore.")
-def volume_pinned(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def volume_pinned(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A pod cannot leave the zone of its volume. Low where enough other members go on without it."""
     operated = {found.ref for found in forecasts.objects.all(OperatedSet)}
     for ref, claims in forecasts.pinned_claims.items():
@@ -30,11 +30,11 @@ def volume_pinned(forecasts: ClusterForecasts) -> Iterator[Finding]:
         severity: Severity = "high" if left.get(zone, 0) < forecasts.minimum(ref, zone) else "low"
         if severity == "low" and (others := forecasts.applications.get(ref, frozenset()) - {ref}):
             then += f" The rest of its application goes on: {listing(sorted(map(str, others)))}."
-        yield Finding(ref, sorted(claims), f"{where} in {zone}. {then}", severity)
+        yield RuleFinding(ref, sorted(claims), f"{where} in {zone}. {then}", severity)
 
 
 @rule("medium", VOLUMES, "Look up its zone with `aws ec2 describe-volumes`, and give the PV a nodeAffinity for it.")
-def volume_zone_unknown(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def volume_zone_unknown(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """An EBS volume names no zone, and no running pod shows where it is. Its pod may go where it cannot attach."""
     users = forecasts.cluster.volumes.users
     attached = {
@@ -44,22 +44,22 @@ def volume_zone_unknown(forecasts: ClusterForecasts) -> Iterator[Finding]:
     }
     for volume in forecasts.objects.all(PersistentVolume):
         if volume.is_ebs and not named_zones(volume) and volume.name not in attached:
-            yield Finding(volume.ref, [], "This EBS volume is in one zone, but nothing says which.")
+            yield RuleFinding(volume.ref, [], "This EBS volume is in one zone, but nothing says which.")
 
 
 @rule("high", VOLUMES, "Keep a copy of the data outside that zone, or use a regional store such as EFS.")
-def storage_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def storage_single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Pods in every zone mount storage that lives in one: FSx for Lustre, File Cache, Single-AZ FSx for OpenZFS, or an
     S3 directory bucket. EFS One Zone looks like any EFS, and is missed.
     """
     for ref, stores in forecasts.cluster.stores.items():
         if forecasts.cluster.groups[ref].reported:
             message = " ".join([*map(str, stores[:3]), "All of its pods lose their storage with that zone."])
-            yield Finding(ref, sorted({store.zone for store in stores} - {""}), message)
+            yield RuleFinding(ref, sorted({store.zone for store in stores} - {""}), message)
 
 
 @rule("medium", ("StorageClass",), "Create the class again with volumeBindingMode: WaitForFirstConsumer.")
-def immediate_binding(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def immediate_binding(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """An EBS class makes its volumes before their pods are placed, in any zone, a shifted one too. Low if unused."""
     used = {claim.spec.storage_class_name for claim in forecasts.objects.all(PersistentVolumeClaim)}
     for found in forecasts.objects.all(StorageClass):
@@ -67,11 +67,11 @@ def immediate_binding(forecasts: ClusterForecasts) -> Iterator[Finding]:
             message = (
                 "It picks a volume's zone before the pod is placed, so it ignores spread, and may pick a lost zone."
             )
-            yield Finding(found.ref, [], message, "medium" if found.is_default or found.name in used else "low")
+            yield RuleFinding(found.ref, [], message, "medium" if found.is_default or found.name in used else "low")
 
 
 @rule("critical", FORECAST, "Place the members in three zones, so that no zone holds enough to break the quorum.")
-def quorum_lost(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def quorum_lost(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Too few members survive, so it is down although pods run. Declare a quorum with `shiftbook/quorum`, or as the
     workload's `minimum`. Otherwise a majority is guessed for well-known images and roles, and the finding is high.
     Voters are counted together, whichever workload they belong to.
@@ -87,11 +87,11 @@ def quorum_lost(forecasts: ClusterForecasts) -> Iterator[Finding]:
             if quorum.guessed_from:
                 message += f" That is a guess from {quorum.guessed_from}; shiftbook/quorum declares it."
             fix = "Add a third zone: no placement over two survives the loss of either." if len(left) == 2 else ""
-            yield Finding(ref, zones, message, "high" if quorum.guessed_from else "critical", fix)
+            yield RuleFinding(ref, zones, message, "high" if quorum.guessed_from else "critical", fix)
 
 
 @rule("high", (AWS, STORES), "Make it Multi-AZ, or add a replica or a mount target in another zone.")
-def data_store_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
+def data_store_single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A [data store](outages.md#data-stores) in the cluster's VPC stops when one zone is lost. Medium if it has a copy
     in another zone, and only does not fail over by itself. A read replica counts only through `dependency-lost`. The
     replication of topics and indexes is not read.
@@ -103,12 +103,12 @@ def data_store_single_zone(forecasts: ClusterForecasts) -> Iterator[Finding]:
             message = f"Shard {store.shard}: {store.fate(zones[0])}" if store.shard else store.fate(zones[0])
             ref = Ref(store.ref.kind, "", str(store.ref))  # a namespace would filter it out
             if len(store.zones) == 1:
-                yield Finding(ref, zones, message)
+                yield RuleFinding(ref, zones, message)
             elif store.lost_quorum:
                 fix = "Use three dedicated master nodes, or three zones. Either needs a Region with three zones."
-                yield Finding(ref, zones, message, "high", fix)
+                yield RuleFinding(ref, zones, message, "high", fix)
             else:
-                yield Finding(ref, zones, message, "medium", "Turn on Multi-AZ, or automatic failover.")
+                yield RuleFinding(ref, zones, message, "medium", "Turn on Multi-AZ, or automatic failover.")
 
 
 RULES = [

@@ -1,0 +1,108 @@
+"""The JSON that `audit` and `forecast` print. The public tasks return these structs, so their fields must stay."""
+
+from msgspec import Struct, field
+
+from shiftbook.audit.rule import Severity
+from shiftbook.model.kube import Ref
+from shiftbook.zone_health.current_outage import CurrentOutage
+
+
+class Subject(Struct):
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.namespace, self.name)
+
+
+class WorkloadForecast(Subject):
+    zone: str
+    scenario: str
+    desired: int
+    ready: int
+    surviving: int
+    settled: int
+    pending: int
+    with_launches: int
+    certain: bool
+    recovery_seconds: int | None
+    reasons: list[str]
+    launches_certain: bool = False
+
+
+class DataStoreForecast(Struct):
+    name: str
+    shard: str
+    zone: str
+    state: str  # down, fails over or fine
+    why: str
+
+
+class NotJudged(Subject, omit_defaults=True):
+    why: str
+    excuse: str = ""  # why it does not decide the exit code
+
+
+class AuditNotJudged(NotJudged):
+    """An audit's JSON has this key even when it is empty. A forecast's never has it."""
+
+    excuse: str
+
+
+class ForecastResult(Struct, kw_only=True):
+    schema: int = 1
+    notes: list[str]
+    now: CurrentOutage = field(default_factory=CurrentOutage)
+    workloads: list[WorkloadForecast]
+    data_stores: list[DataStoreForecast] = []
+    not_judged: list[NotJudged]
+
+
+class Finding(Struct, omit_defaults=True):
+    rule: str
+    severity: Severity
+    kind: str
+    namespace: str
+    name: str
+    message: str = ""
+    zones: list[str] = []
+    fix: str = ""
+    reason: str = ""  # why it is accepted
+    baseline: str = ""  # new, worse or known
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.namespace, self.name)
+
+
+class CurrentFinding(Finding, kw_only=True):
+    """A finding of this audit has these keys even when they are empty. A fixed one never has them."""
+
+    zones: list[str]
+    fix: str
+    baseline: str
+
+
+class SkippedRule(Struct):
+    rule: str
+    why: str
+
+
+class RestsOnLaunches(Subject):
+    launches_certain: bool
+
+
+class AuditJson(Struct, kw_only=True):
+    schema: int = 1
+    now: CurrentOutage = field(default_factory=CurrentOutage)
+    findings: list[Finding]
+    skipped: list[SkippedRule]
+    judged: int
+    not_judged: list[NotJudged]
+    rests_on_launches: list[RestsOnLaunches] = []
+    fixed: list[Finding]
+    accepted: list[Finding]
+    notes: list[str]
+    workloads: list[WorkloadForecast]

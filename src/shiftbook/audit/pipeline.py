@@ -1,0 +1,42 @@
+"""The whole audit, for every command, flow and task that shows findings."""
+
+from shiftbook.audit.baseline import Baseline, compare
+from shiftbook.audit.proof import mark_unproven, prove_patches
+from shiftbook.audit.run_rules import Audit, run_rules
+from shiftbook.forecast.manifest_placement import ready_to_forecast
+from shiftbook.model.objects import Objects
+from shiftbook.settings import Settings
+from shiftbook.suggested_command import suggest
+
+MOST_PODS_TO_PROVE = 3000  # each round of the proof runs the rules again
+
+
+def audit(
+    objects: Objects,
+    settings: Settings,
+    baseline: Baseline | None = None,
+    *,
+    prove_at_any_size: bool = False,
+    with_certainty: bool = True,
+) -> Audit:
+    """Runs the rules, proves their fixes, and compares the findings with the baseline.
+
+    `with_certainty=False` is several times quicker. It gives the same findings and fixes, but does not check whether
+    the counts depend on the order of scheduling.
+    """
+    objects = ready_to_forecast(objects)
+    found = run_rules(objects, settings, with_certainty)
+    if prove_at_any_size or len(objects.pods) <= MOST_PODS_TO_PROVE:
+        found.proven = prove_patches(found)
+    else:
+        command = suggest("audit", "--patches", "fixes")
+        mark_unproven(found.findings, f"Above {MOST_PODS_TO_PROVE:,} pods, only `{command}` checks it.")
+    if baseline:
+        compare(found, baseline)
+    return found
+
+
+def with_audit_options(settings: Settings, **options: object) -> Settings:
+    """Returns the settings with each option that was given in place of its value in `[audit]`."""
+    given = {name: value for name, value in options.items() if value}
+    return settings.model_copy(update={"audit": settings.audit.model_copy(update=given)})
