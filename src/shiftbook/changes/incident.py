@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 def incident_shifts(clients: Clients) -> list[Shift]:
-    """Those of this cluster's incident, the cluster's own first. ARC's two lists lag apart."""
-    found = clients.arc.active_shifts(clients.arn) + clients.arc.all_active_shifts()
-    ours = {shift.id: shift for shift in found if is_incident_of(clients.name, shift)}
-    return sorted(ours.values(), key=lambda shift: shift.resource != clients.arn)
+    """Returns the shifts of this cluster's incident, with the cluster's own shift first."""
+    found = clients.arc.with_account_list(clients.arc.active_shifts(clients.arn))
+    ours = (shift for shift in found if is_incident_of(clients.name, shift))
+    return sorted(ours, key=lambda shift: shift.resource != clients.arn)
 
 
 class IncidentShift(Change, tag="incident-shift"):
-    """The one change that may be made before it is journalled. `incident.shift` makes it."""
+    """The one change that may be made before it is journalled. `incident.shifter` makes it."""
 
     needs: ClassVar[Needs] = (Iam("arc-zonal-shift", "CancelZonalShift", "shiftable"), PATCH_NODES)
     needs_to_make: ClassVar[Needs] = (
@@ -52,9 +52,8 @@ class IncidentShift(Change, tag="incident-shift"):
         return bool(self._ours(clients, clients.arc.active_shifts(self.arn)))
 
     def undo(self, clients: Clients) -> None:
-        # Only the first list has a resource that is no longer registered. The second is the more current.
-        both = clients.arc.all_active_shifts() + clients.arc.active_shifts(self.arn)
-        listed = list({shift.id: shift for shift in both}.values())
+        # Only the account's list has a resource that is no longer registered.
+        listed = clients.arc.with_account_list(clients.arc.active_shifts(self.arn))
         # By its id only if ARC does not list it yet: a listed one may have become someone else's.
         if self.id and self.id not in {shift.id for shift in listed}:
             with suppress(Denied):  # its answer for an id that it has forgotten

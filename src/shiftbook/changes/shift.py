@@ -92,7 +92,7 @@ class DrillShift(Change):
         self._refuse_if_displaced(others)
         if others:
             raise Refused(f"The drill stood down for {others[0]}.")
-        if not ours and self._is_still_on(clients):
+        if not ours and self._ours(clients.arc.with_account_list(shifts)):
             return
         if not ours:
             self._refuse_if_displaced(clients.arc.past_shifts(self.arn))
@@ -118,9 +118,9 @@ class DrillShift(Change):
         except ApiError:
             listed = []
         # Never blindly by its id, nor on the word of a list that lags: an incident may have taken it over.
-        ours = self._ours(listed) or self._listed_elsewhere(clients)
+        ours = self._ours(listed) or self._ours(clients.arc.with_account_list(listed))
         self._refuse_if_taken_over([*listed, *filter(None, [ours])])
-        if not ours or any(shift.comment != ours.comment for shift in listed if shift.id == ours.id):
+        if not ours:
             return
         if (late := clients.arc.cancel(ours)) and late.is_manual and not is_still_a_drills(late):
             log.warning("The shift had been taken over since this run looked, so it is started again.")
@@ -159,16 +159,9 @@ class DrillShift(Change):
         if any(was_displaced(shift, self.run) for shift in shifts):
             raise Displaced("The drill's shift was ended by an incident. The drill touched nothing more.")
 
-    def _listed_elsewhere(self, clients: Clients) -> Shift | None:
-        """ARC's two ways to list a shift fail, and lag, apart."""
-        return self._ours([shift for shift in clients.arc.all_active_shifts() if shift.resource == self.arn])
-
-    def _is_still_on(self, clients: Clients) -> bool:
-        return self._listed_elsewhere(clients) is not None
-
     def _ours(self, shifts: list[Shift]) -> Shift | None:
-        ours = (s for s in shifts if drill_that_started(s) == self.run and s.zone_id == self.zone.id)
-        return next(ours, None)
+        here = (shift for shift in shifts if shift.resource == self.arn and shift.zone_id == self.zone.id)
+        return next((shift for shift in here if drill_that_started(shift) == self.run), None)
 
 
 def taken_over(clients: Clients, changes: Iterable[Change]) -> TakenOver | None:

@@ -1,6 +1,10 @@
-"""ARC zonal shift."""
+"""ARC zonal shift. This is the only code that merges ARC's lists, and that remembers what they do not show yet.
 
-from collections.abc import Mapping
+ARC lists a resource's shifts in two ways: with the resource, and among all the account's shifts. The two lists lag and
+fail separately. The resource's own list is the more current one.
+"""
+
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -18,11 +22,11 @@ class Arc:
         self._aws = aws
         # ARC can take minutes to list a new shift, and one that we started must be cancellable at once.
         self._not_listed_yet: dict[str, Shift] = {}
-        self._cancelled: list[Shift] = []  # nor need it list them as ended at once
+        self._ended: dict[str, Shift | None] = {}  # by id, the shifts that ARC may still list although they have ended
         self._unanswered: dict[str, float] = {}  # by resource, when a start that got no clear reply would expire
 
     def resource(self, arn: str) -> ManagedResource | None:
-        """None if ARC does not know the resource."""
+        """Returns None if ARC does not know the resource."""
         try:
             found = self._aws.arc.get_managed_resource(resourceIdentifier=arn)
         except NotFound:
@@ -34,7 +38,7 @@ class Arc:
         return _resource(found, arn)
 
     def resources(self) -> dict[str, list[str]]:
-        """The ARN of everything that is registered, and its zones."""
+        """Returns the ARN of everything that is registered, and its zones."""
         return {item["arn"]: item["availabilityZones"] for item in self._summaries()}
 
     def _summaries(self) -> list[Mapping[str, Any]]:
@@ -59,7 +63,7 @@ class Arc:
         return self._with_unlisted(arn, shifts)
 
     def shifts_from_either_list(self, arn: str) -> list[Shift]:
-        """ARC's ways to list them fail apart."""
+        """Returns the resource's active shifts from its own list or, if that fails, from the account's."""
         with suppress(ApiError):
             return self.active_shifts(arn)
         shifts = [shift for shift in self.all_active_shifts() if shift.resource == arn]
@@ -69,6 +73,16 @@ class Arc:
             if not any(shift.is_manual for shift in shifts):  # one of those overrides an autoshift already
                 raise
         return self._with_unlisted(arn, shifts)
+
+    def with_account_list(self, own_list: list[Shift]) -> list[Shift]:
+        """Returns a resource's shifts, and the account's other active shifts, whichever resource they are on."""
+        known = {shift.id for shift in own_list}
+        return own_list + [shift for shift in self.all_active_shifts() if shift.id not in known]
+
+    def confirmed_account_shifts(self, is_wanted: Callable[[Shift], bool]) -> list[Shift]:
+        """Returns those that their resource's own list has too, since the account's list lags behind a cancel."""
+        wanted = filter(is_wanted, self.all_active_shifts())
+        return [shift for shift in wanted if any(own.id == shift.id for own in self.active_shifts(shift.resource))]
 
     def _autoshifts_of(self, arn: str) -> list[Shift]:
         with suppress(ApiError):
@@ -105,12 +119,12 @@ class Arc:
         return [item["awayFrom"] for item in self._region_autoshifts("ACTIVE")]
 
     def last_start(self, arn: str, zone_id: str) -> datetime | None:
-        """Of the shifts that have ended."""
-        ended = [*self.past_shifts(arn), *self._cancelled]
+        """Returns the latest start among the shifts that have ended."""
+        ended = [*self.past_shifts(arn), *filter(None, self._ended.values())]
         return max((s.started for s in ended if (s.resource, s.zone_id) == (arn, zone_id)), default=None)
 
     def has_been_shifted(self, arn: str, zone_id: str, since: datetime | None = None) -> bool:
-        """Past shifts may leave autoshifts out. Nor do they say when one was cancelled, so its expiry stands in."""
+        """Tells whether a shift ended after `since`. ARC does not say when it was cancelled, so its expiry counts."""
         ends = [shift.expires for shift in self.past_shifts(arn) if shift.zone_id == zone_id]
         for status in ("COMPLETED", "ACTIVE"):
             ends += [item.get("endTime") for item in self._region_autoshifts(status) if item["awayFrom"] == zone_id]
@@ -121,7 +135,7 @@ class Arc:
         return [item for page in pages for item in page.get("items", [])]
 
     def start(self, arn: str, zone_id: str, minutes: int, comment: str, practice: bool = False) -> Shift:
-        earlier = dict(self._unanswered)
+        was_unanswered = arn in self._unanswered
         self._unanswered[arn] = clock.monotonic() + minutes * 60
         try:
             if practice:
@@ -132,12 +146,23 @@ class Arc:
                     resourceIdentifier=arn, awayFrom=zone_id, expiresIn=f"{minutes}m", comment=comment
                 )
         except ApiError as error:
-            if 400 <= error.status < 500 and not error.is_about_another_shift:  # a clear no
-                self._unanswered = earlier
+            # The call has no client token, so after a lost reply a conflict may be with our own shift.
+            is_a_clear_no = 400 <= error.status < 500 and not error.is_about_another_shift
+            if is_a_clear_no and not was_unanswered:
+                self._unanswered.pop(arn, None)
             raise
         self._not_listed_yet[started["zonalShiftId"]] = shift = _shift(started, arn)
         self._unanswered.pop(arn, None)
         return shift
+
+    @property
+    def unanswered_starts(self) -> set[str]:
+        """The ARNs whose shift may have started, although ARC gave no clear reply."""
+        return set(self._unanswered)
+
+    def has_seen_end(self, shift: Shift) -> bool:
+        """Tells whether a reply to a write has shown that the shift has ended, whatever the lists say."""
+        return shift.id in self._ended
 
     def may_have_unlisted_shift(self, arn: str) -> bool:
         return (
@@ -145,7 +170,7 @@ class Arc:
         )
 
     def renew(self, shift: Shift, minutes: int | None, comment: str = "") -> Shift:
-        """With no minutes, the expiry stays."""
+        """Updates the shift. With no minutes, its expiry stays."""
         fields = ({"expiresIn": f"{minutes}m"} if minutes else {}) | ({"comment": comment} if comment else {})
         renewed = _shift(self._aws.arc.update_zonal_shift(zonalShiftId=shift.id, **fields), shift.resource)
         if shift.id in self._not_listed_yet:
@@ -153,15 +178,16 @@ class Arc:
         return renewed
 
     def is_still_active(self, shift: Shift) -> bool:
-        """ARC's lists lag, and its answer to a write does not. This one changes nothing."""
+        """Asks with a write that changes nothing, since ARC's lists lag and its reply to a write does not."""
         try:
             self._aws.arc.update_zonal_shift(zonalShiftId=shift.id, comment=shift.comment)
         except ApiError as error:
-            return error.status != 409
-        return True
+            if error.status == 409:
+                self._ended.setdefault(shift.id, None)
+        return not self.has_seen_end(shift)
 
     def cancel(self, shift: Shift) -> Shift | None:
-        """The shift as it was when it ended, or None if it had ended already."""
+        """Returns the shift as it was when it ended, or None if it had ended already."""
         return self.cancel_by_id(shift.id, is_practice=shift.kind == "PRACTICE_RUN")
 
     def cancel_by_id(self, shift_id: str, is_practice: bool = False) -> Shift | None:
@@ -171,10 +197,10 @@ class Arc:
             ended = _shift(
                 {"shiftType": "PRACTICE_RUN", **answer} if is_practice else answer, answer["resourceIdentifier"]
             )
-            self._cancelled.append(ended)
         except ApiError as error:
             if error.status != 409:
                 raise
+        self._ended[shift_id] = ended or self._ended.get(shift_id)
         self._not_listed_yet.pop(shift_id, None)
         return ended
 

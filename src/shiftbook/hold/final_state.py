@@ -32,9 +32,10 @@ def read_final_state(run: Run, with_arc: bool = True, with_kubernetes: bool = Tr
 
     def from_arc() -> tuple[list[Shift], list[Shift]]:
         balancers = []
-        with suppress(ApiError):  # it lags behind a cancel, so each is looked up where it is
-            listed = (s for s in clients.arc.all_active_shifts() if is_incident_of(clients.name, s))
-            balancers = [s for s in listed if s.resource != clients.arn and _is_on(run, s)]
+        with suppress(ApiError):
+            balancers = clients.arc.confirmed_account_shifts(
+                lambda shift: shift.resource != clients.arn and is_incident_of(clients.name, shift)
+            )
         return read(partial(clients.arc.shifts_from_either_list, clients.arn)), balancers
 
     def note(what: str, error: ShiftbookError) -> None:
@@ -55,7 +56,3 @@ def read_final_state(run: Run, with_arc: bool = True, with_kubernetes: bool = Tr
     except ShiftbookError as error:
         note("The hold", error)
     return now
-
-
-def _is_on(run: Run, shift: Shift) -> bool:
-    return any(other.id == shift.id for other in run.clients.arc.active_shifts(shift.resource))
