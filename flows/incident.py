@@ -9,7 +9,7 @@ from shiftbook import flags
 from shiftbook.incident.end import end_incident
 from shiftbook.incident.extend import extend_incident
 from shiftbook.incident.fence import fence_zone
-from shiftbook.incident.shift import ShiftRequest, ShiftStarter
+from shiftbook.incident.shifter import Shifter, ShiftRequest
 from shiftbook.incident.start import start_incident
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.runtime.run import Run
@@ -31,7 +31,8 @@ def incident_start(
     """Shift away from a failing zone, and hold the cluster until the incident is ended."""
 
     def runbook(run: Run) -> None:
-        start_incident(run, ShiftStarter(run.settings, ShiftRequest(zone, reason or "", expires, now, replace), run.id))
+        request = ShiftRequest(zone, reason or "", expires, now, replace)
+        start_incident(run, Shifter.connect(run.settings, request, run.id))
 
     return run_flow("incident-start", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
 

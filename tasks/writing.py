@@ -16,7 +16,7 @@ from shiftbook.drill.record import expect_a_record
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.errors import Refused
 from shiftbook.incident import end, start
-from shiftbook.incident.shift import ShiftRequest, ShiftStarter
+from shiftbook.incident.shifter import Shifter, ShiftRequest
 from shiftbook.orchestration.restarts import task_keeps_yes
 from shiftbook.orchestration.run import new_run, supervised
 from shiftbook.rebalance.plan import Method
@@ -67,7 +67,7 @@ def start_incident(
     """Shift away from a failing zone and hold the cluster. Both outlive the flow, until the incident is ended."""
     request = ShiftRequest(zone, reason or "", expires, now, replace)
     with _transaction("incident-start", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
-        start.start_incident(run, ShiftStarter(run.settings, request, run.id, session))
+        start.start_incident(run, Shifter.connect(run.settings, request, run.id, session))
     return run.result
 
 

@@ -334,7 +334,7 @@ def test_a_run_that_gives_up_on_arc_ends_with_that_command(bench):
 
 
 def test_a_slow_answer_that_leads_to_a_refusal_is_not_taken_for_silence(registered, monkeypatch):
-    monkeypatch.setattr("shiftbook.incident.shift._SILENCE_BEFORE_WARNING", 0)
+    monkeypatch.setattr("shiftbook.incident.shifter._SILENCE_BEFORE_WARNING", 0)
     team = Team(registered)
     registered.configure(notify={"urls": team.urls})
     registered.shift(ID_B)

@@ -92,7 +92,7 @@ def test_load_balancers_leave_first_although_auto_scaling_hangs(bench, monkeypat
     register_all(bench)
     registered_group(bench, "workers")
     bench.configure(load_balancers=["*"], auto_scaling_groups=["*"])
-    for name in ("shift._BALANCERS_HEAD_START", "shift.DISCOVERY_TIMEOUT", "other_resources.DISCOVERY_TIMEOUT"):
+    for name in ("shift._BALANCERS_HEAD_START", "other_resources._DISCOVERY_TIMEOUT"):
         monkeypatch.setattr(f"shiftbook.incident.{name}", 2)
     bench.fault("autoscaling:*", "hangs", times=99)
     ran = start(bench)

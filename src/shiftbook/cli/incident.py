@@ -13,7 +13,7 @@ from cyclopts import Parameter
 from shiftbook import clock, flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.servers import send_outbox
-from shiftbook.errors import BadInput, Exit, Refused
+from shiftbook.errors import BadInput, Exit, Refused, ShiftbookError
 from shiftbook.runtime.interrupts import Interrupted, interruptible_once, outliving_the_terminal
 from shiftbook.suggested_command import suggest
 
@@ -43,7 +43,8 @@ def start(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Shift away from a failing zone, and hold the cluster there."""
-    from shiftbook.incident.shift import ShiftRequest, ShiftStarter
+    from shiftbook.incident.shift import shift_at_once
+    from shiftbook.incident.shifter import Shifter, ShiftRequest
 
     request = ShiftRequest(zone, reason or "", expires, now, replace)
     given = {"zone": zone, "expires": expires, "now": now, "replace": replace}
@@ -52,21 +53,32 @@ def start(
 
         return run_on_fleet(starting(request), target.fleet(True), zone, given, dry_run, yes, reason, format)
     began, started, (settings, wrong) = clock.monotonic(), clock.now(), target.usable_settings()
-    starter = ShiftStarter(settings, request, str(uuid.uuid4()))
+    shifter = Shifter.connect(settings, request, str(uuid.uuid4()))
+
+    @contextmanager
+    def open_run() -> Iterator[Run]:
+        options = {"id": shifter.run, "dry_run": dry_run, "yes": yes, "reason": reason}
+        with _offline("incident-start", settings, wrong, format, given, **options) as run:
+            run.began, run.result.started = began, started
+            yield run
+
     with outliving_the_terminal() if yes else nullcontext():
         try:
             with interruptible_once():
                 if yes and not dry_run:
-                    starter.start_early()  # before the rest is even imported
-                from shiftbook.incident.start import start_incident
+                    shift_at_once(shifter)
+                from shiftbook.incident.start import start_incident  # only now, since it is slow to import
         except Interrupted:
-            raise Refused(
-                f"Interrupted. A shift that has started stays: see `{suggest('status')}`, or run this again."
-            ) from None
-        options = {"id": starter.run, "dry_run": dry_run, "yes": yes, "reason": reason}
-        with _offline("incident-start", settings, wrong, format, given, **options) as run:
-            run.began, run.result.started = began, started
-            start_incident(run, starter)
+            advice = f"see `{suggest('status')}`, or run this again."
+            raise Refused(f"Interrupted. A shift that has started stays: {advice}") from None
+        except ShiftbookError:
+            from shiftbook.incident.shift_report import open_incident, reporting_the_shift
+
+            with open_run() as run, reporting_the_shift(run, shifter, open_incident(run, shifter)):
+                raise  # into a run, so that the failure has a record, a notification and an exit code
+        else:
+            with open_run() as run:
+                start_incident(run, shifter)
     return run.result.exit_code
 
 

@@ -15,7 +15,7 @@ from shiftbook.incident.end import end_incident
 from shiftbook.incident.extend import extend_incident
 from shiftbook.incident.fleet_report import describe_incidents, incident_answer
 from shiftbook.incident.fleet_zone import is_in_region, why_no_incident, why_not_to_start, zone_id_for
-from shiftbook.incident.shift import ShiftRequest, ShiftStarter
+from shiftbook.incident.shifter import Shifter, ShiftRequest
 from shiftbook.incident.start import start_incident
 from shiftbook.render.fleet import ClusterResult, fleet_json, worst_code
 from shiftbook.runtime import console
@@ -121,7 +121,7 @@ def _answer_of(member: FleetMember) -> ClusterResult:
 
 def starting(request: ShiftRequest) -> FleetCommand:
     def runbook(run: Run, clients: Clients, zone_id: str) -> None:
-        start_incident(run, ShiftStarter(run.settings, replace(request, zone=zone_id), run.id, clients=clients))
+        start_incident(run, Shifter(clients, replace(request, zone=zone_id), run.id))
 
     return FleetCommand(
         "incident-start",

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from shiftbook import clock
 from shiftbook.clients.aws import Aws
-from shiftbook.errors import ApiError, Denied, NotFound
+from shiftbook.errors import ApiError, Denied, LoggedOut, NotFound
 from shiftbook.model.aws import UNCONFIRMED, ManagedResource, Practice, Shift, Shiftable
 
 S = TypeVar("S", bound=Shiftable)
@@ -147,8 +147,8 @@ class Arc:
                 )
         except ApiError as error:
             # The call has no client token, so after a lost reply a conflict may be with our own shift.
-            is_a_clear_no = 400 <= error.status < 500 and not error.is_about_another_shift
-            if is_a_clear_no and not was_unanswered:
+            is_refused = 400 <= error.status < 500 and not error.is_about_another_shift
+            if (is_refused or isinstance(error, LoggedOut)) and not was_unanswered:
                 self._unanswered.pop(arn, None)
             raise
         self._not_listed_yet[started["zonalShiftId"]] = shift = _shift(started, arn)

@@ -109,6 +109,11 @@ class Clients:
         self._check_account(found)
         return found
 
+    @property
+    def arn_if_known(self) -> str:
+        """The cluster's ARN if it is known without a call, or else empty."""
+        return vars(self).get("arn") or self.settings.cluster_arn or ""
+
     @_cached
     def cluster(self) -> Cluster:
         """As it was when first asked for."""

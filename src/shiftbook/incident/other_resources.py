@@ -9,10 +9,11 @@ from shiftbook.changes.registration import registration_of
 from shiftbook.clients.collect import balancer_hostnames
 from shiftbook.clients.conditions import proofs_of_shift
 from shiftbook.clients.connection import Clients
-from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
+from shiftbook.clients.shiftables import chosen_among, find_shiftables, listed_but_missing
 from shiftbook.errors import ApiError, Exit, ShiftbookError, TimedOut, Transient, describe_error
 from shiftbook.incident.plan import not_shifted_warning, sort_others
-from shiftbook.incident.shift import DISCOVERY_TIMEOUT, ShiftStarter
+from shiftbook.incident.shift import registered_in_zone
+from shiftbook.incident.shifter import Shifter
 from shiftbook.model.aws import Shiftable
 from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.model.shiftables import ShiftableKind, takes_traffic
@@ -21,6 +22,7 @@ from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.waiting import read_side_by_side, read_with_timeout, retrying, wait_until
 
+_DISCOVERY_TIMEOUT = 10  # seconds
 # Seconds for ARC to learn of a registration: before the hold, which must not wait long, and after it.
 _FIRST_WAIT, _LAST_WAIT = 10, 120
 _NO_JOURNAL = (
@@ -57,8 +59,8 @@ def find_others(clients: Clients, with_kubernetes: bool, seconds: float) -> tupl
 class OtherResources:
     """Shifts, after the cluster, whatever has not left the zone yet."""
 
-    def __init__(self, run: Run, starter: ShiftStarter, report: IncidentReport) -> None:
-        self._run, self._starter, self._report = run, starter, report
+    def __init__(self, run: Run, shifter: Shifter, report: IncidentReport) -> None:
+        self._run, self._shifter, self._report = run, shifter, report
         self._problems: list[str] = []
         self._why_not_shifted: dict[str, str] = {}  # by ARN
         self._just_registered: list[str] = []
@@ -70,31 +72,31 @@ class OtherResources:
     def finish(self) -> None:
         """Shifts those that ARC was slow to learn of. Each one that stays in the zone then becomes a problem."""
         self._shift_once_known(self._just_registered, _LAST_WAIT)
-        starter, zone = self._starter, self._starter.zone.name or self._starter.zone.id
+        shifter, zone = self._shifter, self._shifter.zone.name or self._shifter.zone.id
         staying = (
             not_shifted_warning(arn, zone, why)
             for arn, why in self._why_not_shifted.items()
-            if arn not in starter.shifts
+            if arn not in shifter.shifts
         )
         for problem in (*staying, *self._problems):
             self._run.result.note_problem(Exit.REFUSED, problem)
-        proofs = proofs_of_shift(self._run.clients, list(filter(takes_traffic, starter.shifts)), starter.zone.name)
+        proofs = proofs_of_shift(self._run.clients, list(filter(takes_traffic, shifter.shifts)), shifter.zone.name)
         unproven = (proof for proof in proofs if proof.result in ("fail", "unknown"))
         self._report.warnings += [f"{proof.detail} A shift can take a minute or two to show." for proof in unproven]
 
     def _shift(self, journal: Engine | None, with_kubernetes: bool) -> None:
-        run, starter = self._run, self._starter
+        run, shifter = self._run, self._shifter
         self._why_not_shifted = {}
         for kind in run.settings.shifted_kinds:
             with suppress(ApiError, TimedOut):  # the search below finds them too, or says that it could not
-                self._shift_each(starter.find_registered(kind))
-        found, self._problems = find_others(run.clients, with_kubernetes, DISCOVERY_TIMEOUT)
-        if found and not starter.zone.name:
-            self._problems.append(f"The name of {starter.zone} is not known, so a load balancer may NOT be shifted.")
+                self._shift_each(self._find_registered(kind))
+        found, self._problems = find_others(run.clients, with_kubernetes, _DISCOVERY_TIMEOUT)
+        if found and not shifter.zone.name:
+            self._problems.append(f"The name of {shifter.zone} is not known, so a load balancer may NOT be shifted.")
         if not self._problems:
             finds_none = not_shifted(run.settings, [other for other in found if not other.why_left_out])
             self._report.warnings += [line for line in finds_none if line not in self._report.warnings]
-        others = sort_others(found, starter.zone.name, starter.shifts)
+        others = sort_others(found, shifter.zone.name, shifter.shifts)
         self._problems += others.warnings
         self._shift_each([other.arn for other in others.to_shift if other.arn not in self._why_not_shifted])
         if journal:
@@ -102,6 +104,16 @@ class OtherResources:
             self._shift_once_known(self._just_registered, _FIRST_WAIT)
         else:
             self._why_not_shifted |= {other.arn: _NO_JOURNAL for other in others.to_register}
+
+    def _find_registered(self, kind: ShiftableKind) -> list[str]:
+        clients = self._run.clients
+
+        def find() -> list[str]:
+            return chosen_among(clients, kind, registered_in_zone(self._shifter))
+
+        return read_with_timeout(
+            _DISCOVERY_TIMEOUT, f"the {kind.noun}s", lambda: retrying(find, clients.timing.retry, 2)
+        )
 
     def _register(self, journal: Engine, others: list[Shiftable]) -> None:
         run, changes = self._run, [registration_of(other) for other in others]
@@ -118,11 +130,11 @@ class OtherResources:
                 journal.forget(change)
 
     def _shift_once_known(self, arns: Collection[str], seconds: float) -> None:
-        clients, waiting = self._run.clients, [arn for arn in arns if arn not in self._starter.shifts]
+        clients, waiting = self._run.clients, [arn for arn in arns if arn not in self._shifter.shifts]
 
         def obstacle() -> str:
             known = [arn for arn in waiting if clients.arc.resource(arn)]
-            if known and not self._starter.has_ended():
+            if known and not self._shifter.has_ended():
                 self._shift_each(known)
             waiting[:] = [arn for arn in waiting if arn not in known]
             return "ARC does not know it yet" if waiting else ""
@@ -135,9 +147,9 @@ class OtherResources:
             self._why_not_shifted |= dict.fromkeys(waiting, f"{error} Run this command again.")
 
     def _shift_each(self, arns: list[str]) -> None:
-        before = len(self._starter.events)
+        before = len(self._shifter.events)
         try:
-            self._why_not_shifted |= self._starter.shift_each(arns)
+            self._why_not_shifted |= self._shifter.shift_each(arns)
         finally:
-            self._report.timeline += (events := self._starter.events[before:])
+            self._report.timeline += (events := self._shifter.events[before:])
             self._run.result.steps += [StepOutcome("Shift", "done", [event.text]) for event in events]

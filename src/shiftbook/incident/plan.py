@@ -30,12 +30,12 @@ _ROUNDING = timedelta(seconds=2)
 
 
 class StartPlan(Plan, kw_only=True):
-    move: ShiftDecision  # the cluster's
+    decision: ShiftDecision  # the cluster's
 
     def is_as_approved(self, approved: Plan) -> bool:
         """Someone else's shift away from the same zone leaves less to do, and is no reason to go without the hold."""
         assert isinstance(approved, StartPlan)
-        return self.move.action in ("join", "keep") or self.move.effect == approved.move.effect
+        return self.decision.action in ("join", "keep") or self.decision.effect == approved.decision.effect
 
 
 class SortedOthers(Struct):
@@ -86,7 +86,7 @@ def plan_start(
     effects = hold.effects if hold else ["apply the hold"]
     return StartPlan(
         key="incident",
-        move=cluster,
+        decision=cluster,
         always_acts=True,
         title=f"{shifting}, then {listing(effects)}" if effects else shifting,
         steps=[

@@ -23,7 +23,7 @@ class ShiftDecision(Struct):
     action: Action
     found: Shift | None = None
     why: str = ""
-    blind: bool = False  # ARC would not say what shifts there are
+    shifts_unknown: bool = False  # ARC would not say what shifts there are
 
     @property
     def effect(self) -> tuple[str, str]:

@@ -164,8 +164,8 @@ class Notifier:
 
 
 def alert_key(clients: Clients | None, settings: Settings) -> str:
-    """The start of the key of each alert about this cluster. It is the same on every machine."""
-    arn = settings.cluster_arn or (vars(clients).get("arn") if clients else "") or ""
+    """Returns the start of the key of each alert about this cluster. The key is the same on every machine."""
+    arn = clients.arn_if_known if clients else settings.cluster_arn or ""
     return f"shiftbook-{short_name(settings.cluster or '')}-{digest(arn)[:8]}"
 
 

@@ -1,0 +1,68 @@
+"""The question that `incident start` asks without --yes, and the forecast that is shown with it."""
+
+from functools import partial
+
+from shiftbook.changes.journal import read_journals
+from shiftbook.errors import describe_error
+from shiftbook.hold.plan import HoldSteps
+from shiftbook.hold.runbook import (
+    plan_hold_from,
+    read_objects,
+)
+from shiftbook.incident.briefing import assess_leaving
+from shiftbook.incident.other_resources import find_others
+from shiftbook.incident.plan import SortedOthers, plan_start, sort_others
+from shiftbook.incident.report import describe_assessment
+from shiftbook.incident.shift import preview_first_shifts
+from shiftbook.incident.shift_decision import ShiftDecision
+from shiftbook.incident.shifter import Shifter
+from shiftbook.model.incident import IncidentReport
+from shiftbook.render.document import Document, Heading, Styled
+from shiftbook.runtime.approval import authorize
+from shiftbook.runtime.run import Run
+from shiftbook.waiting import read_with_timeout, start_reading
+from shiftbook.zone_health.reading import HealthReading
+
+
+def ask_to_shift(run: Run, shifter: Shifter, report: IncidentReport) -> ShiftDecision | None:
+    """Returns what to do about the cluster's shift, or None after a dry run. It takes no lock."""
+    decision, balancers = shifter.decide_for_cluster(), preview_first_shifts(shifter)
+    finding = start_reading(partial(_preview_others, run, shifter, balancers or []))
+    held = _preview(run, shifter, report) if decision.action != "refuse" else None
+    plan_for = partial(plan_start, balancers=balancers, others=finding.result(), spacing=shifter.spacing, hold=held)
+    plan = authorize(run, plan_for(decision), lambda: plan_for(shifter.decide_for_cluster()), lock=None)
+    return plan.decision if plan else None
+
+
+def _preview_others(run: Run, shifter: Shifter, first: list[ShiftDecision]) -> SortedOthers | None:
+    """Returns those that will not leave before the cluster, or None if the forecast's budget is too short to tell."""
+    found, problems = find_others(run.clients, True, run.settings.incident.forecast_budget)
+    if problems or not shifter.zone.name:
+        return None
+    return sort_others(found, shifter.zone.name, [decision.shift.arn for decision in first])
+
+
+def _preview(run: Run, shifter: Shifter, report: IncidentReport) -> HoldSteps | None:
+    """Shows as much of the forecast as its budget allows, and returns the hold if there was time to plan it."""
+    briefing: Document = []
+    dangers, reasons = list[str](), list[str]()
+
+    def read() -> HoldSteps:
+        health_reading = HealthReading(run.clients, budget / 2)
+        zone, objects, journals = run.clients.zone(shifter.zone.id), read_objects(run), read_journals(run.clients)
+        found = assess_leaving(health_reading, objects, zone, journals.replicas_before)
+        briefing.extend(describe_assessment(found, zone))
+        dangers.extend(found.dangers)
+        reasons.append(health_reading.verdict.evidence_summary(zone.name))
+        return plan_hold_from(run, objects, zone, journals.that_are("held")[::-1])
+
+    held, budget = None, run.settings.incident.forecast_budget
+    try:
+        held = run.step("Forecast", lambda: read_with_timeout(budget, "the cluster", read), retry=False)
+        run.briefing = briefing
+    except Exception as error:  # nothing here may stand in the shift's way
+        why = Styled(f"{describe_error(error)} The forecast will follow the shift.", "yellow")
+        run.briefing = briefing.copy() or [Heading("There is no forecast"), why]
+    shifter.request.reason, report.dangers = shifter.request.reason or "".join(reasons), dangers.copy()
+    run.show("incident-forecast", f"Without {shifter.zone}", run.briefing)
+    return held
