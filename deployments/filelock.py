@@ -10,7 +10,7 @@ class FileLock:
         self._path = path.with_suffix(".lock")
 
     def own(self) -> IO[str]:
-        """Held until the file is closed, here and in any child that inherited it."""
+        """Takes the lock. It lasts until the file is closed, here and in any child that inherited it."""
         return self._take(fcntl.LOCK_EX)
 
     def share(self) -> IO[str]:

@@ -16,7 +16,7 @@ from shiftbook.deployments.local import LocalServer
 
 
 def _exit_when_unused(local: LocalServer, server: uvicorn.Server) -> None:
-    """For when the last user was killed, and so could not stop the server."""
+    """Stops the server if its last user was killed, and so could not stop it."""
     while True:
         time.sleep(2)
         gate = local.gate.own()

@@ -31,7 +31,7 @@ def _entrypoint(name: str) -> str:
 
 
 def staggered(cron: str, place: int, step: float) -> str:
-    """For the cluster in that place among those that share the line. It stays on its day."""
+    """Returns the cron line, moved by the cluster's place among those that share it. The day stays the same."""
     minute, hour, *days = cron.split()
     if not place:
         return cron
@@ -72,7 +72,7 @@ def _deployments(fleet: list[Settings], flags: dict[str, str]) -> Iterator[tuple
 
 
 def chosen_deployments(flags: dict[str, str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """A cluster keeps its place in the fleet's schedules when it is chosen alone."""
+    """Returns the deployments to register. A cluster that is chosen alone keeps its place in the fleet's schedules."""
     settings = load_settings(**flags)
     fleet = [load_settings(**flags | {"cluster": name}) for name in cluster_names()] or [settings]
     for flow, deployment in _deployments(fleet, flags):

@@ -41,7 +41,7 @@ def lifecycle(
         snapshot = preflight(run)
         preview = make_plan(run, snapshot, request, once_onboarded=True)
         if preview.blockers:
-            show(run, preview)  # which refuses: do not onboard for a drill that cannot start
+            show(run, preview)  # raises NoGo: do not onboard for a drill that cannot start
 
         onboarding = onboard_cluster(run, snapshot, temporary=not keep)
         if run.dry_run:

@@ -13,17 +13,20 @@ def monotonic() -> float:
 
 
 def now() -> datetime:
-    """As AWS and Kubernetes have it, to within a second. Until one has answered, as this machine has it."""
+    """Returns the time as AWS and Kubernetes have it, to within a second.
+
+    Until one has answered, it is this machine's.
+    """
     return datetime.fromtimestamp(time.time() if _offset is None else monotonic() + _offset, UTC)
 
 
 def ahead_by() -> float | None:
-    """This machine's clock, once a server has answered."""
+    """Returns how far ahead this machine's clock is, once a server has answered."""
     return None if _offset is None else time.time() - now().timestamp()
 
 
 def set_from(date: str | None, asked: float) -> None:
-    """`date` is the header of a reply to a request that was sent at `asked`. It is cut to the second."""
+    """Corrects the clock by a reply's Date header, which is cut to the second. `asked` is when the request left."""
     global _offset
     try:
         said = parsedate_to_datetime(date or "").timestamp()

@@ -39,7 +39,7 @@ class Rejected(NoGo):
 
 
 class ShiftEnded(Refused):
-    """It expired, or someone else ended it."""
+    """The shift expired, or someone else ended it."""
 
 
 class Aborted(ShiftbookError):
@@ -49,7 +49,7 @@ class Aborted(ShiftbookError):
 
 
 class Displaced(ShiftbookError):
-    """Another run took over this run's lock or shift, so it must begin nothing more."""
+    """Another run took this run's lock or shift, so this run must begin nothing more."""
 
 
 class Conflict(ShiftbookError):
@@ -70,12 +70,15 @@ class ApiError(ShiftbookError):
 
     @property
     def is_about_another_shift(self) -> bool:
-        """ARC refuses a practice run with a conflict too, for its alarms or windows."""
+        """Whether a shift exists already.
+
+        ARC also refuses a practice run with a conflict, for its alarms or windows.
+        """
         return self.status == 409 and not self.reason.startswith("Practice")
 
     @property
     def is_about_registration(self) -> bool:
-        """ARC answers 403 for an unregistered resource too. IAM's own refusals say "not authorized"."""
+        """Whether ARC does not know the resource. It answers 403 then, but IAM's own refusals say "not authorized"."""
         return self.reason == "AccessDeniedException" and "not authorized" not in str(self)
 
 
@@ -109,5 +112,5 @@ class NotFound(ApiError):
 
 
 def describe_error(error: object) -> str:
-    """Our own errors read as sentences. Any other needs its type to make sense."""
+    """Returns the error as a sentence. An error that is not ours needs its type to make sense."""
     return str(error) if isinstance(error, ShiftbookError) else repr(error)

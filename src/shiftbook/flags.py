@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 class Help(Parameter):
     def __get_pydantic_json_schema__(self, schema: Any, describe: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        """In place of pydantic's `Field`, which `--help` would have to import."""
+        """Adds the help to the schema. Pydantic's `Field` would do that, but `--help` would have to import it."""
         return describe(schema) | {"description": self.help}
 
 

@@ -28,7 +28,7 @@ _write_deadline: ContextVar[float] = ContextVar("write_deadline", default=math.i
 
 
 class Retries:
-    """Those of one operation. Once they or their time are used up, no caller tries it again."""
+    """The retries of one operation. Once they or their time are used up, no caller tries it again."""
 
     def __init__(self, first_delay: float, most: int = RETRIES) -> None:
         self._delays = [first_delay * 2**attempt for attempt in range(most)]
@@ -67,7 +67,7 @@ def retrying(work: Callable[[], T], first_delay: float, retries: int = RETRIES) 
 
 
 def check_may_write(call: str) -> None:
-    """The clients ask this before each write."""
+    """Raises if this thread may not write now. The clients call this before each write."""
     if check := _write_check.get():
         with checking_writes(None):  # since the check may write
             check()
@@ -77,7 +77,7 @@ def check_may_write(call: str) -> None:
 
 @contextmanager
 def checking_writes(check: Callable[[], None] | None) -> Iterator[None]:
-    """`check` comes just before each write in the block, and may raise."""
+    """Calls `check` just before each write in the block. The check may raise."""
     before = _write_check.set(check)
     try:
         yield
@@ -86,7 +86,7 @@ def checking_writes(check: Callable[[], None] | None) -> Iterator[None]:
 
 
 def side_by_side(works: Sequence[Callable[[], None]], report: Callable[[int], None]) -> None:
-    """The first error cancels those that have not begun. None is still going when this ends."""
+    """Runs the works in threads, and waits for all. The first error cancels those that have not begun."""
     if len(works) == 1:
         return works[0]()
     pool = ThreadPoolExecutor(_THREADS)
@@ -99,7 +99,7 @@ def side_by_side(works: Sequence[Callable[[], None]], report: Callable[[int], No
 
 
 def read_with_timeout(seconds: float, what: str, read: Callable[[], T]) -> T:
-    """Raises TimedOut after `seconds`. The read is then abandoned, which is safe because it cannot write."""
+    """Returns what is read, or raises TimedOut. The read is then abandoned, which is safe because it cannot write."""
     future = _start_thread(what, read, write_deadline=-math.inf)
     if not wait([future], seconds).done:
         raise TimedOut(f"Waited {format_duration(seconds)} for {what}.")
@@ -107,12 +107,12 @@ def read_with_timeout(seconds: float, what: str, read: Callable[[], T]) -> T:
 
 
 def start_reading(read: Callable[[], T]) -> Future[T]:
-    """It may be abandoned, which is safe because it cannot write."""
+    """Starts a read in a thread. The read may be abandoned, which is safe because it cannot write."""
     return _start_thread("a read", read, write_deadline=-math.inf)
 
 
 def outcomes(seconds: float, what: str, futures: Sequence[Future[T]]) -> list[T | BaseException]:
-    """What each returned or raised. One that is not done in time has TimedOut."""
+    """Returns what each future returned or raised. A future that is not done in time gives TimedOut."""
     done, late = wait(futures, max(seconds, 0)).done, TimedOut(f"There was no answer in time from {what}.")
     return [future.exception() or future.result() if future in done else late for future in futures]
 
@@ -123,7 +123,7 @@ def read_side_by_side(seconds: float, what: str, reads: Sequence[Callable[[], T]
 
 @contextmanager
 def writing_in_background(seconds: float, what: str, work: Callable[[], T]) -> Iterator[Future[T]]:
-    """`work` can start a write only for `seconds`, and has ended by the time that this block is left."""
+    """Runs `work` in a thread, and joins it when the block ends. It can start writes only for `seconds`."""
     future = _start_thread(what, work, write_deadline=clock.monotonic() + seconds)
     try:
         yield future
@@ -149,7 +149,7 @@ def _start_thread(name: str, work: Callable[[], T], write_deadline: float) -> Fu
 
 
 def wait_until(what: str, obstacle: Callable[[], str | None], timeout: float, poll: float) -> None:
-    """Poll until `obstacle` returns nothing. What it does return is shown to the person waiting."""
+    """Polls until `obstacle` returns nothing. What it does return is shown to the person who waits."""
     started = reminded = clock.monotonic()
     while True:
         try:

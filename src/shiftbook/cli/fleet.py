@@ -1,4 +1,4 @@
-"""Asking every cluster of a fleet at once. One that fails is a row of the answer, like the others."""
+"""Asks every cluster of a fleet at once. A cluster that fails gets a row in the table, like the others."""
 
 import logging
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Past drills, observed shifts and incidents, from their records."""
+"""The `history` command."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def _period(since: str | None, until: str | None) -> Period:
 
 
 def _read(fleet: list[Settings], period: Period, least: int, zone: str) -> list[Records]:
-    """Each cluster may have a store, and credentials for it, of its own. With none named, the store says which."""
+    """Reads each cluster's records from its own store. If no cluster is named, it reads all that the store has."""
     from multiprocessing.pool import ThreadPool
 
     import shiftbook.clients.aws  # noqa: F401  (threads that import one package at once can see it half done)

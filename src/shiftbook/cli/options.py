@@ -46,7 +46,7 @@ class Target:
         return settings
 
     def fleet(self, everything: bool = False) -> list[Target]:
-        """One for each cluster, if all are asked for or the settings leave the choice open."""
+        """Returns a target for each cluster if all are asked for, or if the settings leave the choice open."""
         from shiftbook.settings import chosen_by_variable, cluster_names
 
         self.flags()

@@ -18,7 +18,7 @@ _DELIVERY_SECONDS = 20
 
 @contextmanager
 def prefect_server(local: bool = False, start: bool = True) -> Iterator[None]:
-    """The configured server or, if there is none, the local one."""
+    """Points Prefect at the configured server or, if there is none, at the local one."""
     from shiftbook.deployments.local import NO_TELEMETRY, LocalServer
 
     os.environ.update(NO_TELEMETRY)
@@ -57,7 +57,7 @@ def _deliver_here() -> None:
 
 
 def send_outbox() -> bool:
-    """Whether it is empty now. In a process of its own, so that Prefect can neither slow nor hang this one."""
+    """Sends the outbox, and returns whether it is empty. Another process does it, so Prefect cannot hang this one."""
     from shiftbook.deployments.local import NO_TELEMETRY
     from shiftbook.runtime.outbox import waiting
 

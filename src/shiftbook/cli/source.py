@@ -99,7 +99,7 @@ def _live(context: str | None, settings: Settings, with_groups: bool) -> Objects
 
 @contextmanager
 def no_cycle_collection() -> Iterator[None]:
-    """On a large cluster it would take more time than the audit, walking objects that all stay in use."""
+    """Pauses the garbage collector, which on a large cluster would take more time than the audit."""
     gc.disable()
     try:
         yield

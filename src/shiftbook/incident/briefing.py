@@ -27,9 +27,9 @@ _MOST_EXPECTED, _MOST_NAMED = 200, 10
 def assess_leaving(
     health_reading: HealthReading, objects: Objects, zone: Zone, replicas_before: Mapping[str, int]
 ) -> Assessment:
-    if not (evidence := health_reading.finish(objects, [zone.name]).forecasts):
+    if not (forecasts := health_reading.finish(objects, [zone.name]).forecasts):
         raise NoGo(objects.unread.get("Node") or objects.unread["Pod"])
-    found = assess(evidence, evidence.forecast(zone.name, "outage"), clock.now(), replicas_before)
+    found = assess(forecasts, forecasts.forecast(zone.name, "outage"), clock.now(), replicas_before)
     found.dangers[:0] = _other_zones(health_reading, zone.name)
     found.cautions.insert(0, f"The evidence: {health_reading.verdict.summary}")
     return found
@@ -47,7 +47,10 @@ def brief_after_the_shift(
     journal: Engine | None,
     planned: HoldSteps | None,
 ) -> None:
-    """`objects` are from before the hold. With none, AWS's evidence is still weighed."""
+    """Adds the forecast and the evidence to the report.
+
+    `objects` are from before the hold. Without them, only AWS's evidence is reported.
+    """
     if not objects:
         name = report.zone.name
         report.dangers += _other_zones(health_reading.finish(None, [name]), name) if name else []

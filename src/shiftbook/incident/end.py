@@ -1,4 +1,4 @@
-"""`incident end`. If it cannot finish, the hold stays for the next one."""
+"""The `incident end` runbook. If it cannot finish, the hold stays for the next `incident end`."""
 
 import logging
 import time
@@ -134,13 +134,16 @@ def _restore_zone(run: Run, plan: EndPlan, report: IncidentReport, spacing: floa
 
 
 def _holds(run: Run, plan: EndPlan) -> list[Hold]:
-    """Returns both copies of each: the one that is saved if the end stops early, and the one that is written up."""
+    """Returns two copies of each hold: one is saved if the end stops early, and the other is written up."""
     journals = [*(engine.journal for engine in run.engines), *(plan.found.journals or ())]
     return [journal.hold for journal in journals if journal.hold]
 
 
 def _put_draft_aside(run: Run, plan: EndPlan, report: IncidentReport) -> None:
-    """The release deletes the journals that the write-up comes from. If the run then dies, `recover` saves this."""
+    """Stores a draft of the write-up, which `recover` saves if this run dies.
+
+    The release deletes the journals that the write-up comes from.
+    """
     with suppress(Exception):  # the write-up proper reports it, and nothing here may stop the release
         report.write_up, *report.earlier_write_ups = draft_write_up(run, plan)
     report.timeline.sort(key=lambda event: event.at)
@@ -179,7 +182,7 @@ def _as_events(approvals: Iterable[Approval]) -> list[TimelineEvent]:
 
 
 def _take_journals(run: Run, report: IncidentReport) -> bool:
-    """And what they remember, for the timeline."""
+    """Takes the lock and the journals, and adds their events to the timeline. Returns whether that worked."""
     try:
         journals = [
             engine.journal for engine in run.step("Take the lock", partial(inherit_journals, run, by_force=True))
@@ -229,7 +232,7 @@ def _wait_for_zone(run: Run, zone: Zone, report: IncidentReport) -> None:
     cordoned = [name for engine in run.engines if engine.journal.hold for name in engine.journal.hold.cordoned]
 
     def obstacle() -> str | None:
-        run.acquire_lock()  # which confirms that it is still this run's
+        run.acquire_lock()  # confirms that the lock is still this run's
         if again := next((s for s in clients.arc.active_shifts(clients.arn) if s.zone_id == zone.id), None):
             raise Refused(f"The cluster now has {again}.")
         return still_away(clients.kube, zone.name, cordoned)
@@ -283,7 +286,7 @@ def _keep_hold(run: Run, report: IncidentReport, since: datetime) -> None:
 
 
 def _offer_rebalance(run: Run, ended: EndPlan, report: IncidentReport, asked_for: bool) -> None:
-    """Only an offer: --yes alone does not accept it, and neither a no nor a failure spoils the end."""
+    """Offers a rebalance. --yes alone does not accept it, and neither a no nor a failure fails the run."""
     run.release_lock()  # the question may stay open for long
     if unhealthy := listing(zone for zone, health in ended.found.health.items() if health.state == "unhealthy"):
         later = f"When all zones are healthy, run `{suggest('rebalance')}`."

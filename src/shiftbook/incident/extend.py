@@ -1,4 +1,4 @@
-"""`incident extend`. It needs only ARC."""
+"""The `incident extend` runbook. It needs only ARC."""
 
 from functools import partial
 
@@ -59,7 +59,7 @@ def _extend(run: Run, shift: Shift, minutes: int, report: IncidentReport) -> Non
 
 
 def _add_to_timeline(run: Run, report: IncidentReport) -> None:
-    """It waits for no lock, and takes none from a start or an end that is under way."""
+    """Writes the extension into the journal, unless another run has the lock."""
     try:
         run.clients.reach_kubernetes()
         engines = retrying(partial(inherit_journals, run, by_force=False), run.settings.timing.retry, retries=1)

@@ -1,4 +1,4 @@
-"""`incident fence`. Its taints join the hold's journal, so whatever releases the hold removes them."""
+"""The `incident fence` runbook. Its taints join the hold's journal, so releasing the hold removes them."""
 
 from functools import partial
 

@@ -20,7 +20,7 @@ def nodes_to_ask_about(nodes: list[Node], zone: str) -> list[Node]:
 
 
 def plan_fence(forecasts: ClusterForecasts, zone: Zone, states: Mapping[str, str]) -> Plan:
-    """`states` are EC2's, by instance. One that it does not list is not proven to be off."""
+    """Plans a taint for each node that EC2 shows to be off. `states` are EC2's, by instance id."""
     silent = nodes_to_ask_about(forecasts.objects.nodes, zone.name)
     off = [node for node in silent if states.get(node.instance) in OFF]
     rest = (f"{n.name} ({states.get(n.instance, 'not known to EC2')})" for n in silent if n not in off)
@@ -38,7 +38,7 @@ def plan_fence(forecasts: ClusterForecasts, zone: Zone, states: Mapping[str, str
 
 
 def _effects(forecasts: ClusterForecasts, zone: str, nodes: list[Node]) -> list[str]:
-    """Other kinds of workload have replaced their pods without waiting."""
+    """Describes what fencing the nodes frees. Only a StatefulSet waits for that to replace its pods."""
     names, pinned = {node.name for node in nodes}, volumes_in(forecasts, zone)
     freed, tied = list[str](), list[str]()
     for pod in (pod for pod in forecasts.objects.pods if pod.spec.node_name in names):

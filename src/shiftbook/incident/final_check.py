@@ -1,4 +1,4 @@
-"""How an incident's run ends, from reading ARC and the cluster again. Anyone may have acted since it last looked."""
+"""Corrects an incident's result by the final state of ARC and the cluster, which anyone may have changed."""
 
 from shiftbook.durations import format_time
 from shiftbook.errors import Exit
@@ -52,7 +52,7 @@ def _check_shift(run: Run, report: IncidentReport, now: FinalState) -> None:
 
 
 def check_end(run: Run, zone: Zone, released: bool) -> None:
-    """`released` is whether this run got to the end. It has written its own summary then."""
+    """Corrects the result of `incident end`. `released` is whether the run released the whole hold."""
     now, result, name = read_final_state(run), run.result, run.clients.name
     if now.shifts is None or now.journals is None:
         if not released and not result.not_put_back:
@@ -69,7 +69,7 @@ def check_end(run: Run, zone: Zone, released: bool) -> None:
         result.summary = f"The incident on {name} is not over."
         problems = _still_shifted(now.balancers)
         if now.rival:
-            problems.append(f"{sentence(str(now.rival))} has taken over, and may end it. See `{suggest('status')}`.")
+            problems.append(f"{sentence(str(now.rival))} has the lock, and may end it. See `{suggest('status')}`.")
         elif held or now.shifts or now.balancers:
             problems.append(
                 f"The hold stays. {_how_to_finish()}" if now.journals.hold_has_changes else _how_to_finish()

@@ -20,7 +20,7 @@ def describe_incidents(
     not_yet_shown: dict[str, Document],
     warnings: list[str],
 ) -> Document:
-    """Each cluster's details come first, so that the table is what stays on the screen."""
+    """Returns each cluster's details and then the table, so that the table stays on the screen."""
     document: Document = []
     for name, result in results.items():
         document += [Heading(f"Cluster {name}", "bold underline"), *not_yet_shown[name], *describe_result(result, True)]

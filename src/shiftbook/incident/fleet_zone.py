@@ -18,7 +18,7 @@ _LOOKUP_TIMEOUT = 5  # seconds
 
 
 def zone_id_for(fleet: Mapping[str, Settings], name_or_id: str) -> str:
-    """AWS gives a zone's name to a different zone in each account, so a name must mean the same for all."""
+    """Returns the zone's id. A name must mean the same zone in each account, which AWS does not promise."""
     if is_zone_id(wanted := name_or_id.strip().lower()):
         return wanted
     reads = [partial(_id_in_account, settings, wanted) for settings in fleet.values()]
@@ -50,7 +50,7 @@ def _id_in_account(settings: Settings, name: str) -> str | None:
 
 
 def is_in_region(settings: Settings, zone_id: str, fleet: Mapping[str, Settings]) -> bool:
-    """What `init` stored answers this with no call, also for a neighbour in the same Region. Otherwise EC2 does."""
+    """Tells whether the zone is in the cluster's Region. EC2 is asked only if the settings cannot tell."""
     neighbours = (other for other in fleet.values() if settings.region and other.region == settings.region)
     if stored := next((other.zones for other in (settings, *neighbours) if other.zones), None):
         return any(_region_code(one) == _region_code(zone_id) for one in stored.values())
@@ -62,7 +62,7 @@ def _region_code(zone_id: str) -> str:
 
 
 def why_not_to_start(clients: Clients, zone_id: str) -> str:
-    """ARC refuses a shift from a zone that the cluster is not in, and that is no failure of the command."""
+    """Says why the cluster needs no shift, or returns nothing. ARC refuses a zone that the cluster is not in."""
     with suppress(ShiftbookError):  # the shift itself then says what is wrong
         if zone_id not in clients.settings.zones.values():
             known = read_with_timeout(_LOOKUP_TIMEOUT, "ARC", lambda: clients.arc.resource(clients.arn))
@@ -72,7 +72,7 @@ def why_not_to_start(clients: Clients, zone_id: str) -> str:
 
 
 def why_no_incident(clients: Clients, zone_id: str) -> str:
-    """Empty if the cluster has an incident, on that zone if one is given, or if that cannot be told."""
+    """Says why the command skips the cluster. Returns nothing if the cluster has an incident, or may have one."""
     try:
         zones = {shift.zone_id for shift in retrying(partial(incident_shifts, clients), clients.timing.retry, 2)}
     except ApiError:

@@ -32,7 +32,7 @@ _NO_JOURNAL = (
 
 
 def find_others(clients: Clients, with_kubernetes: bool, seconds: float) -> tuple[list[Shiftable], list[str]]:
-    """Returns all that the settings do not opt out, and a sentence for each thing that could not be found."""
+    """Returns the resources that the settings do not exclude, and a sentence for each that was not found."""
     kinds, found, problems = clients.settings.shifted_kinds, list[Shiftable](), []
 
     def find(kind: ShiftableKind) -> list[Shiftable]:
@@ -66,7 +66,7 @@ class OtherResources:
         self._just_registered: list[str] = []
 
     def shift(self, journal: Engine | None, with_kubernetes: bool) -> None:
-        """It may be called again, and the last call's problems count."""
+        """Shifts what is still in the zone. If this is called again, only the last call's problems are reported."""
         self._run.step("Shift the other load balancers", lambda: self._shift(journal, with_kubernetes), retry=False)
 
     def finish(self) -> None:

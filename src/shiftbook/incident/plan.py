@@ -33,7 +33,7 @@ class StartPlan(Plan, kw_only=True):
     decision: ShiftDecision  # the cluster's
 
     def is_as_approved(self, approved: Plan) -> bool:
-        """Someone else's shift away from the same zone leaves less to do, and is no reason to go without the hold."""
+        """Accepts the approved shift, or another shift from the same zone, which only leaves less to do."""
         assert isinstance(approved, StartPlan)
         return self.decision.action in ("join", "keep") or self.decision.effect == approved.decision.effect
 
@@ -42,7 +42,7 @@ class SortedOthers(Struct):
     """The load balancers and groups that are still in the zone."""
 
     to_shift: list[Shiftable] = []
-    to_register: list[Shiftable] = []  # and then to shift
+    to_register: list[Shiftable] = []  # these are shifted once they are registered
     warnings: list[str] = []  # one for each load balancer that will stay
 
 
@@ -73,7 +73,7 @@ def plan_start(
     spacing: float,
     hold: HoldSteps | None,
 ) -> StartPlan:
-    """All but the cluster's shift is a preview, which is planned again once that shift is in place."""
+    """Plans the cluster's shift. The other steps are a preview, and are planned again after that shift."""
     theirs = [item for decision in balancers or () for item in _items(decision)]
     ours = step_of("Shift the cluster", _items(cluster), "")
     if cluster.action == "refuse":
@@ -134,7 +134,7 @@ class Situation(Struct, kw_only=True):
 
     @property
     def shifts(self) -> list[IncidentShift]:
-        """With the journal's, which ARC may not list yet."""
+        """The incident's shifts in ARC and in the journals, since ARC may not list a new one yet."""
         entries = [entry.change for journal in self.journals or () for entry in journal.to_undo]
         known = [change for change in entries if isinstance(change, IncidentShift)]
         unrecorded = [shift for shift in self.ours if shift.id not in {change.id for change in known}]
@@ -143,7 +143,7 @@ class Situation(Struct, kw_only=True):
 
 class ExtendPlan(Plan, kw_only=True):
     found: Situation
-    cuts: list[Shift]  # those that it would shorten
+    cuts: list[Shift]  # the shifts that this extension would shorten
 
     def is_as_approved(self, approved: Plan) -> bool:
         assert isinstance(approved, ExtendPlan)
@@ -174,7 +174,7 @@ def plan_extend(found: Situation, minutes: int, now: datetime, may_shorten: bool
 class EndPlan(Plan, kw_only=True):
     found: Situation
     zone: Zone
-    zones: list[Zone]  # that one first. After --replace, the incident has also left others
+    zones: list[Zone]  # `zone` comes first. After --replace, the incident has also left others
     overruled: list[str] | None  # by --force. None without it
     cluster: list[IncidentShift]
     balancers: list[IncidentShift]
@@ -235,7 +235,7 @@ def plan_end(found: Situation, zone: Zone, force: bool) -> EndPlan:
 
 
 def _concerns(found: Situation, zone: Zone) -> Iterator[str]:
-    """A zone that only a person can judge is no concern: the plan says so, and its approval is that judgement."""
+    """Yields each reason to keep the shift. A zone whose health only a person can tell is left to the approval."""
     if not (health := found.health.get(zone.name)):
         yield f"The name of {zone} is not known, so neither is its health."
     elif health.state != "healthy" and not health.needs_a_person:
@@ -243,7 +243,7 @@ def _concerns(found: Situation, zone: Zone) -> Iterator[str]:
 
 
 def _ways_out(found: Situation, zones: list[Zone]) -> str:
-    """After --replace, the zone that the incident left first may be the one that is still unhealthy."""
+    """Says how to go on. After --replace, the zone that the incident left first may still be unhealthy."""
     unhealthy = [zone.name for zone in zones if zone.name in found.health and found.health[zone.name].trouble]
     force = "To go ahead all the same, pass --force."
     if not unhealthy or unhealthy[0] == zones[0].name:

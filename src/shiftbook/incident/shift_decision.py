@@ -1,4 +1,4 @@
-"""How an incident leaves a zone, given the shifts that are there already."""
+"""Decides how an incident leaves a zone, given the shifts that exist already."""
 
 from functools import partial
 from typing import Literal
@@ -17,7 +17,7 @@ Action = Literal["start", "take-over", "replace", "keep", "join", "refuse"]
 
 
 class ShiftDecision(Struct):
-    """For one resource."""
+    """What to do about the shift of one resource."""
 
     shift: IncidentShift
     action: Action
@@ -27,7 +27,7 @@ class ShiftDecision(Struct):
 
     @property
     def effect(self) -> tuple[str, str]:
-        """What an approval is for. Rehearsals come and go, and never stand in an incident's way."""
+        """The part of the decision that an approval covers. A rehearsal never stands in an incident's way."""
         if not self.found or self.found.is_rehearsal or is_still_a_drills(self.found):
             return "start", ""
         return self.action, self.found.id

@@ -1,4 +1,4 @@
-"""Finding an incident: its shifts in ARC, its journals, and the health of its zone."""
+"""Finds an incident: its shifts in ARC, its journals, and the health of its zone."""
 
 import logging
 from contextlib import suppress
@@ -20,7 +20,7 @@ from shiftbook.zone_health.reading import HealthReading
 
 @step("Find the incident")
 def find_shifts(run: Run) -> Situation:
-    """Needs only ARC."""
+    """Reads the incident's shifts, and any others on the cluster. It needs only ARC."""
     clients = run.clients
     ours = incident_shifts(clients)
     others = [shift for shift in clients.arc.active_shifts(clients.arn) if not is_incident_of(clients.name, shift)]
@@ -30,7 +30,7 @@ def find_shifts(run: Run) -> Situation:
 
 @step("Look at the zone")
 def add_zone_health(run: Run, found: Situation) -> Situation:
-    """What cannot be read becomes a concern, and is no error."""
+    """Adds the journals and each zone's health. What cannot be read becomes a concern, and raises nothing."""
     clients, health_reading, objects = run.clients, HealthReading(run.clients), None
     try:
         clients.reach_kubernetes()

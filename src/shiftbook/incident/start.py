@@ -43,7 +43,7 @@ from shiftbook.zone_health.reading import HealthReading
 
 log = logging.getLogger(__name__)
 
-_KEDA_TIMEOUT = 30  # seconds. An HPA looks every 15
+_KEDA_TIMEOUT = 30  # seconds. An HPA syncs every 15
 
 
 def start_incident(run: Run, shifter: Shifter) -> None:
@@ -187,7 +187,7 @@ def _check_hold(run: Run, held: HoldSteps) -> None:
     if held.gitops.changes or held.gitops.left_to_you:
         time.sleep(run.settings.timing.poll)  # self-healing takes a few seconds
     lagging, timing = partial(floors_not_followed, run.clients, held.floors.changes), run.settings.timing
-    with suppress(TimedOut):  # which the next check tells
+    with suppress(TimedOut):  # the check below reports it
         wait_until("KEDA", lambda: " ".join(lagging()), min(timing.rollout_timeout, _KEDA_TIMEOUT), timing.poll)
     for line in reverted(run.clients, [engine.journal for engine in reversed(run.engines)]):
         run.result.note_problem(Exit.REFUSED, line)

@@ -16,8 +16,8 @@ def to_fix(found: WriteUp, forecasts: ClusterForecasts, findings: Sequence[RuleF
 
     The findings are of the cluster as it is now. Its pods have moved, so they may be about another zone, or be gone.
     """
-    zone, down = found.zone.name, {spell.name: spell for spell in found.spells if spell.state == "down"}
-    hurt = {spell.name for spell in found.spells} | {
+    zone, down = found.zone.name, {trouble.name: trouble for trouble in found.spells if trouble.state == "down"}
+    hurt = {trouble.name for trouble in found.spells} | {
         one.workload for one in found.forecast or () if one.state == "down"
     }
     hurt |= {str(store.ref) for store in forecasts.objects.data_stores or () if store.stops_without(zone)}

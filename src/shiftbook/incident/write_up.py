@@ -27,7 +27,7 @@ from shiftbook.waiting import read_with_timeout, retrying, wait_until
 from shiftbook.zone_health.reading import HealthReading, longest_pause, read_zone_health
 
 _LAST_PODS_TIMEOUT = 60  # seconds
-_SHOWS_WITHIN = timedelta(minutes=15)  # trouble needs traffic, a metric and a look before it shows
+_SHOWS_WITHIN = timedelta(minutes=15)  # trouble needs traffic, a metric and a poll before it shows
 
 _Holds = list[tuple[Journal, Hold]]
 
@@ -38,20 +38,20 @@ def draft_write_up(run: Run, plan: EndPlan) -> list[WriteUp]:
 
 
 def write_up(run: Run, plan: EndPlan) -> list[WriteUp]:
-    last, observations = _look_until_all_is_back(run, [zone.name for zone, _ in _holds_by_zone(plan)])
+    last, observations = _wait_for_the_last_pods(run, [zone.name for zone, _ in _holds_by_zone(plan)])
     found, audited = _for_each_zone(run, plan, observations), None
-    if evidence := last.forecasts:
+    if forecasts := last.forecasts:
         with suppress(TimedOut, BadInput):
-            check = partial(audit, evidence.objects, evidence.settings, with_certainty=False)
+            check = partial(audit, forecasts.objects, forecasts.settings, with_certainty=False)
             audited = read_with_timeout(run.settings.incident.forecast_budget * 3, "the audit", check)
     for one in found:
         one.launches = _launches(last, min(one.onset.since, one.shifted) if one.onset else one.shifted)
-        one.to_fix = to_fix(one, evidence, audited.findings if audited else []) if evidence else []
+        one.to_fix = to_fix(one, forecasts, audited.findings if audited else []) if forecasts else []
     return found
 
 
 def _holds_by_zone(plan: EndPlan) -> list[tuple[Zone, _Holds]]:
-    """For each zone, the incident's own hold comes first, and otherwise the oldest. A rehearsal is no incident."""
+    """Returns each zone's holds, with the incident's own first and then the oldest. Rehearsals are left out."""
     journals = sorted(plan.found.journals or [], key=lambda journal: (journal.flow != "incident", journal.started))
     held = {zone.id: [(j, j.hold) for j in journals if j.hold and j.hold.zone.id == zone.id] for zone in plan.zones}
     if not held[plan.zone.id]:
@@ -68,7 +68,7 @@ def _for_each_zone(run: Run, plan: EndPlan, observations: Observations) -> list[
     found = [_for_zone(run, plan, zone, held, shifts, observations) for zone, held in by_zone]
     for one in found:  # what went down with another zone of the incident is in that zone's write-up
         others = {zone.name for zone, _ in by_zone} - {one.zone.name}
-        one.spells = [spell for spell in one.spells if not spell.sources or set(spell.sources) - others]
+        one.spells = [trouble for trouble in one.spells if not trouble.sources or set(trouble.sources) - others]
     return found
 
 
@@ -80,12 +80,12 @@ def _for_zone(
     own = {shift.id for shift in shifts if shift.id in ids or str(shift) in reasons}  # `watch` gives it as the reason
     cancelled = {shift_id: at for _, one in held for shift_id, at in one.cancelled.items()}
     opened = min(one.started for one, _ in held)
-    told = observations.written_up  # a cancelled shift keeps its expiry, so an earlier incident's can look active
+    told = observations.written_up  # a cancelled shift keeps its expiry, so an earlier incident's can seem active
     shifts = [shift for shift in shifts if shift.id in own or not told or shift.started >= told]
     periods = shift_periods(zone.id, shifts, own, cancelled, opened, plan.found.read_at)
     shifted = periods[0].since
-    spells = [spell for spell in observations.current if (spell.until or ended) > shifted - AFTERMATH]
-    of_the_zone = [spell for spell in spells if spell.key[:2] == ("zone", zone.name)]
+    troubles = [trouble for trouble in observations.current if (trouble.until or ended) > shifted - AFTERMATH]
+    of_the_zone = [trouble for trouble in troubles if trouble.key[:2] == ("zone", zone.name)]
     onset = _onset(of_the_zone, shifted)
     began = min(onset.since, shifted) if onset else shifted
     expired = (s for s in shifts if s.status == "EXPIRED" and s.is_manual and s.zone_id == zone.id)
@@ -97,7 +97,7 @@ def _for_zone(
         onset=onset,
         shifted=shifted,
         ended=ended,
-        spells=[spell for spell in spells if spell.kind != "zone" and (spell.until or ended) >= began],
+        spells=[trouble for trouble in troubles if trouble.kind != "zone" and (trouble.until or ended) >= began],
         unwatched=_unwatched(run, observations, began, ended),
         launches=None,
         forecast=hold.forecast,
@@ -116,42 +116,44 @@ def _for_zone(
     )
 
 
-def _onset(spells: list[TroublePeriod], shifted: datetime) -> TroublePeriod | None:
-    """A zone may flap. The spell that led to the shift is taken to last until the final recovery."""
-    first = next(iter([spell for spell in spells if spell.since <= shifted][-1:] or spells), None)
-    return first and replace(first, until=spells[-1].until)
+def _onset(troubles: list[TroublePeriod], shifted: datetime) -> TroublePeriod | None:
+    """Returns the trouble that led to the shift. A zone may flap, so that trouble counts until the last recovery."""
+    first = next(iter([trouble for trouble in troubles if trouble.since <= shifted][-1:] or troubles), None)
+    return first and replace(first, until=troubles[-1].until)
 
 
-def _look_until_all_is_back(run: Run, zones: list[str]) -> tuple[HealthReading, Observations]:
-    """A pod that waited for its volume can start only now."""
-    looks: list[tuple[HealthReading, Observations]] = []
+def _wait_for_the_last_pods(run: Run, zones: list[str]) -> tuple[HealthReading, Observations]:
+    """Reads the zones until their workloads are back. A pod that waited for its volume can start only now."""
+    readings: list[tuple[HealthReading, Observations]] = []
 
     def obstacle() -> str:
-        look = read_zone_health(run.clients, zones)
-        looks.append((look, observations := look.record(shifted=() if looks else zones)))
-        down = (spell for spell in observations.current if spell.state == "down" and not spell.until)
-        return "" if look.unhealthy_zones else listing(spell.name for spell in down if set(zones) & set(spell.sources))
+        reading = read_zone_health(run.clients, zones)
+        readings.append((reading, observations := reading.record(shifted=() if readings else zones)))
+        down = (trouble for trouble in observations.current if trouble.state == "down" and not trouble.until)
+        if reading.unhealthy_zones:
+            return ""
+        return listing(trouble.name for trouble in down if set(zones) & set(trouble.sources))
 
     timing = run.settings.timing
     with suppress(TimedOut):
         wait_until("the last pods", obstacle, min(timing.rollout_timeout, _LAST_PODS_TIMEOUT), timing.poll)
-    if not looks:
+    if not readings:
         raise NoGo("What was seen of the incident could not be read from the cluster.")
-    return looks[-1]
+    return readings[-1]
 
 
 def _unwatched(run: Run, observations: Observations, began: datetime, ended: datetime) -> list[Stretch]:
-    """With a watcher running, neither the pause since its last look nor a clock's error of a second is a gap."""
+    """Returns the times when nobody was watching. A running watcher's pause between two polls does not count."""
     gaps = observations.unwatched(began, ended)
     if not lock_holder(run.clients.kube, "watch"):
         return gaps
-    looks = [until for since, until in observations.watched if since < until]
-    is_current = looks and ended - looks[-1] < longest_pause(run.settings)
-    return [(a, b) for a, b in gaps if b - a >= timedelta(seconds=1) and (not is_current or a < looks[-1])]
+    polls = [until for since, until in observations.watched if since < until]
+    is_current = polls and ended - polls[-1] < longest_pause(run.settings)
+    return [(a, b) for a, b in gaps if b - a >= timedelta(seconds=1) and (not is_current or a < polls[-1])]
 
 
-def _launches(look: HealthReading, since: datetime) -> dict[str, int] | None:
-    if not look.forecasts:
+def _launches(reading: HealthReading, since: datetime) -> dict[str, int] | None:
+    if not reading.forecasts:
         return None
-    made = ((node.zone, moment(node.metadata.creation_timestamp)) for node in look.forecasts.objects.nodes)
+    made = ((node.zone, moment(node.metadata.creation_timestamp)) for node in reading.forecasts.objects.nodes)
     return dict(sorted(Counter(zone for zone, at in made if at and at >= since).items()))

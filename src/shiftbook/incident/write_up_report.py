@@ -21,8 +21,8 @@ def describe_write_ups(by_zone: list[WriteUp]) -> Document:
 
 
 def _describe(found: WriteUp) -> Document:
-    workloads = [spell for spell in found.spells if spell.kind == "workload"]
-    signals = [spell for spell in found.spells if spell.kind != "workload"]
+    workloads = [trouble for trouble in found.spells if trouble.kind == "workload"]
+    signals = [trouble for trouble in found.spells if trouble.kind != "workload"]
     document: Document = [Styled(incident_headline(found), "bold"), Table(["", ""], _facts(found))]
     document += [
         Heading("What was down or short"),
@@ -37,9 +37,9 @@ def _describe(found: WriteUp) -> Document:
 
 
 def incident_headline(found: WriteUp) -> str:
-    down = sorted((spell for spell in found.spells if spell.state == "down"), key=found.seconds, reverse=True)
-    named = listing((f"{spell.name} for {_lasted(found, spell)}" for spell in down), most=_MOST_NAMED)
-    count = plural(len({spell.name for spell in down}), "workload")
+    down = sorted((trouble for trouble in found.spells if trouble.state == "down"), key=found.seconds, reverse=True)
+    named = listing((f"{trouble.name} for {_lasted(found, trouble)}" for trouble in down), most=_MOST_NAMED)
+    count = plural(len({trouble.name for trouble in down}), "workload")
     said = [_time_shifted(found), f"{count} went down: {named}." if down else "No workload was seen to be down."]
     if unwatched := sum((until - since).total_seconds() for since, until in found.unwatched):
         said.append(
@@ -55,7 +55,7 @@ def incident_headline(found: WriteUp) -> str:
 
 
 def _time_shifted(found: WriteUp) -> str:
-    """Older write-ups have no periods."""
+    """Says for how long the cluster was shifted. Older write-ups have no periods."""
     periods = found.periods or [ShiftPeriod(found.shifted, found.ended, is_exact=False)]
     lasted = format_duration(sum((one.until - one.since).total_seconds() for one in periods))
     if all(one.is_exact for one in periods):
@@ -65,9 +65,9 @@ def _time_shifted(found: WriteUp) -> str:
 
 def _facts(found: WriteUp) -> Rows:
     onset, shift = "Not known: no source showed the zone to stand out while anyone looked.", _time(found.shifted)
-    if spell := found.onset:
-        onset = f"{_time(spell.since)}. {spell.detail}."
-        lag = (found.shifted - spell.since).total_seconds()
+    if trouble := found.onset:
+        onset = f"{_time(trouble.since)}. {trouble.detail}."
+        lag = (found.shifted - trouble.since).total_seconds()
         shift += f", {format_duration(abs(lag))} {'after' if lag >= 0 else 'before'} the onset"
     launches = listing(f"{plural(count, 'node')} in {zone}" for zone, count in (found.launches or {}).items())
     gaps = listing((f"{_time(a)} for {format_duration((b - a).total_seconds())}" for a, b in found.unwatched), most=20)
@@ -82,7 +82,7 @@ def _facts(found: WriteUp) -> Rows:
         *forced,
         [
             "Zone recovered",
-            _time(spell.until) if spell and spell.until else "No source has shown that the zone recovered.",
+            _time(trouble.until) if trouble and trouble.until else "No source has shown that the zone recovered.",
         ],
         ["Ended", _time(found.ended)],
         ["Node launches", "Not known." if found.launches is None else f"{launches or 'None'}, of those still there."],
@@ -92,8 +92,8 @@ def _facts(found: WriteUp) -> Rows:
 
 def _spells(found: WriteUp, spells: list[TroublePeriod], none: str) -> Table | Styled:
     rows: Rows = [
-        [spell.name, spell.state, _time(spell.since), _lasted(found, spell), spell.detail]
-        for spell in sorted(spells, key=lambda spell: (spell.state, -found.seconds(spell)))
+        [trouble.name, trouble.state, _time(trouble.since), _lasted(found, trouble), trouble.detail]
+        for trouble in sorted(spells, key=lambda trouble: (trouble.state, -found.seconds(trouble)))
     ]
     return Table(["What", "State", "From", "For", "As first seen"], rows) if rows else Styled(none)
 
@@ -102,9 +102,11 @@ def _comparison(found: WriteUp, workloads: list[TroublePeriod]) -> Table | Style
     if found.forecast is None:
         return Styled("No forecast was made.")
     expected = {one.workload: f"{one.state}: {one.counts}" for one in found.forecast}
-    over = {spell.name for spell in workloads if spell.until and spell.until <= found.shifted}
+    over = {trouble.name for trouble in workloads if trouble.until and trouble.until <= found.shifted}
     expected = dict.fromkeys(over, "none: the workload had recovered before the forecast") | expected
-    seen = {spell.name: spell.state for spell in sorted(workloads, key=lambda spell: spell.state, reverse=True)}
+    seen = {
+        trouble.name: trouble.state for trouble in sorted(workloads, key=lambda trouble: trouble.state, reverse=True)
+    }
     rows: Rows = [
         [name, expected.get(name, "fine"), seen.get(name, "nothing wrong")] for name in sorted(expected | seen)
     ]
@@ -112,8 +114,8 @@ def _comparison(found: WriteUp, workloads: list[TroublePeriod]) -> Table | Style
     return Table(headers, rows) if rows else Styled("All were to be fine, and nothing else was seen.")
 
 
-def _lasted(found: WriteUp, spell: TroublePeriod) -> str:
-    return format_duration(found.seconds(spell)) + ("" if spell.until else ", and not over")
+def _lasted(found: WriteUp, trouble: TroublePeriod) -> str:
+    return format_duration(found.seconds(trouble)) + ("" if trouble.until else ", and not over")
 
 
 def _time(at: datetime) -> str:

@@ -101,7 +101,7 @@ class Operations(Object):
     scope: str = "*"
 
     def cover(self, operation: str, part: str = "") -> bool:
-        """That on a pod, or on a subresource of one."""
+        """Tells whether the rule covers that operation on a pod, or on a pod's subresource."""
         named = (resource.partition("/") for resource in self.resources)
         return (
             self.scope != "Cluster"
@@ -130,13 +130,16 @@ class Webhook(Object):
 
     @property
     def needs(self) -> Ref | None:
-        """The Service without which it refuses all that it covers."""
+        """The Service without which the webhook refuses all that it covers."""
         service = self.client_config.service
         return Ref("Service", service.namespace, service.name) if service and self.failure_policy == "Fail" else None
 
     @property
     def stops_new_pods(self) -> bool:
-        """A pod on a dead node is not replaced until it has been marked, and deleted."""
+        """Tells whether the webhook stands in a replacement's way.
+
+        A dead node's pod must first be marked and deleted.
+        """
         steps = [("CREATE", ""), ("DELETE", ""), ("UPDATE", "status")]
         return any(rule.cover(*step) for rule in self.rules for step in steps)
 

@@ -42,12 +42,12 @@ def is_zone_id(text: str) -> bool:
 
 
 def short_name(cluster: str) -> str:
-    """At most 24 characters, for names and comments that have a limit."""
+    """Returns the name in at most 24 characters, for names and comments that have a limit."""
     return cluster if len(cluster) <= 24 else f"{cluster[:15]}-{zlib.crc32(cluster.encode()):08x}"
 
 
 def resource_name(arn: str) -> str:
-    """Like "cluster prod" or "load balancer web"."""
+    """Returns a name for messages, like "cluster prod" or "load balancer web"."""
     if kind := kind_of_arn(arn):
         return f"{kind.noun} {kind.name_in(arn)}"
     return arn.split(":", 5)[-1].replace("/", " ")
@@ -118,7 +118,7 @@ class Shift(Struct):
 
 
 def applied(shifts: Iterable[Shift]) -> Shift | None:
-    """Of one resource's active shifts, the one that ARC puts into effect."""
+    """Returns the one of a resource's active shifts that ARC puts into effect."""
     return max(shifts, key=lambda shift: [*_BELOW_MANUAL, shift.kind].index(shift.kind), default=None)
 
 
@@ -140,7 +140,7 @@ class ManagedResource(Struct):
 
 
 class Shiftable(Struct):
-    """What stands beside the cluster, and has a shift of its own."""
+    """A load balancer or a group, which ARC shifts separately from the cluster."""
 
     kind: ClassVar[ShiftableKind]
 
@@ -200,7 +200,7 @@ class LoadBalancer(Shiftable):
 
 
 class ScalingGroup(Shiftable):
-    """A self-managed one. EKS itself steers those of managed node groups."""
+    """A self-managed Auto Scaling group. EKS itself steers the groups of managed node groups."""
 
     kind: ClassVar[ShiftableKind] = SCALING_GROUP
 
@@ -242,7 +242,7 @@ class EventRoute(Struct):
 
 
 def created_for(cluster_arn: str) -> str:
-    """The description by which an alarm or a rule is known to be ours."""
+    """Returns the description by which an alarm or a rule is known to be ours."""
     return f"Created by Shiftbook for {cluster_arn}."
 
 
@@ -251,7 +251,7 @@ def alarm_name(arn: str) -> str:
 
 
 def counts_errors(namespace: str, metric: str) -> bool:
-    """A load balancer sends no point for such a metric while it is zero."""
+    """Tells whether the metric counts errors. A load balancer sends no point for those while they are zero."""
     return namespace in ("AWS/ApplicationELB", "AWS/ELB") and bool(_ERROR_COUNT.fullmatch(metric))
 
 
@@ -286,7 +286,7 @@ class Subnet(Struct):
     holds_pods: bool
     holds_nodes: bool
     nat: str = ""  # the gateway that its default route leads to
-    nat_zone: str = ""  # if that is in only one
+    nat_zone: str = ""  # set if the NAT gateway is in only one zone
 
 
 class Reservation(Struct):
@@ -311,7 +311,7 @@ class ZonalEndpoint(Struct):
 
 
 class Surroundings(Struct):
-    """What only the audit and the planning commands need. None is for what was not read."""
+    """The parts of AWS that only the audit and the planning commands need. A part is None if it was not read."""
 
     subnets: list[Subnet] = []
     vpc_endpoints: list[str] = []

@@ -15,11 +15,11 @@ class DataStore(Struct):
 
     service: Service
     name: str
-    zones: list[str]  # that it serves from
-    has_writer: bool = False  # or every copy takes writes
+    zones: list[str]  # the zones that the store serves from
+    has_writer: bool = False  # if not, every copy takes writes
     writer_zone: str = ""  # where AWS says
     fails_over: bool = True  # by itself
-    command: str = ""  # that moves the writer or, for a store in one zone, adds an instance in another
+    command: str = ""  # moves the writer or, for a store in one zone, adds an instance in another
     shard: str = ""
     has_regional_data: bool = False  # its data is in several zones, wherever its instances are
     replica_of: str = ""  # the source of a read replica, if that is in the VPC too

@@ -6,7 +6,7 @@ from shiftbook.model.aws import Zone
 
 
 class Count(Struct):
-    """Named as in a forecast, but measured."""
+    """One workload's pods, as measured. The fields are named as in a forecast."""
 
     kind: str
     namespace: str

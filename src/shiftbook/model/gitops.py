@@ -28,7 +28,7 @@ class Manager(Struct):
     ignored: list[str] = []  # JSON pointers to the fields in which it tolerates drift
 
     def would_revert(self, fields: list[str]) -> bool:
-        """Whether it would put one of these fields back by itself, with no new commit."""
+        """Tells whether the tool would put one of these fields back by itself, with no new commit."""
         exposed = (field for field in fields if not any(f"{field}/".startswith(f"{one}/") for one in self.ignored))
         return self.tool in PAUSES and self.reverts and not self.paused and any(exposed)
 

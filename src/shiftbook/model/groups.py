@@ -13,7 +13,7 @@ _TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
 
 
 def labels_in_tags(tags: Mapping[str, str], kind: str = "label") -> dict[str, str]:
-    """Of an Auto Scaling group, as it declares them to the Cluster Autoscaler."""
+    """Returns the node labels that an Auto Scaling group declares to the Cluster Autoscaler."""
     start = f"{_TEMPLATE}{kind}/"
     return {key.removeprefix(start): value for key, value in tags.items() if key.startswith(start)}
 

@@ -57,7 +57,7 @@ class ShiftPeriod(Struct):
 
     since: datetime
     until: datetime
-    is_exact: bool  # or the shift was cancelled at some time before `until`
+    is_exact: bool  # if not, the shift was cancelled at some time before `until`
 
 
 class WriteUp(Struct, kw_only=True):
@@ -68,7 +68,7 @@ class WriteUp(Struct, kw_only=True):
     zone: Zone
     reason: str
     who: str
-    onset: TroublePeriod | None  # None if nothing stood out while anyone looked
+    onset: TroublePeriod | None  # None if nothing stood out while anyone was watching
     shifted: datetime
     ended: datetime
     spells: list[TroublePeriod]  # of workloads, alarms and guards
@@ -78,7 +78,7 @@ class WriteUp(Struct, kw_only=True):
     to_fix: list[tuple[str, str]]
     report: str = ""
     expiries: list[Expiry] = []
-    cut_short: bool = False  # `incident end` was stopped during the release, so the last look is missing
+    cut_short: bool = False  # `incident end` was stopped during the release, so the last reading is missing
     periods: list[ShiftPeriod] = []
     overruled: list[str] | None = None  # as in Hold
 

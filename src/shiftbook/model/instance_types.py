@@ -7,7 +7,7 @@ class InstanceType(Struct, omit_defaults=True):
     name: str
     cpus: int
     memory: int  # MiB
-    pods: int  # that its network interfaces have addresses for
+    pods: int  # how many its network interfaces have addresses for
     arch: str = "amd64"
     devices: dict[str, int] = {}  # by the resource that a pod asks for
     labels: dict[str, str] = {}  # Karpenter's others, by what follows `instance-`

@@ -102,7 +102,7 @@ def _flag(container: Json) -> bool | None:
 
 
 def is_true(value: str) -> bool:
-    """As Go's strconv.ParseBool, which Karpenter uses."""
+    """Parses a flag as Go's strconv.ParseBool does, which Karpenter uses."""
     return value in ("1", "t", "T", "true", "TRUE", "True")
 
 

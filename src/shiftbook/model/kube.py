@@ -164,7 +164,7 @@ class Node(Resource):
         return _is_true(self.status.conditions, "Ready")
 
     def is_down(self, now: datetime) -> bool:
-        """Not Ready, and not because it is new."""
+        """Tells whether the node is not Ready, for another reason than that it is new."""
         silent = any(found.type == "Ready" and found.status == "Unknown" for found in self.status.conditions)
         created = datetime.fromisoformat(self.metadata.creation_timestamp or "2000-01-01T00:00:00Z")
         return not self.ready and (silent or now - created > _BOOTING)
@@ -218,13 +218,13 @@ class Pod(Resource):
 
     @property
     def disrupted_by(self) -> str:
-        """Like EvictionByEvictionAPI or PreemptionByScheduler."""
+        """The reason for the pod's disruption, like EvictionByEvictionAPI or PreemptionByScheduler."""
         reasons = (c.reason for c in self.status.conditions if c.type == "DisruptionTarget" and c.status == "True")
         return next(reasons, "")
 
     @property
     def should_stay(self) -> bool:
-        """It has a volume, or asks not to be evicted."""
+        """Whether the pod has a volume, or asks not to be evicted."""
         annotations = self.metadata.annotations
         return bool(
             self.spec.claims
@@ -301,7 +301,7 @@ class Workload(Resource):
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
 
     def annotation(self, key: str) -> str:
-        """Returns the workload's own, or else that of its pod template."""
+        """Returns the workload's own annotation, or else that of its pod template."""
         return self.metadata.annotations.get(key) or self.spec.template.metadata.annotations.get(key, "")
 
     def with_pod_spec(self, spec: PodSpec) -> "Workload":
@@ -362,7 +362,7 @@ class OperatedSet(StatefulSet):
 
     api = "apis/shiftbook/v1"
 
-    made_of: str = ""  # that resource's kind
+    made_of: str = ""  # the kind of the custom resource
 
     @property
     def ref(self) -> Ref:
@@ -425,7 +425,7 @@ class ReplicaSetSpec(Object):
 
 
 class ReplicaSet(Resource):
-    """Its template is left out: clusters keep ten old ones for each Deployment."""
+    """A ReplicaSet without its template, since clusters keep ten old ones for each Deployment."""
 
     api, plural = "apis/apps/v1", "replicasets"
 
@@ -482,7 +482,7 @@ class ScaledObject(Resource):
 
     @property
     def is_paused(self) -> bool:
-        """KEDA takes anything that does not mean false for true."""
+        """Whether KEDA is paused. KEDA takes any value that does not mean false for true."""
         said = self.metadata.annotations.get("autoscaling.keda.sh/paused", "false")
         return self.paused_at is not None or said.lower() not in ("false", "f", "0")
 
@@ -520,7 +520,7 @@ class PodDisruptionBudget(Resource):
         return namespace == self.namespace and selector is not None and selector.matches(labels)
 
     def must_stay(self, expected: int) -> int:
-        """How many healthy pods it insists on. Either percentage rounds up."""
+        """Returns how many healthy pods the budget insists on. Either percentage rounds up."""
 
         def count(share: int | str) -> int:
             return -(-int(share[:-1]) * expected // 100) if isinstance(share, str) and "%" in share else int(share)

@@ -24,7 +24,7 @@ def zone_trouble(zone: str) -> str:
 
 
 def digest(*parts: str) -> str:
-    """A URL is a secret, so only its digest is stored."""
+    """Returns a hash to store in place of a URL, which is a secret."""
     return hashlib.sha256(" ".join(parts).encode(errors="replace")).hexdigest()[:12]
 
 
@@ -58,7 +58,7 @@ class Notices(Struct):
     open_pages: list[tuple[str, str]] = []  # each a target and a trouble
 
     def add(self, deliveries: Sequence[Delivery], now: datetime) -> list[Delivery]:
-        """Returns those that are new, which are now the caller's to send."""
+        """Returns the deliveries that are new, which the caller must now send."""
         known = {*self.told, *(one.id for one in self.pending)}
         new = [one for one in deliveries if one.id not in known]
         for one in (one for one in new if one.action != "tell"):
@@ -74,7 +74,7 @@ class Notices(Struct):
         return new
 
     def claim(self, targets: Collection[str], now: datetime) -> list[Delivery]:
-        """Returns those that failed earlier, which are now the caller's to send again."""
+        """Returns the deliveries that failed earlier, which the caller must now send again."""
         self.pending = [one for one in self.pending if now - one.since < _RETRIED_FOR]
         due = [one for one in self.pending if one.target in targets and (one.claimed_until or now) <= now]
         self.pending = [replace(one, claimed_until=now + _CLAIM) if one in due else one for one in self.pending]

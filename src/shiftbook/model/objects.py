@@ -92,7 +92,7 @@ class Objects(Struct, kw_only=True):
 
     @property
     def pod_makers(self) -> list[Workload]:
-        """Also Rollouts, each with its template, and the sets that an operator would make."""
+        """The workloads, with Argo Rollouts and the sets of pods that an operator would make."""
         rollouts = self.all(kube.Rollout)
         templates = {found.ref: found.spec.template for found in self.all(Deployment)} if rollouts else {}
         whole = [

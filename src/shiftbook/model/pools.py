@@ -82,18 +82,18 @@ class NodePool(Resource):
 
     @property
     def ready(self) -> bool:
-        """A manifest has no status, and is taken to be."""
+        """Whether Karpenter can use it. A manifest has no status, and counts as ready."""
         unready = any(found.type == "Ready" and found.status != "True" for found in self.status.conditions)
         return not (unready or self.metadata.deletion_timestamp)
 
     @property
     def is_being_checked(self) -> bool:
-        """As it is for a moment after any edit."""
+        """Whether Karpenter is still validating it, as it does for a moment after any edit."""
         return any(found.type == "Ready" and found.status == "Unknown" for found in self.status.conditions)
 
     @property
     def requirements(self) -> list[Requirement]:
-        """With its labels, which Karpenter treats in the same way."""
+        """The pool's requirements and its labels, which Karpenter treats in the same way."""
         labels = self.spec.template.metadata.labels | {NODE_POOL: self.name}
         return self.spec.template.spec.requirements + [Requirement(k, "In", [v]) for k, v in labels.items()]
 
@@ -146,8 +146,8 @@ class EC2NodeClass(Resource):
     status: ClassStatus = field(default_factory=ClassStatus)
 
     def __post_init__(self) -> None:
-        _ = self.reservation_terms  # which must be well formed
-        if self.spec.get("userData"):  # it can hold secrets
+        _ = self.reservation_terms  # raises if a term is malformed
+        if self.spec.get("userData"):  # it can contain secrets
             self.spec = self.spec | {"userData": "(not kept)"}
 
     @property

@@ -14,7 +14,7 @@ _PARTS = {
 
 
 class Sharing:
-    """Whatever has been through it must not be changed in place."""
+    """Makes equal parts of pods one object. A shared part must not be changed in place."""
 
     def __init__(self) -> None:
         self._first: dict[str, Pod] = {}  # by owner

@@ -24,7 +24,7 @@ from shiftbook.model.objects import Objects
 
 class Snapshot(Objects, kw_only=True):
     cluster: Cluster
-    zones: list[Zone]  # those that hold a node
+    zones: list[Zone]  # the zones that have a node
     arc: ManagedResource | None = None
     past_shifts: list[Shift] = []
     region_autoshifts: list[str] = []  # zone ids
@@ -42,7 +42,7 @@ class Snapshot(Objects, kw_only=True):
 
     @property
     def other_resources(self) -> list[Shiftable]:
-        """All that the settings do not opt out, in the order in which they leave a zone."""
+        """The load balancers and groups that the settings do not exclude, in the order in which they leave a zone."""
         return [*self.load_balancers, *self.scaling_groups]
 
     @property
@@ -103,7 +103,7 @@ def endpoints_by_zone(
 def services_avoiding(
     zone: str, pods_there: Iterable[Pod], services: Iterable[Service], slices: Iterable[EndpointSlice]
 ) -> list[Ref]:
-    """The Services that have a Ready pod in the zone, yet no endpoint in it."""
+    """Returns the Services that have a Ready pod in the zone, yet no endpoint in it."""
     endpoints = endpoints_by_zone(slices)
     ready: dict[str, list[Pod]] = defaultdict(list)
     for pod in pods_there:

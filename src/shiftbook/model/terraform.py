@@ -26,8 +26,8 @@ class Shape(Struct, kw_only=True):
 class GroupChange(Struct):
     address: str
     kind: Literal["managed", "self-managed"]
-    before: Shape | None  # if it exists
-    after: Shape | None  # if it will
+    before: Shape | None  # None if the plan creates the group
+    after: Shape | None  # None if the plan deletes the group
 
 
 class TerraformPlan(Struct):

@@ -29,7 +29,11 @@ class Answer(RunInput):
 
 
 def form_for(question: str, is_first: bool, description: str) -> type[Answer]:
-    """Prefect gives any answer to whichever question is open, so each after a run's first must be named in it."""
+    """Returns the approval form.
+
+    Prefect gives any answer to whichever question is open. So an answer to a run's second or later question must name
+    that question.
+    """
     # A list to choose from, and no default: the V2 interface adds a new default to the answers typed for an old form.
     hint = "Choose the question that you are answering. If your answer is refused, reload the page and read the plan."
     about = Field(description=hint, json_schema_extra={"enum": [question]})

@@ -31,7 +31,10 @@ def run_name(flow: str, cluster: str, zone: str) -> str:
 
 @contextmanager
 def following_prefect(run: Run, may_stop: bool) -> Iterator[None]:
-    """Prefect signals only some of the runs that it cancels, and none that it pauses or suspends."""
+    """Polls Prefect, and stops the run if someone cancels, pauses or suspends it.
+
+    Prefect signals only some of the runs that it cancels, and none that it pauses or suspends.
+    """
     done = threading.Event()
 
     def poll() -> None:
@@ -61,7 +64,7 @@ def stop_for(run: Run, button: str) -> None:
 
 
 def finish_in_prefect(run: Run, state: State[Any]) -> None:
-    """Prefect would leave a suspended run waiting to be resumed, with no word of how it ended."""
+    """Labels the run, and ends it if it is suspended. Prefect would leave it waiting to be resumed."""
     if not FlowRunContext.get():
         return
     with suppress(Exception), get_client(sync_client=True) as client:  # the flow's own ending reports an outage
@@ -85,8 +88,8 @@ def _pressed(found: FlowRun) -> str:
 
 
 def _label(client: SyncPrefectClient, found: FlowRun, run: Run, more: list[str] | None = None) -> None:
-    """A flow of the user's own keeps its name, and so does a run that someone has named."""
-    if run.id != str(found.id) or run.flow == "recover":  # which only cleans up after the run that it was
+    """Names and tags the run. A user's own flow keeps its name, and so does a run that someone has named."""
+    if run.id != str(found.id) or run.flow == "recover":  # a restarted run that only cleans up
         return
     cluster = run.result.cluster
     is_ours = _MADE_UP_NAME.fullmatch(found.name) or found.name.startswith(run_name(run.flow, cluster, ""))

@@ -1,4 +1,4 @@
-"""Running a runbook as the whole of a flow, and the state that it ends in."""
+"""Runs a runbook as the whole of a flow, and chooses the state that the flow ends in."""
 
 import logging
 from collections.abc import Callable
@@ -29,7 +29,10 @@ _NOT_REPEATED = "Prefect started it a second time, and it was not repeated. To d
 def run_flow(
     name: str, runbook: Callable[[Run], object], cluster: str | None, region: str | None, **options: Any
 ) -> State[Any]:
-    """`options` are those of a `Run`. An incident, and the check for one, go on without the settings that are wrong."""
+    """Runs the runbook, and returns the flow's final state. `options` are those of a `Run`.
+
+    An incident and `doctor` go on without the settings that are wrong.
+    """
     is_incident, flags = name.startswith("incident"), {"cluster": cluster, "region": region}
     restart = current_restart()
     try:
@@ -61,7 +64,7 @@ def final_state(exit_code: int, name: str, message: str) -> State[Any]:
 
 
 def keep_to_the_schedule(run: Run) -> None:
-    """Prefect starts a run however late it is, and nobody expects Tuesday's drill on Wednesday night."""
+    """Skips a scheduled drill that starts too late. Prefect starts a run however late it is."""
     late = (clock.now() - flow_run.scheduled_start_time).total_seconds()
     if late > run.settings.drill.late_after:
         raise NoGo(f"The drill started {format_duration(late)} late, which is more than drill.late_after.")
@@ -78,7 +81,7 @@ def _state_of(result: Result, state: State[Any] | None = None) -> State[Any]:
 
 
 def _carrying(result: Result, kind: type[Exception], cause: Exception | None = None) -> Exception:
-    """Prefect takes only an exception as the data of such a state, so this one has all of the result's fields."""
+    """Returns an exception with the result's fields. Prefect takes nothing else as a failed state's data."""
     error = kind(result.message)
     vars(error).update(asdict(result), result=result)
     error.__cause__ = cause
@@ -86,13 +89,16 @@ def _carrying(result: Result, kind: type[Exception], cause: Exception | None = N
 
 
 def _only_clean_up(run: Run, earlier: State[Any] | None) -> State[Any]:
-    """For Retry, Resume or an evicted pod. A run that had ended keeps its state, its message and its artifacts."""
+    """Restores what the first attempt left, after Retry, Resume or an eviction.
+
+    A run that had ended keeps its state, its message and its artifacts.
+    """
     with supervised(run):
         try:
             if not (earlier and earlier.is_completed()):
                 run.connect().check_identity_if_possible()
                 recover_unattended(run)
-        finally:  # it is refused, for one, while the first process is still putting things back
+        finally:  # the recovery is refused while the first process is still putting things back
             run.result.summary = "The run was cut short, as by an eviction or a suspend." if not earlier else _AGAIN
             run.result.note_problem(Exit.REFUSED, _NOT_REPEATED)
     return _state_after(run.result, earlier)
@@ -108,6 +114,6 @@ def _state_after(result: Result, earlier: State[Any] | None) -> State[Any]:
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
-    """Prefect raises a final state that is not Completed, and would log a traceback for a mere refusal."""
+    """Filters out the traceback that Prefect would log for a refusal or a failed drill."""
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, CancelledRun | FailedRun) or error.__cause__ is not None

@@ -23,7 +23,7 @@ def on_this_machine(deployment: str) -> str:
 
 
 def prefect_check(local_api: str | None = None) -> DoctorCheck:
-    """With no server configured or running, each command starts its own, and there is nothing to check."""
+    """Checks the Prefect server. If none is configured or running, each command starts its own."""
 
     def examine(machine: Machine) -> Iterator[Line]:
         if not (api := configured_api() or local_api):

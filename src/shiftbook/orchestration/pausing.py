@@ -1,4 +1,4 @@
-"""A question under Prefect. The terminal, the UI and `shiftbook approve` race."""
+"""Asks a question under Prefect. The first answer counts: the terminal's, the UI's or `shiftbook approve`'s."""
 
 import math
 import threading
@@ -75,7 +75,7 @@ def _pause(run: Run, plan: Plan, key: str, is_first: bool) -> Answer | None:
 
 
 def _relay(run: Run, question: str, timeout: float, done: threading.Event) -> None:
-    """Answers the pause for the terminal, or for the clock."""
+    """Passes the terminal's answer, or a timeout, on to the paused run."""
     deadline = clock.monotonic() + timeout
     answer: tuple[bool, str, str, str] | None = None
     while not done.wait(_POLL):

@@ -30,7 +30,7 @@ class Restart(NamedTuple):
         return flow in _URGENT and not self.ending
 
     def keeps_yes(self, flow: str, now: datetime) -> bool:
-        """An answer in advance is for one attempt. The exception is urgent work that was interrupted just now."""
+        """Tells whether --yes still counts. It covers one attempt, unless urgent work was interrupted just now."""
         return flow in _URGENT and not self.ending and now - self.since <= _YES_LASTS
 
 
@@ -57,7 +57,10 @@ def task_keeps_yes(task: str) -> bool:
 
 
 def restart_in(states: Sequence[State[Any]], run_count: int) -> Restart | None:
-    """`states` are oldest first. The count misses a Resume after Suspend, and a Retry of a run that never began."""
+    """Finds a restart in the run's states, which are oldest first.
+
+    Prefect's run count misses a Resume after Suspend, and a Retry of a run that never began.
+    """
     ending = next((state for state in reversed(states) if state.is_final()), None)
     starts = sum(before.is_pending() and state.is_running() for before, state in pairwise(states))
     if not (ending or starts > 1 or run_count > 1):

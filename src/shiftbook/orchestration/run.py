@@ -72,7 +72,7 @@ class PrefectRun(Run):
         raise Interrupted
 
     def publish(self, key: str, title: str, document: Document, draft: bool = False) -> None:
-        """Never call this between a drill's shift and its cancel: it can block."""
+        """Stores an artifact. Never call this between a drill's shift and its cancel, since it can block."""
         try:
             if stored := self._drafts.get(key):
                 with get_client(sync_client=True) as client:
@@ -89,7 +89,7 @@ class PrefectRun(Run):
 
 
 def new_run(flow: str, settings: Settings, **options: Any) -> Run:
-    """A plain one where Prefect is not running this, as under a flow's or a task's `.fn`."""
+    """Returns a Prefect run, or a plain run where Prefect is not running this, as under a flow's `.fn`."""
     run = (PrefectRun if FlowRunContext.get() or TaskRunContext.get() else Run)(flow, settings, **options)
     run.result.url = flow_run.ui_url or ""
     return run
@@ -97,7 +97,7 @@ def new_run(flow: str, settings: Settings, **options: Any) -> Run:
 
 @contextmanager
 def supervised(run: Run, stop_on_cancel: bool = True) -> Iterator[None]:
-    """`run_with_cleanup`, with its log sent to Prefect, and stopped by the buttons there."""
+    """Adds to `run_with_cleanup` that the log goes to Prefect, and that Prefect's buttons stop the run."""
     with _logging_to_prefect(), run_with_cleanup(run), following_prefect(run, stop_on_cancel):
         yield
 

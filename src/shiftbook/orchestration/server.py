@@ -29,7 +29,7 @@ _FLUSH_SECONDS = 60
 
 
 def configured_api() -> str | None:
-    """From Prefect's variables, its profile or its settings files."""
+    """Returns the server's address from Prefect's variables, its profile or its settings files."""
     return get_current_settings().api.url
 
 
@@ -59,7 +59,7 @@ def using(api: str, is_local: bool, patience: float = _PROBE_SECONDS) -> Iterato
 
 
 def call_flow(flow: Flow[..., State[Any]], **parameters: Any) -> Result:
-    """The result that the flow returns. It is taken on its way out, since a Prefect that has gone raises instead."""
+    """Returns the flow's result, even if Prefect has gone down and raises as the flow ends."""
     results: list[Result] = []
 
     @wraps(flow.fn)
@@ -88,7 +88,7 @@ def result_in(state: State[Any]) -> Result:
 
 
 def _flush(run: str) -> None:
-    """Wait until the server has stored the run's tasks, which reach it as events, some time later."""
+    """Waits until the server has stored the run's tasks, which reach it as events some time later."""
     APILogWorker.drain_all(timeout=_FLUSH_SECONDS)
     EventsWorker.drain_all(timeout=_FLUSH_SECONDS)
     tasks = steps_started.pop(run, 0)

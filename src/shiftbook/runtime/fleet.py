@@ -32,7 +32,7 @@ class FleetMember:
         self.name, self.note, self.error, self.exit_code = name, "", "", Exit.FINE
         self.run: Run | None = None
         self.plan: Plan | None = None  # once it waits for the answer
-        self.documents: Document = []  # that have not been shown yet
+        self.documents: Document = []  # not shown yet
         self.answer: tuple[bool, str] | str = _LATE  # or why there is none
         self.answered, self.finished = threading.Event(), threading.Event()
 
@@ -58,7 +58,7 @@ class FleetRun(Run):
 def run_on_each(
     members: Sequence[FleetMember], work: Callable[[FleetMember], None], question: Callable[[], None] | None
 ) -> None:
-    """Returns once all have finished. `question` is None if nobody is to be asked."""
+    """Runs the work for each cluster, and waits for all. `question` is None if nobody is to be asked."""
 
     def attempt(member: FleetMember) -> None:
         console.cluster_at_work.set(member.name)
@@ -115,7 +115,7 @@ def ask_once(members: Sequence[FleetMember], terminal: Terminal, what: str, pati
 
 
 def _stop(members: Sequence[FleetMember], signal_name: str) -> None:
-    """A signal reaches only the main thread, so each run is told to stop at its next step."""
+    """Tells each run to stop at its next step, since a signal reaches only the main thread."""
     for member in members:
         if not member.answered.is_set():
             member.answer = f"the command was stopped by {signal_name}"

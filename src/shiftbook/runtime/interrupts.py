@@ -41,7 +41,7 @@ class Interrupts:
 
     @contextmanager
     def deferred(self, deferred: bool = True) -> Iterator[None]:
-        """For code that an exception at any instruction would break. A signal stops the work at the block's edge."""
+        """Delays a signal until the block's edge, for code that an exception at any instruction would break."""
         before, self._deferred = self._deferred, deferred
         try:
             self.check()
@@ -67,7 +67,7 @@ def interruptible_once(interrupts: Interrupts | None = None) -> Iterator[Interru
 
 @contextmanager
 def outliving_the_terminal() -> Iterator[None]:
-    """The work goes on if its terminal closes, as one does when the VPN drops."""
+    """Lets the work go on if its terminal closes, as happens when the VPN drops."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -79,7 +79,7 @@ def outliving_the_terminal() -> Iterator[None]:
 
 
 def _leave_terminal(*_: object) -> None:
-    """Printing would now fail, unless it is to a file."""
+    """Discards the output, unless it goes to a file. Printing to a closed terminal would fail."""
     with Path(os.devnull).open("w") as nowhere:
         for output in (1, 2):
             if not stat.S_ISREG(os.fstat(output).st_mode):

@@ -30,7 +30,7 @@ _MOST_REMEMBERED = 500
 
 
 class Notifier:
-    """All watchers, sweeps and commands share one record in the cluster. Without Kubernetes, each keeps its own."""
+    """Sends notifications. All processes share one record of them in the cluster, or keep their own without it."""
 
     def __init__(self, clients: Clients | None, settings: Settings) -> None:
         self._connection, self._settings = clients, settings
@@ -56,7 +56,10 @@ class Notifier:
         return [target.name for target in self.targets if target.id in failed]
 
     def send_once(self, topic: str, message: Message) -> bool:
-        """Sends it to each target that has not had this topic from anyone. Returns False for a repeated call."""
+        """Sends the message to each target that has not had this topic from anyone.
+
+        Returns False for a repeated call.
+        """
         if topic in self._topics:
             return False
         self._topics.add(topic)
@@ -94,11 +97,11 @@ class Notifier:
         self._send_claimed(self._revise(claim))
 
     def was_sent(self, topic: str) -> bool:
-        """Whether anyone has sent it, as far as the record showed when it was last read."""
+        """Tells whether anyone has sent a message on this topic, by the record as it was last read."""
         return digest(topic, "log") in self._notices.told
 
     def has_open_page(self, trouble: str) -> bool:
-        """As far as the record showed when it was last read."""
+        """Tells whether a page about this trouble is open, by the record as it was last read."""
         return any(about == trouble for _, about in self._notices.open_pages)
 
     def retry(self) -> None:

@@ -1,4 +1,4 @@
-"""Running with no Prefect, which gets the record afterwards."""
+"""Runs a runbook without Prefect, which gets the record afterwards."""
 
 import logging
 from collections import deque

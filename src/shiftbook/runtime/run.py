@@ -43,7 +43,7 @@ class Run:
     reason: str | None = None
     terminal: Terminal | None = None  # the person who started it with a command
     session: boto3.Session | None = None
-    wrong_settings: Sequence[str] = ()  # that an incident does without
+    wrong_settings: Sequence[str] = ()  # an incident goes on without these
     is_one_of_many: bool = False  # under --all, which asks once and notifies once
 
     def __post_init__(self) -> None:
@@ -52,7 +52,7 @@ class Run:
         self.began = clock.monotonic()
         self.zone = ""  # once it is known, for the run's name
         self.engines: list[Engine] = []
-        self.artifacts: list[tuple[str, str, Document]] = []  # that Prefect does not have yet
+        self.artifacts: list[tuple[str, str, Document]] = []  # not sent to Prefect yet
         self.keeps_record = False  # for `history`
         self.notifies: Literal["never", "outcome", "incident", "problems", "sweep"] = "never"  # when it ends
         self.notified = ""
@@ -70,7 +70,7 @@ class Run:
         return self.interrupts.stopped_by
 
     def connect(self, clients: Clients | None = None) -> Clients:
-        """No service is called yet, so that an incident can use ARC alone."""
+        """Makes the clients and the lock. No service is called yet, so that an incident can use ARC alone."""
         self.clients = clients or Clients(self.settings, self.session)
         self.lock = Lock(self.clients, self.id)
         return self.clients
@@ -85,7 +85,7 @@ class Run:
             self.connect(self.clients)  # a lock that was released cannot be acquired again
 
     def journal(self, flow: str) -> Engine:
-        """A new journal. Unless it is kept, held or undone first, the end of the run undoes it."""
+        """Opens a journal. Unless it is kept, held or undone first, the end of the run undoes it."""
         journal = Journal(
             run=self.id,
             flow=flow,
@@ -106,7 +106,7 @@ class Run:
         return retrying(work, self.settings.timing.retry) if retry else work()
 
     def publish(self, key: str, title: str, document: Document, draft: bool = False) -> None:
-        """A draft is for a run that may be killed. What is next published under its key replaces it."""
+        """Keeps a document for Prefect. A draft is for a run that may be killed, and is replaced later."""
         if not draft:
             self.artifacts.append((key, title, document))
 

@@ -87,7 +87,7 @@ def build(spec: SandboxSpec, stack: ExitStack) -> tuple[Started, ControlPlane]:
 
 
 def _write_settings(spec: SandboxSpec, zone_ids: dict[str, str]) -> None:
-    """They turn on nothing that `init`'s file does not, so the sandbox is no kinder than a user's first day."""
+    """Writes settings that turn on nothing more than `init`'s file, so the sandbox is no kinder than a real cluster."""
     as_init_would = {"cluster_arn": CLUSTER_ARN, "cluster_resources": load_balancers(), "zones": zone_ids}
     lines = [*assignments(as_init_would), spec.settings, packaged("settings.toml").read_text()]
     Path("shiftbook.toml").write_text("\n".join(lines), encoding="utf-8")

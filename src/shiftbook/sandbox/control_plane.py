@@ -159,7 +159,7 @@ def _kubeconfig(cluster: dict[str, str], user: dict[str, str]) -> dict[str, obje
 
 
 def _key_and_certificate() -> tuple[str, str]:
-    """The API server would make an RSA key, which is slow to make and slows every connection."""
+    """Makes the API server's key. Its own would be RSA, which is slow to make and slows every connection."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name, year = x509.Name.from_rfc4514_string(f"CN={CLUSTER}"), timedelta(days=365)
     certificate = (

@@ -59,7 +59,7 @@ def require_extra() -> None:
 
 
 def sealed(environment: dict[str, str], folder: Path) -> dict[str, str]:
-    """The environment with no way to a real AWS account, and no settings for a real cluster."""
+    """Returns the environment with no way to a real AWS account, and no settings for a real cluster."""
     real = ("AWS_", "SHIFTBOOK_", "BOTO_", "MOTO_", "KUBECONFIG", "KUBERNETES_SERVICE_", "PREFECT_API_")
     kept = {k: v for k, v in environment.items() if k == "SHIFTBOOK_HOME" or not k.upper().startswith(real)}
     no_proxy = ",".join(
@@ -96,7 +96,7 @@ class Sandbox:
         return msgspec.json.decode((self.folder / "started.json").read_bytes(), type=Started)
 
     def start(self, spec: SandboxSpec) -> None:
-        """Returns at once: see `wait`."""
+        """Starts the sandbox's process, and returns at once. `wait` waits until it is ready."""
         if self.running:
             raise Refused("A sandbox is already running. Stop it with `shiftbook sandbox down`.")
         self.stop()
@@ -147,7 +147,7 @@ class Sandbox:
         return Kube.from_kubeconfig(None, timeout=60, file=str(self.folder / "kubeconfig"))
 
     def control(self, action: str, **body: object) -> Any:
-        """One of the controls in docs/sandbox.md."""
+        """Calls one of the controls in docs/sandbox.md."""
         request = urllib.request.Request(f"{self.started.aws}/_sandbox/{action}", json.dumps(body).encode())
         with opener.open(request, timeout=60) as response:
             return json.load(response)

@@ -30,7 +30,7 @@ def with_platform(manifests: list[Manifest]) -> list[Manifest]:
 
 
 def definitions(with_status: bool) -> list[Manifest]:
-    """Of Karpenter's kinds. A real Karpenter writes their status apart, and a copy must write it with the rest."""
+    """Returns the CRDs of Karpenter's kinds. A real Karpenter writes their status separately, and a copy does not."""
     found = [manifest for manifest in with_platform([]) if manifest.body["kind"] == "CustomResourceDefinition"]
     for manifest in found if with_status else ():
         manifest.body["spec"]["versions"][0]["subresources"] = {"status": {}}
@@ -38,7 +38,7 @@ def definitions(with_status: bool) -> list[Manifest]:
 
 
 def load(kube: Kube, manifests: list[Manifest]) -> list[str]:
-    """Returns a line for each kind that was left out."""
+    """Creates the objects. Returns a line for each kind that was left out."""
     loader = Loader(kube)
     for source, body, _ in sorted(manifests, key=lambda m: (*_FIRST, m.body["kind"]).index(m.body["kind"])):
         kind, _, name = identity(body)
@@ -68,7 +68,7 @@ def refusal(error: ApiError) -> str:
 
 
 def as_new(body: Json) -> Json:
-    """Without what another cluster had given it."""
+    """Returns the object without what another cluster had given it."""
     kept = {key: value for key in _KEPT_METADATA if (value := metadata_of(body).get(key))}
     fresh = {key: value for key, value in body.items() if key != "status"} | {"metadata": kept}
     if body["kind"] == "Service" and isinstance(spec := body.get("spec"), dict) and spec.get("clusterIP") != "None":
@@ -88,7 +88,7 @@ class Loader:
         return [f"Left out {kind}: {why}." for kind, why in self.left_out.items()]
 
     def create(self, body: Json) -> Json | None:
-        """As the server then has it, or None if its kind is left out. One that exists is patched."""
+        """Creates or patches the object. Returns it as the server has it, or None if its kind is left out."""
         kind, version = body["kind"], str(body.get("apiVersion"))
         api = f"/api/{version}" if version == "v1" else f"/apis/{quote(version)}"
         if api not in self._served:

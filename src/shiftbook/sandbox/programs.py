@@ -41,7 +41,7 @@ PACKAGES = (
 
 
 def find_programs(installed: Path | None) -> Path:
-    """The folder that holds them."""
+    """Returns the folder that contains the programs, and fetches them if need be."""
     if installed:
         folder = installed.expanduser().absolute()
         if missing := [name for name in NEEDED if not os.access(folder / name, os.X_OK)]:

@@ -18,7 +18,7 @@ _UNREACHABLE = "node.kubernetes.io/unreachable"
 
 
 def settle(kube: Kube, check: Callable[[], None] = lambda: None) -> list[str]:
-    """Wait until every workload is Ready, or nothing has moved for a while. Returns those that are not."""
+    """Waits until every workload is Ready, or nothing has moved for a while. Returns those that are not Ready."""
     started = moved = time.monotonic()
     seen = None
     while True:
@@ -48,7 +48,7 @@ def fail_zone(sandbox: Sandbox, name_or_id: str) -> Failure:
 
 
 def heal(sandbox: Sandbox) -> str | None:
-    """Returns the zone that had failed."""
+    """Brings the failed zone back, and returns its name."""
     if (failed := _failed(sandbox)) and sandbox.control("switches", gray_zone=None)["failed_zone"]:
         _switch(sandbox, None)
     return failed

@@ -7,7 +7,7 @@ from shiftbook.runtime.run import Run
 
 
 def check_hold(run: Run, shift: Shift) -> None:
-    """For `watch`, which has said that it holds the cluster."""
+    """Corrects the result if another run has released the hold since."""
     journals = read_final_state(run, with_arc=False).journals
     if journals and not any(journal.hold and journal.hold.zone.id == shift.zone_id for journal in journals.holds):
         run.result.summary = f"Cluster {run.clients.name} is not held for {shift}."
@@ -15,7 +15,7 @@ def check_hold(run: Run, shift: Shift) -> None:
 
 
 def check_release(run: Run, zone: Zone | None) -> None:
-    """For `watch`."""
+    """Writes the summary of a release from the journals that are left."""
     if (journals := read_final_state(run, with_arc=False).journals) is None:
         return
     name, partly = run.clients.name, any(j.to_undo and j.flow == "watch" for j in journals.that_are("running"))

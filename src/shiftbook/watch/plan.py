@@ -1,4 +1,4 @@
-"""What `watch` should be doing. It is decided from ARC and the journals alone, never from an event."""
+"""Decides what `watch` should do, from ARC and the journals alone. An event never decides anything."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ WatchAction = Literal["idle", "hold", "await_release", "resume_release"]
 
 
 class Reaction(Plan, kw_only=True):
-    """The settings approve it in advance. Its steps are planned once it has the lock."""
+    """A plan that the settings approve in advance. Its steps are planned once the run has the lock."""
 
     cluster: str
     action: WatchAction
@@ -35,7 +35,7 @@ def plan_reaction(cluster: str, action: WatchAction, shift: Shift | None) -> Rea
 
 
 def is_ours(shift: Shift, cluster: str, journals: Journals | None) -> bool:
-    """FIS writes its own comment, and ARC may for a practice run. Only the journal tells those from another's."""
+    """Tells whether Shiftbook started the shift. FIS and ARC write their own comments, so a journal may be needed."""
     changes = [entry.change for journal in (journals.readable if journals else ()) for entry in journal.to_undo]
     experimenting = shift.kind == "FIS_EXPERIMENT" and any(isinstance(c, StartExperiment) for c in changes)
     practising = shift.kind == "PRACTICE_RUN" and any(
@@ -49,7 +49,7 @@ def needs_the_whole_hold(shift: Shift, settings: WatchSettings) -> bool:
 
 
 def outranks_the_lock(shift: Shift | None, journals: Journals | None) -> bool:
-    """A drill that stands down for a real shift keeps its lock until its own zone is back."""
+    """Tells whether to take the lock by force. A drill that stops for a real shift keeps it until its zone is back."""
     drilling = journals is not None and any(journal.flow == "drill" for journal in journals.that_are("running"))
     return drilling and shift is not None and not shift.is_rehearsal
 
@@ -70,7 +70,7 @@ def next_action(shift: Shift | None, cluster: str, journals: Journals, settings:
 
 
 def _release_was_cut_short(journals: Journals) -> bool:
-    """What has been tried, and could not be undone, is for a person and `recover`."""
+    """Tells whether a release has untried steps. An undo that was tried and failed is left to `recover`."""
     running = journals.that_are("running")
     states = {entry.state for journal in running for entry in journal.to_undo}
     return any(journal.flow == "watch" for journal in running) and bool(not states or states & {"begun", "made"})

@@ -27,7 +27,7 @@ from shiftbook.watch.zone_monitor import ZoneMonitor
 
 log = logging.getLogger(__name__)
 
-_ARC_LAG = 120  # seconds for which it keeps looking often after an event
+_ARC_LAG = 120  # seconds for which it keeps polling often after an event
 _LONG_POLL = 10
 _PRACTICE_LOOK_BACK = timedelta(hours=1)
 
@@ -37,8 +37,8 @@ class WatchState(Struct):
     shift: Shift | None = None
     journals: Journals | None = None
     locked: bool = False
-    blind: bool = False
-    asked: float = -math.inf  # when ARC was
+    is_unknown: bool = False  # ARC or Kubernetes could not be read, so `action` is the last one that was known
+    asked: float = -math.inf  # when ARC was asked
 
 
 class ShiftPoller:
@@ -49,24 +49,21 @@ class ShiftPoller:
         self._lease = Lock(clients, self._id, "watch")
         self._prompted, self._stopped = threading.Event(), threading.Event()
         self._polled = self._eager_until = -math.inf
-        self._state = WatchState("idle", blind=True)
+        self._state = WatchState("idle", is_unknown=True)
         self._logged: dict[str, str] = {}
         self._since = clock.now() - _PRACTICE_LOOK_BACK
-        threading.Thread(target=copy_context().run, args=(self._look_at_the_zones,), name="zones", daemon=True).start()
-        threading.Thread(
-            target=copy_context().run, args=(self._retry_what_failed,), name="retries", daemon=True
-        ).start()
+        loops = {"zones": self._monitor_zones, "retries": self._retry_what_failed}
         if settings.watch.events:
-            threading.Thread(
-                target=copy_context().run, args=(self._receive_events,), name="events", daemon=True
-            ).start()
+            loops["events"] = self._receive_events
+        for name, loop in loops.items():
+            threading.Thread(target=copy_context().run, args=(loop,), name=name, daemon=True).start()
 
     def close(self) -> None:
         self._stopped.set()
         self._lease.release()
 
     def state(self, fresh: bool = False) -> WatchState:
-        """The last one, unless another poll is due."""
+        """Returns the last state, or polls again if that is due."""
         now, quick = clock.monotonic(), min(self.settings.timing.poll, self.settings.watch.poll)
         if self._prompted.is_set() and now - self._polled >= min(quick, 1):
             self._prompted.clear()
@@ -93,10 +90,10 @@ class ShiftPoller:
             self._log_change("ARC", "")
         except ApiError as error:
             self._log_change("ARC", f"Shifts cannot be seen. {error}")
-            return WatchState(self._state.action, blind=True)
+            return WatchState(self._state.action, is_unknown=True)
         self._notify(shift, journals, locked)
         if journals is None:
-            return WatchState(self._state.action, shift, blind=True, asked=asked)
+            return WatchState(self._state.action, shift, is_unknown=True, asked=asked)
         waits = locked and not outranks_the_lock(shift, journals)
         return WatchState(
             next_action(shift, clients.name, journals, self.settings.watch), shift, journals, waits, asked=asked
@@ -108,7 +105,7 @@ class ShiftPoller:
         try:
             self._lease.acquire()
         except Refused:
-            self._log_change("action", "Another watcher is on duty. This one takes over if that stops.", logging.INFO)
+            self._log_change("action", "Another watcher is on duty. This one replaces it if it stops.", logging.INFO)
             return False
         self._log_change("action", f"Watching {self.clients.name}. Press Ctrl-C to stop.", logging.INFO)
         return True
@@ -133,21 +130,23 @@ class ShiftPoller:
         except ApiError as error:
             self._log_change("warnings", f"Some warnings may be missed. {error}")
 
-    def _look_at_the_zones(self) -> None:
-        """Also while Kubernetes is out of reach, and so nobody can be on duty."""
+    def _monitor_zones(self) -> None:
+        """Checks the zones' health, also while Kubernetes is out of reach and no watcher can be on duty."""
         monitor, pause = ZoneMonitor(self.clients, self.notifier, self._stopped), 0.0
         while not self._stopped.wait(pause):
-            is_due = self._polled > -math.inf and (self._state.blind or (self._lease.acquired and not self._lease.lost))
+            is_due = self._polled > -math.inf and (
+                self._state.is_unknown or (self._lease.acquired and not self._lease.lost)
+            )
             pause = self.settings.watch.look if is_due else 0.1
             try:
                 if is_due:
-                    monitor.look(self._state.shift)
+                    monitor.check(self._state.shift)
                     self._log_change("zones", "")
-            except Exception as error:  # the next look may work
+            except Exception as error:  # the next check may work
                 self._log_change("zones", f"What is seen of the zones is not being recorded. {error}")
 
     def _retry_what_failed(self) -> None:
-        """In a thread of its own, so that a target or a store that hangs never delays a hold."""
+        """Retries notifications and records. It has its own thread, so that a hang never delays a hold."""
         while not self._stopped.wait(self.settings.watch.poll):
             try:
                 self.notifier.retry()
@@ -173,7 +172,7 @@ class ShiftPoller:
                 self._stopped.wait(self.settings.watch.poll)
 
     def _log_change(self, subject: str, text: str, level: int = logging.WARNING) -> None:
-        """Only when it changes."""
+        """Logs the text, unless it is the same as the last one on that topic."""
         if text != self._logged.get(subject, ""):
             log.log(level if text else logging.INFO, "%s", text or f"No more trouble with {subject}.")
         self._logged[subject] = text

@@ -99,7 +99,7 @@ def _wait_and_release(run: Run, poller: ShiftPoller, state: WatchState, holds: l
 
 
 def finish_release(run: Run) -> None:
-    """A watcher was killed while it released the hold."""
+    """Finishes the release of a watcher that was killed part of the way."""
     run.notifies = "outcome"
     with cleaning_up(run):
         _lock_if_still_due(run, "resume_release", None)
@@ -130,7 +130,7 @@ def _take_journals(run: Run) -> None:
 
 
 class _PollingMeasurement(Measurement):
-    """Whatever it waits for, the poller goes on polling."""
+    """A measurement that keeps the poller polling while it waits."""
 
     def __init__(self, expected: Expectations, recorder: Recorder, poller: ShiftPoller) -> None:
         super().__init__(expected, recorder)
@@ -145,12 +145,12 @@ class _PollingMeasurement(Measurement):
 def _superseded(state: WatchState) -> Refused:
     if state.shift and state.action != "idle":
         return Refused(f"The cluster now has {state.shift}.")
-    return Refused("An incident or another watcher has taken over.")
+    return Refused("An incident or another watcher now has the hold.")
 
 
 @contextmanager
 def _measuring_if_possible(run: Run, poller: ShiftPoller, shift: Shift | None) -> Iterator[Measurement | None]:
-    """A hold is released whether or not its shift could be measured."""
+    """Measures the shift if it can. The hold is released either way."""
     measurement = None
     with ExitStack() as stack:
         if shift:
@@ -166,8 +166,8 @@ def _measuring_if_possible(run: Run, poller: ShiftPoller, shift: Shift | None) -
 
 
 def _wait_until_shift_ends(poller: ShiftPoller, shift: Shift | None, measurement: Measurement | None) -> None:
-    while shift and ((state := poller.state()).blind or state.shift):
-        if not state.blind and (
+    while shift and ((state := poller.state()).is_unknown or state.shift):
+        if not state.is_unknown and (
             state.action != "await_release" or (state.shift and state.shift.zone_id != shift.zone_id)
         ):
             raise _superseded(state)
@@ -181,14 +181,14 @@ def _wait_until_shift_ends(poller: ShiftPoller, shift: Shift | None, measurement
 
 
 def _wait_until_healthy(run: Run, poller: ShiftPoller, holds: list[Hold], measurement: Measurement | None) -> None:
-    """The zone must be back and, after a real shift, stay healthy for the soak. There is no time limit."""
+    """Waits, with no time limit, until the zone is back and, after a real shift, has been healthy for the soak time."""
     clients, soak = run.clients, run.settings.watch.soak if any(held.soak for held in holds) else 0
     healthy_since = math.inf
 
     def obstacle() -> str | None:
         nonlocal healthy_since
         since, healthy_since = min(healthy_since, clock.monotonic()), math.inf  # so that an error starts the soak again
-        if (state := poller.state()).blind:
+        if (state := poller.state()).is_unknown:
             return "it cannot be seen"
         if state.action != "await_release" or state.shift:
             raise _superseded(state)

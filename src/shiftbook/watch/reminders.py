@@ -54,7 +54,7 @@ class Reminders:
         self._notifier.resolve(over, f"No shift of cluster {clients.name} is returning traffic to an unhealthy zone.")
 
     def check_hold(self, journals: Journals) -> None:
-        """Only while no run has the lock, since one that does may be changing all this."""
+        """Warns if the hold has outlived its shift, or was reverted. Call it only while no run has the lock."""
         clients, incident = self._clients, journals.incident
         if incident and incident.hold and own_shift_id(clients, incident) not in self.expired_into_trouble:
             zone, active = incident.hold.zone, clients.arc.active_shifts(clients.arn)
@@ -70,7 +70,7 @@ class Reminders:
             self._notifier.send_once(f"{journals.readable[0].run} {line}", Message("warning", title, advice))
 
     def _renew_or_warn(self, shifts: list[Shift]) -> bool:
-        """For one zone's shifts that are about to expire. Returns whether traffic may return to a broken zone."""
+        """Handles one zone's shifts that are about to expire. Returns whether traffic may return to a broken zone."""
         health, name = self._health_of(shifts[0].zone_id, is_shifted=True), self._clients.name
         if not _may_be_broken(health):
             self._warn_of_expiry(
@@ -103,7 +103,7 @@ class Reminders:
         return failures
 
     def _warn_of_expiry(self, shift: Shift, why: str, trouble: str = "") -> None:
-        """Three times, since one message may be missed."""
+        """Warns three times before the shift expires, since one message may be missed."""
         left, is_ours = _seconds_left(shift), is_incident_of(self._clients.name, shift)
         remedy = f"run `{suggest('incident extend')}`" if is_ours else "have its owner extend it"
         title = f"The shift of {resource_name(shift.resource)} expires in {format_duration(left)}."
@@ -145,7 +145,7 @@ class Reminders:
         return " ".join(filter(None, [caution, command and f"To shift away again, run `{command}`."]))
 
     def _health_of(self, zone_id: str, is_shifted: bool) -> ZoneHealth:
-        """`watch` polls more often than it should read the whole cluster, so an answer is kept for `watch.look`."""
+        """Returns the zone's health. Reading it is costly, so an answer is reused for `watch.look`."""
         read_at, health = self._health.get(zone_id, (-math.inf, None))
         if not health or clock.monotonic() - read_at >= self._settings.watch.look:
             health = self._read_health(self._clients.zone_as_known(zone_id), is_shifted)
@@ -192,7 +192,7 @@ def _started(shift: Shift) -> datetime:
 
 
 def _may_be_broken(health: ZoneHealth) -> bool:
-    """A shifted zone has no traffic, so it can never prove its health. That alone is no reason to renew for ever."""
+    """Tells whether to keep traffic away. A shifted zone has no traffic, and that alone is no reason to renew."""
     has_no_sign_of_trouble = health.doubt in ("no-traffic", "no-node") and not health.not_cleared_by
     return health.state != "healthy" and not has_no_sign_of_trouble
 

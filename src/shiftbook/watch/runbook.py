@@ -16,11 +16,11 @@ _LONGEST_PAUSE = 900
 
 
 def watch_shifts(poller: ShiftPoller, terminal: Terminal, reacted: threading.Event) -> None:
-    """Until a signal stops it. Nothing is remembered here, so a restart carries on from the journals."""
+    """Reacts to shifts until a signal stops it. Only the journals keep state, so a restart carries on."""
     failures, not_before = 0, 0.0
     while True:
         state = poller.state()
-        if state.action == "idle" or state.blind or state.locked or clock.monotonic() < not_before:
+        if state.action == "idle" or state.is_unknown or state.locked or clock.monotonic() < not_before:
             time.sleep(TICK)
             continue
         run = Run("watch", poller.settings, terminal=terminal)

@@ -1,4 +1,4 @@
-"""The part of `watch` that looks at the zones. It tells people, and never shifts."""
+"""The part of `watch` that checks the zones' health. It notifies people, and never shifts."""
 
 import threading
 from contextlib import suppress
@@ -31,12 +31,12 @@ class ZoneMonitor:
         self._told: dict[str, datetime] = {}  # by zone, the onset of the trouble that this watcher told of
         self._unrecorded: dict[str, datetime] = {}  # the same, where Kubernetes could not be reached then
         self._shift: Shift | None = None
-        # A workload can go down and come back between two looks, so the pods' events are followed too.
+        # A workload can go down and come back between two checks, so the pods' events are followed too.
         self._pod_log = ReadinessLog()
         self._pods: Mirror[TimedPod] | None = None
 
-    def look(self, shift: Shift | None) -> None:
-        """`shift` is the cluster's, which the advice must take into account."""
+    def check(self, shift: Shift | None) -> None:
+        """Reads the zones' health, and notifies of each change. The advice depends on `shift`, the cluster's own."""
         found, self._shift = read_zone_health(self._clients), shift
         try:
             record, holds = self._record(found)
@@ -53,16 +53,16 @@ class ZoneMonitor:
             pending = set(health[zone].not_cleared_by)
             if health[zone].doubt == "no-traffic" and NODES not in pending and pending < set(going_on[zone].sources):
                 self._tell_of_partial_recovery(going_on[zone], health[zone])
-        for spell in (spell for spell in record.spells if spell.kind == "zone" and spell.name in health):
-            if spell.until and clock.now() - spell.until < AFTERMATH and self._was_news(spell, record, held):
-                later = _zones_of([journal for journal in holds if journal.started > spell.until])
-                is_in_trouble_again = spell.name in (*going_on, *later)
-                self._tell_of_recovery(found, spell, spell.until, health[spell.name], is_in_trouble_again)
+        for trouble in (trouble for trouble in record.spells if trouble.kind == "zone" and trouble.name in health):
+            if trouble.until and clock.now() - trouble.until < AFTERMATH and self._was_news(trouble, record, held):
+                later = _zones_of([journal for journal in holds if journal.started > trouble.until])
+                is_in_trouble_again = trouble.name in (*going_on, *later)
+                self._tell_of_recovery(found, trouble, trouble.until, health[trouble.name], is_in_trouble_again)
         self._told = {zone: onset for zone, onset in self._told.items() if zone in going_on}
         self._unrecorded = {zone: onset for zone, onset in self._unrecorded.items() if zone in going_on}
 
     def _record(self, found: HealthReading) -> tuple[Observations, list[Journal]]:
-        """Returns the record with this look in it, and the holds that are open."""
+        """Returns the observations with this reading added, and the holds that are open."""
         watched, self._watched = self._watched, None
         self._clients.reach_kubernetes()
         holds = read_journals(self._clients).holds
@@ -84,12 +84,12 @@ class ZoneMonitor:
         self._pod_log.catch_up(self._pods.items, clock.now(), forget_before=clock.now() - AFTERMATH)
         return self._pod_log
 
-    def _was_news(self, spell: TroublePeriod, record: Observations, held: set[str]) -> bool:
-        """Whether anyone is still waiting to hear that this trouble is over."""
-        if spell.name in self._told and self._told[spell.name] <= spell.last_seen:
+    def _was_news(self, trouble: TroublePeriod, record: Observations, held: set[str]) -> bool:
+        """Tells whether anyone was told of this trouble, and so should hear that it is over."""
+        if trouble.name in self._told and self._told[trouble.name] <= trouble.last_seen:
             return True
-        was_told = self._notifier.was_sent(_trouble_topic(spell.name, spell.since))
-        return spell in record.current and (spell.name in held or was_told)
+        was_told = self._notifier.was_sent(_trouble_topic(trouble.name, trouble.since))
+        return trouble in record.current and (trouble.name in held or was_told)
 
     def _tell_of_trouble(self, found: HealthReading, zone: str, onset: datetime) -> None:
         self._told[zone] = onset
@@ -104,22 +104,27 @@ class ZoneMonitor:
         message = Message("warning", title, "\n".join(filter(None, lines)), zone_trouble(zone))
         self._notifier.send_once(_trouble_topic(zone, onset), message)
 
-    def _tell_of_partial_recovery(self, spell: TroublePeriod, health: ZoneHealth) -> None:
-        title = f"{spell.name} may have recovered, in cluster {self._clients.name}."
+    def _tell_of_partial_recovery(self, trouble: TroublePeriod, health: ZoneHealth) -> None:
+        title = f"{trouble.name} may have recovered, in cluster {self._clients.name}."
         advice = f"Only a person can tell. Check the AWS Health Dashboard. {_how_to_end()}"
         message = Message("warning", title, f"{health.why}\n{advice}")
-        self._notifier.send_once(f"may have recovered {spell.name} {spell.since}", message)
+        self._notifier.send_once(f"may have recovered {trouble.name} {trouble.since}", message)
 
     def _tell_of_recovery(
-        self, found: HealthReading, spell: TroublePeriod, until: datetime, health: ZoneHealth, is_in_trouble_again: bool
+        self,
+        found: HealthReading,
+        trouble: TroublePeriod,
+        until: datetime,
+        health: ZoneHealth,
+        is_in_trouble_again: bool,
     ) -> None:
-        lasted = format_duration((until - spell.since).total_seconds())
-        title = f"{spell.name} has recovered, in cluster {self._clients.name}, after {lasted}."
+        lasted = format_duration((until - trouble.since).total_seconds())
+        title = f"{trouble.name} has recovered, in cluster {self._clients.name}, after {lasted}."
         lines = [found.present.headline(clock.now()), health.why, _how_to_end()]
         message = Message("warning", title, "\n".join(filter(None, lines)), is_good_news=True)
-        is_new = self._notifier.send_once(f"recovered {spell.name} {spell.since}", message)
+        is_new = self._notifier.send_once(f"recovered {trouble.name} {trouble.since}", message)
         if is_new and not is_in_trouble_again:
-            self._notifier.resolve([zone_trouble(spell.name)], title)
+            self._notifier.resolve([zone_trouble(trouble.name)], title)
 
 
 def _trouble_topic(zone: str, onset: datetime) -> str:

@@ -1,4 +1,4 @@
-"""What the sandbox's AWS account holds at the start, and looks into moto for the other stand-ins."""
+"""What the sandbox's AWS account contains at the start, and lookups in moto for the other stand-ins."""
 
 import json
 from fnmatch import fnmatchcase
@@ -14,7 +14,7 @@ from shiftbook.sandbox import ACCOUNT, CLUSTER, CLUSTER_ARN, KARPENTER_ROLE, REG
 
 class Account:
     def __init__(self, zone_ids: dict[str, str], groups: dict[str, list[str]]) -> None:
-        """`groups` are the managed node groups, with the zone of each of their nodes."""
+        """Creates the account. `groups` are the managed node groups, with the zone of each of their nodes."""
         self._aws = aws = Aws(REGION, 120, botocore.session.Session())
         self.zone_ids = zone_ids
         self.vpc = vpc = aws.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
@@ -55,7 +55,7 @@ class Account:
         self._aws.iam.put_role_policy(RoleName=KARPENTER_ROLE, PolicyName="arc", PolicyDocument=_policy(allow))
 
     def create_load_balancer(self, name: str, auto_mode: bool) -> str:
-        """As the AWS Load Balancer Controller or Auto Mode would, with a target in each zone. Returns its host name."""
+        """Creates one as the Load Balancer Controller would, with a target in each zone. Returns its host name."""
         elb, tag = self._aws.elb, "eks:eks-cluster-name" if auto_mode else "elbv2.k8s.aws/cluster"
         (balancer,) = elb.create_load_balancer(
             Name=name, Type="network", Subnets=self._subnets, Tags=[{"Key": tag, "Value": CLUSTER}]
@@ -79,7 +79,7 @@ class Account:
 
 
 def own_zones(count: int) -> dict[str, str]:
-    """The account has also opted in to a Local Zone."""
+    """Returns the cluster's zones, and adds a Local Zone that the account has opted in to."""
     zones = RegionsAndZonesBackend.zones[REGION]
     chosen = dict(sorted((zone.name, zone.zone_id) for zone in zones)[:count])
     zones.append(Zone(f"{REGION}-lax-1a", REGION, "usw2-lax1-az1", "local-zone"))
@@ -116,7 +116,7 @@ def find_role(arn: str) -> Any:
 
 
 def decide(role_arn: str, action: str, resource: str, context: dict[str, str]) -> str | None:
-    """IAM's decision from a role's own policies, or None if there is no such role. Of conditions, only strings'."""
+    """Returns IAM's decision from a role's own policies, or None for no such role. Only string conditions count."""
     if not (role := find_role(role_arn)):
         return None
     attached = (next(v for v in policy.versions if v.is_default).document for policy in role.managed_policies.values())

@@ -25,7 +25,7 @@ class Alarms:
         return (states | {alarm["AlarmArn"]: alarm["StateValue"] for alarm in self._of_logs.values()}).get(arn)
 
     def evaluate(self) -> None:
-        """Once for each alarm, and only as far as whether it has data."""
+        """Gives each new alarm its first state, which depends only on whether its metric has data."""
         for name, put in list(self._unevaluated.items()):
             if time.time() - put >= self._switches.alarm_delay:
                 del self._unevaluated[name]

@@ -55,7 +55,7 @@ class Arc:
             shift["expiryTime"] -= seconds
 
     def impair(self, zone_id: str | None) -> None:
-        """AWS starts an autoshift in the Region or, with no zone, ends it."""
+        """Starts an autoshift in the Region as AWS would or, with no zone, ends it."""
         for autoshift in self._region_autoshifts:
             autoshift |= {"status": "COMPLETED", "endTime": autoshift.get("endTime", time.time())}
         for arn in self._autoshift_enabled:
@@ -66,7 +66,7 @@ class Arc:
             self._region_autoshifts.append({"awayFrom": zone_id, "startTime": time.time(), "status": "ACTIVE"})
 
     def judge_practice_runs(self) -> None:
-        """An outcome alarm fails one."""
+        """Fails each practice run whose outcome alarm is firing."""
         for arn, practice in self._practice.items():
             for shift in (shift for shift in self._active(arn) if shift["shiftType"] == "PRACTICE_RUN"):
                 if "ALARM" in self._alarm_states(practice, "outcomeAlarms"):
@@ -86,7 +86,7 @@ class Arc:
         return max(self._active(arn), key=lambda shift: _PRECEDENCE.index(shift["shiftType"]), default=None)
 
     def newest(self, arn: str) -> Json | None:
-        """Whether or not it has ended."""
+        """Returns the newest shift, whether or not it has ended."""
         return next((shift for shift in reversed(self._shifts.values()) if shift["resourceIdentifier"] == arn), None)
 
     def StartZonalShift(self, request: Json) -> Json:

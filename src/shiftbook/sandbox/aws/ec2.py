@@ -32,7 +32,7 @@ class Ec2(Catalogue):
         return {"Reservations": [{"Instances": found}] if found else []}
 
     def DescribeInstanceStatus(self, form: Json) -> Json:
-        """Only of those that run, as AWS gives it."""
+        """Answers for running instances only, as AWS does."""
         status = {self._switches.failed_zone: "impaired"}
         statuses = [
             {"InstanceId": name, "AvailabilityZone": zone, "SystemStatus": {"Status": status.get(zone, "ok")}}
@@ -42,7 +42,7 @@ class Ec2(Catalogue):
         return {"InstanceStatuses": statuses}
 
     def DescribeSnapshots(self, form: Json) -> Json:
-        """Each volume has a nightly one."""
+        """Answers with a nightly snapshot of each volume."""
         volumes = (value for key, value in form.items() if key.startswith("Filter.1.Value."))
         taken = {"State": "completed", "StartTime": datetime.now(UTC).replace(hour=0, minute=0, second=0)}
         return {"Snapshots": [{"SnapshotId": v.replace("vol-", "snap-"), "VolumeId": v, **taken} for v in volumes]}

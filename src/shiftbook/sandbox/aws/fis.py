@@ -22,7 +22,7 @@ class Fis:
         self._experiments: dict[str, Json] = {}
 
     def advance(self) -> None:
-        """Like the real one, it keeps renewing a shift of one minute."""
+        """Keeps renewing a shift of one minute, as the real FIS does."""
         for experiment in self._experiments.values():
             status, age = experiment["state"]["status"], time.time() - experiment["creationTime"]
             (action,), (target,) = experiment["actions"].values(), experiment["targets"].values()

@@ -43,7 +43,10 @@ class Iam:
         return {"EvaluationResults": results}
 
     def _result(self, action: str, resource: str, by_own_policies: str) -> Json:
-        """An SCP's statement is never listed, and the organization's decision is left out for a named resource."""
+        """Builds one result.
+
+        An SCP's statement is never listed, nor the organization's decision for a named resource.
+        """
         if resource != "*" and not re.fullmatch(_RESOURCE_FORMS.get(action, ".*"), resource.split(":", 5)[-1]):
             return {"EvalDecision": "implicitDeny"}
         if self._switches.conditional_scp or any(fnmatchcase(action, one) for one in self._switches.scp_denies):

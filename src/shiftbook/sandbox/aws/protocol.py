@@ -46,7 +46,7 @@ class Call(NamedTuple):
         return _service_model(self.service).operation_model(self.operation)
 
     def check(self) -> None:
-        """botocore sends values that break a pattern, a maximum or an enum. The real service refuses them."""
+        """Refuses a value that breaks a pattern, a maximum or an enum, as AWS does. botocore would send it."""
         shape = self.model.input_shape
         for member, how in breaches(self.arguments, shape, "request") if shape and "json" in self.protocol else ():
             reason = "MissingValue" if how.startswith("lacks") else _REASONS.get(member)

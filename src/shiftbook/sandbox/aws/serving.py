@@ -35,7 +35,7 @@ class _KeepAlive(WSGIRequestHandler):
         self.wfile.writelines(body)
 
     def log_error(self, format: str, *arguments: object) -> None:
-        """An idle connection's end is no error."""
+        """Logs nothing, since the end of an idle connection is no error."""
 
 
 def starts_with_secret(path: str) -> bool:
@@ -43,7 +43,7 @@ def starts_with_secret(path: str) -> bool:
 
 
 def serve(answer: Callable[[Request], Response]) -> str:
-    """Returns its address."""
+    """Starts the server, and returns its address."""
     server = make_server(HOST, 0, Request.application(answer), threaded=True, request_handler=_KeepAlive)
     threading.Thread(target=server.serve_forever, name="aws", daemon=True).start()
     return f"http://{HOST}:{server.port}{SECRET_PATH}"

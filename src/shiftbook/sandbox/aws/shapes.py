@@ -1,4 +1,4 @@
-"""Holds requests and answers against botocore's service models, and writes answers as each service does."""
+"""Checks requests and answers against botocore's service models, and writes answers as each service does."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Breach(NamedTuple):
 
 
 def breaches(value: Any, shape: Any, name: str) -> Iterator[Breach]:
-    """Members that the model lacks are passed over, as botocore and the services do."""
+    """Lists where the value breaks the model. Members that the model lacks are ignored, as AWS ignores them."""
     limits, kind = shape.metadata, shape.type_name
     if kind in _TYPES and not issubclass(type(value), _TYPES[kind]):
         yield Breach(name, f"is no {kind}")
@@ -51,7 +51,7 @@ def breaches(value: Any, shape: Any, name: str) -> Iterator[Breach]:
 
 
 def as_json(value: Any, shape: Any) -> Any:
-    """Without the members that a stand-in keeps for itself."""
+    """Returns the answer as JSON, without the members that a stand-in keeps for itself."""
     if shape.type_name == "structure":
         present = ((name, member) for name, member in shape.members.items() if name in value)
         return {member.serialization.get("name", name): as_json(value[name], member) for name, member in present}

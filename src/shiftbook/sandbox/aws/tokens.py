@@ -18,7 +18,7 @@ _PREFIX = "k8s-aws-v1."
 
 
 def review(request: Json, lifetime: float, sessions: dict[str, Session], groups: dict[str, list[str]]) -> Json:
-    """The account's own user is an administrator. An assumed role is what its access entry says."""
+    """Answers a TokenReview. The account's own user is an administrator, and a role is what its access entry says."""
     try:
         key = _signer_of(request["spec"]["token"], lifetime)
     except (ValueError, KeyError):

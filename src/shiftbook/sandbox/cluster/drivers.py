@@ -7,7 +7,7 @@ from shiftbook.sandbox.cluster.world import ZONE, World
 
 
 def provision_volumes(world: World) -> None:
-    """Every storage class is taken to be EBS."""
+    """Makes a volume for each waiting claim. Every storage class is taken to be EBS."""
     for claim in world.all("persistentvolumeclaims"):
         annotations = claim["metadata"].get("annotations", {})
         provisioner = annotations.get("volume.kubernetes.io/storage-provisioner")
@@ -65,7 +65,7 @@ class LoadBalancers:
                 self._world.patch("services", service, {"status": status}, "/status")
 
     def _instances_serving(self, service: Json) -> set[str]:
-        """kube-proxy passes such a Service's health check only on a node that has a Ready endpoint."""
+        """Returns the instances that pass the Service's health check, which needs a Ready endpoint on the node."""
         owned = (one for one in self._world.all("endpointslices") if service["metadata"]["uid"] in _owners(one))
         serving = {e["nodeName"] for one in owned for e in one.get("endpoints") or () if e["conditions"]["ready"]}
         nodes = (node for node in self._world.all("nodes") if node["metadata"]["name"] in serving)

@@ -96,12 +96,12 @@ class Karpenter:
         return None
 
     def _pools(self) -> list[Json]:
-        """The Ready ones: the heaviest first, and then by name from Z to A."""
+        """Returns the Ready pools: the heaviest first, and then by name from Z to A."""
         ready = (p for p in self._world.all("nodepools") if condition(p, "Ready").get("status", "True") == "True")
         return sorted(ready, key=lambda pool: (pool["spec"].get("weight", 0), pool["metadata"]["name"]), reverse=True)
 
     def _shapes(self, own: list[Shape]) -> list[Shape]:
-        """It knows only the instance types that the cluster has. The pool's own come first, and then the smallest."""
+        """Returns the instance types that the cluster has. The pool's own come first, and then the smallest."""
         others = [Shape.of(node) for node in self._world.all("nodes") if TYPE in labels(node)]
         by_type: dict[str | None, Shape] = {}
         for shape in (*sorted(own, key=_cpus), *sorted(others, key=_cpus), USUAL):
@@ -132,7 +132,7 @@ class Karpenter:
         return min(usable, key=lambda offer: (offer[_CAPACITY_TYPE] != "reserved", counts[offer[ZONE]]), default=None)
 
     def _capacity_type(self, template: Json, spec: Json, offer: dict[str, str]) -> str:
-        """Reserved first, for as long as a reservation that the node class selects has room."""
+        """Chooses reserved capacity for as long as a reservation that the node class selects has room."""
         world, zone = self._world, offer[ZONE]
         node_class = world.named("ec2nodeclasses", template["spec"].get("nodeClassRef", {}).get("name", "")) or {}
         terms = node_class.get("spec", {}).get("capacityReservationSelectorTerms", [])
@@ -145,7 +145,10 @@ class Karpenter:
         return "spot"
 
     def _counts(self, pod: Json, spread: Json) -> Counter[str]:
-        """For each zone that its nodes or any pool have. Honor leaves out a cordoned node's pods, but not its zone."""
+        """Counts the pods in each zone of the nodes or pools.
+
+        Honor leaves out a cordoned node's pods, but not its zone.
+        """
         spec, world = pod["spec"], self._world
 
         def is_open(holder: Json) -> bool:
@@ -159,7 +162,7 @@ class Karpenter:
         return Counter({zone: peers[zone] for zone in zones if _wants_zone(spec, zone)})
 
     def _peers(self, pod: Json, rule: Json, nodes: list[Json]) -> Counter[str]:
-        """By zone, the pods on these nodes that the rule selects."""
+        """Counts by zone the pods on these nodes that the rule selects."""
         selector, zones = rule.get("labelSelector", {}), {n["metadata"]["name"]: labels(n).get(ZONE, "") for n in nodes}
         return Counter(
             zones.get(peer["spec"].get("nodeName"), "")
@@ -203,14 +206,14 @@ def _cpus(shape: Shape) -> Decimal:
 
 
 def _from_its_name(shape: Shape) -> dict[str, str]:
-    """For a shape that was taken from a node group's node, which lacks Karpenter's labels."""
+    """Derives Karpenter's labels from the name of an instance type, since a node group's nodes lack them."""
     family = shape.labels.get(TYPE, "").partition(".")[0]
     traits = {"family": family, "category": "".join(takewhile(str.isalpha, family))}
     return {f"karpenter.k8s.aws/instance-{trait}": value for trait, value in traits.items() if value}
 
 
 def _custom_labels(template: Json, spec: Json) -> dict[str, str]:
-    """Of the values that a pool offers for a label, the one that the pod asks for, or the first."""
+    """Chooses for each of the pool's labels the value that the pod asks for, or else the first."""
     wanted = spec.get("nodeSelector", {})
     listed = [r for r in template["spec"].get("requirements", []) if r["operator"] == "In" and r.get("values")]
     return {r["key"]: wanted[r["key"]] if wanted.get(r["key"]) in r["values"] else r["values"][0] for r in listed}

@@ -36,7 +36,7 @@ class NodeClaims:
         self._drain()
 
     def _drain(self) -> None:
-        """As the real one would have. Kubernetes leaves a removed node's pods for a minute."""
+        """Deletes the node's pods, as Karpenter would have. Kubernetes would leave them for a minute."""
         gone = self._removed - self._world.zone_of_node().keys()
         for pod in self._world.all("pods"):
             if pod["spec"].get("nodeName") in gone:

@@ -63,13 +63,13 @@ def new_node(shape: Shape, own: dict[str, str], taints: list[Json]) -> Json:
 
 
 def joined(node: Json) -> Json:
-    """What the kubelet and the EBS driver add to a bare Node."""
+    """Returns what the kubelet and the EBS driver add to a bare Node."""
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
     return {"metadata": {"labels": {_EBS_ZONE: labels(node)[ZONE]}}, "status": {"conditions": [ready]}}
 
 
 def first_nodes(zone_ids: dict[str, str]) -> list[Json]:
-    """In each zone, one of a managed node group and two of Karpenter's."""
+    """Makes three nodes in each zone: one of a managed node group, and two of Karpenter's."""
     karpenter = {"karpenter.sh/nodepool": "default", "karpenter.sh/capacity-type": "on-demand"}
     groups = [{"eks.amazonaws.com/nodegroup": "system"}, karpenter, karpenter]
     return [new_node(USUAL, zone_labels(*zone) | group, []) for zone in zone_ids.items() for group in groups]

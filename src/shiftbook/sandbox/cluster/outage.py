@@ -39,7 +39,7 @@ class Outage:
         self._silenced = silenced
 
     def _mark(self, node: Json, fails: bool) -> bool:
-        """Whether there was anything to do."""
+        """Takes the next step in failing or healing the node. Returns whether there was anything to do."""
         status, taints = "Unknown" if fails else "True", node["spec"].get("taints", [])
         if condition(node, "Ready").get("status") != status:
             ready = {"type": "Ready", "status": status, "reason": "NodeStatusUnknown" if fails else "KubeletReady"}

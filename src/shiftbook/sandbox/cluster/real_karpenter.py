@@ -12,13 +12,13 @@ from shiftbook.sandbox.cluster.world import World, is_ready
 
 class KarpenterProgram:
     def __init__(self, program: Path, folder: Path, aws_url: str) -> None:
-        """`folder` has the control plane's kubeconfig, and gets the log."""
+        """Prepares to run it. `folder` has the control plane's kubeconfig, and gets the log."""
         self._program, self._folder, self._aws_url = program, folder, aws_url
         self._process: subprocess.Popen[bytes] | None = None
         self._follows: bool | None = None
 
     def follow_its_pods(self, world: World) -> None:
-        """It runs while one of the Deployment's pods is Ready, and with that pod's setting."""
+        """Runs the program while one of the Deployment's pods is Ready, and with that pod's setting."""
         pods = [pod for pod in world.all("pods") if is_controller(pod) and is_ready(pod)]
         if (follows := all(map(follows_shifts, pods)) if pods else None) != self._follows:
             self.stop()

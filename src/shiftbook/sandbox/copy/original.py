@@ -39,7 +39,7 @@ class Original(Struct):
 
 
 def read_input(paths: list[Path]) -> tuple[Original | None, list[Manifest]]:
-    """The cluster to copy, if the files hold one, and the manifests to apply to it."""
+    """Returns the cluster to copy, if the files contain one, and the manifests to apply to it."""
     files = list(sources := Sources(paths))
     for left_out, *_ in sources.unrendered:
         log.warning("%s is left out. %s", left_out.subject.key, left_out.why)
@@ -93,7 +93,7 @@ def _describe(objects: Objects, bodies: list[Json]) -> Original:
 
 
 def _policies(objects: Objects) -> Iterator[Json]:
-    """A snapshot has the descheduler's policy, but not the ConfigMap that it was in."""
+    """Rebuilds the ConfigMaps of the descheduler's policies, which a snapshot does not have."""
     for policy in objects.descheduler_policies:
         if policy.source.kind == "ConfigMap" and not policy.problem:
             metadata = {"namespace": policy.source.namespace, "name": policy.source.name}

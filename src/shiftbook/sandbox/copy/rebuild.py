@@ -24,7 +24,7 @@ Key = tuple[str, str, str]
 
 
 def rebuild(kube: Kube, original: Original) -> list[str]:
-    """Returns a line for each thing that was left out."""
+    """Loads the copy. Returns a line for each thing that was left out."""
     bodies = [body for body in map(without_nulls, original.objects) if is_copied(body)]
     for body in bodies:
         if body["kind"] in ("Pod", "Deployment", "StatefulSet", "DaemonSet", "PersistentVolumeClaim"):
@@ -47,7 +47,7 @@ def rebuild(kube: Kube, original: Original) -> list[str]:
 
 
 def _claimed(bodies: dict[Key, Json]) -> list[Json]:
-    """Each volume is reserved for its claim. One with no claim is dropped, or a new claim could take it."""
+    """Reserves each volume for its claim. A volume with no claim is dropped, or a new claim could take it."""
     claims = {
         body.get("spec", {}).get("volumeName"): {"namespace": namespace, "name": name}
         for (kind, namespace, name), body in bodies.items()
@@ -91,7 +91,10 @@ class _Copy:
         self._create_all(pod for members in families.values() for pod in members)
 
     def _owner(self, key: Key, pods: list[Json]) -> tuple[Json, dict[str, str]]:
-        """With the labels by which it knows a pod to be up to date. So a rollout is copied as if it had finished."""
+        """Returns the pods' owner, and the labels of an up-to-date pod.
+
+        So a rollout is copied as if it had finished.
+        """
         kind, namespace, name = key
         workload = self._workloads.get(key)
         if workload and kind != "Deployment":
@@ -148,7 +151,7 @@ def _reference(owner: Json) -> Json:
 
 
 def _replica_set(about: Json, deployment: Json | None, pods: list[Json], own: dict[str, str]) -> Json:
-    """With no Deployment, as for an Argo Rollout, the pods are its template."""
+    """Makes a ReplicaSet. If it has no Deployment, as for an Argo Rollout, its pods give the template."""
     if deployment:
         spec = {key: deployment["spec"][key] for key in ("replicas", "selector", "template")}
         about = about | {"ownerReferences": [_reference(deployment)]}
@@ -166,7 +169,7 @@ def _replica_set(about: Json, deployment: Json | None, pods: list[Json], own: di
 
 
 def _revision(workload: Json) -> Json:
-    """Its controller compares the data byte for byte with what Go would write: sorted keys, and <, > and & escaped."""
+    """Makes a ControllerRevision. The controller compares it byte for byte with Go's JSON, so this copies that."""
     about, template = workload["metadata"], workload["spec"]["template"]
     data = msgspec.json.encode({"spec": {"template": template | {"$patch": "replace"}}}, order="sorted")
     for character in "<>&\u2028\u2029":

@@ -38,7 +38,7 @@ def is_copied(body: Json) -> bool:
 
 
 def sanitize(original: Json, follows_shifts: bool) -> Json:
-    """It edits what `original` holds."""
+    """Edits the objects of `original` in place."""
     body = as_new(original)
     kind, about, spec = body["kind"], body["metadata"], body.get("spec", {})
     if kind in KINDS:
@@ -87,7 +87,7 @@ def sanitize(original: Json, follows_shifts: bool) -> Json:
 
 
 def implied_by(pod: Json) -> Iterator[Json]:
-    """What a pod shows to exist, for files that leave it out."""
+    """Returns the objects that a pod shows to exist, for files that leave them out."""
     spec = pod["spec"]
     if (name := spec.get("priorityClassName", "")) and not name.startswith("system-"):
         ranks = {"value": spec.get("priority", 0), "preemptionPolicy": spec.get("preemptionPolicy")}
