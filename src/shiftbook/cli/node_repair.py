@@ -44,15 +44,11 @@ def node_repair(
 
     from shiftbook.clients.collect import read_cluster
     from shiftbook.clients.groups import read_groups
-    from shiftbook.render.document import Document, Rows, Styled, Table
     from shiftbook.upgrade.node_repair_plan import plan_repair
+    from shiftbook.upgrade.node_repair_report import describe_repair, repair_json
 
     clients = connect(settings)
     groups = read_groups(clients.aws, clients.eks, clients.name, managed_only=True)
     plan = plan_repair(read_cluster(clients.kube, settings.timing.retry), groups, wanted, clients.name)
-    notes = [note for step in plan.steps for note in step.notes] + plan.notes
-    shown = {"schema": 1, "node_groups": {group.name: group.repair for group in groups}, "notes": notes}
-    rows: Rows = [[step.name, " ".join([step.skipped.removeprefix("It stays: "), *step.notes])] for step in plan.steps]
-    document: Document = [Table(["", "Repair"], rows), *map(Styled, plan.notes)]
-    console.report(shown, document, format == "json")
+    console.report(repair_json(groups, plan), describe_repair(plan), format == "json")
     return Exit.FINE
