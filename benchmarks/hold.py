@@ -23,7 +23,6 @@ from shiftbook.hold.runbook import (
 )
 from shiftbook.model.incident import Hold
 from shiftbook.model.kube import Ref
-from shiftbook.runtime.applying import make
 from shiftbook.runtime.run import Run
 from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.programs import find_programs
@@ -81,7 +80,7 @@ def start(names: list[str]) -> None:
     run = Run("incident-start", load_settings())
     clients = run.connect()
     engine = open_hold(run, "incident", Hold(clients.zone("us-west-2a"), "a benchmark"), run.result.started, True)
-    make(engine, [Scale(workload=Ref("Deployment", "default", name), before=1, after=2) for name in names])
+    engine.apply([Scale(workload=Ref("Deployment", "default", name), before=1, after=2) for name in names])
     run.release_lock()
 
 

@@ -78,7 +78,7 @@ def test_two_journals_of_one_run_are_both_kept(bench):
         run = Run("drill", load_settings(), id="the-same")
         run.connect().check_identity()
         run.acquire_lock()
-        run.journal("drill").make(scale)
+        run.journal("drill").apply([scale])
         run.release_lock()
     assert [journal.entries[0].change for journal in read_journals(run.clients).readable] == scales[::-1]
     assert (bench.do("recover").code, replicas(bench, "one"), replicas(bench, "two")) == (0, 1, 1)

@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
+from shiftbook.errors import TimedOut
 from support.bench import ZONE_A
 from support.drills import JOBS, deploy, descheduler, evict
 from support.waiting import eventually
@@ -91,6 +93,15 @@ def test_a_budget_that_allows_nothing_is_respected(registered):
     ran = registered.do("rebalance")
     assert "PDB allows no eviction" in ran.steps["Rebalance shop/soft"]["details"][0]
     assert evictions(registered) == []
+
+
+def test_a_replacement_that_never_comes_fails_its_step(registered):
+    skewed(registered)
+    with patch("shiftbook.rebalance.methods._counts_once_settled", side_effect=TimedOut("No pod became Ready.")):
+        ran = registered.do("rebalance")
+    assert ran.code == 3
+    assert ran.steps["Rebalance shop/soft"]["status"] == "failed"
+    assert len(evictions(registered)) == 1
 
 
 def test_by_a_restart(registered):

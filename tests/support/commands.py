@@ -81,12 +81,12 @@ def without_prefect():
 @contextmanager
 def outlasting_the_cordon():
     """A short drill goes on until the cluster has shown its shift and its exercises, however busy the machine is."""
-    time_is_up, make = ActiveDrill.over.fget, exercises._make
+    time_is_up, apply = ActiveDrill.over.fget, exercises._apply
 
-    def make_in_time(drill, batch):
-        if 0 < drill.ends < (enough := clock.monotonic() + 2):
+    def apply_in_time(run, drill, changes):
+        if 0 < drill.ends < (enough := clock.monotonic() + 1 + len(changes)):
             drill.ends = enough
-        return make(drill, batch)
+        return apply(run, drill, changes)
 
     def over(drill):
         zone, services = drill.plan.zone.name, drill.timeline.endpoints.latest.values()
@@ -94,7 +94,7 @@ def outlasting_the_cordon():
         was_ended = drill.ends == 0 or hasattr(drill, "was_ended")
         return was_ended or (time_is_up(drill) and drill.was_cordoned() and not serving)
 
-    with patch.object(ActiveDrill, "over", property(over)), patch.object(exercises, "_make", make_in_time):
+    with patch.object(ActiveDrill, "over", property(over)), patch.object(exercises, "_apply", apply_in_time):
         yield
 
 

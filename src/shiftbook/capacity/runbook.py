@@ -11,7 +11,7 @@ from shiftbook.model.gitops import Manager
 from shiftbook.model.kube import Ref, Workload
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.render.document import Code
-from shiftbook.runtime.applying import keep, perform
+from shiftbook.runtime.applying import apply_step, keep_journal
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.plan import Plan, Step
 from shiftbook.runtime.reading import kept_journals, preflight, read_again, read_snapshot, with_surroundings
@@ -53,12 +53,12 @@ def _authorize(run: Run, snapshot: Snapshot, needed: Capacity, planner: Callable
 def _apply(run: Run, plan: Plan, needed: Capacity, request: CapacityRequest) -> None:
     """Makes every change under one journal. Restarts move pods, so the seats are counted again before they are made."""
     engine, (first, *rest) = run.journal("capacity"), plan.steps
-    perform(run, engine, first)
+    apply_step(run, engine, first)
     if needed.seats and first.changes:
         rest = _after_restarts(run, needed, request, approved=rest)
     for planned in rest:
-        perform(run, engine, planned)
-    keep(run, engine)
+        apply_step(run, engine, planned)
+    keep_journal(run, engine)
 
 
 def _after_restarts(run: Run, needed: Capacity, request: CapacityRequest, approved: list[Step]) -> list[Step]:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from shiftbook.changes import marks
 from shiftbook.changes.descheduler import MarkedChange
@@ -37,18 +37,19 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-Attempt = Callable[[Callable[[], Any]], Any]
+OnFailure = Literal["stop", "continue"]
 ApplyResult = bool | ShiftbookError  # False if someone else had made the change already
 
 _LOCK_IS_FRESH = 1  # seconds
 _LOGGED_ONE_BY_ONE = 20
+_RETRIES_BEFORE_CONTINUING = 3  # few, since the other changes are waiting
 
 
-def batches(changes: Sequence[AnyChange]) -> Iterator[slice]:
-    """Runs of changes that do not depend on each other."""
+def _batches(changes: Sequence[AnyChange]) -> Iterator[slice]:
+    """Yields each run of neighbouring changes that do not depend on each other."""
     start, subjects = 0, set[object]()
     for index, change in enumerate(changes):
-        subject = change.subject if isinstance(change, FieldChange) else None
+        subject = change.subject if isinstance(change, FieldChange) else key_of(change)
         if index and (not change.batch or change.batch != changes[start].batch or subject in subjects):
             yield slice(start, index)
             start, subjects = index, set()
@@ -98,24 +99,46 @@ class Engine:
         shifts = (entry.change for entry in self.journal.to_undo if isinstance(entry.change, DrillShift))
         return [shift for shift in shifts if could_be_ours(shift, self.clients.arn)]
 
-    def make(self, change: AnyChange) -> bool:
-        """Safe to call again after an error. False if someone else had made the change already."""
-        (made,) = self.make_batch([change])
-        if isinstance(made, ShiftbookError):
-            raise made
-        return made
-
-    def make_batch(
+    def apply(
         self,
         changes: Sequence[AnyChange],
-        attempt: Attempt = lambda work: work(),
-        meanwhile: Callable[[], None] = lambda: None,
+        on_failure: OnFailure = "stop",
+        *,
+        before_batch: Callable[[], None] = lambda: None,
+        during_batch: Callable[[], None] = lambda: None,
         verify: bool = True,
     ) -> list[ApplyResult]:
-        """The journal is written once before them all, and once after. `attempt` may retry each call.
+        """Applies the changes in order, and returns a result for each. It is safe to call again after an error.
 
-        Without `verify`, the caller itself waits for the changes to take effect.
+        With "stop", the first error is raised and no later batch begins. The caller does the retrying.
+        With "continue", each call is retried here, and a change that still fails has its error as its result.
+        A lost lock, a journal that cannot be written and a server that does not answer are raised either way.
+
+        The two callbacks may raise, to stop the work. Without `verify`, the caller waits for the changes' effect.
         """
+
+        def attempt(work: Callable[[], None]) -> None:
+            if on_failure == "continue":
+                retrying(work, self.clients.timing.retry, _RETRIES_BEFORE_CONTINUING)
+            else:
+                work()
+
+        results: list[ApplyResult] = []
+        for part in _batches(changes):
+            before_batch()
+            results += self._apply_batch(changes[part], attempt, during_batch, verify)
+            if on_failure == "stop" and (errors := [r for r in results[part] if isinstance(r, ShiftbookError)]):
+                raise errors[0]
+        return results
+
+    def _apply_batch(
+        self,
+        changes: Sequence[AnyChange],
+        attempt: Callable[[Callable[[], None]], None],
+        meanwhile: Callable[[], None],
+        verify: bool,
+    ) -> list[ApplyResult]:
+        """Applies the changes side by side. The journal is written once before them all, and once after."""
         lookup, made = Lookup.of(self.clients, changes), dict[int, ApplyResult]()
         known = {key_of(entry.change): entry for entry in reversed(self.journal.entries) if entry.state != "undone"}
         begun: dict[int, Entry] = {}
@@ -212,7 +235,7 @@ class Engine:
 
     def undo(self, entries: Sequence[Entry]) -> None:
         """One that fails does not stop the rest; its entry says what happened."""
-        for batch in (entries[part] for part in batches([entry.change for entry in entries])):
+        for batch in (entries[part] for part in _batches([entry.change for entry in entries])):
             changes = [entry.change for entry in batch]
             self._even_if_unreachable(self.lock.confirm)
             if changes[0].slow_to_undo:

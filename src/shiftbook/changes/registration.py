@@ -87,6 +87,7 @@ class RegisterCluster(ValueChange, tag="register-cluster", kw_only=True):
 
 
 class RegisterLoadBalancer(ValueChange, tag="register-load-balancer", kw_only=True):
+    batch: ClassVar[str] = "registrations"
     needs: ClassVar[Needs] = (LOAD_BALANCER.needs_to_register,)
 
     name: str

@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 
 from shiftbook import clock
-from shiftbook.changes.engine import batches
 from shiftbook.changes.journal import AnyChange, key_of
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.workloads import EvictPod
@@ -16,8 +15,7 @@ from shiftbook.hold.checks import no_longer_applied, reverted, unsettled, worklo
 from shiftbook.measure.runbook import TICK
 from shiftbook.measure.timeline import ClusterEvent
 from shiftbook.model.kube import Pod
-from shiftbook.runtime.applying import make
-from shiftbook.runtime.plan import Step
+from shiftbook.runtime.applying import recording_failure, report_results
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.text import listing, plural
@@ -44,11 +42,11 @@ def run_exercises(run: Run, drill: ActiveDrill) -> None:
                 run.result.note_problem(Exit.REFUSED, f'The step "{planned.name}" was not tested. {why}')
             continue
         drill.timeline.events.append(ClusterEvent(clock.monotonic(), "exercise", planned.name))
-        work = partial(_drain, run, drill) if planned is plan.drain else partial(_make_all, drill, planned)
+        work = partial(_drain, run, drill) if planned is plan.drain else partial(_apply, run, drill, planned.changes)
         try:
-            run.result.steps.append(StepOutcome(planned.name, "done", run.step(planned.name, work, retry=False)))
+            with recording_failure(run, planned.name):
+                run.result.steps.append(StepOutcome(planned.name, "done", run.step(planned.name, work, retry=False)))
         except _NotMade as error:
-            run.result.steps.append(StepOutcome(planned.name, "failed", [str(error)]))
             run.result.note_problem(Exit.REFUSED, str(error))
 
 
@@ -86,25 +84,29 @@ def check_hold(run: Run, drill: ActiveDrill) -> None:
             note_ended(run.clients.kube, "hold-rehearsal")
 
 
-def _make_all(drill: ActiveDrill, planned: Step) -> list[str]:
-    return [line for part in batches(planned.changes) for line in _make(drill, planned.changes[part])]
-
-
-def _make(drill: ActiveDrill, batch: list[AnyChange]) -> list[str]:
+def _apply(run: Run, drill: ActiveDrill, changes: list[AnyChange]) -> list[str]:
+    """Applies the changes, and retries for as long as the shift lasts. Returns a line for each change."""
     keep_shifted, why = partial(drill.keep_shifted, seconds=0), "Make the drill longer."
-    while not drill.over:
+
+    def check() -> None:
+        if drill.over:
+            made = [entry.change for entry in drill.engine.journal.entries if entry.state == "made"]
+            left = listing(change.describe() for change in changes if change not in made)
+            raise _NotMade(f"The shift ended before this was done: {left}. {why}")
         keep_shifted()
+
+    while True:
         try:
-            return make(drill.engine, batch, meanwhile=keep_shifted)
+            results = drill.engine.apply(changes, before_batch=check, during_batch=keep_shifted)
+            return report_results(run, changes, results)
         except Transient as error:
             why = str(error)
             drill.keep_shifted(seconds=_BETWEEN_ATTEMPTS)
-    raise _NotMade(f"The shift ended before this was done: {listing(change.describe() for change in batch)}. {why}")
 
 
 def _drain(run: Run, drill: ActiveDrill) -> list[str]:
     node, timeline, started = drill.plan.request.node or "", drill.timeline, clock.monotonic()
-    cordoned, evicted = _make(drill, drill.plan.drain.changes[:1]), set[str]()
+    cordoned, evicted = _apply(run, drill, drill.plan.drain.changes[:1]), set[str]()
     timeline.drain = (node, None, "")
     while not drill.over and clock.monotonic() - started < run.settings.objectives.drain:
         try:
@@ -134,7 +136,7 @@ def _evict(drill: ActiveDrill, pod: Pod) -> str:
     if goal.protected and pod.ready and now.outside(zone) <= goal.minimum:
         return f"Evicting {pod.ref} would leave {ref} below its minimum."
     try:
-        drill.engine.make(EvictPod(pod.ref, pod.metadata.uid, drill.timeline.nodes.latest[pod.spec.node_name].zone))
+        drill.engine.apply([EvictPod(pod.ref, pod.metadata.uid, drill.timeline.nodes.latest[pod.spec.node_name].zone)])
     except Transient as error:
         if error.status not in (429, 500):
             raise

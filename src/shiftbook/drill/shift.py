@@ -17,7 +17,7 @@ from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftE
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.runbook import TICK, Measurement, measuring
 from shiftbook.model.shiftables import takes_traffic
-from shiftbook.runtime.applying import perform
+from shiftbook.runtime.applying import apply_step
 from shiftbook.runtime.run import Run, step
 from shiftbook.runtime.undoing import record_undone
 from shiftbook.waiting import wait_until
@@ -86,9 +86,9 @@ def prepare(run: Run, drill: ActiveDrill) -> None:
     if run.settings.probes or run.settings.guards:
         run.step("Probe before the shift", lambda: time.sleep(run.settings.drill.baseline))
     if drill.plan.hold:
-        perform(run, drill.engine, drill.plan.hold.gitops)
+        apply_step(run, drill.engine, drill.plan.hold.gitops)
     if drill.plan.descheduler.changes:
-        perform(run, drill.engine, drill.plan.descheduler)
+        apply_step(run, drill.engine, drill.plan.descheduler)
         running = drill.timeline.deschedulers
         with suppress(TimedOut):
             wait_until("the timeline to show it", lambda: "not yet" if any(running.latest.values()) else None, 5, TICK)
@@ -99,11 +99,11 @@ def prepare(run: Run, drill: ActiveDrill) -> None:
 
 
 def start_shift(run: Run, drill: ActiveDrill) -> None:
-    perform(run, drill.engine, drill.plan.shift_balancers, drill.guard.raise_trouble)
+    apply_step(run, drill.engine, drill.plan.shift_balancers, check=drill.guard.raise_trouble)
     drill.timeline.balancers_shifted = [shift.name for shift in drill.engine.shifts if takes_traffic(shift.arn)]
     drill.guard.check()
     asked = clock.monotonic()
-    perform(run, drill.engine, drill.plan.shift_cluster, drill.guard.raise_trouble)
+    apply_step(run, drill.engine, drill.plan.shift_cluster, check=drill.guard.raise_trouble)
     drill.timeline.shifted = asked
     # Retries and FIS take their time, so ARC's start time is used, as far as our own clock allows it.
     with suppress(ApiError):

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from shiftbook.changes.engine import ApplyResult, Engine, batches
+from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import AnyChange, Journal, Journals, key_of
 from shiftbook.changes.journal_validation import could_be_ours
 from shiftbook.changes.orphans import read_journals_and_marks
@@ -16,7 +16,7 @@ from shiftbook.changes.workloads import CordonNode
 from shiftbook.changes.zone import cordon_again, cordoned_before
 from shiftbook.clients.collect import read_cluster
 from shiftbook.clients.conditions import read_hold_targets
-from shiftbook.errors import Conflict, Exit, NotFound, ShiftbookError, TimedOut
+from shiftbook.errors import Conflict, Exit, NotFound, TimedOut
 from shiftbook.hold.checks import no_longer_applied
 from shiftbook.hold.plan import Earlier, HoldSteps, plan_hold
 from shiftbook.model.aws import Zone
@@ -24,7 +24,7 @@ from shiftbook.model.incident import Hold, TimelineEvent
 from shiftbook.model.kube import Node
 from shiftbook.model.objects import Objects
 from shiftbook.permissions.roles import of_a_hold
-from shiftbook.runtime.applying import describe_made
+from shiftbook.runtime.applying import apply_step, report_results
 from shiftbook.runtime.plan import Step
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
@@ -119,13 +119,13 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
             run, objects, hold.zone, [engine.journal for engine in run.engines], replace(hold, includes_workloads=False)
         )
         for planned in (planned for planned in first.steps if planned.changes):  # the descheduler's pause cannot wait
-            perform_hold_step(run, own, planned)
+            apply_hold_step(run, own, planned)
             done.add(planned.name)
         _wait_for_cordon(run, hold.zone)
         plan = plan_hold_from(run, read_objects(run), hold.zone, [engine.journal for engine in run.engines], hold)
     for planned in plan.steps:
         if planned.changes or planned.left_to_you or planned.name not in done:
-            perform_hold_step(run, own, planned)
+            apply_hold_step(run, own, planned)
         for engine in run.engines if planned is plan.gitops else ():  # only once GitOps cannot revert it again
             if engine.journal.hold and engine.journal.hold.zone == hold.zone:
                 _finish_earlier(run, engine, reapply)
@@ -172,32 +172,10 @@ def save_as_held(run: Run, engine: Engine) -> None:
     retrying(engine.save_as_held, run.settings.timing.retry, _RETRIES)
 
 
-def perform_hold_step(run: Run, engine: Engine, planned: Step) -> None:
-    made = run.step(planned.name, lambda: _make_all(run, engine, planned.changes), retry=False)
-    done = [describe_made(change, outcome) for change, outcome in made if not _note_failure(run, change, outcome)]
-    if done:
+def apply_hold_step(run: Run, engine: Engine, planned: Step) -> None:
+    """Applies as much of the step as it can, and adds what it did to the incident's timeline."""
+    if done := apply_step(run, engine, planned, on_failure="continue"):
         engine.journal.moments.append(TimelineEvent(listing((line.rstrip(".") for line in done), most=10) + "."))
-    details = [*done, *planned.notes, *filter(None, [planned.skipped, planned.left_to_you])]
-    if len(done) < len(planned.changes):
-        run.result.steps.append(StepOutcome(planned.name, "failed", details or ["See below."], planned.snippet))
-    elif planned.left_to_you:
-        run.result.steps.append(StepOutcome(planned.name, "left-to-you", details, planned.snippet))
-    else:
-        run.result.steps.append(
-            StepOutcome(planned.name, "done" if done else "skipped", details, notes=details[len(done) :])
-        )
-
-
-def _make_all(run: Run, engine: Engine, changes: list[AnyChange]) -> list[tuple[AnyChange, ApplyResult]]:
-    attempt = partial(retrying, first_delay=run.settings.timing.retry, retries=_RETRIES)
-    made = [outcome for part in batches(changes) for outcome in engine.make_batch(changes[part], attempt)]
-    return list(zip(changes, made, strict=True))
-
-
-def _note_failure(run: Run, change: AnyChange, outcome: ApplyResult) -> bool:
-    if failed := isinstance(outcome, ShiftbookError):
-        run.result.note_problem(Exit.REFUSED, f"Not done: {change.describe()}. {outcome}")
-    return failed
 
 
 def _finish_earlier(run: Run, engine: Engine, reapply: bool) -> None:
@@ -213,10 +191,11 @@ def _finish_earlier(run: Run, engine: Engine, reapply: bool) -> None:
     ]
     for entry in due:
         entry.state = "begun"
-    for entry, (change, outcome) in zip(due, _make_all(run, engine, [entry.change for entry in due]), strict=True):
-        if key_of(change) in gone and isinstance(outcome, Conflict | NotFound):
+    for entry, result in zip(due, engine.apply([entry.change for entry in due], "continue"), strict=True):
+        change = entry.change
+        if key_of(change) in gone and isinstance(result, Conflict | NotFound):
             entry.state, entry.note = "made", ""  # a person's own value stays, and is reported later
-        elif not _note_failure(run, change, outcome) and key_of(change) in gone:
+        elif report_results(run, [change], [result]) and key_of(change) in gone:
             engine.journal.moments.append(TimelineEvent(f"{change.describe()}, again: it had been reverted."))
 
 

@@ -10,8 +10,8 @@ from shiftbook.errors import ApiError, Exit, NoGo
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.hold.runbook import (
+    apply_hold_step,
     inherit_journals,
-    perform_hold_step,
     read_objects,
     save_as_held,
 )
@@ -37,7 +37,7 @@ def fence_zone(run: Run) -> None:
         raise NoGo("The incident has ended since the plan was shown.")
     own.journal.approvals += run.result.approvals
     before, (planned,) = len(own.journal.moments), plan.steps
-    perform_hold_step(run, own, replace(planned, notes=[]))
+    apply_hold_step(run, own, replace(planned, notes=[]))
     save_as_held(run, own)
     report.timeline = own.journal.moments[before:]
     if fenced := sum(entry.state == "made" and entry.change in plan.changes for entry in own.journal.entries):

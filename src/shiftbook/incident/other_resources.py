@@ -118,8 +118,7 @@ class OtherResources:
     def _register(self, journal: Engine, others: list[Shiftable]) -> None:
         run, changes = self._run, [registration_of(other) for other in others]
         self._why_not_shifted |= {other.arn: "Its registration with ARC was cut short." for other in others}
-        attempt = partial(retrying, first_delay=run.settings.timing.retry, retries=3)
-        for change, made in zip(changes, journal.make_batch(changes, attempt, verify=False), strict=True):
+        for change, made in zip(changes, journal.apply(changes, "continue", verify=False), strict=True):
             if not isinstance(made, ShiftbookError):
                 self._just_registered.append(change.arn)
                 self._report.timeline.append(TimelineEvent(line := f"{change.describe()}, until the incident ends."))

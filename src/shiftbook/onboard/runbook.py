@@ -10,7 +10,7 @@ from shiftbook.changes.practice import PutAlarm
 from shiftbook.errors import ApiError, Exit, Rejected, TimedOut
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.onboard.plan import plan_autoshift, plan_onboarding, plan_practice
-from shiftbook.runtime.applying import decline, keep, perform, record_unapplied
+from shiftbook.runtime.applying import apply_step, decline, keep_journal, record_unapplied
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.plan import Plan, Step
 from shiftbook.runtime.reading import read_again
@@ -27,17 +27,17 @@ def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> En
 
     show_audit(run, snapshot)
     if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
-        perform(run, journal, plan.register)
-        perform(run, journal, plan.load_balancers)
-        perform(run, journal, plan.karpenter)  # only now: it crashes if ARC does not know the cluster
-        perform(run, journal, plan.alarms)
-        perform(run, journal, plan.events)
+        apply_step(run, journal, plan.register)
+        apply_step(run, journal, plan.load_balancers)
+        apply_step(run, journal, plan.karpenter)  # only now: it crashes if ARC does not know the cluster
+        apply_step(run, journal, plan.alarms)
+        apply_step(run, journal, plan.events)
         wait_for_new_alarms(run, plan.alarms)
 
     declined = not _offer(run, journal, snapshot, partial(plan_practice, settings=run.settings))
     _offer(run, journal, snapshot, partial(plan_autoshift, settings=run.settings, practice_declined=declined))
     if not temporary:
-        keep(run, journal)
+        keep_journal(run, journal)
     return journal
 
 
@@ -48,7 +48,7 @@ def _offer(run: Run, journal: Engine, snapshot: Snapshot, plan_for: Callable[[Sn
         if not shown.changes:
             record_unapplied(run, shown)
         elif plan := authorize(run, shown, lambda: plan_for(read_again(run))):
-            perform(run, journal, plan.steps[0])
+            apply_step(run, journal, plan.steps[0])
     except Rejected:
         decline(run, shown)
         return False

@@ -1,6 +1,7 @@
 """The three ways to even workloads out. Each stops if a shift starts."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
 from shiftbook.changes.descheduler import RunDescheduler
@@ -12,7 +13,7 @@ from shiftbook.errors import Refused, Transient
 from shiftbook.model.kube import WORKLOAD_KINDS, Node, Pod
 from shiftbook.model.snapshot import placements
 from shiftbook.rebalance.plan import Rebalance, Skewed, format_change, unevenness
-from shiftbook.runtime.applying import skip
+from shiftbook.runtime.applying import recording_failure, skip_step
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.text import plural
@@ -24,23 +25,23 @@ log = logging.getLogger(__name__)
 def evict_one_by_one(run: Run, engine: Engine, plan: Rebalance) -> None:
     for skewed in plan.skewed:
         if skewed.step.changes:
-            run.step(skewed.step.name, partial(_evict_while_it_helps, run, engine, skewed), retry=False)
+            _step(run, skewed.step.name, partial(_evict_while_it_helps, run, engine, skewed))
         else:
-            skip(run, skewed.step)
+            skip_step(run, skewed.step)
 
 
 def restart_a_few_at_a_time(run: Run, engine: Engine, plan: Rebalance) -> None:
     def restart(some: list[Skewed]) -> None:
         for skewed in some:
-            _make(engine, skewed.step.changes[0])
+            _apply(engine, skewed.step.changes[0])
         for skewed in some:
             _report(run, skewed, _counts_once_settled(run.clients, skewed), "by a restart")
 
     for skewed in (skewed for skewed in plan.skewed if not skewed.step.changes):
-        skip(run, skewed.step)
+        skip_step(run, skewed.step)
     due, size = [skewed for skewed in plan.skewed if skewed.step.changes], run.settings.rebalance.restarts_at_once
     for first in range(0, len(due), size):
-        run.step(f"Restart from {due[first].workload}", partial(restart, due[first : first + size]), retry=False)
+        _step(run, f"Restart from {due[first].workload}", partial(restart, due[first : first + size]))
 
 
 def run_the_descheduler(run: Run, engine: Engine, plan: Rebalance) -> None:
@@ -54,19 +55,19 @@ def run_the_descheduler(run: Run, engine: Engine, plan: Rebalance) -> None:
         return None if job.ended else "it is running"
 
     def one_pass() -> None:
-        _make(engine, change)
+        _apply(engine, change)
         wait_until("the descheduler", obstacle, clients.timing.rollout_timeout, clients.timing.poll)
         for skewed in plan.skewed:
             _report(run, skewed, _counts_once_settled(clients, skewed), "after one pass of the descheduler")
 
-    run.step(plan.steps[0].name, one_pass, retry=False)
+    _step(run, plan.steps[0].name, one_pass)
 
 
 def _evict_while_it_helps(run: Run, engine: Engine, skewed: Skewed) -> None:
     counts, evicted, stopped = skewed.counts, 0, ""
     for eviction in skewed.step.changes:
         try:
-            evicted += _make(engine, eviction)
+            evicted += _apply(engine, eviction)
         except Transient as error:
             if error.status != 429:
                 raise
@@ -79,12 +80,15 @@ def _evict_while_it_helps(run: Run, engine: Engine, skewed: Skewed) -> None:
     _report(run, skewed, counts, f"with {plural(evicted, 'eviction')}{stopped}")
 
 
-def _make(engine: Engine, change: AnyChange) -> bool:
-    def unless_shifted() -> bool:
-        refuse_during_shift(engine.clients, engine.clients.arn)
-        return engine.make(change)
+def _step(run: Run, name: str, work: Callable[[], None]) -> None:
+    with recording_failure(run, name):
+        run.step(name, work, retry=False)
 
-    return retrying(unless_shifted, engine.clients.timing.retry)
+
+def _apply(engine: Engine, change: AnyChange) -> bool:
+    """Applies the change unless a shift has started. Returns False if someone else had made the change already."""
+    check = partial(refuse_during_shift, engine.clients, engine.clients.arn)
+    return all(retrying(partial(engine.apply, [change], before_batch=check), engine.clients.timing.retry))
 
 
 def _report(run: Run, skewed: Skewed, counts: dict[str, int], how: str) -> None:
