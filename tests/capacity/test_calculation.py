@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import hypothesis
 import pytest
 import yaml
 from hypothesis import given
@@ -59,7 +58,6 @@ def test_pods_that_keep_apart_need_a_node_each_and_pinned_ones_are_left_out(capf
     assert (row(ran), "shop/db" in ran.json["notes"][0]) == ((1, 0.1, 1, {"m6i.xlarge": 1}), True)
 
 
-@hypothesis.settings(max_examples=25)
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=3))
 def test_every_pod_of_a_lost_zone_is_taken_by_another(tmp_path_factory, counts):
     apps = [

@@ -55,7 +55,7 @@ def test_the_same_when_too_many_pods_are_pending_for_trials_of_launches(monkeypa
 @pytest.mark.slow
 @pytest.mark.sandbox
 def test_random_clusters_on_the_real_scheduler(tmp_path):
-    judge_into(tmp_path, range(6))
+    judge_into(tmp_path, range(12))
     totals, wrong = score(sorted(tmp_path.glob("case-*")))
     assert wrong == []
     assert min(totals["certain"], totals["short"]) > totals["lose_pods"] / 4
