@@ -33,7 +33,6 @@ from support.wire import read_trace
 
 pytestmark = pytest.mark.fault
 
-SHARES = 5  # with --all-faults, each subject's writes are split over this many tests
 QUICK = {"poll": "50ms", "retry": "1ms", "lease": "60s", "cordon_lag": "1ms", "shift_spacing": "1ms"}
 DRILL = ("drill", "--zone", ZONE_A, "--duration", "5m")
 CAPACITY = ("capacity", "--apply", "--peak", "shop/checkout=7", "--workload", "shop/checkout")
@@ -177,6 +176,13 @@ SUBJECTS = {
 }
 
 
+# With --all-faults, a subject with many writes is split over several tests. Each one repeats the set-up.
+SHARES = dict.fromkeys(SUBJECTS, 1) | {"onboard": 3}
+SHARES |= dict.fromkeys(
+    ["drill", "drill --hold", "capacity", "incident", "incident, with the defaults", "incident fence"], 2
+)
+
+
 def test_every_kind_that_can_be_undone_is_made_by_some_command(record_property):
     record_property("faults", 0)
     covered = {kind for subject in SUBJECTS.values() for kind in subject.kinds.split()}
@@ -185,7 +191,9 @@ def test_every_kind_that_can_be_undone_is_made_by_some_command(record_property):
 
 def pytest_generate_tests(metafunc):
     if "share" in metafunc.fixturenames:
-        metafunc.parametrize("share", range(SHARES) if metafunc.config.getoption("--all-faults") else [None])
+        every = [(name, share) for name, shares in SHARES.items() for share in range(shares)]
+        sample = [(name, None) for name in SUBJECTS]
+        metafunc.parametrize(("name", "share"), every if metafunc.config.getoption("--all-faults") else sample)
 
 
 def run_command(bench, subject, number, **wire):
@@ -210,7 +218,6 @@ def run_losing_every_reply(bench, subject):
         counts.append(len(writes))
         kinds |= made
     assert kinds >= set(subject.kinds.split())
-    assert sum(counts) >= SHARES  # so that every share of the kills has some
     return counts
 
 
@@ -223,7 +230,7 @@ def kills_to_try(name, share, counts):
     subject = SUBJECTS[name]
     if share is not None:
         every = [(number, {"kill_before": write}) for number, count in enumerate(counts) for write in range(count)]
-        return every[share::SHARES]
+        return every[share :: SHARES[name]]
     turn = list(SUBJECTS).index(name) % 3 + 1
     some = [(number, {"kill_before": count * turn // 4}) for number, count in enumerate(counts)]
     return [(max(len(counts) - 2, 0), {"kill_once_made": subject.kinds.split()}), *some]
@@ -244,7 +251,6 @@ def put_back(bench, subject, number):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("name", SUBJECTS)
 def test_a_command_may_be_killed_anywhere_or_lose_any_reply(bench, name, share, record_property, tmp_path):
     subject = SUBJECTS[name]
     bench.switch(update_delay=0, registration_delay=0, cordon_delay=0, uncordon_delay=0)
@@ -275,5 +281,5 @@ def test_a_command_may_be_killed_anywhere_or_lose_any_reply(bench, name, share, 
             bench.do(*subject.commands[-1])
         assert everything(bench) == before, (subject.commands[number], writes[-1:])
 
-    assert killed >= (len(kills) // 2 if share is not None else 2)
+    assert killed >= (max(len(kills) // 2, 2) if share is not None else 2)
     record_property("faults", killed + (0 if share else sum(counts)))
