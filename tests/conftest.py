@@ -12,10 +12,14 @@ from hypothesis import settings
 from shiftbook.deployments.local import LocalServer
 from shiftbook.sandbox.handle import sealed
 from support import caches
-from support.bench import Bench, start_sandbox
+from support.bench import Bench, SharedSandbox
+from support.commands import commands_run
 from support.drills import descheduler
 from support.holds import FLOOR, pinned
 from support.laptop import FAULTS
+from support.reads import waiting_for_abandoned_reads
+
+pytest_plugins = ["support.selection"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -65,16 +69,11 @@ def pytest_terminal_summary(terminalreporter):
 
 def pytest_addoption(parser):
     parser.addoption("--all-faults", action="store_true", help="stop each run at every write, and not at a sample")
-    parser.addoption("--sequences", type=int, default=3, help="how many random sequences of commands to try")
+    parser.addoption("--sequences", type=int, help="how many random sequences of commands to try (default: 3)")
     parser.addoption("--put-back", choices=FAULTS, default="", help="a fault that the sequences must then find")
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if {"prefect", "shared_sandbox"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.sandbox)
-    # The longest go first, and the quick ones fill in at the end.
-    items.sort(key=lambda item: (not item.get_closest_marker("slow"), not item.get_closest_marker("sandbox")))
+def pytest_collection_finish():
     gc.freeze()  # all that was imported stays, so collections need not walk it
 
 
@@ -85,8 +84,20 @@ def isolated(tmp_path, request):
     if "prefect" in request.fixturenames:
         (home / "prefect").symlink_to(_SCRATCH / "server")
     # Not through monkeypatch: this must outlast it, or it would put back a variable that a bench had set.
-    with chdir(tmp_path), patch.dict(os.environ, COLUMNS="400", SHIFTBOOK_HOME=str(home)):
+    variables = patch.dict(os.environ, COLUMNS="400", SHIFTBOOK_HOME=str(home))
+    with chdir(tmp_path), variables, waiting_for_abandoned_reads():
         yield
+
+
+@pytest.fixture(autouse=True)
+def true_smoke_marker(request):
+    """Fails a smoke test that has passed without running each command that its marker names."""
+    commands_run.clear()
+    failures = request.session.testsfailed
+    yield
+    if (marker := request.node.get_closest_marker("smoke")) and request.session.testsfailed == failures:
+        for command in marker.args:
+            assert any(f"{line} ".startswith(f"{command} ") for line in commands_run), f"`{command}` was not run."
 
 
 @pytest.fixture(scope="session")
@@ -98,18 +109,23 @@ def prefect():
 
 
 @pytest.fixture(scope="session")
-def shared_sandbox(tmp_path_factory):
-    with start_sandbox(tmp_path_factory.mktemp("shared")) as sandbox:
-        yield sandbox
+def workers_sandbox(tmp_path_factory):
+    with SharedSandbox(tmp_path_factory) as shared:
+        yield shared
 
 
 @pytest.fixture
-def bench(shared_sandbox, request, tmp_path, capfd):
+def shared_sandbox(workers_sandbox):
+    return workers_sandbox.get()
+
+
+@pytest.fixture
+def bench(workers_sandbox, shared_sandbox, request, tmp_path, capfd):
     """The demo's cluster, not onboarded, and restored after the test. It uses Prefect if the test asks for that."""
     gc.collect()  # earlier tests' clients, which each keep a connection open
     gc.freeze()
     prefect = request.getfixturevalue("prefect") if "prefect" in request.fixturenames else None
-    with Bench(shared_sandbox, tmp_path, capfd, prefect) as bench:
+    with workers_sandbox.replaced_after_an_error(), Bench(shared_sandbox, tmp_path, capfd, prefect) as bench:
         yield bench
         bench.reset()
 

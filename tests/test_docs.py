@@ -39,6 +39,7 @@ def test_every_sample_of_settings_loads(page):
             assert load_settings(cluster=cluster).name == cluster
 
 
+@pytest.mark.smoke("doctor", "init", "audit", "drill", "history")
 def test_the_first_drill_can_be_followed(bench):
     text = (ROOT / "docs/first-drill.md").read_text().replace("prod --region eu-west-1", "sandbox").replace("10m", "1s")
     lines = re.findall(r"^shiftbook (?!demo)(.*)", text, re.M)

@@ -71,6 +71,7 @@ def test_warm_seats_carry_a_surge_that_failed_without_them(full):
     assert full.state() == before
 
 
+@pytest.mark.smoke("capacity")
 def test_seats_stay_free_and_a_second_run_changes_nothing(full):
     for name in ("one", "two"):
         deploy(full, name, 3)

@@ -24,6 +24,7 @@ def test_prefect_yaml_is_generated_from_the_specs():
 
 @PAUSES
 @pytest.mark.slow
+@pytest.mark.smoke("serve")
 def test_served_flows(registered, prefect):
     """One `serve` for both."""
     daily = f"0 {(datetime.now(UTC).hour + 12) % 24} * * *"

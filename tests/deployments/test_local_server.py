@@ -13,6 +13,7 @@ from shiftbook.settings import home
 from support.commands import Command, processes_under, run_here
 
 
+@pytest.mark.smoke("ui")
 def test_the_server_needs_the_password_and_ui_says_where_it_is(prefect, tmp_path):
     def status(auth):
         return httpx.post(f"{prefect}/flow_runs/filter", json={"limit": 1}, auth=auth, timeout=60).status_code

@@ -66,6 +66,7 @@ def own_bench(tmp_path, capfd):
 
 @pytest.mark.slow
 @pytest.mark.sandbox
+@pytest.mark.smoke("status", "forecast", "incident start", "incident fence", "incident end")
 def test_a_dead_zone(own_bench):
     bench = own_bench
     stateless_set(bench)

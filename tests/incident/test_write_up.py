@@ -79,7 +79,7 @@ def seconds_down(written):
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("watched", [False, True])
-@pytest.mark.parametrize("evict_after", [5, 300])
+@pytest.mark.parametrize("evict_after", [5, pytest.param(300, marks=pytest.mark.waits)])
 def test_an_outage_that_was_over_before_anyone_looked(tmp_path, capfd, request, evict_after, watched):
     if evict_after == 300 and not request.config.getoption("--all-faults"):
         pytest.skip("it waits out Kubernetes' real five minutes, so it needs --all-faults")

@@ -34,6 +34,7 @@ def turn_karpenter_on(bench):
     bench.kube.send("PATCH", KARPENTER, patch, "application/strategic-merge-patch+json")
 
 
+@pytest.mark.smoke("onboard", "offboard")
 def test_onboard_then_again_then_offboard(bench, prefect):
     bench.configure(**EVERYTHING, watch={"events": True})
     before = bench.state()

@@ -17,6 +17,7 @@ def answers(ran):
 
 
 @PAUSES
+@pytest.mark.smoke("lifecycle", "approve")
 def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench, prefect):
     alarm = {"name": "errors", "namespace": "Shop", "metric": "ErrorRate", "threshold": 1}
     bench.configure(alarms=[alarm], practice={"autoshift": True})
@@ -84,6 +85,7 @@ def test_no_changes_nothing(bench, prefect, how):
 
 
 @PAUSES
+@pytest.mark.smoke("reject")
 def test_an_approver_with_no_aws_credentials_is_self_declared(bench, prefect):
     command = bench.start("onboard", "--format", "json")
     bench.paused_run()

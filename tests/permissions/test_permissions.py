@@ -148,6 +148,7 @@ def test_drill(registered, via):
     assert refused(registered) == []
 
 
+@pytest.mark.smoke("permissions", "incident extend")
 def test_incident(registered):
     furnish(registered)
     become(registered, "incident", hold=HOLD)

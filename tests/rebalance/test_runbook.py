@@ -1,6 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
+import pytest
+
 from shiftbook.errors import TimedOut
 from support.bench import ZONE_A
 from support.drills import JOBS, deploy, descheduler, evict
@@ -47,6 +49,7 @@ def evictions(bench):
     return [write for write in bench.writes() if "/eviction" in write]
 
 
+@pytest.mark.smoke("rebalance")
 def test_the_spread_is_restored_within_the_budget(registered):
     skewed(registered, replicas=12)
     budget(registered, maxUnavailable=1)

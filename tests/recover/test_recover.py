@@ -18,7 +18,11 @@ def recover_from_an_empty_home(bench, *flags):
 @pytest.mark.parametrize("expired", [True, False])
 def test_kill_9_in_mid_drill(bench, expired):
     bench.configure(
-        load_balancers=["*"], alarms=[ALARM], practice={"autoshift": True}, workloads={"shop/flexible": {"scale_to": 8}}
+        load_balancers=["*"],
+        alarms=[ALARM],
+        practice={"autoshift": True},
+        workloads={"shop/flexible": {"scale_to": 8}},
+        timing={"lease": "6s"},  # `recover` waits for it to expire
     )
     before = bench.state()
     command = bench.start("lifecycle", "--zone", ZONE_A, "--duration", "10m", "--yes")
@@ -50,6 +54,7 @@ def test_kill_9_before_the_registration_lands(bench):
     eventually(lambda: bench.eks.list_updates(name=CLUSTER)["updateIds"])
     command.kill()
     assert [entry["state"] for entry in bench.journals()[0]["entries"]] == ["begun"]  # written first
+    bench.expire_lock()
     bench.switch(update_delay=0.1)
 
     assert bench.do("recover").code == 0
@@ -57,6 +62,7 @@ def test_kill_9_before_the_registration_lands(bench):
     assert bench.state() == before
 
 
+@pytest.mark.smoke("recover")
 def test_a_drills_shift_is_found_with_no_journal(registered):
     registered.shift(ID_A, comment="shiftbook drill 00000000-dead")
     assert registered.do("recover").code == 0

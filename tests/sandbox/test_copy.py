@@ -48,6 +48,7 @@ def test_failing_a_zone_of_a_dump_gives_the_cases_counts(tmp_path):
         }
 
 
+@pytest.mark.smoke("snapshot", "sandbox up", "sandbox fail-zone", "sandbox heal", "sandbox down")
 def test_a_copy_of_a_snapshot_is_the_same_cluster_and_takes_the_runbooks(registered, copy_of):
     def seen_by(bench):
         found = bench.run("audit", "--format", "json").json

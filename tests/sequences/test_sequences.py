@@ -14,7 +14,7 @@ TIMING = {"poll": "0.1s", "lease": "5m", "shift_spacing": "1ms", "zone_timeout":
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(metafunc.config.getoption("--sequences")))
+    metafunc.parametrize("seed", range(metafunc.config.getoption("--sequences") or 3))
 
 
 @pytest.mark.slow

@@ -131,6 +131,7 @@ def test_clusters_are_asked_at_once_and_one_that_fails_hides_no_other(capfd, mon
     assert "AWS refused" in ran.json["clusters"][0]["error"]
 
 
+@pytest.mark.smoke("deployments")
 def test_each_cluster_has_its_own_deployments_at_its_own_times(capfd):
     def crons(*flags):
         deployments = yaml.safe_load(run_here(capfd, "deployments", *flags).out)["deployments"]

@@ -29,7 +29,6 @@ from support.commands import (
     ForkedPython,
     outlasting_the_cordon,
     run_here,
-    with_fewer_trials,
     without_prefect,
 )
 from support.laptop import READS
@@ -60,6 +59,29 @@ def start_sandbox(folder, paths=None, zones=3):
         yield sandbox
     finally:
         sandbox.stop()
+
+
+class SharedSandbox(ExitStack):
+    """The sandbox that one worker's tests use in turn."""
+
+    def __init__(self, tmp_path_factory):
+        super().__init__()
+        self._folders, self._sandbox = tmp_path_factory, None
+
+    def get(self):
+        if not self._sandbox:
+            self._sandbox = self.enter_context(start_sandbox(self._folders.mktemp("shared")))
+        return self._sandbox
+
+    @contextmanager
+    def replaced_after_an_error(self):
+        """A sandbox that could not be set up or restored would fail every later test, so the next one starts anew."""
+        try:
+            yield
+        except BaseException:  # pytest's failures and timeouts are not Exceptions
+            self._sandbox = None
+            self.close()
+            raise
 
 
 @cache
@@ -106,7 +128,6 @@ class Bench(ExitStack):
             options = {"auth": tuple(password.split(":")), "headers": {"Connection": "close"}, "timeout": 30}
             self.prefect = self.enter_context(httpx.Client(base_url=prefect, transport=_Patient(), **options))
         self.states = [] if prefect else self.enter_context(without_prefect())
-        self.enter_context(with_fewer_trials())
         self.short_drills = self.enter_context(ExitStack())
         self.short_drills.enter_context(outlasting_the_cordon())
         os.environ.update(sandbox.environment(dict(os.environ)))
@@ -133,10 +154,9 @@ class Bench(ExitStack):
         Load balancers, added pods, evidence, data stores and notifications are opted out, unless a test asks for them.
         """
         merged = tomllib.loads(packaged("settings.toml").read_text())
-        quicker = {"timing": {"shift_spacing": "1s", "poll": "0.3s", "lease": "6s", "retry": "0.02s"}}
-        quicker["timing"]["cordon_lag"] = "1ms"
         for layer in (
-            quicker,
+            {"timing": {"shift_spacing": "1s", "poll": "0.3s", "retry": "0.02s", "cordon_lag": "1ms"}},
+            {"timing": {"lease": "60s"}},  # A short one lapses on a busy machine. `expire_lock` ends it at once.
             {"watch": {"poll": "0.3s", "soak": "1s"}},
             {"drill": {"duration": "1s"}, "load_balancers": [], "records": str(self.folder / "records")},
             {"auto_scaling_groups": [], "hold": {"raise_floors": []}, "notify": {"urls": []}},

@@ -13,6 +13,7 @@ from shiftbook.model.labels import HOST, ZONE
 from shiftbook.model.objects import KINDS
 from support.builders import settings
 
+_ROOT = Path(__file__).parents[2]
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 READY = [{"type": "Ready", "status": "True"}]
@@ -129,6 +130,8 @@ def budget(name="web", **spec):
 
 
 def dump(*parts):
+    """Writes a cluster into the current folder, which is the test's own once the test has started."""
+    assert not Path.cwd().is_relative_to(_ROOT), "Call this inside a test, or it would write into the repository."
     path = Path("cluster.json")
     path.write_text(
         json.dumps({"apiVersion": "v1", "kind": "List", "items": [item for part in parts for item in part]})

@@ -20,9 +20,10 @@ from unittest.mock import patch
 from shiftbook import cli, clock
 from shiftbook.drill import exercises
 from shiftbook.drill.shift import ActiveDrill
-from shiftbook.forecast.certainty import Trials
 from support import laptop
 from support.waiting import eventually
+
+commands_run = []  # the arguments of each command that the current test has run, as one line
 
 
 class Ran(NamedTuple):
@@ -54,6 +55,7 @@ class Ran(NamedTuple):
 
 
 def run_here(capfd, *arguments):
+    commands_run.append(" ".join(map(str, arguments)))
     capfd.readouterr()
     code = cli.run(list(map(str, arguments)))
     return Ran(code, *capfd.readouterr())
@@ -98,20 +100,11 @@ def outlasting_the_cordon():
         yield
 
 
-def with_fewer_trials():
-    """One for each order. A run's tests assert nothing that rests on their number. The forecast's keep them all."""
-    in_full = Trials._try
-
-    def five(trials, only, count, launching):
-        in_full(trials, only, min(count, 5), launching)
-
-    return patch.object(Trials, "_try", five)
-
-
 class Command:
     """`shiftbook` in a process of its own, as it is installed."""
 
     def __init__(self, folder, *arguments, **variables):
+        commands_run.append(" ".join(map(str, arguments)))
         self._out, self._err = (folder / f"{time.monotonic_ns()}.{name}" for name in ("out", "err"))
         self._out.touch(), self._err.touch()
         reading, writing = os.pipe()
@@ -253,15 +246,13 @@ def _run_python(arguments):
     is_a_module = arguments[0] == "-m"
     sys.argv[:] = arguments[is_a_module:]
     sys.modules.pop(sys.argv[0], None)  # or runpy would warn that it runs a second time
-    with with_fewer_trials():
-        (runpy.run_module if is_a_module else runpy.run_path)(sys.argv[0], run_name="__main__")
+    (runpy.run_module if is_a_module else runpy.run_path)(sys.argv[0], run_name="__main__")
 
 
 def _run_shiftbook(with_prefect, arguments):
     signal.signal(signal.SIGUSR1, _end_the_drill)
     with ExitStack() as stack:
         stack.enter_context(outlasting_the_cordon())
-        stack.enter_context(with_fewer_trials())
         laptop.set_up(stack)
         if not with_prefect:
             stack.enter_context(without_prefect())

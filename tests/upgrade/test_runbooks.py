@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from shiftbook.sandbox import CLUSTER
 from support.account import scaling_group
 from support.bench import ZONE_A
@@ -25,6 +27,7 @@ def repair(bench):
     )
 
 
+@pytest.mark.smoke("node-repair")
 def test_node_repair_is_shown_set_read_back_and_undone_step_by_step(bench):
     assert "Repair is off" in bench.run("node-repair").out
     Path("ng.yaml").write_text(FILE)
@@ -47,6 +50,7 @@ def test_node_repair_is_shown_set_read_back_and_undone_step_by_step(bench):
     assert (failed.code, "ended as Failed" in failed.problems, bench.journals()) == (3, True, [])
 
 
+@pytest.mark.smoke("upgrade-check")
 def test_upgrade_check_reads_managed_and_self_managed_groups(bench):
     from shiftbook.flows.upgrade_check import upgrade_check
 

@@ -36,6 +36,7 @@ def watch(bench, **variables):
     return command
 
 
+@pytest.mark.smoke("watch")
 def test_two_watchers_and_a_restart_act_once_and_wait_for_a_healthy_zone(registered, prefect, site):
     registered.configure(**site.settings, timing={"lease": "5m"})
     before = everything(registered)
