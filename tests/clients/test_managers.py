@@ -8,7 +8,7 @@ import yaml
 from shiftbook.changes.workloads import Scale
 from shiftbook.clients.managers import Managers
 from shiftbook.errors import Denied
-from shiftbook.hold.gitops import HOTFIX, plan_gitops
+from shiftbook.hold.gitops import hotfix_note, plan_gitops
 from shiftbook.model.kube import Deployment, Meta, Ref
 
 IT, SKIP = Ref("Deployment", "ns", "it"), "argocd.argoproj.io/skip-reconcile"
@@ -108,8 +108,8 @@ def ignoring(**rule):
 def test_only_a_proven_owner_is_paused_and_a_doubt_is_said(labels, annotations, listed, paused, text):
     manager = manager_of(labels, annotations, listed)
     step, _ = plan_gitops([Scale(workload=IT, before=1, after=2)], {IT: manager} if manager else {}, may_pause=True)
-    assert (HOTFIX in step.notes) == bool(paused)
-    said = " ".join([step.skipped, step.left_to_you, *step.notes]).replace(HOTFIX, "").strip()
+    assert (hotfix_note() in step.notes) == bool(paused)
+    said = " ".join([step.skipped, step.left_to_you, *step.notes]).replace(hotfix_note(), "").strip()
     assert ([str(change.target) for change in step.changes], text in said, bool(said)) == (paused, True, bool(text))
 
 
