@@ -5,7 +5,7 @@ from prefect import State, flow
 from shiftbook import flags
 from shiftbook.drill.external_shift import observe_shift
 from shiftbook.drill.plan import drill_request
-from shiftbook.drill.record import expect_a_record
+from shiftbook.drill.reporter import report_as_a_drill
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.orchestration.flows import keep_to_the_schedule, run_flow
 from shiftbook.runtime.reading import (
@@ -32,7 +32,7 @@ def drill(
     """Shift away from one zone, measure what happens, and restore everything."""
 
     def runbook(run: Run) -> None:
-        expect_a_record(run)
+        report_as_a_drill(run)
         request = drill_request(run.settings, zone, duration, via, observe, hold)
         if scheduled:
             keep_to_the_schedule(run)

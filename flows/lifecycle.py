@@ -4,7 +4,7 @@ from prefect import State, flow
 
 from shiftbook import flags
 from shiftbook.drill.plan import drill_request
-from shiftbook.drill.record import expect_a_record
+from shiftbook.drill.reporter import report_as_a_drill
 from shiftbook.drill.runbook import drill_zone, make_plan
 from shiftbook.measure.runbook import refresh_outage_forecast
 from shiftbook.onboard.runbook import onboard_cluster
@@ -36,7 +36,7 @@ def lifecycle(
     """Onboard, drill, rebalance and offboard, in one run."""
 
     def runbook(run: Run) -> None:
-        expect_a_record(run)
+        report_as_a_drill(run)
         request = drill_request(run.settings, zone, duration, hold=hold)
         snapshot = preflight(run)
         preview = make_plan(run, snapshot, request, once_onboarded=True)

@@ -12,7 +12,7 @@ from prefect.cache_policies import NO_CACHE
 
 from shiftbook import flags
 from shiftbook.drill.plan import Via, drill_request
-from shiftbook.drill.record import expect_a_record
+from shiftbook.drill.reporter import report_as_a_drill
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.errors import Refused
 from shiftbook.incident import end, start
@@ -45,7 +45,7 @@ def drill(
     """Shift away from one zone, measure what happens, and restore everything."""
     with _transaction("drill", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
         check_choice("via", via or "shift", Via)
-        expect_a_record(run)
+        report_as_a_drill(run)
         request = drill_request(run.settings, zone, duration, via, hold=hold)
         drill_zone(run, preflight(run), request)
     return run.result

@@ -1,17 +1,17 @@
-import json
 import shutil
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
+from shiftbook.drill.migration import migrate
 from shiftbook.drill.record_report import describe_record, drill_junit, title_of, what_got_better, what_got_worse
+from shiftbook.drill.reporter import DrillReporter
 from shiftbook.errors import Exit
 from shiftbook.model.drill_report import DownPeriod
 from shiftbook.render.html import to_html
 from shiftbook.render.terminal import as_text
-from shiftbook.runtime.result import Result, describe_result, state_name
-from support.bench import includes
+from shiftbook.runtime.result import Result, state_name
 from support.browser import look_at
 from support.clusters import deployment, dump, nodes
 from support.commands import run_here
@@ -20,10 +20,6 @@ from support.records import STORED, days_ago, keep, stored_drill
 
 def record():
     return msgspec.json.decode(STORED, type=Result)
-
-
-def test_a_version_1_record_opens_whole():
-    assert includes(msgspec.json.decode(msgspec.json.encode(record())), json.loads(STORED))
 
 
 def test_what_got_worse():
@@ -57,12 +53,12 @@ GAPS = "1 workload has no pod outside us-west-2a: shop/ledger; 1 workload fell s
 
 
 def test_every_report_gives_the_same_verdict_and_says_what_was_not_tested():
-    (result := record()).conclude()
+    result = migrate(record())
     assert result.headline == f"Lifecycle on sandbox passed with gaps: {GAPS}"
     assert (result.outcome, result.exit_code, result.drill.verdict) == ("passed", 0, "pass")
     assert (result.verdict, state_name(result)) == ("passed with gaps", "PassedWithGaps")
     reports = [
-        as_text(describe_result(result)),
+        as_text(DrillReporter().describe(result)),
         to_html("", describe_record(result)),
         drill_junit(result),
         result.message,
@@ -75,7 +71,7 @@ def test_every_report_gives_the_same_verdict_and_says_what_was_not_tested():
 
 def test_a_failed_drill_names_all_that_was_down():
     (result := record()).note_problem(Exit.FAILED, "Services were slow.")
-    assert result.headline == f"Lifecycle on sandbox failed. {GAPS}"
+    assert migrate(result).headline == f"Lifecycle on sandbox failed. {GAPS}"
 
 
 def test_an_old_records_placeholders_are_no_outage():
@@ -83,10 +79,10 @@ def test_an_old_records_placeholders_are_no_outage():
     result.drill.workloads[:2] = [
         replace(result.drill.workloads[0], namespace="shiftbook", name="warm-seats-us-west-2a")
     ]
-    assert result.headline == "Lifecycle on sandbox passed."
-    assert "0 down" in as_text(describe_result(result))
-    result.summary = "The hold is released."  # as `watch` has it
-    assert result.headline == "The hold is released. Judged as a drill, the shift passed."
+    watched = replace(result, summary="The hold is released.")
+    assert migrate(result).headline == "Lifecycle on sandbox passed."
+    assert "0 down" in as_text(DrillReporter().describe(result))
+    assert migrate(watched).headline == "The hold is released. Judged as a drill, the shift passed."
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no Chromium")
@@ -100,6 +96,7 @@ def test_the_first_screen_of_each_page_in_a_browser_wide_and_narrow(capfd, monke
     drill.chart.ready["<script>"] = drill.chart.ready.pop("us-west-2c")
     drill.chart.down, drill.uneven = [DownPeriod(down.label, 0, 20)], ["shop/strict (0/3/3)"]
     result.worse = ["shop/ledger went from fine to down."] * 9
+    migrate(result)
     monkeypatch.setenv("SHIFTBOOK_RECORDS", "kept")
     keep(*stored_drill("prod", "us-west-2a", days_ago(3)))
     audit = run_here(capfd, "audit", "--format", "html", "--from", dump(nodes(), deployment("web", "a a")))

@@ -1,18 +1,24 @@
 import pickle
+from typing import get_args
 
 import pytest
 from msgspec.structs import replace
 
-from shiftbook.drill.verdict import gaps_of, name_gaps
+from shiftbook.drill.conclusion import name_gaps
+from shiftbook.drill.migration import migrate
+from shiftbook.drill.verdict import gaps_of, verdict_of
 from shiftbook.measure.expectations import expect
 from shiftbook.measure.goals import Goal
 from shiftbook.measure.measurements import measure
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.measure.timeline import NodeState, Series, Timeline
+from shiftbook.model.aws import Proof
 from shiftbook.model.conditions import Conditions
-from shiftbook.model.drill_report import DownPeriod
+from shiftbook.model.drill_report import CheckKind, DownPeriod
 from shiftbook.model.kube import Owner, Ref
+from shiftbook.model.signals import GuardState
 from shiftbook.model.snapshot import Placement
+from shiftbook.runtime.result import Result
 from support.builders import NOW, ZONES, app, settings, snapshot
 
 WEB, SERVICE = Ref("Deployment", "shop", "web"), Ref("Service", "shop", "web")
@@ -38,7 +44,30 @@ def measured(timeline, expected=False, goal=None, pods="abc", **wanted):
     against = expect(snapshot(app("web", pods)), Conditions(now=NOW), wanted, ZONES[0], [])
     against.goals[WEB] = Goal(True, 1, None, 3, expected, **goal or {})
     report = measure(timeline, against, wanted, "shift", now=140)
+    report.verdict = verdict_of(report, "passed", was_declined=False, fail_on_gaps=False).result
     return report, {check.name: check for check in report.checks}
+
+
+def test_a_stored_checks_name_gives_the_kind_that_it_is_measured_with(timeline):
+    timeline.balancers = {"web": Proof("pass", "Its targets have left.")}
+    timeline.drain = ("b1", 5, "")
+    timeline.gaps.record(40, {"/api/v1/pods": "Cannot reach it."})
+    timeline.workloads.record(40, {})
+    timeline.guards["errors"] = [(0, GuardState("errors", "pass", "", 0))]
+    wanted = settings(
+        probes=[{"name": "web", "url": "http://127.0.0.1:9"}],
+        prometheus={"url": "http://127.0.0.1:9"},
+        guards=[{"name": "errors", "query": "errors", "max": 1}],
+    )
+    timeline.probes = [ProbeLog(wanted.probes[0])]
+    against = expect(snapshot(app("web", "bbc")), Conditions(now=NOW), wanted, ZONES[0], [])
+    against.not_shifted, against.unmeasured = {"load balancer api": "It is NOT shifted."}, [Ref("Rollout", "shop", "r")]
+    report = measure(timeline, against, wanted, "shift", now=140)
+    kinds = [check.kind for check in report.checks]
+    assert kinds == list(get_args(CheckKind))
+
+    report.checks = [replace(check, kind=None) for check in report.checks]
+    assert [check.kind for check in migrate(Result(flow="drill", run="1", drill=report)).drill.checks] == kinds
 
 
 def test_times_come_from_the_cluster(timeline):
@@ -146,6 +175,7 @@ def test_no_measurement_passes_beside_evidence_against_it(timeline, goal, result
         assert (checks["platform"].shown, checks[also].shown) == (result, result)
         assert checks["platform"].detail == "No pod outside a: shop/web."
         assert checks["floor"].shown != "pass"
+        assert [checks[name].workloads for name in ("platform", also)] == [["shop/web"]] * 2
 
 
 def test_a_workload_that_was_down_for_a_time_is_a_gap_and_is_charted(timeline):

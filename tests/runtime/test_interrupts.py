@@ -28,7 +28,7 @@ def test_the_first_signal_is_remembered_and_later_ones_are_ignored():
 
 def test_a_signal_that_comes_as_a_run_winds_up_is_not_lost():
     class SignalledWhileRead(Terminal):
-        def show_result(self, result):
+        def show_result(self, result, reporter):
             signal.raise_signal(signal.SIGTERM)
 
     with run_with_cleanup(run := Run("watch", settings(), terminal=SignalledWhileRead("text"))):

@@ -1,7 +1,8 @@
-"""Turns a drill into its record."""
+"""Stores a drill's record, and reads earlier ones."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -11,7 +12,8 @@ import msgspec
 from shiftbook import clock
 from shiftbook.changes.journal import Journal
 from shiftbook.changes.shift import DrillShift
-from shiftbook.clients.store import Bucket, Folder, why_not_durable
+from shiftbook.clients.store import Bucket, Folder
+from shiftbook.drill.migration import migrate
 from shiftbook.drill.record_report import (
     describe_record,
     drill_junit,
@@ -20,36 +22,30 @@ from shiftbook.drill.record_report import (
     what_got_better,
     what_got_worse,
 )
-from shiftbook.errors import Exit, NoGo, ShiftbookError
+from shiftbook.errors import Exit, ShiftbookError
 from shiftbook.records.period import Period
 from shiftbook.records.reading import read_newest_first
 from shiftbook.records.saving import save_record, store_of
 from shiftbook.records.unsaved import Record
 from shiftbook.render.html import to_html
-from shiftbook.runtime.result import GAPS, Result, changes_in, verdict_of
+from shiftbook.runtime.result import GAPS, Result, changes_in
 
 if TYPE_CHECKING:
     from shiftbook.runtime.run import Run
+
+_MOST_SEARCHED = 60  # records, for the zone's last drill
 _DIED = "The drill's process died or stopped responding, so nothing was measured. `recover` or the sweep found it."
 
 
-def expect_a_record(run: Run) -> None:
-    """For a run that drills. It does not start if its record would be lost with its pod."""
-    run.notifies = "outcome"
-    if not run.dry_run and (why := why_not_durable(run.settings)):
-        raise NoGo(why)
-    run.keeps_record = True
-
-
 def keep_record(run: Run, is_draft: bool) -> None:
-    """Fills in the result's `worse` and `report`."""
+    """Compares the drill with the last one, and stores its record. Fills in `worse`, `better` and `report`."""
     with suppress(ShiftbookError):  # saving it then fails too, and says why
         compare_with_last_drill(run.result, store_of(run))
     save_record(run, _drill_record(run, run.result), is_draft)
 
 
 def record_of_dead_drill(run: Run, journal: Journal) -> Record:
-    """Returns what its journal can tell. If the drill saved a record before it died, that one stands."""
+    """Returns a record made from a dead drill's journal. A record that the drill saved itself is not replaced."""
     zone = next((entry.change.zone.name for entry in journal.entries if isinstance(entry.change, DrillShift)), "")
     result = Result(flow="drill", run=journal.run, cluster=run.result.cluster, started=journal.started, zone=zone)
     result.approvals, result.changes = journal.approvals, changes_in(journal)
@@ -71,17 +67,19 @@ def _drill_record(run: Run, result: Result) -> Record:
     return Record(cluster=result.cluster, files=files)
 
 
-_LOOK_BACK = 60  # records, for the zone's last drill
+def read_drills(store: Folder | Bucket, names: list[str], period: Period, unreadable: list[str]) -> Iterator[Result]:
+    """Yields the records with those names, newest first, in the present format."""
+    return map(migrate, read_newest_first(store, names, Result, period, unreadable))
 
 
 def compare_with_last_drill(result: Result, store: Folder | Bucket) -> None:
     if not (now := result.drill):
         return
-    runs = read_newest_first(store, store.names(f"{result.cluster}/"), Result, Period(None, None, clock.now()), [])
-    earlier = islice((run for run in runs if run.run != result.run), _LOOK_BACK)
-    # One that was cut short has too little to compare with.
+    runs = read_drills(store, store.names(f"{result.cluster}/"), Period(None, None, clock.now()), [])
+    earlier = islice((run for run in runs if run.run != result.run), _MOST_SEARCHED)
+    # A drill that was cut short has too little to compare with.
     same = (r for r in earlier if r.drill and r.drill.zone == now.zone and not r.drill.cut_short)
-    whole = (r for r in same if verdict_of(r) in ("passed", GAPS, "failed"))
+    whole = (r for r in same if r.verdict in ("passed", GAPS, "failed"))
     if (last := next(whole, None)) and last.drill:
         result.worse, result.better = what_got_worse(last.drill, now), what_got_better(last.drill, now)
         result.compared_with = last.started

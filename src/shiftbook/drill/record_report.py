@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from shiftbook.drill.report import describe_drill, describe_limits, describe_next_step, word
-from shiftbook.drill.verdict import gaps_of, real_workloads
+from shiftbook.drill.report import describe_drill, describe_limits, describe_next_step
+from shiftbook.drill.verdict import real_workloads
 from shiftbook.durations import format_duration, format_time
 from shiftbook.model.drill_report import DrillReport, WorkloadResult
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.render.junit import JUnitCase, junit_xml
-from shiftbook.runtime.result import GAPS, Result, describe_approval, verdict_of
+from shiftbook.render.status_word import status_word
+from shiftbook.runtime.reporter import describe_approval
+from shiftbook.runtime.result import GAPS, Result
 from shiftbook.text import plural, sentence
 
 _SLOWER, _NOISE = 1.25, 2  # worse means a quarter slower, and by two seconds
@@ -36,11 +38,13 @@ def describe_record(result: Result) -> Document:
         *(Styled(problem) for problem in result.problems[: 1 if drill else None]),
     ]
     if drill:
-        worst = (gap for gap in gaps_of(drill)[:_FIRST_SCREEN] if gap.state != "gap")
-        document += [Styled(f"{gap.state.upper()} {gap.subject}: {gap.detail}", word(gap.state).style) for gap in worst]
+        worst = (gap for gap in result.gaps[:_FIRST_SCREEN] if gap.state != "gap")
+        document += [
+            Styled(f"{gap.state.upper()} {gap.subject}: {gap.detail}", status_word(gap.state).style) for gap in worst
+        ]
         document.append(Styled(since_last_time(result), "yellow" if result.worse else ""))
-        document += [] if result.not_put_back else describe_next_step(drill, result.outcome)
-        document += [*map(Styled, result.problems[1:]), *describe_limits(drill)]
+        document += describe_next_step(result)
+        document += [*map(Styled, result.problems[1:]), *describe_limits(result)]
     document.append(Styled(f"{about(result)} Run {result.run}.", "dim"))
     if drill:
         document += describe_drill(drill)
@@ -49,7 +53,9 @@ def describe_record(result: Result) -> Document:
         document += [Styled(f"Better: {line}", "green") for line in result.better]
     if approvals := [[a.question, f"{a.at:%H:%M:%S} UTC", describe_approval(a)] for a in result.approvals]:
         document += [Heading("Approvals"), Table(["Question", "When", "Answer"], approvals)]  # type: ignore[arg-type]
-    changes: Rows = [[word(made.state), made.change, made.undo or "It cannot be undone"] for made in result.changes]
+    changes: Rows = [
+        [status_word(made.state), made.change, made.undo or "It cannot be undone"] for made in result.changes
+    ]
     return [*document, Heading("Changes"), Table(["State", "Change", "Undo"], changes) if changes else Styled("None.")]
 
 
@@ -132,4 +138,4 @@ def kind_of(run: Result) -> Literal["drill", "observed shift"]:
 def is_a_whole_drill(run: Result) -> bool:
     """One that was skipped or cut short, or could not tell, proves nothing of its zone."""
     is_whole = run.drill and not run.drill.cut_short and run.drill.verdict != "unknown"
-    return bool(is_whole) and kind_of(run) == "drill" and verdict_of(run) in ("passed", GAPS, "failed")
+    return bool(is_whole) and kind_of(run) == "drill" and run.verdict in ("passed", GAPS, "failed")

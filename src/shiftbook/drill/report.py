@@ -1,15 +1,15 @@
 """What a drill showed: in brief for a terminal, and at length for its report."""
 
 from shiftbook.drill.chart import chart_figure, guard_figure
-from shiftbook.drill.verdict import next_step, not_tested, other_cause, real_workloads
+from shiftbook.drill.conclusion import next_step
+from shiftbook.drill.verdict import other_cause, real_workloads
 from shiftbook.durations import format_duration
 from shiftbook.model.drill_report import DrillCheck, DrillReport, WorkloadResult
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
+from shiftbook.render.status_word import status_word
+from shiftbook.runtime.result import Result
 from shiftbook.text import plural
 
-_STYLES = {"skipped": "dim", "not-applicable": "dim", "planned": ""}
-_STYLES |= dict.fromkeys(["done", "undone", "pass", "fine"], "green")
-_STYLES |= dict.fromkeys(["fail", "failed", "down"], "red")
 _MOST_ROWS = 200
 _TERMS = (
     "Only Ready pods outside the zone count. Down: fewer than its minimum, which is one pod or its quorum. "
@@ -19,10 +19,6 @@ _PROTECTED = (
     "Protected: it has two or more replicas, or the settings list it. Expected: the settings say that it falls short. "
     "Trouble that is expected, not protected, or older than the shift is a gap, and does not fail the drill."
 )
-
-
-def word(text: str) -> Styled:
-    return Styled("n/a" if text == "not-applicable" else text.replace("-", " "), _STYLES.get(text, "yellow"))
 
 
 def summarise_drill(drill: DrillReport) -> Document:
@@ -35,7 +31,7 @@ def summarise_drill(drill: DrillReport) -> Document:
     ]
     document: Document = [
         Heading(f"{format_duration(drill.seconds)} without {drill.zone}: {counts}"),
-        Table(["Check", "Result", "Details"], [[c.name, word(c.shown), c.detail] for c in drill.checks]),
+        Table(["Check", "Result", "Details"], [[c.name, status_word(c.shown), c.detail] for c in drill.checks]),
     ]
     if shown:
         document.append(Table(["", "Workload", "Ready", "Why"], [_workload_row(workload) for workload in shown]))
@@ -43,17 +39,20 @@ def summarise_drill(drill: DrillReport) -> Document:
     return document
 
 
-def describe_limits(drill: DrillReport) -> Document:
-    return [Table(["Not tested"], [[line] for line in not_tested(drill)])]
+def describe_limits(result: Result) -> Document:
+    return [Table(["Not tested"], [[line] for line in result.not_tested])]
 
 
-def describe_next_step(drill: DrillReport, outcome: str) -> Document:
-    why, command = next_step(drill, outcome)
+def describe_next_step(result: Result) -> Document:
+    """Returns the next step, or nothing while changes are still to be put back."""
+    if not result.drill or result.not_put_back:
+        return []
+    why, command = next_step(result.drill, result.outcome)
     return [Styled(f"Next: {why}"), Code(command)]
 
 
 def _workload_row(workload: WorkloadResult) -> Row:
-    state = Styled(workload.state.upper(), _STYLES.get(workload.state, "yellow"))
+    state = Styled(workload.state.upper(), status_word(workload.state).style)
     return [state, workload.label, f"{workload.before} → {workload.outside} → {workload.after}", _why(workload)]
 
 
@@ -114,7 +113,9 @@ def describe_drill(drill: DrillReport) -> Document:
     if not drill.outage:
         return [*document, Styled(f"Nothing: every workload would survive and recover. {when}")]
     shown = drill.outage[:_MOST_ROWS]
-    hidden: Rows = [[o.workload, word(o.state), f"{o.ready} → {o.surviving} → {o.settled}", o.why] for o in shown]
+    hidden: Rows = [
+        [o.workload, status_word(o.state), f"{o.ready} → {o.surviving} → {o.settled}", o.why] for o in shown
+    ]
     lead = Styled(f"A shift leaves the zone's pods running, and an outage would not. {when}")
     table = Table(["Workload", "State", "Ready → left at once → in the end", "Why"], hidden)
     return [*document, lead, table, *_more(len(drill.outage))]
@@ -126,7 +127,7 @@ def _more(count: int) -> Document:
 
 def _check(check: DrillCheck) -> Row:
     evidence = [line for line in check.evidence if line not in check.detail]
-    return [check.name, word(check.shown), check.objective, "\n".join([check.detail, *evidence])]
+    return [check.name, status_word(check.shown), check.objective, "\n".join([check.detail, *evidence])]
 
 
 def _beside_forecast(workload: WorkloadResult) -> Row:
@@ -137,4 +138,4 @@ def _beside_forecast(workload: WorkloadResult) -> Row:
     if predicted := workload.forecast:
         forecast = counts(predicted.outside, predicted.pending) + ("" if predicted.certain else " (not certain)")
     observed = Styled(counts(workload.outside, workload.pending), "" if workload.as_forecast else "bold yellow")
-    return [workload.label, word(workload.state), forecast, observed, str(workload.floor), _why(workload)]
+    return [workload.label, status_word(workload.state), forecast, observed, str(workload.floor), _why(workload)]

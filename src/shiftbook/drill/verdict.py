@@ -1,32 +1,70 @@
-"""What a drill's verdict rests on, and what it leaves out. Every report takes its words from here."""
+"""A drill's verdict, and the gaps that it names. Pure."""
 
-import re
-from collections.abc import Iterator
+from msgspec import Struct
 
 from shiftbook.changes.records import NAMESPACE
-from shiftbook.model.drill_report import DrillCheck, DrillReport, Gap, WorkloadResult
-from shiftbook.suggested_command import suggest
-from shiftbook.text import listing, plural
+from shiftbook.errors import Exit
+from shiftbook.model.drill_report import DrillReport, DrillResult, Gap, WorkloadResult
+from shiftbook.runtime.result import GAPS, Outcome
+from shiftbook.text import plural
 
-_NAMED = 5
+
+class Verdict(Struct, frozen=True):
+    word: str  # `verdict` in the JSON
+    result: DrillResult  # `drill.verdict` in the JSON: of the shift alone, whatever else the run did
+    gaps: list[Gap]
+    problems: list[str]  # that the measurements add to the run's own
+    exit_code: Exit  # for those problems
 
 
-def real_workloads(drill: DrillReport) -> list[WorkloadResult]:
-    """Older records list our own placeholders among them."""
-    return [one for one in drill.workloads if not (one.namespace == NAMESPACE and one.name.startswith("warm-seats-"))]
+def verdict_of(drill: DrillReport, outcome: Outcome, *, was_declined: bool, fail_on_gaps: bool) -> Verdict:
+    """Returns the verdict on a measured shift.
+
+    `outcome` is how the run went, apart from the measurements. `was_declined` means that the run stopped because
+    a step after the drill was not approved, which does not hide that the drill passed.
+    """
+    gaps = gaps_of(drill)
+    not_passed = [check for check in drill.checks if check.result in ("fail", "unknown")]
+    problems = [check.detail for check in not_passed]
+
+    result: DrillResult
+    if outcome == "aborted" or any(check.result == "fail" for check in not_passed):
+        result = "fail"
+    elif not_passed:
+        result = "unknown"
+    elif gaps and fail_on_gaps and not drill.cut_short:
+        result, problems = "fail", ["It had gaps, and drill.fail_on_gaps is set."]
+    else:
+        result = "pass"
+
+    if drill.cut_short:
+        problems = []  # the objectives were not given their time, and the run says why it ended
+
+    word: str
+    if outcome in ("aborted", "failed"):
+        word = outcome
+    elif problems:
+        word = "failed" if result == "fail" else "stopped"
+    elif outcome == "passed" or (was_declined and result == "pass"):
+        word = GAPS if gaps else "passed"
+    else:
+        word = outcome
+
+    exit_code = Exit.FAILED if result == "fail" else Exit.REFUSED
+    return Verdict(word, result, gaps, problems, exit_code if problems else Exit.FINE)
 
 
 def gaps_of(drill: DrillReport) -> list[Gap]:
-    """The worst first. A measurement is listed only where no workload here explains it."""
+    """Returns the gaps, worst first. A check is listed only if no listed workload explains its gap."""
     gaps = [_gap(one) for one in real_workloads(drill) if one.state != "fine" or one.was_down]
     named = {gap.subject for gap in gaps}
-    unexplained = (check for check in drill.checks if check.shown == "gap" and not named & _workloads_in(check))
+    unexplained = (check for check in drill.checks if check.shown == "gap" and named.isdisjoint(check.workloads))
     return gaps + [Gap(check.name, "gap", check.detail) for check in unexplained]
 
 
-def _workloads_in(check: DrillCheck) -> set[str]:
-    """Returns whole names, so that shop/web does not explain what happened to shop/web-admin."""
-    return set(re.findall(r"[\w-]+/[\w.-]*\w", " ".join([check.detail, *check.evidence])))
+def real_workloads(drill: DrillReport) -> list[WorkloadResult]:
+    """Returns the workloads without Shiftbook's own placeholders, which older records list."""
+    return [one for one in drill.workloads if not (one.namespace == NAMESPACE and one.name.startswith("warm-seats-"))]
 
 
 def _gap(one: WorkloadResult) -> Gap:
@@ -46,61 +84,3 @@ def other_cause(one: WorkloadResult) -> str:
     if one.already_short:
         return f"The workload was already short before the shift, with {plural(one.before, 'Ready pod')}."
     return ""
-
-
-def name_gaps(drill: DrillReport, most: int = _NAMED) -> str:
-    """In one sentence, or empty if there are none."""
-    gaps, zone = gaps_of(drill), drill.zone.name
-    down = [gap.subject for gap in gaps if gap.state == "down"]
-    stranded = [name for name in down if name in drill.no_pod_outside]
-    short = [gap.subject for gap in gaps if gap.state == "short"]
-    before = {one.label for one in drill.workloads if one.already_short}
-    earlier = [name for name in short if name in before]
-    kinds = {
-        f"{'has' if len(stranded) == 1 else 'have'} no pod outside {zone}": stranded,
-        f"had too few pods outside {zone} to work": [name for name in down if name not in drill.no_pod_outside],
-        "fell short": [name for name in short if name not in before],
-        f"{'was' if len(earlier) == 1 else 'were'} already short before the shift": earlier,
-        "went down for a time": [gap.subject for gap in gaps if gap.state == "was down"],
-    }
-    parts = [
-        f"{plural(len(names), 'workload')} {what}: {listing(names, most)}" for what, names in kinds.items() if names
-    ]
-    parts += [f"{gap.subject}: {gap.detail.rstrip('.')}" for gap in gaps if gap.state == "gap"]
-    return f"{'; '.join(parts)}." if parts else ""
-
-
-def not_tested(drill: DrillReport) -> Iterator[str]:
-    if not (drill.guards or drill.probes or drill.alarms):
-        watchers = "guard or probe" if drill.alarms is None else "guard, probe or alarm"
-        yield f"What users saw, since no {watchers} was watching."
-    if not (drill.balancers or any(c.name.startswith("load balancer") and not c.gap for c in drill.checks)):
-        what = "measured" if drill.balancers is None else "shifted"
-        yield f"Traffic from outside, since no load balancer was {what}."
-    if drill.with_hold is False:
-        rehearse = suggest("drill", "--hold")
-        yield f"The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `{rehearse}`."
-    outage, states = "A real outage, since a shift evicts nothing.", [found.state for found in drill.outage]
-    counts = {"stop": states.count("down"), "stay short": states.count("short")}
-    if harm := listing(f"{plural(count, 'workload')} would {what}" for what, count in counts.items() if count):
-        yield f"{outage} The forecast of one is worse: {harm}."
-    else:
-        yield f"{outage} By the forecast, every workload would survive one."
-
-
-def next_step(drill: DrillReport, outcome: str) -> tuple[str, str]:
-    """Why, and the command."""
-    failed = {check.name for check in drill.checks if check.result == "fail"}
-    if "capacity" in failed:
-        return "Work out how much room is missing.", suggest("capacity")
-    if "launches" in failed:
-        return "Turn on Karpenter's zonal shift setting.", suggest("onboard")
-    if outcome != "passed" and not failed & {"floor", "platform", "state"} and (failed or outcome != "failed"):
-        return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
-    if drill.uneven and not failed:
-        return f"These are uneven over the zones: {listing(drill.uneven, 3)}. Even them out.", suggest("rebalance")
-    if failed or drill.outage or any(gap.state != "gap" for gap in gaps_of(drill)):
-        return "See the fix for each workload.", suggest("audit")
-    if outcome != "passed":
-        return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
-    return "See which zone is due.", suggest("history")

@@ -8,10 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from shiftbook.drill.record_report import is_a_whole_drill, kind_of
-from shiftbook.drill.verdict import gaps_of
 from shiftbook.model.incident import WriteUp
 from shiftbook.records.period import Period
-from shiftbook.runtime.result import Result, verdict_of
+from shiftbook.runtime.result import Result
 
 CoverageStatus = Literal["drilled", "overdue", "never drilled"]
 
@@ -42,7 +41,7 @@ class Records(Struct):
     def last_drill_failed(self, zone: str) -> bool:
         """A drill that was cut short is not a drill of its zone, but its failure outranks an earlier pass."""
         ours = (run for run in self.runs if run.zone == zone and kind_of(run) == "drill")
-        verdicts = (verdict_of(run) for run in ours if is_a_whole_drill(run) or verdict_of(run) in _BAD)
+        verdicts = (run.verdict for run in ours if is_a_whole_drill(run) or run.verdict in _BAD)
         return next(verdicts, "") in _BAD
 
 
@@ -84,14 +83,14 @@ def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:
         found.failed = records.last_drill_failed(zone)
         if drills and (last := drills[0]).drill:
             found.status = "drilled" if last.started >= due_since else "overdue"
-            found.last_drill, found.verdict, found.run = last.started, verdict_of(last), last.run
+            found.last_drill, found.verdict, found.run = last.started, last.verdict, last.run
             found.seconds, found.drills = last.drill.seconds, len(drills)
             found.open_gaps = list(_open_gaps(drills, period.end, records.is_all))
         yield found
 
 
 def _open_gaps(drills: list[Result], now: datetime, is_all: bool) -> Iterator[OpenGap]:
-    each = [{gap.subject: gap.detail for gap in gaps_of(run.drill)} for run in drills if run.drill]
+    each = [{gap.subject: gap.detail for gap in run.gaps} for run in drills]
     for subject, detail in each[0].items():
         in_a_row = sum(takewhile(bool, (subject in gaps for gaps in each)))
         since = drills[in_a_row - 1].started

@@ -6,6 +6,7 @@ from datetime import timedelta
 from itertools import islice
 
 from shiftbook.clients.store import Bucket, Folder
+from shiftbook.drill.record import read_drills
 from shiftbook.drill.record_report import is_a_whole_drill
 from shiftbook.history.coverage import Records
 from shiftbook.model.incident import WriteUp
@@ -30,17 +31,16 @@ def read_records(store: Folder | Bucket, records: Records, period: Period, least
     records.incidents = [one for one in incidents if one.shifted in period]
     drilled, wanted = set[str](), 0
     runs = [name for name in names if name.endswith(".json")]
-    for run in read_newest_first(store, runs, Result, period, records.unreadable):
+    for run in read_drills(store, runs, period, records.unreadable):
         if not period.since and wanted >= least and drilled.issuperset(records.zone_names):
             records.is_all = False
             break
         if run.started in period:
-            run.conclude()
             records.runs.append(run)
             wanted += is_of_zone(run, zone)
             drilled |= {run.zone} if is_a_whole_drill(run) else set()
     if not records.zone_names:
-        any_time = read_newest_first(store, runs, Result, Period(None, None, period.now), [])
+        any_time = read_drills(store, runs, Period(None, None, period.now), [])
         records.outside = list(islice((run for run in any_time if run.drill), 1))
 
 

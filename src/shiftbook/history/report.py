@@ -7,18 +7,21 @@ from statistics import median
 
 from msgspec import Struct
 
+from shiftbook.drill.conclusion import name_gaps
 from shiftbook.drill.record_report import is_a_whole_drill, kind_of
-from shiftbook.drill.verdict import name_gaps
 from shiftbook.durations import format_duration, format_time
 from shiftbook.history.coverage import ZoneCoverage
 from shiftbook.incident.write_up_report import incident_headline
+from shiftbook.model.drill_report import CheckKind
 from shiftbook.model.incident import WriteUp
 from shiftbook.records.period import Period
 from shiftbook.render.document import Document, Heading, Row, Rows, Styled, Table
-from shiftbook.runtime.result import GAPS, VERDICT_STYLES, Result, describe_approval, verdict_of
+from shiftbook.runtime.reporter import describe_approval
+from shiftbook.runtime.result import GAPS, Result
 from shiftbook.text import listing, plural, sentence
 
-_TIMES = {"endpoints": "Services left", "floor": "Back at floor", "return": "Zone back"}
+_VERDICT_STYLES = {"passed": "green", GAPS: "yellow", "stopped": "yellow", "skipped": "dim"}  # the rest are red
+_TIMES: dict[CheckKind, str] = {"endpoints": "Services left", "target": "Back at target", "return": "Zone back"}
 _COUNTED = "Only a drill that ran to its end counts, whatever its verdict. Others' shifts and incidents do not."
 _GAPS = "A gap is a workload that was down or short in its zone's last drill. Its age is from the first drill in a row."
 
@@ -128,7 +131,7 @@ def _cell(zone: ZoneCoverage, period: Period) -> Styled:
     others = {"observed shift": zone.observed, "incident": zone.incidents}
     lines += [f"Also {plural(count, kind)}" for kind, count in others.items() if count]
     is_fine = zone.status == "drilled" and not zone.failed
-    return Styled("\n".join(lines), VERDICT_STYLES.get(zone.verdict, "red") if is_fine else "bold red")
+    return Styled("\n".join(lines), _VERDICT_STYLES.get(zone.verdict, "red") if is_fine else "bold red")
 
 
 def _open_gaps(history: History, most: int | None) -> Document:
@@ -143,9 +146,9 @@ def _open_gaps(history: History, most: int | None) -> Document:
 
 
 def _run_row(run: Result) -> Row:
-    verdict, is_ours = verdict_of(run), kind_of(run) == "drill"
+    verdict, is_ours = run.verdict, kind_of(run) == "drill"
     seconds = _seconds(run)
-    times = [format_duration(seconds[name]) if name in seconds else "" for name in _TIMES]
+    times = [format_duration(seconds[kind]) if kind in seconds else "" for kind in _TIMES]
     notes = [
         *run.problems[:1],
         name_gaps(run.drill, most=3) if run.drill else "",
@@ -153,7 +156,7 @@ def _run_row(run: Result) -> Row:
     ]
     what = "drill" if is_ours else Styled(f"observed {run.drill.via if run.drill else 'shift'}", "cyan")
     lasted = format_duration(run.drill.seconds) if run.drill else ""
-    judged = Styled(verdict, VERDICT_STYLES.get(verdict, "red"))
+    judged = Styled(verdict, _VERDICT_STYLES.get(verdict, "red"))
     return [f"{run.started:%Y-%m-%d %H:%M}", what, judged, lasted, *times, " ".join(filter(None, notes))]
 
 
@@ -161,8 +164,8 @@ def _trends(history: History) -> Document:
     rows: Rows = []
     for month, grouped in groupby(filter(is_a_whole_drill, history.drills), lambda run: f"{run.started:%Y-%m}"):
         drills = list(grouped)
-        verdicts, seconds = Counter(map(verdict_of, drills)), list(map(_seconds, drills))
-        times = ([one[name] for one in seconds if name in one] for name in _TIMES)
+        verdicts, seconds = Counter(run.verdict for run in drills), list(map(_seconds, drills))
+        times = ([one[kind] for one in seconds if kind in one] for kind in _TIMES)
         counts = (str(count) for count in (len(drills), verdicts["passed"], verdicts[GAPS], verdicts["failed"]))
         rows.append([month, *counts, *(format_duration(median(found)) if found else "" for found in times)])
     table = Table(["Month", "Drills", "Passed", "With gaps", "Failed", *_TIMES.values()], rows)
@@ -173,8 +176,8 @@ def _trends(history: History) -> Document:
     return [Heading("Trends"), table, Styled(terms, "dim")] if rows else []
 
 
-def _seconds(run: Result) -> dict[str, float]:
-    return {check.name: check.seconds for check in run.drill.checks if check.seconds is not None} if run.drill else {}
+def _seconds(run: Result) -> dict[CheckKind | None, float]:
+    return {check.kind: check.seconds for check in run.drill.checks if check.seconds is not None} if run.drill else {}
 
 
 def describe_incidents(incidents: list[WriteUp]) -> Document:

@@ -49,7 +49,8 @@ from shiftbook.records.unsaved import put_aside
 from shiftbook.runtime.approval import authorize, show
 from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.reading import read_again
-from shiftbook.runtime.result import StepOutcome, describe_approval
+from shiftbook.runtime.reporter import describe_approval
+from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing

@@ -1,9 +1,10 @@
 """What an incident command with --all did on each cluster."""
 
 from shiftbook.errors import Exit
+from shiftbook.incident.report import IncidentReporter
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.render.fleet import ClusterResult, worst_code
-from shiftbook.runtime.result import Result, describe_result
+from shiftbook.runtime.result import Result
 from shiftbook.text import plural
 
 
@@ -23,7 +24,8 @@ def describe_incidents(
     """Returns each cluster's details and then the table, so that the table stays on the screen."""
     document: Document = []
     for name, result in results.items():
-        document += [Heading(f"Cluster {name}", "bold underline"), *not_yet_shown[name], *describe_result(result, True)]
+        document += [Heading(f"Cluster {name}", "bold underline"), *not_yet_shown[name]]
+        document += IncidentReporter().describe(result, brief=True)
     rows: Rows = [
         [name, str(int(answer.exit_code)), *(answer.cells or [Styled(f"WARNING: {answer.error}", "red")])]
         for name, answer in answers.items()

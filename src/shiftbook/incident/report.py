@@ -2,13 +2,16 @@
 
 from shiftbook.audit.forecast_report import LEGEND, describe_forecast, describe_present, describe_stores
 from shiftbook.model.aws import Zone
-from shiftbook.model.incident import IncidentReport, TimelineEvent
+from shiftbook.model.incident import TimelineEvent
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
+from shiftbook.runtime.reporter import Reporter
+from shiftbook.runtime.result import Result
 from shiftbook.suggested_command import suggest
 from shiftbook.zone_health.assessment import Assessment
 from shiftbook.zone_health.report import describe_stuck
 
 _ROWS = 8
+_MOST_NOTIFIED = 5  # workloads that a shift cannot help
 
 
 def describe_assessment(found: Assessment, zone: Zone) -> Document:
@@ -23,11 +26,24 @@ def describe_assessment(found: Assessment, zone: Zone) -> Document:
     return [*document, *map(Styled, found.cautions), *dangers]
 
 
-def describe_incident(report: IncidentReport, brief: bool) -> Document:
-    document: Document = []
-    if report.timeline and not brief:
-        document += describe_timeline(report.timeline)
-    return document + describe_stuck(report.cannot_help, _ROWS * 3 if brief else None)
+class IncidentReporter(Reporter):
+    """A reporter that adds the incident's timeline, and what a shift cannot help."""
+
+    def details(self, result: Result, brief: bool) -> Document:
+        if not (report := result.incident):
+            return []
+        timeline = describe_timeline(report.timeline) if report.timeline and not brief else []
+        return timeline + describe_stuck(report.cannot_help, _ROWS * 3 if brief else None)
+
+    def notification_lines(self, result: Result) -> list[str]:
+        if not (report := result.incident):
+            return result.warnings
+        lines = []
+        if report.reason:
+            who = next((f"Started by {approval.who}. " for approval in result.approvals if approval.approved), "")
+            lines += [report.now, f"{who}Reason: {report.reason}"]
+        stuck = (f"A shift cannot help {one.workload}. {one.problem}" for one in report.cannot_help[:_MOST_NOTIFIED])
+        return [*lines, *result.warnings, *stuck, *report.notes]
 
 
 def describe_timeline(moments: list[TimelineEvent]) -> Document:

@@ -11,6 +11,7 @@ from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.clients.collect import read_cluster
 from shiftbook.errors import ApiError, ShiftbookError, TimedOut
 from shiftbook.incident.plan import Situation
+from shiftbook.incident.report import IncidentReporter
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.runtime.run import Run, step
@@ -55,6 +56,7 @@ log = logging.getLogger(__name__)
 def open_report(run: Run, zone: Zone) -> IncidentReport:
     wrong = [f"Left out a wrong setting, and used its default: {problem}" for problem in run.wrong_settings]
     run.zone = zone.name or zone.id
+    run.reporter = IncidentReporter()
     run.result.incident = report = IncidentReport(zone, warnings=wrong)
     return report
 

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 from shiftbook.measure.timeline import NodeState, Timeline
-from shiftbook.model.drill_report import Chart, ChartMark, DownPeriod, DrillCheck
+from shiftbook.model.drill_report import Chart, ChartMark, CheckKind, DownPeriod, DrillCheck
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Placement
 
 _MOST_POINTS = 400
+_MARKED: dict[CheckKind, str] = {"cordon": "The zone is cordoned", "endpoints": "Services have left it"}
 
 
 def chart_of(
@@ -39,9 +40,8 @@ def chart_of(
 def _marks(
     timeline: Timeline, checks: list[DrillCheck], joined: Mapping[str, tuple[float, NodeState]], start: float
 ) -> list[ChartMark]:
-    seconds = {check.name: check.seconds for check in checks if check.seconds}
-    timed = {"cordon": "The zone is cordoned", "endpoints": "Services have left it"}
-    marks = [(0.0, "The shift starts"), *((seconds[name], what) for name, what in timed.items() if name in seconds)]
+    marks = [(0.0, "The shift starts")]
+    marks += [(check.seconds, _MARKED[check.kind]) for check in checks if check.kind in _MARKED and check.seconds]
     alarms = timeline.alarms.between(start, math.inf)
     firsts = {
         "The exercises begin": [h.at for h in timeline.events if h.kind == "exercise"],

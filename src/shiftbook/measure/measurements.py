@@ -1,8 +1,10 @@
 """A drill's measurements, from its timeline. Pure. What was not seen is unknown, never a pass."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+
+from msgspec.structs import replace
 
 from shiftbook.durations import format_duration, format_time
 from shiftbook.measure.chart import chart_of
@@ -20,7 +22,7 @@ from shiftbook.measure.workload_results import (
     stretches_down,
     workload_results,
 )
-from shiftbook.model.drill_report import CheckResult, DrillCheck, DrillReport
+from shiftbook.model.drill_report import CheckKind, CheckResult, DrillCheck, DrillReport
 from shiftbook.model.kube import Ref
 from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
@@ -29,26 +31,37 @@ _MOST_EVIDENCE = 30
 
 
 def measure(timeline: Timeline, expected: Expectations, settings: Settings, via: str, now: float) -> DrillReport:
+    """Returns what the timeline shows. The report has no verdict yet."""
     shift = _Shift(timeline, expected, settings, now)
-    checks = [*_untested(expected, shift.during), shift.cordon(), shift.endpoints(), shift.floors()]
-    checks += [shift.launches(), shift.platform(), shift.state()]
-    checks += [shift.capacity(), shift.descheduler(), *shift.drain(), *shift.probes()]
-    checks += [
-        DrillCheck(f"load balancer {name}", seen.result, seen.detail) for name, seen in timeline.balancers.items()
-    ]
-    checks += [DrillCheck(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()]
     guards = list(guard_results(timeline, settings.guards, shift.end))
-    checks += [check for check, _ in guards]
-    checks += [shift.zone_return(), *shift.gaps()]
+    by_kind: dict[CheckKind, Iterable[DrillCheck]] = {
+        "pods": _no_pods(expected),
+        "workloads": _removed(expected, shift.during),
+        "other-kinds": _other_kinds(expected),
+        "cordon": [shift.cordon()],
+        "endpoints": [shift.endpoints()],
+        "target": [shift.targets()],
+        "launches": [shift.launches()],
+        "platform": [shift.platform()],
+        "state": [shift.state()],
+        "capacity": [shift.capacity()],
+        "descheduler": [shift.descheduler()],
+        "drain": shift.drain(),
+        "probe": shift.probes(),
+        "load-balancer": shift.balancers(),
+        "not-shifted": [DrillCheck(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()],
+        "guard": [check for check, _ in guards],
+        "return": [shift.zone_return()],
+        "watches": shift.watches(),
+    }
+    checks = [replace(check, kind=kind) for kind, found in by_kind.items() for check in found]
     for check in checks:
         check.gap &= check.result == "pass"
         if len(check.evidence) > _MOST_EVIDENCE:
             check.evidence[_MOST_EVIDENCE:] = [f"{len(check.evidence) - _MOST_EVIDENCE} more."]
-    results = {check.result for check in checks}
     return DrillReport(
         zone=expected.zone,
         via=via,
-        verdict="fail" if "fail" in results else "unknown" if "unknown" in results else "pass",
         seconds=round(shift.end - shift.start, 1),
         checks=checks,
         workloads=shift.workloads,
@@ -70,16 +83,23 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     )
 
 
-def _untested(expected: Expectations, during: Mapping[Ref, WorkloadHistory]) -> Iterator[DrillCheck]:
+def _no_pods(expected: Expectations) -> Iterator[DrillCheck]:
     if not expected.has_pods:
         detail = f"Nothing was tested, since no workload had a pod in {expected.zone.name}."
         yield DrillCheck("pods", "unknown", f"{detail} Spread the workloads over the zones, and drill again.")
+
+
+def _removed(expected: Expectations, during: Mapping[Ref, WorkloadHistory]) -> Iterator[DrillCheck]:
     if removed := [str(ref) for ref in removed_workloads(expected, during)]:
         detail = f"Deleted or scaled to zero during the drill, and so not tested: {listing(removed)}."
-        yield DrillCheck("workloads", "pass", detail, evidence=removed, gap=True)
+        yield DrillCheck("workloads", "pass", detail, evidence=[*removed], gap=True, workloads=removed)
+
+
+def _other_kinds(expected: Expectations) -> Iterator[DrillCheck]:
     if others := [ref.key for ref in expected.unmeasured]:
         detail = f"Not measured, since a drill follows only Deployments and StatefulSets: {listing(others)}."
-        yield DrillCheck("other kinds", "pass", detail, evidence=others, gap=True)
+        workloads = [str(ref) for ref in expected.unmeasured]
+        yield DrillCheck("other kinds", "pass", detail, evidence=others, gap=True, workloads=workloads)
 
 
 class _Shift:
@@ -150,7 +170,7 @@ class _Shift:
         check.evidence = evidence
         return check
 
-    def floors(self) -> DrillCheck:
+    def targets(self) -> DrillCheck:
         most, protected = self.objectives.floor, [workload for workload in self.workloads if workload.protected]
         if not protected:
             return DrillCheck("floor", "not-applicable", "No workload is protected.")
@@ -171,6 +191,7 @@ class _Shift:
             if earlier := [one.label for one in short if one.already_short]:
                 check.detail += f" Already short before the shift: {listing(earlier)}."
             check.gap = True
+        check.workloads = [one.label for one in short]
         check.evidence = [f"{one.label} had {one.outside}, and needs {max(one.floor, one.minimum)}." for one in short]
         check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
         return check
@@ -220,8 +241,9 @@ class _Shift:
         fails = any(not self.goals[ref].expected for ref in dipped) or any(
             self.goals[ref].can_fail_drill for ref in stranded
         )
-        objective, gap = "no Ready pod lost, and one outside the zone", bool(dipped or stranded)
-        return DrillCheck("platform", "fail" if fails else "pass", detail, None, objective, evidence, gap)
+        objective, harmed = "no Ready pod lost, and one outside the zone", [str(ref) for ref in dipped + stranded]
+        result: CheckResult = "fail" if fails else "pass"
+        return DrillCheck("platform", result, detail, None, objective, evidence, bool(harmed), workloads=harmed)
 
     def state(self) -> DrillCheck:
         planned = (one for one in self.workloads if not one.created)
@@ -245,7 +267,9 @@ class _Shift:
         otherwise = excused if troubles else "No quorum was lost, and no pod waited for a volume."
         detail = " ".join(failing[:3]) or otherwise
         objective, evidence = "no quorum lost, and no pod Pending on a volume", [text for _, text in troubles]
-        return DrillCheck("state", "fail" if failing else "pass", detail, None, objective, evidence, bool(troubles))
+        harmed = list(dict.fromkeys(workload.label for workload, _ in troubles))
+        result: CheckResult = "fail" if failing else "pass"
+        return DrillCheck("state", result, detail, None, objective, evidence, bool(harmed), workloads=harmed)
 
     def capacity(self) -> DrillCheck:
         refusals = list(dict.fromkeys(found.what for found in self._happened("no-capacity", self.end)))
@@ -278,7 +302,8 @@ class _Shift:
         else:
             result, detail = "pass", f"The surge took {used}, with no capacity error."
         evidence = refusals + [f"{seat.what} gave way." for seat in seats]
-        return DrillCheck("capacity", result, detail, None, f"no capacity error{limit}", evidence, bool(waiting))
+        objective, pending = f"no capacity error{limit}", [one.label for one in waiting]
+        return DrillCheck("capacity", result, detail, None, objective, evidence, bool(pending), workloads=pending)
 
     def descheduler(self) -> DrillCheck:
         timeline, most = self.timeline, self.objectives.skew
@@ -286,7 +311,8 @@ class _Shift:
         running |= {ref for _, ref, on in timeline.deschedulers.between(self.start, self.end) if on}
         evicted = self._happened("evicted", self.now)
         harmed = [event.what for event in evicted if event.should_stay]
-        skewed = listing(map(str, newly_skewed(timeline, self.goals)))
+        workloads = [str(ref) for ref in newly_skewed(timeline, self.goals)]
+        skewed = listing(workloads)
         result: CheckResult = "fail"
         if not self.conditions.deschedulers:
             result = "not-applicable"
@@ -309,7 +335,7 @@ class _Shift:
             detail = f"It stayed paused, but has not restored the spread of {skewed}."
         evidence = [f"{found.what} was evicted after {self._since(found.at)}." for found in evicted]
         objective = f"paused, then the spread restored {_within(most)}"
-        return DrillCheck("descheduler", result, detail, None, objective, evidence, bool(skewed))
+        return DrillCheck("descheduler", result, detail, None, objective, evidence, bool(skewed), workloads=workloads)
 
     def drain(self) -> Iterator[DrillCheck]:
         if self.timeline.drain:
@@ -334,6 +360,10 @@ class _Shift:
             failed = over or (not self.timeline.cancelled and log.over_budget())
             yield DrillCheck(name, "fail" if failed else "pass", detail, None, objective)
 
+    def balancers(self) -> Iterator[DrillCheck]:
+        for name, proof in self.timeline.balancers.items():
+            yield DrillCheck(f"load balancer {name}", proof.result, proof.detail)
+
     def zone_return(self) -> DrillCheck:
         timeline, most = self.timeline, self.objectives.zone_return
         if timeline.cancelled is None and timeline.observed_only:
@@ -346,11 +376,11 @@ class _Shift:
         if lagging := [ref for ref in not_recovered(timeline) if ref in self.goals and not self.goals[ref].placeholder]:
             detail += f" Not as Ready as before the drill: {listing(map(str, lagging))}."
         fails = seconds > most or any(self.goals[ref].can_fail_drill for ref in lagging)
-        return DrillCheck(
-            "return", "fail" if fails else "pass", detail, round(seconds, 1), _within(most), gap=bool(lagging)
-        )
+        check = DrillCheck("return", "fail" if fails else "pass", detail, round(seconds, 1), _within(most))
+        check.gap, check.workloads = bool(lagging), [str(ref) for ref in lagging]
+        return check
 
-    def gaps(self) -> Iterator[DrillCheck]:
+    def watches(self) -> Iterator[DrillCheck]:
         gaps = [(self.start, why) for why in self.timeline.gaps.at(self.start).values()]
         gaps += [(at, why) for at, _, why in self.timeline.gaps.between(self.start, self.end) if why]
         if gaps:

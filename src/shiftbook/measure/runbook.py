@@ -10,8 +10,7 @@ from shiftbook import clock
 from shiftbook.changes.workloads import Scale
 from shiftbook.clients.collect import read_cluster
 from shiftbook.clients.conditions import read_conditions
-from shiftbook.drill.verdict import gaps_of
-from shiftbook.errors import Exit, ShiftbookError, TimedOut
+from shiftbook.errors import ShiftbookError, TimedOut
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.outlook import forecast
@@ -79,7 +78,7 @@ def expect_of(run: Run, snapshot: Snapshot, shift: Shift) -> Expectations:
 
 @contextmanager
 def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None = None) -> Iterator[Recorder]:
-    """However it ends, what was seen until then is measured."""
+    """Records the block, and puts the measurements in `run.result.drill` however the block ends."""
     recorder = run.step("Start recording", lambda: Recorder(run.clients, run.settings, expected.conditions).start())
     cut_short = True
     try:
@@ -90,12 +89,6 @@ def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None
         if recorder.timeline.shifted is not None:
             run.result.drill = measure(recorder.timeline, expected, run.settings, via, clock.monotonic())
             run.result.drill.cut_short, run.result.drill.with_hold = cut_short, with_hold
-    for check in run.result.drill.checks if run.result.drill else ():
-        if check.result in ("fail", "unknown"):
-            run.result.note_problem(Exit.FAILED if check.result == "fail" else Exit.REFUSED, check.detail)
-    if (drill := run.result.drill) and run.settings.drill.fail_on_gaps and drill.verdict == "pass" and gaps_of(drill):
-        drill.verdict = "fail"
-        run.result.note_problem(Exit.FAILED, "It had gaps, and drill.fail_on_gaps is set.")
 
 
 def refresh_outage_forecast(run: Run) -> None:

@@ -6,9 +6,28 @@ from msgspec import Struct
 
 from shiftbook.model.aws import Zone
 
+CheckKind = Literal[
+    "pods",
+    "workloads",
+    "other-kinds",
+    "cordon",
+    "endpoints",
+    "target",
+    "launches",
+    "platform",
+    "state",
+    "capacity",
+    "descheduler",
+    "drain",
+    "probe",
+    "load-balancer",
+    "not-shifted",
+    "guard",
+    "return",
+    "watches",
+]
 CheckResult = Literal["pass", "fail", "unknown", "not-applicable"]
-
-
+DrillResult = Literal["pass", "fail", "unknown"]
 Phase = Literal["before", "during", "after"]
 
 
@@ -24,6 +43,8 @@ class ProbeResult(Struct):
 
 
 class DrillCheck(Struct):
+    """One measurement, compared with its objective. `name` is for people, and code goes by `kind`."""
+
     name: str
     result: CheckResult
     detail: str
@@ -31,6 +52,8 @@ class DrillCheck(Struct):
     objective: str = ""
     evidence: list[str] = []
     gap: bool = False  # it passed only since what went wrong is expected, or not protected
+    kind: CheckKind | None = None  # `measure` sets it, and so does the migration of an older record
+    workloads: list[str] = []  # those in which the check found trouble, as NAMESPACE/NAME
 
     @property
     def shown(self) -> str:
@@ -129,10 +152,10 @@ class GuardTrace(Struct):
     values: list[float | None]  # from each of those moments on. None where it is unknown
 
 
-class DrillReport(Struct):
+class DrillReport(Struct, kw_only=True):
     zone: Zone
     via: str
-    verdict: Literal["pass", "fail", "unknown"]
+    verdict: DrillResult = "unknown"  # until the run ends
     seconds: float
     checks: list[DrillCheck]
     workloads: list[WorkloadResult]

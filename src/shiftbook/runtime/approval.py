@@ -11,7 +11,7 @@ from shiftbook.render.document import Heading, Styled
 from shiftbook.runtime.applying import record_unapplied
 from shiftbook.runtime.plan import Plan
 from shiftbook.runtime.plan_report import describe_plan
-from shiftbook.runtime.result import describe_approval
+from shiftbook.runtime.reporter import describe_approval
 from shiftbook.runtime.run import Run, step
 
 log = logging.getLogger(__name__)

@@ -9,13 +9,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from shiftbook import clock
-from shiftbook.drill.record import keep_record
-from shiftbook.drill.record_report import describe_record
 from shiftbook.errors import Aborted, Displaced, Exit, NoGo, ShiftbookError, TimedOut
 from shiftbook.runtime.interrupts import interruptible_once
 from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.notifications import notify_result
-from shiftbook.runtime.result import changes_in, describe_result
+from shiftbook.runtime.result import changes_in
 from shiftbook.runtime.run import Run
 from shiftbook.runtime.undoing import undo_unfinished
 from shiftbook.suggested_command import suggest, suggesting_for
@@ -40,7 +38,7 @@ def run_with_cleanup(run: Run) -> Iterator[None]:
             run.release_lock()
             _record(run)
             if run.terminal:
-                run.terminal.show_result(run.result)
+                run.terminal.show_result(run.result, run.reporter)
             run.interrupts.ignored = not run.terminal  # a person need not wait for a Prefect that hangs
             _publish(run)
 
@@ -82,8 +80,6 @@ def _note_failure(run: Run, error: ShiftbookError) -> None:
     result.note_problem(error.exit_code, str(error))
     if isinstance(error, Aborted):
         result.outcome = "aborted"
-        if result.drill:
-            result.drill.verdict = "fail"
     elif isinstance(error, NoGo) and not result.drill and result.exit_code == Exit.REFUSED:
         result.outcome = "skipped"
 
@@ -116,17 +112,13 @@ def _record(run: Run, is_draft: bool = False) -> None:
     result = run.result
     result.changes = [made for engine in run.engines for made in changes_in(engine.journal, engine.cancelled)]
     result.zone = result.zone or run.zone
-    result.conclude()
-    if run.keeps_record and result.cluster and not run.dry_run:
-        keep_record(run, is_draft)
+    run.reporter.conclude(run, is_draft)
     notify_result(run)
 
 
 def _publish(run: Run, draft: bool = False) -> None:
-    result = run.result
-    if result.drill:
-        run.publish("drill-report", result.headline, describe_record(result), draft)
-    run.publish(f"{result.flow}-result", result.headline, describe_result(result), draft)
+    for key, document in run.reporter.artifacts(run.result):
+        run.publish(key, run.result.headline, document, draft)
 
 
 def _draft_notice() -> str:

@@ -4,16 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shiftbook import clock
-from shiftbook.drill.record_report import about
-from shiftbook.drill.verdict import next_step
 from shiftbook.errors import Exit
 from shiftbook.model.notices import NOT_RESTORED, Message, zone_trouble
 from shiftbook.runtime.notifier import Notifier
-from shiftbook.runtime.result import GAPS, Result
+from shiftbook.runtime.result import GAPS
 from shiftbook.runtime.run import Run
 from shiftbook.settings.schema import Event
-
-_WORST = 5
 
 
 def notifier_of(run: Run) -> Notifier:
@@ -78,31 +74,8 @@ def message_of(run: Run) -> Message | None:
     result, trouble = run.result, run.trouble
     if result.exit_code == Exit.NOT_RESTORED and run.notifies in ("outcome", "sweep"):
         trouble = NOT_RESTORED
-    lines = [*_about_an_incident(result), *result.warnings, *_what_a_shift_cannot_help(result), *_about_a_drill(result)]
-    lines = [about(result) if run.keeps_record else "", *lines, result.report, result.url]
+    lines = [*run.reporter.notification_lines(result), result.report, result.url]
     return Message(event, result.headline, "\n".join(filter(None, lines)), trouble, result.verdict == GAPS)
-
-
-def _about_an_incident(result: Result) -> list[str]:
-    if not (incident := result.incident) or not incident.reason:
-        return []
-    who = next((f"Started by {approval.who}. " for approval in result.approvals if approval.approved), "")
-    return [incident.now, f"{who}Reason: {incident.reason}"]
-
-
-def _what_a_shift_cannot_help(result: Result) -> list[str]:
-    if not (incident := result.incident):
-        return []
-    stuck = (f"A shift cannot help {one.workload}. {one.problem}" for one in incident.cannot_help[:_WORST])
-    return [*stuck, *incident.notes]
-
-
-def _about_a_drill(result: Result) -> list[str]:
-    if not result.drill:
-        return []
-    worst = [f"{gap.state.upper()} {gap.subject}: {gap.detail}" for gap in result.gaps[:_WORST] if gap.state != "gap"]
-    then = [] if result.not_put_back else ["Next: {} `{}`".format(*next_step(result.drill, result.outcome))]
-    return [*worst, *(f"Worse than last time: {line}" for line in result.worse[:_WORST]), *then, *result.limits]
 
 
 def _notification_event(run: Run) -> Event | None:

@@ -18,6 +18,7 @@ from shiftbook.durations import format_duration
 from shiftbook.render.document import Document
 from shiftbook.runtime.interrupts import Interrupts
 from shiftbook.runtime.plan import Plan
+from shiftbook.runtime.reporter import Reporter
 from shiftbook.runtime.result import Result
 from shiftbook.runtime.terminal import Terminal
 from shiftbook.settings import Settings
@@ -53,7 +54,7 @@ class Run:
         self.zone = ""  # once it is known, for the run's name
         self.engines: list[Engine] = []
         self.artifacts: list[tuple[str, str, Document]] = []  # not sent to Prefect yet
-        self.keeps_record = False  # for `history`
+        self.reporter = Reporter()
         self.notifies: Literal["never", "outcome", "incident", "problems", "sweep"] = "never"  # when it ends
         self.notified = ""
         self.trouble = ""  # if its notification needs a person now, what that is about

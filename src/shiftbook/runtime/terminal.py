@@ -1,4 +1,4 @@
-"""The person at the terminal, as a run sees them."""
+"""The person at the terminal, who sees a run's output and answers its questions."""
 
 import os
 import select
@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from shiftbook import clock
 from shiftbook.render.document import Document
 from shiftbook.runtime import console
-from shiftbook.runtime.result import Result, describe_result
+from shiftbook.runtime.reporter import Reporter
+from shiftbook.runtime.result import Result
 
 _YES, _NO = ("y", "yes", "approve"), ("n", "no", "reject", "")
 
@@ -23,8 +24,8 @@ class Terminal:
     def show(self, document: Document) -> None:
         console.show(document)
 
-    def show_result(self, result: Result) -> None:
-        console.report(result, describe_result(result, self._brief), self._as_json)
+    def show_result(self, result: Result, reporter: Reporter) -> None:
+        console.report(result, reporter.describe(result, self._brief), self._as_json)
         if self._as_json:
             console.tell(result.message)
 
@@ -35,7 +36,7 @@ class Terminal:
         console.tell(f"Type y or n, then a reason if you like.{other_ways}")
 
     def answer(self) -> tuple[bool, str] | None:
-        """It never blocks, since others may answer first."""
+        """Returns the answer and its reason, if one has been typed. Never blocks, since others may answer first."""
         # A byte at a time, so that piped answers to later questions stay unread.
         while self._readable() and select.select([0], [], [], 0)[0]:
             byte = os.read(0, 1)
@@ -64,7 +65,7 @@ class Terminal:
             return False
 
 
-# How a command lends its terminal to a flow. As a parameter, it would appear on Prefect's run form.
+# Passes a command's terminal to its flow. As a parameter of the flow, the terminal would appear on Prefect's run form.
 command_terminal: ContextVar[Terminal | None] = ContextVar("command_terminal", default=None)
 
 

@@ -12,6 +12,7 @@ from shiftbook.changes.journal import read_journals
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.zone import still_away
 from shiftbook.clients.collect import take_snapshot
+from shiftbook.drill.reporter import DrillReporter
 from shiftbook.durations import format_duration
 from shiftbook.errors import Refused, ShiftbookError
 from shiftbook.hold.runbook import (
@@ -159,9 +160,10 @@ def _measuring_if_possible(run: Run, poller: ShiftPoller, shift: Shift | None) -
                 measurement = _PollingMeasurement(
                     expected, stack.enter_context(measuring(run, expected, shift.via)), poller
                 )
+                run.reporter = DrillReporter()
                 measurement.join_late(shift)
                 log.info("Measuring it until it ends.")
-                run.keeps_record, run.result.started_by, run.result.reason = True, shift.starter, shift.comment
+                run.result.started_by, run.result.reason = shift.starter, shift.comment
         yield measurement
 
 

@@ -1,0 +1,105 @@
+"""Puts a drill's verdict into words: its headline, what was not tested, and the next step. Pure."""
+
+from collections.abc import Iterator
+
+from shiftbook.drill.verdict import Verdict, gaps_of, verdict_of
+from shiftbook.model.drill_report import CheckKind, DrillReport
+from shiftbook.runtime.result import GAPS, Result
+from shiftbook.suggested_command import suggest
+from shiftbook.text import listing, plural
+
+_MOST_NAMED = 5
+_OF_WORKLOADS: set[CheckKind] = {"target", "platform", "state"}  # the audit has a fix for these
+
+
+def conclude_drill(result: Result, fail_on_gaps: bool) -> None:
+    """Writes the drill's verdict, and the problems that it found, into the result of a run that has ended."""
+    if not (drill := result.drill):
+        result.conclude()
+        return
+    verdict = verdict_of(drill, result.outcome, was_declined=result.was_declined, fail_on_gaps=fail_on_gaps)
+    drill.verdict = verdict.result
+    if verdict.problems:
+        result.problems = [*verdict.problems, *result.problems]
+        result.worsen_to(verdict.exit_code)
+    state_verdict(result, drill, verdict)
+
+
+def state_verdict(result: Result, drill: DrillReport, verdict: Verdict) -> None:
+    """Fills in the keys of the result that every report takes its words from."""
+    result.conclude(verdict.word)
+    result.zone, result.gaps, result.not_tested = drill.zone.name, verdict.gaps, list(_not_tested(drill))
+    result.drill_headline = _headline(result, name_gaps(drill)).strip()
+
+
+def _headline(result: Result, gaps: str) -> str:
+    verdict = result.verdict
+    with_gaps = f"{verdict}: {gaps}" if verdict == GAPS else f"{verdict}. {gaps}"
+    if result.summary and verdict in ("passed", GAPS, "failed"):  # of a shift that `watch` followed
+        return f"{result.summary} Judged as a drill, the shift {with_gaps}"
+    if result.summary:
+        return f"{result.summary} {gaps}"
+    if result.outcome == "passed":
+        return f"{result.subject} {with_gaps}"
+    if verdict in ("passed", GAPS):
+        passed = "passed its drill with gaps" if gaps else "passed its drill"
+        return f"{result.subject} {passed}, but a later step was not approved. {gaps}"
+    return f"{result.subject} {result.ending}. {gaps}"
+
+
+def name_gaps(drill: DrillReport, most: int = _MOST_NAMED) -> str:
+    """Returns the gaps as one sentence, or nothing if there are none."""
+    gaps, zone = gaps_of(drill), drill.zone.name
+    down = [gap.subject for gap in gaps if gap.state == "down"]
+    stranded = [name for name in down if name in drill.no_pod_outside]
+    short = [gap.subject for gap in gaps if gap.state == "short"]
+    before = {one.label for one in drill.workloads if one.already_short}
+    earlier = [name for name in short if name in before]
+    kinds = {
+        f"{'has' if len(stranded) == 1 else 'have'} no pod outside {zone}": stranded,
+        f"had too few pods outside {zone} to work": [name for name in down if name not in drill.no_pod_outside],
+        "fell short": [name for name in short if name not in before],
+        f"{'was' if len(earlier) == 1 else 'were'} already short before the shift": earlier,
+        "went down for a time": [gap.subject for gap in gaps if gap.state == "was down"],
+    }
+    parts = [
+        f"{plural(len(names), 'workload')} {what}: {listing(names, most)}" for what, names in kinds.items() if names
+    ]
+    parts += [f"{gap.subject}: {gap.detail.rstrip('.')}" for gap in gaps if gap.state == "gap"]
+    return f"{'; '.join(parts)}." if parts else ""
+
+
+def _not_tested(drill: DrillReport) -> Iterator[str]:
+    if not (drill.guards or drill.probes or drill.alarms):
+        watchers = "guard or probe" if drill.alarms is None else "guard, probe or alarm"
+        yield f"What users saw, since no {watchers} was watching."
+    if not (drill.balancers or any(check.kind == "load-balancer" for check in drill.checks)):
+        what = "measured" if drill.balancers is None else "shifted"
+        yield f"Traffic from outside, since no load balancer was {what}."
+    if drill.with_hold is False:
+        rehearse = suggest("drill", "--hold")
+        yield f"The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `{rehearse}`."
+    outage, states = "A real outage, since a shift evicts nothing.", [found.state for found in drill.outage]
+    counts = {"stop": states.count("down"), "stay short": states.count("short")}
+    if harm := listing(f"{plural(count, 'workload')} would {what}" for what, count in counts.items() if count):
+        yield f"{outage} The forecast of one is worse: {harm}."
+    else:
+        yield f"{outage} By the forecast, every workload would survive one."
+
+
+def next_step(drill: DrillReport, outcome: str) -> tuple[str, str]:
+    """Returns what to do next, and the command that does it."""
+    failed = {check.kind for check in drill.checks if check.result == "fail"}
+    if "capacity" in failed:
+        return "Work out how much room is missing.", suggest("capacity")
+    if "launches" in failed:
+        return "Turn on Karpenter's zonal shift setting.", suggest("onboard")
+    if outcome != "passed" and not failed & _OF_WORKLOADS and (failed or outcome != "failed"):
+        return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
+    if drill.uneven and not failed:
+        return f"These are uneven over the zones: {listing(drill.uneven, 3)}. Even them out.", suggest("rebalance")
+    if failed or drill.outage or any(gap.state != "gap" for gap in gaps_of(drill)):
+        return "See the fix for each workload.", suggest("audit")
+    if outcome != "passed":
+        return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
+    return "See which zone is due.", suggest("history")
