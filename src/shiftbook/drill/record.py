@@ -23,6 +23,7 @@ from shiftbook.drill.record_report import (
     what_got_worse,
 )
 from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.records.names import drill_names
 from shiftbook.records.period import Period
 from shiftbook.records.reading import read_newest_first
 from shiftbook.records.saving import save_record, store_of
@@ -68,8 +69,8 @@ def _drill_record(run: Run, result: Result) -> Record:
 
 
 def read_drills(store: Folder | Bucket, names: list[str], period: Period, unreadable: list[str]) -> Iterator[Result]:
-    """Yields the records with those names, newest first, in the present format."""
-    return map(migrate, read_newest_first(store, names, Result, period, unreadable))
+    """Yields the drills' records among those names, newest first, in the present format."""
+    return map(migrate, read_newest_first(store, drill_names(names), Result, period, unreadable))
 
 
 def compare_with_last_drill(result: Result, store: Folder | Bucket) -> None:

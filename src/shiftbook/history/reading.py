@@ -10,28 +10,29 @@ from shiftbook.drill.record import read_drills
 from shiftbook.drill.record_report import is_a_whole_drill
 from shiftbook.history.coverage import Records
 from shiftbook.model.incident import WriteUp
+from shiftbook.records.names import ENDINGS, time_in_name, write_up_names
 from shiftbook.records.period import Period
-from shiftbook.records.reading import INCIDENT_ENDING, read_newest_first, time_in_name
+from shiftbook.records.reading import read_newest_first
 from shiftbook.runtime.result import Result
 
 
 def clusters_in(store: Folder | Bucket) -> list[str]:
-    return sorted({name.partition("/")[0] for name in store.names("", (".json", INCIDENT_ENDING)) if "/" in name})
+    return sorted({name.partition("/")[0] for name in store.names("", ENDINGS) if "/" in name})
 
 
 def read_records(store: Folder | Bucket, records: Records, period: Period, least: int, zone: str) -> None:
-    """Fills them in. With no start to the period, it goes back for `least` records of `zone`, and each zone's last."""
-    names = store.names(f"{records.cluster}/", (".json", INCIDENT_ENDING))
+    """Fills in `records`.
+
+    With no start to the period, reads back to `least` runs of `zone` and each zone's last drill.
+    """
+    names = store.names(f"{records.cluster}/", ENDINGS)
     records.is_all = not any((at := time_in_name(name)) and at not in period for name in names)
     # An incident's name has the time of its first step, which may be a little before its shift.
     near = Period(period.since and period.since - timedelta(days=1), period.until, period.now)
-    incidents = read_newest_first(
-        store, [name for name in names if name.endswith(INCIDENT_ENDING)], WriteUp, near, records.unreadable
-    )
+    incidents = read_newest_first(store, write_up_names(names), WriteUp, near, records.unreadable)
     records.incidents = [one for one in incidents if one.shifted in period]
     drilled, wanted = set[str](), 0
-    runs = [name for name in names if name.endswith(".json")]
-    for run in read_drills(store, runs, period, records.unreadable):
+    for run in read_drills(store, names, period, records.unreadable):
         if not period.since and wanted >= least and drilled.issuperset(records.zone_names):
             records.is_all = False
             break
@@ -40,7 +41,7 @@ def read_records(store: Folder | Bucket, records: Records, period: Period, least
             wanted += is_of_zone(run, zone)
             drilled |= {run.zone} if is_a_whole_drill(run) else set()
     if not records.zone_names:
-        any_time = read_drills(store, runs, Period(None, None, period.now), [])
+        any_time = read_drills(store, names, Period(None, None, period.now), [])
         records.outside = list(islice((run for run in any_time if run.drill), 1))
 
 

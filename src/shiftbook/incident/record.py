@@ -8,7 +8,7 @@ import msgspec
 
 from shiftbook.incident.report import describe_timeline
 from shiftbook.incident.write_up_report import describe_write_ups
-from shiftbook.records.reading import INCIDENT_ENDING
+from shiftbook.records.names import WRITE_UP_ENDING
 from shiftbook.records.saving import save_record, store_of
 from shiftbook.records.unsaved import Record
 from shiftbook.render.document import Heading
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def keep_timeline(run: Run) -> None:
-    """Fills in the result's `report`."""
+    """Stores the incident's record, and fills in the result's `report`."""
     record = incident_record(run)
     record.unless_stored = ""
     save_record(run, record, is_draft=False)
@@ -41,5 +41,5 @@ def incident_record(run: Run) -> Record:
     for one in write_ups:
         one.report = store.address(f"{result.cluster}/{name}.html")
         own_name = name if one is last else f"{name}-{one.zone.id}"
-        files[own_name + INCIDENT_ENDING] = f"{msgspec.json.encode(one).decode()}\n"
-    return Record(cluster=result.cluster, files=files, unless_stored=name + INCIDENT_ENDING)
+        files[own_name + WRITE_UP_ENDING] = msgspec.json.format(msgspec.json.encode(one)).decode()
+    return Record(cluster=result.cluster, files=files, unless_stored=name + WRITE_UP_ENDING)

@@ -1,4 +1,4 @@
-"""Reads drills' records and incidents' write-ups back from their store. It needs no Prefect."""
+"""Reads drills' records and incidents' write-ups back from their store, without Prefect."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import msgspec
 
 from shiftbook.clients.store import Bucket, Folder
 from shiftbook.errors import ShiftbookError
+from shiftbook.records.names import time_in_name
 from shiftbook.records.period import Period
 from shiftbook.runtime.result import Result
 from shiftbook.text import decode
@@ -17,7 +18,6 @@ from shiftbook.text import decode
 T = TypeVar("T")
 
 VERSION = 1
-INCIDENT_ENDING = ".jsonl"  # earlier releases take every .json for a drill
 
 
 class _Versioned(msgspec.Struct):
@@ -25,18 +25,10 @@ class _Versioned(msgspec.Struct):
     started: Annotated[datetime, msgspec.Meta(tz=True)] | None = None  # so that it can be compared
 
 
-def time_in_name(name: str) -> datetime | None:
-    """Records are named by their start, so most need not be opened."""
-    try:
-        return datetime.strptime(name.rpartition("/")[2][:16], "%Y%m%dT%H%M%S%z")
-    except ValueError:
-        return None
-
-
 def read_newest_first(
     store: Folder | Bucket, names: list[str], kind: type[T], period: Period, unreadable: list[str]
 ) -> Iterator[T]:
-    """Newest first."""
+    """Yields the named records that are in the period. Adds a sentence to `unreadable` for each that cannot be read."""
     for name in sorted(names, key=lambda name: name.rpartition("/")[2], reverse=True):
         if (at := time_in_name(name)) and at not in period:
             continue

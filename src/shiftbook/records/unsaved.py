@@ -16,21 +16,22 @@ from shiftbook.clients.connection import Clients
 from shiftbook.clients.store import Bucket, Folder, store_for, why_not_durable
 from shiftbook.errors import ApiError, Refused, ShiftbookError
 from shiftbook.model.notices import digest
+from shiftbook.records.names import ENDINGS, present_name
 from shiftbook.settings import Settings, home
 from shiftbook.waiting import retrying
 
 VERSION = 1
 _KIND, _KEY = "unsaved-record", "record.json.zlib.base64"
 _MOST_UNPACKED = 2**27  # bytes
-_FILE_NAME = re.compile(r"[\w-]+\.(?:html|json|jsonl|md|xml)")
+_FILE_NAME = re.compile(r"[\w-]+\.(?:html|json|md|xml)")
 
 
 class Record(Struct, kw_only=True):
-    """docs/safety.md describes the stored format."""
+    """The files of one drill or incident. docs/safety.md describes how a waiting record is stored."""
 
     version: int = VERSION
     cluster: str  # its folder in the store
-    files: dict[str, str]  # by name. The one that `history` reads comes last
+    files: dict[str, str]  # by name. The file that `history` reads comes last
     unless_stored: str = ""  # for a draft: the end of the name of a file that makes it needless
 
     @property
@@ -51,7 +52,7 @@ def save(record: Record, store: Folder | Bucket, settings: Settings) -> None:
 
 
 def put_aside(clients: Clients | None, record: Record) -> bool:
-    """Keeps it for `save_unsaved_records`: in the cluster, or else on this machine. Returns whether either worked."""
+    """Keeps the record for another try: in the cluster, or else on this machine. Returns whether either worked."""
     text = msgspec.json.encode(record)
     with suppress(ShiftbookError):
         if clients:
@@ -72,11 +73,11 @@ def save_unsaved_records(clients: Clients, run: str = "", just_saved: str = "") 
     for name, read, remove in _waiting(clients, run):
         try:
             if name != just_saved:
-                record = _checked(read(), name)
+                record = _decode(read(), name)
                 if record.cluster != settings.name and _is_local(name):
                     continue  # this machine may serve a fleet
                 record.cluster = settings.name or ""
-                if not (record.unless_stored and store.names(f"{record.cluster}/", (record.unless_stored,))):
+                if not _is_superseded(record, store):
                     save(record, store, settings)
                     retried.saved.append(store.address(f"{record.cluster}/{next(iter(record.files))}"))
             remove()
@@ -85,8 +86,15 @@ def save_unsaved_records(clients: Clients, run: str = "", just_saved: str = "") 
     return retried
 
 
+def _is_superseded(record: Record, store: Folder | Bucket) -> bool:
+    """Returns whether the record is a draft whose final version is in the store."""
+    if not record.unless_stored:
+        return False
+    return any(present_name(name).endswith(record.unless_stored) for name in store.names(f"{record.cluster}/", ENDINGS))
+
+
 def _waiting(clients: Clients, run: str) -> Iterator[tuple[str, Callable[[], bytes], Callable[[], None]]]:
-    """Yields each one's id, and how to read and remove it. A run that has the lock may still finish its own."""
+    """Yields each record's id, and how to read and remove it. Skips the cluster's while another run has the lock."""
     stored: dict[str, dict[str, str]] = {}
     with suppress(ShiftbookError):  # a later run will find them
         clients.reach_kubernetes()
@@ -108,11 +116,16 @@ def _unpacked(data: dict[str, str]) -> bytes:
     return zlib.decompressobj().decompress(base64.b64decode(data.get(_KEY, "")), _MOST_UNPACKED)
 
 
-def _checked(text: bytes, name: str) -> Record:
-    """Whoever can write ConfigMaps in our namespace can write one, so it may name no file outside its folder."""
+def _decode(text: bytes, name: str) -> Record:
+    """Decodes a waiting record, and gives its files their present names.
+
+    Anyone who can write ConfigMaps in our namespace can forge a record, so no file may be outside the record's folder.
+    """
     record = msgspec.json.decode(text, type=Record)
     if record.version > VERSION:
         raise ValueError(f"Its format is version {record.version}, so it needs a newer Shiftbook.")
+    record.files = {present_name(file): content for file, content in record.files.items()}
+    record.unless_stored = present_name(record.unless_stored)
     if not record.files or not all(map(_FILE_NAME.fullmatch, record.files)):
         raise ValueError(f"Shiftbook did not write it. Delete ConfigMap {records.NAMESPACE}/{name}.")
     return record
