@@ -22,7 +22,8 @@ def offered():
 @pytest.mark.parametrize("part", ["commands", "flows", "settings", "json"])
 def test_nothing_that_was_released_is_gone(offered, part):
     released = json.loads((DATA / "released.json").read_text())[part]
-    assert (len(released) > 100, sorted(set(released) - set(offered[part]))) == (True, [])
+    assert len(released) > 100
+    assert sorted(set(released) - set(offered[part])) == []
 
 
 def test_an_incident_that_the_last_release_started_can_be_ended(registered):
@@ -38,10 +39,14 @@ def test_an_incident_that_the_last_release_started_can_be_ended(registered):
     eventually(bench.cordoned)
 
     status = bench.run("status", "--format", "json").json
-    assert (status["arn"], status["journals"][0]["state"], status["reverted"]) == (CLUSTER_ARN, "held", [])
+    assert status["arn"] == CLUSTER_ARN
+    assert status["journals"][0]["state"] == "held"
+    assert status["reverted"] == []
     assert bench.do("incident", "extend").code == 0
     ended = end(bench)
-    assert (ended.code, ended.json["incident"]["zone"]["name"], everything(bench)) == (0, ZONE_A, before), ended.text
+    assert ended.code == 0, ended.text
+    assert ended.json["incident"]["zone"]["name"] == ZONE_A
+    assert everything(bench) == before
 
 
 def test_a_run_that_the_last_release_left_in_the_outbox_is_delivered(bench, prefect):
@@ -50,10 +55,9 @@ def test_a_run_that_the_last_release_left_in_the_outbox_is_delivered(bench, pref
     stored = json.loads((DATA / "incident-43c77e4.json").read_text())["outbox"]
     folder().mkdir(parents=True, exist_ok=True)
     (folder() / "run.json").write_text(json.dumps(stored))
-    assert (bench.do("offboard").code, waiting()) == (0, [])
+    assert bench.do("offboard").code == 0
+    assert waiting() == []
     this_run = {"flow_runs": {"idempotency_key": {"any_": [stored["run"]]}}}
     (told,) = bench.prefect.post("/flow_runs/filter", json=this_run).json()
-    assert (told["state"]["message"], bench.artifacts(told["id"]).keys()) == (
-        f"{stored['message']} It began at 2026-12-27 12:13:24 UTC.",
-        {artifact["key"] for artifact in stored["artifacts"]},
-    )
+    assert told["state"]["message"] == f"{stored['message']} It began at 2026-12-27 12:13:24 UTC."
+    assert bench.artifacts(told["id"]).keys() == {artifact["key"] for artifact in stored["artifacts"]}

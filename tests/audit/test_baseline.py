@@ -34,7 +34,8 @@ def test_only_what_is_new_or_worse_fails(capfd, baseline):
     now = {"same": "b b b", "worse": "c c", "fixed": "a b", "new": "a"}
     ran = audit(capfd, now, *baseline)
     states = {one["name"]: one["baseline"] for one in ran.json["findings"]}
-    assert (ran.code, states) == (1, {"worse": "worse", "new": "new", "same": "known"})
+    assert ran.code == 1
+    assert states == {"worse": "worse", "new": "new", "same": "known"}
     assert [one["name"] for one in ran.json["fixed"]] == ["fixed"]
     assert audit(capfd, now, *baseline, "--fail-on", "critical").code == 0
 
@@ -47,7 +48,8 @@ def test_only_what_is_new_or_worse_fails(capfd, baseline):
 
 def test_a_new_gap_is_not_excused_and_what_it_hides_is_not_fixed(capfd, baseline):
     ran = audit(capfd, BEFORE | {"fixed": "-"}, *baseline)
-    assert (ran.code, ran.json["fixed"]) == (3, [])
+    assert ran.code == 3
+    assert ran.json["fixed"] == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -72,19 +74,24 @@ def test_a_baseline_as_people_save_it(capfd, baseline, encoding):
 def test_a_bad_baseline(capfd, text, message):
     Path("baseline.json").write_text(text)
     ran = audit(capfd, BEFORE, "--baseline", "baseline.json")
-    assert (ran.code, ran.out, message in ran.err) == (2, "", True), ran.err
+    assert ran.code == 2, ran.err
+    assert ran.out == ""
+    assert message in ran.err
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "html", "sarif", "junit"])
 def test_every_format_says_what_was_not_judged(capfd, format):
     ran = audit(capfd, {"web": "a b c"}, format=format)
-    assert (ran.code, "1 workload judged, 1 not judged" in ran.out, "shop/billing" in ran.out) == (3, True, True)
+    assert ran.code == 3
+    assert "1 workload judged, 1 not judged" in ran.out
+    assert "shop/billing" in ran.out
 
 
 def test_the_settings_can_accept_what_is_not_judged(capfd):
     Path("shiftbook.toml").write_text('[[audit.accept]]\nrule = "not-judged"\nname = "shop/bill*"\nreason = "theirs"')
     ran = audit(capfd, {"web": "a b c"})
-    assert (ran.code, ran.json["not_judged"][0]["excuse"]) == (0, "Accepted: theirs")
+    assert ran.code == 0
+    assert ran.json["not_judged"][0]["excuse"] == "Accepted: theirs"
 
 
 def test_the_job_in_the_docs_fails_only_a_pull_request_that_makes_things_worse(monkeypatch):
@@ -100,8 +107,6 @@ def test_the_job_in_the_docs_fails_only_a_pull_request_that_makes_things_worse(m
     ran = subprocess.run(
         ["bash", "-ec", script], env=os.environ | {"BASE": "HEAD"}, capture_output=True, text=True, check=False
     )
-    assert (ran.returncode, "1 new or worse finding" in ran.stdout, "unchanged" in Path("audit.sarif").read_text()) == (
-        1,
-        True,
-        True,
-    )
+    assert ran.returncode == 1
+    assert "1 new or worse finding" in ran.stdout
+    assert "unchanged" in Path("audit.sarif").read_text()

@@ -63,7 +63,8 @@ def test_forecast(run):
         "--format",
         "json",
     )
-    assert (ran.code, ran.json["schema"]) == (0, 1)
+    assert ran.code == 0
+    assert ran.json["schema"] == 1
     (web,) = ran.json["workloads"]
     expected = {"kind": "Deployment", "namespace": "shop", "name": "web", "desired": 12, "surviving": 4, "settled": 6}
     assert web.items() >= (expected | {"pending": 4, "with_launches": 6, "certain": True}).items()
@@ -80,7 +81,8 @@ def test_forecast(run):
 )
 def test_a_bad_flag(run, flags, message):
     ran = run("forecast", "--from", dump(*STRICT), *flags)
-    assert (ran.code, message in ran.err) == (2, True)
+    assert ran.code == 2
+    assert message in ran.err
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -98,11 +100,9 @@ def test_manifests_as_people_save_them(run, monkeypatch, form, encoding):
     }[form]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.replace("\n", "\r\n").encode(encoding))))
     ran = run("audit", "--from", "-", "--format", "json")
-    assert (ran.code, rules(ran), ran.json["findings"][0]["namespace"]) == (
-        1,
-        [("spread-blocks-recovery", "web")],
-        "default",
-    )
+    assert ran.code == 1
+    assert rules(ran) == [("spread-blocks-recovery", "web")]
+    assert ran.json["findings"][0]["namespace"] == "default"
     assert ran.json["notes"][0].startswith("Assumed: the input has no nodes")
 
 
@@ -127,7 +127,8 @@ def test_manifests_as_people_save_them(run, monkeypatch, form, encoding):
 def test_bad_input_is_an_error_and_not_a_clean_audit(run, text, message):
     Path("in.yaml").write_text(text)
     ran = run("audit", "--from", "in.yaml")
-    assert (ran.code, ran.out) == (2, "")
+    assert ran.code == 2
+    assert ran.out == ""
     assert message in ran.err
 
 
@@ -178,7 +179,8 @@ def test_text_from_the_cluster_stays_text_in_every_format(run):
     assert r"\[a\](b)" in result["message"]["text"]
     assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "cluster.json"
     suites = ElementTree.fromstring(output("junit").encode())
-    assert (suites.get("failures"), suites.find("*/testcase").get("name")) == ("1", f"Deployment shop/{shown}")
+    assert suites.get("failures") == "1"
+    assert suites.find("*/testcase").get("name") == f"Deployment shop/{shown}"
 
     page, tags, texts = HTMLParser(), set(), []
     page.handle_starttag, page.handle_data = lambda tag, _: tags.add(tag), texts.append
@@ -198,19 +200,18 @@ def test_a_snapshot_holds_nothing_private_and_gives_the_same_audit(run):
     assert run("snapshot", "--from", dump(nodes(), web, [secret]), "-o", "saved.json").code == 0
     assert "hunter2" not in Path("saved.json").read_text()
     saved, original = (run("audit", "--from", file, "--format", "json") for file in ("saved.json", "cluster.json"))
-    assert (saved.json, rules(saved)) == (original.json, [("quorum-lost", "web")])
+    assert saved.json == original.json
+    assert rules(saved) == [("quorum-lost", "web")]
 
 
 def test_a_snapshot_of_format_1_opens(run):
     ran = run("audit", "--from", ROOT / "tests/data/snapshot-v1.json", "--format", "json")
-    assert (rules(ran), [one["rule"] for one in ran.json["skipped"]]) == (
-        [("spread-blocks-recovery", "strict"), ("volume-pinned", "ledger")],
-        [
-            "endpoint-single-zone",
-            "data-store-single-zone",
-            "group-launches-in-zone",
-        ],  # which need what that release did not read
-    )
+    assert rules(ran) == [("spread-blocks-recovery", "strict"), ("volume-pinned", "ledger")]
+    assert [one["rule"] for one in ran.json["skipped"]] == [  # which need what that release did not read
+        "endpoint-single-zone",
+        "data-store-single-zone",
+        "group-launches-in-zone",
+    ]
 
 
 def test_a_terminal_that_has_only_ascii():
@@ -218,7 +219,8 @@ def test_a_terminal_that_has_only_ascii():
     ran = subprocess.run(
         ["shiftbook", "audit", "--from", dump(*STRICT)], env=ascii_only, capture_output=True, check=False
     )
-    assert (b"1 finding" in ran.stdout, ran.stderr) == (True, b"")
+    assert b"1 finding" in ran.stdout
+    assert ran.stderr == b""
 
 
 def test_an_audit_of_files_imports_nothing_heavy():
@@ -240,7 +242,9 @@ def test_a_live_audit_reads_aws_writes_nothing_and_equals_its_snapshot(bench):
         "karpenter-setting",
         *from_aws,
     }
-    assert (ran.code, ran.json["skipped"], bench.writes()) == (1, [], [])
+    assert ran.code == 1
+    assert ran.json["skipped"] == []
+    assert bench.writes() == []
     assert bench.run("snapshot", "-o", "saved.json").code == 0
     assert bench.run("audit", "--from", "saved.json", "--format", "json").json == ran.json
 
@@ -289,6 +293,7 @@ def test_through_a_kubeconfig_what_is_denied_is_skipped_and_never_a_pass(bench, 
 
     ran = bench.run("audit", "--format", "json", "--fail-on", "critical")
     why = {one["rule"]: one["why"] for one in ran.json["skipped"]}
-    assert (ran.code, bench.calls()) == (3, [])
+    assert ran.code == 3
+    assert bench.calls() == []
     assert "forbidden" in why[skipped]
     assert "--cluster" in why["not-registered"]

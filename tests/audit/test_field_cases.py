@@ -65,7 +65,8 @@ class TestALostZoneStillCountsForSkew:  # 1
 
     def test_two_replicas_recover_into_the_third_zone_and_stay_quiet(self):
         cluster = nodes(), deployment("web", "a c", **spread())
-        assert (counts(*cluster), findings(*cluster)) == ((1, 2, 0), {})
+        assert counts(*cluster) == (1, 2, 0)
+        assert findings(*cluster) == {}
 
     def test_a_pod_that_tolerates_every_taint_is_bound_to_the_dead_node(self):
         web = deployment("web", EVEN, **spread(**HONOR), tolerations=[{"operator": "Exists"}])
@@ -93,7 +94,9 @@ def test_3_a_rollout_during_a_shift_stalls():
     new = pods("ReplicaSet", "web-new", "- - -", keyed, {"app": "web", "pod-template-hash": "new"})
     web = deployment("web", EVEN, **keyed)
     found = outlook(nodes(), web, new, scenario="shift")
-    assert (found.settled, found.pending, found.certain) == (4 + 2, 1, False)
+    assert found.settled == 4 + 2
+    assert found.pending == 1
+    assert found.certain is False
     assert "do not deploy or restart" in findings(nodes(), web)["spread-blocks-recovery", "web"].fix
 
 
@@ -157,7 +160,8 @@ def test_8_spread_and_a_volume_contradict_each_other():
 def test_9_stateful_pods_are_not_replaced_on_a_dead_node():
     cluster = nodes(), deployment("web", "c"), stateful_set("db", "c")
     web, db = outlook(*cluster), outlook(*cluster, of="db")
-    assert (web.settled, round(web.recovery_seconds / 60)) == (1, 6)
+    assert web.settled == 1
+    assert round(web.recovery_seconds / 60) == 6
     assert (db.settled, db.pending, db.recovery_seconds) == (0, 0, None)
     assert counts(*cluster, of="db", scenario="removed") == (0, 1, 0)
 
@@ -200,10 +204,8 @@ class TestBudgetRounding:  # 11
     )
     def test_three_replicas(self, spec, healthy, allowed, holds_unready):
         found = msgspec.convert({"spec": spec}, PodDisruptionBudget)
-        assert (max(healthy - found.must_stay(3), 0), found.protects_unready_pods(3, healthy)) == (
-            allowed,
-            holds_unready,
-        )
+        assert max(healthy - found.must_stay(3), 0) == allowed
+        assert found.protects_unready_pods(3, healthy) == holds_unready
 
     def test_a_budget_does_not_delay_the_loss(self):
         assert counts(nodes(), deployment("web", "a b c"), budget(minAvailable=3)) == (2, 3, 0)
@@ -245,7 +247,9 @@ class TestDnsOrTheProvisionerInOneZone:  # 13
         cluster = *others, deployment("karpenter", "c", "kube-system", labels, affinity=barred)
         assert outlook(*cluster).with_launches == 2
         first, *rest = (found for found in findings(*cluster).values() if "c" in found.zones)
-        assert (first.rule, first.severity, rest) == ("platform-single-zone", "critical", [])
+        assert first.rule == "platform-single-zone"
+        assert first.severity == "critical"
+        assert rest == []
 
 
 class TestAFailClosedWebhook:  # 14
@@ -261,9 +265,12 @@ class TestAFailClosedWebhook:  # 14
         return nodes(), deployment("web", "a b c"), deployment("guard", on, "guard"), [service, configuration]
 
     def test_it_blocks_every_namespace_and_cannot_heal(self):
-        assert (counts(*self.cluster()), counts(*self.cluster(), of="guard")) == ((2, 2, 0), (0, 0, 0))
+        assert counts(*self.cluster()) == (2, 2, 0)
+        assert counts(*self.cluster(), of="guard") == (0, 0, 0)
         ((key, found),) = findings(*self.cluster()).items()
-        assert (key, found.severity, found.zones) == (("webhook-single-zone", "policy"), "critical", ["c"])
+        assert key == ("webhook-single-zone", "policy")
+        assert found.severity == "critical"
+        assert found.zones == ["c"]
 
     def test_it_heals_if_its_own_namespace_is_left_out(self):
         cluster = self.cluster(
@@ -271,7 +278,8 @@ class TestAFailClosedWebhook:  # 14
                 "matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["guard"]}]
             }
         )
-        assert (counts(*cluster), findings(*cluster)["webhook-single-zone", "policy"].severity) == ((2, 3, 0), "high")
+        assert counts(*cluster) == (2, 3, 0)
+        assert findings(*cluster)["webhook-single-zone", "policy"].severity == "high"
 
     @pytest.mark.parametrize(
         "harmless",

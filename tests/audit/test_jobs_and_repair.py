@@ -51,4 +51,5 @@ def test_the_audit_says_when_node_repair_would_stop(repair, stops):
     around = Surroundings(node_groups=[NodeGroup(name="main", kind="managed", zones=[], repair=repair)])
     cluster = snapshot(by_kind=objects.by_kind, surroundings=around, karpenter=karpenter(gates=["NodeRepair"] * stops))
     notes = " ".join(audit(cluster, settings()).notes)
-    assert ["group main: If a fails, it has 3 of its 9 nodes" in notes, "so it repairs none" in notes] == [stops, stops]
+    assert ("group main: If a fails, it has 3 of its 9 nodes" in notes) == stops
+    assert ("so it repairs none" in notes) == stops

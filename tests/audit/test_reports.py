@@ -71,4 +71,5 @@ def test_it_gives_the_right_answer(capfd, name):
     with chdir(REPORTS / name):
         ran = run_here(capfd, *json.loads((REPORTS / name / "case.json").read_text())["args"])
     code, expected = ANSWERS[name]
-    assert (ran.code, [read(ran) for read in expected]) == (code, list(expected.values())), ran.text
+    assert ran.code == code, ran.text
+    assert [read(ran) for read in expected] == list(expected.values())

@@ -54,7 +54,8 @@ def test_a_patch_has_the_strategy_that_it_needs_or_is_not_written(parts, expecte
     if expected in ("alone", "with a strategy"):
         assert ["strategy" in one.patch.body["spec"] for one in found.proven] == [expected != "alone"]
     else:
-        assert (found.proven, expected in found.findings[0].fix) == ([], True)
+        assert found.proven == []
+        assert expected in found.findings[0].fix
 
 
 def test_a_pod_that_is_stuck_on_a_dead_node_is_not_rolled_again():
@@ -135,7 +136,8 @@ def test_each_kind_rolls_out_on_the_real_control_plane_and_cures_its_finding(ben
 def test_a_second_replica_is_written_only_where_nothing_says_that_it_is_unsafe(parts, why):
     found = audited(nodes(), parts)
     assert [one.patch.body["spec"]["replicas"] for one in found.proven] == ([] if why else [2])
-    assert (why in found.findings[0].fix, "may not be safe" in found.findings[0].fix) == (True, bool(why))
+    assert why in found.findings[0].fix
+    assert ("may not be safe" in found.findings[0].fix) == bool(why)
 
 
 @pytest.mark.parametrize("from_manifests", [False, True])
@@ -158,4 +160,5 @@ def test_no_spread_is_promised_against_a_preferred_affinity(affinity, from_manif
     zones = [nodes(letter, labels={ZONE: f"us-west-2{letter}"}) for letter in "abc"]
     web = deployment("web", "a a a", affinity=affinity)
     found = audited(web[:1]) if from_manifests else audited(*zones, web)
-    assert (found.proven, "can outweigh a spread" in found.findings[0].fix) == ([], True)
+    assert found.proven == []
+    assert "can outweigh a spread" in found.findings[0].fix

@@ -118,21 +118,21 @@ def test_arc(fields, expected):
     snapshot.surroundings.scaling_groups, snapshot.surroundings.zonal_endpoints = [], []
     snapshot.data_stores = []
     found = audit(snapshot, builders.settings())
-    assert ([f"{one.severity} {one.rule}" for one in found.findings], found.skipped) == (expected, {})
+    assert [f"{one.severity} {one.rule}" for one in found.findings] == expected
+    assert found.skipped == {}
 
 
 class TestExceptions:
     def test_by_annotation(self):
         text = "single-zone: a batch tool; it can wait\nspread-selects-nothing: known"
         found = audited(nodes(), deployment("web", "c", annotations={"shiftbook/accept": text}, **spread("typo")))
-        assert (found.findings, [reason for _, reason in found.accepted]) == (
-            [],
-            ["a batch tool; it can wait", "known"],
-        )
+        assert found.findings == []
+        assert [reason for _, reason in found.accepted] == ["a batch tool; it can wait", "known"]
 
     def test_one_with_no_reason_is_ignored_aloud(self):
         found = audited(nodes(), deployment("web", "c", annotations={"shiftbook/accept": "single-zone"}))
-        assert (len(found.findings), "needs a rule and a reason" in found.notes[0]) == (1, True)
+        assert len(found.findings) == 1
+        assert "needs a rule and a reason" in found.notes[0]
 
     def test_by_settings(self):
         accept = [{"rule": "single-zone", "name": "dev/*", "reason": "not production"}]
@@ -172,7 +172,8 @@ def test_only_a_patch_that_helps_is_offered(parts, rule, helps):
 
 def test_a_workload_that_asks_to_be_spread_already_gets_no_patch():
     (found,) = audited(nodes(), deployment("web", "c c", **spread(whenUnsatisfiable="ScheduleAnyway"))).findings
-    assert (found.patch, "rebalance" in found.fix) == (None, True)
+    assert found.patch is None
+    assert "rebalance" in found.fix
 
 
 def test_a_workload_with_no_ready_pod_is_not_a_pass():

@@ -42,7 +42,8 @@ BUDGET = [thing("PodDisruptionBudget", "web", spec={"selector": {"matchLabels": 
 
 @pytest.mark.parametrize("front", [SERVICE, BUDGET])
 def test_workloads_behind_one_front_stand_in_for_each_other(front):
-    assert (above_low(*per_zone(), front), len(above_low(*per_zone()))) == ([], 3)
+    assert above_low(*per_zone(), front) == []
+    assert len(above_low(*per_zone())) == 3
 
 
 @pytest.mark.parametrize(

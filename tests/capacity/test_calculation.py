@@ -36,11 +36,9 @@ def test_the_sum_today_and_at_the_hpas_maximum(capfd):
         spec={"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "maxReplicas": 18},
     )
     ran = capacity(capfd, FULL, [hpa])
-    assert (len(ran.json["today"]), row(ran), row(ran, "peak")) == (
-        6,
-        (2, 4, 2, {"m6i.xlarge": 1}),
-        (5, 10, 5, {"m6i.xlarge": 3}),
-    )
+    assert len(ran.json["today"]) == 6
+    assert row(ran) == (2, 4, 2, {"m6i.xlarge": 1})
+    assert row(ran, "peak") == (5, 10, 5, {"m6i.xlarge": 3})
     for peak, seats in [((), 2), (("hpa",), 5), (("shop/web=20",), 6), (("2x",), 8)]:
         made = capacity(capfd, FULL, [hpa], flags=[word for one in peak for word in ("--peak", one)]).json["manifests"]
         assert [m["spec"]["replicas"] for m in made if m["kind"] == "Deployment"] == [seats] * 3
@@ -48,14 +46,17 @@ def test_the_sum_today_and_at_the_hpas_maximum(capfd):
 
 def test_it_says_when_nothing_is_needed(capfd):
     ran = run_here(capfd, "capacity", "--from", dump(*CLUSTER, deployment("web", "a1 b1 c1")))
-    assert (ran.code, "nothing is needed" in ran.out, "apiVersion" in ran.out) == (0, True, False)
+    assert ran.code == 0
+    assert "nothing is needed" in ran.out
+    assert "apiVersion" not in ran.out
 
 
 def test_pods_that_keep_apart_need_a_node_each_and_pinned_ones_are_left_out(capfd):
     ran = capacity(
         capfd, deployment("web", "a1 a2 b1 b2 c1 c2", **apart(key=HOST)), stateful_set("db", "a1", volumes="a")
     )
-    assert (row(ran), "shop/db" in ran.json["notes"][0]) == ((1, 0.1, 1, {"m6i.xlarge": 1}), True)
+    assert row(ran) == (1, 0.1, 1, {"m6i.xlarge": 1})
+    assert "shop/db" in ran.json["notes"][0]
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=3))
@@ -78,7 +79,8 @@ def test_a_seat_fits_the_largest_pod_and_what_is_made_passes_the_audit_and_does_
     small = deployment("api", "a1 b1 c1", containers=containers("10m"), nodeSelector={NODE_POOL: "default"})
     ran = run_here(capfd, "capacity", "--from", dump(*CLUSTER, FULL, small), "-o", "out")
     seats = yaml.safe_load(Path("out/deployment_shiftbook_warm-seats-a.yaml").read_text())
-    assert (ran.code, seats["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]) == (0, {"cpu": "2"})
+    assert ran.code == 0
+    assert seats["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"] == {"cpu": "2"}
     assert "n1-buffer" in str(
         yaml.safe_load(Path("out/patches/deployment_shop_api.yaml").read_text())["spec"]["template"]["spec"]["affinity"]
     )
@@ -106,7 +108,8 @@ def test_a_seat_fits_the_largest_pod_and_what_is_made_passes_the_audit_and_does_
 def test_launch_insurance(capfd, monkeypatch):
     secret = [thing("EC2NodeClass", "default", spec={"role": "node", "userData": "hunter2"})]
     ran = capacity(capfd, FULL, secret, flags=("--option", "launch-insurance", "--cluster", "prod"))
-    assert (kinds(ran), "hunter2" in ran.text) == (["EC2NodeClass", "NodePool"], False)
+    assert kinds(ran) == ["EC2NodeClass", "NodePool"]
+    assert "hunter2" not in ran.text
     assert [(r["zone"], r["needed"], r["held"]) for r in ran.json["reservations"]] == [
         (zone, 3, None) for zone in "abc"
     ]
@@ -130,7 +133,9 @@ def test_the_reserved_pool_is_a_whole_copy_and_says_what_it_leaves_out(capfd):
     assert copied_class.keys() - spec.keys() == {"capacityReservationSelectorTerms"}
     assert spec.items() <= copied_class.items()
     node = copied["template"]["spec"]
-    assert (node["expireAfter"], node["terminationGracePeriod"], node["requirements"][-1]) == ("Never", "1h", team)
+    assert node["expireAfter"] == "Never"
+    assert node["terminationGracePeriod"] == "1h"
+    assert node["requirements"][-1] == team
     assert copied["template"]["metadata"]["annotations"] == {"example.com/owner": "us"}
     assert copied["disruption"]["budgets"] == budgets
     assert "placementGroupSelector of EC2NodeClass default is left out" in " ".join(found["notes"])
@@ -141,7 +146,8 @@ def test_a_snapshot_file_has_no_tags_or_annotations_and_capacity_says_to_copy_th
     base[0]["spec"]["template"]["metadata"] = {"annotations": {"example.com/owner": "private-owner"}}
     its_class = [thing("EC2NodeClass", "default", spec={"role": "node", "tags": {"ticket": "private-ticket"}})]
     saved = run_here(capfd, "snapshot", "--from", dump(*CLUSTER, FULL, base, its_class)).out
-    assert ("EC2NodeClass" in saved, "private-" in saved) == (True, False)
+    assert "EC2NodeClass" in saved
+    assert "private-" not in saved
 
     Path("saved.json").write_text(saved)
     annotations, tags = (
@@ -155,7 +161,9 @@ def test_a_snapshot_file_has_no_tags_or_annotations_and_capacity_says_to_copy_th
         assert "not-kept" not in str(found["manifests"])
 
     whole = capacity(capfd, FULL, base, its_class, flags=flags)
-    assert ("private-owner" in whole.out, "private-ticket" in whole.out, "Copy the" in whole.out) == (True, True, False)
+    assert "private-owner" in whole.out
+    assert "private-ticket" in whole.out
+    assert "Copy the" not in whole.out
 
 
 def karpenter(gates):
@@ -189,7 +197,8 @@ def test_a_capacity_buffer_is_offered_only_where_its_gate_is_on(capfd):
 )
 def test_bad_input(capfd, flags):
     ran = capacity(capfd, FULL, flags=flags)
-    assert (ran.code, ran.out) == (2, "")
+    assert ran.code == 2
+    assert ran.out == ""
 
 
 def test_the_cost_beside_the_cluster_and_in_money(capfd):

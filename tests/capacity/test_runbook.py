@@ -43,7 +43,8 @@ def test_warm_seats_carry_a_surge_that_failed_without_them(full):
     assert surging.time_is_up().check("floor")["result"] == "fail"
 
     full.forget_calls()
-    assert (full.do(*SEATS, "--apply", "--dry-run").code, full.writes()) == (0, [])
+    assert full.do(*SEATS, "--apply", "--dry-run").code == 0
+    assert full.writes() == []
     applied = full.do(*SEATS, "--apply")
     assert applied.code == 0, applied.text
     assert "No pod of yours is on a node that holds seats." in applied.steps["Check the placement"]["details"]
@@ -83,7 +84,8 @@ def test_seats_stay_free_and_a_second_run_changes_nothing(full):
     assert sorted(name.split()[0] for name in applied.json["still_uneven"]) == uneven
 
     full.forget_calls()
-    assert (full.do(*seats, "--apply").json["changes"], full.writes()) == ([], [])
+    assert full.do(*seats, "--apply").json["changes"] == []
+    assert full.writes() == []
     assert all(row["held"] == row["needed"] > 0 for row in full.run(*seats, "--format", "json").json["seats"])
     full.scale("one", 9)  # the spare nodes have room for these, and are the emptiest
     eventually(full.all_ready)
@@ -102,14 +104,16 @@ def test_seats_are_created_once_for_where_the_pods_are_after_the_restarts(full, 
     eventually(lambda: applying.is_asleep)
     deploy(full, "moved", 2, cpu="1500m", nodeSelector={"topology.kubernetes.io/zone": ZONE_C})
     applied = applying.wake()
-    assert (applied.code, len(applied.json["approvals"])) == (0 if answer == "y" else 3, 2), applied.text
+    assert applied.code == (0 if answer == "y" else 3), applied.text
+    assert len(applied.json["approvals"]) == 2
     seats = full.run(*SEATS, "--format", "json").json["seats"]
     assert all(row["held"] == row["needed"] for row in seats) == (answer == "y")
     (journal,) = full.journals()
     assert {entry["change"]["kind"] for entry in journal["entries"]} == {"admit-to-buffer", "create-object"}
 
     full.kube.send("DELETE", "/apis/apps/v1/namespaces/shop/deployments/moved")
-    assert (full.do("offboard").code, full.state()) == (0, before)
+    assert full.do("offboard").code == 0
+    assert full.state() == before
     assert [pool["metadata"]["name"] for pool in full.items("/apis/karpenter.sh/v1/nodepools")] == ["default"]
 
 
@@ -138,7 +142,8 @@ def test_with_no_capacity_only_the_reserved_pool_gets_nodes(full):
     full.switch(no_capacity=True)
     full.forget_calls()
     applied = full.run(*insurance, "--apply", "--yes")
-    assert (applied.code, full.calls("CreateCapacityReservation")) == (0, []), applied.text
+    assert applied.code == 0, applied.text
+    assert full.calls("CreateCapacityReservation") == []
     assert "reserv" not in " ".join(
         finding["rule"] for finding in full.run("audit", "--format", "json").json["findings"]
     )
@@ -146,7 +151,8 @@ def test_with_no_capacity_only_the_reserved_pool_gets_nodes(full):
     full.scale("checkout", 3)
     eventually(lambda: full.spread("checkout") == [1, 1, 1, 0] and full.spread("flexible") == [4, 4, 4, 6])
     new = full.items("/api/v1/nodes", labelSelector="karpenter.sh/capacity-type=reserved")
-    assert (len(new), len(full.items("/api/v1/nodes"))) == (3, 12)
+    assert len(new) == 3
+    assert len(full.items("/api/v1/nodes")) == 12
 
     full.scale("flexible", 6)
     assert full.do("offboard").code == 0

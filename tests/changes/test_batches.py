@@ -33,10 +33,16 @@ def test_floors_are_journalled_together_before_any_is_raised(registered):
     before = everything(registered)
 
     ran = start(registered)
-    assert (ran.code, f"{MANY} of {MANY} changes are through" in ran.err) == (0, True), ran.text
+    assert ran.code == 0, ran.text
+    assert f"{MANY} of {MANY} changes are through" in ran.err
     (first, _), (_, patches), (last, saves) = kinds_of_write(registered)
-    assert (first, patches >= MANY, last, saves <= 3) == ("journal", True, "journal", True)
+    assert first == "journal"
+    assert patches >= MANY
+    assert last == "journal"
+    assert saves <= 3
     (stored,) = registered.items(RECORDS, labelSelector="shiftbook/record=journal")
     (journal,) = read_journals(Clients(load_settings())).readable
-    assert (stored["data"]["journal.json"], len(journal.to_undo)) == ('{"version": 3}', MANY + 1)
-    assert (end(registered, "--force").code, everything(registered)) == (0, before)
+    assert stored["data"]["journal.json"] == '{"version": 3}'
+    assert len(journal.to_undo) == MANY + 1
+    assert end(registered, "--force").code == 0
+    assert everything(registered) == before

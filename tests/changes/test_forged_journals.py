@@ -125,7 +125,9 @@ def test_recover_touches_nothing_of_anyone_elses(registered):
         forge(bench, text.replace('"run": "1", "flow"', f'"run": "{number}", "flow"'), f"drill-{number}")
     before = untouched_but_for_journals(bench)
     ran = bench.do("recover")
-    assert (ran.code, ran.problems.count("cannot be used"), len(ran.json["not_put_back"])) == (4, 5, 5), ran.text
+    assert ran.code == 4, ran.text
+    assert ran.problems.count("cannot be used") == 5
+    assert len(ran.json["not_put_back"]) == 5
     assert untouched_but_for_journals(bench) == before
 
 
@@ -138,7 +140,8 @@ def test_recover_never_ends_an_incident(registered):
     start(registered)
     (held,) = registered.journals()
     forge(registered, journal(*(entry["change"] for entry in held["entries"])))
-    assert (registered.do("recover").code, len(registered.shifts())) == (4, 1)
+    assert registered.do("recover").code == 4
+    assert len(registered.shifts()) == 1
 
 
 def test_a_forged_hold_makes_nothing_and_cancels_no_other_shift(registered):
@@ -158,5 +161,6 @@ def test_a_forged_hold_makes_nothing_and_cancels_no_other_shift(registered):
     begun = journal(grant | {"after": admin}, pause | {"zone": ZONE_A, "excused": []}, state="begun", **held)
     forge(registered, json.dumps(json.loads(begun) | {"state": "held"}), "incident-1")
     start(registered, "--now")
-    assert (len(registered.shifts()), registered.calls("PutRolePolicy")) == (1, [])
+    assert len(registered.shifts()) == 1
+    assert registered.calls("PutRolePolicy") == []
     assert registered.deployment("strict")["spec"]["replicas"] == 6

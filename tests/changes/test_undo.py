@@ -50,7 +50,8 @@ def test_a_floor_that_was_never_written_is_left_to_the_person_who_scaled(registe
         assert [entry["state"] for entry in journal["entries"] if entry["change"]["kind"] == "scale"] == ["undone"] * 3
         assert journal["hold"]["complete"]
     ended = end(registered, "--force")
-    assert (ended.code, registered.journals()) == (0, []), ended.text
+    assert ended.code == 0, ended.text
+    assert registered.journals() == []
     assert {name: replicas(registered, name) for name in by_hand} == by_hand
     assert "back to 1" not in str(ended.json["steps"])
 
@@ -63,9 +64,13 @@ def test_the_end_names_a_copy_of_a_held_deployment_and_takes_its_mark_off(held):
         held.create(DEPLOYMENTS, {"metadata": copied | {"name": name}, "spec": original["spec"] | {"replicas": count}})
 
     ended = end(held, "--force")
-    assert (ended.code, replicas(held), replicas(held, "plain-v2"), held.marked()) == (3, 1, 2, []), ended.text
+    assert ended.code == 3, ended.text
+    assert replicas(held) == 1
+    assert replicas(held, "plain-v2") == 2
+    assert held.marked() == []
     assert MARK not in held.deployment("plain-v2")["metadata"]["annotations"]
-    assert ("is over" in ended.json["summary"], "plain-resized" in ended.problems) == (True, False)
+    assert "is over" in ended.json["summary"]
+    assert "plain-resized" not in ended.problems
     held.kubectl(*shlex.split(ended.problems.partition("run: kubectl ")[2]))
     assert replicas(held, "plain-v2") == 1
 
@@ -81,7 +86,9 @@ def test_two_journals_of_one_run_are_both_kept(bench):
         run.journal("drill").apply([scale])
         run.release_lock()
     assert [journal.entries[0].change for journal in read_journals(run.clients).readable] == scales[::-1]
-    assert (bench.do("recover").code, replicas(bench, "one"), replicas(bench, "two")) == (0, 1, 1)
+    assert bench.do("recover").code == 0
+    assert replicas(bench, "one") == 1
+    assert replicas(bench, "two") == 1
 
 
 def test_recover_cancels_a_shift_and_leaves_its_journal_from_a_newer_release(registered):
@@ -91,5 +98,6 @@ def test_recover_cancels_a_shift_and_leaves_its_journal_from_a_newer_release(reg
     about = {"name": "drill-newer", "labels": {"shiftbook/record": "journal"}}
     registered.kube.send("POST", RECORDS, {"metadata": about, "data": data})
 
-    assert (registered.do("recover").code, registered.shifts()) == (4, [])
+    assert registered.do("recover").code == 4
+    assert registered.shifts() == []
     assert registered.journals() == [{"version": VERSION + 1}]

@@ -34,7 +34,8 @@ def test_help_imports_nothing_heavy(arguments):
 def test_expected_failures(capfd, monkeypatch, arguments, code, message):
     monkeypatch.setenv("SHIFTBOOK_TIMING__RETRY", "1ms")
     ran = run_here(capfd, *arguments)
-    assert (ran.code, ran.out) == (code, "")
+    assert ran.code == code
+    assert ran.out == ""
     assert message in ran.err
 
 
@@ -43,7 +44,8 @@ def test_a_damaged_kubeconfig(capfd, monkeypatch, tmp_path, content):
     (kubeconfig := tmp_path / "kubeconfig").write_bytes(content)
     monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
     ran = run_here(capfd, "audit", "--context", "prod")
-    assert (ran.code, "Cannot load the kubeconfig context 'prod'" in ran.err) == (2, True), ran.err
+    assert ran.code == 2, ran.err
+    assert "Cannot load the kubeconfig context 'prod'" in ran.err
 
 
 def test_no_credentials(capfd, monkeypatch):

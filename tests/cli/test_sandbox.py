@@ -75,7 +75,9 @@ def test_sandbox_up_on_two_zones_gives_the_zonal_shift_guides_table(prefect, tmp
             eventually(lambda: nodes_cordoned() == 0)
     finally:
         down = Command(tmp_path, "sandbox", "down").finish()
-    assert (down.code, processes_under(folder), folder.exists()) == (0, [], False)
+    assert down.code == 0
+    assert processes_under(folder) == []
+    assert not folder.exists()
 
 
 def test_lifecycle_on_public_manifests(tmp_path, capfd):
@@ -91,7 +93,8 @@ def test_lifecycle_on_public_manifests(tmp_path, capfd):
         stranded = sorted(
             f"default/{pod['metadata']['labels']['app']}" for pod in pods if pod["spec"]["nodeName"] in nodes
         )
-        assert (len(pods), bool(stranded)) == (12, True)
+        assert len(pods) == 12
+        assert stranded
 
         ran = bench.do("lifecycle")
         assert ran.json["drill"]["no_pod_outside"] == stranded

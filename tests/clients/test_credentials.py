@@ -41,7 +41,8 @@ def prompts(registered):
 
 
 def test_an_mfa_code_is_asked_for_once_and_at_the_start(registered, prompts):
-    assert [registered.run("status").code, registered.do("recover").code] == [0, 0]
+    assert registered.run("status").code == 0
+    assert registered.do("recover").code == 0
     assert prompts == ["MainThread"]
     assert len(list((registered.folder / ".aws/cli/cache").glob("*.json"))) == 1
 
@@ -50,16 +51,20 @@ def test_a_drill_asks_for_a_new_mfa_session_and_refuses_if_that_is_too_short(reg
     registered.switch(role_lifetime=1200)
     assert registered.do("recover").code == 0
     ran = registered.do("drill", "--zone", ZONE_A, "--duration", "30m", "--dry-run")
-    assert (ran.json["outcome"], "duration_seconds" in ran.problems, len(prompts)) == ("skipped", True, 2), ran.text
+    assert ran.json["outcome"] == "skipped", ran.text
+    assert "duration_seconds" in ran.problems, ran.text
+    assert len(prompts) == 2, ran.text
     registered.switch(role_lifetime=3600)
-    assert (registered.do("drill", "--zone", ZONE_A, "--duration", "30m", "--dry-run").code, len(prompts)) == (0, 3)
+    assert registered.do("drill", "--zone", ZONE_A, "--duration", "30m", "--dry-run").code == 0
+    assert len(prompts) == 3
 
 
 def test_with_nobody_to_ask_an_mfa_session_is_used_to_its_end(registered, prompts):
     registered.switch(role_lifetime=300)
     assert registered.do("recover").code == 0
     os.environ["PREFECT__FLOW_RUN_ID"] = "as under a worker"
-    assert (registered.do("recover").code, len(prompts)) == (0, 1)
+    assert registered.do("recover").code == 0
+    assert len(prompts) == 1
 
 
 def test_a_role_from_temporary_keys_is_not_counted_on_to_renew(registered):
@@ -73,7 +78,8 @@ def test_a_drill_that_would_outlive_exported_keys_is_refused(registered):
     registered.switch(role_lifetime=620)
     os.environ.update(temporary_keys(registered))
     ran = registered.do("drill", "--zone", ZONE_A, "--duration", "10m", "--dry-run")
-    assert (ran.json["outcome"], "credentials end" in ran.problems) == ("skipped", True), ran.text
+    assert ran.json["outcome"] == "skipped", ran.text
+    assert "credentials end" in ran.problems, ran.text
 
 
 @pytest.mark.timeout(60)
@@ -84,7 +90,8 @@ def test_expired_keys_shift_nothing_and_say_so(registered, expiry):
     keys = temporary_keys(registered)
     os.environ.update({key: value for key, value in keys.items() if expiry == "known" or "EXPIRATION" not in key})
     for ran in (start(registered), registered.run(*STARTING[:3], "us-west-2b", *STARTING[4:])):
-        assert (ran.code, "may be shifted" in ran.text) == (3, False), ran.text
+        assert ran.code == 3, ran.text
+        assert "may be shifted" not in ran.text
         assert "Log in again; nothing was shifted." in ran.text
 
 
@@ -114,14 +121,18 @@ def test_an_expired_sso_login_is_not_blamed_on_an_access_entry(registered):
     os.environ["KUBECONFIG"] = "kubeconfig"
     registered.configure(kubernetes=THROUGH_THE_PROXY)
     ran = registered.run("audit")
-    assert (ran.code, "log in again" in ran.err.lower(), "access entry" in ran.err) == (3, True, False), ran.text
+    assert ran.code == 3, ran.text
+    assert "log in again" in ran.err.lower()
+    assert "access entry" not in ran.err
 
     start_url = "https://start.test"
     sso = f"sso_start_url = {start_url}\nsso_region = us-west-2\nsso_account_id = {ACCOUNT}\nsso_role_name = on-call"
     use_profile(registered, sso)
     registered.configure()
     ran = start(registered)
-    assert (ran.code, "aws sso login --profile me" in ran.text, "nothing was shifted" in ran.text) == (3, True, True)
+    assert ran.code == 3
+    assert "aws sso login --profile me" in ran.text
+    assert "nothing was shifted" in ran.text
 
 
 def test_aws_login_works(registered):

@@ -102,7 +102,8 @@ def test_only_the_stream_ends_a_gap_since_a_list_may_work_while_every_stream_sta
     failures, (stalled, flowing, stop) = [], (threading.Event() for _ in range(3))
     kube = SimpleNamespace(listing_as=lambda *_: ([], "1"), stream=stream)
     mirror = Mirror(kube, "/api/v1/pods", Pod, lambda: None, stop)
-    assert (stalled.wait(60), mirror.problem) == (True, "No answer.")
+    assert stalled.wait(60)
+    assert mirror.problem == "No answer."
     flowing.set()
     eventually(lambda: not mirror.problem)
     with patch("shiftbook.clients.mirror.clock", monotonic=lambda: clock.monotonic() + 11):

@@ -110,7 +110,9 @@ def test_only_a_proven_owner_is_paused_and_a_doubt_is_said(labels, annotations, 
     step, _ = plan_gitops([Scale(workload=IT, before=1, after=2)], {IT: manager} if manager else {}, may_pause=True)
     assert (hotfix_note() in step.notes) == bool(paused)
     said = " ".join([step.skipped, step.left_to_you, *step.notes]).replace(hotfix_note(), "").strip()
-    assert ([str(change.target) for change in step.changes], text in said, bool(said)) == (paused, True, bool(text))
+    assert [str(change.target) for change in step.changes] == paused
+    assert text in said
+    assert bool(said) == bool(text)
 
 
 def test_the_lines_for_a_flux_kustomization_keep_the_hold_without_a_pause():

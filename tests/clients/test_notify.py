@@ -114,10 +114,12 @@ def test_one_refusal_is_retried_at_once_and_a_longer_outage_later_for_that_targe
         flaky.refusals, down.refusals = 1, 5
         sender = notifier(f"json://{flaky.address}", f"json://{down.address}")
         sender.send_once("topic", FAILING)
-        assert (len(flaky.posts), len(down.posts)) == (1, 0)
+        assert len(flaky.posts) == 1
+        assert len(down.posts) == 0
         sender.retry()
         sender.retry()
-    assert (len(flaky.posts), len(down.posts)) == (1, 1)
+    assert len(flaky.posts) == 1
+    assert len(down.posts) == 1
 
 
 def test_a_page_that_never_arrived_is_not_sent_after_its_resolve():

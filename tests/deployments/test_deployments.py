@@ -79,7 +79,8 @@ def test_serve_leaves_alone_what_a_work_pool_or_another_serve_runs(bench, prefec
     checked = bench.run("doctor", "--cluster", "shared", "--format", "json").json["lines"]
     assert [line["result"] for line in checked if line["check"] == "Schedules"] == ["pass"]  # the pool has no worker
     stop(laptop)
-    assert (definition("audit-shared"), stored()[own_doctor]["paused"]) == (audit, True)
+    assert definition("audit-shared") == audit
+    assert stored()[own_doctor]["paused"] is True
 
     pooled["drill"] = hand_to_the_pool("drill")  # while `serve` has it
     stop(bastion)
@@ -94,7 +95,8 @@ def scheduled_for(moment):
 def a_drill_fires_from_its_schedule_and_is_approved_through_the_api(bench):
     deployment = bench.prefect.get("/deployments/name/drill/shiftbook-drill-served").json()
     (schedule,) = deployment["schedules"]
-    assert (schedule["schedule"]["timezone"], schedule["parameters"]) == ("Asia/Kolkata", {"scheduled": True})
+    assert schedule["schedule"]["timezone"] == "Asia/Kolkata"
+    assert schedule["parameters"] == {"scheduled": True}
     coming = {"deployments": {"id": {"any_": [deployment["id"]]}}, "sort": "EXPECTED_START_TIME_ASC"}
     first = eventually(lambda: bench.prefect.post("/flow_runs/filter", json=coming).json())[0]["id"]
     bench.prefect.post(f"/flow_runs/{first}/set_state", json={"state": scheduled_for(datetime.now(UTC)), "force": True})
@@ -133,7 +135,9 @@ def test_a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(r
     bench, now = registered, datetime.now(UTC)
     bench.configure(drill={"approval": False})
     late = run_as_scheduled(drill, now - timedelta(days=1), scheduled=True)
-    assert (late["state_name"], "late" in late["state"]["message"], bench.writes()) == ("Skipped", True, [])
+    assert late["state_name"] == "Skipped"
+    assert "late" in late["state"]["message"]
+    assert bench.writes() == []
 
     on_time = run_as_scheduled(drill, now, scheduled=True)
     assert on_time["state_type"] == "COMPLETED"
@@ -141,5 +145,8 @@ def test_a_late_drill_is_skipped_an_unattended_one_runs_and_the_sweep_recovers(r
 
     bench.shift(comment="shiftbook drill 00000000-dead")
     busy, idle = run_as_scheduled(sweep, now), run_as_scheduled(sweep, now)
-    assert (busy["state_type"], bench.shifts(), "recovered" in busy["tags"]) == ("COMPLETED", [], True)
-    assert (busy["state_name"], idle["state_name"]) == ("Recovered", "Completed")
+    assert busy["state_type"] == "COMPLETED"
+    assert bench.shifts() == []
+    assert "recovered" in busy["tags"]
+    assert busy["state_name"] == "Recovered"
+    assert idle["state_name"] == "Completed"

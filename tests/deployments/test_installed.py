@@ -113,7 +113,8 @@ def test_demo(wheel, venv, tmp_path):
 
     states = sorted(workload["state"] for workload in ran.json["drill"]["workloads"])
     assert states == ["down", "fine", "fine", "fine", "fine"]
-    assert (ran.json["drill"]["with_hold"], ran.steps["Check the hold"]["status"]) == (True, "done")
+    assert ran.json["drill"]["with_hold"] is True
+    assert ran.steps["Check the hold"]["status"] == "done"
     for served in map(ran.workload, ("flexible", "strict")):
         assert (served["before"], served["desired"], served["outside"], served["after"]) == (6, 8, 6, 6)
     assert ran.json["drill"]["balancers"] == ["k8s-shop-flexible"]
@@ -156,7 +157,8 @@ def test_a_process_worker_drills_two_clusters_at_once(registered, prefect, wheel
     eventually(lambda: arc.list_managed_resources()["items"])
     for command, code in (("status", 0), ("audit", 1)):
         ran = bench.run(command, "--format", "json")
-        assert (ran.code, [found["exit_code"] for found in ran.json["clusters"]]) == (3, [code, code, 3]), ran.text
+        assert ran.code == 3, ran.text
+        assert [found["exit_code"] for found in ran.json["clusters"]] == [code, code, 3]
         assert "Cannot reach AWS" in ran.json["clusters"][2]["error"]
     assert "shop/strict: spread-blocks-recovery" in bench.run("audit").out
 

@@ -93,16 +93,17 @@ def test_the_manifests_pass_our_audit_and_an_evicted_drill_does_not_start_again(
         return run
 
     ended = finished(bench, evict_a_drill())
-    assert (ended["state_name"], bench.shifts(), bench.journals(), bench.cordoned()) == ("Stopped", [], [], [])
+    assert ended["state_name"] == "Stopped"
+    assert bench.shifts() == []
+    assert bench.journals() == []
+    assert bench.cordoned() == []
 
     run = evict_a_drill(command="prefect flow-run execute")  # Prefect's own, which kills it and tries again
     next_pod(bench, seen)
     ended = finished(bench, run)
     assert (ended["state_name"], ended["run_count"]) == ("Stopped", 2), ended["state"]["message"]
     assert "a second time" in ended["state"]["message"]
-    assert (len(bench.calls("StartZonalShift")), bench.shifts(), bench.journals(), bench.cordoned()) == (
-        2,
-        [],
-        [],
-        [],
-    )
+    assert len(bench.calls("StartZonalShift")) == 2
+    assert bench.shifts() == []
+    assert bench.journals() == []
+    assert bench.cordoned() == []

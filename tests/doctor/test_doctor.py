@@ -42,20 +42,22 @@ def test_a_ready_machine_passes_and_nothing_is_written(bench):
     become(bench, "incident", **ready, **NO_SWEEP, notify={"urls": [f"json://{site.address}"]})
     bench.forget_calls()
     ran, lines = doctor(bench)
-    assert (ran.code, troubles(lines), ran.json["not_set_up"]) == (0, {}, ["Prefect", "guards", "sweep or watch"]), (
-        ran.text
-    )
+    assert ran.code == 0, ran.text
+    assert troubles(lines) == {}
+    assert ran.json["not_set_up"] == ["Prefect", "guards", "sweep or watch"]
     assert len(lines) == 13
     writes = {write for write in bench.writes() if "selfsubjectaccessreviews" not in write}
-    assert (writes, site.posts) == ({"sts:AssumeRole"}, [])
+    assert writes == {"sts:AssumeRole"}
+    assert site.posts == []
 
     site.status = 500
     ran, lines = doctor(bench, "all", "--notify")
-    assert (ran.code, troubles(lines)) == (1, {"RBAC": "fail", "IAM": "fail", "Notifications": "fail"}), ran.text
-    assert ("may not create" in lines["RBAC"]["detail"], "eks:UpdateClusterConfig" in lines["IAM"]["detail"]) == (
-        True,
-    ) * 2
-    assert (len(site.posts), site.address in ran.text) == (3, False)  # one message, tried three times
+    assert ran.code == 1, ran.text
+    assert troubles(lines) == {"RBAC": "fail", "IAM": "fail", "Notifications": "fail"}
+    assert "may not create" in lines["RBAC"]["detail"]
+    assert "eks:UpdateClusterConfig" in lines["IAM"]["detail"]
+    assert len(site.posts) == 3  # one message, tried three times
+    assert site.address not in ran.text
 
 
 def test_what_has_rotted_fails_each_with_its_own_line(bench):
@@ -67,13 +69,15 @@ def test_what_has_rotted_fails_each_with_its_own_line(bench):
     ran, lines = doctor(bench)
     failed = ["Settings", "Credentials", "Registration", f"Kubernetes at {DEAD}", "Stored ids", "Alarms", "Records"]
     assert troubles(lines) == dict.fromkeys([*failed, "Sweep or watch"], "fail") | {"IAM": "unknown"}, ran.text
-    assert (ran.code, lines["Kubernetes at 127.0.0.1"]["result"]) == (1, "pass")
+    assert ran.code == 1
+    assert lines["Kubernetes at 127.0.0.1"]["result"] == "pass"
 
 
 def test_what_cannot_be_told_is_no_pass(bench):
     bench.fault("iam:*", "denied", times=99)
     ran = bench.run("doctor", "audit")
-    assert (ran.code, "Not known to be ready for audit" in ran.out) == (3, True), ran.text
+    assert ran.code == 3, ran.text
+    assert "Not known to be ready for audit" in ran.out
 
 
 def test_a_wrong_clock_fails_and_a_watcher_passes(registered):
@@ -89,7 +93,9 @@ def test_it_ends_although_everything_hangs(registered, monkeypatch):
     through_a_proxy(registered, records="s3://records/shiftbook").frozen = True
     registered.fault("*", "hangs", times=999)
     ran, lines = doctor(registered, "all")
-    assert (ran.code, lines["ARC"]["result"], lines["RBAC"]["result"]) == (1, "fail", "unknown"), ran.text
+    assert ran.code == 1, ran.text
+    assert lines["ARC"]["result"] == "fail"
+    assert lines["RBAC"]["result"] == "unknown"
     assert {name for name, line in lines.items() if line["result"] == "pass"} == {"Settings"}
 
 
@@ -97,7 +103,8 @@ def test_a_fleet_gives_a_failure_first(registered):
     fleet = {"good": {"cluster": CLUSTER}, "other": {"cluster": CLUSTER, "account": "111122223333"}}
     registered.configure(cluster=None, clusters=fleet, **NO_SWEEP)
     ran = registered.run("doctor", "--format", "json")
-    assert (ran.code, [one["exit_code"] for one in ran.json["clusters"]]) == (1, [0, 1]), ran.text
+    assert ran.code == 1, ran.text
+    assert [one["exit_code"] for one in ran.json["clusters"]] == [0, 1]
 
 
 def test_the_report_has_shapes_and_evidence_and_no_names(bench):
@@ -134,7 +141,9 @@ def test_the_flow_fails_and_notifies_when_nothing_runs_a_schedule(registered, pr
     registered.callback(registered.prefect.delete, f"/deployments/{created['id']}")
 
     result = launch_flow("doctor", local=False, cluster="rotting")
-    assert (result.exit_code, len(result.problems), len(site.posts)) == (1, 1, 1), result.problems
+    assert result.exit_code == 1, result.problems
+    assert len(result.problems) == 1, result.problems
+    assert len(site.posts) == 1, result.problems
     assert "Nothing is there to run the doctor" in site.posts[0]
     assert "Not ready for incident" in registered.artifacts(result.run)["doctor"]
 
@@ -143,4 +152,5 @@ def test_the_flow_fails_and_notifies_when_nothing_runs_a_schedule(registered, pr
 def test_settings_that_do_not_load_are_a_failing_line(capfd, text):
     Path("shiftbook.toml").write_text(text)
     ran = run_here(capfd, "doctor", "--format", "json")
-    assert (ran.code, [(line["check"], line["result"]) for line in ran.json["lines"]]) == (1, [("Settings", "fail")])
+    assert ran.code == 1
+    assert [(line["check"], line["result"]) for line in ran.json["lines"]] == [("Settings", "fail")]

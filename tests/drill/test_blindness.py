@@ -28,7 +28,8 @@ def drill_while(bench, meanwhile):
         acting = others.submit(act)
         ran = bench.do("drill", "--zone", ZONE_A, "--duration", "5m")
         acting.result()
-    assert (bench.shifts(), bench.journals()) == ([], [])
+    assert bench.shifts() == []
+    assert bench.journals() == []
     return ran
 
 
@@ -46,18 +47,21 @@ def test_an_alarm_ends_the_drill_although_the_sampler_has_failed(registered):
     put_alarm(registered, "errors")
     registered.configure(alarms=[{"name": "errors"}], drill={"grace": "1h"})
     ran = drill_while(registered, meanwhile)
-    assert (ran.json["outcome"], "Error in Shiftbook's sampler" in ran.check("watches")["detail"]) == ("aborted", True)
+    assert ran.json["outcome"] == "aborted"
+    assert "Error in Shiftbook's sampler" in ran.check("watches")["detail"]
 
 
 def test_a_guard_that_fails_ends_the_drill(registered):
     ran = drill_while(registered, breaking(registered, StopConditions, "_check_alarms_and_probes", KeyError("zone")))
-    assert (ran.code, "Error in its guard: KeyError" in ran.problems) == (3, True)
+    assert ran.code == 3
+    assert "Error in its guard: KeyError" in ran.problems
 
 
 def test_a_guard_that_hangs_ends_the_drill(registered):
     registered.callback((released := threading.Event()).set)
     ran = drill_while(registered, breaking(registered, StopConditions, "_check_alarms_and_probes", released.wait))
-    assert (ran.code, "no answer from the drill's guard" in ran.problems) == (3, True)
+    assert ran.code == 3
+    assert "no answer from the drill's guard" in ran.problems
 
 
 def test_the_shift_is_not_renewed_while_a_source_is_down(registered):
@@ -98,4 +102,5 @@ def test_a_start_that_is_being_retried_is_given_up_when_an_alarm_fires(registere
     command = registered.start("drill", "--yes", "--format", "json")
     command.said("Trying again")
     put_alarm(registered, "errors", "ALARM")
-    assert (command.finish().json["outcome"], registered.shifts("CANCELED")) == ("aborted", [])
+    assert command.finish().json["outcome"] == "aborted"
+    assert registered.shifts("CANCELED") == []

@@ -52,7 +52,8 @@ def test_load_balancers_stay_away_while_the_cluster_is_slow_to_return(bench):
         eventually(lambda renewals=renewals: len(bench.calls("UpdateZonalShift")) >= renewals)
     assert len(bench.shifts()) == 1
     bench.switch(uncordon_delay=0)
-    assert (command.finish().code, bench.shifts()) == (0, [])
+    assert command.finish().code == 0
+    assert bench.shifts() == []
 
 
 def test_a_load_balancer_that_fails_to_shift_aborts_the_drill(bench):
@@ -94,7 +95,8 @@ def test_a_karpenter_that_ignores_the_shift_fails_the_drill(registered):
     command = start_drill(registered)
     command.said(f"joined in {ZONE_A}")
     ran = command.time_is_up()
-    assert (ran.code, ran.check("launches")["result"]) == (1, "fail")
+    assert ran.code == 1
+    assert ran.check("launches")["result"] == "fail"
     assert "setting is off" in ran.err
 
 
@@ -120,21 +122,24 @@ def test_no_go(registered, arrange, message):
     arrange(registered)
     registered.forget_calls()
     ran = registered.do("drill", "--zone", ZONE_A)
-    assert (ran.code, registered.writes()) == (3, [])
+    assert ran.code == 3
+    assert registered.writes() == []
     assert message in ran.problems
 
 
 def test_an_unregistered_cluster_and_an_unknown_zone_get_one_clear_message(bench):
     assert "Run `shiftbook onboard`" in bench.do("drill").problems
     ran = bench.do("lifecycle", "--zone", "us-west-2z")
-    assert (ran.code, bench.writes()) == (2, [])
+    assert ran.code == 2
+    assert bench.writes() == []
     assert "us-west-2a (usw2-az2)" in ran.problems
 
 
 def test_a_lost_reply_adopts_the_shift_even_before_arc_lists_it(registered):
     registered.switch(listing_delay=1, faults=[{"call": "arc-zonal-shift:StartZonalShift", "error": "lost-reply"}])
     assert registered.do("drill").code == 0
-    assert (len(registered.shifts("CANCELED")), registered.shifts()) == (1, [])
+    assert len(registered.shifts("CANCELED")) == 1
+    assert registered.shifts() == []
 
 
 def test_a_shift_whose_reply_was_lost_is_cancelled_once_arc_lists_it(registered):
@@ -146,14 +151,16 @@ def test_a_shift_whose_reply_was_lost_is_cancelled_once_arc_lists_it(registered)
     eventually(lambda: len(registered.calls("GetManagedResource")) > 8)  # it keeps looking
     registered.switch(listing_delay=0)
     assert command.finish().code == 3
-    assert (len(registered.shifts("CANCELED")), registered.shifts()) == (1, [])
+    assert len(registered.shifts("CANCELED")) == 1
+    assert registered.shifts() == []
 
 
 def test_a_shift_that_arc_is_slow_to_list_is_still_cancelled(registered):
     registered.switch(listing_delay=600)
     assert registered.do("drill").code == 0
     registered.switch(listing_delay=0)
-    assert (len(registered.shifts("CANCELED")), registered.shifts()) == (1, [])
+    assert len(registered.shifts("CANCELED")) == 1
+    assert registered.shifts() == []
 
 
 def test_an_operators_cordon_survives_the_drill(registered):
@@ -232,9 +239,11 @@ def test_a_lifecycle_stays_onboarded_through_a_real_autoshift(bench):
     eventually(bench.cordoned)
     bench.sandbox.control("autoshift", zone_id=ID_B)
     assert command.finish().code == 4
-    assert (len(bench.state()["arc"]), bench.karpenter_setting()) == (2, "true")
+    assert len(bench.state()["arc"]) == 2
+    assert bench.karpenter_setting() == "true"
     bench.sandbox.control("autoshift", zone_id=None)
-    assert (bench.do("recover").code, bench.state()) == (0, before)
+    assert bench.do("recover").code == 0
+    assert bench.state() == before
 
 
 def test_a_drill_aborts_when_a_protected_workload_falls_below_its_minimum(registered):
@@ -251,7 +260,8 @@ def test_a_drill_aborts_when_a_protected_workload_falls_below_its_minimum(regist
     ran = command.finish()
     assert ran.code == 1
     assert "shop/strict had 0 Ready pods outside us-west-2a" in ran.problems
-    assert (registered.shifts(), registered.journals()) == ([], [])
+    assert registered.shifts() == []
+    assert registered.journals() == []
 
 
 @pytest.mark.fault
@@ -280,7 +290,8 @@ def test_a_drill_whose_lease_is_deleted_creates_it_again_and_finishes(registered
     eventually(lambda: registered.kube.find(LEASE) or list((registered.folder / "records").rglob("*.json")))
     assert "locked by" in registered.do("rebalance").problems
     ran = command.time_is_up()
-    assert (ran.code, registered.state()) == (0, before), ran.text
+    assert ran.code == 0, ran.text
+    assert registered.state() == before
 
 
 @pytest.mark.fault
@@ -295,8 +306,11 @@ def test_a_drill_that_cannot_get_its_deleted_lease_back_still_cancels_its_shift(
         registered.create(LEASE.rpartition("/")[0], {"metadata": {"name": "lock"}, "spec": {"holderIdentity": "it"}})
     command.send(signal.SIGCONT)
     ran = command.finish()
-    assert (ran.code, registered.shifts(), "was deleted" in ran.problems) == (4, [], True), ran.text
-    assert (registered.do("recover").code, registered.state()) == (0, before)
+    assert ran.code == 4, ran.text
+    assert registered.shifts() == []
+    assert "was deleted" in ran.problems
+    assert registered.do("recover").code == 0
+    assert registered.state() == before
 
 
 @pytest.mark.fault
@@ -313,7 +327,8 @@ def test_a_second_run_and_recover_leave_a_live_drill_alone(registered):
     command.send(signal.SIGINT)
     ran = command.finish()
     assert ran.code == 4
-    assert (registered.shifts(), registered.deployment("flexible")["spec"]["replicas"]) == ([], 7)
+    assert registered.shifts() == []
+    assert registered.deployment("flexible")["spec"]["replicas"] == 7
 
 
 def test_someone_elses_cordon_does_not_keep_the_zone_away(registered):
@@ -327,4 +342,5 @@ def test_someone_elses_cordon_does_not_keep_the_zone_away(registered):
     eventually(lambda: not registered.cordoned())
     registered.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
     command.send(signal.SIGCONT)
-    assert (command.finish().code, registered.cordoned()) == (0, [node])
+    assert command.finish().code == 0
+    assert registered.cordoned() == [node]

@@ -83,7 +83,9 @@ def test_a_no_go_is_a_skipped_run(registered, arrange, message):
     arrange(registered)
     registered.forget_calls()
     ran = registered.do("drill", "--zone", ZONE_A)
-    assert (ran.code, ran.json["outcome"], registered.writes()) == (3, "skipped", [])
+    assert ran.code == 3
+    assert ran.json["outcome"] == "skipped"
+    assert registered.writes() == []
     assert message in ran.problems
     assert "hunter2" not in ran.text
     assert registered.states[-1].name == "Skipped"
@@ -95,7 +97,8 @@ def test_an_alarm_that_fires_while_the_approval_waits_is_a_no_go(registered):
     command.said("Type y or n")
     put_alarm(registered, "errors", "ALARM")
     command.type("y")
-    assert (command.finish().json["outcome"], registered.calls("StartZonalShift")) == ("skipped", [])
+    assert command.finish().json["outcome"] == "skipped"
+    assert registered.calls("StartZonalShift") == []
 
 
 def test_an_outcome_alarm_ends_the_drill_whatever_the_spacing(registered):
@@ -105,7 +108,9 @@ def test_an_outcome_alarm_ends_the_drill_whatever_the_spacing(registered):
     command = start_drill(registered, duration="2h")
     put_alarm(registered, "errors", "ALARM")
     ran = command.finish()
-    assert (ran.code, ran.json["outcome"], registered.state()) == (1, "aborted", before)
+    assert ran.code == 1
+    assert ran.json["outcome"] == "aborted"
+    assert registered.state() == before
     assert "outcome alarm errors fired" in ran.problems
 
 
@@ -117,7 +122,8 @@ def test_a_workload_below_its_minimum_ends_the_shift_with_no_wait_for_a_poll(reg
     registered.patch(f"{APPS}/shop/deployments/pair", {"spec": stuck})
     eventually(lambda: not sum(registered.spread("pair")[:-1]))
     (record,) = eventually(lambda: list((registered.folder / "records").rglob("*.json")))
-    assert (json.loads(record.read_text())["outcome"], registered.shifts()) == ("aborted", [])
+    assert json.loads(record.read_text())["outcome"] == "aborted"
+    assert registered.shifts() == []
 
 
 @pytest.mark.parametrize(("harm", "message"), [({"status": 503}, "(status 503)"), ({"delay": 2.1}, "95th percentile")])
@@ -133,12 +139,10 @@ def test_a_probe_over_its_budget_ends_the_drill(registered, harm, message):
     command = start_drill(registered)
     vars(site).update(harm)
     ran = command.finish()
-    assert (ran.code, ran.json["outcome"], registered.shifts(), ran.check("probe home")["result"]) == (
-        1,
-        "aborted",
-        [],
-        "fail",
-    )
+    assert ran.code == 1
+    assert ran.json["outcome"] == "aborted"
+    assert registered.shifts() == []
+    assert ran.check("probe home")["result"] == "fail"
     assert message in ran.problems
 
 
@@ -150,7 +154,9 @@ def test_an_outcome_alarm_that_loses_its_data_ends_the_drill_unless_it_is_sparse
     command = start_drill(registered, duration="20s")
     put_alarm(registered, "errors", "INSUFFICIENT_DATA")
     ran = command.finish()
-    assert (ran.code, registered.shifts(), "alarm errors has no data" in ran.problems) == (3, [], True), ran.text
+    assert ran.code == 3, ran.text
+    assert registered.shifts() == []
+    assert "alarm errors has no data" in ran.problems
     assert ran.json["drill"]["cut_short"]
 
 
@@ -160,7 +166,9 @@ def test_alarms_that_cannot_be_read_end_the_drill(registered):
     command = start_drill(registered)
     registered.fault("monitoring:DescribeAlarms", "denied", times=999)
     ran = command.finish()
-    assert (ran.code, registered.shifts(), "was blind for 1s" in ran.problems) == (3, [], True)
+    assert ran.code == 3
+    assert registered.shifts() == []
+    assert "was blind for 1s" in ran.problems
 
 
 @pytest.fixture
@@ -187,7 +195,9 @@ def test_dropped_watches_come_back_and_leave_a_gap_on_record(registered, proxy):
     registered.scale("flexible", 7)
     command.said("shop/flexible: 7 of 7 Ready")
     ran = command.time_is_up()
-    assert (ran.code, ran.check("watches")["result"], ran.workload("flexible")["ready"]) == (3, "unknown", 7)
+    assert ran.code == 3
+    assert ran.check("watches")["result"] == "unknown"
+    assert ran.workload("flexible")["ready"] == 7
 
 
 @pytest.mark.fault

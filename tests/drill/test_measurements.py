@@ -35,7 +35,8 @@ def test_all_seven_pass_and_the_times_are_those_injected(bench):
     bench.switch(cordon_delay=2, endpoints_delay=2, uncordon_delay=600)
     command = start_drill(bench)
     most = {"cordon": seconds_since(bench, "StartZonalShift")}
-    assert (suspended(bench), bench.spread("descheduler", "kube-system")) == ([True, True], [0, 0, 0, 0])
+    assert suspended(bench) == [True, True]
+    assert bench.spread("descheduler", "kube-system") == [0, 0, 0, 0]
     command.said(f"{ZONE_A}: endpoints of 1 Service.")  # the ledger's, which has no other
     most["endpoints"] = seconds_since(bench, "StartZonalShift")
     command.said("shop/flexible: 12 of 12 Ready")
@@ -72,7 +73,9 @@ def test_slow_endpoints_and_slow_pods_miss_their_objectives(registered):
     command.said(f"{ZONE_A}: endpoints of 1 Service.")
     command.said("shop/slow: 9 of 9 Ready")
     most, ran = seconds_since(registered, "StartZonalShift"), command.time_is_up()
-    assert (ran.code, ran.check("endpoints")["result"], ran.check("floor")["result"]) == (1, "fail", "fail")
+    assert ran.code == 1
+    assert ran.check("endpoints")["result"] == "fail"
+    assert ran.check("floor")["result"] == "fail"
     assert is_between(ran.check("endpoints")["seconds"], 3.2, most)
     assert is_between(ran.workload("slow")["seconds_to_floor"], 3, most)
 
@@ -90,7 +93,8 @@ def test_insufficient_capacity_is_found_although_another_source_is_down_at_the_e
     registered.cloudwatch.delete_alarms(AlarmNames=["errors"])
     command.said("Lost sight of errors")
     check = command.time_is_up().check("capacity")
-    assert (check["result"], "no capacity in" in "".join(check["evidence"])) == ("fail", True)
+    assert check["result"] == "fail"
+    assert "no capacity in" in "".join(check["evidence"])
 
 
 def test_what_people_change_during_the_shift_is_named(registered):
@@ -101,7 +105,9 @@ def test_what_people_change_during_the_shift_is_named(registered):
     registered.scale("pinned", 2)
     command.said("shop/pinned: 0 of 2 Ready")
     ran = command.time_is_up()
-    assert (ran.code, ran.json["verdict"], ran.workload("pinned")["state"]) == (0, "passed with gaps", "down"), ran.text
+    assert ran.code == 0, ran.text
+    assert ran.json["verdict"] == "passed with gaps"
+    assert ran.workload("pinned")["state"] == "down"
     assert "shop/doomed" in ran.json["gaps"][-1]["detail"]
 
 
@@ -119,7 +125,9 @@ def test_a_hold_that_kubernetes_refuses_is_not_in_place(registered):
     eventually(lambda: any(event["responseStatus"]["code"] == 500 for event in registered.kubernetes_writes()))
     ran = command.time_is_up()
     steps = [ran.steps[name]["status"] for name in ("Raise the floors", "Run the exercises", "Check the hold")]
-    assert (ran.code, steps, registered.journals()) == (1, ["failed"] * 3, []), ran.text
+    assert ran.code == 1, ran.text
+    assert steps == ["failed"] * 3
+    assert registered.journals() == []
     assert all(words in ran.problems for words in ("down.example.com", "Scale shop/flexible", "Scale shop/strict"))
     assert "never been rehearsed" in registered.run("doctor", "--format", "json").out
 
@@ -137,7 +145,9 @@ def test_a_node_that_joins_the_zone_after_the_cordon_does_not_call_off_the_exerc
     ran = registered.do("drill", "--zone", ZONE_A, "--duration", "5m")
     assert ran.steps["Run the exercises"]["details"] == ["Scale shop/strict from 6 to 7."], ran.text
     assert ran.check("cordon")["detail"].endswith("not cordoned by the end: late.")
-    assert (ran.code, ran.check("cordon")["result"], ran.check("launches")["result"]) == (1, "pass", "fail"), ran.text
+    assert ran.code == 1, ran.text
+    assert ran.check("cordon")["result"] == "pass"
+    assert ran.check("launches")["result"] == "fail"
 
 
 def test_placeholders_cover_a_surge(registered):
@@ -181,7 +191,8 @@ def test_coredns_that_loses_a_pod_a_lost_quorum_and_a_karpenter_drain(registered
         "fail",
         "Lost Ready pods: kube-system/coredns. Stayed Ready: karpenter.",
     )
-    assert (ran.check("state")["result"], "its quorum is 2" in ran.check("state")["detail"]) == ("fail", True)
+    assert ran.check("state")["result"] == "fail"
+    assert "its quorum is 2" in ran.check("state")["detail"]
     assert ran.check("launches")["evidence"] == [f"Karpenter began to drain {node}, in {ZONE_C}."]
 
 
@@ -218,7 +229,8 @@ def test_a_descheduler_that_is_not_due_is_a_gap_and_is_not_waited_for(registered
     registered.scale("flexible", 7)  # once it has seen this, it has seen the rest
     command.said("shop/flexible: 7 of 7 Ready")
     ran = command.time_is_up()
-    assert (ran.code, ran.check("descheduler")["gap"]) == (0, True), ran.text
+    assert ran.code == 0, ran.text
+    assert ran.check("descheduler")["gap"] is True
     assert re.search(
         r"has not run since the shift.*scheduled for \d+-02-29.*shop/soft", ran.check("descheduler")["detail"]
     )
@@ -240,7 +252,8 @@ def test_a_descheduler_that_does_wrong(registered, how):
     command.said("shop/flexible: 7 of 7 Ready")
     check = command.time_is_up().check("descheduler")
     words = {"resumed": "not paused", "evicts a volume's pod": "shop/ledger-0", "leaves a skew": "has not restored"}
-    assert (check["result"], words[how] in check["detail"]) == ("fail", True)
+    assert check["result"] == "fail"
+    assert words[how] in check["detail"]
 
 
 def test_a_descheduler_deployment_stays_paused_until_the_zone_is_really_back(registered):
@@ -248,12 +261,11 @@ def test_a_descheduler_deployment_stays_paused_until_the_zone_is_really_back(reg
     command = start_drill(registered)
     assert registered.deployment("descheduler", "kube-system")["spec"]["replicas"] == 0
     registered.sandbox.control("autoshift", zone_id=ID_A)
-    assert (command.finish().code, registered.deployment("descheduler", "kube-system")["spec"]["replicas"]) == (4, 0)
+    assert command.finish().code == 4
+    assert registered.deployment("descheduler", "kube-system")["spec"]["replicas"] == 0
     registered.sandbox.control("autoshift", zone_id=None)
-    assert (registered.do("recover").code, registered.deployment("descheduler", "kube-system")["spec"]["replicas"]) == (
-        0,
-        1,
-    )
+    assert registered.do("recover").code == 0
+    assert registered.deployment("descheduler", "kube-system")["spec"]["replicas"] == 1
 
 
 @pytest.mark.parametrize(("allowed", "result"), [(1, "pass"), (0, "fail")])
@@ -282,6 +294,8 @@ def test_draining_a_healthy_node(registered, allowed, result):
     else:
         eventually(lambda: any(event["responseStatus"]["code"] == 429 for event in registered.kubernetes_writes()))
     ran = command.time_is_up()
-    assert (ran.check("drain")["result"], registered.cordoned(), registered.journals()) == (result, [], [])
+    assert ran.check("drain")["result"] == result
+    assert registered.cordoned() == []
+    assert registered.journals() == []
     assert "Then evict its" in ran.err
     assert ("A PDB does not allow" in ran.check("drain")["detail"]) == (not allowed)

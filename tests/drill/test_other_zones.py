@@ -16,9 +16,11 @@ def test_a_drill_ends_at_once_when_another_zone_fails(registered, switch, eviden
     drill.said("3 of 3 nodes cordoned")
     registered.switch(**{switch: ZONE_B}, eviction_delay=600)
     ran = drill.finish()
-    assert (ran.code, registered.shifts()) == (3, []), ran.text
+    assert ran.code == 3, ran.text
+    assert registered.shifts() == []
     assert f"{ZONE_B} looks unhealthy" in ran.problems
     assert evidence in ran.problems
 
     again = registered.do("drill", "--zone", ZONE_A)
-    assert (again.json["outcome"], f"{ZONE_B} looks unhealthy" in again.problems) == ("skipped", True), again.text
+    assert again.json["outcome"] == "skipped", again.text
+    assert f"{ZONE_B} looks unhealthy" in again.problems, again.text

@@ -162,7 +162,9 @@ def test_the_plan_warns_of_a_zone_that_has_only_placeholders_and_daemons():
 
 def test_a_zone_that_is_always_a_no_go_does_not_block_the_others():
     drill = plan(snapshot(app("web", "aa")), zone=None)
-    assert (drill.zone.name, drill.blockers, "turn of a" in drill.passed_over) == ("b", [], True)
+    assert drill.zone.name == "b"
+    assert drill.blockers == []
+    assert "turn of a" in drill.passed_over
 
 
 @pytest.mark.parametrize(("minutes", "goes"), [(1, True), (6, False)])

@@ -52,7 +52,8 @@ def test_what_a_guard_makes_of_each_answer(metrics):
         'x{pod=~"a|&+ é"}': "pass",
     }
     assert {query: read(query, url=metrics.url).state for query in expected} == expected
-    assert ("pod=b" in read("x", url=metrics.url).detail, read("x", {"min": 1}, url=metrics.url).value) == (True, 0.5)
+    assert "pod=b" in read("x", url=metrics.url).detail
+    assert read("x", {"min": 1}, url=metrics.url).value == 0.5
     assert "parse error" in read("sum(", url=metrics.url).detail
 
 
@@ -68,8 +69,11 @@ def test_logins_are_sent_and_never_shown(login, header):
     with Site() as site:
         site.status, site.body = 401, f"bad credentials: {SECRET}".encode()
         found = read("up", url=f"http://{site.address}/{SECRET}", tenant="team-1", **login)
-    assert (header in site.headers[0]["Authorization"], site.headers[0]["X-Scope-OrgID"]) == (True, "team-1")
-    assert (found.state, "401" in found.detail, SECRET in found.detail) == ("unknown", True, False)
+    assert header in site.headers[0]["Authorization"]
+    assert site.headers[0]["X-Scope-OrgID"] == "team-1"
+    assert found.state == "unknown"
+    assert "401" in found.detail
+    assert SECRET not in found.detail
 
 
 NOTE = 'PromQL info: metric might not be a counter, name does not end in _total/_sum/_count/_bucket: "requests"'
@@ -90,7 +94,9 @@ def test_a_note_among_the_warnings_does_not_spoil_an_answer(warnings, state, sai
     with Site() as site:
         site.body = json.dumps(answer).encode()
         found = read("rate(requests[1m])", url=f"http://{site.address}")
-    assert (found.state, said in found.detail, SECRET in found.detail) == (state, True, False)
+    assert found.state == state
+    assert said in found.detail
+    assert SECRET not in found.detail
 
 
 @pytest.mark.parametrize(("lines", "why"), [(["errors 0.5"], "must be at most 0.01"), ([], "has no data")])
@@ -98,7 +104,9 @@ def test_a_guard_that_does_not_pass_is_a_no_go_and_doctor_says_so(registered, me
     metrics.set(*lines)
     guarded(registered, metrics)
     ran = registered.do("drill", "--zone", ZONE_A)
-    assert (ran.json["outcome"], why in ran.problems, registered.calls("StartZonalShift")) == ("skipped", True, [])
+    assert ran.json["outcome"] == "skipped"
+    assert why in ran.problems
+    assert registered.calls("StartZonalShift") == []
     assert why in registered.run("doctor", "--format", "json").out
 
 
@@ -109,7 +117,9 @@ def test_a_guard_ends_a_drill(registered, metrics, lines, why):
     command = start_drill(registered)
     metrics.set(*lines)
     ran = command.finish()
-    assert (ran.code != 0, why in ran.problems, registered.shifts()) == (True, True, []), ran.text
+    assert ran.code != 0, ran.text
+    assert why in ran.problems, ran.text
+    assert registered.shifts() == [], ran.text
 
 
 def test_the_report_draws_each_guard_and_has_no_secret(registered, metrics):
@@ -129,5 +139,6 @@ def test_a_query_names_a_zone_by_any_label(bench, metrics):
     queries = [GUARD | {"name": "errors"}, GUARD | {"name": "total", "query": "sum(errors)"}]
     bench.configure(prometheus={"url": metrics.url}, evidence={"queries": queries, "sources": []})
     status = bench.run("status", "--format", "json").json
-    assert (status["suspect"], states(status, "query errors")) == (ZONE_B, ["healthy", "unhealthy", "unknown"])
+    assert status["suspect"] == ZONE_B
+    assert states(status, "query errors") == ["healthy", "unhealthy", "unknown"]
     assert states(status, "query total") == ["unknown"] * 3

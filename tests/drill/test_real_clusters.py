@@ -25,13 +25,16 @@ def test_pods_on_fargate_keep_their_endpoints_and_fail_nothing(registered):
     command = start_drill(registered)
     command.said(f"{ZONE_A}: endpoints of")
     ran = command.time_is_up()
-    assert (ran.code, "shop/dns" in ran.check("endpoints")["detail"]) == (0, True), ran.text
+    assert ran.code == 0, ran.text
+    assert "shop/dns" in ran.check("endpoints")["detail"]
 
 
 def test_a_local_zone_is_not_drilled(registered):
     add_node(registered, "local", "us-west-2-lax-1a")
     ran = registered.do("drill", "--dry-run")
-    assert (ran.code, f"away from {ZONE_A}" in ran.err, "us-west-2-lax-1a" in ran.err) == (0, True, True), ran.text
+    assert ran.code == 0, ran.text
+    assert f"away from {ZONE_A}" in ran.err
+    assert "us-west-2-lax-1a" in ran.err
     assert registered.run("status").code == 0
 
 
@@ -40,7 +43,8 @@ def test_a_drill_is_timed_from_when_the_cluster_shows_the_shift(registered):
     registered.configure(timing={"cordon_lag": "1m"})
     registered.switch(cordon_delay=2.5)
     ran = registered.do("drill", "--zone", ZONE_A)
-    assert (ran.check("cordon")["result"], "very short" in ran.err) == ("pass", True), ran.text
+    assert ran.check("cordon")["result"] == "pass", ran.text
+    assert "very short" in ran.err, ran.text
     assert seconds_since(registered, "StartZonalShift") - seconds_since(registered, "CancelZonalShift") >= 2.5 + 1
 
 
@@ -59,7 +63,8 @@ def test_a_cordon_that_comes_after_an_early_cancel_is_waited_for(registered):
     assert suspended(registered) == [True, True]
     command.said("has cordoned")
     registered.switch(uncordon_delay=0)
-    assert (command.finish().json["not_put_back"], registered.cordoned()) == ([], [node])
+    assert command.finish().json["not_put_back"] == []
+    assert registered.cordoned() == [node]
 
 
 def test_cordons_with_no_taint_are_never_taken_for_an_operators(registered):
@@ -72,7 +77,8 @@ def test_cordons_with_no_taint_are_never_taken_for_an_operators(registered):
     eventually(lambda: len(registered.cordoned()) == 3)
     registered.arc.cancel_zonal_shift(zonalShiftId=shift)
     ran = registered.do("drill", "--zone", ZONE_A, "--dry-run")
-    assert (ran.json["outcome"], "EKS has not yet restored" in ran.problems) == ("skipped", True), ran.text
+    assert ran.json["outcome"] == "skipped", ran.text
+    assert "EKS has not yet restored" in ran.problems, ran.text
 
 
 @pytest.mark.parametrize("ending", ["by itself", "by recover"])
@@ -84,4 +90,6 @@ def test_a_practice_run_is_known_by_its_id(registered, ending):
         command.kill()
         registered.expire_lock()
     ran = registered.do("recover") if ending == "by recover" else command.time_is_up()
-    assert (ran.json["not_put_back"], registered.shifts(), "stood down" in ran.text) == ([], [], False), ran.text
+    assert ran.json["not_put_back"] == [], ran.text
+    assert registered.shifts() == [], ran.text
+    assert "stood down" not in ran.text, ran.text

@@ -55,8 +55,11 @@ GAPS = "1 workload has no pod outside us-west-2a: shop/ledger; 1 workload fell s
 def test_every_report_gives_the_same_verdict_and_says_what_was_not_tested():
     result = migrate(record())
     assert result.headline == f"Lifecycle on sandbox passed with gaps: {GAPS}"
-    assert (result.outcome, result.exit_code, result.drill.verdict) == ("passed", 0, "pass")
-    assert (result.verdict, state_name(result)) == ("passed with gaps", "PassedWithGaps")
+    assert result.outcome == "passed"
+    assert result.exit_code == 0
+    assert result.drill.verdict == "pass"
+    assert result.verdict == "passed with gaps"
+    assert state_name(result) == "PassedWithGaps"
     reports = [
         as_text(DrillReporter().describe(result)),
         to_html("", describe_record(result)),
@@ -114,7 +117,8 @@ def test_the_first_screen_of_each_page_in_a_browser_wide_and_narrow(capfd, monke
             "shiftbook rebalance",
         ):
             assert text in seen["first_screen"]
-        assert (seen["lines"], {"the shift", "DOWN shop/ledger"} <= set(seen["labels"])) == (3, True)
+        assert seen["lines"] == 3
+        assert {"the shift", "DOWN shop/ledger"} <= set(seen["labels"])
     for seen in audits:
         for text in (
             "Failed. 1 finding: 1 high. 1 workload judged, 0 not judged.",
@@ -124,4 +128,5 @@ def test_the_first_screen_of_each_page_in_a_browser_wide_and_narrow(capfd, monke
             assert text in seen["first_screen"]
         assert seen["fixes"] == ["0px"]  # no line parts a fix from its finding
     for seen in histories:
-        assert ("2 are overdue" in seen["first_screen"], "NEVER DRILLED" in seen["first_screen"]) == (True, True)
+        assert "2 are overdue" in seen["first_screen"]
+        assert "NEVER DRILLED" in seen["first_screen"]

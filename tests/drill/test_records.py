@@ -19,7 +19,9 @@ def test_records_in_s3_show_the_trend_and_what_got_worse(registered):
     registered.switch(endpoints_delay=1.5 * first.check("endpoints")["seconds"] + 3)
     second = registered.do("drill", "--zone", ZONE_A)
     worse = dict(line.split()[:2] for line in second.json["worse"])  # on a busy machine, other steps may be slower too
-    assert (first.json["worse"], "endpoints" in worse, set(worse.values())) == ([], True, {"took"})
+    assert first.json["worse"] == []
+    assert "endpoints" in worse
+    assert set(worse.values()) == {"took"}
 
     key = second.json["report"].removeprefix("s3://drills/").removesuffix(".html")
     stored = {
@@ -46,7 +48,8 @@ def test_notifications_link_to_the_run_and_a_failed_one_is_harmless(registered, 
     command = registered.start("drill", "--format", "json")
     command.type("y weekly")
     passed = command.finish()
-    assert (passed.code, Path(passed.json["report"]).exists()) == (0, True)
+    assert passed.code == 0
+    assert Path(passed.json["report"]).exists()
     assert "notify.urls[1] was not delivered" in passed.err
     logs = registered.prefect.post("/logs/filter", json={"logs": {"flow_run_id": {"any_": [passed.json["run"]]}}}).text
     assert "not delivered" in logs
@@ -65,7 +68,8 @@ def test_notifications_link_to_the_run_and_a_failed_one_is_harmless(registered, 
     endings = [re.match("Drill on sandbox ([a-z ]*)", post["title"])[1] for post in posts[1:]]
     assert endings == ["passed with gaps", "failed", "did not finish", "was skipped"]
     assert registered.flow_run(passed.json["run"])["state_name"] == "PassedWithGaps"
-    assert (posts[1]["type"], "no pod outside us-west-2a: shop/ledger" in posts[1]["title"]) == ("warning", True)
+    assert posts[1]["type"] == "warning"
+    assert "no pod outside us-west-2a: shop/ledger" in posts[1]["title"]
     for said in (
         "away from us-west-2a",
         "Started by arn:",
@@ -84,7 +88,11 @@ def test_gaps_can_fail_a_drill_and_its_report_is_of_the_cluster_as_it_was_left(r
     deploy(registered, "late", 4, **spread("late", whenUnsatisfiable="ScheduleAnyway"))
     deploy(registered, "alone", 2, nodeSelector={"topology.kubernetes.io/zone": ZONE_B})
     ran = command.time_is_up()
-    assert (ran.code, ran.json["verdict"], ran.problems) == (1, "failed", "It had gaps, and drill.fail_on_gaps is set.")
-    assert (ran.json["drill"]["looked_again"], ran.json["drill"]["uneven"]) == (True, ["shop/late (0/2/2)"])
+    assert ran.code == 1
+    assert ran.json["verdict"] == "failed"
+    assert ran.problems == "It had gaps, and drill.fail_on_gaps is set."
+    assert ran.json["drill"]["looked_again"] is True
+    assert ran.json["drill"]["uneven"] == ["shop/late (0/2/2)"]
     page = Path(ran.json["report"]).read_text()
-    assert (">shiftbook rebalance<" in page, "as it was after the drill" in page) == (True, True)
+    assert ">shiftbook rebalance<" in page
+    assert "as it was after the drill" in page

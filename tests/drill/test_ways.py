@@ -30,14 +30,13 @@ def test_a_drill_by_another_way(practising, via, kind):
     most = seconds_since(practising, "StartExperiment" if via == "fis" else "StartPracticeRun")
     command.said(f"{ZONE_A}: endpoints of 1 Service.")
     ran = command.time_is_up()
-    assert (ran.code, ran.json["drill"]["via"]) == (0, via), ran.text
+    assert ran.code == 0, ran.text
+    assert ran.json["drill"]["via"] == via
     assert is_between(ran.check("cordon")["seconds"], 1.5, most)
     assert [shift["shiftType"] for shift in practising.shifts("CANCELED")] == [kind]
-    assert (practising.calls("StartZonalShift", "UpdateZonalShift"), templates(practising), practising.state()) == (
-        [],
-        [],
-        before,
-    )
+    assert practising.calls("StartZonalShift", "UpdateZonalShift") == []
+    assert templates(practising) == []
+    assert practising.state() == before
 
 
 @pytest.mark.parametrize("via", ["practice-run", "fis"])
@@ -47,12 +46,14 @@ def test_recover_ends_it_after_kill_9(practising, via):
     practising.expire_lock()
     assert [len(template["tags"]) for template in templates(practising)] == [1] * (via == "fis")
     assert practising.do("recover").code == 0
-    assert (templates(practising), practising.state()) == ([], before)
+    assert templates(practising) == []
+    assert practising.state() == before
 
 
 def test_a_practice_run_needs_its_configuration(registered):
     ran = registered.do("drill", "--via", "practice-run")
-    assert (ran.json["outcome"], "practice configuration" in ran.problems) == ("skipped", True)
+    assert ran.json["outcome"] == "skipped"
+    assert "practice configuration" in ran.problems
 
 
 def test_observing_measures_a_practice_run_and_changes_nothing(practising):
@@ -70,7 +71,9 @@ def test_observing_measures_a_practice_run_and_changes_nothing(practising):
     most = seconds_since(practising, "StartPracticeRun")
     practising.arc.cancel_practice_run(zonalShiftId=shift["zonalShiftId"])
     ran = command.finish()
-    assert (ran.code, ran.json["drill"]["via"], ran.json["drill"]["zone"]["id"]) == (0, "practice-run", ID_B), ran.text
+    assert ran.code == 0, ran.text
+    assert ran.json["drill"]["via"] == "practice-run"
+    assert ran.json["drill"]["zone"]["id"] == ID_B
     assert is_between(ran.check("cordon")["seconds"], least, most)
     assert is_between(ran.check("return")["seconds"], 1.5, seconds_since(practising, "CancelPracticeRun"))
     assert practising.writes() == ["arc-zonal-shift:StartPracticeRun", "arc-zonal-shift:CancelPracticeRun"]
@@ -82,8 +85,6 @@ def test_an_observer_that_is_stopped_leaves_the_shift_alone(registered):
     command = registered.start("drill", "--observe", "--format", "json")
     command.said("Observing until")
     ran = stop(command)
-    assert (ran.check("cordon")["seconds"], ran.check("return")["result"], len(registered.shifts())) == (
-        None,
-        "not-applicable",
-        1,
-    )
+    assert ran.check("cordon")["seconds"] is None
+    assert ran.check("return")["result"] == "not-applicable"
+    assert len(registered.shifts()) == 1

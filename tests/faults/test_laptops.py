@@ -22,8 +22,10 @@ def test_a_start_that_wakes_after_the_end_leaves_nothing_and_says_so(held, write
     starting = held.start_and_sleep(*STARTING, before=write)
     assert end(held).code == 0
     ran = starting.wake()
-    assert (ran.code, ran.json["incident"]["shifted"]) == (3, False), ran.text
-    assert ("no longer shifted" in ran.json["summary"], everything(held)) == (True, before)
+    assert ran.code == 3, ran.text
+    assert ran.json["incident"]["shifted"] is False
+    assert "no longer shifted" in ran.json["summary"]
+    assert everything(held) == before
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
@@ -41,15 +43,19 @@ def test_a_journal_that_is_created_late_does_not_undo_what_another_run_made(benc
         assert bench.do("recover").code == 0
     else:
         assert first.wake().code == 3
-    assert (bench.state()["registered"], [journal["state"] for journal in bench.journals()]) == (True, ["kept"])
+    assert bench.state()["registered"] is True
+    assert [journal["state"] for journal in bench.journals()] == ["kept"]
 
 
 def test_an_undo_that_wakes_after_an_incident_has_kept_its_change_makes_it_again(bench):
     bench.configure(karpenter={"enable": False}, load_balancers=["*"])
     assert bench.do("onboard").code == 0
     offboarding = bench.start_and_sleep("offboard", before="ModifyLoadBalancerAttributes")
-    assert (start(bench).code, offboarding.wake().code) == (0, 3)
-    assert (len(bench.arc.list_managed_resources()["items"]), end(bench).code, bench.shifts()) == (2, 0, [])
+    assert start(bench).code == 0
+    assert offboarding.wake().code == 3
+    assert len(bench.arc.list_managed_resources()["items"]) == 2
+    assert end(bench).code == 0
+    assert bench.shifts() == []
 
 
 def test_of_two_ends_at_once_both_say_that_it_is_over(held):
@@ -58,7 +64,9 @@ def test_of_two_ends_at_once_both_say_that_it_is_over(held):
     loser = held.start_and_sleep("incident", "end", "--now", before="CancelZonalShift")
     assert end(held).code == 0
     ran = loser.wake()
-    assert (ran.code, "is over" in ran.json["summary"], ran.json["problems"]) == (0, True, []), ran.text
+    assert ran.code == 0, ran.text
+    assert "is over" in ran.json["summary"]
+    assert ran.json["problems"] == []
     assert everything(held) == before
 
 
@@ -66,7 +74,10 @@ def test_an_end_that_wakes_in_the_next_incident_does_not_release_its_hold(held):
     start(held)
     ending = held.start_and_sleep("incident", "end", "--now", before=THE_FLOOR)
     assert start(held).code == 0
-    assert (ending.wake().code, replicas(held) > 1, suspended(held), hours_left(held)) == (4, True, [True, True], [72])
+    assert ending.wake().code == 4
+    assert replicas(held) > 1
+    assert suspended(held) == [True, True]
+    assert hours_left(held) == [72]
 
 
 @pytest.mark.parametrize("write", [THE_FLOOR, "PATCH .*/jobs/"])
@@ -76,15 +87,21 @@ def test_a_drill_that_was_recovered_while_it_slept_leaves_and_lists_nothing(held
     held.expire_lock()
     assert held.do("recover").code == 0
     ran = drill.wake()
-    assert (ran.code, ran.json["not_put_back"], everything(held)) == (3, [], before), ran.text
+    assert ran.code == 3, ran.text
+    assert ran.json["not_put_back"] == []
+    assert everything(held) == before
 
 
 def test_a_drills_late_cancel_does_not_end_the_incident_that_took_its_shift(held):
     drill = held.start_and_sleep(*DRILL, "1s", before="CancelZonalShift")
     assert start(held).code == 0
     ran = drill.wake()
-    assert (ran.code, hours_left(held), replicas(held) > 1) == (3, [72], True), ran.text
-    assert (end(held).code, held.shifts(), replicas(held)) == (0, [], 1)
+    assert ran.code == 3, ran.text
+    assert hours_left(held) == [72]
+    assert replicas(held) > 1
+    assert end(held).code == 0
+    assert held.shifts() == []
+    assert replicas(held) == 1
 
 
 def test_a_drills_late_renewal_does_not_cut_the_incidents_shift(held):
@@ -93,19 +110,23 @@ def test_a_drills_late_renewal_does_not_cut_the_incidents_shift(held):
     held.sandbox.control("age", seconds=25)
     eventually(lambda: drill.is_asleep)
     assert start(held).code == 0
-    assert ("renewed it by mistake" in drill.wake().text, hours_left(held)) == (True, [72])
+    assert "renewed it by mistake" in drill.wake().text
+    assert hours_left(held) == [72]
 
 
 def test_a_fast_clock_does_not_take_a_live_run_for_dead(held):
     held.configure(hold=FLOOR, timing={"lease": "20s"})
     drill = start_drill(held)
     recovering = held.start("recover", "--yes", CLOCK_AHEAD="600").finish()
-    assert (recovering.code, "which is alive" in recovering.text, len(held.shifts())) == (3, True, 1)
+    assert recovering.code == 3
+    assert "which is alive" in recovering.text
+    assert len(held.shifts()) == 1
     assert drill.time_is_up().code == 0
 
     assert start(held, "--expires", "5m").code == 0
     again = held.start(*STARTING, "--yes", CLOCK_AHEAD="600").finish()
-    assert (again.code, len(held.calls("StartZonalShift"))) == (0, 2), again.text
+    assert again.code == 0, again.text
+    assert len(held.calls("StartZonalShift")) == 2
 
 
 def test_a_drill_with_a_slow_clock_renews_its_shift_and_keeps_its_lock(registered):
@@ -120,13 +141,16 @@ def test_a_drill_with_a_slow_clock_renews_its_shift_and_keeps_its_lock(registere
 def test_a_start_whose_terminal_closes_still_holds(held):
     starting = held.start_and_sleep(*STARTING, before="POST .*leases")
     starting.send(signal.SIGHUP)
-    assert (starting.wake().code, replicas(held), suspended(held)) == (0, 2, [True, True])
+    assert starting.wake().code == 0
+    assert replicas(held) == 2
+    assert suspended(held) == [True, True]
 
 
 def test_status_tells_of_a_shift_whose_start_died_before_the_hold(held):
     held.start_and_sleep(*STARTING, before="POST .*leases").kill()
     ran = held.run("status")
-    assert (ran.code, "but not held" in ran.out) == (1, True)
+    assert ran.code == 1
+    assert "but not held" in ran.out
 
 
 def test_a_watcher_that_was_killed_in_mid_release_finishes_when_restarted(held):

@@ -34,9 +34,14 @@ def test_an_incident_that_is_stopped_in_mid_hold_fails_static(held, stop):
     assert stop == "SIGKILL" or "Cluster sandbox is shifted away" in stopped.err
     held.expire_lock()
     assert held.do("recover").code == 0
-    assert (len(held.shifts()), suspended(held), replicas(held)) == (1, [True, True], 1)
-    assert (start(held).code, replicas(held), len(held.shifts())) == (0, 2, 1)
-    assert (end(held).code, everything(held)) == (0, before)
+    assert len(held.shifts()) == 1
+    assert suspended(held) == [True, True]
+    assert replicas(held) == 1
+    assert start(held).code == 0
+    assert replicas(held) == 2
+    assert len(held.shifts()) == 1
+    assert end(held).code == 0
+    assert everything(held) == before
 
 
 @patch("shiftbook.cli.incident.send_outbox", lambda: False)  # in this process only
@@ -48,7 +53,9 @@ def test_with_prefect_and_kubernetes_both_hanging_the_shift_still_starts(held, p
     kubernetes.frozen = hanging.frozen = True
 
     ran = held.start_installed(*START, PREFECT_API_URL=f"http://{hanging.address}/api").finish()
-    assert (ran.code, ran.json["incident"]["shifted"], [s["awayFrom"] for s in held.shifts()]) == (3, True, [ID_A])
+    assert ran.code == 3
+    assert ran.json["incident"]["shifted"] is True
+    assert [s["awayFrom"] for s in held.shifts()] == [ID_A]
     assert "Could not hold the cluster" in ran.problems
     assert "Prefect gets the record of this run from the next command" in ran.err
     assert held.run("status", "--format", "json").json["shifts"][0]["zone_id"] == ID_A
@@ -62,10 +69,12 @@ def test_with_prefect_and_kubernetes_both_hanging_the_shift_still_starts(held, p
         "/flow_runs/filter", json={"flow_runs": {"idempotency_key": {"any_": [ran.json["run"]]}}}
     ).json()
     assert (told["state_name"], told["name"]) == ("Stopped", "incident-start-sandbox-us-west-2a")
-    assert (set(told["tags"]), told["parameters"]["reason"]) == ({"imported", "sandbox", ZONE_A}, "packet loss")
+    assert set(told["tags"]) == {"imported", "sandbox", ZONE_A}
+    assert told["parameters"]["reason"] == "packet loss"
     assert told["expected_start_time"][:19] == ran.json["started"][:19]
     assert "Could not hold the cluster" in held.artifacts(told["id"])["incident-start-result"]
-    assert (end(held).code, everything(held)) == (0, before)
+    assert end(held).code == 0
+    assert everything(held) == before
 
 
 @pytest.mark.parametrize("error", ["throttled", "expired-token"])
@@ -73,7 +82,9 @@ def test_errors_that_can_pass_do_not_stop_an_incident(held, error):
     calls = ("arc-zonal-shift:StartZonalShift", "arc-zonal-shift:GetManagedResource", "eks:DescribeCluster")
     held.switch(faults=[{"call": call, "error": error, "times": 2} for call in calls], token_lifetime=2)
     ran = held.start(*START).finish()
-    assert (ran.code, len(held.shifts()), replicas(held)) == (0, 1, 2), ran.text
+    assert ran.code == 0, ran.text
+    assert len(held.shifts()) == 1
+    assert replicas(held) == 2
 
 
 def test_two_starts_at_once_hold_once(held):
@@ -81,8 +92,11 @@ def test_two_starts_at_once_hold_once(held):
     runs = [command.finish() for command in [held.start(*START) for _ in range(2)]]
     assert [ran.json["incident"]["shifted"] for ran in runs] == [True, True]
     assert 0 in [ran.code for ran in runs], runs
-    assert (len(held.shifts()), replicas(held), suspended(held)) == (1, 2, [True, True])
-    assert (end(held).code, everything(held)) == (0, before)
+    assert len(held.shifts()) == 1
+    assert replicas(held) == 2
+    assert suspended(held) == [True, True]
+    assert end(held).code == 0
+    assert everything(held) == before
 
 
 def test_a_field_that_a_person_edits_stays_theirs(held):
@@ -96,10 +110,15 @@ def test_a_field_that_a_person_edits_stays_theirs(held):
     assert "Reverted or changed by someone else: Scale shop/plain" in start(held).problems
 
     ended = end(held)
-    assert (ended.code, replicas(held), suspended(held), held.shifts()) == (4, 5, [False, False], [])
+    assert ended.code == 4
+    assert replicas(held) == 5
+    assert suspended(held) == [False, False]
+    assert held.shifts() == []
     assert "changed it since, to 5" in ended.json["not_put_back"][0]
     assert "kustomize.toolkit.fluxcd.io/reconcile" not in held.deployment("plain")["metadata"]["annotations"]
-    assert (held.do("recover", "--abandon").code, held.journals(), replicas(held)) == (0, [], 5)
+    assert held.do("recover", "--abandon").code == 0
+    assert held.journals() == []
+    assert replicas(held) == 5
 
 
 @pytest.mark.parametrize(("zone", "flags"), [(ZONE_B, ()), (ZONE_B, ("--now",)), (ZONE_A, ())])
@@ -121,10 +140,13 @@ def test_an_incident_takes_over_from_a_drill(held, zone, flags):
     assert shift["expiryTime"].timestamp() - time.time() > 3.9 * 3600
     assert held.do("recover").code == 0
     assert [write for write in held.writes() if CRON_JOBS in write] == []
-    assert (suspended(held), replicas(held, "plain-b")) == ([True, True], 1 + (zone == ZONE_B))
+    assert suspended(held) == [True, True]
+    assert replicas(held, "plain-b") == 1 + (zone == ZONE_B)
     if zone == ZONE_B:
         cancelled, started = (held.calls(name)[0]["at"] for name in ("CancelZonalShift", "StartZonalShift"))
-        assert ("between two shifts" in ran.err, started - cancelled >= 2 or bool(flags)) == (not flags, True)
+        assert ("between two shifts" in ran.err) == (not flags)
+        assert started - cancelled >= 2 or bool(flags)
 
     ended = end(held)
-    assert (ended.code, everything(held)) == (0, before), ended.text
+    assert ended.code == 0, ended.text
+    assert everything(held) == before

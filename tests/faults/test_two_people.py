@@ -40,9 +40,11 @@ def test_a_hold_does_not_inherit_an_onboarding(bench, taker):
     before = bench.state()
     onboarding = bench.start_and_sleep("onboard", before="PutRolePolicy")
     if taker == "incident":
-        assert (start(bench).code, end(bench).code) == (0, 0)
+        assert start(bench).code == 0
+        assert end(bench).code == 0
         woken = onboarding.wake()
-        assert (woken.code, "What this run had done is kept" in woken.problems) == (3, True), woken.text
+        assert woken.code == 3, woken.text
+        assert "What this run had done is kept" in woken.problems
     else:
         onboarding.kill()
         bench.expire_lock()
@@ -51,8 +53,10 @@ def test_a_hold_does_not_inherit_an_onboarding(bench, taker):
         bench.arc.cancel_zonal_shift(zonalShiftId=shift)
         watcher.printed("is back in sandbox.")
         watcher.kill()
-    assert (bench.state()["registered"], [journal["state"] for journal in bench.journals()]) == (True, ["kept"])
-    assert (bench.do("offboard").code, bench.state()) == (0, before)
+    assert bench.state()["registered"] is True
+    assert [journal["state"] for journal in bench.journals()] == ["kept"]
+    assert bench.do("offboard").code == 0
+    assert bench.state() == before
 
 
 def test_an_incident_does_not_delete_spare_capacity(registered):
@@ -61,37 +65,47 @@ def test_an_incident_does_not_delete_spare_capacity(registered):
     arguments = ("capacity", "--option", "warm-seats", "--peak", "shop/flexible=14", "--apply")
     applying = registered.start_and_sleep(*arguments, before="POST .*deployments")
     made = everything(registered)["capacity"]
-    assert (start(registered).code, end(registered).code) == (0, 0)
+    assert start(registered).code == 0
+    assert end(registered).code == 0
     applying.kill()
     assert [(journal["flow"], journal["state"]) for journal in registered.journals()] == [("capacity", "kept")]
-    assert (everything(registered)["capacity"], len(made) > len(before)) == (made, True)
+    assert everything(registered)["capacity"] == made
+    assert len(made) > len(before)
 
 
 def test_extend_shortens_a_shift_only_when_told_to(registered):
     registered.configure(incident={"expires": "4h"})
     start(registered)
     refused = registered.do("incident", "extend", "--expires", "1h")
-    assert (refused.code, "--shorten" in refused.problems, hours_left(registered)) == (3, True, [4])
+    assert refused.code == 3
+    assert "--shorten" in refused.problems
+    assert hours_left(registered) == [4]
 
     asking = registered.start("incident", "extend", "--expires", "3h")
     assert "Shorten the shift" in asking.said("Type y or n")
     assert registered.do("incident", "extend", "--expires", "24h").code == 0
     asking.type("y")
-    assert (asking.finish().code, hours_left(registered)) == (3, [24])
+    assert asking.finish().code == 3
+    assert hours_left(registered) == [24]
 
     shortened = registered.do("incident", "extend", "--expires", "1h", "--shorten")
-    assert (shortened.code, hours_left(registered)) == (0, [1])
+    assert shortened.code == 0
+    assert hours_left(registered) == [1]
 
 
 def test_status_says_when_the_console_has_cancelled_an_incidents_shift(holdable):
     register_all(held := holdable)
     held.configure(hold=FLOOR, load_balancers=["*"])
     before = everything(held)
-    assert (start(held).code, status(held)) == (0, (0, ""))
+    assert start(held).code == 0
+    assert status(held) == (0, "")
     held.arc.cancel_zonal_shift(zonalShiftId=clusters_shift(held))
     code, said = status(held)
-    assert (code, "is still held" in said, "is still shifted away" in said) == (1, True, True)
-    assert (end(held).code, everything(held)) == (0, before)
+    assert code == 1
+    assert "is still held" in said
+    assert "is still shifted away" in said
+    assert end(held).code == 0
+    assert everything(held) == before
 
 
 @pytest.mark.parametrize("drill_is", ["dead", "alive"])
@@ -107,9 +121,14 @@ def test_a_drill_whose_shift_is_extended_in_the_console_is_an_incident(holdable,
     held.arc.update_zonal_shift(zonalShiftId=clusters_shift(held), expiresIn="8h")
 
     ran = held.do("recover") if drill_is == "dead" else drill.finish()
-    assert (ran.code, "That is an incident" in ran.problems) == (3, True), ran.text
-    assert (held.do("recover").code, hours_left(held), replicas(held), suspended(held)) == (0, [8, 8], 2, [True, True])
-    assert (end(held).code, everything(held)) == (0, before)
+    assert ran.code == 3, ran.text
+    assert "That is an incident" in ran.problems
+    assert held.do("recover").code == 0
+    assert hours_left(held) == [8, 8]
+    assert replicas(held) == 2
+    assert suspended(held) == [True, True]
+    assert end(held).code == 0
+    assert everything(held) == before
 
 
 def test_a_pipeline_can_apply_its_own_fields_again_after_a_hold(registered):
@@ -129,8 +148,11 @@ def test_a_pipeline_can_apply_its_own_fields_again_after_a_hold(registered):
     eventually(registered.all_ready)
     registered.configure(hold={"raise_floors": ["shop/piped"]})
     before = owners()
-    assert (start(registered).code, 'conflict with "shiftbook"' in apply(3)) == (0, True)
-    assert (end(registered).code, owners(), apply(3)) == (0, before, "")
+    assert start(registered).code == 0
+    assert 'conflict with "shiftbook"' in apply(3)
+    assert end(registered).code == 0
+    assert owners() == before
+    assert apply(3) == ""
 
 
 @pytest.mark.parametrize("journal_is", ["deleted", "unreadable"])
@@ -141,15 +163,19 @@ def test_a_hold_is_found_by_its_marks(held, journal_is):
         held.kube.send("DELETE", path)
     else:
         held.patch(path, {"data": {"journal.json": "{"}})
-    assert ("their journal is gone" in status(held)[1], replicas(held)) == (True, 2)
+    assert "their journal is gone" in status(held)[1]
+    assert replicas(held) == 2
     held.do("recover")
     assert replicas(held) == 2
 
     ended = end(held)
     if journal_is == "unreadable":
-        assert (ended.code, "cannot be used" in ended.problems, "is over" in ended.json["summary"]) == (4, True, False)
+        assert ended.code == 4
+        assert "cannot be used" in ended.problems
+        assert "is over" not in ended.json["summary"]
         held.kube.send("DELETE", path)
-    assert (ended.code == 0, everything(held)) == (journal_is == "deleted", before)
+    assert (ended.code == 0) == (journal_is == "deleted")
+    assert everything(held) == before
 
 
 def test_offboard_says_that_the_cluster_is_still_registered_once_its_journal_is_gone(bench):
@@ -157,7 +183,8 @@ def test_offboard_says_that_the_cluster_is_still_registered_once_its_journal_is_
     assert bench.do("onboard").code == 0
     bench.kube.send("DELETE", RECORDS)
     ran = bench.do("offboard")
-    assert (ran.code, ran.json["summary"]) == (3, "Cluster sandbox is still registered with ARC.")
+    assert ran.code == 3
+    assert ran.json["summary"] == "Cluster sandbox is still registered with ARC."
 
 
 def test_end_tells_of_a_shift_that_began_during_its_last_question(registered):
@@ -169,4 +196,5 @@ def test_end_tells_of_a_shift_that_began_during_its_last_question(registered):
     assert start(registered).code == 0
     ending.type("n")
     ran = ending.finish()
-    assert (ran.code, "has been shifted again" in ran.json["summary"]) == (3, True), ran.text
+    assert ran.code == 3, ran.text
+    assert "has been shifted again" in ran.json["summary"]

@@ -23,7 +23,8 @@ def test_every_count_matches_and_every_missing_pod_has_a_reason(name):
 @pytest.mark.parametrize("case", DISAGREEMENTS, ids=lambda case: case.name)
 def test_a_count_that_was_once_certain_and_wrong(case):
     totals, wrong = score([case])
-    assert (bool(totals["workloads"]), wrong) == (True, [])
+    assert totals["workloads"]
+    assert wrong == []
 
 
 @pytest.mark.parametrize("case", sorted((ROOT / "tests/data/launches").glob("*/")), ids=lambda case: case.name)
@@ -36,20 +37,23 @@ def test_what_karpenter_launches(case):
 def test_launches_that_were_once_certain_and_wrong(with_sizes):
     cases = launch_scores.kept(ROOT / "tests/data/karpenter/once-wrong.jsonl.xz")
     totals, wrong = launch_scores.score(cases, with_sizes=with_sizes)
-    assert (bool(totals["gained"]), wrong) == (True, [])
+    assert totals["gained"]
+    assert wrong == []
 
 
 @pytest.mark.slow
 def test_random_clusters_that_the_real_karpenter_has_judged():
     totals, wrong = launch_scores.score(launch_scores.kept(ROOT / "tests/data/karpenter/random.jsonl.xz"))
-    assert (totals["clusters"] - totals["restless"] >= 200, wrong) == (True, [])
+    assert totals["clusters"] - totals["restless"] >= 200
+    assert wrong == []
     assert totals["certain"] >= 0.8 * totals["need_a_launch"]
 
 
 def test_the_same_when_too_many_pods_are_pending_for_trials_of_launches(monkeypatch):
     monkeypatch.setattr("shiftbook.forecast.certainty._LAUNCHES_FOR_TRIALS", 0)
     totals, wrong = launch_scores.score(launch_scores.kept(ROOT / "tests/data/karpenter/random.jsonl.xz"), trials=10)
-    assert (wrong, totals["gained_and_certain"] > totals["gained"] / 3) == ([], True)
+    assert wrong == []
+    assert totals["gained_and_certain"] > totals["gained"] / 3
 
 
 @pytest.mark.slow

@@ -25,7 +25,8 @@ def test_a_size_that_only_a_name_suggests_is_not_certain(cpus, found):
     sizes = [InstanceType("zz9.xlarge", cpus, 16384, 58)] if cpus else None
     objects = replace(load(*FULL, only("zz9.xlarge")), instance_types=sizes)
     outlook = forecast(Cluster(objects), "c", "outage").workloads[ref("web")]
-    assert (outlook.certain, outlook.with_launches, outlook.launches_certain) == (True, *found)
+    assert outlook.certain
+    assert (outlook.with_launches, outlook.launches_certain) == found
 
 
 def test_a_launch_in_the_lost_zone_is_blamed_on_the_rule_that_asks_for_it():
@@ -37,7 +38,8 @@ def test_a_launch_in_the_lost_zone_is_blamed_on_the_rule_that_asks_for_it():
 
 def test_memory_is_what_karpenter_was_seen_to_expect():
     machine = Catalogue(Objects(instance_types=[InstanceType("t3.medium", 2, 4096, 17)]))["t3.medium"]
-    assert (machine.room["cpu"], machine.room["memory"] // ONE >> 20) == (1930, 3246)
+    assert machine.room["cpu"] == 1930
+    assert machine.room["memory"] // ONE >> 20 == 3246
 
 
 def test_the_largest_of_any_choice_of_machines_is_found():
@@ -55,5 +57,6 @@ def test_an_audit_says_when_its_verdict_rests_on_launches(capfd):
         run_here(capfd, "audit", "--from", file).out.split()
     )
     (resting,) = run_here(capfd, "audit", "--from", file, "--format", "json").json["rests_on_launches"]
-    assert (resting["name"], resting["launches_certain"]) == ("web", False)
+    assert resting["name"] == "web"
+    assert resting["launches_certain"] is False
     assert "(+1) ?" in run_here(capfd, "forecast", "--from", file, "--zone", "c").out

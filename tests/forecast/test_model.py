@@ -55,7 +55,8 @@ def test_packed_amounts_compare_as_plain_ones_do(rows):
     after = packed_resources.room(room) - packed_resources.demand(used) - packed_resources.demand(wanted)
     for name, guard in packed_resources.guards.items():
         left = room[name] - used[name] - wanted[name]
-        assert (packed_resources.left(after, name), bool(after & guard)) == (left, left >= 0)
+        assert packed_resources.left(after, name) == left
+        assert bool(after & guard) == (left >= 0)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,8 @@ def test_a_read_write_once_pod_claim_is_held_by_the_terminating_pod():
     shared = volume("data", modes=["ReadWriteOncePod"])
     shared[0]["spec"]["csi"]["driver"] = "efs.csi.aws.com"
     cluster = nodes(), deployment("web", "c", volumes=[mount("data")]), shared
-    assert (counts(*cluster), counts(*cluster, scenario="removed")) == ((0, 0, 1), (0, 1, 0))
+    assert counts(*cluster) == (0, 0, 1)
+    assert counts(*cluster, scenario="removed") == (0, 1, 0)
 
 
 @pytest.mark.parametrize(("scope", "settled"), [({}, 1), ({"namespaces": ["shop"]}, 0), ({"namespaceSelector": {}}, 0)])
@@ -111,7 +113,9 @@ def test_a_workload_scaled_up_from_nothing_is_made_from_its_template():
         [priority],
         scale=2,
     )
-    assert (found.settled, found.pending, found.certain) == (1, 1, True)
+    assert found.settled == 1
+    assert found.pending == 1
+    assert found.certain is True
 
 
 @pytest.mark.parametrize(
@@ -123,7 +127,10 @@ def test_a_workload_scaled_up_from_nothing_is_made_from_its_template():
 )
 def test_pods_of_other_controllers_are_grouped_under_their_owner(owner, labels, kind, settled, certain):
     found = outlook(nodes(), pods(owner, "web-h" if labels else "web", "a c", {}, labels))
-    assert (found.ref.kind, found.desired, found.settled, found.certain) == (kind, 2, settled, certain)
+    assert found.ref.kind == kind
+    assert found.desired == 2
+    assert found.settled == settled
+    assert found.certain == certain
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def test_a_fleets_grid_shows_what_is_overdue_and_what_was_never_drilled(history)
         "new a": ("never drilled", ""),
         "bare ": ("never drilled", ""),
     }
-    assert (ran.code, history("--check").code) == (0, 1)
+    assert ran.code == 0
+    assert history("--check").code == 1
     assert [history("--check", "--cluster", "one", "--zone", zone).code for zone in (A, IDS[A], B, "typo")] == [
         0,
         0,
@@ -73,7 +74,8 @@ def test_a_period_includes_both_of_its_days_and_needs_one_drill_of_each_zone(his
         keep(*stored_drill("one", zone, datetime.fromisoformat(at)))
     keep(*stored_drill("one", C, datetime(2026, 10, 1, tzinfo=UTC)))
     ran = history(*QUARTER, "--check")
-    assert (ran.code, [status for status, _ in grid(ran).values()]) == (1, ["drilled", "drilled", "overdue"])
+    assert ran.code == 1
+    assert [status for status, _ in grid(ran).values()] == ["drilled", "drilled", "overdue"]
     assert history("--since", "2026-06-30", "--until", "2026-09-30", "--check").code == 0
 
 
@@ -88,7 +90,8 @@ def test_a_period_includes_both_of_its_days_and_needs_one_drill_of_each_zone(his
 )
 def test_a_bad_period_is_refused(history, flags):
     ran = history(*flags)
-    assert (ran.code, "--since" in ran.err) == (2, True)
+    assert ran.code == 2
+    assert "--since" in ran.err
 
 
 def test_a_drill_that_was_cut_short_proves_nothing_even_if_it_is_called_failed(history):
@@ -108,10 +111,8 @@ def test_an_auditor_gets_every_run_and_a_screen_says_that_it_has_only_the_last(h
     for days in range(1, 36):
         keep(*stored_drill("one", [A, B, C][days % 3], days_ago(days)))
     assert len(list(csv.DictReader(io.StringIO(history(format="csv").out)))) == 35
-    assert ("Only the last" in history(format="html").out, "Only the last 30" in history(format="text").out) == (
-        False,
-        True,
-    )
+    assert "Only the last" not in history(format="html").out
+    assert "Only the last 30" in history(format="text").out
     assert "within 35 days" in history(format="html").out
 
 
@@ -120,7 +121,8 @@ def test_a_gaps_age_is_from_the_first_drill_in_a_row(history):
         keep(*stored_drill("one", A, days_ago(days), gaps))
     for flags, age in {(): (50, False), ("--since", "30d"): (20, True)}.items():
         gap = history(*flags).json["zones"][0]["open_gaps"][0]
-        assert (gap["subject"], gap["days"], gap["at_least"]) == ("shop/ledger", *age)
+        assert gap["subject"] == "shop/ledger"
+        assert (gap["days"], gap["at_least"]) == age
     page = history(format="html").out
     for part in (
         "Trends",
@@ -147,8 +149,11 @@ def test_only_what_is_shown_is_read(history):
         keep(*record)
     with patch.object(Folder, "get", autospec=True, side_effect=Folder.get) as reads:
         ran = history(*QUARTER, "--check")
-    assert (ran.code, len(ran.json["drills"]), reads.call_count) == (0, 26, 26)
-    assert (history().code, len(history().json["drills"])) == (0, 30)
+    assert ran.code == 0
+    assert len(ran.json["drills"]) == 26
+    assert reads.call_count == 26
+    assert history().code == 0
+    assert len(history().json["drills"]) == 30
 
 
 def test_the_same_in_s3(bench):
@@ -158,7 +163,8 @@ def test_the_same_in_s3(bench):
         s3.put_object(Bucket="years", Key=f"team/{name}", Body=text)
     bench.configure(records="s3://years/team")
     ran = bench.run("history", *QUARTER, "--check", "--format", "json")
-    assert (ran.code, len(ran.json["drills"])) == (0, 13)
+    assert ran.code == 0
+    assert len(ran.json["drills"]) == 13
 
 
 def test_a_record_that_cannot_be_read_is_named_and_the_rest_are_shown(history):
@@ -171,7 +177,9 @@ def test_a_record_that_cannot_be_read_is_named_and_the_rest_are_shown(history):
     with Path("kept/sandbox/8.json").open("wb") as huge:
         huge.truncate(2**31)
     ran = history()
-    assert (ran.code, len(ran.json["drills"]), len(ran.json["unreadable"])) == (3, 1, 7)
+    assert ran.code == 3
+    assert len(ran.json["drills"]) == 1
+    assert len(ran.json["unreadable"]) == 7
     assert "larger than the limit" in ran.json["unreadable"][0]
     assert "newer Shiftbook" in ran.json["unreadable"][-1]
     assert "7 records could not be read" in history(format="html").out
@@ -185,7 +193,9 @@ def test_a_store_that_cannot_be_listed_hides_no_other_cluster(history, monkeypat
     )
     keep(*stored_drill("one", A, days_ago(3)))
     ran = history()
-    assert (ran.code, grid(ran)["one a"][0], grid(ran)["far "][0]) == (3, "drilled", "overdue")
+    assert ran.code == 3
+    assert grid(ran)["one a"][0] == "drilled"
+    assert grid(ran)["far "][0] == "overdue"
 
 
 @pytest.mark.parametrize("reason", ["=1+1", "+x", "-2", "@SUM(A1)", "\t=1", " =1", "a;=1", 'a;"=1', "a\n=1"])
@@ -193,10 +203,8 @@ def test_a_cell_is_never_a_formula(history, reason):
     keep(*stored_drill("one", A, days_ago(3), reason=reason))
     text = history(format="csv").out
     drill, *missing = csv.DictReader(io.StringIO(text))
-    assert (drill["reason"].replace("'", "").split(), [row["verdict"] for row in missing]) == (
-        reason.split(),
-        ["never drilled"] * 2,
-    )
+    assert drill["reason"].replace("'", "").split() == reason.split()
+    assert [row["verdict"] for row in missing] == ["never drilled"] * 2
     for delimiter in ",;":
         cells = (cell.strip() for row in csv.reader(io.StringIO(text), delimiter=delimiter) for cell in row)
         assert [cell for cell in cells if cell.startswith(tuple("=+-@"))] == []

@@ -173,7 +173,8 @@ def test_a_list_chooses_and_an_empty_one_says_what_that_costs():
         "shop/api"
     ]
     opted_out = planned(*parts, raise_floors=[])
-    assert (opted_out.floors.changes, opted_out.effects) == ([], [])
+    assert opted_out.floors.changes == []
+    assert opted_out.effects == []
     assert "2 workloads will serve with fewer pods, such as shop/web with 4 of 6" in said(opted_out.floors)
 
 
@@ -216,7 +217,9 @@ def test_a_shift_is_forecast_while_the_nodes_are_ready_and_only_pods_with_traffi
     ]:
         found = assessed(cluster, web).if_left
         outlook = found.workloads[ref("web")]
-        assert (found.scenario, outlook.settled, state_of(outlook, 1)) == (scenario, settled, state)
+        assert found.scenario == scenario
+        assert outlook.settled == settled
+        assert state_of(outlook, 1) == state
 
 
 def test_floors_do_not_pile_up():
@@ -253,14 +256,17 @@ QUOTA = [thing("ResourceQuota", "pods", spec={"hard": {"pods": 3}}, status={"har
 )
 def test_a_workload_is_moved_only_if_its_rollout_can_finish(parts, text):
     step = planned(*parts, move_to_reserved=["shop/web"]).reserved
-    assert (text in said(step), bool(step.changes)) == (True, text.startswith("Move")), said(step)
+    assert text in said(step), said(step)
+    assert bool(step.changes) == text.startswith("Move"), said(step)
 
 
 @pytest.mark.parametrize(("tool", "key"), [(ARGO, "RespectIgnoreDifferences=true"), (FLUX_HELM, "driftDetection:")])
 def test_gitops_that_is_not_paused_gets_what_to_add(tool, key):
     managers = {ref("web"): Manager(tool, "shop", reverts=True)}
     step = planned(deployment("web", "a c"), managers=managers, raise_floors=["*"], pause_gitops=tool == ARGO).gitops
-    assert (step.changes, key in step.snippet, "- /spec/replicas" in step.snippet) == ([], True, True)
+    assert step.changes == []
+    assert key in step.snippet
+    assert "- /spec/replicas" in step.snippet
 
 
 def assessed(*parts, zone="c", **wanted):
@@ -274,7 +280,8 @@ def test_zones_that_cannot_carry_the_load_are_a_danger_and_those_that_need_launc
         "The other zones cannot carry the load. There is no room for all of shop/web (2 of 3)."
     ]
     launching = assessed(*full, pool(), node_class())
-    assert (launching.dangers, "New nodes are needed for shop/web" in launching.cautions[0]) == ([], True)
+    assert launching.dangers == []
+    assert "New nodes are needed for shop/web" in launching.cautions[0]
 
 
 def test_what_a_shift_cannot_help():

@@ -11,10 +11,13 @@ def test_the_command_that_a_broken_settings_file_suggests_shifts_the_cluster(reg
         'cluster = "sandbox"\nregion = "us-west-2"\nnever_shift = ["web",\n'
     )
     refused = start(registered)
-    assert (refused.code, registered.calls(), "from line 3" in refused.err) == (2, [], True), refused.err
+    assert refused.code == 2, refused.err
+    assert registered.calls() == []
+    assert "from line 3" in refused.err
 
     _, *arguments = shlex.split(refused.err.splitlines()[-1])
     started = registered.run(*arguments)
     assert CLUSTER_ARN in [shift["resourceIdentifier"] for shift in registered.shifts()], started.text
     registered.configure()
-    assert (end(registered, "--force").code, registered.shifts()) == (0, [])
+    assert end(registered, "--force").code == 0
+    assert registered.shifts() == []

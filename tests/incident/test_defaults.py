@@ -106,7 +106,8 @@ def test_a_gray_zone(bench):
 
     settling.heal(bench.sandbox)
     ended = end(bench)
-    assert (ended.code, everything(bench)) == (0, before), ended.text
+    assert ended.code == 0, ended.text
+    assert everything(bench) == before
     assert ended.json["incident"]["write_up"]["reason"].startswith("load balancer errors")
     assert team.pages[-1] == ("resolve", f"zone-{ZONE_B}")
 
@@ -120,7 +121,8 @@ def test_a_gray_zone_on_a_copy_of_the_storefront(tmp_path, capfd):
         assert bench.do("onboard").code == 0
         settling.turn_gray(sandbox, ZONE_B)
         ran = bench.do("incident", "start", "--zone", ZONE_B)
-        assert (ran.code, len(bench.shifts())) == (0, 2), ran.text
+        assert ran.code == 0, ran.text
+        assert len(bench.shifts()) == 2
         assert "Nobody was notified" in ran.err
         # Of the others, default/web has no Service, and the rest have one replica, hold data or have no pod there.
         scaled = [change["change"] for change in ran.json["changes"] if change["change"].startswith("Scale")]
@@ -154,12 +156,15 @@ def test_what_was_created_since_init_is_registered_and_shifted_after_the_cluster
     assert "Register load balancer later with ARC" in asking.said("Type y or n")
     asking.type("y")
     ran = asking.finish()
-    assert (ran.code, ran.err.count("Type y or n")) == (0, 1), ran.text
-    assert (started(bench)[:2], sorted(started(bench)[2:])) == ([first, CLUSTER_ARN], sorted([later, group]))
+    assert ran.code == 0, ran.text
+    assert ran.err.count("Type y or n") == 1
+    assert started(bench)[:2] == [first, CLUSTER_ARN]
+    assert sorted(started(bench)[2:]) == sorted([later, group])
     assert "held" not in ran.text + bench.run("status").out
 
     ended = end(bench)
-    assert (ended.code, everything(bench)) == (0, before), ended.text
+    assert ended.code == 0, ended.text
+    assert everything(bench) == before
     assert "nothing else had to be put back" in ended.json["summary"]
 
 
@@ -184,15 +189,20 @@ def test_one_that_may_be_shared_is_shifted_only_if_listed_and_is_never_left_in_s
     assert list(findings(bench, "load-balancer-not-listed")) == [("load-balancer-not-listed", name)]
     assert f'# load_balancers = ["{name}"]' in bench.run("init", "--dry-run").out
     ran = bench.run("incident", "start", "--zone", ZONE_A, "--yes")
-    assert (ran.code, shifted(bench)) == (3, [CLUSTER_ARN])
+    assert ran.code == 3
+    assert shifted(bench) == [CLUSTER_ARN]
     assert f"WARNING: Load balancer {name} is NOT shifted. Clients still reach it in {ZONE_A}." in ran.out
 
     for opted_out in ({"load_balancers": []}, {"load_balancers": None, "never_shift": [name]}):
         bench.configure(**opted_out)
-        assert (start(bench).code, shifted(bench), registration_check(bench)) == (0, [CLUSTER_ARN], "pass")
+        assert start(bench).code == 0
+        assert shifted(bench) == [CLUSTER_ARN]
+        assert registration_check(bench) == "pass"
         assert findings(bench, "load-balancer-not-listed") == {}
     bench.configure(load_balancers=[name])
-    assert (start(bench).code, len(shifted(bench)), registration_check(bench)) == (0, 2, "pass")
+    assert start(bench).code == 0
+    assert len(shifted(bench)) == 2
+    assert registration_check(bench) == "pass"
 
 
 def test_one_that_is_not_registered_is_a_gap_in_a_drill_and_exit_3_if_it_cannot_be(registered):
@@ -200,15 +210,19 @@ def test_one_that_is_not_registered_is_a_gap_in_a_drill_and_exit_3_if_it_cannot_
     bench.configure(load_balancers=None)
     assert registration_check(bench) == "fail"
     ran = bench.do("drill", "--zone", ZONE_B)
-    assert (ran.code, ran.json["verdict"]) == (0, "passed with gaps"), ran.text
+    assert ran.code == 0, ran.text
+    assert ran.json["verdict"] == "passed with gaps"
     assert [gap["subject"] for gap in ran.json["gaps"]] == [f"load balancer {name}"]
     assert any("drill --hold" in line for line in ran.json["not_tested"])
 
     bench.fault("elasticloadbalancing:ModifyLoadBalancerAttributes", "denied")
     ran = start(bench)
-    assert (ran.code, len(ran.json["problems"]), shifted(bench)) == (3, 1, [CLUSTER_ARN]), ran.text
+    assert ran.code == 3, ran.text
+    assert len(ran.json["problems"]) == 1
+    assert shifted(bench) == [CLUSTER_ARN]
     assert f"Load balancer {name} is NOT shifted" in ran.problems
-    assert (start(bench).code, len(shifted(bench))) == (0, 2)
+    assert start(bench).code == 0
+    assert len(shifted(bench)) == 2
 
 
 def test_a_workload_that_cannot_get_its_pods_back_is_exit_3_each_time(registered):
@@ -239,7 +253,8 @@ def test_a_workload_with_all_its_pods_in_the_zone_is_exit_3_only_if_the_hold_can
     autoscaler(bench, "capped")
     bench.configure(hold={"raise_floors": ["shop/capped", "shop/free"]})
     ran = start(bench)
-    assert (ran.code, len(ran.json["problems"])) == (3, 1), ran.text
+    assert ran.code == 3, ran.text
+    assert len(ran.json["problems"]) == 1
     assert "shop/capped will serve with 0 of its 2 pods" in ran.problems
     assert [warning for warning in ran.json["incident"]["warnings"] if "shop/free" in warning] == []
 
@@ -266,9 +281,11 @@ def test_a_rollout_is_raised_and_restored(registered):
     bench.configure(hold={"raise_floors": ["shop/canary"]})
 
     ran = start(bench)
-    assert (ran.code, bench.items(path)[0]["spec"]["replicas"]) == (0, 4), ran.text
+    assert ran.code == 0, ran.text
+    assert bench.items(path)[0]["spec"]["replicas"] == 4
     ended = end(bench)
-    assert (ended.code, bench.items(path)[0]["spec"]["replicas"]) == (0, 3), ended.text
+    assert ended.code == 0, ended.text
+    assert bench.items(path)[0]["spec"]["replicas"] == 3
     assert "labels" not in bench.items(path)[0]["metadata"]
 
 
@@ -295,7 +312,8 @@ def test_doctor_says_when_the_hold_was_rehearsed_and_what_a_first_day_lacks(regi
     assert not any("--hold" in line for line in ran.json["not_tested"])
     later = lines("incident", "onboard")
     assert "last rehearsed with success" in later["Hold"]["detail"]
-    assert (later["Karpenter"]["result"], "Notifications" in later) == ("pass", False)
+    assert later["Karpenter"]["result"] == "pass"
+    assert "Notifications" not in later
 
 
 def test_with_arc_out_of_reach_it_gives_the_command_that_shifts(registered):
@@ -309,12 +327,10 @@ def test_with_arc_out_of_reach_it_gives_the_command_that_shifts(registered):
     bench.switch(faults=[])
     program, service, operation, *flags = shlex.split(line.partition(" run: ")[2])
     given = dict(zip(flags[::2], flags[1::2], strict=True))
-    assert (program, service, operation, given["--region"]) == (
-        "aws",
-        "arc-zonal-shift",
-        "start-zonal-shift",
-        "us-west-2",
-    )
+    assert program == "aws"
+    assert service == "arc-zonal-shift"
+    assert operation == "start-zonal-shift"
+    assert given["--region"] == "us-west-2"
     assert given["--comment"].endswith("it's `bad`; $HOME")
     bench.arc.start_zonal_shift(
         resourceIdentifier=given["--resource-identifier"],
@@ -323,13 +339,15 @@ def test_with_arc_out_of_reach_it_gives_the_command_that_shifts(registered):
         comment=given["--comment"],
     )
     assert "was already shifted" in start(bench).err
-    assert (end(bench).code, bench.shifts()) == (0, [])
+    assert end(bench).code == 0
+    assert bench.shifts() == []
 
 
 def test_a_run_that_gives_up_on_arc_ends_with_that_command(bench):
     bench.fault("arc-zonal-shift:*", "unavailable", times=10_000)
     ran = start(bench)
-    assert (ran.code, ran.json["summary"]) == (3, "Cluster sandbox is NOT shifted yet. ARC does not answer.")
+    assert ran.code == 3
+    assert ran.json["summary"] == "Cluster sandbox is NOT shifted yet. ARC does not answer."
     assert '"$(aws eks describe-cluster' in ran.steps["Shift the cluster"]["snippet"]
 
 
@@ -339,4 +357,6 @@ def test_a_slow_answer_that_leads_to_a_refusal_is_not_taken_for_silence(register
     registered.configure(notify={"urls": team.urls})
     registered.shift(ID_B)
     ran = start(registered)
-    assert (ran.code, ran.json["summary"], team.pages) == (3, "Cluster sandbox was not shifted.", []), ran.text
+    assert ran.code == 3, ran.text
+    assert ran.json["summary"] == "Cluster sandbox was not shifted."
+    assert team.pages == []

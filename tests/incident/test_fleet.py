@@ -95,7 +95,8 @@ def test_one_question_one_page_and_one_table(registered, second):
         asking = bench.start(*starting)
         assert "WARNING: broken failed or took too long" in asking.said("Type y or n")
         answer(asking)
-        assert (asking.finish().code, shifts()) == (3, [0, 0])
+        assert asking.finish().code == 3
+        assert shifts() == [0, 0]
 
     # The second cluster's ARC fails until the first is done, which it must not delay.
     asking = bench.start(*starting)
@@ -108,7 +109,9 @@ def test_one_question_one_page_and_one_table(registered, second):
     assert shifts() == [1, 0]
     second.control("switches", faults=[])
     ran = asking.finish()
-    assert (ran.code, ran.err.count("Type y or n"), shifts()) == (2, 1, [1, 1]), ran.text
+    assert ran.code == 2, ran.text
+    assert ran.err.count("Type y or n") == 1
+    assert shifts() == [1, 1]
     table = ran.out.partition(f"Shifted away from {ID_A}: 2 of 3 clusters.")[2].split("\n")
     assert [line.split()[:2] for line in table if line][1:] == [["one", "0"], ["two", "0"], ["broken", "2"]]
     for record in (json.loads(Path(path).read_text()) for path in waiting()):
@@ -122,9 +125,11 @@ def test_one_question_one_page_and_one_table(registered, second):
 
     assert bench.do("incident", "end", "--all", "--zone", ID_B).code == 3  # no incident is on that zone
     extended = bench.do("incident", "extend", "--all", "--zone", ID_A, "--expires", "6h", "--shorten")
-    assert (rows(extended), hours_left(bench)) == ({"one": 0, "two": 0}, [6])
+    assert rows(extended) == {"one": 0, "two": 0}
+    assert hours_left(bench) == [6]
     ended = bench.do("incident", "end", "--all", "--zone", ID_A, "--now")
-    assert (rows(ended), shifts()) == ({"one": 0, "two": 0}, [0, 0]), ended.text
+    assert rows(ended) == {"one": 0, "two": 0}, ended.text
+    assert shifts() == [0, 0], ended.text
     assert bench.deployment("strict")["spec"]["replicas"] == 6
     assert len(team.messages("The incident is over on 2 of 2 clusters")) == 1
     assert team.pages[1] == ("resolve", f"zone-{ZONE_A}")

@@ -51,20 +51,22 @@ def test_the_whole_hold_and_its_release(registered):
     furnish(registered)
     registered.configure(hold=HOLD)
     before = everything(registered)
-    assert (start(registered, "--dry-run").code, registered.writes()) == (0, [])
+    assert start(registered, "--dry-run").code == 0
+    assert registered.writes() == []
 
     ran = start(registered)
-    assert (ran.code, suspended(registered), hours_left(registered)) == (0, [True, True], [72])
+    assert ran.code == 0
+    assert suspended(registered) == [True, True]
+    assert hours_left(registered) == [72]
     plain, moved = registered.deployment("plain"), registered.deployment("critical")["spec"]["template"]["spec"]
-    assert (plain["spec"]["replicas"], plain["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/reconcile"]) == (
-        2,
-        "disabled",
-    )
+    assert plain["spec"]["replicas"] == 2
+    assert plain["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/reconcile"] == "disabled"
     assert [hpa["spec"]["minReplicas"] for hpa in registered.items(HPAS)] == [2, 2]
     assert registered.items(SCALED)[0]["spec"]["minReplicaCount"] == 2
     annotations = registered.items(APPLICATIONS)[0]["metadata"]["annotations"]
     assert annotations == {"argocd.argoproj.io/skip-reconcile": "true", MARK: annotations[MARK]}
-    assert (moved["nodeSelector"], moved["tolerations"][0]) == ({"capacity-purpose": "n1-odcr"}, THEIRS)
+    assert moved["nodeSelector"] == {"capacity-purpose": "n1-odcr"}
+    assert moved["tolerations"][0] == THEIRS
     eventually(
         lambda: (
             [pod["spec"].get("nodeName") for pod in registered.items("/api/v1/pods", labelSelector="app=critical")]
@@ -80,7 +82,8 @@ def test_the_whole_hold_and_its_release(registered):
 
     registered.forget_calls()
     ended = end(registered)
-    assert (ended.code, everything(registered)) == (0, before)
+    assert ended.code == 0
+    assert everything(registered) == before
     undone = [
         write.split("?")[0] for write in registered.writes() if write.startswith("patch") and "/shiftbook/" not in write
     ]
@@ -94,24 +97,25 @@ def test_the_whole_hold_and_its_release(registered):
 def test_it_asks_once_and_no_answer_means_no(registered):
     asking = registered.start("incident", "start", "--zone", ID_A, "--reason", "packet loss")
     assert "is shifted away: 1 workload stops" in asking.said("Type y or n")
-    assert (asking.finish().code, registered.writes()) == (3, [])
+    assert asking.finish().code == 3
+    assert registered.writes() == []
 
     asking = registered.start("incident", "start", "--zone", ID_A, "--reason", "packet loss")
     asking.said("Type y or n")
     asking.type("y")
     ran = asking.finish()
-    assert (ran.code, ran.err.count("Type y or n"), shifts(registered)) == (0, 1, [("ZONAL_SHIFT", ID_A)])
+    assert ran.code == 0
+    assert ran.err.count("Type y or n") == 1
+    assert shifts(registered) == [("ZONAL_SHIFT", ID_A)]
     assert "Neither `watch` nor the sweep is running" in ran.out
 
 
 def test_the_forecast_does_not_outlast_its_budget(registered):
     through_a_proxy(registered, incident={"forecast_budget": "0.3s"}).frozen = True
     ran = start(registered, "--dry-run")
-    assert (ran.code, "There is no forecast" in ran.err, ran.steps["Shift the cluster"]["status"]) == (
-        0,
-        True,
-        "planned",
-    )
+    assert ran.code == 0
+    assert "There is no forecast" in ran.err
+    assert ran.steps["Shift the cluster"]["status"] == "planned"
 
 
 def test_with_what_init_stores_only_arc_is_called_before_the_shift(registered):
@@ -127,11 +131,13 @@ def test_with_what_init_stores_only_arc_is_called_before_the_shift(registered):
     calls = [call["call"] for call in registered.calls()]
     assert {call.partition(":")[0] for call in calls[: calls.index("sts:GetCallerIdentity")]} == {"arc-zonal-shift"}
     started = [call["arguments"]["resourceIdentifier"] for call in registered.calls("StartZonalShift")]
-    assert (ran.code, started) == (3, [balancer["LoadBalancerArn"], CLUSTER_ARN])
+    assert ran.code == 3
+    assert started == [balancer["LoadBalancerArn"], CLUSTER_ARN]
     assert "has no load balancer 'gone'" in ran.problems
     assert len(registered.run("status", "--format", "json").json["shifts"]) == 2
     assert registered.do("recover").code == 3
-    assert (end(registered, "--force").code, registered.shifts()) == (4, [])
+    assert end(registered, "--force").code == 4
+    assert registered.shifts() == []
 
 
 def test_a_wrong_setting_elsewhere_does_not_stop_it_and_prefect_is_never_imported(registered, prefect):
@@ -144,7 +150,9 @@ def test_a_wrong_setting_elsewhere_does_not_stop_it_and_prefect_is_never_importe
     script += f"; code = run({arguments!a}); print(code, *sys.modules)"
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     code, *modules = ran.stdout.splitlines()[-1].split()
-    assert (code, ran.stdout.count("Left out"), "prefect" in modules) == ("0", 3, False)
+    assert code == "0"
+    assert ran.stdout.count("Left out") == 3
+    assert "prefect" not in modules
     assert ": née éé" in registered.shifts()[0]["comment"]
     assert "Prefect gets the record" not in ran.stderr
     assert not list(Path(os.environ["SHIFTBOOK_HOME"], "outbox").glob("*.json"))
@@ -157,19 +165,19 @@ def test_a_practice_run_never_blocks_it(registered, zone_id):
     cordoned_at = time.time()
     eventually(lambda: time.time() > cordoned_at + 1.1)  # long enough for EKS's cordons to pass for a person's
     registered.fault("arc-zonal-shift:CancelPracticeRun", "denied")
-    assert (start(registered).code, shifts(registered)) == (0, [("ZONAL_SHIFT", ID_A)])
-    assert (end(registered).code, registered.cordoned()) == (0, [])
+    assert start(registered).code == 0
+    assert shifts(registered) == [("ZONAL_SHIFT", ID_A)]
+    assert end(registered).code == 0
+    assert registered.cordoned() == []
 
 
 def test_a_shift_made_blind_is_said_to_be(registered):
     reads = ("arc-zonal-shift:GetManagedResource", "arc-zonal-shift:ListZonalShifts")
     registered.switch(faults=[{"call": call, "error": "throttled", "times": 8} for call in reads])
     ran = start(registered)
-    assert (ran.code, len(registered.calls("StartZonalShift")), "may override an autoshift" in ran.problems) == (
-        3,
-        1,
-        True,
-    )
+    assert ran.code == 3
+    assert len(registered.calls("StartZonalShift")) == 1
+    assert "may override an autoshift" in ran.problems
 
 
 def test_an_autoshift_is_joined_on_its_zone_and_refuses_another(registered):
@@ -180,18 +188,22 @@ def test_an_autoshift_is_joined_on_its_zone_and_refuses_another(registered):
     registered.forget_calls()
 
     refused = start(registered, "--replace", zone=ZONE_B)
-    assert (refused.code, registered.writes(), f"--zone {ID_A}" in refused.problems) == (3, [], True)
+    assert refused.code == 3
+    assert registered.writes() == []
+    assert f"--zone {ID_A}" in refused.problems
     joined = start(registered)
-    assert (joined.code, suspended(registered), "until AWS ends its autoshift" in joined.err) == (0, [True, True], True)
-    assert [end(registered, "--force").code, registered.do("incident", "extend").code] == [3, 3]
-    assert (shifts(registered), suspended(registered)) == ([("ZONAL_AUTOSHIFT", ID_A)], [True, True])
+    assert joined.code == 0
+    assert suspended(registered) == [True, True]
+    assert "until AWS ends its autoshift" in joined.err
+    assert end(registered, "--force").code == 3
+    assert registered.do("incident", "extend").code == 3
+    assert shifts(registered) == [("ZONAL_AUTOSHIFT", ID_A)]
+    assert suspended(registered) == [True, True]
 
     registered.sandbox.control("autoshift", zone_id=None)
-    assert (end(registered).code, suspended(registered), registered.calls("CancelZonalShift")) == (
-        0,
-        [False, False],
-        [],
-    )
+    assert end(registered).code == 0
+    assert suspended(registered) == [False, False]
+    assert registered.calls("CancelZonalShift") == []
 
 
 def test_an_autoshift_that_comes_later_keeps_the_hold(registered):
@@ -200,25 +212,30 @@ def test_an_autoshift_that_comes_later_keeps_the_hold(registered):
     registered.arc.update_zonal_autoshift_configuration(resourceIdentifier=CLUSTER_ARN, zonalAutoshiftStatus="ENABLED")
     start(registered)
     registered.sandbox.control("autoshift", zone_id=ID_A)
-    assert (end(registered).code, shifts(registered), suspended(registered)) == (
-        4,
-        [("ZONAL_AUTOSHIFT", ID_A)],
-        [True, True],
-    )
+    assert end(registered).code == 4
+    assert shifts(registered) == [("ZONAL_AUTOSHIFT", ID_A)]
+    assert suspended(registered) == [True, True]
 
 
 def test_someones_shift_is_joined_or_replaced_only_when_asked(registered):
     registered.shift(ID_B)
     registered.forget_calls()
     refused = start(registered)
-    assert (refused.code, registered.writes(), "--replace" in refused.problems) == (3, [], True)
-    assert (start(registered, "--replace", zone="usw2-az9").code, shifts(registered)) == (2, [("ZONAL_SHIFT", ID_B)])
-    assert (start(registered, zone=ZONE_B).code, registered.shifts()[0]["comment"]) == (0, "by hand")
+    assert refused.code == 3
+    assert registered.writes() == []
+    assert "--replace" in refused.problems
+    assert start(registered, "--replace", zone="usw2-az9").code == 2
+    assert shifts(registered) == [("ZONAL_SHIFT", ID_B)]
+    assert start(registered, zone=ZONE_B).code == 0
+    assert registered.shifts()[0]["comment"] == "by hand"
     assert "cancel-zonal-shift" in end(registered).problems
 
     moved = start(registered, "--replace")
-    assert (moved.code, shifts(registered), "need 1s between" in moved.err) == (0, [("ZONAL_SHIFT", ID_A)], True)
-    assert (end(registered).code, registered.journals()) == (0, [])
+    assert moved.code == 0
+    assert shifts(registered) == [("ZONAL_SHIFT", ID_A)]
+    assert "need 1s between" in moved.err
+    assert end(registered).code == 0
+    assert registered.journals() == []
 
 
 def test_an_expiry_that_a_drill_cuts_is_put_back(registered):
@@ -229,12 +246,14 @@ def test_an_expiry_that_a_drill_cuts_is_put_back(registered):
     command.said("taken over")
     registered.arc.update_zonal_shift(zonalShiftId=shift, expiresIn="5m")
     proxy.frozen = False
-    assert (command.finish().code, hours_left(registered)) == (0, [72])
+    assert command.finish().code == 0
+    assert hours_left(registered) == [72]
 
 
 def test_a_shift_that_arc_does_not_list_yet_is_still_ended(registered):
     registered.switch(listing_delay=600)
-    assert [start(registered).code, end(registered).code] == [0, 0]
+    assert start(registered).code == 0
+    assert end(registered).code == 0
     registered.switch(listing_delay=0)
     assert registered.shifts() == []
 
@@ -243,23 +262,27 @@ def test_gitops_that_may_not_be_paused_gets_a_snippet_and_a_revert_is_reported(r
     furnish(registered)
     registered.configure(hold=HOLD | {"pause_gitops": False})
     ran = start(registered)
-    assert (ran.code, "may undo the hold" in ran.problems) == (3, True)
+    assert ran.code == 3
+    assert "may undo the hold" in ran.problems
     step = ran.steps["Pause GitOps"]
-    assert (step["status"], "- /spec/minReplicas" in step["snippet"]) == ("left-to-you", True)
+    assert step["status"] == "left-to-you"
+    assert "- /spec/minReplicas" in step["snippet"]
     assert "annotate deployment plain kustomize.toolkit.fluxcd.io/reconcile=disabled" in step["snippet"]
     assert registered.deployment("plain")["metadata"]["labels"] == FLUX["labels"] | {MARK: "true"}
 
     registered.scale("plain", 1)
     assert "Reverted or changed by someone else: Scale shop/plain from 1 to 2" in registered.run("status").out
     registered.configure(hold=HOLD)
-    assert (start(registered).code, registered.deployment("plain")["spec"]["replicas"]) == (0, 2)
+    assert start(registered).code == 0
+    assert registered.deployment("plain")["spec"]["replicas"] == 2
 
 
 def test_a_floor_that_keda_does_not_follow_is_not_held(registered):
     furnish(registered, with_keda=False)
     registered.configure(hold={"raise_floors": ["shop/event-scaled"]}, timing={"rollout_timeout": 0.5})
     ran = start(registered)
-    assert (ran.code, "The floor of 2 for shop/event-scaled is not held. KEDA has not" in ran.problems) == (3, True)
+    assert ran.code == 3
+    assert "The floor of 2 for shop/event-scaled is not held. KEDA has not" in ran.problems
     (said,) = registered.run("status", "--format", "json").json["reverted"]
     registered.kubectl(*shlex.split(said.partition("run: kubectl ")[2]))
     assert registered.items(HPAS)[1]["spec"]["minReplicas"] == 2
@@ -272,7 +295,8 @@ def test_a_dead_zone(registered):
     registered.callback(fail_zone, registered, None)
     status = registered.run("status")
     assert re.search(r"us-west-2a looks unhealthy: (\d) of \1 nodes not Ready", status.out)
-    assert ("shop/ledger." in status.out, f"incident start --zone {ZONE_A}" in status.out) == (True, True)
+    assert "shop/ledger." in status.out
+    assert f"incident start --zone {ZONE_A}" in status.out
     assert "The other zones look healthy" in status.out
     assert (
         "WARNING: The evidence points at us-west-2a, and not at us-west-2c"
@@ -284,7 +308,9 @@ def test_a_dead_zone(registered):
     assert "restore in another zone: vol-" in stuck[0]["next_step"]  # and no fence, which would not move it
     assert not [write for write in registered.writes() if write.startswith("delete")]
     refused = end(registered)
-    assert (refused.code, len(registered.shifts()), "looks unhealthy" in refused.problems) == (3, 1, True)
+    assert refused.code == 3
+    assert len(registered.shifts()) == 1
+    assert "looks unhealthy" in refused.problems
 
 
 def test_the_hold_does_not_wait_for_a_descheduler_whose_node_is_gone(registered):
@@ -293,7 +319,8 @@ def test_the_hold_does_not_wait_for_a_descheduler_whose_node_is_gone(registered)
     deploy(registered, "descheduler", 1, "kube-system", **on_it)
     registered.kube.send("DELETE", "/api/v1/nodes/doomed")
     registered.configure(timing={"rollout_timeout": "20s"})  # Kubernetes takes 40 s or more to remove such a pod
-    assert (start(registered).code, registered.deployment("descheduler", "kube-system")["spec"]["replicas"]) == (0, 0)
+    assert start(registered).code == 0
+    assert registered.deployment("descheduler", "kube-system")["spec"]["replicas"] == 0
 
 
 def test_a_firing_alarm_or_a_slow_zone_keeps_the_hold_and_a_cordon_survives(registered):
@@ -315,10 +342,14 @@ def test_a_firing_alarm_or_a_slow_zone_keeps_the_hold_and_a_cordon_survives(regi
 
     registered.switch(uncordon_delay=600)
     slow = end(registered, "--force")
-    assert (slow.code, registered.shifts(), suspended(registered)) == (4, [], [True, True])
+    assert slow.code == 4
+    assert registered.shifts() == []
+    assert suspended(registered) == [True, True]
     registered.switch(uncordon_delay=0)
     registered.configure()
-    assert (end(registered).code, registered.cordoned(), suspended(registered)) == (0, [node], [False, False])
+    assert end(registered).code == 0
+    assert registered.cordoned() == [node]
+    assert suspended(registered) == [False, False]
 
 
 def test_extending_and_the_sweeps_warnings(registered):
@@ -334,10 +365,12 @@ def test_extending_and_the_sweeps_warnings(registered):
     registered.sandbox.control("age", seconds=71.8 * 3600)
     sweep.fn(), sweep.fn()
     assert ["expires in 1" in post for post in site.posts] == [True]
-    assert (registered.do("incident", "extend", "--expires", "6h").code, hours_left(registered)) == (0, [6])
+    assert registered.do("incident", "extend", "--expires", "6h").code == 0
+    assert hours_left(registered) == [6]
     registered.sandbox.control("age", seconds=7 * 3600)
     sweep.fn()
-    assert ("no longer shifted" in site.posts[1], suspended(registered)) == (True, [True, True])
+    assert "no longer shifted" in site.posts[1]
+    assert suspended(registered) == [True, True]
     assert "now lasts until" in Path(end(registered).json["report"]).read_text()
 
 
@@ -345,7 +378,9 @@ def test_the_rebalance_is_offered(registered):
     start(registered)
     skew(registered)
     ended = end(registered, "--rebalance")
-    assert (ended.code, registered.spread("flexible"), registered.journals()) == (0, [2, 2, 2, 0], [])
+    assert ended.code == 0
+    assert registered.spread("flexible") == [2, 2, 2, 0]
+    assert registered.journals() == []
 
 
 @PAUSES
@@ -367,7 +402,8 @@ def test_from_prefect_with_an_approval(registered, prefect):
         assert registered.journals()[0]["approvals"][0]["who"] == "on call"
         assert {"incident-forecast", "incident-plan"} <= forms[0].keys()
         assert incident_end(yes=True, now=True, return_state=True).is_completed()
-    assert (registered.shifts(), registered.journals()) == ([], [])
+    assert registered.shifts() == []
+    assert registered.journals() == []
 
 
 def test_a_drill_rehearses_the_hold_and_fails_if_it_does_not_take(registered):
@@ -387,16 +423,20 @@ def test_a_drill_rehearses_the_hold_and_fails_if_it_does_not_take(registered):
     command.said("shop/web: 4 of 4 Ready")
     ran = command.time_is_up()
     assert ran.steps["Raise the floors"]["details"] == ["Scale shop/plain from 1 to 2.", "Scale shop/web from 3 to 4."]
-    assert (ran.code, len(ran.json["problems"]), everything(registered)) == (1, 1, before)
+    assert ran.code == 1
+    assert len(ran.json["problems"]) == 1
+    assert everything(registered) == before
     assert "The hold did not work for shop/plain" in ran.problems
 
 
 def test_the_on_call_page_works_as_written(registered):
     page = (ROOT / "docs/on-call.md").read_text()
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^shiftbook (.*)", page, re.M)]
-    assert (commands[0], len(commands) >= 6) == (["doctor"], True)
+    assert commands[0] == ["doctor"]
+    assert len(commands) >= 6
     registered.configure(schedules={"sweep": "off"})
     for command in commands:
         ran = registered.run(*command, *["--yes"] * (command not in (["doctor"], ["status"])))
         assert ran.code == 0, ran.text
-    assert (len(registered.calls("StartZonalShift")), registered.shifts()) == (1, [])
+    assert len(registered.calls("StartZonalShift")) == 1
+    assert registered.shifts() == []

@@ -18,7 +18,8 @@ def approved_after(bench, meanwhile, *arguments):
 
 
 def assert_dropped(bench, ran):
-    assert (ran.code, ran.json["outcome"]) == (3, "skipped"), ran.text
+    assert ran.code == 3, ran.text
+    assert ran.json["outcome"] == "skipped"
     assert bench.calls("StartZonalShift", "UpdateZonalShift", "CancelZonalShift") == []
 
 
@@ -46,7 +47,8 @@ def test_start_does_not_bring_back_an_incident_that_was_ended_while_it_asked(reg
 
 def test_a_practice_run_that_begins_while_start_asks_does_not_stop_it(registered):
     ran = approved_after(registered, lambda: practice_run(registered, ID_B), *START)
-    assert (ran.code, [shift["awayFrom"] for shift in registered.shifts()]) == (0, [ID_A])
+    assert ran.code == 0
+    assert [shift["awayFrom"] for shift in registered.shifts()] == [ID_A]
 
 
 def test_recover_undoes_only_the_runs_that_were_shown(registered):
@@ -62,4 +64,6 @@ def test_recover_undoes_only_the_runs_that_were_shown(registered):
 
 def test_a_shift_of_the_same_zone_that_begins_while_start_asks_is_joined_and_held(registered):
     ran = approved_after(registered, lambda: registered.shift(ID_A), *START)
-    assert (ran.code, registered.shifts()[0]["comment"], registered.journals()[0]["state"]) == (0, "by hand", "held")
+    assert ran.code == 0
+    assert registered.shifts()[0]["comment"] == "by hand"
+    assert registered.journals()[0]["state"] == "held"

@@ -28,7 +28,8 @@ def test_the_hold_is_applied_although_the_endpoint_resolves_to_the_dead_zone(reg
     pinned(registered, "plain")
     tried = with_a_dead_address(registered, hold=FLOOR)
     ran = start(registered)
-    assert (ran.code, replicas(registered)) == (0, 2), ran.text
+    assert ran.code == 0, ran.text
+    assert replicas(registered) == 2
     assert [address for address, _ in tried].count(DEAD) == 1
 
 
@@ -39,7 +40,8 @@ def test_the_hold_is_tried_until_kubernetes_answers(registered):
     command = registered.start(*STARTING, "--yes")
     command.said("The shift is in place")
     proxy.frozen = False
-    assert (command.finish().code, replicas(registered)) == (0, 2), command.so_far
+    assert command.finish().code == 0, command.so_far
+    assert replicas(registered) == 2
 
 
 def autoshift(bench, zone_id):
@@ -59,7 +61,8 @@ def test_an_autoshift_is_not_overridden_while_arc_is_throttled(registered, has_i
     autoshift(registered, ID_B)
     throttle(registered, "GetManagedResource")
     ran = start(registered)
-    assert (ran.code, registered.calls("StartZonalShift")) == (3, []), ran.text
+    assert ran.code == 3, ran.text
+    assert registered.calls("StartZonalShift") == []
 
     registered.switch(faults=[])
     _, _, operation, *flags = shlex.split(ran.problems.rpartition("run: ")[2])
@@ -75,7 +78,9 @@ def test_an_autoshift_that_may_not_be_the_clusters_takes_replace(registered):
     registered.sandbox.control("autoshift", zone_id=ID_B)
     throttle(registered, "GetManagedResource", "ListManagedResources")
     refused = start(registered)
-    assert (refused.code, "--replace" in refused.problems, registered.shifts()) == (3, True, []), refused.text
+    assert refused.code == 3, refused.text
+    assert "--replace" in refused.problems
+    assert registered.shifts() == []
     assert start(registered, "--replace").json["incident"]["shifted"]
 
 
@@ -85,7 +90,8 @@ def test_an_operators_cordon_is_restored_after_an_autoshift(registered):
     assert start(registered).code == 0
     eventually(lambda: len(registered.cordoned()) == 3)
     registered.sandbox.control("autoshift", zone_id=None)
-    assert (end(registered).code, registered.cordoned()) == (0, [node])
+    assert end(registered).code == 0
+    assert registered.cordoned() == [node]
 
 
 def test_load_balancers_leave_first_although_auto_scaling_hangs(bench, monkeypatch):
@@ -97,6 +103,7 @@ def test_load_balancers_leave_first_although_auto_scaling_hangs(bench, monkeypat
     bench.fault("autoscaling:*", "hangs", times=99)
     ran = start(bench)
     shifted = [call["arguments"]["resourceIdentifier"].split(":")[2] for call in bench.calls("StartZonalShift")]
-    assert (ran.code, shifted) == (3, ["elasticloadbalancing", "eks"]), ran.text
+    assert ran.code == 3, ran.text
+    assert shifted == ["elasticloadbalancing", "eks"]
     assert "The Auto Scaling groups could not be listed, so some may NOT be shifted" in ran.problems
     bench.switch(faults=[])

@@ -61,4 +61,5 @@ def test_what_is_done_about_a_shift_that_is_there(here, there, action):
 def test_any_reason_gives_a_comment_that_arc_takes_and_that_names_only_its_cluster(cluster, reason):
     found = shift(HERE, "ZONAL_SHIFT", incident_comment("0" * 36, cluster, reason))
     assert len(found.comment.encode()) <= 128
-    assert (is_incident_of(cluster, found), is_incident_of(cluster + "2", found)) == (True, False)
+    assert is_incident_of(cluster, found)
+    assert not is_incident_of(cluster + "2", found)

@@ -77,10 +77,13 @@ def test_a_dead_zone(own_bench):
     onset, went_down = first_node_down(bench), ready_changed(bench, "ledger-0")
 
     (alert,) = eventually(lambda: sent(", in cluster sandbox"))
-    assert ("nodes not Ready" in alert, f"incident start --zone {ZONE_A}" in alert, bench.shifts()) == (True, True, [])
+    assert "nodes not Ready" in alert
+    assert f"incident start --zone {ZONE_A}" in alert
+    assert bench.shifts() == []
     status = bench.run("status", "--format", "json").json
     down = {(w["name"], w["ready"], w["desired"]) for w in status["workloads"] if w["state"] == "down"}
-    assert (status["suspect"], down) == (ZONE_A, {("ledger", 0, 1), ("leader", 0, 1)})
+    assert status["suspect"] == ZONE_A
+    assert down == {("ledger", 0, 1), ("leader", 0, 1)}
     steps = {stuck["workload"]: stuck["next_step"] for stuck in status["cannot_help"]}
     assert re.search(r"vol-\w+ has snap-\w+, which is \w+ old", steps["shop/ledger"])
     assert "shiftbook incident fence" in steps["shop/leader"]
@@ -94,16 +97,21 @@ def test_a_dead_zone(own_bench):
     started = start(bench)
     assert started.code == 0, started.text
     (told,) = sent("is shifted")
-    assert (bool(re.match(lead, told)), "Started by arn:aws:" in told, "Reason: packet loss" in told) == (True,) * 3
+    assert re.match(lead, told)
+    assert "Started by arn:aws:" in told
+    assert "Reason: packet loss" in told
 
     bench.switch(instances_stop=False)
-    assert ("(running)" in bench.do("incident", "fence").problems, fenced(bench)) == (True, [])
+    assert "(running)" in bench.do("incident", "fence").problems
+    assert fenced(bench) == []
     bench.switch(instances_stop=True)
     bench.fault("ec2:DescribeInstances", "denied", times=999)
-    assert ("Only EC2 can prove" in bench.do("incident", "fence").problems, fenced(bench)) == (True, [])
+    assert "Only EC2 can prove" in bench.do("incident", "fence").problems
+    assert fenced(bench) == []
     bench.switch(faults=[], eviction_delay=0)
     fence = bench.do("incident", "fence")
-    assert (fence.code, len(fenced(bench))) == (0, 3), fence.text
+    assert fence.code == 0, fence.text
+    assert len(fenced(bench)) == 3
     assert re.search(r"frees shop/leader-0 .*cannot move.*: shop/ledger-0", fence.err, re.S), fence.err
     eventually(lambda: sum(bench.spread("leader")[1:3]) == 1)  # the real controller manager lets go of it
     assert not [write for write in bench.writes() if write.startswith("delete")]
@@ -111,12 +119,14 @@ def test_a_dead_zone(own_bench):
     bench.switch(failed_zone=None)
     eventually(lambda: sent("us-west-2a has recovered"))
     ended = end(bench)
-    assert (ended.code, fenced(bench)) == (0, []), ended.text
+    assert ended.code == 0, ended.text
+    assert fenced(bench) == []
     assert len(sent(", in cluster sandbox")) == 2
     written = ended.json["incident"]["write_up"]
     (spell,) = [spell for spell in written["spells"] if (spell["name"], spell["state"]) == ("shop/ledger", "down")]
     since, until = map(datetime.fromisoformat, (spell["since"], spell["until"]))
-    assert (since, until) == (went_down, ready_changed(bench, "ledger-0"))
+    assert since == went_down
+    assert until == ready_changed(bench, "ledger-0")
     assert datetime.fromisoformat(written["onset"]["since"]) == onset <= went_down
     shift = next(shift for shift in bench.shifts("CANCELED") if ":eks:" in shift["resourceIdentifier"])
     assert abs((datetime.fromisoformat(written["shifted"]) - shift["startTime"]).total_seconds()) < 1
@@ -139,19 +149,20 @@ def test_a_gray_zone(bench):
     sent = on_call(bench, alarms=[{"name": "errors"}])
     put_alarm(bench, "errors", "OK")
     healthy = bench.run("status", "--format", "json").json
-    assert (healthy["suspect"], healthy["now"], bench.kube.find(f"{RECORDS}/observations")) == (None, "", None)
+    assert healthy["suspect"] is None
+    assert healthy["now"] == ""
+    assert bench.kube.find(f"{RECORDS}/observations") is None
 
     settling.turn_gray(bench.sandbox, ZONE_A)
     began = time.time()
     bench.cloudwatch.set_alarm_state(AlarmName="errors", StateValue="ALARM", StateReason="errors")
     (alert,) = eventually(lambda: sent("us-west-2a looks unhealthy"))
-    assert ("of flows are reset, against 0.00%" in alert, f"--zone {ZONE_A}" in alert) == (True, True)
+    assert "of flows are reset, against 0.00%" in alert
+    assert f"--zone {ZONE_A}" in alert
     status = bench.run("status", "--format", "json").json
     assert (status["suspect"], status["workloads"]) == (ZONE_A, [])
-    assert (states(status, "nodes and pods"), states(status, "load balancer errors")) == (
-        ["healthy"] * 3,
-        ["unhealthy", "healthy", "healthy"],
-    )
+    assert states(status, "nodes and pods") == ["healthy"] * 3
+    assert states(status, "load balancer errors") == ["unhealthy", "healthy", "healthy"]
     bench.configure(**EVERYTHING)  # so the load balancer stays, and goes on showing how the zone is
     assert "The evidence points at us-west-2a, and not at us-west-2b" in start(bench, "--dry-run", zone=ZONE_B).err
 
@@ -167,11 +178,9 @@ def test_a_gray_zone(bench):
         eventually(lambda seen=seen: looks() != seen)
     assert not sent("has recovered")
     ended = end(bench)
-    assert (ended.code, "us-west-2a is not proven healthy" in ended.err, "no traffic in the zone" in ended.err) == (
-        0,
-        True,
-        True,
-    )
+    assert ended.code == 0
+    assert "us-west-2a is not proven healthy" in ended.err
+    assert "no traffic in the zone" in ended.err
     eventually(lambda: sent("us-west-2a has recovered"))
     assert len(sent("looks unhealthy")) == 1
 
@@ -186,7 +195,8 @@ def test_with_nobody_watching_the_write_up_says_so(registered):
     start(registered)
     ended = end(registered)
     text = Path(ended.json["report"]).read_text()
-    assert ("Not known: no source showed" in text, "shiftbook watch" in text) == (True, True), text
+    assert "Not known: no source showed" in text, text
+    assert "shiftbook watch" in text, text
     assert ended.json["incident"]["write_up"]["unwatched"]
 
 
@@ -199,7 +209,8 @@ def test_a_source_that_is_denied_or_hangs_is_unknown_and_the_rest_still_count(be
         faults=[{"call": call, "error": error, "times": 99} for call, error in faults],
     )
     ran = bench.run("status", "--format", "json")
-    assert (ran.code, ran.json["suspect"]) == (1, ZONE_B), ran.text
+    assert ran.code == 1, ran.text
+    assert ran.json["suspect"] == ZONE_B
     assert {states(ran.json, source)[0] for source in ("load balancer errors", "EC2 status checks")} == {"unknown"}
     assert states(ran.json, "target health") == ["healthy"] * 3
     assert ["rds" in gap for gap in ran.json["not_judged"]] == [True]
@@ -211,5 +222,7 @@ def test_status_answers_although_everything_hangs(registered):
     through_a_proxy(registered, **EVERYTHING | hurried, zones={ZONE_A: "usw2-az2"}).frozen = True
     registered.fault("*", "hangs", times=999)
     ran = registered.run("status", "--format", "json")
-    assert (ran.code, ran.json["suspect"], ran.json["verdict"]) == (3, None, "No source could tell.")
+    assert ran.code == 3
+    assert ran.json["suspect"] is None
+    assert ran.json["verdict"] == "No source could tell."
     assert [reading["state"] for reading in ran.json["evidence"][ZONE_A]] == ["unknown"] * 8

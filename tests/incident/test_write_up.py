@@ -67,7 +67,8 @@ def an_outage(bench, zone, evict_after, watched, replaced=()):
         an_outage_that_leaves_no_trace(bench)
     settling.heal(bench.sandbox)
     ended = end(bench)
-    assert (ended.code, ended.json["incident"]["write_up"]["cut_short"]) == (0, False), ended.err
+    assert ended.code == 0, ended.err
+    assert ended.json["incident"]["write_up"]["cut_short"] is False
     return ended.json["incident"]["write_up"]
 
 

@@ -95,7 +95,8 @@ def test_an_operators_resource_survives_a_snapshot_and_does_not_count_beside_its
     assert summary(audit(capfd, "saved.json")) == (1, ["high volume-pinned db"], ["Kafka events"])
     running = pods("Cluster", "db", "a b c", {}, {"cnpg.io/cluster": "db", "cnpg.io/podRole": "instance"})
     ran = audit(capfd, dump(nodes(), running, [postgres()]))
-    assert (ran.json["judged"], summary(ran)[2]) == (1, [])
+    assert ran.json["judged"] == 1
+    assert summary(ran)[2] == []
 
 
 @pytest.mark.parametrize("scale_down", ["never", "onsuccess"])
@@ -144,11 +145,9 @@ def test_what_makes_no_lasting_pod_is_only_noted(capfd):
     topic = manifest("KafkaTopic", "orders", "kafka.strimzi.io/v1", replicas=3)
     policy = manifest("ClusterPolicy", "images", "kyverno.io/v1", rules=[{"containers": []}])
     ran = audit(capfd, save("app.yaml", workload(), topic, policy, workload("once", kind="Job", api="batch/v1")))
-    assert (summary(ran), "Job shop/once" in ran.out, "KafkaTopic (1) and ClusterPolicy (1)" in ran.out) == (
-        (0, [], []),
-        True,
-        True,
-    )
+    assert summary(ran) == (0, [], [])
+    assert "Job shop/once" in ran.out
+    assert "KafkaTopic (1) and ClusterPolicy (1)" in ran.out
 
 
 def test_gitops_whose_workloads_are_in_the_input_is_not_named(capfd):
@@ -208,4 +207,5 @@ def test_manifests_are_judged_in_their_worst_placement_for_any_zone(capfd, pod, 
 
 def test_no_zone_that_was_made_up_is_named(capfd):
     ran = run_here(capfd, "audit", "--from", save("app.yaml", workload(pod={}), postgres()))
-    assert ("us-west" in ran.out, "2 workloads judged, 0 not judged" in ran.out) == (False, True)
+    assert "us-west" not in ran.out
+    assert "2 workloads judged, 0 not judged" in ran.out

@@ -37,7 +37,8 @@ def test_a_foreign_file_is_skipped_in_a_folder_and_refused_by_name(capfd, text):
     save("repo/web.yaml", workload())
     Path("repo/other.yaml").write_bytes(text.encode(errors="surrogateescape"))
     ran = audit(capfd, "repo")
-    assert (summary(ran), "Skipped 1 file" in ran.out) == (FINE, True)
+    assert summary(ran) == FINE
+    assert "Skipped 1 file" in ran.out
     assert audit(capfd, "repo/web.yaml", "repo/other.yaml").code == 2
 
 
@@ -114,18 +115,21 @@ class TestKustomize:
     @pytest.mark.parametrize("paths", [["repo"], ["repo/prod"], ["repo/base", "repo/prod/kustomization.yaml"]])
     def test_an_overlay_is_built_and_its_base_does_not_count(self, capfd, kubectl, paths):
         ran = audit(capfd, *paths)
-        assert (summary(ran), ran.json["judged"]) == (FINE, 1)
+        assert summary(ran) == FINE
+        assert ran.json["judged"] == 1
 
     def test_a_finding_points_at_the_file_that_defines_its_subject(self, capfd, kubectl):
         self.overlay("dev", namePrefix="dev-")
         (result,) = run_here(capfd, "audit", "--from", "repo", "--format", "sarif").json["runs"][0]["results"]
         where = result["locations"][0]["physicalLocation"]
-        assert (where["artifactLocation"]["uri"], where["region"]["startLine"]) == ("repo/base/web.yaml", 8)
+        assert where["artifactLocation"]["uri"] == "repo/base/web.yaml"
+        assert where["region"]["startLine"] == 8
 
     def test_an_overlay_that_another_hides_is_named(self, capfd, kubectl):
         self.overlay("dev")
         ran = audit(capfd, "repo")
-        assert (summary(ran), "that from repo/dev/" in ran.out) == ((3, [], ["Deployment web"]), True)
+        assert summary(ran) == (3, [], ["Deployment web"])
+        assert "that from repo/dev/" in ran.out
 
     def test_a_component_that_nothing_uses_is_named(self, capfd, kubectl):
         save("repo/cache/redis.yaml", workload("redis"))
@@ -135,13 +139,15 @@ class TestKustomize:
     def test_without_kubectl_it_is_not_judged(self, capfd, monkeypatch):
         monkeypatch.setenv("PATH", "")
         ran = audit(capfd, "repo")
-        assert (summary(ran), "kubectl kustomize repo/prod |" in ran.out) == ((3, [], ["Kustomization prod"]), True)
+        assert summary(ran) == (3, [], ["Kustomization prod"])
+        assert "kubectl kustomize repo/prod |" in ran.out
 
     def test_nothing_is_fetched(self, capfd, kubectl):
         with Site() as site:
             save("repo/base/kustomization.yaml", {"resources": [f"http://{site.address}/web.yaml"]})
             ran = audit(capfd, "repo/prod")
-        assert (summary(ran), "nothing is fetched" in ran.out) == ((3, [], ["Kustomization ."]), True)
+        assert summary(ran) == (3, [], ["Kustomization ."])
+        assert "nothing is fetched" in ran.out
 
     def test_one_that_does_not_build_is_named_and_a_broken_manifest_in_it_is_an_error(self, capfd, kubectl):
         self.overlay("prod", patches=[{"path": "missing.yaml"}])

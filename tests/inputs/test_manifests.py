@@ -76,4 +76,5 @@ def test_a_file_that_does_not_fit_in_memory_is_bad_input():
         file.truncate(2**30)  # it is mapped, and takes no room on the disk
     limited = f"ulimit -v {3 * 2**19}; exec shiftbook audit --from {FILE}"
     ran = subprocess.run(["sh", "-c", limited], capture_output=True, text=True, check=False)
-    assert (ran.returncode, ran.stderr.strip()) == (2, "There is not enough memory to read in.yaml.")
+    assert ran.returncode == 2
+    assert ran.stderr.strip() == "There is not enough memory to read in.yaml."

@@ -85,7 +85,8 @@ def test_a_launch_in_the_zone_fails_once_karpenter_should_have_known(timeline, j
 def test_endpoints_that_stay_fail_unless_they_are_all_there_is(timeline):
     timeline.endpoints.record(30, {SERVICE: {"a": 1}})
     check = measured(timeline)[1]["endpoints"]
-    assert (check.result, "fail-safe" in check.detail) == ("pass", True)
+    assert check.result == "pass"
+    assert "fail-safe" in check.detail
     timeline.endpoints.record(40, {SERVICE: {"a": 1, "b": 1}})
     assert measured(timeline)[1]["endpoints"].result == "fail"
 
@@ -96,13 +97,11 @@ def test_a_shortfall_is_shown_either_way(timeline, expected, verdict):
     timeline.workloads.record(120, {WEB: Placement(3, {"a": 2, "b": 1}, 0)})
     report, _ = measured(timeline, expected)
     (workload,) = report.workloads
-    assert (report.verdict, workload.state, workload.outside, workload.pending, workload.after) == (
-        verdict,
-        "short",
-        1,
-        1,
-        3,
-    )
+    assert report.verdict == verdict
+    assert workload.state == "short"
+    assert workload.outside == 1
+    assert workload.pending == 1
+    assert workload.after == 3
 
 
 def test_a_workload_that_does_not_come_back_fails(timeline):
@@ -172,7 +171,8 @@ def test_no_measurement_passes_beside_evidence_against_it(timeline, goal, result
     for why, also in (("1 node(s) had volume node affinity conflict", "state"), ("Insufficient cpu", "capacity")):
         timeline.workloads.record(50, {WEB: Placement(3, {"a": 3}, 1, why)})
         checks = {check.name: check for check in measure(timeline, against, wanted, "shift", now=140).checks}
-        assert (checks["platform"].shown, checks[also].shown) == (result, result)
+        assert checks["platform"].shown == result
+        assert checks[also].shown == result
         assert checks["platform"].detail == "No pod outside a: shop/web."
         assert checks["floor"].shown != "pass"
         assert [checks[name].workloads for name in ("platform", also)] == [["shop/web"]] * 2
@@ -182,10 +182,8 @@ def test_a_workload_that_was_down_for_a_time_is_a_gap_and_is_charted(timeline):
     timeline.workloads.record(30, {WEB: Placement(3, {"a": 1}, 2)})
     timeline.workloads.record(45, {WEB: Placement(3, {"a": 1, "b": 1, "c": 1}, 0)})
     report, _ = measured(timeline)
-    assert (name_gaps(report), report.chart.down) == (
-        "1 workload went down for a time: shop/web.",
-        [DownPeriod("shop/web", 20, 35)],
-    )
+    assert name_gaps(report) == "1 workload went down for a time: shop/web."
+    assert report.chart.down == [DownPeriod("shop/web", 20, 35)]
 
 
 @pytest.mark.parametrize(("name", "gaps"), [("warm-seats-a", []), ("batch", ["shop/batch"])])
@@ -195,9 +193,9 @@ def test_a_placeholder_is_no_outage_and_other_pods_of_low_priority_are(timeline,
     timeline.workloads.record(1, {**timeline.workloads.latest, low[0].ref: Placement(2, {"a": 2}, 0)})
     against = expect(snapshot(app("web", "abc"), low), Conditions(now=NOW), settings(), ZONES[0], [])
     report = measure(timeline, against, settings(), "shift", now=140)
-    assert ([gap.subject for gap in gaps_of(report)], report.no_pod_outside, [o.workload for o in report.outage]) == (
-        gaps,
-    ) * 3
+    assert [gap.subject for gap in gaps_of(report)] == gaps
+    assert report.no_pod_outside == gaps
+    assert [o.workload for o in report.outage] == gaps
 
 
 @pytest.mark.parametrize("last_seen", [12, 60])
@@ -229,7 +227,8 @@ def test_a_zone_that_was_uncordoned_during_the_shift_is_not_a_pass(timeline, cor
     timeline.nodes.record(18, NODES)
     timeline.nodes.record(60, SHIFTED if cordoned_again else NODES)
     report, checks = measured(timeline)
-    assert (report.verdict, checks["cordon"].result) == ("unknown", "unknown")
+    assert report.verdict == "unknown"
+    assert checks["cordon"].result == "unknown"
     assert "uncordoned 8s into the shift: a1" in checks["cordon"].detail
 
 
@@ -246,8 +245,12 @@ def test_workloads_that_come_and_go_during_the_shift_are_named(timeline, left):
     timeline.workloads.record(45, {**timeline.workloads.latest, healthy: Placement(2, {"b": 2}, 0)})
     report, _ = measured(timeline)
     created, removed = gaps_of(report)
-    assert (created.subject, created.state, "created during the drill" in created.detail) == ("shop/we", "down", True)
-    assert (report.verdict, removed.detail in name_gaps(report), "shop/web" in removed.detail) == ("pass", True, True)
+    assert created.subject == "shop/we"
+    assert created.state == "down"
+    assert "created during the drill" in created.detail
+    assert report.verdict == "pass"
+    assert removed.detail in name_gaps(report)
+    assert "shop/web" in removed.detail
 
 
 def test_a_workload_that_was_deleted_and_created_again_was_down(timeline):
@@ -261,7 +264,8 @@ def test_a_pod_that_was_crashing_is_no_excuse_for_one_that_is_left_pending(timel
     timeline.workloads.record(1, {WEB: Placement(6, {"a": 2, "b": 2, "c": 1}, 0)})
     timeline.workloads.record(50, {WEB: Placement(6, {"a": 1, "b": 2, "c": 1}, 1, "volume node affinity conflict")})
     report, _ = measured(timeline, pods="abcabc")
-    assert (report.verdict, report.workloads[0].already_short) == ("fail", False)
+    assert report.verdict == "fail"
+    assert report.workloads[0].already_short is False
 
 
 def test_a_workload_of_a_kind_that_is_not_followed_is_a_gap(timeline):
@@ -276,7 +280,8 @@ def test_a_workload_of_a_kind_that_is_not_followed_is_a_gap(timeline):
 def test_a_zone_with_no_pods_tests_nothing(timeline):
     timeline.workloads.record(1, {WEB: Placement(3, {"b": 2, "c": 1}, 0)})
     report, checks = measured(timeline, pods="bbc")
-    assert (report.verdict, checks["pods"].detail.startswith("Nothing was tested")) == ("unknown", True)
+    assert report.verdict == "unknown"
+    assert checks["pods"].detail.startswith("Nothing was tested")
 
 
 @pytest.mark.parametrize(
@@ -291,10 +296,11 @@ def test_a_workload_that_was_already_short_is_a_gap_unless_the_shift_adds_to_tha
     for at, ready in ((1, before), (50, during or before), (120, before)):
         timeline.workloads.record(at, {WEB: Placement(6, ready, 6 - sum(before.values()), "Insufficient cpu")})
     report, checks = measured(timeline, pods="abcabc")
-    assert (report.verdict, checks["floor"].result, checks["capacity"].result) == (verdict,) * 3
-    assert ("already short" in name_gaps(report), "already short" in gaps_of(report)[0].detail) == (
-        verdict == "pass",
-    ) * 2
+    assert report.verdict == verdict
+    assert checks["floor"].result == verdict
+    assert checks["capacity"].result == verdict
+    assert ("already short" in name_gaps(report)) == (verdict == "pass")
+    assert ("already short" in gaps_of(report)[0].detail) == (verdict == "pass")
 
 
 def test_an_observer_cannot_tell_that_a_workload_was_short_before_the_shift(timeline):

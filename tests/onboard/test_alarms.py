@@ -40,7 +40,9 @@ def test_an_alarm_with_no_state_stops_a_drill_before_anything_moves(bench, via):
     bench.configure(load_balancers=["*"], drill={"fis_role_arn": f"arn:aws:iam::{ACCOUNT}:role/fis"})
     bench.forget_calls()
     ran = bench.do("drill", "--zone", ZONE_A, "--via", via)
-    assert (ran.json["outcome"], "INSUFFICIENT_DATA" in ran.problems, bench.writes()) == ("skipped", True, []), ran.text
+    assert ran.json["outcome"] == "skipped", ran.text
+    assert "INSUFFICIENT_DATA" in ran.problems, ran.text
+    assert bench.writes() == [], ran.text
 
 
 def test_a_log_alarm_guards_a_drill(bench):
@@ -73,11 +75,13 @@ def test_an_alarm_on_another_accounts_metric_has_data_if_that_account_sends_it(r
     registered.cloudwatch.set_alarm_state(AlarmName="linked", StateValue="OK", StateReason="a test")
     registered.configure(alarms=[{"name": "linked"}])
     ran = registered.do("drill", "--zone", ZONE_A, "--dry-run")
-    assert (ran.code == 0, "has had no data" in ran.text) == (goes, not goes), ran.text
+    assert (ran.code == 0) == goes, ran.text
+    assert ("has had no data" in ran.text) == (not goes), ran.text
 
 
 def test_alarms_can_be_added_without_weekly_practice_runs(bench):
     bench.configure(alarms=[ALARM], practice={"weekly": False}, karpenter={"enable": False})
     ran = bench.do("onboard")
-    assert (ran.code, bench.calls("CreatePracticeRunConfiguration")) == (0, []), ran.text
+    assert ran.code == 0, ran.text
+    assert bench.calls("CreatePracticeRunConfiguration") == []
     assert len(bench.calls("PutMetricAlarm")) == 1

@@ -61,4 +61,5 @@ def test_a_run_that_unregisters_at_its_end_never_advises_committing_the_setting(
     assert "commit" in repr(plan_karpenter(found, settings())).lower()
     temporary = plan_karpenter(found, settings(), temporary=True)
     assert "commit" not in repr(temporary).lower()
-    assert (temporary.snippet, bool(temporary.changes)) == ("", not reverts)
+    assert temporary.snippet == ""
+    assert bool(temporary.changes) == (not reverts)

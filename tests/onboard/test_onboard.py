@@ -180,13 +180,16 @@ def test_a_value_changed_just_before_its_step_leaves_nothing_to_recover(bench):
     put_alarm(bench, ALARM["name"], threshold=42)
     bench.switch(registration_delay=0)
     assert command.finish().code == 3
-    assert (bench.journals(), bench.state()["alarms"]) == ([], [(ALARM["name"], 42)])
+    assert bench.journals() == []
+    assert bench.state()["alarms"] == [(ALARM["name"], 42)]
 
 
 def test_a_failed_eks_update_is_reported(bench):
     bench.switch(update_fails=True)
     ran = bench.do("onboard")
-    assert (ran.code, bench.karpenter_setting(), bench.journals()) == (3, None, [])
+    assert ran.code == 3
+    assert bench.karpenter_setting() is None
+    assert bench.journals() == []
     assert "ended as Failed" in ran.problems
 
 
@@ -232,14 +235,16 @@ def test_the_role_is_found_through_pod_identity(bench):
 def test_karpenter_beside_auto_mode_is_told_to_follow_shifts(bench):
     bench.switch(auto_mode=True)
     ran = bench.do("onboard")
-    assert (ran.code, bench.karpenter_setting()) == (0, "true")
+    assert ran.code == 0
+    assert bench.karpenter_setting() == "true"
     assert "Auto Mode, and Karpenter 1.14.1" in " ".join(ran.steps["Pre-flight"]["details"])
 
 
 def test_under_helm_the_value_to_commit_is_printed(bench):
     bench.patch(KARPENTER, {"metadata": {"annotations": {"meta.helm.sh/release-name": "karpenter"}}})
     ran = bench.run("onboard", "--yes")
-    assert (ran.code, bench.karpenter_setting()) == (0, "true")
+    assert ran.code == 0
+    assert bench.karpenter_setting() == "true"
     assert "enableZonalShift: true" in ran.out
 
 
@@ -247,7 +252,8 @@ def test_under_argo_cd_the_setting_is_left_to_the_user(bench):
     tracking = {"argocd.argoproj.io/tracking-id": "platform:apps/Deployment:karpenter/karpenter"}
     bench.patch(KARPENTER, {"metadata": {"annotations": tracking}})
     ran = bench.do("onboard")
-    assert (ran.code, bench.karpenter_setting()) == (3, None)
+    assert ran.code == 3
+    assert bench.karpenter_setting() is None
     assert ran.steps[KARPENTER_STEP]["status"] == "left-to-you"
     assert "enableZonalShift: true" in ran.steps[KARPENTER_STEP]["snippet"]
 
@@ -305,7 +311,8 @@ def test_offboard_refuses_during_a_shift(bench):
     bench.shift()
     bench.forget_calls()
     ran = bench.do("offboard")
-    assert (ran.code, bench.writes()) == (3, [])
+    assert ran.code == 3
+    assert bench.writes() == []
     assert "by hand" in ran.problems
 
 
@@ -318,11 +325,13 @@ def test_an_edited_alarm_is_a_conflict_that_does_not_stop_the_rest(bench):
     assert ran.code == 4
     assert [entry.split(".")[0] for entry in ran.json["not_put_back"]] == ["Delete alarm shop-errors"]
     state = bench.state()
-    assert (state["registered"], state["alarms"]) == (False, [("shop-errors", 42)])
+    assert state["registered"] is False
+    assert state["alarms"] == [("shop-errors", 42)]
     assert bench.run("status").code == 4
     assert bench.do("recover").code == 4
     assert bench.do("recover", "--abandon").code == 0
-    assert (bench.journals(), bench.state()["alarms"]) == ([], [("shop-errors", 42)])
+    assert bench.journals() == []
+    assert bench.state()["alarms"] == [("shop-errors", 42)]
 
 
 def test_a_registration_that_has_just_landed_is_no_error(registered):

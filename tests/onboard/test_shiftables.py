@@ -26,18 +26,22 @@ def test_practice_and_autoshift_cover_all_that_is_opted_in(bench, balancer):
     bench.configure(**common, alarms=[ALARM], practice={"autoshift": True})
     before = bench.state()
     ran = bench.do("onboard")
-    assert (ran.code, len(ran.json["approvals"])) == (0, 3), ran.text
+    assert ran.code == 0, ran.text
+    assert len(ran.json["approvals"]) == 3
     assert configured(bench) == dict.fromkeys([CLUSTER_ARN, arn], ("ENABLED", "ENABLED"))
 
     bench.arc.update_zonal_autoshift_configuration(resourceIdentifier=arn, zonalAutoshiftStatus="DISABLED")
     status = bench.run("status", "--format", "json")
-    assert (status.code, [balancer["LoadBalancerName"] in line for line in status.json["mismatches"]]) == (1, [True])
+    assert status.code == 1
+    assert [balancer["LoadBalancerName"] in line for line in status.json["mismatches"]] == [True]
     assert list(findings(bench, "shifts-apart")) == [("shifts-apart", balancer["LoadBalancerName"])]
 
     bench.configure(**common, auto_scaling_groups=["workers"])  # with no alarms, they follow the cluster's
     assert bench.do("onboard").code == 0
     assert configured(bench) == dict.fromkeys([CLUSTER_ARN, arn, group], ("ENABLED", "ENABLED"))
-    assert (bench.run("status").code, bench.do("offboard").code, bench.state()) == (0, 0, before)
+    assert bench.run("status").code == 0
+    assert bench.do("offboard").code == 0
+    assert bench.state() == before
 
 
 def test_an_nlbs_preconditions_are_checked_before_the_plan(bench, balancer):
@@ -53,10 +57,13 @@ def test_an_nlbs_preconditions_are_checked_before_the_plan(bench, balancer):
     cross_zone("true", "false")
     bench.forget_calls()
     ran = bench.do("onboard")
-    assert (ran.code, bench.writes(), CROSS_ZONE in ran.problems) == (3, [], True), ran.text
+    assert ran.code == 3, ran.text
+    assert bench.writes() == []
+    assert CROSS_ZONE in ran.problems
     cross_zone("true", "true")
     ran = bench.do("onboard", "--dry-run")
-    assert (ran.code, "connection termination" in ran.err) == (0, True), ran.text
+    assert ran.code == 0, ran.text
+    assert "connection termination" in ran.err
 
 
 @pytest.mark.parametrize(("fails_open", "code", "result"), [(False, 0, "pass"), (True, 1, "fail")])
@@ -65,7 +72,8 @@ def test_target_health_shows_whether_a_shift_took_hold(bench, balancer, fails_op
     bench.configure(load_balancers=["*"], objectives={"endpoints": "1m"})
     bench.switch(balancers_fail_open=fails_open)
     ran = bench.do("drill", "--zone", ZONE_A)
-    assert (ran.code, ran.check(f"load balancer {balancer['LoadBalancerName']}")["result"]) == (code, result), ran.text
+    assert ran.code == code, ran.text
+    assert ran.check(f"load balancer {balancer['LoadBalancerName']}")["result"] == result
     warnings = start(bench).json["incident"]["warnings"]
     assert any("failing open" in warning for warning in warnings) == fails_open
 
@@ -84,10 +92,13 @@ def test_auto_modes_are_found_and_classic_ones_are_named(registered):
     bench.configure(load_balancers=["*"], karpenter={"enable": False})
 
     ran = bench.do("onboard")
-    assert (ran.code, created["LoadBalancerArn"] in configured(bench), "Classic" in ran.err) == (0, True, True)
+    assert ran.code == 0
+    assert created["LoadBalancerArn"] in configured(bench)
+    assert "Classic" in ran.err
     assert list(findings(bench, "load-balancer-cannot-shift")) == [("load-balancer-cannot-shift", "old")]
     ran = start(bench)
-    assert (ran.code, len(bench.shifts())) == (3, 3)
+    assert ran.code == 3
+    assert len(bench.shifts()) == 3
     assert "Load balancer old is NOT shifted" in ran.problems
     bench.configure(load_balancers=["old"])
     assert "Classic" in bench.run("status").out
@@ -127,4 +138,5 @@ def test_a_self_managed_group_is_audited_registered_and_shifted(bench, balancer)
         resources = {shift["zonalShiftId"]: shift["resourceIdentifier"] for shift in bench.shifts("CANCELED")}
         cancelled = [resources[call["arguments"]["zonalShiftId"]] for call in bench.calls("CancelZonalShift")]
         assert list(dict.fromkeys(cancelled)) == in_order[::-1]
-    assert (bench.do("offboard").code, bench.state()) == (0, before)
+    assert bench.do("offboard").code == 0
+    assert bench.state() == before

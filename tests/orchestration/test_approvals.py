@@ -45,7 +45,8 @@ def test_each_question_of_a_lifecycle_can_be_answered_another_way(bench, prefect
     assert answer_in_the_ui(bench, run, **named) == "REJECT"
     assert bench.run("approve", run[-12:], "--question", "onboard").code == 3  # too late for that one
     unnamed = bench.run("approve", run[-12:])  # which may be meant for that one too
-    assert (unnamed.code, "--question autoshift" in unnamed.err) == (3, True)
+    assert unnamed.code == 3
+    assert "--question autoshift" in unnamed.err
     assert bench.run("approve", run[-12:], "--question", "autoshift", "--reason", "from elsewhere").code == 0
 
     command.said("for 1s?")
@@ -108,7 +109,8 @@ def test_rejecting_autoshift_keeps_the_rest(bench):
     command = bench.start("onboard", "--format", "json")
     command.type("y\ny\nn")
     ran = command.finish()
-    assert (ran.code, ran.steps["Enable autoshift"]["status"]) == (3, "rejected")
+    assert ran.code == 3
+    assert ran.steps["Enable autoshift"]["status"] == "rejected"
     assert [resource["zonalAutoshiftStatus"] for resource in bench.state()["arc"]] == ["DISABLED"]
     assert [journal["state"] for journal in bench.journals()] == ["kept"]
 
@@ -140,7 +142,8 @@ def test_a_lifecycle_whose_rebalance_is_declined_still_says_that_its_drill_passe
     command.said("nodes cordoned")
     skew(registered)
     ran = command.time_is_up()
-    assert (ran.code, ran.json["drill"]["verdict"]) == (3, "pass"), ran.text
+    assert ran.code == 3, ran.text
+    assert ran.json["drill"]["verdict"] == "pass"
     assert state_name(msgspec.json.decode(ran.out, type=Result)) == "DrillPassedWithGaps"
 
 
@@ -160,7 +163,8 @@ def test_practice_runs_have_their_own_question_and_declining_them_keeps_the_rest
         ("Let ARC shift sandbox for 30 minutes every week, at any hour of any day", False),
     ]
     statuses = [ran.steps[step]["status"] for step in ("Create alarms", "Configure practice runs", "Enable autoshift")]
-    assert (ran.code, statuses) == (3, ["done", "rejected", "skipped"])
+    assert ran.code == 3
+    assert statuses == ["done", "rejected", "skipped"]
     assert ["practiceRunConfiguration" in resource for resource in bench.state()["arc"]] == [False]
     assert [journal["state"] for journal in bench.journals()] == ["kept"]
 

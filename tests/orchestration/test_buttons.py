@@ -117,7 +117,9 @@ def test_cancel_ends_the_shift_and_the_result_does_not_wait_for_the_zone(page, b
     bench.switch(uncordon_delay=600)
     page.cancel()
     eventually(lambda: "Scale shop/strict back" not in page.result.partition("Still to do")[2] and page.result)
-    assert (bench.shifts(), "the next sweep" in page.result, bool(bench.cordoned())) == ([], True, True)
+    assert bench.shifts() == []
+    assert "the next sweep" in page.result
+    assert bench.cordoned()
 
     bench.switch(uncordon_delay=0)
     eventually(lambda: is_put_back(bench) and "the next sweep" not in page.result)
@@ -136,7 +138,8 @@ def test_a_drill_that_is_suspended_or_paused_ends_and_is_not_run_again(page, ben
     if "resume" in buttons:
         eventually(lambda: "recover-result" in bench.artifacts(page.run) or not page.was_picked_up)
     listed = page.ended()
-    assert (listed["state_type"], len(bench.calls("StartZonalShift"))) == ("CANCELLED", 1)
+    assert listed["state_type"] == "CANCELLED"
+    assert len(bench.calls("StartZonalShift")) == 1
     assert listed["state_name"] == ("Cancelled" if "cancel" in buttons else "Stopped")
     assert "cancel" in buttons or re.search("Stopped by a (suspend|pause)|not repeated", listed["state"]["message"])
 
@@ -160,8 +163,11 @@ def test_retry_does_not_rewrite_a_drill_that_passed(page, bench):
     first, result = page.ended(), page.result
     page.retry()
     again = page.ended()
-    assert (first["state_name"], again["state_name"], page.result) == ("PassedWithGaps", "PassedWithGaps", result)
-    assert (first["state"]["message"] in again["state"]["message"], len(bench.calls("StartZonalShift"))) == (True, 1)
+    assert first["state_name"] == "PassedWithGaps"
+    assert again["state_name"] == "PassedWithGaps"
+    assert page.result == result
+    assert first["state"]["message"] in again["state"]["message"]
+    assert len(bench.calls("StartZonalShift")) == 1
 
 
 def outcome_after_retry(page):
@@ -171,7 +177,8 @@ def outcome_after_retry(page):
     page.retry()
     again = page.ended()
     assert page.bench.writes() == []
-    assert (again["state_name"], page.result) == (first["state_name"], result)
+    assert again["state_name"] == first["state_name"]
+    assert page.result == result
     assert again["state"]["message"].startswith(first["state"]["message"])
     return first["state_type"]
 
@@ -208,8 +215,6 @@ def test_an_incident_that_is_suspended_keeps_its_shift_and_hold(held, kind, pref
     eventually(lambda: suspended(held) == [True, True])
     page.pause(suspend=True)
     assert "is shifted away" in page.ended()["state"]["message"]
-    assert (len(held.shifts()), suspended(held), [one["state"] for one in held.journals()]) == (
-        1,
-        [True, True],
-        ["held"],
-    )
+    assert len(held.shifts()) == 1
+    assert suspended(held) == [True, True]
+    assert [one["state"] for one in held.journals()] == ["held"]

@@ -15,16 +15,20 @@ def test_where_iam_cannot_be_reached_the_role_is_unchecked(registered):
     registered.configure(timing={"request_timeout": "2s"})
     registered.fault("iam:*", "hangs", times=999)
     ran = registered.run("audit", "--format", "json")
-    assert (ran.code, [skipped["rule"] for skipped in ran.json["skipped"]]) == (1, ["karpenter-iam"]), ran.text
+    assert ran.code == 1, ran.text
+    assert [skipped["rule"] for skipped in ran.json["skipped"]] == ["karpenter-iam"]
     ran = registered.do("onboard", "--dry-run")
-    assert (ran.code, "role is unchecked" in ran.err) == (0, True), ran.text
+    assert ran.code == 0, ran.text
+    assert "role is unchecked" in ran.err
 
 
 def test_a_denial_that_may_be_the_simulators_own_does_not_block_onboarding(bench):
     bench.switch(conditional_scp=True)
     bench.configure(timing={"rollout_timeout": "20s"})
     ran = bench.do("onboard")
-    assert (ran.code, bench.karpenter_setting(), "role is unchecked" in ran.err) == (0, "true", True), ran.text
+    assert ran.code == 0, ran.text
+    assert bench.karpenter_setting() == "true"
+    assert "role is unchecked" in ran.err
 
 
 @pytest.mark.parametrize("action", ["arc-zonal-shift:GetManagedResource", "eks:DescribeCluster"])
@@ -32,14 +36,14 @@ def test_an_scp_that_denies_one_action_is_believed_and_no_grant_is_offered(bench
     bench.switch(scp_denies=[action])
     bench.configure(karpenter={"add_permission": True})
     ran = bench.do("onboard")
-    assert (ran.code, bench.writes()) == (3, []), ran.text
-    assert (f"may not call {action}" in ran.problems, "no grant to the role will help" in ran.problems) == (True, True)
+    assert ran.code == 3, ran.text
+    assert bench.writes() == []
+    assert f"may not call {action}" in ran.problems
+    assert "no grant to the role will help" in ran.problems
     (line,) = [one for one in bench.run("doctor", "audit", "--format", "json").json["lines"] if one["check"] == "IAM"]
-    assert (line["result"], line["detail"], "Grant" in line["cure"]) == (
-        "fail",
-        f"A service control policy (SCP) denies {action}.",
-        False,
-    )
+    assert line["result"] == "fail"
+    assert line["detail"] == f"A service control policy (SCP) denies {action}."
+    assert "Grant" not in line["cure"]
 
 
 def test_the_doctor_simulates_each_action_on_its_own_type_of_resource(bench):
@@ -59,7 +63,8 @@ def test_a_denial_is_known_by_its_code(registered):
 def test_the_audit_may_look_at_load_balancers_that_are_not_opted_in(bench):
     register_all(bench)
     become(bench, "audit")
-    assert (bench.run("init", "--dry-run").code, refused(bench)) == (0, [])
+    assert bench.run("init", "--dry-run").code == 0
+    assert refused(bench) == []
 
 
 def test_the_fis_role_has_a_policy_and_a_trust_policy(capfd):

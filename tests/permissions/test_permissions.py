@@ -76,7 +76,8 @@ def test_it_follows_the_settings(capfd):
     assert "arn:aws-cn:eks:cn-north-1:*:cluster/a" in json.dumps(in_china.json)
     assert "The account or the Region is *" in in_china.err
     any_role = printed(capfd, "onboard", text='cluster = "a"\nkarpenter.add_permission = true')
-    assert (any_role.code, "set karpenter.role_arn" in any_role.err) == (2, True)
+    assert any_role.code == 2
+    assert "set karpenter.role_arn" in any_role.err
 
 
 def in_s3(bench):
@@ -96,7 +97,8 @@ def test_audit(registered):
     descheduler(registered)
     become(registered, "audit", **ONBOARDING, **in_s3(registered))
     audit = registered.run("audit", "--format", "json")
-    assert (audit.code, audit.json["skipped"]) == (1, [])
+    assert audit.code == 1
+    assert audit.json["skipped"] == []
     for command in (["status"], ["history"], ["snapshot"], ["init", "--dry-run"], ["capacity"], ["node-repair"]):
         assert (ran := registered.run(*command)).code == 0, ran.text
     assert registered.run("upgrade-check").code in (0, 1)
@@ -143,7 +145,9 @@ def test_drill(registered, via):
     command.said("Evict pod" if via == "shift" else "Delete pod")
     ran = command.time_is_up()  # perhaps in mid-drain
     assert ran.code in (0, 1) or re.fullmatch(r"\S+ was not drained.", ran.problems), ran.text
-    assert (ran.json["not_put_back"], bool(ran.json["drill"]["checks"]), bool(stored(registered))) == ([], True, True)
+    assert ran.json["not_put_back"] == []
+    assert ran.json["drill"]["checks"]
+    assert stored(registered)
     assert registered.do("recover").code == 0
     assert refused(registered) == []
 
@@ -168,8 +172,10 @@ def test_incident_with_the_defaults_registers_only_what_is_tagged_for_the_cluste
     lines = registered.run("doctor", "--format", "json").json["lines"]
     assert [line["result"] for line in lines if line["check"] in ("IAM", "RBAC")] == ["pass", "pass"]
     started = start(registered)
-    assert (started.code, len(registered.shifts())) == (0, 3), started.text
-    assert (end(registered).code, refused(registered)) == (0, [])
+    assert started.code == 0, started.text
+    assert len(registered.shifts()) == 3
+    assert end(registered).code == 0
+    assert refused(registered) == []
 
     (balancer,) = registered.elb.describe_load_balancers()["LoadBalancers"]
     arns, tag = [balancer["LoadBalancerArn"]], {"Key": "elbv2.k8s.aws/cluster", "Value": CLUSTER}

@@ -58,7 +58,8 @@ def test_field_case_23_evicts_only_what_lands_better():
     both = spread()["topologySpreadConstraints"] + spread(key=HOST)["topologySpreadConstraints"]
     names = "a1 a2 a3 a4 a5 b1 b2 c1 c2"
     (step,) = planned(nodes(names), deployment("web", names, topologySpreadConstraints=both)).steps
-    assert (step.changes, "It stays at 5/2/2" in step.skipped) == ([], True)
+    assert step.changes == []
+    assert "It stays at 5/2/2" in step.skipped
 
 
 def test_a_zone_with_no_node_and_whether_karpenter_would_launch_one():
@@ -66,7 +67,8 @@ def test_a_zone_with_no_node_and_whether_karpenter_would_launch_one():
     (step,) = planned(nodes("b c"), deployment("web", "b b c c", **soft), *karpenter).steps
     assert "a has no node for it. Karpenter would not launch one" in step.skipped
     (step,) = planned(nodes("b c"), deployment("web", "b b c c", **spread(minDomains=3)), *karpenter).steps
-    assert (len(step.changes), step.notes[1]) == (1, "Karpenter would launch a node in a.")
+    assert len(step.changes) == 1
+    assert step.notes[1] == "Karpenter would launch a node in a."
 
 
 def test_workloads_do_not_count_on_the_same_room():
@@ -115,4 +117,5 @@ def test_with_no_spread_a_much_fuller_node_would_not_be_chosen():
         "filler", "a", containers=[{"name": "a", "resources": {"requests": {"cpu": 3.5, "memory": "15Gi"}}}]
     )
     (step,) = planned(nodes("a b1 b2 b3 c1 c2"), filler, deployment("web", "b1 b2 c1")).steps
-    assert (step.changes, "might not choose a" in step.skipped) == ([], True)
+    assert step.changes == []
+    assert "might not choose a" in step.skipped

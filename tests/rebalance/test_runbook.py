@@ -69,7 +69,8 @@ def test_it_stops_when_an_eviction_does_not_help(registered):
         registered.callback(registered.patch, path, {"spec": {"taints": None}})
     ran = registered.do("rebalance")
     assert "did not help. It is still uneven" in ran.steps["Rebalance shop/soft"]["details"][0]
-    assert (len(evictions(registered)), [name.split()[0] for name in ran.json["still_uneven"]]) == (1, ["shop/soft"])
+    assert len(evictions(registered)) == 1
+    assert [name.split()[0] for name in ran.json["still_uneven"]] == ["shop/soft"]
 
 
 def test_workloads_with_no_spread_are_moved_by_the_real_scheduler_or_named(registered):
@@ -110,7 +111,9 @@ def test_a_replacement_that_never_comes_fails_its_step(registered):
 def test_by_a_restart(registered):
     skewed(registered)
     ran = registered.do("rebalance", "--method", "restart")
-    assert (ran.code, evictions(registered), registered.spread("soft")[0] > 0) == (0, [], True)
+    assert ran.code == 0
+    assert evictions(registered) == []
+    assert registered.spread("soft")[0] > 0
     assert ran.steps["Rebalance shop/soft"]["details"][0].startswith("0/3/3 → ")
 
 
@@ -134,5 +137,7 @@ def test_by_one_pass_of_the_users_descheduler(registered):
         playing = others.submit(play_the_descheduler)
         ran = registered.do("rebalance", "--method", "descheduler")
         playing.result()
-    assert (ran.code, len(registered.items(JOBS)), registered.journals()) == (0, 1, [])
+    assert ran.code == 0
+    assert len(registered.items(JOBS)) == 1
+    assert registered.journals() == []
     assert ran.steps["Rebalance shop/soft"]["details"][0].startswith("0/3/3 → 1/")

@@ -56,14 +56,18 @@ def from_another_machine(tmp_path):
 
 def test_in_such_a_pod_a_drill_and_watch_refuse_and_an_incident_goes_ahead(registered, in_a_pod):
     drill, watch = registered.do("drill"), registered.run("watch")
-    assert (drill.code, watch.code, registered.writes()) == (3, 3, [])
+    assert drill.code == 3
+    assert watch.code == 3
+    assert registered.writes() == []
     assert "deleted with this pod" in drill.problems
     lines = registered.run("doctor", "--format", "json").json["lines"]
     assert [line["result"] for line in lines if line["check"] == "Records"] == ["fail"]
 
     assert start(registered).code == 0
     ended = end(registered)
-    assert (ended.code, registered.shifts(), history(registered)["incidents"]) == (3, [], [])
+    assert ended.code == 3
+    assert registered.shifts() == []
+    assert history(registered)["incidents"] == []
     del os.environ["KUBERNETES_SERVICE_HOST"]
     assert registered.do("recover").code == 0
     assert len(history(registered)["incidents"]) == 1
@@ -72,7 +76,8 @@ def test_in_such_a_pod_a_drill_and_watch_refuse_and_an_incident_goes_ahead(regis
 def test_a_record_that_s3_refuses_is_exit_3_and_is_saved_later_from_anywhere(registered, tmp_path):
     registered.configure(records="s3://created-late/records")
     ran = registered.do("drill", "--zone", ZONE_A)
-    assert (ran.code, ran.json["verdict"]) == (3, "passed with gaps")
+    assert ran.code == 3
+    assert ran.json["verdict"] == "passed with gaps"
     assert "NOT saved in s3://created-late/records/" in ran.problems
     assert Path(ran.json["report"]).exists()
 
@@ -92,14 +97,13 @@ def test_a_killed_drill_is_in_the_history_after_recover(registered, tmp_path):
     start_drill(registered).kill()
     registered.expire_lock()
     from_another_machine(tmp_path)
-    assert [registered.do("recover").code, registered.do("recover").code] == [0, 0]
+    assert registered.do("recover").code == 0
+    assert registered.do("recover").code == 0
     found = history(registered)
     (saved,) = found["drills"]
-    assert (saved["zone"], saved["verdict"], [made["state"] for made in saved["changes"]]) == (
-        ZONE_A,
-        "stopped",
-        ["undone"],
-    )
+    assert saved["zone"] == ZONE_A
+    assert saved["verdict"] == "stopped"
+    assert [made["state"] for made in saved["changes"]] == ["undone"]
     assert {zone["status"] for zone in found["zones"]} == {"never drilled"}
     assert f"sandbox, {ZONE_A}" in registered.run("history").out
 
@@ -112,7 +116,8 @@ def test_an_end_that_is_killed_during_its_release_is_in_the_history_after_recove
     from_another_machine(tmp_path)
     assert held.do("recover").code == 0
     (saved,) = history(held)["incidents"]
-    assert (saved["reason"], saved["cut_short"]) == ("packet loss", True)
+    assert saved["reason"] == "packet loss"
+    assert saved["cut_short"] is True
     assert held.deployment("plain")["spec"]["replicas"] == 1
 
 

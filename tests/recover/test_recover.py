@@ -36,7 +36,8 @@ def test_kill_9_in_mid_drill(bench, expired):
         assert bench.shifts() == []
         eventually(lambda: not bench.cordoned())
         unanswered = recover_from_an_empty_home(bench)
-        assert (unanswered.code, bench.deployment("flexible")["spec"]["replicas"]) == (3, 8)
+        assert unanswered.code == 3
+        assert bench.deployment("flexible")["spec"]["replicas"] == 8
         assert "shiftbook recover" in bench.do("drill").problems
 
     ran = recover_from_an_empty_home(bench, "--yes")
@@ -77,14 +78,16 @@ def test_a_recovery_that_cannot_finish_can_be_stopped_or_abandoned(registered):
     command.said("Cancelled the shift")
     command.send(signal.SIGINT)
     stopped = command.finish()
-    assert (stopped.code, len(stopped.json["not_put_back"])) == (4, 1)
+    assert stopped.code == 4
+    assert len(stopped.json["not_put_back"]) == 1
 
     registered.shift(ID_A, comment="shiftbook drill 00000000-dead")
     registered.configure(timing={"zone_timeout": "1s"})
     failed = registered.do("recover")
     assert failed.code == 4
     assert registered.cordoned()[0] in failed.json["not_put_back"][0]
-    assert (registered.do("recover", "--abandon").code, registered.journals()) == (0, [])
+    assert registered.do("recover", "--abandon").code == 0
+    assert registered.journals() == []
 
 
 def test_what_is_not_a_dead_runs_is_left_alone(bench):

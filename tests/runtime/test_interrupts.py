@@ -33,14 +33,16 @@ def test_a_signal_that_comes_as_a_run_winds_up_is_not_lost():
 
     with run_with_cleanup(run := Run("watch", settings(), terminal=SignalledWhileRead("text"))):
         pass
-    assert (run.result.exit_code, run.stopped_by) == (0, "SIGTERM")
+    assert run.result.exit_code == 0
+    assert run.stopped_by == "SIGTERM"
 
 
 def test_a_later_signal_is_answered_without_logging(caplog, capfd):
     with interruptible_once() as interrupts:
         interrupts.ignored = True
         signal.raise_signal(signal.SIGTERM)
-    assert (caplog.records, "Still finishing" in capfd.readouterr().err) == ([], True)
+    assert caplog.records == []
+    assert "Still finishing" in capfd.readouterr().err
 
 
 def test_a_signal_that_a_library_swallows_stops_the_next_step():
@@ -49,7 +51,8 @@ def test_a_signal_that_a_library_swallows_stops_the_next_step():
         with suppress(BaseException):
             signal.raise_signal(signal.SIGINT)
         run.step("Observe", lambda: done.append("observed"))
-    assert (done, run.result.problems) == ([], ["Stopped by SIGINT."])
+    assert done == []
+    assert run.result.problems == ["Stopped by SIGINT."]
 
 
 def test_a_deferred_signal_stops_the_work_at_the_edge_of_its_block():
@@ -59,4 +62,5 @@ def test_a_deferred_signal_stops_the_work_at_the_edge_of_its_block():
             signal.raise_signal(signal.SIGINT)
             done.append("bookkeeping")
         done.append("more work")
-    assert (done, run.result.problems) == (["bookkeeping"], ["Stopped by SIGINT."])
+    assert done == ["bookkeeping"]
+    assert run.result.problems == ["Stopped by SIGINT."]

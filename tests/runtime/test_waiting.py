@@ -43,7 +43,8 @@ def test_a_server_that_asks_for_a_pause_gets_it_and_uses_up_no_retry():
     pauses = []
     with patch("shiftbook.waiting.time", sleep=pauses.append):
         retrying(busy, 0)
-    assert (len(pauses), min(pauses) >= 2) == (2 * RETRIES, True)
+    assert len(pauses) == 2 * RETRIES
+    assert min(pauses) >= 2
 
 
 def test_retries_end_at_their_deadline():
@@ -70,7 +71,8 @@ def test_a_read_that_is_always_throttled_under_the_lock_has_one_owner(registered
     registered.fault(call, "throttled", times=9999)
     registered.forget_calls()
     running.type("y")
-    assert (running.finish().code, len(registered.calls(call.partition(":")[2]))) == (3, TRIES)
+    assert running.finish().code == 3
+    assert len(registered.calls(call.partition(":")[2])) == TRIES
 
 
 @pytest.mark.fault
@@ -97,7 +99,9 @@ def test_a_background_writer_is_joined_and_cannot_take_the_lock_late(registered)
     lock, late = Lock(Clients(load_settings()).check_identity(), "late"), threading.Event()
     with writing_in_background(0, "the lock", lambda: late.wait() and lock.acquire(by_force=True)) as writer:
         late.set()
-    assert (writer.done(), type(writer.exception()), registered.kube.find(LEASE)) == (True, TimedOut, None)
+    assert writer.done()
+    assert type(writer.exception()) is TimedOut
+    assert registered.kube.find(LEASE) is None
 
 
 def test_a_lock_that_was_released_is_not_acquired(registered):
@@ -122,11 +126,13 @@ def test_a_slow_lookup_shifts_no_load_balancer_after_the_start_has_failed(with_a
     slow = {"call": "elasticloadbalancing:DescribeTags", "error": "hangs"}
     bench.switch(faults=[slow, {"call": "arc-zonal-shift:StartZonalShift", "error": "denied"}])
     ran = start(bench)
-    assert (ran.code, ran.json["summary"]) == (3, "Cluster sandbox was not shifted.")
+    assert ran.code == 3
+    assert ran.json["summary"] == "Cluster sandbox was not shifted."
 
     bench.switch(faults=[])
     eventually(lambda: "the load balancers" not in [thread.name for thread in threading.enumerate()])
-    assert (len(bench.calls("StartZonalShift")), bench.shifts()) == (1, [])
+    assert len(bench.calls("StartZonalShift")) == 1
+    assert bench.shifts() == []
 
 
 @pytest.mark.fault
@@ -138,7 +144,8 @@ def test_a_slow_write_delays_only_the_closing_message_which_names_it(with_a_bala
     assert command.code is None
     bench.switch(faults=[])
     ran = command.finish()
-    assert (len(bench.shifts()), "What is listed above stays" in ran.problems) == (1, True)
+    assert len(bench.shifts()) == 1
+    assert "What is listed above stays" in ran.problems
     assert "is shifted away" in ran.steps["Shift"]["details"][0]
 
 
@@ -152,7 +159,9 @@ def test_a_signal_while_a_slow_write_is_joined_does_not_hide_the_clusters_shift(
     command.send(signal.SIGINT)
     bench.switch(faults=[])
     ran = command.finish()
-    assert (ran.code, ran.json["incident"]["shifted"], len(bench.shifts())) == (3, True, 2)
+    assert ran.code == 3
+    assert ran.json["incident"]["shifted"] is True
+    assert len(bench.shifts()) == 2
 
 
 @pytest.mark.fault

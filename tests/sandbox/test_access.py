@@ -51,7 +51,8 @@ def test_the_api_server_takes_only_a_token_that_was_signed_for_the_secret_path(s
         return api_server.get("/api/v1/nodes", headers={"Authorization": f"Bearer {token}"}).status_code
 
     endpoint = shared_sandbox.started.aws
-    assert (status(endpoint), status(without_path(endpoint))) == (200, 401)
+    assert status(endpoint) == 200
+    assert status(without_path(endpoint)) == 401
     assert api_server.get("/version").status_code == 401
 
 
@@ -64,4 +65,5 @@ def test_no_secrets_data_reaches_the_sandbox(with_nodes):
     items = [{"apiVersion": "v1"} | body for body in ([secret, node] if with_nodes else [secret])]
     (path := Path("dump.json")).write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
     sent = msgspec.json.encode(read_input([path])).decode()
-    assert ("login" in sent, "hunter2" in sent) == (True, False)
+    assert "login" in sent
+    assert "hunter2" not in sent

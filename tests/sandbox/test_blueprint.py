@@ -77,7 +77,8 @@ def test_the_flexible_workload_scales_and_the_strict_and_stateful_ones_wait(regi
     kubectl("delete pod -l app=web-app-stateful")
     kubectl("scale deployment web-app-zonal --replicas=12")
     eventually(lambda: [pods("zonal", "Running"), pods("strict", "Running")] == [12, 5])
-    assert [pods("strict", "Pending"), pods("stateful", "Pending")] == [7, 1]
+    assert pods("strict", "Pending") == 7
+    assert pods("stateful", "Pending") == 1
     assert zones_of("nodes").count(zone) == before.count(zone)
 
     kubectl("delete -f -", everything())

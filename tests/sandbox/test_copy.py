@@ -81,4 +81,5 @@ def test_demo_does_the_whole_round_on_a_copy(tmp_path, prefect):
 
 def test_fail_zone_needs_a_sandbox(capfd):
     ran = run_here(capfd, "sandbox", "fail-zone", ZONE_A)
-    assert (ran.code, "shiftbook sandbox up" in ran.err) == (3, True)
+    assert ran.code == 3
+    assert "shiftbook sandbox up" in ran.err

@@ -27,4 +27,5 @@ def test_a_page_in_a_browser_may_not_read_an_answer(shared_sandbox):
         data={"Action": "ListRoles", "Version": "2010-05-08"},
         headers={"Authorization": signed, "Origin": "https://example.com"},
     )
-    assert (answer.status_code, answer.headers.get("Access-Control-Allow-Origin")) == (200, None)
+    assert answer.status_code == 200
+    assert answer.headers.get("Access-Control-Allow-Origin") is None

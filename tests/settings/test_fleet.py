@@ -33,18 +33,21 @@ def fleet(isolated):
 
 def test_a_clusters_table_lies_over_the_shared_settings(monkeypatch):
     eu, prod = load_settings(cluster="eu"), load_settings(cluster="prod")
-    assert (eu.name, eu.cluster, eu.region, eu.drill.duration, eu.drill.grace) == ("eu", "prod", "eu-west-1", 1200, 60)
-    assert (prod.name, prod.cluster, prod.region, prod.drill.duration, prod.profile) == (
-        "prod",
-        "prod",
-        "us-west-2",
-        300,
-        None,
-    )
+    assert eu.name == "eu"
+    assert eu.cluster == "prod"
+    assert eu.region == "eu-west-1"
+    assert eu.drill.duration == 1200
+    assert eu.drill.grace == 60
+    assert prod.name == "prod"
+    assert prod.cluster == "prod"
+    assert prod.region == "us-west-2"
+    assert prod.drill.duration == 300
+    assert prod.profile is None
     assert load_settings().fleet == ["eu", "prod", "staging"]
     monkeypatch.setenv("SHIFTBOOK_CLUSTER", "eu")
     monkeypatch.setenv("SHIFTBOOK_DRILL__DURATION", "1m")
-    assert (load_settings().region, load_settings().drill.duration) == ("eu-west-1", 60)
+    assert load_settings().region == "eu-west-1"
+    assert load_settings().drill.duration == 60
 
 
 def test_a_fleet_of_one_needs_no_choice():
@@ -92,7 +95,8 @@ def test_broken_toml_is_not_used_and_no_cluster_of_a_fleet_is_guessed(broken, ca
 )
 def test_no_command_guesses_the_cluster(command, capfd):
     ran = run_here(capfd, *command.split())
-    assert (ran.code, ran.err.strip()) == (2, "Choose a cluster with --cluster: eu, prod, staging.")
+    assert ran.code == 2
+    assert ran.err.strip() == "Choose a cluster with --cluster: eu, prod, staging."
 
 
 def test_nothing_moves_a_cluster_to_another_region():
@@ -124,7 +128,8 @@ def test_clusters_are_asked_at_once_and_one_that_fails_hides_no_other(capfd, mon
         Path("shiftbook.toml").write_text("[clusters]\na = {}\nb = {}\nc = {}\nd = {typo = 1, region = 1}")
         ran = run_here(capfd, "status", "--format", "json")
         server.shutdown()
-    assert (ran.code, together.broken) == (3, False)
+    assert ran.code == 3
+    assert together.broken is False
     assert [(found["name"], found["exit_code"]) for found in ran.json["clusters"]] == [
         *zip("abcd", [3, 3, 3, 2], strict=True)
     ]

@@ -19,14 +19,18 @@ def test_flags_then_variables_then_dotenv_then_the_file(monkeypatch):
     monkeypatch.setenv("SHIFTBOOK_TIMING__RETRY", "30s")
     assert load_settings(cluster=None).cluster == "variable"
     loaded = load_settings(cluster="flag")
-    assert (loaded.cluster, loaded.timing.poll, loaded.timing.lease, loaded.timing.retry) == ("flag", 1, 20, 30)
+    assert loaded.cluster == "flag"
+    assert loaded.timing.poll == 1
+    assert loaded.timing.lease == 20
+    assert loaded.timing.retry == 30
 
 
 def test_dotenv_can_name_the_file_and_the_home(monkeypatch, tmp_path):
     monkeypatch.delenv("SHIFTBOOK_HOME")
     Path("prod.toml").write_text('cluster = "prod"')
     Path(".env").write_text("SHIFTBOOK_CONFIG=prod.toml\nSHIFTBOOK_HOME=state")
-    assert (load_settings().cluster, home()) == ("prod", tmp_path / "state")
+    assert load_settings().cluster == "prod"
+    assert home() == tmp_path / "state"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -138,7 +142,9 @@ def test_an_incident_does_without_a_setting_that_is_wrong(wrong, monkeypatch):
     monkeypatch.setenv("SHIFTBOOK_PROBES", "not JSON")
     Path(".env").write_text("SHIFTBOOK_RECORDS\nSHIFTBOOK_REGION=eu-west-1")
     loaded, problems = load_usable_settings()
-    assert (loaded.cluster, loaded.region, loaded.hold.raise_floors) == ("prod", "eu-west-1", ["shop/web"])
+    assert loaded.cluster == "prod"
+    assert loaded.region == "eu-west-1"
+    assert loaded.hold.raise_floors == ["shop/web"]
     assert len(problems) >= 3
 
 
@@ -156,7 +162,8 @@ def test_an_incident_does_without_a_setting_that_is_wrong(wrong, monkeypatch):
 def test_in_an_outage_broken_toml_gives_the_command_that_needs_no_file(capfd, broken, typed, added):
     FILE.write_text(GOOD + broken)
     ran = run_here(capfd, *typed.split(), "--config", FILE)
-    assert (ran.code, ran.err.splitlines()[-1].strip()) == (2, f"shiftbook {typed} {added} --config /dev/null")
+    assert ran.code == 2
+    assert ran.err.splitlines()[-1].strip() == f"shiftbook {typed} {added} --config /dev/null"
 
 
 @pytest.mark.parametrize("wrong", ["account = 12", "account = 0123", 'region = "Oregon"', "cluster_arn = arn"])

@@ -15,7 +15,8 @@ def test_init_then_drill_needs_no_other_settings(registered, monkeypatch):
     assert registered.run("init").code == 0
     written = Path("shiftbook.toml").read_text()
     settings = tomllib.loads(written)
-    assert (settings["cluster_arn"], settings["zones"]["us-west-2a"]) == (CLUSTER_ARN, ID_A)
+    assert settings["cluster_arn"] == CLUSTER_ARN
+    assert settings["zones"]["us-west-2a"] == ID_A
     assert [arn.split("/")[-2] for arn in settings["cluster_resources"]] == ["k8s-shop-flexible"]
     assert registered.writes() == []
 
@@ -38,7 +39,9 @@ def test_status_tells_when_eks_lags_arc(registered):
 def test_status_says_what_it_could_not_read(registered):
     registered.fault("arc-zonal-shift:GetManagedResource", "denied", times=9)
     ran = registered.run("status", "--format", "json")
-    assert (ran.code, ran.json["shifts"], len(ran.json["zones"])) == (3, None, 3)
+    assert ran.code == 3
+    assert ran.json["shifts"] is None
+    assert len(ran.json["zones"]) == 3
     assert "not authorized" in ran.json["unknown"][0]
 
 
@@ -55,7 +58,8 @@ def test_status_says_what_it_could_not_read(registered):
 def test_the_wrong_target_is_refused(bench, settings, code, message):
     bench.configure(**settings)
     ran = bench.do("onboard")
-    assert (ran.code, bench.writes()) == (code, [])
+    assert ran.code == code
+    assert bench.writes() == []
     assert message in ran.problems
 
 

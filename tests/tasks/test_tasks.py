@@ -59,10 +59,8 @@ def test_what_is_public_is_a_task_that_is_never_cached():
 def test_the_audit_and_the_forecast_give_what_the_commands_print(capfd):
     snapshot = tasks.take_snapshot.fn(paths=[DEMO])
     found, printed = tasks.audit.fn(snapshot), run_here(capfd, "audit", "--from", DEMO, "--format", "json")
-    assert (found.exit_code, [f.message for f in found.findings]) == (
-        1,
-        [f["message"] for f in printed.json["findings"]],
-    )
+    assert found.exit_code == 1
+    assert [f.message for f in found.findings] == [f["message"] for f in printed.json["findings"]]
     assert tasks.audit.fn(snapshot, settings={"audit": {"fail_on": "never"}}).exit_code == 0
 
     scaled = tasks.forecast.fn(snapshot, zone=ZONE_A, scenario="shift", scale={"shop/strict": 12})
@@ -107,14 +105,20 @@ def test_a_session_and_settings_take_the_place_of_the_environment(registered):
 
     assert tasks.take_snapshot.fn(**given).cluster.region == REGION
     unasked = tasks.start_incident.fn(zone=ZONE_A, reason="packet loss", **given)
-    assert (unasked.exit_code, "yes=True" in unasked.approvals[0].reason, registered.shifts()) == (3, True, [])
+    assert unasked.exit_code == 3
+    assert "yes=True" in unasked.approvals[0].reason
+    assert registered.shifts() == []
     started = tasks.start_incident.fn(zone=ZONE_A, reason="packet loss", yes=True, **given)
-    assert (started.exit_code, started.incident.shifted, len(registered.shifts())) == (0, True, 1)
+    assert started.exit_code == 0
+    assert started.incident.shifted is True
+    assert len(registered.shifts()) == 1
     given["settings"] = settings.model_copy(update={"role_arn": role})
     ended = tasks.end_incident.fn(now=True, yes=True, **given)
-    assert (ended.exit_code, registered.calls("CancelZonalShift")[0]["role"]) == (0, role)
+    assert ended.exit_code == 0
+    assert registered.calls("CancelZonalShift")[0]["role"] == role
     assert [task.fn(yes=True, **given).exit_code for task in (tasks.rebalance, tasks.recover)] == [0, 0]
-    assert (session.region_name, session.get_credentials().method) == ("eu-west-1", "explicit")
+    assert session.region_name == "eu-west-1"
+    assert session.get_credentials().method == "explicit"
 
 
 def test_the_example_that_gates_a_deployment(in_prefect):
@@ -143,9 +147,11 @@ def test_the_example_that_gates_a_deployment(in_prefect):
 def test_the_example_that_drills_twice_between_steps_of_its_own(in_prefect):
     before = in_prefect.state()
     ended = example("game_day")["game_day"]([ZONE_A, ZONE_B], "1s", return_state=True)
-    assert (ended.is_completed(), in_prefect.state()) == (True, before)
+    assert ended.is_completed()
+    assert in_prefect.state() == before
     first, second = (shift["comment"] for shift in in_prefect.shifts("CANCELED"))
-    assert (first != second, len(in_prefect.run("history", "--format", "json").json["drills"])) == (True, 2)
+    assert first != second
+    assert len(in_prefect.run("history", "--format", "json").json["drills"]) == 2
 
     def names():
         return [task["name"] for task in in_prefect.task_runs(str(ended.state_details.flow_run_id))]
@@ -175,7 +181,8 @@ def test_each_task_of_a_flow_asks_its_own_question_and_submit_is_refused(in_pref
     with ThreadPoolExecutor() as others:
         others.submit(lambda: reject([reject([])]))
         refusal, results = twice()
-    assert ("not with .submit()" in str(refusal), in_prefect.writes()) == (True, [])
+    assert "not with .submit()" in str(refusal)
+    assert in_prefect.writes() == []
     assert [(result.exit_code, result.approvals[0].who) for result in results] == [(3, "person 0"), (3, "person 1")]
 
 
@@ -189,7 +196,8 @@ def test_a_drill_in_a_flow_that_is_tried_again_asks_first(in_prefect):
     results = []
     in_prefect.configure(timing={"approval_timeout": "1s"})
     game_day()
-    assert ([result.exit_code for result in results], len(in_prefect.calls("StartZonalShift"))) == ([0, 3], 1)
+    assert [result.exit_code for result in results] == [0, 3]
+    assert len(in_prefect.calls("StartZonalShift")) == 1
 
 
 @PAUSES
@@ -214,7 +222,8 @@ def test_an_incident_task_needs_no_history_from_prefect_and_asks_after_retry(in_
 
     for state in ({"type": "SCHEDULED", "name": "AwaitingRetry"}, {"type": "PENDING"}):
         bench.prefect.post(f"/flow_runs/{run}/set_state", json={"state": state})
-    assert ([approval.approved for approval in attempt().approvals], bench.shifts()) == ([False], [])
+    assert [approval.approved for approval in attempt().approvals] == [False]
+    assert bench.shifts() == []
 
 
 @pytest.mark.fault
@@ -231,19 +240,25 @@ def test_a_users_flow_that_is_stopped_leaves_no_shift_and_does_not_go_on(registe
         run = registered.prefect.post("/flow_runs/filter", json=running).json()[0]["id"]
         registered.prefect.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
     assert process.finish().code == -signal.SIGTERM
-    assert (registered.state(), [s["awayFrom"] for s in registered.shifts("CANCELED")]) == (before, [ID_A])
+    assert registered.state() == before
+    assert [s["awayFrom"] for s in registered.shifts("CANCELED")] == [ID_A]
 
 
 def test_flows_give_their_result_as_data_in_every_state(in_prefect):
     passed = audit(fail_on="never")
-    assert (passed.exit_code, passed.flow, passed.steps[0].step) == (0, "audit", "Audit")
+    assert passed.exit_code == 0
+    assert passed.flow == "audit"
+    assert passed.steps[0].step == "Audit"
     with pytest.raises(FailedRun, match="finding") as failure:
         audit(fail_on="low")
-    assert (failure.value.exit_code, failure.value.result.outcome) == (1, "failed")
+    assert failure.value.exit_code == 1
+    assert failure.value.result.outcome == "failed"
 
     in_prefect.shift()
     state = drill(yes=True, return_state=True)
     skipped = state.result(raise_on_failure=False)
-    assert (state.name, type(skipped), skipped.exit_code) == ("Skipped", CancelledRun, 3)
+    assert state.name == "Skipped"
+    assert type(skipped) is CancelledRun
+    assert skipped.exit_code == 3
     assert "by hand" in skipped.problems[0]
     assert drill(cluster="a/b", return_state=True).result(raise_on_failure=False).exit_code == 2

@@ -181,7 +181,5 @@ def test_a_pod_with_a_regional_volume_still_needs_a_node(capfd):
     db[-2]["spec"] = {"csi": {"driver": "efs.csi.aws.com"}}
     Path("plan.yaml").write_text("managedNodeGroups: [{name: new}]")
     parts = [nodes(labels={GROUP: "db"}), db]
-    assert (verdicts(capfd, parts), verdicts(capfd, parts, "-f", "plan.yaml", "--replace", "db")) == (
-        (0, {"safe"}),
-        (1, {"stranded"}),
-    )
+    assert verdicts(capfd, parts) == (0, {"safe"})
+    assert verdicts(capfd, parts, "-f", "plan.yaml", "--replace", "db") == (1, {"stranded"})

@@ -21,7 +21,8 @@ def test_every_example_on_the_eksctl_page_is_accepted():
     sent = [
         o.repair_action for one in wanted for repair in one.whole.values() for o in repair.node_repair_config_overrides
     ]
-    assert (len(wanted), sent) == (7, ["Replace", "Reboot", "Reboot", "Replace"])
+    assert len(wanted) == 7
+    assert sent == ["Replace", "Reboot", "Reboot", "Replace"]
     notices = " ".join(wanted[3].notices)
     assert all(
         word in notices for word in ("Terminate is sent as Replace", "AcceleratedHardwareReady", "NetworkingReady")
@@ -44,7 +45,8 @@ def test_every_example_on_the_eksctl_page_is_accepted():
 def test_nothing_is_called_with_a_bad_file(capfd, config, message):
     Path("ng.yaml").write_text(f"managedNodeGroups: [{{name: ng, nodeRepairConfig: {{{config}}}}}]")
     ran = run_here(capfd, "node-repair", "-f", "ng.yaml", "--cluster", "prod")
-    assert (ran.code, message in ran.err) == (2, True), ran.err
+    assert ran.code == 2, ran.err
+    assert message in ran.err
 
 
 def test_nor_with_bad_flags(capfd):
@@ -77,7 +79,8 @@ NINE = "a1 a2 a3 b1 b2 b3 c1 c2 c3"
 )
 def test_what_the_threshold_means_when_a_zone_fails(names, flags, stops):
     meaning = planned(names, **flags).steps[0].notes[-1]
-    assert ("so repair stops" in meaning, "A zonal shift also stops" in meaning) == (stops, True)
+    assert ("so repair stops" in meaning) == stops
+    assert "A zonal shift also stops" in meaning
 
 
 def test_karpenters_own_repair():

@@ -33,7 +33,9 @@ def test_node_repair_is_shown_set_read_back_and_undone_step_by_step(bench):
     Path("ng.yaml").write_text(FILE)
     assert "pass --nodegroup" in bench.do("node-repair", "-f", "ng.yaml").problems
     diff = bench.do("node-repair", "-f", "ng.yaml", "--nodegroup", "system", "--dry-run")
-    assert (bench.writes(), "so repair stops" in diff.err, "Restart is sent as Reboot" in diff.err) == ([], True, True)
+    assert bench.writes() == []
+    assert "so repair stops" in diff.err
+    assert "Restart is sent as Reboot" in diff.err
 
     assert bench.do("node-repair", "-f", "ng.yaml", "--nodegroup", "system").code == 0
     first = repair(bench)
@@ -42,12 +44,17 @@ def test_node_repair_is_shown_set_read_back_and_undone_step_by_step(bench):
     assert bench.do("node-repair").code == 0
     assert repair(bench) == {"enabled": True, "maxParallelNodesRepairedCount": 2, "nodeRepairConfigOverrides": []}
     assert bench.do("offboard").json["changes"] == []
-    assert (bench.do("node-repair", "--undo").code, repair(bench)) == (0, first)
-    assert (bench.do("node-repair", "--undo").code, repair(bench)["enabled"], bench.journals()) == (0, False, [])
+    assert bench.do("node-repair", "--undo").code == 0
+    assert repair(bench) == first
+    assert bench.do("node-repair", "--undo").code == 0
+    assert repair(bench)["enabled"] is False
+    assert bench.journals() == []
 
     bench.switch(update_fails=True)
     failed = bench.do("node-repair", "--enable-node-repair", "--node-repair-max-unhealthy-count=5")
-    assert (failed.code, "ended as Failed" in failed.problems, bench.journals()) == (3, True, [])
+    assert failed.code == 3
+    assert "ended as Failed" in failed.problems
+    assert bench.journals() == []
 
 
 @pytest.mark.smoke("upgrade-check")
@@ -60,11 +67,13 @@ def test_upgrade_check_reads_managed_and_self_managed_groups(bench):
     bench.callback(bench.patch, pool, {"spec": {"limits": {"cpu": "200"}}})
     subnets = bench.eks.describe_cluster(name=CLUSTER)["cluster"]["resourcesVpcConfig"]["subnetIds"]
     (at_risk,) = bench.run("upgrade-check", "--format", "json").json["pods"]
-    assert (at_risk["verdict"], subnets[0] in at_risk["cure"]) == ("at-risk", True)
+    assert at_risk["verdict"] == "at-risk"
+    assert subnets[0] in at_risk["cure"]
     assert upgrade_check.fn().is_failed()
     assert upgrade_check.fn(replace=["system"], zones=[ZONE_A]).is_completed()
 
     scaling_group(bench, "db", zones=1, MinSize=1)
     assert bench.run("snapshot", "-o", "saved.json").code == 0
     saved = bench.run("upgrade-check", "--from", "saved.json")
-    assert (saved.code, "Group db is only in that zone" in saved.out) == (0, True)
+    assert saved.code == 0
+    assert "Group db is only in that zone" in saved.out

@@ -92,7 +92,8 @@ def check(capfd, text, encoding="utf-8"):
 )
 def test_a_plan(capfd, changes, verdict):
     ran = check(capfd, plan(*changes))
-    assert (ran.code, ran.json["pods"][0]["verdict"]) == ({"safe": 0, "unknown": 3}.get(verdict, 1), verdict), ran.text
+    assert ran.code == {"safe": 0, "unknown": 3}.get(verdict, 1), ran.text
+    assert ran.json["pods"][0]["verdict"] == verdict
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -116,4 +117,6 @@ def test_a_plan_as_people_save_it(capfd, encoding):
 )
 def test_a_bad_plan(capfd, text, message):
     ran = check(capfd, text)
-    assert (ran.code, ran.out, message in ran.err) == (2, "", True), ran.err
+    assert ran.code == 2, ran.err
+    assert ran.out == ""
+    assert message in ran.err

@@ -61,7 +61,8 @@ def test_a_shift_from_a_healthy_zone_is_left_to_expire_with_no_page(bench, team)
     start(bench)
     age(bench, 71.8)
     sweep.fn()
-    assert (hours_left(bench), len(team.messages("expires in"))) == ([0, 0], 1)
+    assert hours_left(bench) == [0, 0]
+    assert len(team.messages("expires in")) == 1
     age(bench, 1)
     sweep.fn()
     assert "its incident is still open" in team.messages("no longer shifted")[0]
@@ -138,9 +139,11 @@ def test_each_target_hears_once_whichever_process_has_its_url(bench):
     second.refusals = 3
     for sites in ([], [first], [first, second], [first, second]):
         notifier(bench, *sites).send_once("failing", Message("warning", "A zone is failing."))
-    assert (len(first.posts), len(second.posts)) == (1, 0)
+    assert len(first.posts) == 1
+    assert len(second.posts) == 0
     sweep.fn(), sweep.fn()
-    assert (len(first.posts), len(second.posts)) == (1, 1)
+    assert len(first.posts) == 1
+    assert len(second.posts) == 1
     assert second.address not in json.dumps(bench.kube.find(f"{RECORDS}/notices"))
 
 

@@ -69,7 +69,8 @@ def test_two_watchers_and_a_restart_act_once_and_wait_for_a_healthy_zone(registe
     writes = [event for event in registered.kubernetes_writes() if event["responseStatus"]["code"] != 409]
     assert sum("/deployments/plain" in event["requestURI"] for event in writes) == 3
     (record,) = registered.run("history", "--format", "json").json["drills"]
-    assert (record["drill"]["via"], titles(site)[1] in record["problems"]) == ("zonal-shift", True)
+    assert record["drill"]["via"] == "zonal-shift"
+    assert titles(site)[1] in record["problems"]
     runs = {"flows": {"name": {"any_": ["watch"]}}, "flow_runs": {"state": {"type": {"not_any_": ["PENDING"]}}}}
     eventually(lambda: registered.prefect.post("/flow_runs/count", json=runs).json() >= 2)
     second.send(signal.SIGTERM)
@@ -117,8 +118,11 @@ def test_an_event_is_only_a_prompt(registered, site):
     for event in (late, late, late | {"resources": ["another"]}, {"detail-type": "Autoshift Completed"}, "{"):
         sqs.send_message(QueueUrl=queue, MessageBody=event if event == "{" else json.dumps(event))
     eventually(lambda: registered.calls("DeleteMessageBatch") and len(registered.calls("ListZonalShifts")) > 9)
-    assert (held(registered), len(site.posts), registered.journals()[0]["flow"]) == ((False, 1), 2, "onboard")
-    assert (registered.do("offboard").code, everything(registered)) == (0, before)
+    assert held(registered) == (False, 1)
+    assert len(site.posts) == 2
+    assert registered.journals()[0]["flow"] == "onboard"
+    assert registered.do("offboard").code == 0
+    assert everything(registered) == before
 
 
 def test_our_own_drills_and_incidents_are_left_to_their_owners(registered, site):
@@ -135,7 +139,8 @@ def test_our_own_drills_and_incidents_are_left_to_their_owners(registered, site)
     looks = len(registered.calls("ListZonalShifts"))
     eventually(lambda: len(registered.calls("ListZonalShifts")) > looks + 15)  # longer than the soak
 
-    assert (held(registered), [journal["flow"] for journal in registered.journals()]) == ((True, 2), ["incident"])
+    assert held(registered) == (True, 2)
+    assert [journal["flow"] for journal in registered.journals()] == ["incident"]
     assert "Cluster sandbox has" not in watcher.said("expires in")
     assert end(registered).code == 0
 
@@ -185,5 +190,7 @@ def test_a_good_shift_whose_end_is_seen_late_is_recorded_as_good(registered, sit
     registered.switch(faults=[])
 
     (record,) = eventually(lambda: registered.run("history", "--format", "json").json["drills"])
-    assert (record["outcome"], record["problems"], record["drill"]["via"]) == ("passed", [], kind)
+    assert record["outcome"] == "passed"
+    assert record["problems"] == []
+    assert record["drill"]["via"] == kind
     assert "observed " + kind in registered.run("history").out

@@ -54,7 +54,8 @@ def test_the_end_is_refused_while_the_source_that_showed_trouble_cannot_be_read(
     assert refused.code == 3
     assert f"{ZONE_A} still counts as unhealthy" in refused.problems
     status = registered.run("status")
-    assert (status.code, f"{ZONE_A} still counts as unhealthy" in status.out) == (1, True), status.text
+    assert status.code == 1, status.text
+    assert f"{ZONE_A} still counts as unhealthy" in status.out
 
     forced = end(registered, "--force")
     assert forced.code == 0, forced.text
@@ -83,7 +84,8 @@ def test_a_query_past_its_limit(registered, errors):
     for values in [(0.9, 0.02, 0.02), (0.9,)]:
         errors(*values)
         refused = end(registered)
-        assert (refused.code, "query errors: 0.9" in refused.problems) == (3, True), refused.text
+        assert refused.code == 3, refused.text
+        assert "query errors: 0.9" in refused.problems
     errors(0.001, 0.001, 0.001)
     assert end(registered).code == 0
 
@@ -98,7 +100,8 @@ def test_a_query_past_its_limit(registered, errors):
 def test_status_says_what_leaving_would_stop(gray):
     status = gray.run("status")
     assert re.search(rf"If you leave {ZONE_A}, \d workloads? will be down: [^.]*shop/ledger", status.out), status.out
-    assert (status.code, "safe to leave" in status.out) == (1, False)
+    assert status.code == 1
+    assert "safe to leave" not in status.out
 
 
 def test_an_incident_that_moved_to_another_zone_ends_for_both(gray):
@@ -111,7 +114,8 @@ def test_an_incident_that_moved_to_another_zone_ends_for_both(gray):
 
     gray.switch(gray_zone=ZONE_A)
     refused = end(gray)
-    assert (refused.code, len(gray.journals())) == (3, 2)
+    assert refused.code == 3
+    assert len(gray.journals()) == 2
     assert f"{ZONE_A} looks unhealthy" in refused.problems
     assert f"--zone {ZONE_A} --replace" in refused.problems
 

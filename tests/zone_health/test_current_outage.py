@@ -32,13 +32,16 @@ def test_the_database_is_down_and_its_finding_stays(nodes_deleted, how):
     )
     assert ("volume-pinned", "high") in [(f.rule, f.severity) for f in found.findings if f.subject.name == "postgres"]
     steps = {stuck.workload: stuck.next_step for stuck in cannot_help(found.forecasts, "a", {}, NOW)}
-    assert (steps["shop/postgres"][:17], steps["shop/zk"][:13]) == ("Wait for the zone", "Nothing to do")
+    assert steps["shop/postgres"][:17] == "Wait for the zone"
+    assert steps["shop/zk"][:13] == "Nothing to do"
 
 
 def test_a_lost_quorum_is_down_although_a_pod_is_ready():
     parts = without_a(stateful_set("zk", "a a c", volumes="a a c"), nodes_deleted=False)
     (zk,) = audited(*parts, workloads={"shop/zk": {"minimum": 2}}).present.workloads
-    assert (zk.state, zk.ready, zk.why[:17]) == ("down", 1, "Its minimum is 2.")
+    assert zk.state == "down"
+    assert zk.ready == 1
+    assert zk.why[:17] == "Its minimum is 2."
 
 
 def test_on_an_ordinary_day_there_is_no_headline():

@@ -70,7 +70,9 @@ def tally(seeds):
 
 def test_no_healthy_zone_is_named_and_nearly_every_bad_one_is():
     counts = tally(range(200))
-    assert (counts["wrongly named"], counts["named"] >= 190, counts["all zones"] >= 160) == (0, True, True), counts
+    assert counts["wrongly named"] == 0, counts
+    assert counts["named"] >= 190, counts
+    assert counts["all zones"] >= 160, counts
 
 
 def rates(**zones):
@@ -80,12 +82,14 @@ def rates(**zones):
 
 def test_low_traffic_is_not_evidence():
     verdict = rates(a=(3, 3), b=(0, 1000), c=(0, 1000))
-    assert (verdict.suspect, verdict.evidence["a"][0].state) == (None, "unknown")
+    assert verdict.suspect is None
+    assert verdict.evidence["a"][0].state == "unknown"
 
 
 def test_two_bad_zones_name_neither():
     verdict = rates(a=(300, 1000), b=(300, 1000), c=(0, 1000))
-    assert (verdict.suspect, "a shift leaves only one" in verdict.summary) == (None, True)
+    assert verdict.suspect is None
+    assert "a shift leaves only one" in verdict.summary
 
 
 @pytest.mark.parametrize(
