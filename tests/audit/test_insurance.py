@@ -120,6 +120,28 @@ def test_ec2_shows_a_reservation_that_no_class_selects():
     assert found_in(audit(live, builders.settings())) == [("reservation-unusable", "cr-3")]
 
 
+@pytest.mark.parametrize(
+    ("changes", "usable", "expected"),
+    [
+        ({}, ["cr-a", "cr-b", "cr-c"], []),
+        ({"class.status": {}}, ["cr-a", "cr-b", "cr-c"], []),
+        ({"class.status.capacityReservations.2.state": "expiring"}, ["cr-a", "cr-b"], ["reservation-missing-zone"]),
+        ({"class.status.capacityReservations": []}, [], ["reservation-unusable"]),
+    ],
+    ids=["all listed", "no status yet", "one is expiring", "the terms match, and Karpenter lists none"],
+)
+def test_the_audit_and_the_forecast_count_the_reservations_that_karpenter_lists(changes, usable, expected):
+    setup = sound()
+    for path, value in changes.items():
+        put(setup, path, value)
+    in_aws = [Reservation(f"cr-{zone}", zone, "m6i.xlarge", "targeted", 1, {"purpose": "n1"}) for zone in "abc"]
+    live = builders.snapshot(by_kind=load(*parts(setup)).by_kind, surroundings=Surroundings(reservations=in_aws))
+    found = audit(live, builders.settings())
+    (reserved,) = [one for one in found.forecasts.cluster.pools if one.ref.name == "n1-odcr"]
+    assert [one.id for one in reserved.reservations] == usable
+    assert [rule for rule, _ in found_in(found)] == expected
+
+
 EVICTOR, SPREAD = "profiles.0.pluginConfig.0.args", "profiles.0.pluginConfig.1.args"
 STAYS = {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}
 

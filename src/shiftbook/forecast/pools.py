@@ -261,7 +261,8 @@ class Pools(list[Pool]):
             pool = Pool(
                 found, nodes, subnets or with_nodes | set(listed_zones(found)), self.catalogue, asked_for, node_class
             )
-            pool.reservations = _reservations(objects, node_class) if node_class else []
+            if node_class:
+                pool.reservations = reservations_of(node_class, objects) or []
             self.append(pool)
         for spec, requests in _daemons(objects, groups) if self else ():
             for pool in self:
@@ -269,13 +270,21 @@ class Pools(list[Pool]):
                     pool.daemons += requests
 
 
-def _reservations(objects: Objects, node_class: EC2NodeClass) -> list[Reservation]:
-    """Those that Karpenter has found for the class, with EC2's counts where they were read."""
-    in_aws = (objects.surroundings.reservations if isinstance(objects, Snapshot) else None) or []
-    if not node_class.status.subnets:  # it is a manifest, or Karpenter has not looked at it yet
-        return [one for one in in_aws if any(term.selects(one) for term in node_class.reservation_terms)]
-    counted, listed = {one.id: one for one in in_aws}, node_class.status.capacity_reservations
-    return [counted.get(one.id) or one.as_reservation() for one in listed if one.state == "active"]
+def reservations_of(node_class: EC2NodeClass, objects: Objects) -> list[Reservation] | None:
+    """Returns the reservations that Karpenter can launch into for the class, or None if the input cannot tell.
+
+    Karpenter uses only those in the class's status, unless they are expiring. EC2 adds their counts. The selector
+    terms stand in for the status of a manifest, or of a class that Karpenter has not reconciled yet.
+    """
+    in_aws = objects.surroundings.reservations if isinstance(objects, Snapshot) else None
+    status, terms = node_class.status, node_class.reservation_terms
+    if status.subnets or status.capacity_reservations:
+        counted = {one.id: one for one in in_aws or ()}
+        active = (one for one in status.capacity_reservations if one.state == "active")
+        return [counted.get(one.id) or one.as_reservation() for one in active]
+    if terms and in_aws is None:
+        return None
+    return [one for one in in_aws or () if any(term.selects(one) for term in terms)]
 
 
 def _daemons(objects: Objects, groups: Mapping[Ref, Group]) -> Iterator[tuple[PodSpec, Counter[str]]]:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.cohorts import Cohort
-from shiftbook.forecast.pools import Pool
+from shiftbook.forecast.pools import Pool, reservations_of
 from shiftbook.forecast.quorum import image_name
 from shiftbook.model.aws import Reservation
 from shiftbook.model.kube import Ref
@@ -22,6 +22,7 @@ class Spare:
         objects, groups = forecasts.objects, forecasts.cluster.groups
         self.pools, self._nodes = forecasts.cluster.pools, objects.nodes
         self.classes = {found.name: found for found in objects.all(EC2NodeClass)}
+        self.reservations = {name: reservations_of(found, objects) for name, found in self.classes.items()}
         self.in_aws = objects.surroundings.reservations if isinstance(objects, Snapshot) else None
         newest = {ref: group.successors[-1] for ref, group in groups.items() if group.reported and group.successors}
         self.placeholders = {ref: cohort for ref, cohort in newest.items() if is_placeholder(cohort)}
@@ -88,15 +89,6 @@ class Spare:
     def _platforms(self) -> list[str]:
         has_windows = any(node.labels.get("kubernetes.io/os") == "windows" for node in self._nodes)
         return ["Linux/UNIX", "Windows"] if has_windows else ["Linux/UNIX"]
-
-    def selected_by(self, node_class: EC2NodeClass) -> list[Reservation] | None:
-        """None if neither AWS nor the class's status tells."""
-        terms, status = node_class.reservation_terms, node_class.status
-        active = (found for found in status.capacity_reservations if found.state == "active")
-        listed = [found.as_reservation() for found in active]
-        if self.in_aws is None:
-            return listed if listed or status.subnets or not terms else None
-        return [found for found in self.in_aws if any(term.selects(found) for term in terms)]
 
 
 def is_placeholder(cohort: Cohort) -> bool:

@@ -9,7 +9,6 @@ from shiftbook.forecast.spare import Spare
 from shiftbook.model.aws import Reservation
 from shiftbook.model.kube import Ref
 from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE
-from shiftbook.model.pools import EC2NodeClass
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
@@ -64,7 +63,7 @@ def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """
     spare = Spare(forecasts)
     for pool in spare.reserved:
-        if (found := spare.class_of(pool)) and spare.selected_by(found) == []:
+        if (found := spare.class_of(pool)) and spare.reservations[found.name] == []:
             message = f"It allows reserved capacity, but EC2NodeClass {found.ref} selects no reservation."
             yield RuleFinding(pool.ref, [], message)
         elif spare.workloads and pool not in spare.buffers and not _is_reached(forecasts, spare, pool):
@@ -72,7 +71,7 @@ def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
             yield RuleFinding(
                 pool.ref, [], "No workload can reach this pool, so its reservations stay unused.", fix=fix
             )
-    selected = {r.id: found for found in spare.classes.values() for r in spare.selected_by(found) or ()}
+    selected = {r.id: found for found in spare.classes.values() for r in spare.reservations[found.name] or ()}
     for reservation in _reservations(spare):
         ref, zones = Ref("CapacityReservation", "", reservation.id), [reservation.zone]
         if not (node_class := selected.get(reservation.id)):
@@ -132,16 +131,17 @@ def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 
 
 def _reservations(spare: Spare) -> list[Reservation]:
-    listed = (r for found in spare.classes.values() for r in spare.selected_by(found) or ())
+    listed = (r for of_a_class in spare.reservations.values() for r in of_a_class or ())
     return list({reservation.id: reservation for reservation in (*listed, *(spare.in_aws or ()))}.values())
 
 
 def _pools_for(spare: Spare, reservation: Reservation) -> list[Pool]:
-    def selects(found: EC2NodeClass | None) -> bool:
-        return bool(found and reservation.id in [r.id for r in spare.selected_by(found) or ()])
-
-    selecting = (pool for pool in spare.reserved if selects(spare.class_of(pool)) and reservation.zone in pool.zones)
-    return [pool for pool in selecting if pool.allows(INSTANCE_TYPE, reservation.instance_type)]
+    selecting = (pool for pool in spare.reserved if reservation.id in {r.id for r in pool.reservations})
+    return [
+        pool
+        for pool in selecting
+        if reservation.zone in pool.zones and pool.allows(INSTANCE_TYPE, reservation.instance_type)
+    ]
 
 
 def _is_reached(forecasts: ClusterForecasts, spare: Spare, pool: Pool) -> bool:
