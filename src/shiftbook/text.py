@@ -9,12 +9,13 @@ from shiftbook.errors import BadInput
 MAX_TEXT_BYTES = 4 * 2**20
 
 
-def decode(raw: bytes, source: object) -> str:
+def decode(raw: bytes, source: object, errors: str = "strict") -> str:
+    """Returns the text of a file. Every file that a user gives us is decoded here."""
     try:
-        # Follows a byte order mark, as Notepad and PowerShell write them.
-        return raw.decode(json.detect_encoding(raw))
+        # The standard library follows a byte order mark, as Notepad and PowerShell write them.
+        return str(raw, json.detect_encoding(raw[:4]), errors)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{source}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
 
 

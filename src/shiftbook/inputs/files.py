@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from shiftbook.errors import BadInput
 from shiftbook.inputs.custom import Custom, accepting, hidden
 from shiftbook.inputs.folders import File, Sources
-from shiftbook.inputs.manifests import Manifest, as_utf8, at, is_json, parse, plainly, within_memory, without_nulls
+from shiftbook.inputs.manifests import Manifest, at, is_json, parse, plainly, within_memory, without_nulls
 from shiftbook.inputs.snapshot_file import API_VERSIONS, STORED, VERSION, about_snapshot
 from shiftbook.model.descheduler import Policy, as_policy, policies_in
 from shiftbook.model.karpenter import Json, Karpenter, describe_controller
@@ -68,7 +68,7 @@ class _Reader:
 
     def add(self, file: File) -> None:
         source, raw, self._file = file.source, file.raw, file
-        if not (is_json(raw) and (dump := _as_list(raw, source))):
+        if not (is_json(raw) and (dump := _as_list(raw))):
             for manifest in file.parsed():
                 self._add_manifest(manifest)
             return
@@ -222,10 +222,10 @@ class _Reader:
             return None
 
 
-def _as_list(raw: bytes, source: str) -> _List | None:
+def _as_list(raw: bytes) -> _List | None:
     """None if it is anything but one well-formed list. The slower parser can then say where it breaks."""
     try:
-        dump = msgspec.json.decode(as_utf8(raw, source), type=_List)
+        dump = msgspec.json.decode(raw, type=_List)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         return None
     return dump if dump.kind.endswith("List") else None

@@ -122,9 +122,7 @@ class Sources:
         try:
             return [found for found in parse(raw, source) if {"apiVersion", "metadata"} & found.body.keys()]
         except BadInput:
-            text = (
-                raw[:MAX_BYTES].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
-            )  # enough to search, in any encoding
+            text = raw[:MAX_BYTES]
             if not _TEMPLATE.search(text) and _looks_like_one(text):
                 raise
         if _looks_like_one(text) and re.search(rb"\b(containers|replicas)\b", text):

@@ -1,6 +1,5 @@
 """Kubernetes objects from one YAML or JSON file, or from stdin."""
 
-import codecs
 import io
 import json
 import mmap
@@ -25,7 +24,8 @@ MAX_JSON_BYTES = 4 * 2**30
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 _START, _CHUNK = 4096, 2**20
-_JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_KEEP = "surrogateescape"
+_JSON_START = re.compile(rb'[\s\[]*\{\s*"')
 _NEXT_JSON = re.compile(rb"[^\s-]")
 _AT_BYTE = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 _NEXT_DOCUMENT = re.compile(r"[^\s-]")  # past any --- between them
@@ -111,17 +111,23 @@ def within_memory(source: str) -> Iterator[None]:
 
 
 def read_file(file: Path) -> tuple[str, bytes]:
-    """Its name for messages, and its content. A large dump is mapped, so that what has been read can be let go."""
+    """Returns the file's name for messages, and its content as UTF-8 with no byte order mark.
+
+    A large dump is mapped and not copied, so that the parts that have been read can leave memory.
+    """
     source = "stdin" if str(file) == "-" else str(file)
     try:
         with within_memory(source), nullcontext(sys.stdin.buffer) if source == "stdin" else file.open("rb") as stream:
             start = stream.read(_START)
-            most = MAX_JSON_BYTES if is_json(start) else MAX_BYTES
+            most = MAX_JSON_BYTES if is_json(decode(start, source, "ignore").encode()) else MAX_BYTES
             size = file.stat().st_size if source != "stdin" and file.is_file() else 0
-            if MAX_BYTES < size <= most:
-                return source, cast(bytes, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-            if size <= most and len(raw := _read_at_most(stream, start, most)) <= most:
-                return source, raw
+            if size > MAX_BYTES:
+                raw = cast(bytes, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+            else:
+                raw = _read_at_most(stream, start, most)
+            if len(raw) <= most:
+                # A damaged byte is kept. It is an error only if it is parsed, which a pod's log is not.
+                return source, raw if is_json(raw) else decode(raw, source, _KEEP).encode(errors=_KEEP)
     except OSError as error:
         raise BadInput(f"Cannot read {source}: {error.strerror}.") from None
     limits = f"{MAX_BYTES // 2**20} MiB for YAML, or {MAX_JSON_BYTES // 2**30} GiB for JSON"
@@ -137,7 +143,7 @@ def _read_at_most(stream: BinaryIO, start: bytes, most: int) -> bytes:
 
 
 def is_json(raw: bytes) -> bool:
-    return bool(_JSON_START.match(raw[:_START].decode(json.detect_encoding(raw[:4]), errors="ignore")))
+    return bool(_JSON_START.match(raw[:_START]))
 
 
 def parse(raw: bytes, source: str) -> list[Manifest]:
@@ -172,15 +178,8 @@ def documents(raw: bytes, source: str) -> Iterator[tuple[int, object]]:
     """Each with the line that it starts on."""
     with within_memory(source):
         if len(raw) > MAX_BYTES:
-            _check_json_syntax(as_utf8(raw, source), source)
-        yield from _documents_in(decode(_without_logs(raw, source), source), is_json(raw), source)
-
-
-def as_utf8(raw: bytes, source: str) -> memoryview:
-    """Returns the content with no byte order mark. UTF-8 is not copied, since a dump can have gigabytes."""
-    if not json.detect_encoding(raw[:4]).startswith("utf-8"):
-        return memoryview(decode(bytes(raw), source).encode())
-    return memoryview(raw)[len(codecs.BOM_UTF8) if raw[:3] == codecs.BOM_UTF8 else 0 :]
+            _check_json_syntax(memoryview(raw), source)
+        yield from _documents_in(decode(_without_logs(raw), source), is_json(raw), source)
 
 
 def _check_json_syntax(content: memoryview, source: str) -> None:
@@ -228,10 +227,9 @@ def _documents_in(text: str, as_json: bool, source: str) -> Iterator[tuple[int, 
         raise BadInput(f"{source}: {' '.join(str(error).split())}.") from None
 
 
-def _without_logs(raw: bytes, source: str) -> bytes:
-    """A log can hold any bytes. Its lines stay, empty, so that the rest keep their numbers."""
-    text = bytes(as_utf8(raw, source))
-    return _LOG.sub(lambda log: b"\n" * log[0].count(b"\n"), text) if b"==== END logs for " in text else text
+def _without_logs(raw: bytes) -> bytes:
+    """Empties the lines of each log, which can have any bytes. The other lines keep their numbers."""
+    return _LOG.sub(lambda log: b"\n" * log[0].count(b"\n"), raw) if raw.find(b"==== END logs for ") >= 0 else raw
 
 
 def _json_documents(text: str) -> Iterator[tuple[int, object]]:
