@@ -187,7 +187,7 @@ def test_one_that_may_be_shared_is_shifted_only_if_listed_and_is_never_left_in_s
     bench.configure(load_balancers=None)
     assert registration_check(bench) == "fail"
     assert list(findings(bench, "load-balancer-not-listed")) == [("load-balancer-not-listed", name)]
-    assert f'# load_balancers = ["{name}"]' in bench.run("init", "--dry-run").out
+    assert f'# load_balancers = [\n#     "{name}",\n# ]' in bench.run("init", "--dry-run").out
     ran = bench.run("incident", "start", "--zone", ZONE_A, "--yes")
     assert ran.code == 3
     assert shifted(bench) == [CLUSTER_ARN]

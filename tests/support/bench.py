@@ -11,6 +11,7 @@ from pathlib import Path
 import boto3
 import httpx
 import pytest
+import tomli_w
 
 from shiftbook.changes.marks import MARK
 from shiftbook.clients.kube import MERGE, Kube
@@ -22,7 +23,6 @@ from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.loading import packaged
 from shiftbook.sandbox.programs import find_programs
 from shiftbook.settings import home
-from shiftbook.settings.writing import assignments
 from support.commands import (
     Command,
     Forked,
@@ -167,7 +167,7 @@ class Bench(ExitStack):
             for key, value in layer.items():
                 merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
         path = self.folder / "settings.toml"
-        path.write_text("\n".join([*assignments(_without_none(merged)), ""]))
+        path.write_text(tomli_w.dumps(_without_none(merged)))
         os.environ["SHIFTBOOK_CONFIG"] = str(path)
 
     def client(self, service):

@@ -123,11 +123,12 @@ def _running() -> Sandbox:
 
 
 def sandbox_spec(paths: list[Path] | None, zones: int, target: Target, attached: bool) -> SandboxSpec:
+    import tomli_w
+
     from shiftbook.sandbox.copy.original import read_input
     from shiftbook.sandbox.handle import SandboxSpec, require_extra
     from shiftbook.sandbox.programs import find_programs
     from shiftbook.settings import home
-    from shiftbook.settings.writing import assignments
 
     require_extra()
     if os.environ.get("SHIFTBOOK_CONFIG") == str(home() / "sandbox" / "shiftbook.toml"):
@@ -139,9 +140,7 @@ def sandbox_spec(paths: list[Path] | None, zones: int, target: Target, attached:
     karpenter = str(settings.sandbox.karpenter.expanduser().absolute()) if settings.sandbox.karpenter else ""
     if karpenter and not shutil.which(karpenter):
         raise BadInput(f"Setting sandbox.karpenter: {karpenter} is not a program that can be run.")
-    return SandboxSpec(
-        programs, zones, manifests, prefect_home, attached, original, "\n".join(assignments(own)), karpenter
-    )
+    return SandboxSpec(programs, zones, manifests, prefect_home, attached, original, tomli_w.dumps(own), karpenter)
 
 
 def start_sandbox(sandbox: Sandbox, spec: SandboxSpec) -> None:

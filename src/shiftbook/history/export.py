@@ -5,6 +5,9 @@ import io
 import re
 from collections.abc import Iterator
 
+from prometheus_client import CollectorRegistry, Gauge
+from prometheus_client.openmetrics.exposition import generate_latest
+
 from shiftbook.drill.record_report import kind_of
 from shiftbook.history.coverage import ZoneCoverage
 from shiftbook.history.report import History
@@ -78,14 +81,17 @@ def _rows(history: History) -> Iterator[dict[str, object]]:
 
 
 def to_openmetrics(history: History) -> str:
-    lines, samples = [], [(zone, _samples(zone)) for zone in history.zones]
-    for name, meaning in _METRICS.items():
-        lines += [f"# TYPE shiftbook_{name} gauge", f"# HELP shiftbook_{name} {meaning}"]
-        for zone, values in (sample for sample in samples if name in sample[1]):
-            lines.append(f"shiftbook_{name}{{cluster={_label(zone.cluster)},zone={_label(zone.zone)}}} {values[name]}")
-    name = "shiftbook_unreadable_records"
-    lines += [f"# TYPE {name} gauge", f"# HELP {name} Records or stores that could not be read."]
-    return "\n".join([*lines, f"{name} {len(history.unreadable)}", "# EOF\n"])
+    registry = CollectorRegistry()
+    gauges = {
+        name: Gauge(f"shiftbook_{name}", meaning, ["cluster", "zone"], registry=registry)
+        for name, meaning in _METRICS.items()
+    }
+    for zone in history.zones:
+        for name, value in _samples(zone).items():
+            gauges[name].labels(printable(zone.cluster), printable(zone.zone)).set(value)
+    unreadable = Gauge("shiftbook_unreadable_records", "Records or stores that could not be read.", registry=registry)
+    unreadable.set(len(history.unreadable))
+    return str(generate_latest(registry).decode())
 
 
 def _samples(zone: ZoneCoverage) -> dict[str, float]:
@@ -99,7 +105,3 @@ def _samples(zone: ZoneCoverage) -> dict[str, float]:
         "last_drill_duration_seconds": zone.seconds or 0,
         "open_gaps": len(zone.open_gaps),
     }
-
-
-def _label(value: str) -> str:
-    return '"' + printable(value).translate({ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n"}) + '"'

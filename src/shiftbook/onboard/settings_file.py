@@ -1,9 +1,13 @@
 """The settings file that `init` writes."""
 
+from collections.abc import Mapping
+from textwrap import indent
+
+import tomli_w
+
 from shiftbook.model.shiftables import ALL, SHIFTABLE_KINDS
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
-from shiftbook.settings.writing import assignments, toml_key
 
 _RECORDS = """\
 
@@ -51,23 +55,26 @@ _SUGGESTIONS = """\
 
 
 def starter_settings(snapshot: Snapshot, settings: Settings) -> str:
-    """In a fleet, only the lines for the cluster's own table."""
+    """Returns the text of the file or, in a fleet, of the cluster's own table."""
     cluster, karpenter = snapshot.cluster, snapshot.karpenter
-    table = f"clusters.{toml_key(settings.name or '')}." if settings.clusters else ""
     found = {"cluster": cluster.name, "region": cluster.region, "account": cluster.account, "cluster_arn": cluster.arn}
-    access = settings.model_dump(include={"profile", "role_arn", "external_id"}, exclude_none=True)
-    lines = [f"[{table.rstrip('.')}]" if table else "version = 1", *assignments(found | access)]
-    lines += _other_resources(snapshot, settings)
-    lines += [] if table else _RECORDS.splitlines()
-    lines += ["", f"[{table}zones]", *assignments({zone.name: zone.id for zone in snapshot.zones})]
-    if table:
-        return "\n".join([*lines, ""])
+    found |= settings.model_dump(include={"profile", "role_arn", "external_id"}, exclude_none=True)
+    zones = {"zones": {zone.name: zone.id for zone in snapshot.zones}}
+    others = _other_resources(snapshot, settings)
+    if settings.clusters:
+        name = settings.name or ""
+        return "\n".join([_toml({"clusters": {name: found}}), *others, "", _toml({"clusters": {name: zones}}), ""])
+    lines = [_toml({"version": 1} | found), *others, _RECORDS, _toml(zones)]
     if settings.kubernetes.context:
-        lines += ["", "[kubernetes]", *assignments(settings.kubernetes.model_dump())]
+        lines += ["", _toml({"kubernetes": settings.kubernetes.model_dump()})]
     if karpenter:
         seen = f"{karpenter.deployment}, version {karpenter.version or 'unknown'}, setting {karpenter.setting}"
-        lines += ["", f"[karpenter]  # {seen}", *assignments(settings.karpenter.model_dump(exclude_none=True))]
+        lines += ["", f"[karpenter]  # {seen}", _toml(settings.karpenter.model_dump(exclude_none=True))]
     return "\n".join([*lines, "", _SUGGESTIONS])
+
+
+def _toml(values: Mapping[str, object]) -> str:
+    return tomli_w.dumps(values).rstrip("\n")
 
 
 def _other_resources(snapshot: Snapshot, settings: Settings) -> list[str]:
@@ -79,15 +86,15 @@ def _other_resources(snapshot: Snapshot, settings: Settings) -> list[str]:
         "",
         "# The load balancers and Auto Scaling groups that are tagged as this cluster's own. They are shifted too.",
         "# They are stored so that an incident needs only ARC. Those that are created later are found too.",
-        *assignments({"cluster_resources": owned}),
+        _toml({"cluster_resources": owned}),
         "# To leave one in the zone, name it in never_shift. To shift none at all, set load_balancers = [].",
-        *assignments(chosen),
+        *_toml(chosen).splitlines(),
     ]
     for kind in SHIFTABLE_KINDS:
         if unlisted := [other.name for other in snapshot.other_resources if other.kind is kind and other.unlisted]:
             lines += [
                 f"# These {kind.noun}s are not tagged as this cluster's own, so they may serve other clusters too.",
                 f"# List each one in {kind.setting} to shift it, or else in never_shift.",
-                f"# {assignments({kind.setting: unlisted})[0]}",
+                indent(_toml({kind.setting: unlisted}), "# "),
             ]
     return lines

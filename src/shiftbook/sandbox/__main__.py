@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import tomli_w
 
 from shiftbook.deployments.local import LocalServer
 from shiftbook.errors import BadInput, Refused, ShiftbookError
@@ -37,7 +38,6 @@ from shiftbook.sandbox.copy.rebuild import rebuild
 from shiftbook.sandbox.handle import SandboxSpec, Started
 from shiftbook.sandbox.loading import definitions, load, packaged, with_platform
 from shiftbook.sandbox.settling import settle
-from shiftbook.settings.writing import assignments
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
@@ -88,8 +88,9 @@ def build(spec: SandboxSpec, stack: ExitStack) -> tuple[Started, ControlPlane]:
 
 def _write_settings(spec: SandboxSpec, zone_ids: dict[str, str]) -> None:
     """Writes settings that turn on nothing more than `init`'s file, so the sandbox is no kinder than a real cluster."""
-    as_init_would = {"cluster_arn": CLUSTER_ARN, "cluster_resources": load_balancers(), "zones": zone_ids}
-    lines = [*assignments(as_init_would), spec.settings, packaged("settings.toml").read_text()]
+    as_init_would = {"cluster_arn": CLUSTER_ARN, "cluster_resources": load_balancers()}
+    tables = [tomli_w.dumps({"zones": zone_ids}), spec.settings]  # last, since a table takes every key below it
+    lines = [tomli_w.dumps(as_init_would), packaged("settings.toml").read_text(), *tables]
     Path("shiftbook.toml").write_text("\n".join(lines), encoding="utf-8")
 
 

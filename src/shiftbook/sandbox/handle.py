@@ -38,7 +38,7 @@ class SandboxSpec(msgspec.Struct):
     prefect_home: str | None  # to keep the local Prefect server running as well
     attached: bool  # to stop when the process that started it does
     original: Original | None = None  # to copy, before the manifests are applied
-    settings: str = ""  # lines to start its settings file with
+    settings: str = ""  # TOML tables to add to its settings file
     karpenter: str = ""  # a program to run in place of the stand-in
 
 
