@@ -48,7 +48,7 @@ def test_a_misspelt_workload_is_not_silently_unprotected():
 @pytest.mark.parametrize(("replicas", "floor"), [(2, 1), (3, 2), (4, 2), (12, 8)])
 def test_the_floor_is_the_other_zones_share(replicas, floor):
     (goal,) = plan(snapshot(app("web", "ab"))).expected.goals.values()
-    assert goal.floor_for(replicas) == floor
+    assert goal.target_for(replicas) == floor
 
 
 def test_the_zone_is_a_name_an_id_or_the_least_recently_shifted():

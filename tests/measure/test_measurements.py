@@ -51,7 +51,7 @@ def measured(timeline, expected=False, goal=None, pods="abc", **wanted):
 def test_a_stored_checks_name_gives_the_kind_that_it_is_measured_with(timeline):
     timeline.balancers = {"web": Proof("pass", "Its targets have left.")}
     timeline.drain = ("b1", 5, "")
-    timeline.gaps.record(40, {"/api/v1/pods": "Cannot reach it."})
+    timeline.unreadable.record(40, {"/api/v1/pods": "Cannot reach it."})
     timeline.workloads.record(40, {})
     timeline.guards["errors"] = [(0, GuardState("errors", "pass", "", 0))]
     wanted = settings(
@@ -110,12 +110,12 @@ def test_a_workload_that_does_not_come_back_fails(timeline):
 
 
 def test_a_gap_in_the_watches_is_not_a_pass(timeline):
-    timeline.gaps.record(40, {"/api/v1/pods": "Cannot reach it."})
-    timeline.gaps.record(45, {})
+    timeline.unreadable.record(40, {"/api/v1/pods": "Cannot reach it."})
+    timeline.unreadable.record(45, {})
     assert measured(timeline)[0].verdict == "unknown"
 
 
-def test_the_time_to_the_floor_is_the_longest_stretch_below_it(timeline):
+def test_the_time_to_the_target_is_the_longest_stretch_below_it(timeline):
     for at, ready in ((30, 1), (40, 2), (50, 1), (75, 2)):
         timeline.workloads.record(at, {WEB: Placement(3, {"a": 1, "b": ready}, 0)})
     assert [measured(timeline, objectives={"floor": most})[1]["floor"].result for most in ("25s", "24s")] == [

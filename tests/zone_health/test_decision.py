@@ -25,13 +25,13 @@ SAID = {
 
 def judged(said, accusers=(), shifted="", cluster=WELL, emptied="", record=None, seen=NOW):
     """`said` is what each source says of zone a."""
-    sources = {NODES: suspect.judge_nodes(cluster, emptied) if cluster else "No answer."}
+    sources = {NODES: suspect.compare_nodes(cluster, emptied) if cluster else "No answer."}
     for source, what in said.items():
         sources[source] = "Throttled." if what == "unread" else {"a": Reading(source, detail="0.9", **SAID[what])}
-    spells = (
+    troubles = (
         [TroublePeriod("zone", "a", "unhealthy", "20% fail", seen, seen, sources=list(accusers))] if accusers else []
     )
-    return health_of_zones(suspect.weigh("abc", sources), record or Observations(spells), shifted, NOW)
+    return health_of_zones(suspect.weigh("abc", sources), record or Observations(troubles), shifted, NOW)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_the_answer_gives_its_evidence():
 def test_only_the_load_balancer_that_showed_trouble_can_show_the_recovery(shop, other, state):
     said = {"shop": shop, "other": other}
     errors = suspect.the_worst((name, {"a": Reading(ERRORS, detail="", **SAID[what])}) for name, what in said.items())
-    verdict = suspect.verdict_of(WELL, {ERRORS: errors})
+    verdict = suspect.find_suspect(WELL, {ERRORS: errors})
     earlier = Observations([TroublePeriod("zone", "a", "unhealthy", "", NOW, NOW, sources=[f"{ERRORS} (shop)"])])
     assert health_of_zones(verdict, earlier, "", NOW)["a"].state == state
 
@@ -109,7 +109,7 @@ def warnings_for(on, age=timedelta(days=1)):
     objects = load(nodes(), deployment("web", on))
     for pod in objects.pods:
         pod.metadata.creation_timestamp = (NOW - age).isoformat()
-    verdict = suspect.weigh("abc", {NODES: suspect.judge_nodes(health_by_zone(objects.nodes, objects.pods, NOW))})
+    verdict = suspect.weigh("abc", {NODES: suspect.compare_nodes(health_by_zone(objects.nodes, objects.pods, NOW))})
     return list(other_zones_in_trouble("c", health_of_zones(verdict, Observations(), "", NOW), verdict.suspect))
 
 

@@ -51,9 +51,9 @@ def made_up(kind, seed):
             rows.append([(failures(count, rate), count), (seconds, count), (failures(count * 20, lost), count * 20)])
         errors[zone], times[zone], drops[zone] = map(series, zip(*rows, strict=True))
     sources = {
-        ERRORS: suspect.judge_rates(ERRORS, errors, suspect.REQUESTS, NOW),
-        LATENCY: suspect.judge_latency(LATENCY, times, NOW),
-        NAT: suspect.judge_rates(NAT, drops, suspect.PACKETS, NOW),
+        ERRORS: suspect.compare_rates(ERRORS, errors, suspect.REQUESTS, NOW),
+        LATENCY: suspect.compare_latency(LATENCY, times, NOW),
+        NAT: suspect.compare_rates(NAT, drops, suspect.PACKETS, NOW),
     }
     return suspect.weigh(zones, sources), bad if kind == "one bad" else None
 
@@ -77,7 +77,7 @@ def test_no_healthy_zone_is_named_and_nearly_every_bad_one_is():
 
 def rates(**zones):
     minutes = {zone: series([value] * 5 if value else []) for zone, value in zones.items()}
-    return suspect.weigh(list(zones), {ERRORS: suspect.judge_rates(ERRORS, minutes, suspect.REQUESTS, NOW)})
+    return suspect.weigh(list(zones), {ERRORS: suspect.compare_rates(ERRORS, minutes, suspect.REQUESTS, NOW)})
 
 
 def test_low_traffic_is_not_evidence():
@@ -105,7 +105,7 @@ def test_two_bad_zones_name_neither():
 )
 def test_a_query(limit, values, named):
     by_zone = {zone: [value] for zone, value in zip("abc", values, strict=True)}
-    readings = suspect.judge_query("q", Query(name="q", query="q", **limit), by_zone, "abc")
+    readings = suspect.compare_query("q", Query(name="q", query="q", **limit), by_zone, "abc")
     assert suspect.weigh("abc", {"q": readings}).suspect == named
 
 
@@ -125,13 +125,13 @@ def test_a_trickle_is_silence():
 def test_only_a_zone_that_is_down_outranks_a_gray_one(down, named):
     nodes = {"a": Health(5, 0, 0, 0), "b": Health(5, down, 0, 0, "nodes not Ready"), "c": Health(5, 0, 0, 0)}
     errors = {zone: found[0] for zone, found in rates(a=(400, 1000), b=(1, 1000), c=(1, 1000)).evidence.items()}
-    assert suspect.weigh("abc", {NODES: suspect.judge_nodes(nodes), ERRORS: errors}).suspect == named
+    assert suspect.weigh("abc", {NODES: suspect.compare_nodes(nodes), ERRORS: errors}).suspect == named
 
 
 @pytest.mark.parametrize("new_flows", [0, 60])
 def test_a_shifted_zone_that_still_resets_old_flows_is_silent(new_flows):
     minutes = {"a": series([(40, new_flows)] * 5), "b": series([(40, 9000)] * 5), "c": series([(40, 9000)] * 5)}
-    readings = suspect.judge_rates(ERRORS, minutes, suspect.FLOWS, NOW)
+    readings = suspect.compare_rates(ERRORS, minutes, suspect.FLOWS, NOW)
     assert [(readings[zone].state, readings[zone].gap) for zone in "ab"] == [("unknown", "silent"), ("healthy", "")]
 
 
@@ -147,7 +147,7 @@ def test_a_shifted_zone_that_still_resets_old_flows_is_silent(new_flows):
 )
 def test_an_albs_own_errors_are_compared_as_counts(errors, requests, states, named):
     minutes = {zone: series([pair] * 5) for zone, *pair in zip("abc", errors, requests, strict=True)}
-    verdict = suspect.weigh("abc", {ERRORS: suspect.judge_own_errors(ERRORS, minutes, NOW)})
+    verdict = suspect.weigh("abc", {ERRORS: suspect.compare_own_errors(ERRORS, minutes, NOW)})
     assert [verdict.evidence[zone][0].state for zone in "abc"] == states
     assert verdict.suspect == named
     assert "would not help" not in verdict.summary
@@ -155,7 +155,7 @@ def test_an_albs_own_errors_are_compared_as_counts(errors, requests, states, nam
 
 def test_metrics_that_have_stopped_coming_are_unread():
     minutes = {zone: series([(0, 1000)] * 5) for zone in "ab"}
-    readings = suspect.judge_rates(ERRORS, minutes, suspect.REQUESTS, NOW + timedelta(minutes=15))
+    readings = suspect.compare_rates(ERRORS, minutes, suspect.REQUESTS, NOW + timedelta(minutes=15))
     assert [reading.gap for reading in readings.values()] == ["unread"] * 2
 
 
@@ -178,5 +178,5 @@ def event(text="", zone="", is_public=True):
     ],
 )
 def test_aws_health_names_a_zone_by_the_id_in_its_text(events, states):
-    readings = suspect.judge_aws_health(events, {"a": "use1-az1", "b": "use1-az2"})
+    readings = suspect.interpret_aws_health(events, {"a": "use1-az1", "b": "use1-az2"})
     assert [reading.state for reading in readings.values()] == states

@@ -21,7 +21,7 @@ from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.settings import Settings
-from shiftbook.zone_health.current_outage import CurrentOutage, present
+from shiftbook.zone_health.current_outage import CurrentOutage, find_current_outage
 
 State = Literal["DOWN", "SHORT", "FINE"]
 Minimum = Callable[[Ref], int]
@@ -95,7 +95,9 @@ def forecast_report(
         if scenario == "outage":
             stores += [_store_json(store, lost.name) for store in objects.data_stores or () if store.fate(lost.name)]
             document += describe_stores(objects, lost.name)
-    now = present(ClusterForecasts(Cluster(objects), settings) if scales or not forecasts else forecasts, clock.now())
+    now = find_current_outage(
+        ClusterForecasts(Cluster(objects), settings) if scales or not forecasts else forecasts, clock.now()
+    )
     document = describe_present(now, objects) + document
     gaps = [NotJudged(*one.subject, one.why) for one in objects.not_judged]
     document += [

@@ -21,7 +21,7 @@ from shiftbook.model.objects import KINDS, Objects
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.text import listing
-from shiftbook.zone_health.current_outage import CurrentOutage, present
+from shiftbook.zone_health.current_outage import CurrentOutage, find_current_outage
 
 # Among findings of one severity, what the whole cluster needs comes first.
 AREAS = {
@@ -94,7 +94,7 @@ def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True)
         raise BadInput(f"The input has no namespace {listing(sorted(unknown))}.")
 
     skipped = {rule.id: why for rule in RULES.values() if (why := _why_skipped(rule, objects))}
-    result = Audit(forecasts, [], [], skipped, forecasts.notes, present=present(forecasts, clock.now()))
+    result = Audit(forecasts, [], [], skipped, forecasts.notes, present=find_current_outage(forecasts, clock.now()))
     result.present.workloads = [one for one in result.present.workloads if result.covers(one.namespace)]
     by_annotation = dict(_accepted_by_annotation(forecasts))
 

@@ -13,7 +13,7 @@ _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 900, 380, 70, 870, 100, 335
 _COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#8c6d31", "#555555")
 _SHIFTED, _DOWN = "#d55e00", "#b3261e"
 _MARK_GAP, _LANE = 34, 46
-_LOOK = 'fill="none" font-family="sans-serif" font-size="14"'
+_SVG_STYLE = 'fill="none" font-family="sans-serif" font-size="14"'
 
 
 def chart_figure(drill: DrillReport) -> Figure:
@@ -105,7 +105,7 @@ def _background(chart: Chart, height: int, top: int, bottom: int) -> list[str]:
 
 
 def _figure(parts: list[str], height: int, alt: str) -> Figure:
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" {_LOOK}>'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" {_SVG_STYLE}>'
     return Figure(opening + "".join(parts) + "</svg>", alt)
 
 

@@ -24,9 +24,9 @@ def plan_drain(snapshot: Snapshot, settings: Settings, zone: Zone, goals: Mappin
     if not settings.drill.drain_node:
         return Step(name=name, skipped="drill.drain_node is false.")
     placed = placements(snapshot.workloads, snapshot.pods, snapshot.zone_of_node)
-    held: dict[str, list[Pod]] = defaultdict(list)
+    pods_on: dict[str, list[Pod]] = defaultdict(list)
     for pod in filter(leaves_in_a_drain, snapshot.pods):
-        held[pod.spec.node_name].append(pod)
+        pods_on[pod.spec.node_name].append(pod)
 
     def can_move(pod: Pod) -> bool:
         goal = goals.get(ref := pod.workload or pod.ref)
@@ -35,15 +35,17 @@ def plan_drain(snapshot: Snapshot, settings: Settings, zone: Zone, goals: Mappin
         return goal.placeholder or (goal.protected and placed[ref].outside(zone.name) > goal.minimum)
 
     def under_a_budget(node: str) -> int:
-        return sum(any(b.covers(p.namespace, p.labels) for b in snapshot.all(PodDisruptionBudget)) for p in held[node])
+        return sum(
+            any(b.covers(p.namespace, p.labels) for b in snapshot.all(PodDisruptionBudget)) for p in pods_on[node]
+        )
 
     healthy = [n.name for n in snapshot.nodes if n.zone != zone.name and n.ready and not n.cordoned and not n.fargate]
-    safe = sorted(found for found in healthy if held[found] and all(map(can_move, held[found])))
+    safe = sorted(found for found in healthy if pods_on[found] and all(map(can_move, pods_on[found])))
     if not safe:
         why = "Every healthy node is empty, or has a Job, a volume, or a pod that cannot be spared or asks to stay."
         return Step(name=name, skipped=why)
     chosen = node if node in safe else max(safe[:200], key=under_a_budget)
-    note = f"Then evict its {plural(len(held[chosen]), 'pod')}, within their PDBs. Evictions cannot be undone."
+    note = f"Then evict its {plural(len(pods_on[chosen]), 'pod')}, within their PDBs. Evictions cannot be undone."
     return Step(name=name, changes=[CordonNode(node=chosen)], notes=[note])
 
 

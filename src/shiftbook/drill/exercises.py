@@ -33,8 +33,8 @@ class _NotMade(ShiftbookError):
 def run_exercises(run: Run, drill: ActiveDrill) -> None:
     """After the cordon, or the new pods would simply land in the zone."""
     plan = drill.plan
-    of_the_hold = [plan.hold.floors, plan.hold.reserved] if plan.hold else []
-    for planned in (*of_the_hold, plan.exercises, *([plan.drain] if run.settings.drill.drain_node else [])):
+    hold_steps = [plan.hold.floors, plan.hold.reserved] if plan.hold else []
+    for planned in (*hold_steps, plan.exercises, *([plan.drain] if run.settings.drill.drain_node else [])):
         if not planned.changes or not drill.was_cordoned():
             why = planned.skipped or planned.left_to_you or _NEVER_CORDONED
             run.result.steps.append(StepOutcome(planned.name, "skipped", [why]))

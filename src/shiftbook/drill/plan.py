@@ -131,8 +131,8 @@ class _Planner(Struct):
             hold = plan_hold(snapshot, conditions.hold_targets, settings, zone.name, self.run, earlier, excused)
             descheduler = descheduler if descheduler.changes else hold.descheduler
             before, after = [hold.gitops], [hold.floors, hold.reserved]
-        floors = hold.floors.changes if hold else []
-        expected = expect(snapshot, conditions, settings, zone, exercises.changes + floors)
+        scale_ups = hold.floors.changes if hold else []
+        expected = expect(snapshot, conditions, settings, zone, exercises.changes + scale_ups)
         expected.not_shifted = self._not_shifted(zone)
         balancers, cluster = self._shift_balancers(zone), self._shift_cluster(zone)
         drain = plan_drain(snapshot, settings, zone, expected.goals, request.node)
@@ -198,28 +198,30 @@ class _Planner(Struct):
         return Step(name=name, changes=changes, notes=[note])
 
     def _notes(self, expected: Expectations) -> list[str]:
-        stranded, short, launching = [], [], []
+        stranded, below_target, launching = [], [], []
         for ref, goal in sorted(expected.goals.items()):
             outlook = expected.shift.workloads[ref]
             if not outlook.surviving and not goal.placeholder:
                 stranded.append(str(ref))
-            floor = max(goal.floor_for(outlook.desired), goal.quorum)
-            if goal.protected and outlook.with_launches < floor:
-                short.append(f"{ref} ({outlook.with_launches} of {floor})")
-            elif goal.protected and outlook.settled < floor:
+            target = max(goal.target_for(outlook.desired), goal.quorum)
+            if goal.protected and outlook.with_launches < target:
+                below_target.append(f"{ref} ({outlook.with_launches} of {target})")
+            elif goal.protected and outlook.settled < target:
                 launching.append(f"{ref}{'' if outlook.launches_certain else ' (not certain)'}")
         notes = [f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}."] if stranded else []
-        notes += [f"The forecast has these below their floor or quorum: {listing(short)}."] if short else []
+        notes += (
+            [f"The forecast has these below their floor or quorum: {listing(below_target)}."] if below_target else []
+        )
         if launching:
             notes.append(f"These reach their floor only if Karpenter launches nodes: {listing(launching)}.")
         if not expected.has_pods:
             notes.append(f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing.")
         notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]
         notes += short_shift(self.request.seconds, self.settings)
-        guards = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
-        guards += [f"probe {probe.name}" for probe in self.settings.probes]
-        guards += [f"guard {guard.name}" for guard in self.settings.guards]
-        notes.append(f"It ends early for {listing([*guards, 'a protected workload below its minimum'])}.")
+        stop_conditions = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
+        stop_conditions += [f"probe {probe.name}" for probe in self.settings.probes]
+        stop_conditions += [f"guard {guard.name}" for guard in self.settings.guards]
+        notes.append(f"It ends early for {listing([*stop_conditions, 'a protected workload below its minimum'])}.")
         if self.snapshot.karpenter and self.snapshot.karpenter.setting == "off" and not self.once_onboarded:
             notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")
         return notes

@@ -50,17 +50,17 @@ def surroundings_forbid(
 
 
 def _why_it_must_be_ok(alarm: AlarmState, conditions: Conditions, via: Via) -> str:
-    cure = "If no data is its healthy state, have it treat missing data as notBreaching."
+    fix = "If no data is its healthy state, have it treat missing data as notBreaching."
     if via == "practice-run" or (via == "fis" and alarm.role == "outcome"):
-        return f"{'FIS' if via == 'fis' else 'ARC'} would refuse to start. {cure}"
-    return f"it cannot guard the drill. {cure}" if conditions.lacks_data(alarm) else ""
+        return f"{'FIS' if via == 'fis' else 'ARC'} would refuse to start. {fix}"
+    return f"it cannot guard the drill. {fix}" if conditions.lacks_data(alarm) else ""
 
 
 def seconds_needed(settings: Settings, seconds: float) -> float:
     """For a drill of that duration, from its approval until all is put back."""
-    timing, probing = settings.timing, settings.drill.baseline if settings.probes or settings.guards else 0
+    timing, warm_up = settings.timing, settings.drill.baseline if settings.probes or settings.guards else 0
     restoring = min(timing.zone_timeout + timing.rollout_timeout, _MOST_TO_RESTORE)
-    return timing.shift_spacing + probing + timing.cordon_lag + seconds + restoring
+    return timing.shift_spacing + warm_up + timing.cordon_lag + seconds + restoring
 
 
 def credentials_forbid(conditions: Conditions, settings: Settings, seconds: float) -> Iterator[str]:

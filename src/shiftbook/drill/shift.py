@@ -31,7 +31,7 @@ class ActiveDrill(Measurement):
     def __init__(self, run: Run, plan: DrillPlan, engine: Engine, recorder: Recorder) -> None:
         super().__init__(plan.expected, recorder)
         self.plan, self.engine = plan, engine
-        self.guard = StopConditions(engine, recorder, plan.expected, run.settings)
+        self.stop_conditions = StopConditions(engine, recorder, plan.expected, run.settings)
         self.ends = math.inf
         self._interrupts = run.interrupts
 
@@ -45,7 +45,7 @@ class ActiveDrill(Measurement):
         while not self.over:
             self._interrupts.check()
             try:
-                self.guard.check()
+                self.stop_conditions.check()
             except ShiftEnded:
                 if self.plan.request.via != "practice-run" or self.ends - clock.monotonic() > _NEARLY_OVER:
                     raise
@@ -74,11 +74,11 @@ def active_drill(run: Run, plan: DrillPlan) -> Iterator[ActiveDrill]:
             is_displaced = isinstance(error, Displaced) and not isinstance(error, LockDeleted)
             if not is_displaced and not drill.engine.lock.was_taken_over:
                 drill.engine.cancel_shifts()  # before anything is measured
-            if isinstance(error, Refused) and drill.guard.trouble:  # which is why the shift had ended
-                raise drill.guard.trouble from None
+            if isinstance(error, Refused) and drill.stop_conditions.trouble:  # which is why the shift had ended
+                raise drill.stop_conditions.trouble from None
             raise
         finally:
-            drill.guard.stop()
+            drill.stop_conditions.stop()
 
 
 def prepare(run: Run, drill: ActiveDrill) -> None:
@@ -93,17 +93,17 @@ def prepare(run: Run, drill: ActiveDrill) -> None:
         with suppress(TimedOut):
             wait_until("the timeline to show it", lambda: "not yet" if any(running.latest.values()) else None, 5, TICK)
     try:
-        drill.guard.start()
+        drill.stop_conditions.start()
     except (Aborted, Refused) as error:
         raise NoGo(f"Just before the shift: {error}") from None
 
 
 def start_shift(run: Run, drill: ActiveDrill) -> None:
-    apply_step(run, drill.engine, drill.plan.shift_balancers, check=drill.guard.raise_trouble)
+    apply_step(run, drill.engine, drill.plan.shift_balancers, check=drill.stop_conditions.raise_trouble)
     drill.timeline.balancers_shifted = [shift.name for shift in drill.engine.shifts if takes_traffic(shift.arn)]
-    drill.guard.check()
+    drill.stop_conditions.check()
     asked = clock.monotonic()
-    apply_step(run, drill.engine, drill.plan.shift_cluster, check=drill.guard.raise_trouble)
+    apply_step(run, drill.engine, drill.plan.shift_cluster, check=drill.stop_conditions.raise_trouble)
     drill.timeline.shifted = asked
     # Retries and FIS take their time, so ARC's start time is used, as far as our own clock allows it.
     with suppress(ApiError):
@@ -144,13 +144,13 @@ def cancel_shift(run: Run, drill: ActiveDrill) -> None:
 
     def still_away() -> str | None:
         for balancer in balancers:
-            balancer.keep_alive(run.clients, renew=not drill.recorder.gaps)
+            balancer.keep_alive(run.clients, renew=not drill.recorder.unreadable)
         return cluster.still_away(run.clients) if isinstance(cluster, ShiftCluster) else None
 
     def cancel_and_wait() -> None:
-        drill.guard.stop()
-        if drill.guard.trouble:
-            raise drill.guard.trouble
+        drill.stop_conditions.stop()
+        if drill.stop_conditions.trouble:
+            raise drill.stop_conditions.trouble
         drill.note_end()
         engine.cancel(cluster)
         wait_until(f"{cluster.zone.name} to return", still_away, timing.zone_timeout, timing.poll)

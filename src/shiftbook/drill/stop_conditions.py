@@ -33,7 +33,7 @@ class StopConditions:
         self._stopped = threading.Event()
         self._loop: SupervisedThread | None = None
         self._since: dict[object, float] = {}
-        self._signals, self._look_every = expected.conditions.signals, settings.watch.look
+        self._signals, self._evidence_interval = expected.conditions.signals, settings.watch.look
         self._evidence: SupervisedThread | None = None
         self._patience = PATIENCE + max(settings.evidence.patience, settings.timing.request_timeout)
 
@@ -43,9 +43,9 @@ class StopConditions:
         self._check_workloads_and_gaps(grace=0)
         self._ask_arc()
         self._evidence = SupervisedThread(
-            "the zones' evidence", self._read_signals, self._look_every, self._stopped, self._patience
+            "the zones' evidence", self._read_signals, self._evidence_interval, self._stopped, self._patience
         )
-        self._loop = SupervisedThread("the drill's guard", self._guard, _TICK, self._stopped)
+        self._loop = SupervisedThread("the drill's guard", self._cancel_if_met, _TICK, self._stopped)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -66,7 +66,7 @@ class StopConditions:
         if clock.monotonic() - self._asked_arc >= self._poll:
             self._ask_arc()
 
-    def _guard(self) -> None:
+    def _cancel_if_met(self) -> None:
         """It sends the cancel itself, since the drill may be stuck in a call to Kubernetes."""
         try:
             self._check_alarms_and_probes()
@@ -103,7 +103,7 @@ class StopConditions:
             for ref, count in below_minimum(self._timeline, goals, zone).items()
         }
         own = {"ARC": self._arc_problem, "evidence": self._evidence.problem if self._evidence else ""}
-        for source, why in (self._recorder.gaps | own).items():
+        for source, why in (self._recorder.unreadable | own).items():
             if why:
                 troubles[source] = Refused(f"The drill was blind{lasted}, so it was ended. {why}")
 
@@ -115,16 +115,18 @@ class StopConditions:
 
     def _check_other_zones(self) -> dict[object, Exception]:
         """Raises at once, or returns trouble that gets the grace: a node or a few pods may be down for a moment."""
-        passing: dict[object, Exception] = {}
+        with_grace: dict[object, Exception] = {}
         unhealthy = unhealthy_besides(self._expected.zone.name, self._recorder.zones, self._signals, clock.now())
         for name, health in unhealthy.items():
             # Trouble in all the zones that are left is more likely the drill's own doing.
-            is_one_zones = not health.trouble or any(reading.stands_out for reading in health.trouble)
-            ending = (Refused if is_one_zones else Aborted)(f"{health.why} The drill needs that zone, so it was ended.")
+            is_in_one_zone = not health.trouble or any(reading.stands_out for reading in health.trouble)
+            ending = (Refused if is_in_one_zone else Aborted)(
+                f"{health.why} The drill needs that zone, so it was ended."
+            )
             if any(reading.decisive or reading.source != NODES for reading in health.trouble):
                 raise ending
-            passing[name] = ending
-        return passing
+            with_grace[name] = ending
+        return with_grace
 
     def _read_signals(self) -> None:
         self._signals = signals_for_a_drill(self._engine.clients)
@@ -135,7 +137,7 @@ class StopConditions:
             if autoshifts := clients.arc.region_autoshifts():
                 raise Refused(f"The drill stood down: AWS started an autoshift away from {autoshifts[0]}.")
             for shift in self._engine.shifts:
-                shift.keep_alive(clients, renew=not self._recorder.gaps)
+                shift.keep_alive(clients, renew=not self._recorder.unreadable)
             self._arc_problem, self._last_seen = "", asked
         except Transient as error:
             log.warning("%s", error)

@@ -156,8 +156,8 @@ def _run_row(run: Result) -> Row:
     ]
     what = "drill" if is_ours else Styled(f"observed {run.drill.via if run.drill else 'shift'}", "cyan")
     lasted = format_duration(run.drill.seconds) if run.drill else ""
-    judged = Styled(verdict, _VERDICT_STYLES.get(verdict, "red"))
-    return [f"{run.started:%Y-%m-%d %H:%M}", what, judged, lasted, *times, " ".join(filter(None, notes))]
+    styled = Styled(verdict, _VERDICT_STYLES.get(verdict, "red"))
+    return [f"{run.started:%Y-%m-%d %H:%M}", what, styled, lasted, *times, " ".join(filter(None, notes))]
 
 
 def _trends(history: History) -> Document:

@@ -11,7 +11,7 @@ from shiftbook.incident.report import describe_assessment
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import Expected, IncidentReport, TimelineEvent
 from shiftbook.model.objects import Objects
-from shiftbook.model.signals import Verdict
+from shiftbook.model.signals import ZoneVerdict
 from shiftbook.render.document import Styled
 from shiftbook.runtime.run import Run
 from shiftbook.suggested_command import suggest
@@ -35,7 +35,7 @@ def assess_leaving(
     return found
 
 
-def default_reason(verdict: Verdict, zone: Zone) -> str:
+def default_reason(verdict: ZoneVerdict, zone: Zone) -> str:
     return verdict.evidence_summary(zone.name) or f"{NO_REASON}, and no source showed trouble in the zone"
 
 
@@ -58,7 +58,7 @@ def brief_after_the_shift(
         zone, hold = run.clients.zone(report.zone.id), journal.journal.hold if journal else None
         before = hold.replicas_before if hold else {}
         found = run.step("Forecast", lambda: assess_leaving(health_reading, objects, zone, before), retry=False)
-        report.now, report.notes = found.present.headline(clock.now()), found.cautions
+        report.now, report.notes = found.current_outage.headline(clock.now()), found.cautions
         report.dangers += found.dangers
         after = after_the_hold(found, planned.replicas_after if planned else {})
         report.warnings += only_in_the_zone(after, found.minimums)

@@ -17,7 +17,7 @@ _MOST_NOTIFIED = 5  # workloads that a shift cannot help
 def describe_assessment(found: Assessment, zone: Zone) -> Document:
     outlooks = found.if_left.workloads.values()
     heading, *tables = describe_forecast(found.if_left, zone, lambda ref: found.minimums.get(ref, 1), outlooks)
-    document: Document = [*describe_present(found.present), heading]
+    document: Document = [*describe_present(found.current_outage), heading]
     for table in (table for table in tables if isinstance(table, Table)):
         more = f" {len(table.rows) - _ROWS} more: `{suggest('forecast')}`." if len(table.rows) > _ROWS else ""
         document += [Table(table.headers, table.rows[:_ROWS]), Styled(LEGEND + more, "dim")]

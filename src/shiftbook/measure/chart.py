@@ -21,15 +21,15 @@ def chart_of(
     now: float,
 ) -> Chart:
     start = (timeline.shifted or 0) - timeline.late_by
-    held: dict[Ref, Placement | None] = {}
+    latest: dict[Ref, Placement | None] = {}
     totals: Counter[str] = Counter()
     points: dict[float, Counter[str]] = {}
     changes = timeline.workloads.between(-math.inf, now)
     step = max((now - changes[0][0]) / _MOST_POINTS, 0.1) if changes else 1
     for at, ref, placement in changes:
-        totals.subtract(earlier.ready if (earlier := held.get(ref)) else {})
+        totals.subtract(earlier.ready if (earlier := latest.get(ref)) else {})
         totals.update(placement.ready if placement else {})
-        held[ref] = placement
+        latest[ref] = placement
         points[round((at - start) // step * step, 1)] = totals.copy()
     points[round(now - start, 1)] = totals
     ready = {zone: [counts[zone] for counts in points.values()] for zone in sorted(totals) if zone}
@@ -48,7 +48,7 @@ def _marks(
         "A new node joins": [at for at, _ in joined.values()],
         "EC2 has no capacity": [h.at for h in timeline.events if h.kind == "no-capacity"],
         "An alarm fires": [at for at, _, alarm in alarms if alarm and alarm.state == "ALARM"],
-        "Shiftbook loses sight": [at for at, _, why in timeline.gaps.between(start, math.inf) if why],
+        "Shiftbook loses sight": [at for at, _, why in timeline.unreadable.between(start, math.inf) if why],
         "The shift ends": [timeline.cancelled] if timeline.cancelled else [],
         "The zone is back": [timeline.returned] if timeline.returned else [],
     }

@@ -14,7 +14,7 @@ class Goal(Struct):
 
     protected: bool
     minimum: int
-    floor: int | None  # None: the other zones' share
+    target: int | None  # None: the other zones' share
     zones: int
     expected: bool
     quorum: int = 0  # its own part of one that is declared, or else guessed
@@ -25,8 +25,8 @@ class Goal(Struct):
     has_volumes: bool = False
     max_skew: int = 0  # of its zone spread, if it has one
 
-    def floor_for(self, replicas: int) -> int:
-        return replicas * (self.zones - 1) // self.zones if self.floor is None else self.floor
+    def target_for(self, replicas: int) -> int:
+        return replicas * (self.zones - 1) // self.zones if self.target is None else self.target
 
     @property
     def can_fail_drill(self) -> bool:
@@ -48,7 +48,7 @@ def goals_for(forecasts: ClusterForecasts, zone: str, zones: int) -> dict[Ref, G
         goals[ref] = Goal(
             protected=listed is not None or (is_replicated and not preemptible),
             minimum=votes if quorum else own.minimum,
-            floor=own.floor,
+            target=own.floor,
             zones=zones,
             expected=own.expected,
             quorum=votes,

@@ -14,13 +14,13 @@ from shiftbook.measure.guard_results import guard_results
 from shiftbook.measure.timeline import ClusterEvent, NodeState, Timeline, should_leave
 from shiftbook.measure.workload_results import (
     WorkloadHistory,
-    hidden_by_a_shift,
     histories,
     newly_skewed,
     not_recovered,
+    periods_down,
     removed_workloads,
-    stretches_down,
     workload_results,
+    worse_in_an_outage,
 )
 from shiftbook.model.drill_report import CheckKind, CheckResult, DrillCheck, DrillReport
 from shiftbook.model.kube import Ref
@@ -68,12 +68,12 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         new_nodes=dict(sorted(Counter(node.zone for _, node in shift.joined.values()).items())),
         no_pod_outside=sorted(workload.label for workload in shift.workloads if not workload.outside),
         probes=[service for log in timeline.probes for service in log.summary()],
-        outage=hidden_by_a_shift(expected.goals, expected.outage),
+        outage=worse_in_an_outage(expected.goals, expected.outage),
         chart=chart_of(
             timeline,
             checks,
             shift.joined,
-            list(stretches_down(shift.during, shift.workloads, shift.zone, shift.end)),
+            list(periods_down(shift.during, shift.workloads, shift.zone, shift.end)),
             now,
         ),
         guards=[trace for _, trace in guards],
@@ -175,8 +175,8 @@ class _Shift:
         if not protected:
             return DrillCheck("floor", "not-applicable", "No workload is protected.")
         times = {one.label: one.seconds_to_floor for one in protected if one.can_fail_drill and not one.fails}
-        short = [workload for workload in protected if workload.state != "fine"]
-        fine = f"{len(protected) - len(short)} of {len(protected)} protected"
+        below_target = [workload for workload in protected if workload.state != "fine"]
+        fine = f"{len(protected) - len(below_target)} of {len(protected)} protected"
         if failing := [workload.label for workload in protected if workload.fails]:
             check = DrillCheck(
                 "floor", "fail", f"Below their minimum or floor: {listing(failing)}.", None, _within(most)
@@ -185,14 +185,16 @@ class _Shift:
             check = self._timed("floor", f"{fine} were at their floor", slowest, most, from_the_start=False)
         else:
             check = DrillCheck("floor", "pass", f"{fine} stayed at their floor.", 0, _within(most))
-        if short and not failing:
-            if expected := sum(not one.already_short for one in short):
+        if below_target and not failing:
+            if expected := sum(not one.already_short for one in below_target):
                 check.detail += f" {expected} fell short, as expected."
-            if earlier := [one.label for one in short if one.already_short]:
+            if earlier := [one.label for one in below_target if one.already_short]:
                 check.detail += f" Already short before the shift: {listing(earlier)}."
             check.gap = True
-        check.workloads = [one.label for one in short]
-        check.evidence = [f"{one.label} had {one.outside}, and needs {max(one.floor, one.minimum)}." for one in short]
+        check.workloads = [one.label for one in below_target]
+        check.evidence = [
+            f"{one.label} had {one.outside}, and needs {max(one.floor, one.minimum)}." for one in below_target
+        ]
         check.evidence += [f"{name} took {format_duration(seconds)}." for name, seconds in times.items() if seconds]
         return check
 
@@ -274,7 +276,7 @@ class _Shift:
     def capacity(self) -> DrillCheck:
         refusals = list(dict.fromkeys(found.what for found in self._happened("no-capacity", self.end)))
         placeholders = {ref for ref, goal in self.goals.items() if goal.preemptible}
-        seats = [found for found in self._happened("preempted", self.end) if found.workload in placeholders]
+        preempted = [found for found in self._happened("preempted", self.end) if found.workload in placeholders]
         reserved = sum(node.reserved for _, node in self.joined.values())
         unreserved, most = len(self.joined) - reserved, self.objectives.unreserved_nodes
         waiting = [one for one in self.workloads if one.pending and _is_for_room(one.why_pending)]
@@ -283,7 +285,7 @@ class _Shift:
         ]
         starved = [one.label for one in waiting if one.can_fail_drill]
         surge = sum(max(history[-1][1].desired - history[0][1].desired, 0) for history in self.during.values())
-        sources = {"placeholder": len(seats), "reserved node": reserved, "unreserved node": unreserved}
+        sources = {"placeholder": len(preempted), "reserved node": reserved, "unreserved node": unreserved}
         used = listing(plural(count, name) for name, count in sources.items() if count) or "spare room alone"
         limit = "" if most is None else f", and at most {plural(most, 'unreserved node')}"
         result: CheckResult
@@ -301,7 +303,7 @@ class _Shift:
             result, detail = "pass", f"Still Pending for lack of room: {listing(one.label for one in waiting)}."
         else:
             result, detail = "pass", f"The surge took {used}, with no capacity error."
-        evidence = refusals + [f"{seat.what} gave way." for seat in seats]
+        evidence = refusals + [f"{event.what} gave way." for event in preempted]
         objective, pending = f"no capacity error{limit}", [one.label for one in waiting]
         return DrillCheck("capacity", result, detail, None, objective, evidence, bool(pending), workloads=pending)
 
@@ -381,11 +383,11 @@ class _Shift:
         return check
 
     def watches(self) -> Iterator[DrillCheck]:
-        gaps = [(self.start, why) for why in self.timeline.gaps.at(self.start).values()]
-        gaps += [(at, why) for at, _, why in self.timeline.gaps.between(self.start, self.end) if why]
-        if gaps:
-            evidence = list(dict.fromkeys(f"After {self._since(at)}: {why}" for at, why in gaps))
-            yield DrillCheck("watches", "unknown", f"Some of the shift went unseen. {gaps[0][1]}", evidence=evidence)
+        unseen = [(self.start, why) for why in self.timeline.unreadable.at(self.start).values()]
+        unseen += [(at, why) for at, _, why in self.timeline.unreadable.between(self.start, self.end) if why]
+        if unseen:
+            evidence = list(dict.fromkeys(f"After {self._since(at)}: {why}" for at, why in unseen))
+            yield DrillCheck("watches", "unknown", f"Some of the shift went unseen. {unseen[0][1]}", evidence=evidence)
         elif self.timeline.observed_only and self.end - self.start < self.settings.timing.poll:
             yield DrillCheck("watches", "unknown", "The shift ended before enough of it was seen to judge it.")
 

@@ -13,18 +13,18 @@ _STEADY_SECONDS = 1.0  # a value that holds for less is passing through, and not
 class ProgressReporter:
     def __init__(self, timeline: Timeline, zone: str) -> None:
         self._timeline, self._zone = timeline, zone
-        self._told = self._lines()
-        self._untold: dict[Hashable, tuple[str, float]] = {}
+        self._logged = self._lines()
+        self._unlogged: dict[Hashable, tuple[str, float]] = {}
 
-    def news(self) -> list[str]:
+    def new_lines(self) -> list[str]:
         now = clock.monotonic()
-        changed = {key: line for key, line in self._lines().items() if self._told.get(key) != line}
-        self._untold = {
-            key: seen if (seen := self._untold.get(key)) and seen[0] == line else (line, now)
+        changed = {key: line for key, line in self._lines().items() if self._logged.get(key) != line}
+        self._unlogged = {
+            key: seen if (seen := self._unlogged.get(key)) and seen[0] == line else (line, now)
             for key, line in changed.items()
         }
-        steady = {key: line for key, (line, since) in self._untold.items() if now - since >= _STEADY_SECONDS}
-        self._told |= steady
+        steady = {key: line for key, (line, since) in self._unlogged.items() if now - since >= _STEADY_SECONDS}
+        self._logged |= steady
         return list(steady.values())
 
     def _lines(self) -> dict[Hashable, str]:
@@ -37,7 +37,7 @@ class ProgressReporter:
             "endpoints": f"{zone}: endpoints of {plural(serving, 'Service')}.",
             **{name: f"Node {name} joined in {node.zone}." for name, node in nodes.items() if node.zone},
             **{ref: f"{ref}: {_placement(now, zone)}." for ref, now in timeline.workloads.latest.items()},
-            **{path: f"Lost sight of {path}. {why}" for path, why in timeline.gaps.latest.items()},
+            **{path: f"Lost sight of {path}. {why}" for path, why in timeline.unreadable.latest.items()},
         }
 
 

@@ -51,33 +51,35 @@ class Recorder:
         return self
 
     @property
-    def gaps(self) -> dict[str, str]:
+    def unreadable(self) -> dict[str, str]:
         """What cannot be seen now, and why. It asks each source directly, so that it can tell of a dead sampler."""
-        gaps = {source.name: why for source in self._sources if (why := source.problem)}
+        unreadable = {source.name: why for source in self._sources if (why := source.problem)}
         alarms = self.timeline.alarms.latest.values()
         guards = (history[-1][1] for history in self.timeline.guards.values())
-        gaps |= {f"guard {guard.name}": guard.detail for guard in guards if guard.state == "unknown"}
+        unreadable |= {f"guard {guard.name}": guard.detail for guard in guards if guard.state == "unknown"}
         for alarm in alarms:
             if alarm.state == "MISSING":
-                gaps[alarm.name] = f"Alarm {alarm.name} is gone."
+                unreadable[alarm.name] = f"Alarm {alarm.name} is gone."
             elif self._conditions.lacks_data(alarm):
-                gaps[alarm.name] = f"The outcome alarm {alarm.name} has no data, so it cannot fire. Check its metric."
-        return gaps
+                unreadable[alarm.name] = (
+                    f"The outcome alarm {alarm.name} has no data, so it cannot fire. Check its metric."
+                )
+        return unreadable
 
     def note_early_end(self) -> None:
         """Marks the end of a shift that is about to be cancelled early, so that the zone's return is not measured."""
         timeline, now = self.timeline, clock.monotonic()
         if timeline.cancelled is None and timeline.last_known_on is None:
-            timeline.gaps.record(now, self.gaps)  # the sampler may be what failed
+            timeline.unreadable.record(now, self.unreadable)  # the sampler may be what failed
             timeline.last_known_on = now
 
     def finish(self) -> None:
         """Stops recording, and reads the capacity events once more. That can be slow, so cancel the shift first."""
-        self.timeline.gaps.record(clock.monotonic(), gaps := self.gaps)
+        self.timeline.unreadable.record(clock.monotonic(), unreadable := self.unreadable)
         self._stop.set()
         try:
-            # A gap may mean that Kubernetes hangs, and the rest of the undo waits for this read.
-            patience = _LAST_READ if gaps else self._settings.timing.request_timeout
+            # An unreadable source may mean that Kubernetes hangs, and the rest of the undo waits for this read.
+            patience = _LAST_READ if unreadable else self._settings.timing.request_timeout
             read_with_timeout(patience, "the capacity events", self._read_capacity_events)
         except TimedOut as error:
             self.timeline.capacity_events_unread = str(error)
@@ -155,8 +157,8 @@ class Recorder:
             self._counts[event.metadata.uid] = event.count
 
     def _sample(self) -> None:
-        self.timeline.gaps.record(clock.monotonic(), self.gaps)
-        if self._changed.is_set() or self.timeline.gaps.latest:  # the last sample may be what failed
+        self.timeline.unreadable.record(clock.monotonic(), self.unreadable)
+        if self._changed.is_set() or self.timeline.unreadable.latest:  # the last sample may be what failed
             self._changed.clear()
             self._sample_cluster(clock.monotonic())
 

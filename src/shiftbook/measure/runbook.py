@@ -21,7 +21,7 @@ from shiftbook.measure.measurements import measure
 from shiftbook.measure.progress import ProgressReporter
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.uneven import skew, uneven_workloads
-from shiftbook.measure.workload_results import hidden_by_a_shift, newly_skewed, not_recovered, shedding
+from shiftbook.measure.workload_results import newly_skewed, not_recovered, still_scaling_down, worse_in_an_outage
 from shiftbook.model.aws import Shift, find_zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
@@ -37,10 +37,10 @@ TICK = 0.25
 class Measurement:
     def __init__(self, expected: Expectations, recorder: Recorder) -> None:
         self.expected, self.recorder, self.timeline = expected, recorder, recorder.timeline
-        self._narrator = ProgressReporter(self.timeline, expected.zone.name)
+        self._progress = ProgressReporter(self.timeline, expected.zone.name)
 
     def log_progress(self) -> None:
-        for line in self._narrator.news():
+        for line in self._progress.new_lines():
             log.info("%s", line)
 
     def join_late(self, shift: Shift) -> None:
@@ -106,7 +106,7 @@ def refresh_outage_forecast(run: Run) -> None:
     ):
         forecasts = ClusterForecasts(Cluster(objects), run.settings)
         goals = goals_for(forecasts, drill.zone.name, len(forecasts.zones))
-        drill.outage = hidden_by_a_shift(goals, forecast(forecasts.cluster, drill.zone.name, "outage", trials=None))
+        drill.outage = worse_in_an_outage(goals, forecast(forecasts.cluster, drill.zone.name, "outage", trials=None))
         drill.uneven = [
             str(one)
             for one in uneven_workloads(forecasts)
@@ -125,15 +125,15 @@ def wait_for_workloads(run: Run, measurement: Measurement) -> None:
     def wait(what: str, lagging: Callable[[], list[Ref]], seconds: float) -> None:
         def obstacle() -> str:
             measurement.log_progress()
-            return listing(map(str, lagging() + shedding(timeline, expected, scaled_from)))
+            return listing(map(str, lagging() + still_scaling_down(timeline, expected, scaled_from)))
 
         with suppress(TimedOut):
             wait_until(what, obstacle, seconds, TICK)
 
-    probed_until = clock.monotonic() + (settings.drill.baseline if settings.probes or settings.guards else 0)
+    sampled_until = clock.monotonic() + (settings.drill.baseline if settings.probes or settings.guards else 0)
     if any(found.replicas for found in expected.conditions.deschedulers):
         timeline.resumed = clock.monotonic()
         most = seconds_to_wait(timeline, expected.conditions, settings.objectives.skew, clock.now())
         wait("the descheduler to restore the spread", lambda: newly_skewed(timeline, expected.goals), most)
     wait("workloads to be as before", lambda: not_recovered(timeline), settings.timing.rollout_timeout)
-    time.sleep(max(probed_until - clock.monotonic(), 0))
+    time.sleep(max(sampled_until - clock.monotonic(), 0))

@@ -75,7 +75,7 @@ class Timeline:
         self.endpoints: Series[Ref, Mapping[str, int]] = Series()  # Ready ones, by zone
         self.on_fargate: Mapping[Ref, Mapping[str, int]] = {}  # the same, of pods that a shift leaves alone
         self.balancers: dict[str, Proof] = {}  # by name, as the shift ended
-        self.gaps: Series[str, str] = Series()  # the sources that are down, and why
+        self.unreadable: Series[str, str] = Series()  # the sources that cannot be read, and why
         self.alarms: Series[str, AlarmState] = Series()
         self.guards: dict[str, list[tuple[float, GuardState]]] = {}  # each change, with its time
         self.deschedulers: Series[Ref, bool] = Series()  # whether each is running

@@ -51,7 +51,7 @@ def uneven_workloads(forecasts: ClusterForecasts) -> Iterator[Uneven]:
         if not (ready := Counter(member.zone for member in group.members if member.ready)):
             continue
         needs = {
-            zone: max(min(goal.minimum, ready.total() - 1), goal.quorum, goal.floor_for(ready.total()))
+            zone: max(min(goal.minimum, ready.total() - 1), goal.quorum, goal.target_for(ready.total()))
             for zone in zones
             if (goal := goals[zone].get(ref)) and goal.can_fail_drill and forecasts.minimum(ref, zone)
         }

@@ -35,7 +35,7 @@ def not_recovered(timeline: Timeline) -> list[Ref]:
     ]
 
 
-def shedding(timeline: Timeline, expected: Expectations, scaled_from: Mapping[Ref, int]) -> list[Ref]:
+def still_scaling_down(timeline: Timeline, expected: Expectations, scaled_from: Mapping[Ref, int]) -> list[Ref]:
     """Those that an exercise or the hold scaled up, and that have yet to settle at their old size.
 
     `scaled_from` has the replicas that were just undone. The timeline may still show those for a moment.
@@ -80,9 +80,9 @@ def removed_workloads(expected: Expectations, during: Mapping[Ref, WorkloadHisto
 def workload_results(
     timeline: Timeline, expected: Expectations, during: Mapping[Ref, WorkloadHistory], recent: float
 ) -> list[WorkloadResult]:
-    """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the floor."""
+    """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the target."""
     zones = len({node.zone for node in timeline.nodes.latest.values() if node.zone} | {expected.zone.name})
-    unplanned = Goal(protected=False, minimum=1, floor=None, zones=zones, expected=False)
+    unplanned = Goal(protected=False, minimum=1, target=None, zones=zones, expected=False)
     goals = {ref: goal for ref, goal in expected.goals.items() if goal.protected or not goal.placeholder}
     goals |= dict.fromkeys(during.keys() - expected.outage.workloads.keys(), unplanned)
     wanted = (ref for ref in goals if ref in during and during[ref][-1][1].desired)
@@ -99,21 +99,21 @@ def _result(
     (_, before), (_, ending) = history[0], history[-1]
     desired = [placement.desired for at, placement in history if at <= recent]
     planned = max(outlook.desired if outlook else before.desired, desired[-1] if desired else 0)
-    outside, floor = ending.outside(zone), goal.floor_for(min(ending.desired, planned))
+    outside, target = ending.outside(zone), goal.target_for(min(ending.desired, planned))
     fell: float | None = None
     longest = 0.0
     for at, placement in history:
-        if placement.outside(zone) < goal.floor_for(placement.desired):
+        if placement.outside(zone) < goal.target_for(placement.desired):
             fell = at if fell is None else fell
         elif fell is not None:
             longest, fell = max(longest, at - fell), None
     return WorkloadResult(
         *ref,
-        state="down" if outside < min(goal.minimum, ending.desired) else "short" if outside < floor else "fine",
+        state="down" if outside < min(goal.minimum, ending.desired) else "short" if outside < target else "fine",
         protected=goal.protected,
         expected=goal.expected,
         minimum=goal.minimum,
-        floor=floor,
+        floor=target,
         desired=ending.desired,
         before=before.total,
         lowest=min(placement.outside(zone) for _, placement in history),
@@ -122,23 +122,23 @@ def _result(
         pending=ending.pending,
         why_pending=ending.why_pending,
         after=end.total if end else 0,
-        seconds_to_floor=None if outside < floor else round(longest, 1),
+        seconds_to_floor=None if outside < target else round(longest, 1),
         forecast=_predicted(outlook) if outlook else None,
         # An observer joins late, so what it finds missing may be the shift's doing, or an outage's.
-        already_short=not (created or timeline.observed_only) and _was_already_short(history, zone, floor),
+        already_short=not (created or timeline.observed_only) and _was_already_short(history, zone, target),
         created=created,
     )
 
 
-def _was_already_short(history: WorkloadHistory, zone: str, floor: int) -> bool:
+def _was_already_short(history: WorkloadHistory, zone: str, target: int) -> bool:
     """Returns whether pods were missing before the shift, would have met the target, and are all that went missing."""
     (_, before), (_, ending) = history[0], history[-1]
     missing, outside = before.desired - before.total, before.outside(zone)
     got_worse = ending.pending > before.pending or any(placement.outside(zone) < outside for _, placement in history)
-    return missing > 0 and outside + missing >= floor and not got_worse
+    return missing > 0 and outside + missing >= target and not got_worse
 
 
-def stretches_down(
+def periods_down(
     during: Mapping[Ref, WorkloadHistory], workloads: list[WorkloadResult], zone: str, end: float
 ) -> Iterator[DownPeriod]:
     for one in [one for one in workloads if one.was_down][:_MOST_CHARTED]:
@@ -158,7 +158,7 @@ def _predicted(outlook: Outlook) -> Predicted:
     return Predicted(outlook.with_launches, max(outlook.pending - launched, 0), outlook.launches_certain)
 
 
-def hidden_by_a_shift(goals: Mapping[Ref, Goal], outage: Forecast) -> list[OutageResult]:
+def worse_in_an_outage(goals: Mapping[Ref, Goal], outage: Forecast) -> list[OutageResult]:
     """In a shift the zone's pods keep running, and EKS keeps sending traffic to those that have no peer elsewhere."""
     found = []
     for ref, goal in sorted(goals.items()):

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 VERSION = 1
 AFTERMATH = timedelta(hours=1)
-_KEPT_FOR, _MOST = timedelta(days=7), 500
+_RETENTION, _MOST_KEPT = timedelta(days=7), 500
 
 Time = Annotated[datetime, Meta(tz=True)]
 Stretch = tuple[Time, Time]
@@ -32,71 +32,77 @@ class TroublePeriod(Struct):
         return self.kind, self.name, self.state
 
     def overlaps(self, other: "TroublePeriod") -> bool:
-        ends = [spell.until for spell in (self, other) if spell.until]
+        ends = [trouble.until for trouble in (self, other) if trouble.until]
         return self.key == other.key and all(end > max(self.since, other.since) for end in ends)
 
 
 class Observations(Struct):
-    spells: list[TroublePeriod] = []
+    troubles: list[TroublePeriod] = field(name="spells", default_factory=list)
     watched: list[Stretch] = []
     written_up: Time | None = None  # when the last incident ended
 
     @property
     def current(self) -> list[TroublePeriod]:
-        """Returns the spells that no write-up has told to the end."""
-        return [spell for spell in self.spells if self._is_current(spell)]
+        """Returns the troubles that no write-up has told to the end."""
+        return [trouble for trouble in self.troubles if self._is_current(trouble)]
 
-    def open_zone_spells(self, now: datetime) -> dict[str, TroublePeriod]:
-        going_on = (spell for spell in self.current if not spell.until and now - spell.last_seen < _KEPT_FOR)
-        return {spell.name: spell for spell in going_on if spell.kind == "zone"}
+    def open_zone_troubles(self, now: datetime) -> dict[str, TroublePeriod]:
+        going_on = (trouble for trouble in self.current if not trouble.until and now - trouble.last_seen < _RETENTION)
+        return {trouble.name: trouble for trouble in going_on if trouble.kind == "zone"}
 
     def after(
         self,
         seen: Iterable[TroublePeriod],
         ended_at: Callable[[TroublePeriod], datetime | None],
-        looked: Stretch,
+        observed: Stretch,
         missed: Iterable[TroublePeriod] = (),
     ) -> "Observations":
         """Returns the record after one more look.
 
-        `ended_at` is asked of each open spell that the look did not see, and may not know. `missed` are spells that
+        `ended_at` is asked of each open trouble that the look did not see, and may not know. `missed` are troubles that
         are already over, which another observer may have noted too.
         """
-        (since, now), fresh, spells = looked, {spell.key: spell for spell in seen}, []
+        (since, now), fresh, troubles = observed, {trouble.key: trouble for trouble in seen}, []
         is_long_over = self.written_up and now - self.written_up > AFTERMATH
-        for spell in (spell for spell in self.spells if now - spell.last_seen < _KEPT_FOR):
-            if not self._is_current(spell):
-                spells += [spell] if spell.until and not is_long_over else []
-            elif not spell.until and (again := fresh.pop(spell.key, None)):
-                sources = sorted({*spell.sources, *again.sources})
+        for trouble in (trouble for trouble in self.troubles if now - trouble.last_seen < _RETENTION):
+            if not self._is_current(trouble):
+                troubles += [trouble] if trouble.until and not is_long_over else []
+            elif not trouble.until and (again := fresh.pop(trouble.key, None)):
+                sources = sorted({*trouble.sources, *again.sources})
                 if (
-                    spell.kind == "zone" and again.since - spell.last_seen > AFTERMATH
+                    trouble.kind == "zone" and again.since - trouble.last_seen > AFTERMATH
                 ):  # new trouble, with its own onset
-                    fresh[spell.key] = replace(again, sources=sources)
-                    spells.append(replace(spell, until=spell.last_seen))
+                    fresh[trouble.key] = replace(again, sources=sources)
+                    troubles.append(replace(trouble, until=trouble.last_seen))
                 else:
-                    spells.append(replace(spell, last_seen=now, sources=sources))
-            elif not spell.until and (ended := ended_at(spell)):
-                spells.append(replace(spell, until=min(max(ended, spell.since), now)))
+                    troubles.append(replace(trouble, last_seen=now, sources=sources))
+            elif not trouble.until and (ended := ended_at(trouble)):
+                troubles.append(replace(trouble, until=min(max(ended, trouble.since), now)))
             else:
-                spells.append(spell)
-        spells += [spell for spell in missed if not any(spell.overlaps(known) for known in spells)]
-        for spell in fresh.values():
-            ends = (one.until for one in spells if one.key[:2] == spell.key[:2])
-            spells.append(replace(spell, since=max(filter(None, [spell.since, self.written_up, *ends]))))
-        spells.sort(key=lambda spell: spell.state != "short")  # which go first, if there are too many
+                troubles.append(trouble)
+        troubles += [trouble for trouble in missed if not any(trouble.overlaps(known) for known in troubles)]
+        for trouble in fresh.values():
+            ends = (one.until for one in troubles if one.key[:2] == trouble.key[:2])
+            troubles.append(replace(trouble, since=max(filter(None, [trouble.since, self.written_up, *ends]))))
+        troubles.sort(key=lambda trouble: trouble.state != "short")  # which go first, if there are too many
         began = min([since, *(a for a, b in self.watched if b >= since)])
         watched = [*(stretch for stretch in self.watched if stretch[1] < since), (began, now)]
-        return replace(self, spells=sorted(spells[-_MOST:], key=lambda spell: spell.since), watched=watched[-_MOST:])
+        return replace(
+            self,
+            troubles=sorted(troubles[-_MOST_KEPT:], key=lambda trouble: trouble.since),
+            watched=watched[-_MOST_KEPT:],
+        )
 
     def after_an_incident(self, zones: Collection[str], now: datetime) -> "Observations":
         """A person has ended the incident, so earlier trouble no longer counts against its zones."""
-        elsewhere = [spell for name, spell in self.open_zone_spells(now).items() if name not in zones]
-        still_open = [replace(spell, last_seen=now) for spell in elsewhere]
-        return replace(self, spells=[*(spell for spell in self.spells if spell.until), *still_open], written_up=now)
+        elsewhere = [trouble for name, trouble in self.open_zone_troubles(now).items() if name not in zones]
+        still_open = [replace(trouble, last_seen=now) for trouble in elsewhere]
+        return replace(
+            self, troubles=[*(trouble for trouble in self.troubles if trouble.until), *still_open], written_up=now
+        )
 
-    def _is_current(self, spell: TroublePeriod) -> bool:
-        return not self.written_up or spell.last_seen >= self.written_up
+    def _is_current(self, trouble: TroublePeriod) -> bool:
+        return not self.written_up or trouble.last_seen >= self.written_up
 
     def unwatched(self, start: datetime, end: datetime) -> list[Stretch]:
         stretches = ((a, b) for a, b in self.watched if start <= b and a < b and a <= end)  # a single look is none

@@ -76,7 +76,7 @@ Readings = dict[str, Reading]  # of one source, by zone
 Sources = dict[str, Readings | str]  # by name. A text says why the source could not be read
 
 
-class Verdict(Struct):
+class ZoneVerdict(Struct):
     evidence: dict[str, list[Reading]] = {}  # by zone
     suspect: str | None = None
     summary: str = ""

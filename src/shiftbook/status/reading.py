@@ -46,7 +46,7 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
         return start_reading(partial(retrying, read, settings.timing.retry, retries=1))
 
     def got(future: Future[T], what: str, seconds: float | None = None) -> bool:
-        (answer,) = outcomes(health_reading.look.seconds_left if seconds is None else seconds, what, [future])
+        (answer,) = outcomes(health_reading.signals.seconds_left if seconds is None else seconds, what, [future])
         if isinstance(answer, ShiftbookError):
             status.unknown += [str(answer)] * (str(answer) not in status.unknown)
         elif isinstance(answer, BaseException):
@@ -56,7 +56,7 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
     identity, reached = start(clients.check_identity), start(clients.reach_kubernetes)
     arc = start(partial(_from_arc, clients, settings, status))
     others = start(partial(_others, clients, settings, status, reached))
-    _refuse_the_wrong_cluster(clients, identity, health_reading.look.seconds_left)
+    _refuse_the_wrong_cluster(clients, identity, health_reading.signals.seconds_left)
     if reachable := got(reached, "Kubernetes"):
         objects = start(partial(read_cluster, clients.kube, settings.timing.retry))
     has_arc = got(arc, "ARC")
@@ -69,8 +69,8 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
             found, health = _in_time(status, settings, objects.result), zones.result()
         got(journals, "Kubernetes", _CLUSTER_READ_TIMEOUT)
     _add_evidence(clients, status, health_reading.finish(found, health=health))
-    if evidence := health_reading.forecasts:
-        _in_time(status, settings, partial(add_forecasts, status, evidence, clock.now()))
+    if forecasts := health_reading.forecasts:
+        _in_time(status, settings, partial(add_forecasts, status, forecasts, clock.now()))
     status.arn = vars(clients).get("arn", "")
     has_evidence = any(one.state != "unknown" for found in status.evidence.values() for one in found)
     if not (status.arn or reachable or has_evidence) and identity.done() and (error := identity.exception()):
@@ -173,7 +173,7 @@ def _zones(clients: Clients, settings: Settings, status: Status) -> dict[str, He
 
 
 def _add_evidence(clients: Clients, status: Status, health_reading: HealthReading) -> None:
-    verdict, now, rows = health_reading.verdict, health_reading.present, status.zones
+    verdict, outage, rows = health_reading.verdict, health_reading.current_outage, status.zones
     status.evidence, status.suspect, status.verdict = verdict.evidence, verdict.suspect, verdict.summary
     ids = {row.name: row.id for row in rows or ()} | clients.settings.zones
     away = {shift.zone_id for shift in status.shifts or ()}
@@ -185,14 +185,14 @@ def _add_evidence(clients: Clients, status: Status, health_reading: HealthReadin
             reason = reason_from(verdict.evidence[name])
             status.command, status.caution = how_to_leave(zone, reason, shift, clients.settings)
     if rows is not None:
-        emptied = sorted(now.zones.keys() - {row.name for row in rows})
+        emptied = sorted(outage.zones.keys() - {row.name for row in rows})
         rows += [ZoneStatus(name, "", 0, 0, 0, "in service", 0, 0, "no node left") for name in emptied]
     for row in rows or ():
         row.evidence = verdict.evidence.get(row.name, [])
-    if evidence := health_reading.forecasts:
-        status.now, status.workloads = now.headline(clock.now()), now.workloads
-        status.data_stores = evidence.objects.data_stores
-        status.not_judged = [f"{one.subject.key}. {one.why}" for one in evidence.objects.not_judged]
+    if forecasts := health_reading.forecasts:
+        status.now, status.workloads = outage.headline(clock.now()), outage.workloads
+        status.data_stores = forecasts.objects.data_stores
+        status.not_judged = [f"{one.subject.key}. {one.why}" for one in forecasts.objects.not_judged]
         troubled = sorted(
             {*health_reading.unhealthy_zones, *(row.name for row in rows or () if row.state == "shifted away")}
         )

@@ -138,7 +138,7 @@ def describe_status(status: Status) -> Document:
         facts.append(["Autoshifts in the Region", Styled(", ".join(status.region_autoshifts), "yellow")])
     document: Document = [Heading(status.now, "bold red")] if status.now else []
     document += [*_verdict(status), *describe_stuck(status.cannot_help, _MOST_ROWS)]
-    document += [*_ailing(status.workloads or []), *_evidence(status.evidence)]
+    document += [*_unhealthy_workloads(status.workloads or []), *_evidence(status.evidence)]
     document += [Heading(status.arn or status.cluster), Table(["", ""], facts)]
     if status.zones:
         headers = ["Zone", "Id", "Ready nodes", "Ready pods", "Cordoned", "State", "If you leave it"]
@@ -190,7 +190,7 @@ def _is_it_safe(status: Status, row: ZoneStatus | None) -> Styled:
     return Styled(f"{opening} {others}", "red")
 
 
-def _ailing(workloads: list[UnhealthyWorkload]) -> Document:
+def _unhealthy_workloads(workloads: list[UnhealthyWorkload]) -> Document:
     rows: Rows = [
         [
             Styled(w.state.upper(), STYLES["DOWN" if w.state == "down" else "SHORT"]),

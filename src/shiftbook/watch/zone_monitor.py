@@ -46,14 +46,14 @@ class ZoneMonitor:
                     found, zone, self._told.get(zone) or self._unrecorded.setdefault(zone, clock.now())
                 )
             raise
-        health, going_on = found.health(held := _zones_of(holds)), record.open_zone_spells(clock.now())
+        health, going_on = found.health(held := _zones_of(holds)), record.open_zone_troubles(clock.now())
         for zone in going_on.keys() & found.unhealthy_zones:
             self._tell_of_trouble(found, zone, self._unrecorded.get(zone, going_on[zone].since))
         for zone in going_on.keys() & held & health.keys():
             pending = set(health[zone].not_cleared_by)
             if health[zone].doubt == "no-traffic" and NODES not in pending and pending < set(going_on[zone].sources):
                 self._tell_of_partial_recovery(going_on[zone], health[zone])
-        for trouble in (trouble for trouble in record.spells if trouble.kind == "zone" and trouble.name in health):
+        for trouble in (trouble for trouble in record.troubles if trouble.kind == "zone" and trouble.name in health):
             if trouble.until and clock.now() - trouble.until < AFTERMATH and self._was_news(trouble, record, held):
                 later = _zones_of([journal for journal in holds if journal.started > trouble.until])
                 is_in_trouble_again = trouble.name in (*going_on, *later)
@@ -98,9 +98,9 @@ class ZoneMonitor:
             reason = reason_from(found.verdict.evidence[zone])
             command, obstacle = how_to_leave(clients.zone_as_known(zone), reason, self._shift, clients.settings)
             advice = " ".join(filter(None, [obstacle, command and f"To shift away: {command}"]))
-        now = found.present.headline(clock.now())
+        now = found.current_outage.headline(clock.now())
         lines = [now, f"{found.verdict.evidence_summary(zone)}.", f"For all the evidence: {suggest('status')}", advice]
-        title = f"{zone} {found.present.zones.get(zone, 'looks unhealthy')}, in cluster {clients.name}."
+        title = f"{zone} {found.current_outage.zones.get(zone, 'looks unhealthy')}, in cluster {clients.name}."
         message = Message("warning", title, "\n".join(filter(None, lines)), zone_trouble(zone))
         self._notifier.send_once(_trouble_topic(zone, onset), message)
 
@@ -120,7 +120,7 @@ class ZoneMonitor:
     ) -> None:
         lasted = format_duration((until - trouble.since).total_seconds())
         title = f"{trouble.name} has recovered, in cluster {self._clients.name}, after {lasted}."
-        lines = [found.present.headline(clock.now()), health.why, _how_to_end()]
+        lines = [found.current_outage.headline(clock.now()), health.why, _how_to_end()]
         message = Message("warning", title, "\n".join(filter(None, lines)), is_good_news=True)
         is_new = self._notifier.send_once(f"recovered {trouble.name} {trouble.since}", message)
         if is_new and not is_in_trouble_again:

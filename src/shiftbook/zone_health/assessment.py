@@ -13,7 +13,7 @@ from shiftbook.model.health import health_by_zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
 from shiftbook.text import listing, plural
-from shiftbook.zone_health.current_outage import CurrentOutage, present
+from shiftbook.zone_health.current_outage import CurrentOutage, find_current_outage
 
 
 class Assessment(Struct):
@@ -22,7 +22,7 @@ class Assessment(Struct):
     minimums: dict[Ref, int]
     dangers: list[str]  # to be said loudly
     cautions: list[str]
-    present: CurrentOutage
+    current_outage: CurrentOutage
     objects: Objects
 
 
@@ -35,11 +35,13 @@ def assess(
     """
     zone, health = outage.zone, health_by_zone(forecasts.objects.nodes, forecasts.objects.pods, now)
     dangers, cautions = [], []
-    judged = [outage.workloads[ref] for ref in forecasts.judged]
-    cramped = [o for o in judged if any(reason.cause in ("room", "quota") for reason in o.reasons)]
+    outlooks = [outage.workloads[ref] for ref in forecasts.judged]
+    cramped = [o for o in outlooks if any(reason.cause in ("room", "quota") for reason in o.reasons)]
     if short := [f"{o.ref} ({o.with_launches} of {o.desired})" for o in cramped if o.with_launches < o.desired]:
         dangers.append(f"The other zones cannot carry the load. There is no room for all of {listing(short)}.")
-    if launching := [f"{o.ref}{'' if o.launches_certain else ' (not certain)'}" for o in judged if o.rests_on_launches]:
+    if launching := [
+        f"{o.ref}{'' if o.launches_certain else ' (not certain)'}" for o in outlooks if o.rests_on_launches
+    ]:
         cautions.append(f"New nodes are needed for {listing(launching)}, and launches can fail in an outage.")
     if not health.keys() - {zone}:
         dangers.append(f"The cluster has no node outside {zone}.")
@@ -60,7 +62,13 @@ def assess(
 
     if_left = forecasts.forecast(zone, "shift") if zone in health and not health[zone].is_down else outage
     return Assessment(
-        as_shown(outage), as_shown(if_left), minimums, dangers, cautions, present(forecasts, now), forecasts.objects
+        as_shown(outage),
+        as_shown(if_left),
+        minimums,
+        dangers,
+        cautions,
+        find_current_outage(forecasts, now),
+        forecasts.objects,
     )
 
 

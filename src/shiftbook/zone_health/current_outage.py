@@ -54,7 +54,7 @@ class CurrentOutage(Struct):
         return " ".join(parts)
 
 
-def present(forecasts: ClusterForecasts, now: datetime) -> CurrentOutage:
+def find_current_outage(forecasts: ClusterForecasts, now: datetime) -> CurrentOutage:
     objects = forecasts.objects
     if objects.made_up_nodes or not forecasts.zones:
         return CurrentOutage()

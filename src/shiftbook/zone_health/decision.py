@@ -15,11 +15,11 @@ from shiftbook.model.signals import (
     STATUS_CHECKS,
     TARGETS,
     Reading,
-    Verdict,
     ZoneHealth,
+    ZoneVerdict,
 )
 from shiftbook.text import listing
-from shiftbook.zone_health.suspect import verdict_of
+from shiftbook.zone_health.suspect import find_suspect
 
 _NEED_NO_TRAFFIC = (NODES, TARGETS, STATUS_CHECKS, AWS_HEALTH, AUTOSHIFTS)
 # The other sources may be out of reach on any day, as AWS Health is without a support plan.
@@ -27,12 +27,12 @@ _MUST_BE_READ = (NODES, AUTOSHIFTS)
 
 
 def health_of_zones(
-    verdict: Verdict, earlier: Observations | str, shifted: Collection[str], now: datetime
+    verdict: ZoneVerdict, earlier: Observations | str, shifted: Collection[str], now: datetime
 ) -> dict[str, ZoneHealth]:
     """`earlier` is the cluster's record of past trouble, or why that could not be read."""
-    open_spells = {} if isinstance(earlier, str) else earlier.open_zone_spells(now)
+    open_troubles = {} if isinstance(earlier, str) else earlier.open_zone_troubles(now)
     found = {
-        zone: zone_health(zone, readings, open_spells.get(zone), zone in shifted)
+        zone: zone_health(zone, readings, open_troubles.get(zone), zone in shifted)
         for zone, readings in verdict.evidence.items()
     }
     for zone, health in found.items():
@@ -45,8 +45,8 @@ def health_of_zones(
 def zone_health(zone: str, sources: list[Reading], earlier: TroublePeriod | None, is_shifted: bool) -> ZoneHealth:
     """A source that showed trouble `earlier` must itself show health. Its silence clears nothing."""
     readings = [part for reading in sources for part in reading.parts]
-    witnesses = {key: _reading_for(key, sources) for key in earlier.sources} if earlier else {}
-    pending = {key: reading for key, reading in witnesses.items() if not _clears(reading, is_shifted)}
+    earlier_sources = {key: _reading_for(key, sources) for key in earlier.sources} if earlier else {}
+    pending = {key: reading for key, reading in earlier_sources.items() if not _clears(reading, is_shifted)}
     answer = partial(ZoneHealth, not_cleared_by=list(pending))
     history = f"Earlier, {zone} showed this trouble: {earlier.detail}." if earlier and pending else ""
 
@@ -78,7 +78,7 @@ def unhealthy_besides(
     zone: str, cluster: Mapping[str, Health], signals: DrillSignals, now: datetime
 ) -> dict[str, ZoneHealth]:
     """Returns the unhealthy zones among those that carry the cluster while a drill leaves `zone`."""
-    found = health_of_zones(verdict_of(cluster, signals.sources), signals.earlier, [zone], now)
+    found = health_of_zones(find_suspect(cluster, signals.sources), signals.earlier, [zone], now)
     return {name: health for name, health in found.items() if name != zone and health.state == "unhealthy"}
 
 

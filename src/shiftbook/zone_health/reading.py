@@ -22,14 +22,14 @@ from shiftbook.model.kube import moment
 from shiftbook.model.objects import Objects
 from shiftbook.model.observations import Observations, TroublePeriod
 from shiftbook.model.readiness import ReadinessLog
-from shiftbook.model.signals import NODES, GuardState, Verdict, ZoneHealth
+from shiftbook.model.signals import NODES, GuardState, ZoneHealth, ZoneVerdict
 from shiftbook.settings import Settings
 from shiftbook.waiting import outcomes, read_with_timeout, start_reading
-from shiftbook.zone_health.current_outage import CurrentOutage, present
+from shiftbook.zone_health.current_outage import CurrentOutage, find_current_outage
 from shiftbook.zone_health.decision import describe, health_of_zones, zone_health
 from shiftbook.zone_health.next_steps import cannot_help, volumes_in
 from shiftbook.zone_health.sources import ZoneSignals
-from shiftbook.zone_health.suspect import verdict_of
+from shiftbook.zone_health.suspect import find_suspect
 from shiftbook.zone_health.workload_outages import WorkloadOutages
 
 _LEAST_PATIENCE = 1.5  # seconds, for a read that could start only late
@@ -39,13 +39,13 @@ class HealthReading:
     """One look at everything. AWS is asked from the moment that it is made, while the caller reads the cluster."""
 
     def __init__(self, clients: Clients, seconds: float | None = None) -> None:
-        self._clients, self.look = clients, ZoneSignals(clients, seconds)
-        self._stores = start_reading(partial(read_data_stores, clients, self.look.seconds_left))
+        self._clients, self.signals = clients, ZoneSignals(clients, seconds)
+        self._stores = start_reading(partial(read_data_stores, clients, self.signals.seconds_left))
         self._alarms = start_reading(lambda: read_alarms(clients, clients.settings, clients.arc.resource(clients.arn)))
         self._guards = start_reading(partial(read_guards, clients, clients.settings))
         self._earlier: Observations | str = Observations()
         self.forecasts: ClusterForecasts | None = None
-        self.present, self.verdict = CurrentOutage(), Verdict()
+        self.current_outage, self.verdict = CurrentOutage(), ZoneVerdict()
 
     def finish(
         self, objects: Objects | None, zones: Collection[str] = (), health: dict[str, Health] | None = None
@@ -54,12 +54,12 @@ class HealthReading:
         if objects and not objects.unread.keys() & {"Node", "Pod"}:
             with_data_stores(objects, self._stores.result())
             self.forecasts = ClusterForecasts(Cluster(objects), self._clients.settings, with_certainty=False)
-            self.present = present(self.forecasts, clock.now())
+            self.current_outage = find_current_outage(self.forecasts, clock.now())
             health = health_by_zone(objects.nodes, objects.pods, clock.now())
         if health is not None:
             self._earlier = observations_or_error(self._clients)
-        emptied = self.present.zones.keys() - (health or {}).keys()
-        self.verdict = verdict_of(health, self.look.sources(), [*zones, *self._clients.settings.zones], emptied)
+        emptied = self.current_outage.zones.keys() - (health or {}).keys()
+        self.verdict = find_suspect(health, self.signals.sources(), [*zones, *self._clients.settings.zones], emptied)
         return self
 
     def health(self, shifted: Collection[str]) -> dict[str, ZoneHealth]:
@@ -78,11 +78,11 @@ class HealthReading:
 
     @cached_property
     def _alarms_or_error(self) -> list[AlarmState] | BaseException:
-        return outcomes(max(self.look.seconds_left, _LEAST_PATIENCE), "CloudWatch", [self._alarms])[0]
+        return outcomes(max(self.signals.seconds_left, _LEAST_PATIENCE), "CloudWatch", [self._alarms])[0]
 
     @cached_property
     def guards(self) -> list[GuardState] | None:
-        (found,) = outcomes(self.look.seconds_left, "Prometheus", [self._guards])
+        (found,) = outcomes(self.signals.seconds_left, "Prometheus", [self._guards])
         return found if isinstance(found, list) else None
 
     @property
@@ -96,7 +96,7 @@ class HealthReading:
         volumes = [
             volume for claims in volumes_in(self.forecasts, zone).values() for volume in claims.values() if volume
         ]
-        snapshots, patience = None, max(self.look.seconds_left, _LEAST_PATIENCE)
+        snapshots, patience = None, max(self.signals.seconds_left, _LEAST_PATIENCE)
         with suppress(ShiftbookError):  # each entry then says so
             snapshots = read_with_timeout(patience, "EC2", partial(newest_snapshots, self._clients.aws, volumes))
         return cannot_help(self.forecasts, zone, snapshots, clock.now())
@@ -109,26 +109,26 @@ class HealthReading:
         An observer that follows the pods' events gives their log, and says `since` when it has had no break.
         """
         now, outages = clock.now(), WorkloadOutages(self._clients, self.forecasts, pods) if self.forecasts else None
-        seen = list(self._spells(shifted, now))
-        matters = bool(shifted) or any(spell.kind == "zone" for spell in seen)
+        seen = list(self._troubles(shifted, now))
+        matters = bool(shifted) or any(trouble.kind == "zone" for trouble in seen)
 
         def change(stored: Observations) -> Observations:
-            going_on = {spell.key for spell in stored.current if not spell.until}
+            going_on = {trouble.key for trouble in stored.current if not trouble.until}
             if not (matters or going_on):
                 return stored
             ended_at = partial(self._ended_at, seen=seen, shifted=shifted, outages=outages, now=now)
-            worth_noting = [spell for spell in seen if matters or spell.key in going_on]
+            worth_noting = [trouble for trouble in seen if matters or trouble.key in going_on]
             missed = outages.missed_by(stored) if outages and matters else []
             return stored.after(worth_noting, ended_at, (since or now, now), missed)
 
         return update_observations(self._clients, change)
 
-    def _spells(self, shifted: Collection[str], now: datetime) -> Iterator[TroublePeriod]:
+    def _troubles(self, shifted: Collection[str], now: datetime) -> Iterator[TroublePeriod]:
         for zone, health in self.health(shifted).items():
-            if trouble := health.trouble:
-                since, sources = min(r.since or now for r in trouble), [reading.key for reading in trouble]
-                yield TroublePeriod("zone", zone, "unhealthy", describe(trouble), since, now, sources=sources)
-        for one in self.present.workloads:
+            if readings := health.trouble:
+                since, sources = min(r.since or now for r in readings), [reading.key for reading in readings]
+                yield TroublePeriod("zone", zone, "unhealthy", describe(readings), since, now, sources=sources)
+        for one in self.current_outage.workloads:
             detail, zones = f"{one.ready} of {one.desired} Ready. {one.why}", [one.zone] if one.zone else []
             yield TroublePeriod("workload", str(one.ref), one.state, detail, one.since or now, now, sources=zones)
         for alarm in (alarm for alarm in self.alarms or () if alarm.state == "ALARM"):
@@ -138,28 +138,28 @@ class HealthReading:
 
     def _ended_at(
         self,
-        spell: TroublePeriod,
+        trouble: TroublePeriod,
         seen: list[TroublePeriod],
         shifted: Collection[str],
         outages: WorkloadOutages | None,
         now: datetime,
     ) -> datetime | None:
         """None while it is not known to have ended."""
-        if spell.kind == "alarm":
-            return now if any(alarm.name == spell.name for alarm in self.alarms or ()) else None
-        if spell.kind == "guard":
+        if trouble.kind == "alarm":
+            return now if any(alarm.name == trouble.name for alarm in self.alarms or ()) else None
+        if trouble.kind == "guard":
             return (
-                now if any((guard.name, guard.state) == (spell.name, "pass") for guard in self.guards or ()) else None
+                now if any((guard.name, guard.state) == (trouble.name, "pass") for guard in self.guards or ()) else None
             )
-        if spell.kind == "workload":
-            if worse := [one.since for one in seen if one.key == ("workload", spell.name, "down")]:
+        if trouble.kind == "workload":
+            if worse := [one.since for one in seen if one.key == ("workload", trouble.name, "down")]:
                 return worse[0]
-            return (outages.end_of(spell) or now) if outages else None
-        readings = self.verdict.evidence.get(spell.name)
-        if not readings or zone_health(spell.name, readings, spell, spell.name in shifted).not_cleared_by:
+            return (outages.end_of(trouble) or now) if outages else None
+        readings = self.verdict.evidence.get(trouble.name)
+        if not readings or zone_health(trouble.name, readings, trouble, trouble.name in shifted).not_cleared_by:
             return None
-        back = self._last_node_back(spell.name) if NODES in spell.sources else None
-        return back if back and back >= spell.last_seen.replace(microsecond=0) else now
+        back = self._last_node_back(trouble.name) if NODES in trouble.sources else None
+        return back if back and back >= trouble.last_seen.replace(microsecond=0) else now
 
     def _last_node_back(self, zone: str) -> datetime | None:
         """Kubernetes knows when, even if nobody was looking."""
@@ -173,11 +173,11 @@ class HealthReading:
 
 
 def read_zone_health(clients: Clients, zones: Collection[str] = ()) -> HealthReading:
-    begun, objects = HealthReading(clients), None
+    reading, objects = HealthReading(clients), None
     with suppress(ShiftbookError):  # the verdict then says so
         clients.reach_kubernetes()
         objects = read_cluster(clients.kube, clients.timing.retry)
-    return begun.finish(objects, zones)
+    return reading.finish(objects, zones)
 
 
 def longest_pause(settings: Settings) -> timedelta:

@@ -26,7 +26,7 @@ from shiftbook.zone_health import suspect
 
 _TARGET_MARGIN, _INSTANCE_MARGIN = 0.3, 0.1  # by which a zone's share of failures must pass another's
 
-_Judge = Callable[..., Readings]  # takes the source's name, the minutes, and `now`
+_Comparison = Callable[..., Readings]  # takes the source's name, the minutes, and `now`
 
 
 class ZoneSignals:
@@ -70,8 +70,8 @@ class ZoneSignals:
             hostnames = read_with_timeout(self._seconds / 3, "Kubernetes", lambda: balancer_hostnames(clients.kube))
         return clients.balancers.described(clients.settings.listed(LOAD_BALANCER), hostnames)[0]
 
-    def _judge_balancers(
-        self, source: str, kind: str, measure: metrics.Measure, judge: _Judge
+    def _compare_balancers(
+        self, source: str, kind: str, measure: metrics.Measure, compare: _Comparison
     ) -> list[tuple[str, Readings]]:
         subjects = {
             found["LoadBalancerName"]: [
@@ -82,22 +82,24 @@ class ZoneSignals:
             if found["Type"] == kind and (tail := found["LoadBalancerArn"].partition(":loadbalancer/")[2])
         }
         found = metrics.read_metrics(self._clients.aws, measure, subjects)
-        return [(name, _judged(source, one, judge)) for name, one in found.items()]
+        return [(name, _readings_of(source, one, compare)) for name, one in found.items()]
 
     def _errors(self) -> Readings:
-        requests, flows = (partial(suspect.judge_rates, rate=rate) for rate in (suspect.REQUESTS, suspect.FLOWS))
-        judge = partial(self._judge_balancers, signals.ERRORS)
+        requests, flows = (partial(suspect.compare_rates, rate=rate) for rate in (suspect.REQUESTS, suspect.FLOWS))
+        compare = partial(self._compare_balancers, signals.ERRORS)
         return suspect.the_worst(
             [
-                *judge("application", metrics.ALB_TARGET_ERRORS, requests),
-                *judge("application", metrics.ALB_OWN_ERRORS, suspect.judge_own_errors),
-                *judge("network", metrics.NLB_RESETS, flows),
+                *compare("application", metrics.ALB_TARGET_ERRORS, requests),
+                *compare("application", metrics.ALB_OWN_ERRORS, suspect.compare_own_errors),
+                *compare("network", metrics.NLB_RESETS, flows),
             ]
         )
 
     def _latency(self) -> Readings:
-        judged = self._judge_balancers(signals.LATENCY, "application", metrics.ALB_LATENCY, suspect.judge_latency)
-        return suspect.the_worst(judged)
+        by_balancer = self._compare_balancers(
+            signals.LATENCY, "application", metrics.ALB_LATENCY, suspect.compare_latency
+        )
+        return suspect.the_worst(by_balancer)
 
     def _targets(self) -> Readings:
         balancers, health_of = self._balancers.result(), self._clients.balancers.target_health
@@ -109,7 +111,7 @@ class ZoneSignals:
             patience = self._seconds / 3
             local_ports = read_with_timeout(patience, "Kubernetes", self._local_ports) if ids else {}
         return suspect.the_worst(
-            (balancer["LoadBalancerName"], _judge_targets(balancer, found, zone_of, local_ports))
+            (balancer["LoadBalancerName"], _compare_targets(balancer, found, zone_of, local_ports))
             for balancer, found in zip(balancers, described, strict=True)
         )
 
@@ -120,14 +122,14 @@ class ZoneSignals:
         gateways = zonal_gateways(self._clients.aws, self._clients.cluster.vpc)
         places = [(zone, {"NatGatewayId": gateway}) for gateway, zone in gateways.items()]
         found = metrics.read_metrics(self._clients.aws, metrics.NAT_DROPS, {"": places})[""]
-        return _judged(signals.NAT, found, partial(suspect.judge_rates, rate=suspect.PACKETS))
+        return _readings_of(signals.NAT, found, partial(suspect.compare_rates, rate=suspect.PACKETS))
 
     def _status_checks(self) -> Readings:
         counts = status_checks(self._clients.aws)
-        return suspect.judge_counts(signals.STATUS_CHECKS, counts, "instances fail one", _INSTANCE_MARGIN)
+        return suspect.compare_counts(signals.STATUS_CHECKS, counts, "instances fail one", _INSTANCE_MARGIN)
 
     def _aws_health(self) -> Readings:
-        return suspect.judge_aws_health(open_issues(self._clients.aws), self._zone_ids.result())
+        return suspect.interpret_aws_health(open_issues(self._clients.aws), self._zone_ids.result())
 
     def _autoshifts(self) -> Readings:
         away = self._clients.arc.region_autoshifts()
@@ -147,25 +149,27 @@ class ZoneSignals:
                 values[zones.pop()].append(one.value)
         if not values:
             raise ApiError("No series has one zone's name or id in its labels." if series else "It has no data.")
-        return suspect.judge_query(signals.QUERY + query.name, query, values, self._zone_ids.result())
+        return suspect.compare_query(signals.QUERY + query.name, query, values, self._zone_ids.result())
 
 
 def signals_for_a_drill(clients: Clients) -> DrillSignals:
     """Autoshifts are left out, since a drill asks ARC about them itself, and more often."""
-    look, earlier = ZoneSignals(clients), observations_or_error(clients)
-    return DrillSignals({name: found for name, found in look.sources().items() if name != signals.AUTOSHIFTS}, earlier)
+    zone_signals, earlier = ZoneSignals(clients), observations_or_error(clients)
+    return DrillSignals(
+        {name: found for name, found in zone_signals.sources().items() if name != signals.AUTOSHIFTS}, earlier
+    )
 
 
-def _judged(source: str, found: Metrics, judge: _Judge) -> Readings:
+def _readings_of(source: str, found: Metrics, compare: _Comparison) -> Readings:
     unread = {zone: Reading(source, "unknown", why, gap="unread") for zone, why in found.unread.items()}
-    return judge(source, found.minutes, now=clock.now()) | unread
+    return compare(source, found.minutes, now=clock.now()) | unread
 
 
 def _is_instance(described: Mapping[str, Any]) -> bool:
     return bool(described["Target"]["Id"].startswith("i-"))
 
 
-def _judge_targets(
+def _compare_targets(
     balancer: Mapping[str, Any],
     described: list[Mapping[str, Any]],
     zone_of: Mapping[str, str],
@@ -187,4 +191,4 @@ def _judge_targets(
         elif state == "healthy":
             working[zone] += 1
     counts = {zone: (failing[zone], failing[zone] + working[zone]) for zone in zones}
-    return suspect.judge_counts(signals.TARGETS, counts, "targets are unhealthy", _TARGET_MARGIN)
+    return suspect.compare_counts(signals.TARGETS, counts, "targets are unhealthy", _TARGET_MARGIN)

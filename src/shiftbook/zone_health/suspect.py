@@ -22,8 +22,8 @@ from shiftbook.model.signals import (
     Reading,
     Readings,
     Sources,
-    Verdict,
     WorstReading,
+    ZoneVerdict,
 )
 from shiftbook.settings.schema import Query
 from shiftbook.text import listing
@@ -47,7 +47,7 @@ FLOWS = Rate("flows are reset", 0.02, math.inf)  # some clients end every flow s
 PACKETS = Rate("packets are dropped", 0.001, 0.01)
 
 
-def judge_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> Readings:
+def compare_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> Readings:
     """Each zone's worst minute is left out, so that one burst names nobody."""
     counts, silent = {}, _silent_zones(minutes, now)
     for zone, series in minutes.items():
@@ -67,7 +67,7 @@ def judge_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> Rea
     return readings
 
 
-def judge_own_errors(source: str, minutes: Minutes, now: datetime) -> Readings:
+def compare_own_errors(source: str, minutes: Minutes, now: datetime) -> Readings:
     """Compares an ALB's own 5xx answers between zones, as counts.
 
     AWS appears to file them under the zone that took the request, and the requests under the target's zone. So the two
@@ -80,14 +80,14 @@ def judge_own_errors(source: str, minutes: Minutes, now: datetime) -> Readings:
         zone: [] if zone in silent else [m._replace(traffic=requests[m.at] / len(minutes)) for m in series]
         for zone, series in minutes.items()
     }
-    readings = judge_rates(source, shared_evenly, _OWN_ERRORS, now)
+    readings = compare_rates(source, shared_evenly, _OWN_ERRORS, now)
     for reading in readings.values():
         if reading.state == "unhealthy" and not reading.stands_out:  # one zone's timeouts show in every zone
             reading.state, reading.gap, reading.since = "unknown", "unclear", None
     return readings
 
 
-def judge_latency(source: str, minutes: Minutes, now: datetime) -> Readings:
+def compare_latency(source: str, minutes: Minutes, now: datetime) -> Readings:
     """Against the fastest other zone. Only its own earlier minutes can show that all of them are slow."""
     silent = _silent_zones(minutes, now)
     recent = {zone: _recent(series, now) for zone, series in minutes.items() if zone not in silent}
@@ -111,7 +111,7 @@ def judge_latency(source: str, minutes: Minutes, now: datetime) -> Readings:
     return readings
 
 
-def judge_counts(source: str, counts: Mapping[str, tuple[int, int]], noun: str, margin: float) -> Readings:
+def compare_counts(source: str, counts: Mapping[str, tuple[int, int]], noun: str, margin: float) -> Readings:
     """Of things that have failed. One alone is an ordinary day."""
     shares = {zone: bad / total for zone, (bad, total) in counts.items() if total}
     readings = {}
@@ -125,7 +125,7 @@ def judge_counts(source: str, counts: Mapping[str, tuple[int, int]], noun: str, 
     return readings
 
 
-def judge_nodes(health: Mapping[str, Health], emptied: Iterable[str] = ()) -> Readings:
+def compare_nodes(health: Mapping[str, Health], emptied: Iterable[str] = ()) -> Readings:
     def detail(found: Health) -> str:
         nodes, pods = found.nodes - found.nodes_down, found.pods - found.pods_not_ready
         return found.symptom or f"{nodes} of {found.nodes} nodes and {pods} of {found.pods} pods Ready"
@@ -142,7 +142,7 @@ def judge_nodes(health: Mapping[str, Health], emptied: Iterable[str] = ()) -> Re
     return readings
 
 
-def judge_query(source: str, query: Query, values: Mapping[str, Sequence[float]], zones: Iterable[str]) -> Readings:
+def compare_query(source: str, query: Query, values: Mapping[str, Sequence[float]], zones: Iterable[str]) -> Readings:
     """A zone past the limit stands out if another zone is far better, within the limit or nearly so."""
     worst = {}
     for zone, found in values.items():
@@ -169,7 +169,7 @@ def _is_far_from(value: float, other: float) -> bool:
     return any(abs(a - b) >= max(abs(a), abs(b)) / 2 for a, b in pairs)
 
 
-def judge_aws_health(events: Sequence[HealthEvent], zone_ids: Mapping[str, str]) -> Readings:
+def interpret_aws_health(events: Sequence[HealthEvent], zone_ids: Mapping[str, str]) -> Readings:
     """AWS seldom sets an event's zone. It gives the zone's id in the description, and names mean nothing there."""
     readings = {zone: Reading(AWS_HEALTH, "healthy", "no open issue") for zone in zone_ids}
     for event in events:
@@ -213,20 +213,20 @@ def _rank(reading: Reading) -> tuple[bool, ...]:
     return reading.stands_out, state == "unhealthy", gap == "unread", gap == "unclear", bool(gap), state == "healthy"
 
 
-def verdict_of(
+def find_suspect(
     cluster: Mapping[str, Health] | None, others: Sources, also: Iterable[str] = (), emptied: Collection[str] = ()
-) -> Verdict:
+) -> ZoneVerdict:
     """Weighs the nodes and pods with the other sources, for the cluster's zones and `also`.
 
     `cluster` is None if it could not be read. `emptied` zones have volumes, and no node left.
     """
-    nodes = "The cluster could not be read." if cluster is None else judge_nodes(cluster, emptied)
+    nodes = "The cluster could not be read." if cluster is None else compare_nodes(cluster, emptied)
     heard_of = (zone for found in others.values() if not isinstance(found, str) for zone in found)
     zones = {*(heard_of if cluster is None else cluster), *emptied, *also} - {""}
     return weigh(sorted(zones), {NODES: nodes, **others})
 
 
-def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> Verdict:
+def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> ZoneVerdict:
     """A source that could not be read is a text that says why."""
 
     def reading(source: str, zone: str) -> Reading:
@@ -234,7 +234,7 @@ def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> Verdic
             return Reading(source, "unknown", found, gap="unread")
         return found.get(zone) or Reading(source, "unknown", "nothing to measure there")
 
-    verdict = Verdict({zone: [reading(source, zone) for source in sources] for zone in zones})
+    verdict = ZoneVerdict({zone: [reading(source, zone) for source in sources] for zone in zones})
     unhealthy_zones = [zone for zone in zones if verdict.against(zone)]
     # A zone that takes over another's load can stand out too.
     named = [

@@ -13,7 +13,7 @@ from shiftbook.model.readiness import ReadinessLog, ReadyCount, Shortage, TimedP
 from shiftbook.text import listing
 from shiftbook.zone_health.current_outage import minimum_now
 
-_LOOK_TAKES = timedelta(minutes=2)  # a look is dated when it is recorded, which is a while after it read the pods
+_POLL_DURATION = timedelta(minutes=2)  # a look is dated when it is recorded, which is a while after it read the pods
 
 
 class WorkloadOutages:
@@ -27,19 +27,19 @@ class WorkloadOutages:
         """Returns those that began since the record's last look, and are over."""
         if not (self._log or self._down_since):
             return []
-        limits = [record.written_up, record.watched[-1][1] - _LOOK_TAKES if record.watched else None]
-        spells = (spell for ref, count in self._counts.items() for spell in self._spells(ref, count))
-        return [spell for spell in spells if all(spell.since >= limit for limit in limits if limit)]
+        limits = [record.written_up, record.watched[-1][1] - _POLL_DURATION if record.watched else None]
+        troubles = (trouble for ref, count in self._counts.items() for trouble in self._troubles(ref, count))
+        return [trouble for trouble in troubles if all(trouble.since >= limit for limit in limits if limit)]
 
-    def end_of(self, spell: TroublePeriod) -> Time | None:
+    def end_of(self, trouble: TroublePeriod) -> Time | None:
         """Returns when the workload had enough Ready pods again, if its pods show that."""
         groups = self._forecasts.cluster.groups
-        ref = next((ref for ref in self._counts if str(ref) == spell.name and ref in groups), None)
+        ref = next((ref for ref in self._counts if str(ref) == trouble.name and ref in groups), None)
         if not ref:
             return None
         count = self._counts[ref]
-        needed = max(minimum_now(self._forecasts, ref), 1) if spell.state == "down" else groups[ref].desired
-        return count.reached(min(needed, count.now), max(spell.since, spell.last_seen - _LOOK_TAKES))
+        needed = max(minimum_now(self._forecasts, ref), 1) if trouble.state == "down" else groups[ref].desired
+        return count.reached(min(needed, count.now), max(trouble.since, trouble.last_seen - _POLL_DURATION))
 
     @cached_property
     def _counts(self) -> dict[Ref, ReadyCount]:
@@ -48,19 +48,19 @@ class WorkloadOutages:
             self._clients.kube.listing_as(path_to(Pod), TimedPod, log.note, {})
         return log.by_workload(self._down_since)
 
-    def _spells(self, ref: Ref, count: ReadyCount) -> Iterator[TroublePeriod]:
+    def _troubles(self, ref: Ref, count: ReadyCount) -> Iterator[TroublePeriod]:
         group = self._forecasts.cluster.groups.get(ref)
         if not (group and group.reported and group.desired and group.successors[-1].priority >= 0):
             return
         if not (shortages := count.shortages(min(group.desired, count.now))):
             return
         down = count.shortages(min(minimum_now(self._forecasts, ref), group.desired))
-        yield from (self._spell(ref, "down", one, group.desired) for one in down)
+        yield from (self._trouble(ref, "down", one, group.desired) for one in down)
         for one in shortages:
             if not any(one.since <= worse.since < one.until for worse in down):
-                yield self._spell(ref, "short", one, group.desired)
+                yield self._trouble(ref, "short", one, group.desired)
 
-    def _spell(self, ref: Ref, state: str, shortage: Shortage, desired: int) -> TroublePeriod:
+    def _trouble(self, ref: Ref, state: str, shortage: Shortage, desired: int) -> TroublePeriod:
         zone_of = self._forecasts.objects.zone_of_node
         zones = sorted({zone_of[node] for node in shortage.lost.values() if node in zone_of})
         where = f", in {listing(zones)}" if zones else ""
