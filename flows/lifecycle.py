@@ -17,7 +17,7 @@ from shiftbook.runtime.reading import (
     read_again,
 )
 from shiftbook.runtime.run import Run
-from shiftbook.runtime.undoing import undo
+from shiftbook.runtime.undoing import undo_own_journal
 
 
 @flow(persist_result=False)
@@ -52,6 +52,6 @@ def lifecycle(
         if rebalance_zones(run, read_again(run)):
             refresh_outage_forecast(run)
         if not keep:
-            undo(run, onboarding, "Undo the onboarding")
+            undo_own_journal(run, onboarding, "Undo the onboarding")
 
     return run_flow("lifecycle", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

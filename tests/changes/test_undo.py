@@ -6,12 +6,14 @@ from unittest.mock import patch
 
 import pytest
 
+from shiftbook.changes.hold import PauseGitOps
 from shiftbook.changes.journal import VERSION, read_journals
 from shiftbook.changes.marks import MARK
 from shiftbook.changes.records import ensure_namespace
 from shiftbook.changes.workloads import Scale
 from shiftbook.clients.kube import MERGE, Kube
 from shiftbook.errors import Transient
+from shiftbook.model.gitops import FLUX
 from shiftbook.model.kube import Ref
 from shiftbook.runtime.run import Run
 from shiftbook.settings import load_settings
@@ -89,6 +91,24 @@ def test_two_journals_of_one_run_are_both_kept(bench):
     assert bench.do("recover").code == 0
     assert replicas(bench, "one") == 1
     assert replicas(bench, "two") == 1
+
+
+def test_recover_resumes_gitops_after_the_changes_of_every_journal(bench):
+    """An `incident end` that is killed leaves both its own journal and the drill's that it had inherited."""
+    pinned(bench, "plain")
+    plain = Ref("Deployment", "shop", "plain")
+    scale, pause = Scale(workload=plain, before=1, after=2), PauseGitOps(tool=FLUX, target=plain, after="disabled")
+    run = Run("incident-end", load_settings())
+    run.connect().check_identity()
+    run.acquire_lock()
+    run.journal("drill").apply([scale])
+    run.journal("incident").apply([pause])
+    run.release_lock()
+
+    ran = bench.do("recover")
+    assert ran.code == 0, ran.text
+    assert ran.err.rindex(scale.describe_undo()) < ran.err.rindex(pause.describe_undo())
+    assert bench.journals() == []
 
 
 def test_recover_cancels_a_shift_and_leaves_its_journal_from_a_newer_release(registered):

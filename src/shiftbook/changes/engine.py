@@ -248,13 +248,6 @@ class Engine:
                 _write_all([partial(self._undo, entry, lookup) for entry in batch])
             self._even_if_unreachable(self._save)
 
-    def roll_back(self, abandon: bool = False) -> None:
-        self.cancel_shifts()
-        if self.taken_over:
-            raise self.taken_over
-        self.undo(self.journal.to_undo)
-        self.close(abandon)
-
     def close(self, abandon: bool = False) -> None:
         """The journal stays if anything in it is left to undo."""
         self.finished = True
@@ -284,7 +277,10 @@ class Engine:
             )
             self._retrying(undo, of=change)
             entry.state, entry.note = "undone", ""
-        except (Displaced, TakenOver):
+        except TakenOver as error:
+            self.taken_over = error
+            raise
+        except Displaced:
             raise
         except Exception as error:
             is_conflict, is_unsafe = isinstance(error, Conflict), isinstance(error, Refused)
@@ -335,6 +331,25 @@ class Engine:
             bookkeeping()
         except ApiError as error:
             log.warning("The journal may be out of date. %s", error)
+
+
+def roll_back(engines: Sequence[Engine], abandon: bool = False) -> None:
+    """Undoes the journals, which are newest first, and deletes each one that has nothing left to undo.
+
+    The shifts are cancelled first. GitOps is resumed last, after every journal's other changes.
+    Raises TakenOver if a drill's shift has become an incident's. Its engine then has `taken_over` set.
+    """
+    for engine in engines:
+        engine.cancel_shifts()
+    for engine in engines:
+        if engine.taken_over:
+            raise engine.taken_over
+    for last in (False, True):
+        for engine in engines:
+            engine.undo([entry for entry in engine.journal.to_undo if entry.change.undone_last == last])
+    # A watcher that was killed finds its own journal when it restarts, and so knows to finish the others.
+    for engine in sorted(engines, key=lambda engine: engine.journal.flow == "watch"):
+        engine.close(abandon)
 
 
 def _announce(lines: list[str]) -> None:

@@ -25,7 +25,7 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.run import Run, step
-from shiftbook.runtime.undoing import undo
+from shiftbook.runtime.undoing import undo_own_journal
 from shiftbook.zone_health.sources import signals_for_a_drill
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
         check_balancers(run, drill)
         check_hold(run, drill)
         cancel_shift(run, drill)
-        undo(run, drill.engine, "Put the rest back")
+        undo_own_journal(run, drill.engine, "Put the rest back")
         wait_for_workloads(run, drill)
     refresh_outage_forecast(run)
 

@@ -13,7 +13,7 @@ from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.changes.records import fail_pending_updates
 from shiftbook.changes.registration import RegisterLoadBalancer
 from shiftbook.changes.workloads import CordonNode
-from shiftbook.changes.zone import cordon_again, cordoned_before
+from shiftbook.changes.zone import cordoned_before
 from shiftbook.clients.collect import read_cluster
 from shiftbook.clients.conditions import read_hold_targets
 from shiftbook.errors import Conflict, Exit, NotFound, TimedOut
@@ -28,6 +28,7 @@ from shiftbook.runtime.applying import apply_step, report_results
 from shiftbook.runtime.plan import Step
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
+from shiftbook.runtime.undoing import reopen_journals, undo_journals
 from shiftbook.text import listing
 from shiftbook.waiting import retrying, wait_until
 
@@ -199,34 +200,11 @@ def _finish_earlier(run: Run, engine: Engine, reapply: bool) -> None:
             engine.journal.moments.append(TimelineEvent(f"{change.describe()}, again: it had been reverted."))
 
 
-@step("Reopen the journals")
-def _reopen(run: Run) -> None:
-    for engine in run.engines:
-        if (hold := engine.journal.hold) and hold.cordoned:
-            cordon_again(run.clients, hold.zone.id, hold.cordoned)
-    for engine in sorted(run.engines, key=lambda engine: engine.journal.hold is not None):
-        engine.reopen()
-
-
 def release_hold(run: Run) -> list[AnyChange]:
-    """Undoes all that was inherited, newest first and GitOps last. Returns what it undid."""
-    engines = run.engines[::-1]
-    entries = [entry for engine in engines for entry in engine.journal.to_undo]
-    _reopen(run)
-
-    def undo_all() -> None:
-        for last in (False, True):
-            for engine in engines:
-                engine.undo([entry for entry in engine.journal.to_undo if entry.change.undone_last == last])
-        for engine in sorted(engines, key=lambda engine: engine.journal.flow == "watch"):  # its cue to finish
-            engine.close()
-
-    run.step("Release the hold", undo_all, retry=False)
-    undone = [entry.change for entry in entries if entry.was_put_back]
-    details = [f"{change.describe_undo()}." for change in undone]
-    run.result.steps.append(
-        StepOutcome("Release the hold", "undone" if undone else "skipped", details or ["The hold had changed nothing."])
-    )
+    """Undoes every journal that the run inherited. Returns the changes that it undid."""
+    reopen_journals(run, engines := run.engines[::-1])
+    if not (undone := undo_journals(run, engines, "Release the hold")):
+        run.result.steps.append(StepOutcome("Release the hold", "skipped", ["The hold had changed nothing."]))
     return undone
 
 

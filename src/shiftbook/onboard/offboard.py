@@ -10,7 +10,7 @@ from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.plan import UndoPlan
 from shiftbook.runtime.reading import kept_journals, preflight, read_again
 from shiftbook.runtime.run import Run
-from shiftbook.runtime.undoing import undo_journals
+from shiftbook.runtime.undoing import undo_kept_journals
 
 
 def offboard_cluster(run: Run) -> None:
@@ -21,7 +21,7 @@ def offboard_cluster(run: Run) -> None:
     is_done = False
     with cleaning_up(run):
         if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
-            undo_journals(run, plan.journals, "Undo the onboarding")
+            undo_kept_journals(run, plan.journals, "Undo the onboarding")
         is_done = not run.dry_run
     if is_done:
         _check_unregistered(run, shown)

@@ -8,7 +8,7 @@ from shiftbook.runtime.applying import decline
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.run import Run
-from shiftbook.runtime.undoing import undo
+from shiftbook.runtime.undoing import undo_own_journal
 
 _METHODS = {"evict": evict_one_by_one, "restart": restart_a_few_at_a_time, "descheduler": run_the_descheduler}
 
@@ -27,7 +27,7 @@ def apply_rebalance(run: Run, plan: Rebalance) -> bool:
     if fresh := authorize(run, plan, lambda: plan_rebalance(read_again(run), run.settings, plan.method, run.id)):
         journal = run.journal("rebalance")
         _METHODS[plan.method](run, journal, fresh)
-        undo(run, journal, "Clean up")
+        undo_own_journal(run, journal, "Clean up")
     if not run.dry_run:
         run.result.still_uneven = [str(one) for one in (fresh or plan).skewed if one.would_still_be(one.counts)]
     return fresh is not None

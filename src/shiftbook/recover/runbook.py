@@ -11,7 +11,7 @@ from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import Entry, Journal, Journals
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.orphans import read_journals_and_marks
-from shiftbook.changes.shift import ShiftCluster, TakenOver, shift_kind, taken_over
+from shiftbook.changes.shift import ShiftCluster, shift_kind, taken_over
 from shiftbook.clients.connection import Clients
 from shiftbook.drill.record import record_of_dead_drill
 from shiftbook.durations import format_duration
@@ -25,6 +25,7 @@ from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.runtime.takeover import convert_drill_to_incident
+from shiftbook.runtime.undoing import record_undone, undo_or_keep
 from shiftbook.suggested_command import suggest
 from shiftbook.waiting import retrying
 
@@ -116,25 +117,19 @@ def _cancel_shifts(run: Run, plan: Recovery) -> list[Engine]:
 
 
 def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
-    result, advice = run.result, f"To finish, run `{suggest('recover')}` again."
-    engines = _cancel_shifts(run, plan)
+    engines, advice = _cancel_shifts(run, plan), f"To finish, run `{suggest('recover')}` again."
+
+    def report(engine: Engine, entries: list[Entry]) -> None:
+        _note_dead_drill(run, engine.journal)
+        record_undone(run, plan.steps[engines.index(engine)].name, entries)
+        if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
+            run.result.steps.append(StepOutcome("Abandoned", "left-to-you", abandoned))
+
     try:
-        for planned, engine in zip(plan.steps, engines, strict=True):
-            entries = engine.journal.to_undo
-            _note_dead_drill(run, engine.journal)  # now, since the undo deletes the journal
-            engine.journal.approvals += result.approvals
-            try:
-                if not engine.journal.is_temporary and any(other.journal.hold for other in engines):
-                    engine.keep()  # a lifecycle's onboarding, which the incident needs
-                else:
-                    engine.roll_back(abandon)
-            except TakenOver as taken:
-                convert_drill_to_incident(run, engine, taken)
-            _note_dead_drill(run, engine.journal)
-            if undone := [str(entry) for entry in entries if entry.was_put_back]:
-                result.steps.append(StepOutcome(planned.name, "undone", undone))
-            if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
-                result.steps.append(StepOutcome("Abandoned", "left-to-you", abandoned))
+        for journal in plan.journals:
+            _note_dead_drill(run, journal)  # now, since the undo deletes the journal
+            journal.approvals += run.result.approvals
+        undo_or_keep(run, engines, report, abandon)
         advice = f"Clear the cause and run `{suggest('recover')}` again, or leave things as they are with --abandon."
     finally:
         with run.interrupts.deferred():

@@ -6,8 +6,8 @@ from functools import partial
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import Journal, Journals, key_of
 from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.runtime.late_writes import account_for_late_writes
 from shiftbook.runtime.run import Run
-from shiftbook.runtime.takeover import account_for_late_writes
 from shiftbook.suggested_command import suggest
 from shiftbook.waiting import retrying
 

@@ -8,7 +8,7 @@ from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.plan import Plan, UndoPlan
 from shiftbook.runtime.reading import kept_journals, preflight, read_again
 from shiftbook.runtime.run import Run, step
-from shiftbook.runtime.undoing import undo_journals
+from shiftbook.runtime.undoing import undo_kept_journals
 from shiftbook.upgrade.node_repair_plan import Wanted, plan_repair, plan_unrepair
 
 
@@ -25,7 +25,7 @@ def undo_node_repair(run: Run) -> None:
         return plan_unrepair(kept_journals(run, "node-repair"), run.result.cluster)
 
     if plan := authorize(run, plan_for(preflight(run, zones_needed=0)), lambda: plan_for(read_again(run))):
-        undo_journals(run, plan.journals, "Undo node repair")
+        undo_kept_journals(run, plan.journals, "Undo node repair")
 
 
 @step("Read the node groups")
