@@ -3,7 +3,7 @@
 from itertools import groupby
 from unittest.mock import patch
 
-from shiftbook.changes.journal import read_journals
+from shiftbook.changes.journal import VERSION, read_journals
 from shiftbook.clients.connection import Clients
 from shiftbook.settings import load_settings
 from support.bench import RECORDS, ZONE_A
@@ -42,7 +42,7 @@ def test_floors_are_journalled_together_before_any_is_raised(registered):
     assert saves <= 3
     (stored,) = registered.items(RECORDS, labelSelector="shiftbook/record=journal")
     (journal,) = read_journals(Clients(load_settings())).readable
-    assert stored["data"]["journal.json"] == '{"version": 3}'
+    assert stored["data"]["journal.json"] == f'{{"version": {VERSION}}}'
     assert len(journal.to_undo) == MANY + 1
     assert end(registered, "--force").code == 0
     assert everything(registered) == before

@@ -47,6 +47,7 @@ BACKWARDS = [
         "before": ACCESS | {"pools": ["x"]},
         "after": ACCESS,
     },
+    {"kind": "enable-autoshift", "arn": f"{CLUSTER_ARN}-of-another-team"},
     {"kind": "create-object", "manifest": {"kind": "Secret", "metadata": {"name": "a"}}},
 ]
 

@@ -2,6 +2,7 @@ import base64
 import json
 import typing
 import zlib
+from unittest.mock import Mock, patch
 
 import msgspec
 import pytest
@@ -14,9 +15,44 @@ PLAIN = [version for version in range(1, VERSION + 1) if version != 3]  # which 
 STORED = [(ROOT / f"tests/data/journal-v{n}.json").read_text() for n in PLAIN]  # never edited once released
 
 
+def pack(text):
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
 @pytest.mark.parametrize("stored", STORED, ids=PLAIN)
 def test_a_journal_of_each_version_opens_whole(stored):
-    assert includes(msgspec.json.decode(msgspec.json.encode(parse_journal(stored))), msgspec.json.decode(stored))
+    renamed = stored.replace("configure-other-", "configure-").replace("enable-other-", "enable-")  # in version 4
+    assert includes(msgspec.json.decode(msgspec.json.encode(parse_journal(stored))), msgspec.json.decode(renamed))
+
+
+@pytest.mark.parametrize("is_packed", [False, True], ids=["plain", "packed"])
+def test_version_4s_settings_of_a_load_balancer_are_not_taken_for_the_clusters(is_packed):
+    stored = STORED[PLAIN.index(4)]
+    journal = parse_journal('{"version": 3}', pack(stored)) if is_packed else parse_journal(stored)
+    assert [entry.change.describe_undo() for entry in journal.entries[1:3]] == [
+        "Delete the practice configuration of load balancer shop",
+        "Disable zonal autoshift for load balancer shop",
+    ]
+
+
+@pytest.mark.parametrize("entries", [None, [1], [{}], [{"change": {"kind": []}}]])
+def test_a_damaged_journal_of_version_4_is_refused(entries):
+    with pytest.raises(msgspec.DecodeError):
+        parse_journal(json.dumps(json.loads(STORED[PLAIN.index(4)]) | {"entries": entries}))
+
+
+@pytest.mark.parametrize("pack_above", [2**17, 0], ids=["plain", "packed"])
+def test_an_older_journal_is_saved_as_the_current_version(pack_above):
+    journal, record = parse_journal(STORED[0]), {}
+
+    def update(kube, kind, name, revise):
+        record.update(revise({}))
+        return True
+
+    with patch("shiftbook.changes.records.update", update), patch("shiftbook.changes.journal._PACK_ABOVE", pack_above):
+        journal.save(Mock(), confirm_lock=lambda: None)
+    assert json.loads(record["journal.json"])["version"] == VERSION
+    assert parse_journal(*record.values()) == journal
 
 
 def test_a_packed_journal_opens_whole():
@@ -27,7 +63,7 @@ def test_a_packed_journal_opens_whole():
 def test_a_packed_journal_from_a_newer_release_is_refused():
     newer = json.dumps(json.loads(STORED[1]) | {"version": VERSION + 1})
     with pytest.raises(msgspec.DecodeError, match="needs a newer Shiftbook"):
-        parse_journal('{"version": 3}', base64.b64encode(zlib.compress(newer.encode())).decode())
+        parse_journal('{"version": 3}', pack(newer))
 
 
 def test_a_stored_mark_opens_whole():

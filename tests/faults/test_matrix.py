@@ -118,8 +118,7 @@ SUBJECTS = {
         lambda bench: scaling_group(bench, "workers"),
         {"alarms": [ALARM], "practice": {"autoshift": True}, "watch": {"events": True}},
         "RegisterCluster RegisterLoadBalancer GrantKarpenter EnableKarpenter PutAlarm ConfigurePractice "
-        "CreateEventQueue CreateEventRule EnableAutoshift RegisterScalingGroup ConfigureOtherPractice "
-        "EnableOtherAutoshift",
+        "CreateEventQueue CreateEventRule EnableAutoshift RegisterScalingGroup",
     ),
     "drill": Subject(
         [DRILL],

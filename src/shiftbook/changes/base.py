@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 class Change(Struct, tag_field="kind"):
     """One step, as data. Applying and undoing are idempotent. Tags and fields are a stored format."""
 
-    journal_version: ClassVar[int] = 2  # the least that a journal with it is written as
     reversible: ClassVar[bool] = True
     undone_last: ClassVar[bool] = False
     slow_to_undo: ClassVar[bool] = False  # it waits for the zone

@@ -18,7 +18,6 @@ OFF = ("stopped", "terminated")
 
 
 class FenceNode(FieldChange, tag="fence-node", kw_only=True):
-    journal_version: ClassVar[int] = 4
     batch: ClassVar[str] = "fence"
     needs: ClassVar[Needs] = (PATCH_NODES,)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
@@ -21,13 +22,7 @@ from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFlo
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal_validation import why_invalid
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
-from shiftbook.changes.practice import (
-    ConfigureOtherPractice,
-    ConfigurePractice,
-    EnableAutoshift,
-    EnableOtherAutoshift,
-    PutAlarm,
-)
+from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
 from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.changes.shift import DrillShift, ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
@@ -37,9 +32,9 @@ from shiftbook.model.incident import Hold, TimelineEvent
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
 
-VERSION = 4
-_USUAL_VERSION = 2  # which older releases read too
-_PACKED_VERSION = 3  # the same fields, compressed
+VERSION = 5
+# Version 4 had separate kinds for the ARC settings of load balancers and groups. Their fields are the same.
+_RENAMED_KINDS = {"configure-other-practice": "configure-practice", "enable-other-autoshift": "enable-autoshift"}
 _KEY, _PACKED_KEY = "journal.json", "journal.json.zlib.base64"
 _PACK_ABOVE, _MOST_UNPACKED = 2**17, 2**26  # bytes; a ConfigMap holds 2**20
 _UNREADABLE = (msgspec.DecodeError, RecursionError, ValueError, zlib.error)
@@ -80,8 +75,6 @@ AnyChange = (
     | ConfigureRepair
     | RegisterScalingGroup
     | ShiftScalingGroup
-    | ConfigureOtherPractice
-    | EnableOtherAutoshift
     | FenceNode
 )
 
@@ -123,7 +116,7 @@ class Entry(Struct):
 
 
 class Journal(Struct, kw_only=True):
-    version: int = _USUAL_VERSION
+    version: int = VERSION
     run: str
     flow: str
     cluster: str
@@ -162,11 +155,11 @@ class Journal(Struct, kw_only=True):
             confirm_lock()  # between the read and the write, so that a run that lost the lock cannot slip one in
             if stored and not self._is_stored_in(stored):
                 return None
-            self.version = max((entry.change.journal_version for entry in self.entries), default=_USUAL_VERSION)
+            self.version = VERSION
             if len(text := msgspec.json.encode(self)) <= _PACK_ABOVE:
                 return {_KEY: msgspec.json.format(text).decode()}
             packed = base64.b64encode(zlib.compress(text)).decode()
-            return {_KEY: f'{{"version": {_PACKED_VERSION}}}', _PACKED_KEY: packed}
+            return {_KEY: f'{{"version": {VERSION}}}', _PACKED_KEY: packed}
 
         while not records.update(clients.kube, "journal", self.name, revise):
             self.number += 1
@@ -223,12 +216,21 @@ class _Versioned(Struct):
 
 
 def parse_journal(text: str | bytes, packed: str = "") -> Journal:
+    """Returns the journal, from any version up to this one. If it is `packed`, `text` has only the version."""
     version = msgspec.json.decode(text, type=_Versioned).version
-    if version == _PACKED_VERSION and packed:
-        return parse_journal(zlib.decompressobj().decompress(base64.b64decode(packed), _MOST_UNPACKED))
     if version > VERSION:
         raise msgspec.DecodeError(f"its format is version {version}, so it needs a newer Shiftbook")
-    return msgspec.json.decode(text, type=Journal)
+    if packed:
+        return parse_journal(zlib.decompressobj().decompress(base64.b64decode(packed), _MOST_UNPACKED))
+    return msgspec.json.decode(_from_version_4(text) if version == 4 else text, type=Journal)
+
+
+def _from_version_4(text: str | bytes) -> bytes:
+    stored = msgspec.json.decode(text)
+    with suppress(LookupError, TypeError):  # decoding it as a journal then says what is wrong
+        for change in (entry["change"] for entry in stored["entries"]):
+            change["kind"] = _RENAMED_KINDS.get(change["kind"], change["kind"])
+    return msgspec.json.encode(stored)
 
 
 def _from_record(data: dict[str, str]) -> Journal:

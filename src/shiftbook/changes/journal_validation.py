@@ -16,7 +16,7 @@ from shiftbook.changes.fields import KINDS, FieldChange
 from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, PoolChoice, RaiseKedaFloor
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter, policy_name
-from shiftbook.changes.practice import ConfigureOtherPractice, EnableAutoshift, EnableOtherAutoshift, PutAlarm
+from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
 from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
 from shiftbook.changes.workloads import CordonNode, RaiseAutoscalerFloor, Scale
@@ -71,7 +71,9 @@ def _is_well_formed(change: Change) -> bool:
 def could_be_ours(change: Change, cluster: str) -> bool:
     """Each kind goes one way only, or undoing it would make a change of the writer's choice."""
     match change:
-        case ConfigureOtherPractice() | EnableOtherAutoshift() | ShiftLoadBalancer() if not kind_of_arn(change.arn):
+        case ConfigurePractice() | EnableAutoshift() if change.arn and not kind_of_arn(change.arn):
+            return False
+        case ShiftLoadBalancer() if not kind_of_arn(change.arn):
             return False
         case RegisterCluster() | RegisterLoadBalancer() | EnableAutoshift() | CordonNode() | FenceNode():
             return change.after and not change.before

@@ -47,9 +47,14 @@ class PutAlarm(ValueChange, tag="put-alarm", kw_only=True):
             raise Refused("The practice configuration still uses it.")
 
 
-class _ArcSetting(ValueChange):
+class _ArcSetting(ValueChange, kw_only=True):
+    arn: str = ""  # of a load balancer or a group. Empty for the cluster
+
     def resource(self, clients: Clients) -> str:
-        return clients.arn
+        return self.arn or clients.arn
+
+    def _naming_resource(self, text: str, preposition: str) -> str:
+        return f"{text} {preposition} {resource_name(self.arn)}" if self.arn else text
 
     def settle(self, clients: Clients, value: object) -> None:
         def obstacle() -> str | None:
@@ -84,6 +89,8 @@ class ConfigurePractice(_ArcSetting, tag="configure-practice", kw_only=True):
     after: Practice
 
     def describe(self) -> str:
+        if self.arn:
+            return f"Give {resource_name(self.arn)} the cluster's practice configuration"
         after = self.after
         parts = {
             "outcome alarms": [alarm_name(arn) for arn in after.outcome_alarms],
@@ -96,7 +103,8 @@ class ConfigurePractice(_ArcSetting, tag="configure-practice", kw_only=True):
         return f"{'Replace' if self.before else 'Create'} the practice configuration: {details}"
 
     def describe_undo(self) -> str:
-        return f"{'Restore the earlier' if self.before else 'Delete the'} practice configuration"
+        action = "Restore the earlier" if self.before else "Delete the"
+        return self._naming_resource(f"{action} practice configuration", "of")
 
     def read(self, clients: Clients) -> Practice | None:
         return _practice(clients, self.resource(clients))
@@ -116,10 +124,10 @@ class EnableAutoshift(_ArcSetting, tag="enable-autoshift", kw_only=True):
     after: bool = True
 
     def describe(self) -> str:
-        return "Enable zonal autoshift"
+        return self._naming_resource("Enable zonal autoshift", "for")
 
     def describe_undo(self) -> str:
-        return "Disable zonal autoshift"
+        return self._naming_resource("Disable zonal autoshift", "for")
 
     def read(self, clients: Clients) -> bool:
         resource = clients.arc.resource(self.resource(clients))
@@ -127,38 +135,6 @@ class EnableAutoshift(_ArcSetting, tag="enable-autoshift", kw_only=True):
 
     def write(self, clients: Clients, value: bool) -> None:
         clients.arc.set_autoshift(self.resource(clients), value)
-
-
-class ConfigureOtherPractice(ConfigurePractice, tag="configure-other-practice", kw_only=True):
-    """Of a load balancer or a group. A kind of its own, so that no older release takes it for the cluster's."""
-
-    journal_version: ClassVar[int] = 4
-
-    arn: str
-
-    def resource(self, clients: Clients) -> str:
-        return self.arn
-
-    def describe(self) -> str:
-        return f"Give {resource_name(self.arn)} the cluster's practice configuration"
-
-    def describe_undo(self) -> str:
-        return f"{super().describe_undo()} of {resource_name(self.arn)}"
-
-
-class EnableOtherAutoshift(EnableAutoshift, tag="enable-other-autoshift", kw_only=True):
-    journal_version: ClassVar[int] = 4
-
-    arn: str
-
-    def resource(self, clients: Clients) -> str:
-        return self.arn
-
-    def describe(self) -> str:
-        return f"{super().describe()} for {resource_name(self.arn)}"
-
-    def describe_undo(self) -> str:
-        return f"{super().describe_undo()} for {resource_name(self.arn)}"
 
 
 def _practice(clients: Clients, arn: str) -> Practice | None:

@@ -115,7 +115,6 @@ class RegisterLoadBalancer(ValueChange, tag="register-load-balancer", kw_only=Tr
 
 
 class RegisterScalingGroup(RegisterLoadBalancer, tag="register-scaling-group", kw_only=True):
-    journal_version: ClassVar[int] = 4
     needs: ClassVar[Needs] = (SCALING_GROUP.needs_to_register,)
 
     on_failed_checks: Literal["IgnoreUnhealthy", "ReplaceUnhealthy"]

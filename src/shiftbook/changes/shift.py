@@ -182,8 +182,6 @@ class ShiftLoadBalancer(DrillShift, tag="shift-load-balancer"):
 
 
 class ShiftScalingGroup(ShiftLoadBalancer, tag="shift-scaling-group"):
-    journal_version: ClassVar[int] = 4
-
     def describe(self) -> str:
         return f"Shift Auto Scaling group {self.name} away from {self.zone}"
 

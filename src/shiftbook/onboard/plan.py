@@ -4,13 +4,7 @@ from shiftbook.capacity.plan import pools_in_use
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
-from shiftbook.changes.practice import (
-    ConfigureOtherPractice,
-    ConfigurePractice,
-    EnableAutoshift,
-    EnableOtherAutoshift,
-    PutAlarm,
-)
+from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import RegisterCluster, registration_of
 from shiftbook.model.aws import (
     Alarm,
@@ -75,7 +69,7 @@ def plan_practice(snapshot: Snapshot, settings: Settings) -> Plan:
         return Plan(key="practice", title=name, steps=[Step(name=name, skipped=_NO_ALARMS)])
     own: list[AnyChange] = [ConfigurePractice(before=found, after=wanted)] if found != wanted else []
     others: list[AnyChange] = [
-        ConfigureOtherPractice(arn=other.arn, before=other.practice, after=wanted)
+        ConfigurePractice(arn=other.arn, before=other.practice, after=wanted)
         for other in snapshot.shiftables
         if not other.practice or (settings.alarms and other.practice != wanted)
     ]
@@ -103,7 +97,7 @@ def plan_autoshift(snapshot: Snapshot, settings: Settings, practice_declined: bo
     """Load balancers and groups follow the cluster, and come first, so that AWS never shifts the cluster alone."""
     name, arc = "Enable autoshift", snapshot.arc
     is_on = bool(arc and arc.autoshift)
-    changes: list[AnyChange] = [EnableOtherAutoshift(arn=o.arn) for o in snapshot.shiftables if not o.autoshift]
+    changes: list[AnyChange] = [EnableAutoshift(arn=o.arn) for o in snapshot.shiftables if not o.autoshift]
     changes += [] if is_on else [EnableAutoshift()]
     if not changes:
         step = Step(name=name, skipped="It is already enabled.")

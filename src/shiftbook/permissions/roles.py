@@ -12,13 +12,7 @@ from shiftbook.changes.fence import FenceNode
 from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFloor
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
-from shiftbook.changes.practice import (
-    ConfigureOtherPractice,
-    ConfigurePractice,
-    EnableAutoshift,
-    EnableOtherAutoshift,
-    PutAlarm,
-)
+from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import REGISTRATIONS, RegisterCluster
 from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.changes.shift import DRILL_SHIFTS, ShiftCluster
@@ -153,12 +147,11 @@ def _of_onboarding(settings: Settings) -> Kinds:
     return [
         RegisterCluster,
         *(REGISTRATIONS[kind] for kind in settings.shifted_kinds),
-        *_if(settings.shifted_kinds, ConfigureOtherPractice, EnableOtherAutoshift),
         *_if(settings.karpenter.enable, EnableKarpenter),
         *_if(settings.karpenter.enable and settings.karpenter.add_permission, GrantKarpenter),
         *_if(any(alarm.metric for alarm in settings.alarms), PutAlarm),
-        *_if(settings.alarms, ConfigurePractice),
-        *_if(settings.practice.autoshift, EnableAutoshift),
+        *_if(settings.alarms or settings.shifted_kinds, ConfigurePractice),
+        *_if(settings.practice.autoshift or settings.shifted_kinds, EnableAutoshift),
         *_if(settings.watch.events, CreateEventQueue, CreateEventRule),
         *(CreateObject, UpdateObject, AdmitToBuffer, PinToReservedPool, ConfigureRepair),
     ]
