@@ -80,6 +80,6 @@ def forecast(
 
 
 def check_choice(name: str, value: object, choices: object) -> None:
-    """Prefect checks the arguments of a flow, but not those of a task."""
+    """Raises if the value is not one of a Literal's choices. Prefect checks a flow's arguments, but not a task's."""
     if value not in get_args(choices):
         raise BadInput(f"{name} cannot be {value!r}. It is one of: {', '.join(get_args(choices))}.")

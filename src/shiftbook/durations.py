@@ -19,12 +19,13 @@ def parse_duration(text: object) -> float:
 
 
 def parse_moment(text: str, now: datetime, end_of_day: bool = False) -> datetime:
-    """A date, a time, or so many days ago. It is in UTC unless it says otherwise."""
+    """Parses a date, a time, or a number of days ago. The text is in UTC unless it says otherwise."""
     if ago := re.fullmatch(r"(\d{1,4}) ?d", spelled := text.strip().lower()):
         return now - timedelta(days=int(ago[1]))
     try:
         moment = datetime.fromisoformat(spelled.upper())
-        moment += timedelta(days=end_of_day and len(spelled) <= len("2026-10-01"))
+        if end_of_day and len(spelled) <= len("2026-10-01"):
+            moment += timedelta(days=1)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise ValueError(f"{text!r} is not a date; write it like 2026-10-01, 2026-10-01T09:00 or 90d") from None

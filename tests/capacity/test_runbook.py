@@ -47,7 +47,7 @@ def test_warm_seats_carry_a_surge_that_failed_without_them(full):
     assert full.writes() == []
     applied = full.do(*SEATS, "--apply")
     assert applied.code == 0, applied.text
-    assert "No pod of yours is on a node that holds seats." in applied.steps["Check the placement"]["details"]
+    assert "No pod of yours is on a spare node." in applied.steps["Check the placement"]["details"]
     assert full.do(*SEATS, "--apply").json["changes"] == []
     assert "buffer-unusable" not in full.run("audit").out
 

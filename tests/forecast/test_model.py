@@ -53,7 +53,7 @@ def test_packed_amounts_compare_as_plain_ones_do(rows):
     packed_resources = PackedResources([])
     room, used, wanted = (dict(zip(["cpu", "memory"], column, strict=True)) for column in zip(*rows, strict=True))
     after = packed_resources.room(room) - packed_resources.demand(used) - packed_resources.demand(wanted)
-    for name, guard in packed_resources.guards.items():
+    for name, guard in packed_resources.borrow_bits.items():
         left = room[name] - used[name] - wanted[name]
         assert packed_resources.left(after, name) == left
         assert bool(after & guard) == (left >= 0)

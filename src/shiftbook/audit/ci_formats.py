@@ -69,7 +69,7 @@ def _location(audit: Audit, subject: Ref, otherwise: Source | None = None) -> di
 
 
 def _about(audit: Audit, rule: str, subject: Ref, text: str) -> dict[str, Any]:
-    """GitHub refuses a result with no file, so one on the whole cluster points at the input's first."""
+    """Returns the common fields of a result. GitHub refuses one with no file, so the input's first is the default."""
     first = next(iter(audit.forecasts.objects.sources.values()), None)
     return {
         "ruleId": rule,
@@ -92,7 +92,10 @@ def _fixed(audit: Audit, one: Finding) -> dict[str, Any]:
 
 
 def to_junit(audit: Audit) -> str:
-    """A case for each finding, and one for each rule that found nothing. Only those at the threshold fail."""
+    """Returns a case for each finding, and for each rule that found nothing.
+
+    A finding fails if it reaches `fail_on`.
+    """
     cases = []
     for found in audit.findings:
         outcome = "failure" if found.reaches(audit.fail_on) else "system-out"

@@ -76,7 +76,7 @@ def describe_forecast(
 def forecast_report(
     objects: Objects, settings: Settings, zone: str | None, scenario: Scenario, scales: list[str]
 ) -> tuple[ForecastResult, Document]:
-    """As JSON, and for people. With no zone, each is lost in turn."""
+    """Returns the forecast as JSON and as a document. With no zone, each zone is lost in turn."""
     given, objects = objects, ready_to_forecast(objects, (zone or "").strip().lower())
     if denied := objects.unread.get("Node") or objects.unread.get("Pod"):
         raise Refused(f"A forecast needs the nodes and the pods. {denied}")
@@ -108,7 +108,7 @@ def forecast_report(
 
 
 def describe_present(now: CurrentOutage, objects: Objects | None = None) -> Document:
-    """A file may be old, so it gets times and no durations."""
+    """Returns a heading on what is down now. A file may be old, so it gets times instead of durations."""
     said = now.headline(None if objects and objects.sources else clock.now())
     return [Heading(said, "bold red")] if said else []
 

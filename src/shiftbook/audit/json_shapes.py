@@ -46,7 +46,7 @@ class NotJudged(Subject, omit_defaults=True):
 
 
 class AuditNotJudged(NotJudged):
-    """An audit's JSON has this key even when it is empty. A forecast's never has it."""
+    """An entry of an audit's `not_judged`. Unlike a forecast's, it has `excuse` even when that is empty."""
 
     excuse: str
 
@@ -78,7 +78,7 @@ class Finding(Struct, omit_defaults=True):
 
 
 class CurrentFinding(Finding, kw_only=True):
-    """A finding of this audit has these keys even when they are empty. A fixed one never has them."""
+    """A finding of this audit. Unlike a fixed one, it has these keys even when they are empty."""
 
     zones: list[str]
     fix: str

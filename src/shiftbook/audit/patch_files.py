@@ -1,4 +1,4 @@
-"""Patches and manifests, as files."""
+"""Builds the names and the text of patch files."""
 
 import re
 import shlex
@@ -30,7 +30,7 @@ def patch_text(ref: Ref, patch: dict[str, Any], comments: list[str]) -> str:
 
 
 def patch_file(finding: RuleFinding) -> tuple[str, str]:
-    """Its name, and its text."""
+    """Returns the name and the text of the file for a finding's patch."""
     assert finding.patch
     comments = [f"{finding.rule}: {finding.message}", finding.fix]
     return file_name(finding.subject), patch_text(finding.subject, finding.patch.body, comments)

@@ -19,7 +19,7 @@ _SOFT = "ScheduleAnyway"
 
 
 def instead_of_a_spread(forecasts: ClusterForecasts, ref: Ref) -> str:
-    """The fix for a workload in one zone, where a spread and a second replica would not help, or might harm."""
+    """Returns the fix for a workload in one zone, where a spread and a second replica would not help, or might harm."""
     group, constraints = forecasts.cluster.groups[ref], forecasts.cluster.constraints
     cohort, workload = group.members[0].cohort, forecasts.workloads.get(ref)
     if group.desired == 1 and workload and (why := why_one_copy(workload)):
@@ -72,7 +72,7 @@ def prefer_apart(forecasts: ClusterForecasts, ref: Ref) -> Patch | None:
     workload = forecasts.workloads.get(ref)
     if not workload or not (rules := workload.spec.template.spec.anti_affinity).required:
         return None
-    # One by zone is what blocks, if there is one. Those by host can then stay.
+    # If there is a term by zone, that term blocks recovery, and the terms by host can stay.
     relaxed = [term for term in rules.required if term.topology_key in ZONE_KEYS] or rules.required
     kept = [term for term in rules.required if term not in relaxed]
     wanted = msgspec.to_builtins(PodAffinity(kept, rules.preferred + [WeightedTerm(100, term) for term in relaxed]))
@@ -80,7 +80,7 @@ def prefer_apart(forecasts: ClusterForecasts, ref: Ref) -> Patch | None:
 
 
 def merged(target: Any, patch: Any) -> Any:
-    """RFC 7386."""
+    """Returns the target with a JSON merge patch applied, as RFC 7386 defines it."""
     if not isinstance(patch, dict):
         return patch
     base = target if isinstance(target, dict) else {}

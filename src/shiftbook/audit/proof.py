@@ -49,7 +49,10 @@ def mark_unproven(findings: Iterable[RuleFinding], next_step: str) -> None:
 
 
 def _make_rollouts_safe(objects: Objects, chosen: dict[Ref, RuleFinding]) -> None:
-    """A patch gets the strategy that it needs, or is dropped. A StatefulSet's pods return to where they were."""
+    """Gives each patch the rollout strategy that it needs, or drops the patch.
+
+    Rollouts are simulated for Deployments alone, since a StatefulSet's pods return to where they were.
+    """
     workloads = {w.ref: w for w in objects.workloads if w.ref in chosen}
     bodies = {ref: patch.body for ref in workloads if (patch := chosen[ref].patch) and "template" in patch.body["spec"]}
     unsafe = {ref: why[0].lower() + why[1:-1] for ref in bodies if (why := does_not_roll(workloads[ref]))}

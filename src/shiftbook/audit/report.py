@@ -59,7 +59,7 @@ def coverage(audit: Audit) -> str:
 
 
 def _resting_on_launches(audit: Audit) -> dict[Ref, bool]:
-    """The workloads that do, and whether that is certain for every zone."""
+    """Returns the workloads that need Karpenter's launches, each with whether that is certain for every zone."""
     certain, judged = dict[Ref, bool](), set(audit.judged)
     for found in audit.forecasts.outage.values():
         for outlook in (one for one in found.workloads.values() if one.rests_on_launches and one.ref in judged):
@@ -74,21 +74,22 @@ def audit_title(audit: Audit) -> str:
 
 
 def describe_audit_page(audit: Audit, now: datetime, most: int | None = None) -> Document:
-    """For someone who did not run it, and reads from the top."""
+    """Returns the audit as a page that opens with its verdict, for a reader who did not run it."""
     objects = audit.forecasts.objects
     verdict, style = _VERDICTS[audit.exit_code]
     if verdict == "Passed" and (audit.findings or audit.accepted or audit.not_judged or audit.unread):
         verdict, style = "Passed with gaps", "bold yellow"
     files = listing(dict.fromkeys(source.file for source in objects.sources.values()), most=3)
     where = f"Cluster {objects.cluster.name} in {objects.cluster.region}, " if isinstance(objects, Snapshot) else ""
-    about = sentence(f"{where}audited on {format_time(now)}{f', from {files}' * bool(files)}.")
-    skipped = f" {plural(len(audit.skipped), 'rule')} of {len(RULES)} could not be tried." * bool(audit.skipped)
+    origin = f", from {files}" if files else ""
+    about = sentence(f"{where}audited on {format_time(now)}{origin}.")
+    skipped = f" {plural(len(audit.skipped), 'rule')} of {len(RULES)} could not be tried." if audit.skipped else ""
     opening: Document = [Heading(f"{verdict}. {audit_headline(audit)}.", style), Styled(about + skipped, "dim")]
     return opening + describe_audit(audit, most, "Findings" if audit.findings else "No findings")
 
 
 def describe_audit(audit: Audit, most: int | None = None, findings_title: str = "") -> Document:
-    """`most` limits the rows of each table."""
+    """Returns the forecasts and the findings, with at most `most` rows in each table."""
     document = describe_present(audit.present, audit.forecasts.objects)
     document += [Styled(note, "yellow") for note in audit.forecasts.objects.notes]
     document += _at_worst(audit) if audit.forecasts.objects.made_up_nodes else _by_zone(audit, most)
@@ -118,7 +119,7 @@ def describe_audit(audit: Audit, most: int | None = None, findings_title: str = 
 
 
 def brief_audit(audit: Audit, most: int = 5) -> Document:
-    """For just before an approval."""
+    """Returns the headline and the worst findings, to show before an approval."""
     rows: Rows = [
         [Styled(f"{finding.subject}", _SEVERITY_STYLES[finding.severity or ""]), f"{finding.message} ({finding.rule})"]
         for finding in audit.findings[:most]
@@ -196,7 +197,7 @@ def _by_zone(audit: Audit, most: int | None) -> Document:
 
 
 def _at_worst(audit: Audit) -> Document:
-    """With no real nodes, one zone is like another."""
+    """Returns one headline, which takes each workload's worst zone. Made-up zones are not worth one each."""
     evidence, states = audit.forecasts, list[State]()
     for ref in audit.judged:
         found = [state_of(one.workloads[ref], evidence.minimum(ref, zone)) for zone, one in evidence.outage.items()]
@@ -209,11 +210,13 @@ def _cell(state: State, outlook: Outlook) -> str | Styled:
 
 
 def _rows(findings: list[RuleFinding]) -> Iterator[Row]:
-    """Neighbours with the same fix say it once."""
+    """Yields a row for each finding. Neighbouring findings with the same fix share one row for it."""
     for (severity, rule, fix), group in groupby(findings, lambda f: (f.severity or "", f.rule, f.fix)):
         alike = list(group)
         for finding in alike:
-            message = "Worse than in the baseline. " * (finding.baseline == "worse") + f"{finding.message} ({rule})"
+            message = f"{finding.message} ({rule})"
+            if finding.baseline == "worse":
+                message = f"Worse than in the baseline. {message}"
             yield [Styled(severity.upper(), _SEVERITY_STYLES[severity]), str(finding.subject), message]
         yield ["", "", Styled(f"{'Fix for each' if len(alike) > 1 else 'Fix'}: {fix}", "cyan")]
 

@@ -1,4 +1,4 @@
-"""What a rule is, and what it finds."""
+"""The types of an audit rule and of what it finds."""
 
 from collections.abc import Callable, Iterable
 from inspect import cleandoc
@@ -20,7 +20,7 @@ class Patch(Struct):
     """A JSON merge patch of the finding's subject."""
 
     body: dict[str, Any]
-    moves_pods: bool = False  # it works through where the rollout puts them
+    moves_pods: bool = False  # the patch helps by changing where the rollout puts the pods
 
 
 class RuleFinding(Struct):
@@ -34,7 +34,10 @@ class RuleFinding(Struct):
     baseline: Literal["", "new", "worse", "known"] = ""
 
     def reaches(self, threshold: str) -> bool:
-        """One that the baseline knows fails nothing."""
+        """Returns whether the finding fails the audit at this threshold.
+
+        A finding that the baseline knows never does.
+        """
         is_due = self.baseline != "known" and threshold in SEVERITIES
         return is_due and SEVERITIES.index(self.severity) <= SEVERITIES.index(threshold)
 
@@ -56,7 +59,7 @@ class Rule(Struct):
 
 
 def rule(severity: Severity, needs: tuple[str, ...], fix: str | Callable[[], str]) -> Callable[[RuleFunction], Rule]:
-    """The function's name gives the id, which users rely on, and its docstring the reference entry."""
+    """Declares a rule. The function's name is the id that users rely on, and its docstring goes in docs/rules.md."""
 
     def declare(check: RuleFunction) -> Rule:
         explanation = " ".join(cleandoc(check.__doc__ or "").split())

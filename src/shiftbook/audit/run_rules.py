@@ -34,7 +34,7 @@ AREAS = {
     "ARC": arc.RULES,
 }
 RULES = {rule.id: rule for rules in AREAS.values() for rule in rules}
-NOT_JUDGED = "not-judged"  # it is accepted as a rule is
+NOT_JUDGED = "not-judged"  # users accept a gap under this id, as they accept a finding under its rule
 _ACCEPTABLE, _ACCEPT = [*RULES, NOT_JUDGED], "shiftbook/accept"
 
 
@@ -47,7 +47,7 @@ class Unjudged(Struct):
 class Audit(Struct):
     forecasts: ClusterForecasts
     findings: list[RuleFinding]
-    accepted: list[tuple[RuleFinding, str]]  # and why
+    accepted: list[tuple[RuleFinding, str]]  # each with the reason
     skipped: dict[str, str]
     notes: list[str]
     not_judged: list[Unjudged] = []
@@ -131,7 +131,7 @@ def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True)
 
 
 def _as_far_as_known(forecasts: ClusterForecasts, finding: RuleFinding) -> str:
-    """It names no zone that was made up, and does not pass off the worst placement as the real one."""
+    """Returns the finding's message without made-up zone names, and marks an assumed placement as the worst case."""
     message, made_up = finding.message, forecasts.objects.made_up_zones
     if made_up:
         zone = "|".join(map(re.escape, made_up))
@@ -175,7 +175,7 @@ def _accepted_by_settings(subject: Ref, rule: str, settings: Settings) -> str:
 
 
 def _accepted_by_annotation(forecasts: ClusterForecasts) -> Iterator[tuple[tuple[Ref, str], str]]:
-    """One `rule: reason` to a line."""
+    """Yields each subject and rule that an annotation accepts, with the reason. A line reads `rule: reason`."""
     others = (kind for name, kind in KINDS.items() if name not in ("Pod", "ReplicaSet"))
     resources = (found for kind in others for found in forecasts.objects.all(kind))
     texts = {found.ref: text for found in resources if (text := found.metadata.annotations.get(_ACCEPT))}

@@ -38,7 +38,7 @@ def publish_audit(run: Run, found: Audit) -> None:
 
 
 def show_audit(run: Run, snapshot: Snapshot) -> None:
-    """It informs an approval. A run goes on without it, and says so."""
+    """Shows the worst findings before an approval. If the audit fails, the run says so and goes on."""
     try:
         run.briefing = brief_audit(_audit_and_publish(run, snapshot))
     except ShiftbookError as error:

@@ -1,4 +1,4 @@
-"""How much is missing without a zone, and two ways to hold it."""
+"""Calculates how much room is missing without a zone, and the placeholder pods or reservations that would keep it."""
 
 import math
 import re
@@ -56,14 +56,14 @@ class ToReserve(Struct):
     zone: str
     instance_type: str
     needed: int
-    held: int | None  # None where EC2 was not read
+    usable: int | None = msgspec.field(name="held")  # None where EC2 was not read
     command: str
 
 
-class Seats(Struct):
+class PlaceholderCount(Struct):
     zone: str
     needed: int
-    held: int | None  # those that are Ready. None for a CapacityBuffer, which has no pods
+    ready: int | None = msgspec.field(name="held")  # None for a CapacityBuffer, which has no pods
 
 
 @dataclass
@@ -71,12 +71,12 @@ class Capacity:
     option: Option
     sums: dict[str, list[Share]]
     sized_for: str
-    summary: str = ""  # of the option, if it has anything to make
+    summary: str = ""  # what the option makes, if anything
     manifests: list[Json] = field(default_factory=list)
     patches: dict[Ref, Json] = field(default_factory=dict)
     changes: list[AdmitToBuffer | PinToReservedPool] = field(default_factory=list)  # the same patches
     reservations: list[ToReserve] = field(default_factory=list)
-    seats: list[Seats] = field(default_factory=list)
+    placeholders: list[PlaceholderCount] = field(default_factory=list)
     cost: Cost | None = None
     user_data_of: str = ""
     notes: list[str] = field(default_factory=list)
@@ -122,25 +122,25 @@ class _Planner:
         result.notes += [f"{part} could not be read. {why}" for part, why in unread.items() if part != "AWS"]
         if self.request.option == "launch-insurance":
             self._launch_insurance()
-        elif any(share.homeless for share in self.shares):
+        elif any(share.unplaced for share in self.shares):
             self._warm_seats()
         if (
-            not result.seats
+            not result.placeholders
             and self.request.option != "launch-insurance"
-            and any(map(self._ready_seats, self.sum.zones))
+            and any(map(self._ready_placeholders, self.sum.zones))
         ):
-            result.seats = [Seats(zone, 0, self._ready_seats(zone)) for zone in self.sum.zones]
-            result.notes.append(f"The seats that are held are left as they are. `{suggest('offboard')}` removes them.")
-        ours = {manifests.seats_name(zone) for zone in self.sum.zones}
+            result.placeholders = [PlaceholderCount(zone, 0, self._ready_placeholders(zone)) for zone in self.sum.zones]
+            result.notes.append(f"The seats that exist are left as they are. `{suggest('offboard')}` removes them.")
+        ours = {manifests.placeholder_name(zone) for zone in self.sum.zones}
         if theirs := [str(ref) for refs in self.spare.buffers.values() for ref in refs if ref.name not in ours]:
-            result.notes.append(f"Not counted as held, since they are not Shiftbook's seats: {listing(theirs)}.")
+            result.notes.append(f"Not counted, since they are not Shiftbook's seats: {listing(theirs)}.")
         return result
 
-    def _ready_seats(self, zone: str, seat: Counter[str] | None = None) -> int:
-        """In seats of that size."""
-        group = self.forecasts.cluster.groups.get(Ref("Deployment", NAMESPACE, manifests.seats_name(zone)))
+    def _ready_placeholders(self, zone: str, size: Counter[str] | None = None) -> int:
+        """Returns how many placeholder pods are Ready in the zone, counted in pods of `size` if that is given."""
+        group = self.forecasts.cluster.groups.get(Ref("Deployment", NAMESPACE, manifests.placeholder_name(zone)))
         ready = [pod.cohort.requests for pod in group.members if pod.ready] if group else []
-        sizes = (sum(one[name] for one in ready) // amount for name, amount in (+(seat or Counter())).items())
+        sizes = (sum(one[name] for one in ready) // amount for name, amount in (+(size or Counter())).items())
         return min(sizes, default=len(ready))
 
     def _cost(self, instance_type: str, count: int) -> Cost:
@@ -175,41 +175,42 @@ class _Planner:
             note = "Karpenter's CapacityBuffer gate is on, so --option capacity-buffer needs no placeholders."
             result.notes.append(note)
         moving = {pod.owner: pod for share in self.shares for pod in share.pods}
-        homeless = [pod for share in self.shares for pod in share.homeless]
-        if not (base := self._base(homeless)):
+        unplaced = [pod for share in self.shares for pod in share.unplaced]
+        if not (base := self._base(unplaced)):
             return
-        instance_type, shape = self._instance_type(homeless, base)
+        instance_type, shape = self._instance_type(unplaced, base)
         pool = self._as_pool(manifests.node_pool(base, BUFFER_KEY, BUFFER, instance_type, self._zones(base), 1))
         wanted = [ref for ref in self.named or moving if ref in moving and moving[ref].priority < _CRITICAL]
-        if not self.named:  # a restart can skew a hard spread, and seats would not help it
-            lacking, blocked = {pod.owner for pod in homeless}, self.forecasts.losses("spread")
+        if not self.named:  # a restart can skew a hard spread, and placeholder pods would not help it
+            lacking, blocked = {pod.owner for pod in unplaced}, self.forecasts.losses("spread")
             wanted = [ref for ref in wanted if ref in lacking or ref not in blocked]
         users = [ref for ref in wanted if self._admit(moving[ref], pool, shape)]
-        if not any(pod.owner in users for pod in homeless):
+        if not any(pod.owner in users for pod in unplaced):
             result.notes.append("So warm seats would help none of the pods that lack room.")
             result.patches, result.changes = {}, []
             return
 
-        seat = Counter({name: max(moving[ref].requests[name] for ref in users) for name in ("cpu", "memory")})
+        size = Counter({name: max(moving[ref].requests[name] for ref in users) for name in ("cpu", "memory")})
         counts = dict.fromkeys(self._zones(base), 0)
         for share in (share for share in self.shares if share.zone in counts):  # whichever other zone is lost
-            needed = bins_for((pod for pod in share.homeless if pod.owner in users), seat, apart=lambda _: False)
+            needed = bins_for((pod for pod in share.unplaced if pod.owner in users), size, apart=lambda _: False)
             counts[share.zone] = max(counts[share.zone], needed)
-        to_a_node = max(min(shape[name] // max(seat[name], 1) for name in seat), 1)
+        to_a_node = max(min(shape[name] // max(size[name], 1) for name in size), 1)
         nodes = sum(math.ceil(count / to_a_node) for count in counts.values())
-        # Twice over, so that seats that have been taken can be replaced.
+        # Twice over, so that preempted placeholder pods can be replaced.
         cpus = 2 * nodes * self._cpus_of(instance_type)
         result.manifests = [] if as_buffer else [manifests.priority_class()]
         result.manifests.append(manifests.node_pool(base, BUFFER_KEY, BUFFER, instance_type, list(counts), cpus))
         result.notes += manifests.not_in_snapshot(base)
         for zone, count in counts.items():
-            result.manifests += manifests.seats(base, zone, count, +seat, as_buffer)
-        size = listing(f"{format_amount(name, amount)} {name.replace('cpu', 'CPU')}" for name, amount in seat.items())
+            result.manifests += manifests.placeholders(base, zone, count, +size, as_buffer)
+        each = listing(f"{format_amount(name, amount)} {name.replace('cpu', 'CPU')}" for name, amount in size.items())
         where = listing(f"{count} in {zone}" for zone, count in counts.items())
         running = plural(nodes, f"on-demand {instance_type} node")
-        result.summary = f"Seats of {size}: {where}. That keeps {running} running."
-        result.seats = [
-            Seats(zone, count, None if as_buffer else self._ready_seats(zone, seat)) for zone, count in counts.items()
+        result.summary = f"Seats of {each}: {where}. That keeps {running} running."
+        result.placeholders = [
+            PlaceholderCount(zone, count, None if as_buffer else self._ready_placeholders(zone, size))
+            for zone, count in counts.items()
         ]
         result.cost = self._cost(instance_type, nodes)
 
@@ -231,9 +232,9 @@ class _Planner:
     def _launch_insurance(self) -> None:
         result, groups, objects = self.result, self.sum.groups, self.forecasts.objects
         key, _, value = self.hold.reserved_pool.partition("=")
-        short = {pod.owner for share in self.shares for pod in share.homeless if pod.priority < _CRITICAL}
+        lacking = {pod.owner for share in self.shares for pod in share.unplaced if pod.priority < _CRITICAL}
         pinned = [ref for ref, group in groups.items() if group.successors[-1].spec.node_selector.get(key) == value]
-        chosen = self.named or [*filter(self.hold.moves, groups), *pinned] or sorted(short)
+        chosen = self.named or [*filter(self.hold.moves, groups), *pinned] or sorted(lacking)
         pods = {ref: groups[ref].successors[-1] for ref in chosen}
         if not pods or not (base := self._base(list(pods.values()))):
             return
@@ -273,7 +274,7 @@ class _Planner:
         if needed > (to_add := max((share.nodes.total() for share in self.shares), default=0)):
             result.notes.append(
                 f"A zone reserves {needed}, and has at most {to_add} to add. That is because these workloads run "
-                "wholly in the reserved pool. It must hold their present pods too, and they cannot use the room on "
+                "wholly in the reserved pool. It must take their present pods too, and they cannot use the room on "
                 "other nodes. Each reserved instance that runs their pods replaces room that you pay for today."
             )
 
@@ -300,18 +301,18 @@ class _Planner:
     def _to_reserve(self, zone: str, instance_type: str, needed: int, tags: dict[str, str]) -> ToReserve:
         objects, in_aws = self.forecasts.objects, self.spare.in_aws
         alike = (found for found in in_aws or () if (found.zone, found.instance_type) == (zone, instance_type))
-        held = sum(self.spare.usable_in(found) for found in alike if tags.items() <= found.tags.items())
+        usable = sum(self.spare.usable_in(found) for found in alike if tags.items() <= found.tags.items())
         pairs = ",".join(f"{{Key={key},Value={value}}}" for key, value in tags.items())
         tagging = f"ResourceType=capacity-reservation,Tags=[{pairs}]"
         region = f" --region {objects.cluster.region}" if isinstance(objects, Snapshot) else ""
         command = (
             f"aws ec2 create-capacity-reservation{region} --availability-zone {shlex.quote(zone)} "
             f"--instance-type {shlex.quote(instance_type)} "
-            f"--instance-count {needed - held} --instance-platform Linux/UNIX --instance-match-criteria targeted "
+            f"--instance-count {needed - usable} --instance-platform Linux/UNIX --instance-match-criteria targeted "
             f"--tag-specifications {shlex.quote(tagging)}"
         )
         return ToReserve(
-            zone, instance_type, needed, None if in_aws is None else held, command if needed > held else ""
+            zone, instance_type, needed, None if in_aws is None else usable, command if needed > usable else ""
         )
 
     def _why_not(self, pod: Cohort, pool: Pool, shape: Counter[str], patch: Json, restarts: bool) -> str:
@@ -331,7 +332,7 @@ class _Planner:
         return {"tolerations": msgspec.to_builtins([*(t for t in spec.tolerations if t != ours), ours])}
 
     def _base(self, pods: list[Cohort]) -> Pool | None:
-        """The pool to copy: the one that most of these pods can use today."""
+        """Returns the pool to copy: the one that most of these pods can use today."""
         pools = [pool for pool in self.spare.pools if pool.ref.name not in self.ours and pool not in self.spare.buffers]
         if not pools:
             problem = "Each option needs a Karpenter NodePool to copy, and there is none."
@@ -345,7 +346,10 @@ class _Planner:
         return [zone for zone in self.sum.zones if zone in base.zones] or base.zones
 
     def _instance_type(self, pods: list[Cohort], base: Pool) -> tuple[str, Counter[str]]:
-        """The one that most of them run on today, among those that fit the most of them."""
+        """Returns the instance type to add, and its room.
+
+        The type is the one that most of the pods run on today, among the types that fit the most of them.
+        """
         shapes, types = self.sum.shapes, {owner: self.sum.type_of(owner) for owner in {pod.owner for pod in pods}}
         votes = Counter(types[pod.owner] for pod in pods)
 

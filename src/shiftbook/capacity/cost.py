@@ -29,7 +29,7 @@ class Cost(Struct):
 def cost_of(
     instance_type: str, nodes: int, cpus_each: int, cluster: tuple[int, int], settings: CapacitySettings
 ) -> Cost:
-    """`cluster` is its nodes and its CPUs."""
+    """Returns the cost of these nodes. `cluster` is the cluster's own count of nodes and of CPUs."""
     price = settings.prices.get(instance_type)
     per_month = None if price is None else round(price * nodes * _HOURS_IN_A_MONTH, 2)
     return Cost(instance_type, nodes, nodes * cpus_each, *cluster, per_month, settings.currency)

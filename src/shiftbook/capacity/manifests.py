@@ -1,4 +1,4 @@
-"""The objects that hold spare capacity, as manifests."""
+"""The objects that keep spare capacity, as manifests."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -37,7 +37,10 @@ def priority_class() -> Json:
 def node_pool(
     base: Pool, key: str, value: str, instance_type: str, zones: list[str], cpus: int, node_class: str = ""
 ) -> Json:
-    """Like `base`, so that pods' other selectors still match. With a node class of its own, it is the reserved one."""
+    """Returns a NodePool like `base`, so that pods' other selectors still match.
+
+    With a node class of its own, it is the reserved pool.
+    """
     template, disruption = msgspec.to_builtins(base.spec.template), msgspec.to_builtins(base.spec.disruption)
     class_ref = base.spec.template.spec.node_class_ref
     capacity_types = ["reserved", "on-demand"] if node_class else ["on-demand"]
@@ -85,8 +88,10 @@ def _taints(base: Pool, key: str, value: str) -> list[Json]:
         {"key": key, "value": value, "effect": "NoSchedule"},
         *msgspec.to_builtins(base.spec.template.spec.taints),
     ]
-    # Only the seats tolerate this, so that the scheduler and Karpenter put real pods there as a last resort.
-    return taints + [{"key": _LAST_RESORT, "value": "true", "effect": "PreferNoSchedule"}] * (value == BUFFER)
+    if value == BUFFER:
+        # Placeholder pods alone tolerate this, so the scheduler and Karpenter put real pods there as a last resort.
+        taints.append({"key": _LAST_RESORT, "value": "true", "effect": "PreferNoSchedule"})
+    return taints
 
 
 def reservation_tags(cluster: str) -> dict[str, str]:
@@ -99,13 +104,13 @@ def node_class(base: EC2NodeClass, name: str, cluster: str) -> Json:
     return _manifest("EC2NodeClass", name, spec=spec)
 
 
-def seats_name(zone: str) -> str:
+def placeholder_name(zone: str) -> str:
     return f"warm-seats-{zone}"
 
 
-def seats(base: Pool, zone: str, count: int, size: Counter[str], as_buffer: bool) -> list[Json]:
-    """For one zone: a spread constraint would not keep each zone's count."""
-    name = seats_name(zone)
+def placeholders(base: Pool, zone: str, count: int, size: Counter[str], as_buffer: bool) -> list[Json]:
+    """Returns the placeholder objects for one zone. A spread constraint would not keep each zone's count."""
+    name = placeholder_name(zone)
     labels = OURS | {"app.kubernetes.io/name": "warm-seats", "app.kubernetes.io/instance": name}
     container = {
         "name": "pause",

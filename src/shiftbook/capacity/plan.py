@@ -23,7 +23,10 @@ _PATCHING = "Patch the workloads"
 
 
 def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], managers: Mapping[Ref, Manager]) -> Plan:
-    """A reserved pool must be there before its pods. Seats come last, or the restarts would take them."""
+    """Returns the plan that adds the spare capacity.
+
+    A reserved pool must exist before its pods. Placeholder pods come last, or the restarts would preempt them.
+    """
     earlier = (entry.change for journal in reversed(kept) for entry in journal.entries if entry.state == "made")
     applied = {change.ref: change.manifest for change in earlier if isinstance(change, CreateObject | UpdateObject)}
     objects: list[AnyChange | str] = []
@@ -60,7 +63,7 @@ def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
 
 
 def plan_resizing(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], managers: Mapping[Ref, Manager]) -> Plan:
-    """Returns the plan for the seats as they are needed after the restarts."""
+    """Returns the plan for the placeholder pods as they are needed after the restarts."""
     plan = plan_applying(snapshot, capacity, kept, managers)
     return replace(
         plan,
@@ -72,7 +75,7 @@ def plan_resizing(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
 
 
 def made_uneven(before: Snapshot, after: Snapshot, settings: Settings) -> list[str]:
-    """A restart can leave a workload in fewer zones than it had."""
+    """Returns the workloads that the restarts left less evenly spread than before."""
     then, now = (
         {one.workload: one for one in uneven_workloads(ClusterForecasts(Cluster(found), settings))}
         for found in (before, after)
@@ -85,7 +88,10 @@ def on_spare_nodes(snapshot: Snapshot) -> list[str]:
 
 
 def pools_in_use(snapshot: Snapshot, undoing: list[AnyChange]) -> Iterator[str]:
-    """Workloads that Shiftbook pinned to a pool do not count: their undo moves them off first."""
+    """Yields a refusal for each pool to be deleted that still runs users' pods.
+
+    Workloads that Shiftbook pinned to a pool do not count: their undo moves them off first.
+    """
     leaving = {change.workload for change in undoing if isinstance(change, PinToReservedPool)}
     for pool in (c.ref.name for c in undoing if isinstance(c, CreateObject) and c.ref.kind == "NodePool"):
         if guests := [pod for pod in guests_of(pool, snapshot.nodes, snapshot.pods) if pod.workload not in leaving]:

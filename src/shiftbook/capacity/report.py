@@ -20,16 +20,18 @@ _OTHER = "Seats save the wait for a node, but not a launch that EC2 refuses. For
 def describe_capacity(capacity: Capacity) -> Document:
     document: Document = []
     for size, shares in capacity.sums.items():
-        short = sorted({str(pod.owner) for share in shares for pod in share.homeless})
-        is_held = (
-            size == capacity.sized_for and capacity.summary and all((s.held or 0) >= s.needed for s in capacity.seats)
+        lacking = sorted({str(pod.owner) for share in shares for pod in share.unplaced})
+        is_covered = (
+            size == capacity.sized_for
+            and capacity.summary
+            and all((s.ready or 0) >= s.needed for s in capacity.placeholders)
         )
-        if short and is_held and capacity.seats and not capacity.patches:
+        if lacking and is_covered and capacity.placeholders and not capacity.patches:
             heading = Heading(
-                f"At {size}, the seats that are held are enough for {listing(short, most=5)}", "bold green"
+                f"At {size}, the seats that are Ready are enough for {listing(lacking, most=5)}", "bold green"
             )
-        elif short:
-            heading = Heading(f"At {size}, some pods of {listing(short, most=5)} would have no room", "bold yellow")
+        elif lacking:
+            heading = Heading(f"At {size}, some pods of {listing(lacking, most=5)} would have no room", "bold yellow")
         else:
             heading = Heading(f"At {size}, nothing is needed, since the other zones have room", "bold green")
         headers = ["If lost", "Then", "Pods", "CPU", "Memory", "With no room", "Nodes to add"]
@@ -38,12 +40,14 @@ def describe_capacity(capacity: Capacity) -> Document:
         document += [Heading(f"{_TITLES[capacity.option]}, for {capacity.sized_for}"), Styled(capacity.summary)]
         if capacity.patches:
             document.append(Styled(f"To patch, which restarts them: {listing(map(str, capacity.patches), most=20)}."))
-    if capacity.seats:
-        held: Rows = [[s.zone, str(s.needed), "unknown" if s.held is None else str(s.held)] for s in capacity.seats]
-        document.append(Table(["Zone", "Seats needed", "Held"], held))
+    if capacity.placeholders:
+        counts: Rows = [
+            [s.zone, str(s.needed), "unknown" if s.ready is None else str(s.ready)] for s in capacity.placeholders
+        ]
+        document.append(Table(["Zone", "Seats needed", "Ready"], counts))
     if capacity.reservations:
         rows: Rows = [
-            [r.zone, r.instance_type, str(r.needed), "unknown" if r.held is None else str(r.held)]
+            [r.zone, r.instance_type, str(r.needed), "unknown" if r.usable is None else str(r.usable)]
             for r in capacity.reservations
         ]
         document.append(Table(["Zone", "Type", "Needed", "Reserved"], rows))
@@ -61,8 +65,8 @@ def describe_capacity(capacity: Capacity) -> Document:
 def _row(share: Share) -> Row:
     amounts = (format_amount(name, share.total(name)) if share.total(name) else "0" for name in ("cpu", "memory"))
     nodes = ", ".join(f"{count} {name}" for name, count in sorted(share.nodes.items())) or "0"
-    homeless = plural(len(share.homeless), "pod") if share.homeless else "none"
-    return [share.lost, f"{share.zone} takes", str(len(share.pods)), *amounts, homeless, nodes]
+    unplaced = plural(len(share.unplaced), "pod") if share.unplaced else "none"
+    return [share.lost, f"{share.zone} takes", str(len(share.pods)), *amounts, unplaced, nodes]
 
 
 def capacity_json(capacity: Capacity) -> dict[str, Any]:
@@ -73,7 +77,7 @@ def capacity_json(capacity: Capacity) -> dict[str, Any]:
             "pods": len(share.pods),
             "cpu": share.total("cpu") / 1000,
             "memory": share.total("memory") // 1000,
-            "pods_with_no_room": len(share.homeless),
+            "pods_with_no_room": len(share.unplaced),
             "nodes": dict(share.nodes),
         }
 
@@ -85,14 +89,14 @@ def capacity_json(capacity: Capacity) -> dict[str, Any]:
         "manifests": _manifests(capacity),
         "patches": [{**ref._asdict(), "patch": patch} for ref, patch in capacity.patches.items()],
         "reservations": capacity.reservations,
-        "seats": capacity.seats,
+        "seats": capacity.placeholders,
         "cost": capacity.cost,
         "notes": capacity.notes,
     }
 
 
 def as_stream(capacity: Capacity) -> str:
-    """For `kubectl apply -f -`, which cannot take a patch, so those are comments."""
+    """Returns the manifests for `kubectl apply -f -`. That command cannot take a patch, so the patches are comments."""
     commands = [patch_command(ref, "--patch", json.dumps(patch)) for ref, patch in capacity.patches.items()]
     patches = "".join(f"# {command}\n" for command in commands)
     stream = "---\n".join(map(to_yaml, _manifests(capacity)))

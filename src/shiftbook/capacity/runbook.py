@@ -43,7 +43,7 @@ def _show(run: Run, needed: Capacity) -> None:
 
 def _authorize(run: Run, snapshot: Snapshot, needed: Capacity, planner: Callable[..., Plan]) -> Plan | None:
     def plan_for(now: Snapshot) -> Plan:
-        """The sum is not worked out again: it moves with the load, and what was shown is what is approved."""
+        """Plans with the capacity that was shown. A new calculation would move with the load, and was not approved."""
         managers = managers_of(run, [found for found in now.workloads if found.ref in needed.patches])
         return planner(now, needed, kept_journals(run, "capacity"), managers)
 
@@ -51,10 +51,10 @@ def _authorize(run: Run, snapshot: Snapshot, needed: Capacity, planner: Callable
 
 
 def _apply(run: Run, plan: Plan, needed: Capacity, request: CapacityRequest) -> None:
-    """Makes every change under one journal. Restarts move pods, so the seats are counted again before they are made."""
+    """Makes every change under one journal. Restarts move pods, so placeholder pods are counted again first."""
     engine, (first, *rest) = run.journal("capacity"), plan.steps
     apply_step(run, engine, first)
-    if needed.seats and first.changes:
+    if needed.placeholders and first.changes:
         rest = _after_restarts(run, needed, request, approved=rest)
     for planned in rest:
         apply_step(run, engine, planned)
@@ -62,7 +62,7 @@ def _apply(run: Run, plan: Plan, needed: Capacity, request: CapacityRequest) -> 
 
 
 def _after_restarts(run: Run, needed: Capacity, request: CapacityRequest, approved: list[Step]) -> list[Step]:
-    """Returns the steps that are still to do. If the seats have changed, that takes a second approval."""
+    """Returns the steps that are still to do. A new count of placeholder pods needs a second approval."""
     try:
         now = with_surroundings(run, read_again(run))
         resized = run.step("Calculate the spare capacity again", lambda: plan_capacity(now, run.settings, request))
@@ -80,12 +80,12 @@ def _after_restarts(run: Run, needed: Capacity, request: CapacityRequest, approv
 def _check_placement(run: Run, before: Snapshot, after: Snapshot) -> None:
     run.result.still_uneven = uneven = made_uneven(before, after, run.settings)
     spread = "No workload is less evenly spread than before."
-    seats = "No pod of yours is on a node that holds seats."
+    on_spares = "No pod of yours is on a spare node."
     if uneven:
         spread = f"The restarts left these uneven: {listing(uneven)}. Run `{suggest('rebalance')}`."
     if guests := on_spare_nodes(after):
-        seats = f"These have taken spare nodes, since no other had room: {listing(guests)}."
-    run.result.steps.append(StepOutcome("Check the placement", "done", [spread, seats]))
+        on_spares = f"These have taken spare nodes, since no other had room: {listing(guests)}."
+    run.result.steps.append(StepOutcome("Check the placement", "done", [spread, on_spares]))
 
 
 @step("Find what deploys the workloads")

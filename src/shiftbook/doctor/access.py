@@ -54,43 +54,46 @@ def _rbac(machine: Machine) -> Iterator[Line]:
         for verb, _, resource, _ in answer:
             refused[verb].append(resource)
     problems = (f"It may not {verb} {listing(sorted(set(kinds)))}." for verb, kinds in sorted(refused.items()))
-    cure = f"Apply `{machine.permissions} --only rbac`, and put its group in the access entry."
-    yield verdict("RBAC", problems, cure, f"The API server allows all {len(rights)} rights.")
+    fix = f"Apply `{machine.permissions} --only rbac`, and put its group in the access entry."
+    yield verdict("RBAC", problems, fix, f"The API server allows all {len(rights)} rights.")
 
 
 def _iam(machine: Machine) -> Iterator[Line]:
     clients, caller = machine.clients, machine.clients.aws.caller()
     statements = _policy_with_real_arns(machine, caller.split(":")[1])["Statement"]
-    cure = f"Grant what `{machine.permissions} --only iam` prints."
+    fix = f"Grant what `{machine.permissions} --only iam` prints."
     try:
         principal = clients.iam.principal_of(caller)
         denied = {
             denial
             for statement in statements
-            if statement["Sid"] != "OwnRole"  # which this very call shows
+            if statement["Sid"] != "OwnRole"  # the simulation itself needs this statement
             for resource, context in _cases(statement)
             for denial in clients.iam.denied(principal, _actions_on(resource, statement), resource, context)
         }
     except ApiError as error:
         if not isinstance(error, Denied | Unchecked) and error.status not in (400, 404):
             raise
-        yield Line("IAM", "unknown", str(error), cure if isinstance(error, Denied) else "Only a drill can show it.")
+        yield Line("IAM", "unknown", str(error), fix if isinstance(error, Denied) else "Only a drill can show it.")
         return
     count = len({action for statement in statements for action in statement["Action"]})
     fine = f"IAM's simulator allows all {plural(count, 'action')}. It sees no session, resource or VPC endpoint policy."
     by_scp, not_granted = ({denial.action for denial in denied if denial.by_scp is scp} for scp in (True, False))
-    problems, cures = [], []
+    problems, fixes = [], []
     if not_granted:
         problems.append(f"The role may not call {listing(sorted(not_granted), most=12)}.")
-        cures.append(cure)
+        fixes.append(fix)
     if by_scp:
         problems.append(f"A service control policy (SCP) denies {listing(sorted(by_scp), most=12)}.")
-        cures.append(SCP_ADVICE)
-    yield verdict("IAM", problems, " ".join(cures), fine)
+        fixes.append(SCP_ADVICE)
+    yield verdict("IAM", problems, " ".join(fixes), fine)
 
 
 def _policy_with_real_arns(machine: Machine, partition: str) -> dict[str, Any]:
-    """A pattern would be denied by a policy that names each resource, and is enough."""
+    """Returns the policy to simulate, with real ARNs.
+
+    A role whose policy names each resource is good enough, but would be denied a pattern.
+    """
     clients, settings = machine.clients, machine.settings
     known = list(clients.arc.resources()) if settings.shifted_kinds else []
     arns = [arn for kind in settings.shifted_kinds for arn in chosen_among(clients, kind, known)]
@@ -101,7 +104,10 @@ def _policy_with_real_arns(machine: Machine, partition: str) -> dict[str, Any]:
 
 
 def _cases(statement: dict[str, Any]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each resource, with each value of the statement's one condition. The cluster stands for all that is audited."""
+    """Yields each resource, with each value of the statement's one condition.
+
+    The cluster stands for all that is audited.
+    """
     conditions = [(key, values) for tests in statement.get("Condition", {}).values() for key, values in tests.items()]
     contexts = [{key: one} for key, values in conditions for one in (values if isinstance(values, list) else [values])]
     for pattern in statement["Resource"]:
@@ -111,7 +117,10 @@ def _cases(statement: dict[str, Any]) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _actions_on(resource: str, statement: dict[str, Any]) -> list[str]:
-    """The simulator denies an action on a type of resource that the action does not take, whatever the policy says."""
+    """Returns the statement's actions that apply to this type of resource.
+
+    The simulator denies an action on a type of resource that the action does not take, whatever the policy says.
+    """
     kind = resource.split(":", 5)[-1].partition("/")[0]
     return [action for action in statement["Action"] if kind in _RESOURCE_TYPES.get(action, [kind])]
 

@@ -22,7 +22,7 @@ class Assumption(NamedTuple):
     id: str
     text: str
     if_wrong: str
-    observe: Callable[[Seen], Iterable[bool]] | None = None  # for each case that bears on it, whether that agrees
+    observe: Callable[[Seen], Iterable[bool]] | None = None  # gives whether each relevant case agrees
 
     def evidence(self, seen: Seen) -> Evidence:
         if not self.observe:
@@ -38,7 +38,10 @@ def _autoshift_unlisted(seen: Seen) -> Iterable[bool]:
 
 
 def _practice_comment(seen: Seen) -> Iterable[bool]:
-    """Without the comment, a practice run cannot be told from ARC's weekly ones. So nothing can disagree."""
+    """Returns True for each practice run with a drill's comment.
+
+    Any other may be ARC's weekly one, so none disagrees.
+    """
     runs = (shift for shift in seen.items("ListZonalShifts", "items") if shift.get("shiftType") == "PRACTICE_RUN")
     return [True for run in runs if run.get("comment", "").startswith(drill_comment(""))]
 

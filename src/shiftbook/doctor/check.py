@@ -1,4 +1,4 @@
-"""What a check is, and what it is given."""
+"""The types of a check and of what it is given."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class Machine(NamedTuple):
 
 
 class NotSetUp(Exception):
-    """There is nothing to check, and the headline says so."""
+    """The signal that a check has nothing to look at. The headline names such checks."""
 
 
 Examine = Callable[[Machine], Iterable[Line]]
@@ -39,17 +39,20 @@ Examine = Callable[[Machine], Iterable[Line]]
 class DoctorCheck(NamedTuple):
     name: str
     examine: Examine
-    if_unreachable: str = ""  # the cure, where reaching a service is the very thing that is checked
+    if_unreachable: str = ""  # the fix, where reaching a service is the very thing that is checked
 
     def line_for(self, error: BaseException, machine: Machine) -> Line:
-        """A check that only leans on what has failed is unknown, so that one cause gives one failure."""
+        """Returns the line for a check that raised.
+
+        A check that only depends on what has failed is unknown, so that one cause gives one failure.
+        """
         said = str(error) if isinstance(error, ShiftbookError) else f"Shiftbook failed: {error!r}"
         has_expired = isinstance(error, LoggedOut) or (isinstance(error, Transient) and error.reason in EXPIRED)
         if has_expired or (isinstance(error, Denied) and not error.status):
             return Line(self.name, "fail" if self.name == "Credentials" else "unknown", said, LOG_IN)
         if isinstance(error, Denied):
-            cure = f"Grant what `{machine.permissions}` prints."
-            return Line(self.name, "fail" if self.if_unreachable else "unknown", said, cure)
+            fix = f"Grant what `{machine.permissions}` prints."
+            return Line(self.name, "fail" if self.if_unreachable else "unknown", said, fix)
         if isinstance(error, Transient) and error.status:
             return Line(self.name, "unknown", said, "Run this again.")
         if self.if_unreachable and isinstance(error, ApiError | TimedOut):
@@ -57,6 +60,6 @@ class DoctorCheck(NamedTuple):
         return Line(self.name, "unknown", said, "Cure any line that fails, and run this again.")
 
 
-def verdict(check: str, problems: Iterable[str], cure: str, otherwise: str) -> Line:
+def verdict(check: str, problems: Iterable[str], fix: str, otherwise: str) -> Line:
     said = " ".join(problems)
-    return Line(check, "fail", said, cure) if said else Line(check, "pass", otherwise)
+    return Line(check, "fail", said, fix) if said else Line(check, "pass", otherwise)

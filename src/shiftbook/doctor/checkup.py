@@ -25,7 +25,7 @@ def checkup(
     may_notify: bool = False,
     answers: Answers | None = None,
 ) -> Checkup:
-    """`answers` collects what AWS says."""
+    """Runs the checks for these roles. `answers` collects what AWS says."""
     found = Checkup(cluster=settings.name or "", roles=[*roles], lines=[])
     timing = settings.timing.model_copy(update={"request_timeout": min(settings.timing.request_timeout, _CALL_TIMEOUT)})
     settings = settings.model_copy(update={"timing": timing})
@@ -65,15 +65,13 @@ def _examine(check: DoctorCheck, here: Machine) -> list[Line]:
 
 
 def _checks(here: Machine, prefect: DoctorCheck) -> list[DoctorCheck]:
-    checks = [machine.CREDENTIALS, machine.CLOCK, machine.ARC, *[cluster.REGISTRATION] * here.shifts]
-    checks += [
-        machine.KUBERNETES,
-        access.RBAC,
-        access.IAM,
-        cluster.STORED_IDS,
-        *[cluster.ALARMS] * here.shifts,
-        prefect,
-    ]
+    checks = [machine.CREDENTIALS, machine.CLOCK, machine.ARC]
+    if here.shifts:
+        checks.append(cluster.REGISTRATION)
+    checks += [machine.KUBERNETES, access.RBAC, access.IAM, cluster.STORED_IDS]
+    if here.shifts:
+        checks.append(cluster.ALARMS)
+    checks.append(prefect)
     if "onboard" in here.roles:
         checks.append(cluster.KARPENTER)
     if here.shifts:

@@ -39,15 +39,15 @@ def _registration(machine: Machine) -> Iterator[Line]:
     problems = [other.why_it_would_stay or other.difference_from(cluster) for other in others]
     problems += [other.why_left_out for other in found if other.kind.takes_traffic]
     fine = [f"ARC knows {listing([f'cluster {clients.name}', *map(str, others)])}.", *not_shifted(settings, found)]
-    cure = (
+    fix = (
         f"Run `{suggest('onboard')}`. "
         "To leave a load balancer in a failing zone on purpose, add it to never_shift in the settings."
     )
-    yield verdict("Registration", filter(None, problems), cure, " ".join(fine))
+    yield verdict("Registration", filter(None, problems), fix, " ".join(fine))
 
 
 def _stored_ids(machine: Machine) -> Iterator[Line]:
-    """An incident trusts them, so as to need only ARC."""
+    """Checks the stored ARNs and zone ids. An incident trusts them, so that it needs only ARC."""
     clients, settings = machine.clients, machine.settings
     if not (settings.cluster_arn or settings.zones):
         raise NotSetUp
@@ -62,13 +62,16 @@ def _stored_ids(machine: Machine) -> Iterator[Line]:
         if today.get(name) != stored
     ]
     problems += _no_longer_owned(machine)
-    checked = listing([*["the cluster's ARN"] * bool(settings.cluster_arn), *settings.zones])
-    cure = f"Copy today's from `{suggest('init', '--dry-run')}`, or an incident may leave the wrong zone."
-    yield verdict("Stored ids", problems, cure, f"As they are today: {checked}.")
+    checked = listing(["the cluster's ARN", *settings.zones] if settings.cluster_arn else settings.zones)
+    fix = f"Copy today's from `{suggest('init', '--dry-run')}`, or an incident may leave the wrong zone."
+    yield verdict("Stored ids", problems, fix, f"As they are today: {checked}.")
 
 
 def _no_longer_owned(machine: Machine) -> Iterator[str]:
-    """An incident shifts what `init` stored without asking for its tags. One that was deleted does no harm."""
+    """Yields a problem for each stored resource that has lost the cluster's tag.
+
+    An incident shifts what `init` stored without reading its tags. A resource that was deleted does no harm.
+    """
     clients, stored = machine.clients, machine.settings.cluster_resources or []
     registered = clients.arc.resources().keys() & stored if stored else set()
     for kind in machine.settings.shifted_kinds:
@@ -78,7 +81,7 @@ def _no_longer_owned(machine: Machine) -> Iterator[str]:
 
 
 def _alarms(machine: Machine) -> Iterator[Line]:
-    """One that is firing works."""
+    """Checks that each alarm exists and has data. An alarm that is firing passes."""
     clients, named = machine.clients, {alarm.name: alarm for alarm in machine.settings.alarms}
     if not (states := read_alarms(clients, machine.settings, clients.arc.resource(clients.arn))):
         raise NotSetUp
@@ -90,19 +93,19 @@ def _alarms(machine: Machine) -> Iterator[Line]:
             problems.append(f"Alarm {alarm.name} has had no data for two weeks.")
         elif alarm.state == "INSUFFICIENT_DATA" and not found.sparse:
             problems.append(f"Alarm {alarm.name} is in INSUFFICIENT_DATA.")
-    cure = f"Run `{suggest('onboard')}`, or correct its metric. If no data is its healthy state, set sparse = true."
-    yield verdict("Alarms", problems, cure, f"{listing(f'{alarm.name} is {alarm.state}' for alarm in states)}.")
+    fix = f"Run `{suggest('onboard')}`, or correct its metric. If no data is its healthy state, set sparse = true."
+    yield verdict("Alarms", problems, fix, f"{listing(f'{alarm.name} is {alarm.state}' for alarm in states)}.")
 
 
 def _queries(machine: Machine) -> Iterator[Line]:
-    """One that is breached works."""
+    """Checks that each query gets an answer. A query that is past its limit passes."""
     settings = machine.settings
     if not (queries := settings.guards + settings.evidence.queries):
         raise NotSetUp
     states = read_guards(machine.clients, settings.model_copy(update={"guards": queries}))
     for state in states:
-        cure = "Check [prometheus], and try the query there. For a count that may have no series, add `or vector(0)`."
-        yield verdict(f"Guard {state.name}", [state.detail] * (state.state == "unknown"), cure, state.detail)
+        fix = "Check [prometheus], and try the query there. For a count that may have no series, add `or vector(0)`."
+        yield verdict(f"Guard {state.name}", [state.detail] if state.state == "unknown" else [], fix, state.detail)
 
 
 def _watched(machine: Machine) -> Iterator[Line]:
@@ -118,12 +121,12 @@ def _watched(machine: Machine) -> Iterator[Line]:
     elif settings.schedules.sweep == "off":
         raise NotSetUp
     else:
-        cure = f'Run `shiftbook serve` or `{suggest("watch")}` somewhere. To do without, set schedules.sweep = "off".'
-        yield Line(name, "fail", " ".join([*seen, "Nothing would renew a shift before it expires."]), cure)
+        fix = f'Run `shiftbook serve` or `{suggest("watch")}` somewhere. To do without, set schedules.sweep = "off".'
+        yield Line(name, "fail", " ".join([*seen, "Nothing would renew a shift before it expires."]), fix)
 
 
 def _hold_rehearsal(machine: Machine) -> Iterator[Line]:
-    """It only informs. A hold that was never rehearsed is still applied in an incident."""
+    """Says when the hold was last rehearsed. The line always passes, since an incident applies the hold either way."""
     advice = f"To rehearse it, run `{suggest('drill', '--hold')}`."
     if ended := last_ended(machine.clients.kube, "hold-rehearsal"):
         age = plural((clock.now() - ended).days, "day")
@@ -133,13 +136,13 @@ def _hold_rehearsal(machine: Machine) -> Iterator[Line]:
 
 
 def _karpenter(machine: Machine) -> Iterator[Line]:
-    """Asks the onboarding's own plan, so that the two cannot disagree."""
+    """Checks Karpenter with the onboarding's own plan, so that the two cannot disagree."""
     clients, settings = machine.clients, machine.settings
     karpenter = clients.karpenter.discover(clients.cluster.arn, settings.karpenter.role_arn)
     step = plan_karpenter(Snapshot(cluster=clients.cluster, zones=[], karpenter=karpenter), settings)
     problems = [f"`onboard` would stop. {step.blocked}"] if step.blocked else []
-    cure = f"Run `{suggest('onboard', '--dry-run')}`, which shows any statement to add to Karpenter's IAM role."
-    yield verdict("Karpenter", problems, cure, step.skipped or "Nothing about Karpenter would stop `onboard`.")
+    fix = f"Run `{suggest('onboard', '--dry-run')}`, which shows any statement to add to Karpenter's IAM role."
+    yield verdict("Karpenter", problems, fix, step.skipped or "Nothing about Karpenter would stop `onboard`.")
 
 
 HOLD_REHEARSAL = DoctorCheck("Hold", _hold_rehearsal)

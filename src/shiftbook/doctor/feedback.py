@@ -27,7 +27,7 @@ class Answers:
         clients.aws.on_answer = self._note
 
     def read_more(self, clients: Clients) -> list[Line]:
-        """What no check needs, and yet bears on an assumption."""
+        """Makes the calls that no check needs, but that bear on an assumption."""
 
         def target_health() -> None:
             for balancer in (one for one in clients.balancers.find([], balancer_hostnames(clients.kube)) if one.arn):
@@ -68,11 +68,15 @@ class Answers:
             shape: object = {"error": code and code[0], "status": answer["ResponseMetadata"].get("HTTPStatusCode")}
         else:
             shape = shape_of(answer, operation.output_shape)
-        shapes += [shape] * (shape not in shapes)
+        if shape not in shapes:
+            shapes.append(shape)
 
 
 def shape_of(value: Any, model: Any) -> object:
-    """A list keeps one of each shape. A map's keys may be a user's words, so it becomes the list of its values."""
+    """Returns the value's structure, with no name or id in it.
+
+    A list keeps one of each shape. A map's keys may be a user's words, so it becomes the list of its values.
+    """
     match model.type_name:
         case "structure":
             return {name: shape_of(value[name], member) for name, member in model.members.items() if name in value}

@@ -41,13 +41,13 @@ def _credentials(machine: Machine) -> Iterator[Line]:
     elif not lifetime.is_temporary:
         yield Line("Credentials", "pass", f"{who} They do not expire.")
     elif not lifetime.ends:
-        cure = "Use a profile, or export AWS_CREDENTIAL_EXPIRATION with them."
-        yield Line("Credentials", "unknown", f"{who} They are temporary, and do not say when they end.", cure)
+        fix = "Use a profile, or export AWS_CREDENTIAL_EXPIRATION with them."
+        yield Line("Credentials", "unknown", f"{who} They are temporary, and do not say when they end.", fix)
     else:
         left = max((lifetime.ends - clock.now()).total_seconds(), 0)
         ending = f"{who} They end in {format_duration(left)}, and only a person can renew them."
-        cure = f"A run needs {format_duration(needed)}. Log in again, or raise the profile's duration_seconds."
-        yield verdict("Credentials", [ending] * (left < needed), cure, ending)
+        fix = f"A run needs {format_duration(needed)}. Log in again, or raise the profile's duration_seconds."
+        yield verdict("Credentials", [ending] if left < needed else [], fix, ending)
 
 
 def _clock(machine: Machine) -> Iterator[Line]:
@@ -57,8 +57,8 @@ def _clock(machine: Machine) -> Iterator[Line]:
         yield Line("Clock", "unknown", "No server has told the time.", _NETWORK)
         return
     wrong = f"It is {format_duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'} AWS's."
-    cure = "Turn on network time. AWS refuses every call from a clock that is some minutes off."
-    yield verdict("Clock", [wrong] * (abs(ahead) > _MOST_SKEW), cure, "It is within a minute of AWS's.")
+    fix = "Turn on network time. AWS refuses every call from a clock that is some minutes off."
+    yield verdict("Clock", [wrong] if abs(ahead) > _MOST_SKEW else [], fix, "It is within a minute of AWS's.")
 
 
 def _arc(machine: Machine) -> Iterator[Line]:
@@ -69,7 +69,7 @@ def _arc(machine: Machine) -> Iterator[Line]:
 
 
 def _kubernetes(machine: Machine) -> Iterator[Line]:
-    """A run gets past a dead address, so only this would show one."""
+    """Checks each address of the API server. A run gets past a dead address, so nothing else would show one."""
     try:
         clients = machine.clients.kube.by_address()
     except Refused as error:
@@ -84,8 +84,8 @@ def _kubernetes(machine: Machine) -> Iterator[Line]:
         elif isinstance(answer, Denied | LoggedOut):
             yield Line(name, "fail", str(answer), f"`{machine.permissions}` says which access entry to make.")
         elif isinstance(answer, TimedOut) or (isinstance(answer, Transient) and not answer.status):
-            cure = "Check the VPN, the route to that subnet, and the cluster's security group and allowed addresses."
-            yield Line(name, "fail", str(answer), cure)
+            fix = "Check the VPN, the route to that subnet, and the cluster's security group and allowed addresses."
+            yield Line(name, "fail", str(answer), fix)
         else:
             yield DoctorCheck(name, _kubernetes, _NETWORK).line_for(answer, machine)
 
@@ -99,12 +99,12 @@ def _records(machine: Machine) -> Iterator[Line]:
 
 
 def _notifications(machine: Machine) -> Iterator[Line]:
-    settings, cure = machine.settings, "Correct SHIFTBOOK_NOTIFY__URLS, or notify.urls."
+    settings, fix = machine.settings, "Correct SHIFTBOOK_NOTIFY__URLS, or notify.urls."
     if not (targets := targets_of(settings)):
         if settings.notify.is_declined or "incident" not in machine.roles:
             raise NotSetUp
-        cure = "Set SHIFTBOOK_NOTIFY__URLS. To go without notifications on purpose, set urls = [] under [notify]."
-        yield Line("Notifications", "fail", "No URL is set, so nobody would be told of an incident.", cure)
+        fix = "Set SHIFTBOOK_NOTIFY__URLS. To go without notifications on purpose, set urls = [] under [notify]."
+        yield Line("Notifications", "fail", "No URL is set, so nobody would be told of an incident.", fix)
         return
     problems = [f"{target.name} is no URL that Apprise knows." for target in targets if not target.is_valid]
     fine = f"{plural(len(targets), 'URL')}, well formed. Nothing was sent: --notify tries that."
@@ -119,7 +119,7 @@ def _notifications(machine: Machine) -> Iterator[Line]:
         lost = {one.target for one in deliveries if one.id not in arrived}
         problems = [f"The test was not delivered to {target.name}." for target in targets if target.id in lost]
         fine = f"A test was delivered to {plural(len(targets), 'URL')}."
-    yield verdict("Notifications", problems, cure, fine)
+    yield verdict("Notifications", problems, fix, fine)
 
 
 CREDENTIALS = DoctorCheck(

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shiftbook.errors import Exit
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
@@ -18,10 +18,10 @@ class Line(Struct):
     check: str
     result: Literal["pass", "fail", "unknown"]
     detail: str
-    cure: str = ""
+    fix: str = field(default="", name="cure")
 
     def __str__(self) -> str:
-        return f"{self.check}: {self.detail} {self.cure}".strip()
+        return f"{self.check}: {self.detail} {self.fix}".strip()
 
 
 class Checkup(Struct, kw_only=True):
@@ -29,7 +29,7 @@ class Checkup(Struct, kw_only=True):
     cluster: str
     roles: list[str]
     lines: list[Line]
-    not_set_up: list[str] = []  # and so not checked
+    not_set_up: list[str] = []  # what was not checked, because it is not set up
 
     @property
     def exit_code(self) -> Exit:
@@ -59,7 +59,7 @@ def describe_checkup(checkup: Checkup) -> Document:
         [
             line.check,
             Styled(line.result, _STYLES[line.result]),
-            line.detail + (f"\nCure: {line.cure}" if line.cure else ""),
+            line.detail + (f"\nCure: {line.fix}" if line.fix else ""),
         ]
         for line in checkup.lines
     ]

@@ -15,7 +15,7 @@ _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2
 
 
 def evicted_after(spec: PodSpec) -> int | None:
-    """Seconds on an unreachable node, or None for never. The first toleration that matches decides."""
+    """Returns a pod's seconds on an unreachable node, or None for ever. The first matching toleration decides."""
     taint = Taint(UNREACHABLE, "NoExecute")
     found = next((toleration for toleration in spec.tolerations if toleration.tolerates(taint)), None)
     return found.toleration_seconds if found else 0
@@ -55,7 +55,10 @@ class Admission:
         return spec
 
     def with_defaults(self, namespace: str, spec: PodSpec) -> PodSpec:
-        """The same object if no LimitRange adds anything. One may be newer than the pods that run."""
+        """Returns the spec with the namespace's LimitRange defaults, or the same object if they add nothing.
+
+        A LimitRange may be newer than the running pods.
+        """
         if not (defaults := self._defaults.get(namespace)):
             return spec
 

@@ -31,7 +31,10 @@ def model_assumptions(run: Simulation, group: Group) -> Iterator[str]:
 
 
 def _may_be_backing_off(run: Simulation, group: Group) -> bool:
-    """The loss may free some quota, but only the loss of its own pods would wake its controller."""
+    """Returns whether the workload's controller may be waiting after a quota refused its pods.
+
+    The loss of a zone may free some quota, but the controller wakes only if it loses pods of its own.
+    """
     if run.scenario == "shift" or group.ref.namespace not in run.cluster.quotas:
         return False
     created = any(pod and not old for pod, old in zip(run.pods_of(group), group.slots, strict=True))
@@ -57,7 +60,7 @@ def _about_pods(run: Simulation, group: Group, cohort: Cohort) -> Iterator[str]:
         yield f"The match conditions of webhook {refusal.webhook.name} are not evaluated."
     if run.scenario == "outage":
         if isinstance(refusal, str):
-            yield "Terminating pods hold their quota until its controller next recounts, within about 5 min."
+            yield "Terminating pods count against their quota until its controller next recounts, within about 5 min."
         may_preempt = cohort.priority > cluster.lowest_priority
         on_dead_nodes = may_preempt and run.scheduler.filters(cohort)[0] & run.scheduler.lost
         if on_dead_nodes and (cohort in run.preemptors or run.counts(group)[1]):

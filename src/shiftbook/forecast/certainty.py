@@ -18,14 +18,17 @@ ORDER = "the order of scheduling"
 
 
 class Trials:
-    """Runs a settled simulation again, with other choices. On a large cluster, only for those who lack a margin."""
+    """Reruns of a settled simulation, with other choices.
+
+    On a large cluster, they cover only the workloads with no margin.
+    """
 
     def __init__(self, run: Simulation, most_trials: int = MOST_TRIALS) -> None:
         self._run = run
         self._settled: dict[Group, set[tuple[int, int]]] = defaultdict(set)
         self._launched: dict[Group, set[int]] = defaultdict(set)
         self.launch_doubts: dict[Group, str] = {}
-        self.untried: set[Group] = set()  # that lack a margin, and compete with too many
+        self.untried: set[Group] = set()  # workloads with no margin, and too many rivals to try
         self._launches_tried: set[Group] | None = set()  # None for all
         self._open_to_preemption = set(_open_to_extra_preemption(run))
         self._moving = {group: _moving(run, group) for group in {*run.slots, *(pod.group for pod in run.waiting)}}
@@ -51,7 +54,7 @@ class Trials:
         return self._launches_tried is None or group in self._launches_tried
 
     def may_be_preempted(self, group: Group) -> bool:
-        """Needlessly, which happens in no trial."""
+        """Returns whether the real scheduler might preempt the workload needlessly, which no trial does."""
         return group in self._open_to_preemption
 
     def launch_assumption(self, group: Group, with_launches: int) -> str:
@@ -64,7 +67,7 @@ class Trials:
     def _try_those_that_compete(self) -> None:
         run, margins = self._run, Margins(self._run)
         waiting = {pod.group for pod in run.waiting} if run.cluster.pools else set()
-        lacking = margins.short_of_room | margins.entangled
+        lacking = margins.lacking_room | margins.entangled
 
         def small_circles(wanted: set[Group], by_room: bool) -> Iterator[list[Group]]:
             circles = margins.circles(wanted, by_room) if wanted else ()
@@ -73,11 +76,11 @@ class Trials:
         whole = [group for circle in small_circles(lacking | waiting, by_room=True) for group in circle]
         # With room to spare, only their rules tie these to others.
         rest = small_circles(margins.entangled.difference(whole), by_room=False)
-        roomy = [group for circle in rest if margins.short_of_room.isdisjoint(circle) for group in circle]
+        roomy = [group for circle in rest if margins.lacking_room.isdisjoint(circle) for group in circle]
         if work := self._work_of(whole):
             trials = min(max(_PLACEMENTS_FOR_TRIALS // work, _ENOUGH_TRIALS), MOST_TRIALS)
             self._try(whole, trials, self._launch_trials(whole))
-        if self._work_of(roomy):  # for whom the choice of node matters little
+        if self._work_of(roomy):  # the choice of node matters little to these workloads
             self._try(roomy, _ENOUGH_TRIALS, launching=0)
         self.untried = lacking.difference(whole, roomy)
 
@@ -85,7 +88,7 @@ class Trials:
         return sum(self._moving.get(group, 0) for group in groups)
 
     def _try(self, only: list[Group] | None, trials: int, launching: int) -> None:
-        """`launching` of the trials go on to launch nodes."""
+        """Runs the trials and records their counts. The first `launching` of them also launch nodes."""
         run = self._run
         if launching:
             self._launches_tried = None if only is None else set(only)
@@ -104,7 +107,7 @@ class Trials:
                 self._note_launches(eager.run(), only, launcher)
 
     def _launch_trials(self, only: list[Group] | None) -> int:
-        """How many can be afforded. Zero, if they would be too few to tell."""
+        """Returns how many trials with launches are affordable, or zero if that is too few to tell."""
         run = self._run
         pending = sum(run.counts(group)[1] for group in only or self._moving) if run.cluster.pools else 0
         trials = _LAUNCHES_FOR_TRIALS // pending if pending else MOST_TRIALS
@@ -118,13 +121,16 @@ class Trials:
 
 
 def _moving(run: Simulation, group: Group) -> int:
-    """The pods that move, or would."""
+    """Returns how many of the workload's pods move, or would if they had a node."""
     pairs = zip(run.pods_of(group), group.slots, strict=True)
     return sum(now is not before or now is None or now.node == NO_NODE for now, before in pairs)
 
 
 def _open_to_extra_preemption(run: Simulation) -> Iterator[Group]:
-    """While a preemptor waits for its victims to go, its siblings do not count it, and may preempt needlessly."""
+    """Yields the workloads that may be preempted needlessly.
+
+    While a preemptor waits for its victims to go, its siblings do not count it, and may preempt needlessly.
+    """
     for cohort in run.preemptors:
         reach, filters = run.scheduler.filters(cohort)
         if filters and sum(pod.cohort is cohort for pod in run.placed) > 1:

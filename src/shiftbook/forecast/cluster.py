@@ -50,7 +50,7 @@ class Cluster:
         return [gate for gate in self.gates if gate.covers(self.namespaces[cohort.namespace], cohort)]
 
     def options_for(self, cohort: Cohort, wished: Sequence[Requirement] = ()) -> list[tuple[Pool, Choices]]:
-        """The pools that could launch a node for it, and what each would have left to choose from."""
+        """Returns the pools that could launch a node for the cohort, each with the choices that it would have left."""
         by_volumes, options = self.reach(cohort)[0], []
         zones = frozenset(zone for zone, at in self.nodes.launched.items() if by_volumes >> at & 1)
         for option in [] if cohort.spec.scheduling_gates else node_options(cohort.spec):
@@ -73,7 +73,7 @@ class Cluster:
         return covering
 
     def _reach(self, cohort: Cohort) -> tuple[Mask, Mask, Mask]:
-        """The nodes that its volumes allow, those that it selects, and those whose taints it tolerates."""
+        """Returns the nodes that the cohort's volumes allow, those that it selects, and those that it tolerates."""
         by_volumes = self.nodes.everything
         for pin in self.volumes.pins(cohort):
             by_volumes &= pin.nodes
@@ -103,7 +103,7 @@ class Cluster:
         self.residents: list[list[Member]] = [[] for _ in self.free]
         for cohort in self.cohorts:
             cohort.demand = packed.demand(cohort.requests)
-            cohort.guards = sum(packed.guards[name] for name, amount in cohort.requests.items() if amount)
+            cohort.borrow_bits = sum(packed.borrow_bits[name] for name, amount in cohort.requests.items() if amount)
             for member in cohort.members:
                 if member.node != NO_NODE:
                     self.free[member.node] -= cohort.demand

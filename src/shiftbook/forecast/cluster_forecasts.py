@@ -50,7 +50,7 @@ class ClusterForecasts:
         return {scenario: {zone: self.forecast(zone, scenario) for zone in self.zones} for scenario in SCENARIOS}
 
     def forecast(self, zone: str, scenario: Scenario) -> Forecast:
-        """With what the scheduler cannot know: a data store that goes down takes others with it."""
+        """Returns the forecast for one zone, with the workloads marked that depend on a data store that goes down."""
         found = forecast(self.cluster, zone, scenario, self._trials)
         for ref, why in self.cut_off(zone).items() if scenario == "outage" else ():
             found.workloads[ref].cut_off = why
@@ -66,7 +66,7 @@ class ClusterForecasts:
 
     @cached_property
     def callers(self) -> dict[Ref, list[Ref]]:
-        """Of each workload and data store, as they are declared."""
+        """Returns the declared callers of each workload and data store."""
         known = [store.ref for store in self.objects.data_stores or ()]
         by_name = {str(ref): ref for ref in (*known, *(ref for ref, g in self.cluster.groups.items() if g.reported))}
         callers = defaultdict(list)
@@ -97,7 +97,7 @@ class ClusterForecasts:
 
     @cached_property
     def judged(self) -> list[Ref]:
-        """Those that run today. Placeholders, with their negative priority, are there to be lost."""
+        """Returns the workloads that have a Ready pod today, except placeholders, whose priority is negative."""
         return [
             ref
             for ref, group in self.cluster.groups.items()
@@ -105,29 +105,32 @@ class ClusterForecasts:
         ]
 
     @cached_property
-    def applications(self) -> dict[Ref, frozenset[Ref]]:
+    def workload_groups(self) -> dict[Ref, frozenset[Ref]]:
         return workload_groups(self.cluster, self._members)
 
     @cached_property
     def _members(self) -> list[Ref]:
-        """One that is down still belongs to its application, and counts towards the size of a quorum."""
+        """Returns the workloads that count in a workload group or a quorum. A workload that is down still counts."""
         groups = self.cluster.groups.items()
         return [ref for ref, g in groups if g.reported and g.desired and any(m.cohort.priority >= 0 for m in g.members)]
 
     @cached_property
     def only_zone(self) -> dict[Ref, str]:
-        """Those whose whole application is in one."""
+        """Returns the zone of each workload whose whole workload group is in one zone."""
         lost = (
             (zone, ref)
             for zone, found in self.outage.items()
             for ref in self.judged
             if not found.workloads[ref].surviving
         )
-        return {ref: zone for zone, ref in lost if not self.outside(zone, self.applications.get(ref, ()))}
+        return {ref: zone for zone, ref in lost if not self.outside(zone, self.workload_groups.get(ref, ()))}
 
     @cached_property
     def quorums(self) -> dict[Ref, Quorum]:
-        """Of each workload that votes. It is counted over all the voters, whichever workload they belong to."""
+        """Returns the quorum of each workload that votes.
+
+        A quorum counts all voters, whichever workload they belong to.
+        """
         groups, workloads = self.cluster.groups, self.settings.workloads
         listed = {ref: own.minimum for ref in self._members if (own := workloads.get(str(ref))) and own.minimum > 1}
         others = (ref for ref in self._members if ref not in listed)
@@ -135,7 +138,7 @@ class ClusterForecasts:
         electorates = defaultdict(list)
         for ref, vote in votes.items():
             electorates[vote.electorate or ref].append(ref)
-        together = joined([*electorates.values(), *(app & votes.keys() for app in set(self.applications.values()))])
+        together = joined([*electorates.values(), *(one & votes.keys() for one in set(self.workload_groups.values()))])
         found = {ref: Quorum(size, frozenset([ref])) for ref, size in listed.items()}
         for ref, vote in votes.items():
             members = sum(groups[voter].desired for voter in together[ref])
@@ -147,7 +150,7 @@ class ClusterForecasts:
 
     @cached_property
     def pinned_claims(self) -> dict[Ref, dict[str, list[str]]]:
-        """By workload and zone."""
+        """Returns the claims whose volumes are in one zone, by workload and then by zone."""
         found: dict[Ref, dict[str, list[str]]] = {}
         for cohort in self.cluster.cohorts:
             for pin in self.cluster.volumes.pins(cohort) if cohort.members else ():
@@ -156,7 +159,7 @@ class ClusterForecasts:
         return found
 
     def is_by_chance(self, ref: Ref) -> bool:
-        """Its pods are in one zone because that is the worst that can happen, and not because they must be."""
+        """Returns whether the workload is in one zone only because the worst placement was assumed."""
         if not self.objects.made_up_nodes or ref not in self.only_zone or self.cluster.groups[ref].desired < 2:
             return False
         cohort, nodes = self.cluster.groups[ref].members[0].cohort, self.cluster.nodes
@@ -168,20 +171,20 @@ class ClusterForecasts:
         return sum(by_zone.total() - by_zone[zone] for by_zone in ready)
 
     def minimum(self, ref: Ref, zone: str) -> int:
-        """The pods of its own that it needs outside the zone, beside those of the rest of its application."""
+        """Returns how many pods the workload needs outside the zone, beside those of the rest of its workload group."""
         quorum = self.quorums.get(ref)
-        if len(together := quorum.voters if quorum else self.applications.get(ref, ())) < 2:
+        if len(together := quorum.voters if quorum else self.workload_groups.get(ref, ())) < 2:
             return quorum.size if quorum else 1
         return max((quorum.size if quorum else 1) - self.outside(zone, (one for one in together if one != ref)), 0)
 
     def annotation(self, ref: Ref, name: str) -> str:
-        """From the workload or, where an operator owns that, from its pods."""
+        """Returns a `shiftbook/` annotation of the workload or, where an operator owns the workload, of its pods."""
         key, workload = f"shiftbook/{name}", self._pod_makers.get(ref)
         own = (workload.spec.template.metadata.annotations | workload.metadata.annotations) if workload else {}
         return own.get(key) or self._pod_annotations.get(ref, {}).get(key, "")
 
     def losses(self, *causes: Cause) -> dict[Ref, list[Loss]]:
-        """For each workload that stays short for one of these causes, the worst first."""
+        """Returns the losses, worst first, of each workload that stays short for one of these causes."""
         found: dict[Ref, list[Loss]] = defaultdict(list)
         for cause in causes:
             for loss in self._losses[cause]:
@@ -209,9 +212,9 @@ def zones_of(losses: list[Loss]) -> list[str]:
 
 
 def _root_causes(outlook: Outlook) -> list[Reason]:
-    """Where new nodes would have helped, the cause is whatever stops them."""
+    """Returns why the workload stays short. Where new nodes would have helped, the cause is whatever stops them."""
     stopped = [reason for reason in outlook.obstacles if reason.cause != "no-pool"]
     if stopped and stopped[0].cause == "karpenter-down":
         return [reason for reason in outlook.reasons if reason.cause not in ("room", "port", "taints")]
-    cured_by_nodes = ("room", "port", "taints", "selector", "spread", "anti-affinity")
-    return [reason for reason in outlook.reasons if not stopped or reason.cause not in cured_by_nodes] + stopped
+    fixed_by_nodes = ("room", "port", "taints", "selector", "spread", "anti-affinity")
+    return [reason for reason in outlook.reasons if not stopped or reason.cause not in fixed_by_nodes] + stopped

@@ -23,7 +23,7 @@ class Cohort:
     requests: Counter[str]
     members: list[Member] = field(default_factory=list)
     demand: int = 0  # the requests, packed
-    guards: int = 0  # the packed_resources that they use
+    borrow_bits: int = 0  # one for each resource that is requested; see PackedResources
 
     @property
     def namespace(self) -> str:
@@ -60,12 +60,15 @@ class Group:
     members: list[Member] = field(default_factory=list)
     slots: list[Member | None] = field(default_factory=list)
     successors: list[Cohort] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)  # of the slots, where they have stable ones
+    names: list[str] = field(default_factory=list)  # the pods' names, where they are stable
     assumptions: list[str] = field(default_factory=list)
 
     @property
     def reported(self) -> bool:
-        """Pods that belong to a node, or that run to completion, take up room and no more."""
+        """Returns whether forecasts list this workload.
+
+        Pods that belong to a node or run to completion only take room.
+        """
         if self.ref.kind == "Pod":
             return all(member.cohort.spec.restart_policy == "Always" for member in self.members)
         return self.ref.kind not in ("DaemonSet", "Node", "Job", "Workflow", "TaskRun")
@@ -107,7 +110,7 @@ class LabelIndex:
 
 
 def narrowed(selector: Selector | None, labels: Labels, same: list[str], other: list[str]) -> Selector | None:
-    """With matchLabelKeys and mismatchLabelKeys merged in, as the API server does."""
+    """Returns the selector with matchLabelKeys and mismatchLabelKeys merged in, as the API server does."""
     if selector is None or not (same or other):
         return selector
     keys = [(key, "In") for key in same] + [(key, "NotIn") for key in other]

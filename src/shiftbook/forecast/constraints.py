@@ -63,7 +63,7 @@ class Constraints:
             yield Constraint("port", self._clashing(port), EVERY_NODE, about=str(port.host_port))
 
     def zone_preferences(self, cohort: Cohort) -> Iterator[Constraint]:
-        """The soft rules that keep its pods in different zones, as if they were hard."""
+        """Yields the soft rules that keep the cohort's pods in different zones, as if they were hard."""
         for spread in cohort.spec.topology_spread_constraints:
             if not spread.hard and spread.topology_key in ZONE_KEYS:
                 yield self.spread(cohort, spread)
@@ -88,7 +88,7 @@ class Constraints:
         return self._index.match(namespaces, selector)
 
     def _affinity(self, cohort: Cohort) -> list[Constraint]:
-        """A pod counts only if it matches every term."""
+        """Returns the constraints of a required pod affinity. A pod counts only if it matches every term."""
         if not (terms := cohort.spec.pod_affinity.required):
             return []
         match, *others = (self.matched_by(cohort, term) for term in terms)

@@ -61,11 +61,11 @@ def _not_counted(run: Simulation, pod: Member, serves_outside: bool) -> Reason:
 
 
 def _unschedulable(run: Simulation, group: Group, cohort: Cohort) -> Reason:
-    """Narrow the nodes down, filter by filter. The one that leaves none is the cause."""
+    """Returns why a pod is Pending: the filters are applied in turn, and the cause is the one that leaves no node."""
     scheduler = run.scheduler
     prefix = f"preempted by {run.preempted[group].owner}, then Pending" if group in run.preempted else "Pending"
     if cohort.spec.scheduling_gates:
-        return Reason("gated", f"{prefix}: a scheduling gate holds it back")
+        return Reason("gated", f"{prefix}: a scheduling gate blocks it")
     if gate := run.shut_gate(cohort, at_binding=True):
         text = f"{prefix}: webhook {gate.webhook.name} fails closed on binding, and has no pod left"
         return Reason("webhook", text, about=gate.configuration)
@@ -79,7 +79,9 @@ def _unschedulable(run: Simulation, group: Group, cohort: Cohort) -> Reason:
             return Reason(cause, f"{prefix}: {text}{among}")
         narrowed += [name] if left & ~allowed and name else []
         left &= allowed
-    lacking = {name for node in islice(bits(left), _SAMPLED_NODES) for name in scheduler.short_of(cohort, node)}
+    lacking = {
+        name for node in islice(bits(left), _SAMPLED_NODES) for name in scheduler.lacking_resources(cohort, node)
+    }
     wanted = listing(sorted({"pods": "pod slots", "cpu": "CPU"}.get(name, name) for name in lacking)) or "room"
     among = f" left by {listing(dict.fromkeys(narrowed))}" if narrowed else ""
     return Reason("room", f"{prefix}: no node{among} has enough {wanted}")
@@ -121,7 +123,7 @@ def _in_words(scheduler: SchedulerState, one: Filter) -> tuple[str, str]:
     if constraint.kind == "port":
         return f"host port {constraint.about}", f"host port {constraint.about} is taken on every node"
     if constraint.kind == "exclusive-claim":
-        return "its claim", f"another pod still holds {constraint.about}, which is ReadWriteOncePod"
+        return "its claim", f"another pod still uses {constraint.about}, which is ReadWriteOncePod"
     if constraint.kind == "affinity":
         return "its pod affinity", f"no healthy {domain} has the pods that its affinity requires"
     whose = f"the anti-affinity of {constraint.about}" if constraint.about else "its required anti-affinity"

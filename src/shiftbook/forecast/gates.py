@@ -56,7 +56,7 @@ class Quota:
 
 
 def _of_pods(stated: dict[str, Quantity]) -> dict[str, int]:
-    """The amounts that pods count against, under one name each."""
+    """Returns the amounts that pods count against, under one name each."""
     found: dict[str, int] = {}
     for name, amount in amounts(stated).items():
         name = f"requests.{name}" if name in _BARE or name.startswith("hugepages-") else name.removeprefix("count/")
@@ -70,12 +70,12 @@ def _in_scope(scope: Scope, cohort: Cohort) -> bool:
     if scope.scope_name == "PriorityClass":
         return Requirement("", scope.operator, scope.values).allows(spec.priority_class_name or None)
     terms = spec.pod_affinity.terms + spec.anti_affinity.terms
-    holds = {
+    in_scope = {
         "BestEffort": not (cohort.requests["cpu"] or cohort.requests["memory"]),
         "Terminating": spec.active_deadline_seconds is not None,
         "CrossNamespacePodAffinity": any(term.namespaces or term.namespace_selector for term in terms),
     }
-    return holds.get(scope.scope_name.removeprefix("Not"), False) != scope.scope_name.startswith("Not")
+    return in_scope.get(scope.scope_name.removeprefix("Not"), False) != scope.scope_name.startswith("Not")
 
 
 class Gate(NamedTuple):
@@ -96,7 +96,10 @@ def find_quotas(objects: Objects, index: LabelIndex) -> dict[str, list[Quota]]:
 
 
 def find_gates(objects: Objects, index: LabelIndex) -> list[Gate]:
-    """Only those that work today. One with no pod that we can see may be served from outside the cluster."""
+    """Returns the webhooks that fail closed and have a Ready pod.
+
+    A webhook with no pod may be served from outside the cluster.
+    """
     selectors = {service.ref: service.spec.selector for service in objects.all(Service)}
     gates = [
         Gate(configuration.ref, webhook, index.match([service.namespace], Selector(selectors[service])).cohorts, binds)

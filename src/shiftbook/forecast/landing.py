@@ -23,7 +23,7 @@ class Landing(NamedTuple):
 
 
 def zones_drawn_to(cluster: Cluster, cohort: Cohort) -> list[str]:
-    """Empty unless its preferred affinities leave out a zone that it could use."""
+    """Returns the zones that the cohort's preferred affinities favour, unless they favour every usable zone."""
     if not (cohort.spec.node_preferences or cohort.spec.pod_affinity.preferred):
         return []
     scheduler, zones_in = SchedulerState(cluster, None, "shift"), cluster.nodes.zones_in
@@ -33,7 +33,7 @@ def zones_drawn_to(cluster: Cluster, cohort: Cohort) -> list[str]:
 
 
 class Mover:
-    """Remembers the moves that it is told to make, so that workloads do not count on the same room."""
+    """A simulator of evictions. Each move is remembered, so that two workloads do not count on the same room."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._scheduler, self._zone_of = SchedulerState(cluster, None, "shift"), cluster.nodes.zone_of
@@ -41,7 +41,7 @@ class Mover:
         self._launches: set[tuple[Ref, str]] = set()
 
     def landing(self, pod: Member, counts: Mapping[str, int]) -> Landing:
-        """`counts` are its workload's pods by zone, itself included."""
+        """Returns where the pod's replacement would land. `counts` are its workload's pods by zone, itself included."""
         scheduler, cohort = self._scheduler, pod.cohort
         scheduler.remove(pod)
         allowed = scheduler.favoured(cohort, scheduler.allowed(cohort))
@@ -57,7 +57,7 @@ class Mover:
         return Landing(self._zone_of[node], node)
 
     def _likeliest(self, pod: Member, fitting: list[int], counts: Mapping[str, int]) -> list[int]:
-        """The nodes that the scheduler may choose. The caller assumes the worst of them."""
+        """Returns the nodes that the scheduler may choose. The caller assumes the worst of them."""
         in_zone = {node: counts.get(zone := self._zone_of[node], 0) - (zone == pod.zone) for node in fitting}
         if any(self._scheduler.cluster.constraints.zone_preferences(pod.cohort)):
             least = min(in_zone.values())
@@ -76,7 +76,7 @@ class Mover:
         return [node for node in fitting if scores[node] > best - _ROUNDING]
 
     def _score_of_room(self, cohort: Cohort, node: int) -> float:
-        """The scheduler likes a node that is empty, and one whose CPU and memory are equally used."""
+        """Returns the scheduler's score, which favours an empty node, and one whose CPU and memory are equally used."""
         cpu, memory = shares_left(self._scheduler, cohort, node)
         return 50 * (cpu + memory) + 100 - 50 * abs(cpu - memory)
 

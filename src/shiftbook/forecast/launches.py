@@ -44,7 +44,7 @@ _USUAL_DISK = 17 * 2**30 * ONE  # what pods get of the default 20 GiB
 
 
 class _Attempt(NamedTuple):
-    """Karpenter first treats a pod's preferences as rules, and drops them if that fails."""
+    """The rules and pools for one try at a launch. Karpenter treats preferences as rules first, and then drops them."""
 
     filters: list[Filter]
     options: list[tuple[Pool, Choices]]
@@ -61,18 +61,18 @@ class Launcher:
         self.launched: list[NewNode] = []
         self._meant_for: dict[Cohort, list[NewNode]] = defaultdict(list)
         self._refused: set[Cohort] = set()
-        self._without_a_zone: set[Cohort] = set()  # when they were last tried
+        self._without_a_zone: set[Cohort] = set()  # cohorts that had no open zone at their last try
         self._attempts: dict[Cohort, list[_Attempt]] = {}
         self._zones_counted: dict[tuple[Cohort, int], dict[str, Pool | None]] = {}
 
     def __call__(self, cohort: Cohort) -> int | None:
-        """For one pod, at once."""
+        """Returns a new node for one pod, and launches one if needed. Returns None if no pool can."""
         if (node := self.place(cohort)) is None and self.launch_for([cohort]):
             return self.place(cohort)
         return node
 
     def launch_for(self, pods: list[Cohort]) -> bool:
-        """One batch. Whether it launched any node."""
+        """Plans and launches nodes for one batch of pods. Returns whether it launched any."""
         scheduler, imagined = self._scheduler, list[Member]()
         nodes, planned = [node.copy() for node in self.launched[-_STILL_FILLING:]], list[NewNode]()
         queue = sorted(pods, key=lambda pod: (-pod.requests["cpu"], -pod.requests["memory"]))
@@ -97,7 +97,7 @@ class Launcher:
         return bool(planned)
 
     def place(self, cohort: Cohort) -> int | None:
-        """As the scheduler would, on one of the nodes that have been launched."""
+        """Places a pod on one of the launched nodes, as the scheduler would. Returns the node, or None."""
         meant = self._meant_for[cohort]
         candidates = [*meant[-_STILL_FILLING:][::-1], *self.launched[-_STILL_FILLING:]]
         if self._chance:
@@ -116,14 +116,17 @@ class Launcher:
         return None
 
     def _allowed_by_the_scheduler(self, cohort: Cohort) -> Mask:
-        """Of the nodes that stand for launches in the healthy zones."""
+        """Returns the stand-in nodes of the healthy zones that the cohort's zonal rules allow."""
         mask = (self._nodes.everything ^ self._nodes.real) & ~self._scheduler.lost
         for one in filter(is_zonal, self._scheduler.filters(cohort)[1]):
             mask &= one.allowed()
         return mask
 
     def would_always_serve(self, group: Group) -> bool:
-        """Without trials: whichever of its pods were left Pending, some pool far from its limit would launch for it."""
+        """Returns whether a pool far from its limit would launch for any Pending pod of the workload.
+
+        No trial is needed.
+        """
 
         def is_served(cohort: Cohort) -> bool:
             rules = self._rules_of(cohort)
@@ -144,16 +147,19 @@ class Launcher:
         return all(map(is_served, dict.fromkeys(group.successors)))
 
     def would_never_serve(self, cohort: Cohort) -> bool:
-        """Without trials. A node that joins the lost zone could take a pod, and so loosen a spread."""
+        """Returns whether no launch could help the cohort.
+
+        No trial is needed. A node that joins the lost zone could take a pod, and so loosen a spread.
+        """
         return not (self._offerings.offers_the_lost_zone or self._may_fit_a_new_node(cohort))
 
     def _may_fit_a_new_node(self, cohort: Cohort) -> bool:
-        """By the scheduler's rules, in a healthy zone."""
+        """Returns whether the scheduler's rules would let the cohort onto a new node in a healthy zone."""
         mask = self._allowed_by_the_scheduler(cohort) & self._scheduler.cluster.reach(cohort)[0]
         return bool(mask and self._rules_of(cohort).options)
 
     def doubt_refusals(self) -> None:
-        """The scheduler may still put such a pod on a node that was launched for another."""
+        """Marks as uncertain each refused cohort that the scheduler may still put on a node launched for another."""
         misread = {cohort: self._rules_read_otherwise(cohort) for cohort in self._refused}
         unforeseen = [*self.doubts, *(cohort for cohort, doubts in misread.items() if any(doubts.values()))]
         unsure = {pool for cohort in unforeseen for pool, _ in self._rules_of(cohort).options}
@@ -170,13 +176,13 @@ class Launcher:
             imagined.append(Member(cohort, group, "", node, self._nodes.zone_of[node]))
             scheduler.add(imagined[-1])
 
-        is_opened = imagined and scheduler.filters(cohort)[1]  # a real node may be, by the pods before it
+        is_opened = imagined and scheduler.filters(cohort)[1]  # earlier pods may have opened a real node
         for real in scheduler.with_room(cohort, scheduler.allowed(cohort)) if is_opened else ():
             imagine(real)
             return True
         rules = self._rules_of(cohort)
         has_a_zone = bool(rules.options) and any(map(self._offerings.is_offered, self._zones_open(cohort, rules)))
-        if not has_a_zone and cohort in self._without_a_zone:  # and the reason is known
+        if not has_a_zone and cohort in self._without_a_zone:  # its obstacle is recorded already
             return False
         (self._without_a_zone.discard if has_a_zone else self._without_a_zone.add)(cohort)
         self.obstacles[cohort] = Reason("no-pool", "No NodePool can launch a node for it in another zone.")
@@ -204,7 +210,7 @@ class Launcher:
         return False
 
     def _choices_with(self, cohort: Cohort, node: NewNode, attempt: _Attempt, all_new: list[NewNode]) -> Choices | None:
-        """What would be left open about the node with this pod on it too. None if it cannot go there."""
+        """Returns the node's remaining choices with this pod on it too, or None if the pod cannot go there."""
         pool = node.pool
         for one in attempt.filters:
             if is_by_host(one) and not host_allows(one, node, all_new):
@@ -236,7 +242,7 @@ class Launcher:
         return choices._replace(zones=frozenset(zones)) if zones else None
 
     def _zones_allowed(self, cohort: Cohort, one: Filter) -> dict[str, int]:
-        """By Karpenter's reading of a zonal rule, with the pods that a spread counts in each."""
+        """Returns the zones that a zonal rule allows, as Karpenter reads it, with a spread's count in each."""
         at = self._nodes.launched
         if not one.constraint.spread:
             allowed = one.allowed()
@@ -256,7 +262,7 @@ class Launcher:
             self._meant_for[cohort].append(node)
 
     def _open_zones(self, cohort: Cohort, planned: list[NewNode]) -> None:
-        """The first node in a zone gives the scheduler one more domain for a spread."""
+        """Adds the zones of the new nodes to the cohort's spreads. A zone becomes a domain with its first node."""
         rules = self._rules_of(cohort)
         for one in (one for one in rules.filters if one.constraint.spread and is_zonal(one)):
             for node in self.launched[-len(planned) :][:_STILL_FILLING]:
@@ -264,7 +270,7 @@ class Launcher:
                     one.tally.open(self._nodes.launched[node.zone])
 
     def _rules_of(self, cohort: Cohort) -> _Attempt:
-        """The last attempt, with no preferences."""
+        """Returns the last attempt, which has no preferences."""
         return _Attempt(self._scheduler.filters(cohort)[1], self._scheduler.cluster.launch_options(cohort))
 
     def _attempts_of(self, cohort: Cohort) -> list[_Attempt]:
@@ -275,10 +281,14 @@ class Launcher:
             soft = [Filter(c, scheduler.tally_for(cohort, c, tolerated)) for c in self._preferences(cohort)]
             wish = max(spec.node_preferences, key=lambda wish: wish.weight, default=None)
             willing = [option for option in options if _is_willing(cohort, option[0])]
-            wished = scheduler.cluster.options_for(cohort, wish.preference.match_expressions) if wish else ()
-            attempts = [_Attempt(hard + soft, [one for one in wished if _is_willing(cohort, one[0])])] * bool(wish)
-            attempts += [_Attempt(hard + soft, willing)] * bool(soft)
-            attempts += [_Attempt(hard, willing)] * (len(willing) < len(options))
+            attempts = []
+            if wish:
+                wished = scheduler.cluster.options_for(cohort, wish.preference.match_expressions)
+                attempts.append(_Attempt(hard + soft, [one for one in wished if _is_willing(cohort, one[0])]))
+            if soft:
+                attempts.append(_Attempt(hard + soft, willing))
+            if len(willing) < len(options):
+                attempts.append(_Attempt(hard, willing))
             self._attempts[cohort] = [*attempts, _Attempt(hard, options)]
         return self._attempts[cohort]
 
@@ -296,11 +306,14 @@ class Launcher:
         return self._zones_counted[key]
 
     def _doubt(self, cohort: Cohort, doubts: Mapping[str, object]) -> None:
-        if doubt := next((doubt for doubt, holds in doubts.items() if holds), ""):
+        if doubt := next((doubt for doubt, applies in doubts.items() if applies), ""):
             self.doubts.setdefault(cohort, doubt)
 
     def _rules_read_otherwise(self, cohort: Cohort) -> Mapping[str, object]:
-        """These cast doubt on a refusal as much as on a launch."""
+        """Returns doubts about rules that Karpenter reads in its own way.
+
+        They apply to a refusal as much as to a launch.
+        """
         filters = self._rules_of(cohort).filters
         keys = [one.constraint.key for one in filters if not is_zonal(one) and not is_by_host(one)]
         pins = self._scheduler.cluster.volumes.pins(cohort)
@@ -314,7 +327,9 @@ class Launcher:
             return {}
         pool, offerings = node.pool, self._offerings
         surely = (pool.sure_to_meet(option) & pool.fitting(cohort.requests) for option in node_options(cohort.spec))
-        unsized = [name for name in UNSIZED if cohort.requests[name] > _USUAL_DISK * (name == UNSIZED[0])]
+        unsized = [
+            name for name in UNSIZED if cohort.requests[name] > (_USUAL_DISK if name == "ephemeral-storage" else 0)
+        ]
         return {
             _SETTING: offerings.offers_the_lost_zone
             and any(self._scheduler.zone in c.zones for p, c in attempt.options if p is pool),
@@ -326,7 +341,7 @@ class Launcher:
         }
 
     def _explain(self, cohort: Cohort) -> None:
-        """Of the pools that could take it, the one that got furthest says why it did not."""
+        """Records why no node was launched for the cohort. The reason comes from the pool that got furthest."""
         rules, offerings, lost = self._rules_of(cohort), self._offerings, self._scheduler.zone
         if unready := [
             str(p.ref)

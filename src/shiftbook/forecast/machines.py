@@ -47,14 +47,14 @@ _USUAL_FAMILIES = [f"{category}{number}{arm}" for category in "cmr" for number i
 class Machine:
     name: str
     labels: dict[str, str | None]  # None where it has no such label. One that is missing is not known
-    capacity: Counter[str]  # which counts against a NodePool's limits
+    capacity: Counter[str]  # what counts against a NodePool's limits
     room: Counter[str]
     guessed: bool = False
     measured: bool = False  # on one of the cluster's nodes
 
     @property
     def price(self) -> float:
-        """Only to put them in order."""
+        """Returns a rough cost, which serves only to put machines in order."""
         devices = sum(self.capacity[name] for name in DEVICES)
         return (self.capacity["cpu"] + self.capacity["memory"] / (6 << 30) + 30 * devices) / ONE
 
@@ -63,7 +63,7 @@ class Machine:
         return wanted.allows(self.labels[key]) if key in self.labels else None
 
     def under(self, kubelet: object) -> "Machine":
-        """With a node class's kubelet settings."""
+        """Returns the machine with the room that a node class's kubelet settings leave."""
         if self.measured or not isinstance(kubelet, dict):
             return self
         room = self.room.copy()
@@ -71,7 +71,7 @@ class Machine:
             room["memory"] += 11 * (room["pods"] - most * ONE) // ONE * _MIB
             room["pods"] = most * ONE
         for name, amount in amounts(kubelet.get("kubeReserved") or {}).items():
-            room[name] = self.capacity[name] - amount - 100 * _MIB * (name == "memory")
+            room[name] = self.capacity[name] - amount - (100 * _MIB if name == "memory" else 0)
         room.subtract(amounts(kubelet.get("systemReserved") or {}))
         return replace(self, room=room)
 
@@ -93,7 +93,7 @@ class Catalogue:
         return self.known.get(name) or _guessed(name)
 
     def candidates(self, requirements: Iterable[Requirement]) -> list[Machine]:
-        """The known ones, and guesses at those that these requirements name or that a Region usually has."""
+        """Returns the known machines, and guesses at those that the requirements name or that a Region usually has."""
         named: dict[str, list[str]] = {}
         for wanted in (wanted for wanted in requirements if wanted.operator == "In" and wanted.key in MACHINE_KEYS):
             named.setdefault(MACHINE_KEYS[wanted.key].removeprefix(OF_A_TYPE), []).extend(wanted.values)
@@ -120,13 +120,16 @@ def _from_its_name(name: str) -> dict[str, str | None]:
 
 
 def _described(one: InstanceType) -> Machine:
-    """As Karpenter works it out: the hypervisor and the kubelet each keep some."""
-    usable = one.memory - 64 * (one.arch == "arm64")
+    """Returns the machine for EC2's description.
+
+    As Karpenter does, it subtracts the hypervisor's and kubelet's shares.
+    """
+    usable = one.memory - 64 if one.arch == "arm64" else one.memory
     memory = (usable - math.ceil(usable * _VM_OVERHEAD)) * _MIB
     devices = {name: count * ONE for name, count in one.devices.items()}
     capacity = Counter({"cpu": one.cpus * ONE, "memory": memory, "pods": one.pods * ONE, "nodes": ONE, **devices})
     room = capacity.copy()
-    room["cpu"] -= 60 + 10 * (one.cpus > 1) + 5 * min(max(one.cpus - 2, 0), 2) + int(2.5 * max(one.cpus - 4, 0))
+    room["cpu"] -= (70 if one.cpus > 1 else 60) + 5 * min(max(one.cpus - 2, 0), 2) + int(2.5 * max(one.cpus - 4, 0))
     room["memory"] -= (11 * one.pods + 255 + 100) * _MIB
     traits = dict.fromkeys(_GPU) | one.labels | {"cpu": str(one.cpus), "memory": str(one.memory)}
     labels = _from_its_name(one.name) | {OF_A_TYPE + trait: value for trait, value in traits.items()}
@@ -134,7 +137,10 @@ def _described(one: InstanceType) -> Machine:
 
 
 def _measured(name: str, node: Node, described: Machine | None) -> Machine:
-    """What a device plugin adds to a node is left out, since Karpenter cannot know that a new one will have it."""
+    """Returns the machine that one of the cluster's nodes shows.
+
+    What a device plugin adds to a node is left out, since Karpenter cannot know that a new one will have it.
+    """
 
     def of_the_type(resources: dict[str, int]) -> Counter[str]:
         own = {key: amount for key, amount in resources.items() if key in ("cpu", "memory", "pods", *DEVICES)}
@@ -148,15 +154,15 @@ def _measured(name: str, node: Node, described: Machine | None) -> Machine:
 
 @lru_cache(maxsize=2048)
 def _guessed(name: str) -> Machine:
-    """Names are wrong about one size in five."""
+    """Returns a machine that is guessed from the type's name. About one size in five is wrong."""
     family, _, size = name.partition(".")
     multiple = re.search(r"(\d{1,3})xl", size)
     cpus = _CPUS.get(size) or (4 * int(multiple[1]) if multiple else 96 if size == "metal" else 2)
-    device = (
-        "nvidia.com/gpu"
-        if re.match(r"[gp]r?\d", family)
-        else "aws.amazon.com/neuron" * family.startswith(("inf", "trn"))
-    )
+    device = ""
+    if re.match(r"[gp]r?\d", family):
+        device = "nvidia.com/gpu"
+    elif family.startswith(("inf", "trn")):
+        device = "aws.amazon.com/neuron"
     arch = "arm64" if re.match(r"[a-z]+\d+g", family) else "amd64"
     memory, pods = cpus * 1024 * _GIB_PER_CPU.get(family[:1], 8), min(15 * cpus, 234)
     likely = _described(InstanceType(name, cpus, memory, pods, arch, {device: max(cpus // 12, 1)} if device else {}))

@@ -1,4 +1,4 @@
-"""Manifests say nothing of where pods run, so they are placed first: on the input's nodes, or on made-up ones."""
+"""Places the pods of manifests, which do not say where they run: on the input's nodes, or on made-up ones."""
 
 from collections.abc import Collection, Iterator
 from string import ascii_lowercase
@@ -44,7 +44,7 @@ def ready_to_forecast(objects: Objects, zone_hint: str = "") -> Objects:
 
 
 def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None) -> Objects:
-    """As if those workloads, or all, had just been rolled out."""
+    """Returns the objects as if those workloads, or all workloads, had just been rolled out."""
     kept = [pod for pod in objects.pods if workloads is None or pod.workload not in workloads]
     cluster = cluster_of(_with(objects, Pod=kept))
     run = Simulation(cluster, None, "shift", scoring=WorstScoring if objects.made_up_nodes else DefaultScoring).run()
@@ -58,7 +58,7 @@ def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None)
 
 
 def cluster_of(objects: Objects) -> Cluster:
-    """On made-up nodes, only the rules about zones and hosts are kept."""
+    """Returns the indexed cluster. On made-up nodes, pods keep only their rules about zones and hosts."""
     if not objects.made_up_nodes:
         return Cluster(objects)
     makers = objects.pod_makers
@@ -82,7 +82,10 @@ def _as_pod(cluster: Cluster, member: Member) -> Pod:
 
 
 def _with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, str, str]]) -> Objects:
-    """Bind each claim that has no volume: to a zonal one, unless it is for many nodes or its class is regional."""
+    """Binds each claim that has no volume.
+
+    The volume is zonal, unless it is for many nodes or its class is regional.
+    """
     claims = {(claim.namespace, claim.name): claim for claim in objects.all(PersistentVolumeClaim)}
     volumes = {volume.name: volume for volume in objects.all(PersistentVolume)}
     for namespace, name, zone in wanted:
@@ -123,7 +126,7 @@ def _on_made_up_nodes(objects: Objects, zone_hint: str) -> Objects:
 
 
 def _with_shared_claims_bound(objects: Objects) -> Objects:
-    """The first pod would decide their zone, and the rest would have to follow."""
+    """Binds the claims that several pods may use. Otherwise the first pod placed would decide the zone of the rest."""
     claims = objects.all(PersistentVolumeClaim)
     named = {claim.spec.volume_name for claim in claims}
     spare = [volume.name for volume in objects.all(PersistentVolume) if volume.name not in named]
@@ -145,7 +148,10 @@ def _with_shared_claims_bound(objects: Objects) -> Objects:
 
 
 def _for_any_node(spec: PodSpec, known: list[dict[str, str]]) -> PodSpec:
-    """`known` has the labels of the input's pods. An affinity to any other is taken as met."""
+    """Returns the spec with only its rules about zones and hosts.
+
+    `known` has the labels of the input's pods. An affinity to any other pod is taken as met.
+    """
     options = [[r for r in option if r.key in ZONE_KEYS] for option in node_options(spec)]
     required = NodeSelector([NodeTerm(option) for option in options]) if options and all(options) else None
     wishes = [w for w in spec.node_preferences if all(r.key in ZONE_KEYS for r in w.preference.match_expressions)]
@@ -165,7 +171,7 @@ def _for_any_node(spec: PodSpec, known: list[dict[str, str]]) -> PodSpec:
 
 
 def _zones_for(objects: Objects, specs: list[PodSpec], hint: str) -> tuple[dict[str, str], list[str]]:
-    """Names and ids, the hint's first: those that the input mentions, and made-up neighbours, up to three."""
+    """Returns the ids of three zones or more by name, with the hint's zone first, and the names that were made up."""
     wanted = [r for spec in specs for option in node_options(spec) for r in option if r.operator == "In"]
     wishes = (wish.preference for spec in specs for wish in spec.node_preferences)
     wanted += [r for wish in wishes for r in wish.match_expressions if r.operator == "In"]

@@ -16,14 +16,14 @@ class Margins:
         for placed in run.placed:
             moving[placed.cohort][placed.zone] += 1
         for group, slots in run.slots.items():
-            if group.ref.kind == "DaemonSet":  # whose pods go with their nodes
+            if group.ref.kind == "DaemonSet":  # its pods go with their nodes
                 continue
             for successor, pod in zip(group.successors, slots, strict=True):
                 if pod is None or pod.node == NO_NODE:
                     moving[pod.cohort if pod else successor][""] += 1
         self.moving = dict(moving)
-        self.short_of_room: set[Group] = set()  # so that others' pods decide their counts
-        self.entangled: set[Group] = set()  # by their rules, with other pods that move
+        self.lacking_room: set[Group] = set()  # workloads whose counts other pods can change, by taking room
+        self.entangled: set[Group] = set()  # workloads whose rules count other pods that move
         self._sort_out()
 
     def _sort_out(self) -> None:
@@ -42,22 +42,22 @@ class Margins:
         for reach in tight.values():
             contested |= reach
         # In another order the pods that found no room might have, each on a node that another was counting on.
-        homeless = sum(self.moving[cohort][""] for cohort in tight)
+        unplaced = sum(self.moving[cohort][""] for cohort in tight)
         for cohort in (cohort for cohort in self.moving if self._reach(cohort) & contested):
-            if cohort in tight or (homeless and self._is_tight(cohort, homeless)):
-                self.short_of_room.add(self._groups[cohort.owner])
+            if cohort in tight or (unplaced and self._is_tight(cohort, unplaced)):
+                self.lacking_room.add(self._groups[cohort.owner])
         for group in self._groups.values() if highest > cluster.lowest_priority else ():
             if any(
                 pod.node != NO_NODE and pod.cohort.priority < highest and contested >> pod.node & 1
                 for pod in group.members
             ):
-                self.short_of_room.add(group)
+                self.lacking_room.add(group)
 
     def _reach(self, cohort: Cohort) -> Mask:
         return self._scheduler.filters(cohort)[0]
 
     def _is_tight(self, cohort: Cohort, more: int = 0) -> bool:
-        """Whether its pods would lack a node each if they came last, in any zone that they went to."""
+        """Returns whether the cohort's pods would lack a node each if they came last, in any zone that they went to."""
         run, scheduler, went = self._run, self._scheduler, self.moving[cohort]
         reach, filters = scheduler.filters(cohort)
         if cohort in run.preemptors or (went[""] and scheduler.allowed(cohort)):
@@ -75,7 +75,11 @@ class Margins:
         return False
 
     def circles(self, wanted: set[Group], by_room: bool) -> Iterator[list[Group]]:
-        """Each has one that is wanted, and all that could change its count: by rules, quotas and perhaps room."""
+        """Yields sets of workloads that can change each other's counts.
+
+        Each set has a workload that is wanted. Workloads are tied by their rules and quotas and, with `by_room`, by
+        room.
+        """
         cluster, ties = self._run.cluster, _Ties()
         for cohort in self.moving:
             group = self._groups[cohort.owner]
@@ -85,7 +89,7 @@ class Margins:
                 ties.tie(group, self._groups[other])
             if cohort.namespace in cluster.quotas:
                 ties.tie(group, cohort.namespace)
-        for group in self._run.slots if cluster.quotas else ():  # whose lost pods free some of a quota
+        for group in self._run.slots if cluster.quotas else ():  # a group's lost pods free some of a quota
             if group.ref.namespace in cluster.quotas:
                 ties.tie(group, group.ref.namespace)
         if by_room:
@@ -122,7 +126,7 @@ class Margins:
 
 
 class _Ties:
-    """Union-find."""
+    """A union-find structure, of things that affect each other."""
 
     def __init__(self) -> None:
         self._parent: dict[object, object] = {}
@@ -137,7 +141,7 @@ class _Ties:
 
 
 def _is_entangled(run: Simulation, cohort: Cohort, went: Counter[str], moving: dict[Cohort, Counter[str]]) -> bool:
-    """Whether its rules count pods that others are moving, or could have let more through on the way."""
+    """Returns whether the cohort's rules count other moving pods, or could have let more of its pods through midway."""
     filters = run.scheduler.filters(cohort)[1]
     spreads = [one for one in filters if one.constraint.spread]
     for one in filters:

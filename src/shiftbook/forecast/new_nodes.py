@@ -14,7 +14,7 @@ from shiftbook.model.labels import CAPACITY_TYPE, HOST, ZONE_KEYS, Requirement, 
 
 @dataclass(eq=False)
 class NewNode:
-    """Each pod narrows its choices. Once it is launched, one of each is left."""
+    """A node that Karpenter plans. Each pod narrows its choices, and a launch leaves one of each."""
 
     pool: Pool
     choices: Choices
@@ -48,7 +48,7 @@ def is_by_host(one: Filter) -> bool:
 
 
 def host_allows(one: Filter, node: NewNode, all_new: Iterable[NewNode]) -> bool:
-    """A new node is a domain of its own only for the host's key."""
+    """Returns whether a rule by host lets a pod onto the new node, which is a domain of its own."""
     constraint, counted = one.constraint, one.constraint.match.cohorts
     count = sum(pod in counted for pod in node.pods)
     if constraint.spread:
@@ -60,7 +60,10 @@ def host_allows(one: Filter, node: NewNode, all_new: Iterable[NewNode]) -> bool:
 
 
 def by_its_label(one: Filter, node: NewNode, choices: Choices, all_new: Iterable[NewNode]) -> Choices | None:
-    """For any other topology key, such as the capacity type. The pool has to offer values for it."""
+    """Returns the choices that a rule by another key, such as the capacity type, leaves.
+
+    Returns None if the pool offers no value that the rule allows.
+    """
     constraint, key = one.constraint, one.constraint.key
     counts = Counter(one.tally.counts)
     for other in all_new:
@@ -90,7 +93,10 @@ def _values(key: str, pool: Pool, choices: Choices) -> list[str]:
 
 
 def counted_zones(scheduler: SchedulerState, cohort: Cohort, one: Filter) -> dict[str, Pool | None]:
-    """Karpenter's zones for a spread come from its pools too, so they include the lost one, and any with no subnet."""
+    """Returns the zones that Karpenter counts for a spread, each with a pool that lists it.
+
+    They come from its pools too, so they include the lost zone, and any zone with no subnet.
+    """
     spread, nodes, pools = one.constraint.spread, scheduler.cluster.nodes, scheduler.cluster.pools
     assert spread
     zones: dict[str, Pool | None] = dict.fromkeys(nodes.zones_in(one.tally.among & nodes.real))
@@ -106,7 +112,7 @@ def lacks_a_selector(one: Filter) -> bool:
 
 
 def tally_by_karpenter(scheduler: SchedulerState, cohort: Cohort, one: Filter) -> Tally:
-    """With no selector, the scheduler counts no pods, and Karpenter the whole namespace."""
+    """Returns Karpenter's count for a spread. With no selector it counts the namespace, and the scheduler no pods."""
     if not lacks_a_selector(one):
         return one.tally
     everyone = one.constraint._replace(match=scheduler.cluster.labels.match([cohort.namespace], Selector()))
@@ -114,7 +120,7 @@ def tally_by_karpenter(scheduler: SchedulerState, cohort: Cohort, one: Filter) -
 
 
 def within_skew(one: Filter, counted: Iterable[str], count_in: Callable[[str], int]) -> dict[str, int]:
-    """The zones that could take one more, and how many they have."""
+    """Returns the zones that could take one more pod, each with its present count."""
     spread, counts = one.constraint.spread, {zone: count_in(zone) for zone in counted}
     assert spread
     least = min(counts.values(), default=0) if len(counts) >= (spread.min_domains or 1) else 0
@@ -123,6 +129,9 @@ def within_skew(one: Filter, counted: Iterable[str], count_in: Callable[[str], i
 
 
 def least_filled(counts: dict[str, int], open_to_it: frozenset[str]) -> list[str]:
-    """Karpenter takes one of these, and if that has nothing to offer, it tries no other that maxSkew would allow."""
+    """Returns the open zones with the fewest pods.
+
+    Karpenter takes one of these. If that has nothing to offer, it tries no other that maxSkew would allow.
+    """
     fewest = min((count for zone, count in counts.items() if zone in open_to_it), default=0)
     return [zone for zone, count in counts.items() if zone in open_to_it and count == fewest]

@@ -43,7 +43,10 @@ class Counted(NamedTuple):
 
 
 class NodeIndex:
-    """After the real nodes comes one for each zone, which stands for whatever Karpenter would launch there."""
+    """The nodes, numbered for bit masks.
+
+    After the real nodes comes a stand-in for each zone, for whatever Karpenter would launch there.
+    """
 
     def __init__(self, nodes: list[Node], zones: list[Zone]) -> None:
         self.nodes = nodes
@@ -71,7 +74,7 @@ class NodeIndex:
         return sum(1 << number for number, node in enumerate(self.nodes) if test(node))
 
     def capacity(self, mask: Mask) -> Counter[str]:
-        """What these nodes count for against a NodePool's limits."""
+        """Returns what these nodes count for against a NodePool's limits."""
         total: Counter[str] = Counter()
         for number in bits(mask):
             status = self.nodes[number].status
@@ -127,7 +130,10 @@ class NodeIndex:
         return Domains(values, masks, reduce(or_, masks.values(), 0))
 
     def _counted(self, key: str, among: Mask) -> Counted:
-        """Pods on launched nodes count too, though such a node is no domain until it is there."""
+        """Returns the nodes whose pods a rule counts.
+
+        Stand-in nodes are included, but add no domain before a launch.
+        """
         domains = sum(1 for mask in self.domains(key).masks.values() if mask & among)
         among |= self.everything ^ self.real
         return Counted(among, bytes(map(int, reversed(f"{among:0{len(self.zone_of)}b}"))), domains)

@@ -27,7 +27,7 @@ class Offerings:
         }
         self._left = {pool: dict(left) for pool, left in self._at_first.items()}
         self._in_this_batch = self._left
-        self._taken: Counter[str] = Counter()  # of each reservation
+        self._taken: Counter[str] = Counter()  # instances, by reservation id
         self._arrivals: Counter[str] = Counter()
 
     def start_batch(self) -> None:
@@ -43,7 +43,10 @@ class Offerings:
         return [zone for zone in pool.zones if zone in choices.zones and self.is_offered(zone)]
 
     def zone_for(self, pool: Pool, choices: Choices) -> str:
-        """Of zones that tie, Karpenter takes any, and so in the end one that works."""
+        """Returns the zone of a new node.
+
+        Among zones that tie Karpenter takes any, so in the end it finds one that works.
+        """
         if len(choices.zones) == 1:
             return min(choices.zones)
         zones = sorted({one.zone for one in self._reservations(pool, choices)}) or self.zones_with_any(pool, choices)
@@ -51,7 +54,7 @@ class Offerings:
         return self._chance.choice(zones) if self._chance else min(zones, key=self._arrivals.__getitem__)
 
     def open(self, pool: Pool, choices: Choices) -> Choices:
-        """A planned node takes a reservation if it can, and counts as the largest that it may be."""
+        """Plans a node, in a reservation if possible, and charges the pool for the largest type that it may be."""
         if found := self._reservations(pool, choices):
             taken = self._chance.choice(found) if self._chance else min(found, key=lambda one: self._taken[one.id])
             self._taken[taken.id] += 1
@@ -67,7 +70,7 @@ class Offerings:
     def launch(self, pool: Pool, choices: Choices) -> Choices:
         cheapest = pool.machines[number := next(bits(choices.machines))]
         if self._chance and self._chance.random() < 0.5:
-            most = _DEARER * cheapest.price  # and they are in order of price
+            most = _DEARER * cheapest.price  # the machines are in order of price
             likely = takewhile(lambda one: pool.machines[one].price <= most, bits(choices.machines))
             number = self._chance.choice(list(likely))
         for name in pool.limits:
@@ -87,11 +90,11 @@ class Offerings:
         )
 
     def is_near_its_limit(self, pool: Pool) -> bool:
-        """So that other sizes than we guessed could reach it."""
+        """Returns whether the pool could reach its limit if the real sizes differ from our guesses."""
         return any(left < 0.6 * self._at_first[pool][name] for name, left in self._left.get(pool, {}).items())
 
     def has_plenty(self, pool: Pool) -> bool:
-        """Even if twice as much were launched, and then its largest type."""
+        """Returns whether the pool could launch twice as much as it did, and then its largest type."""
         largest = pool.machines[-1].capacity if pool.machines else Counter()
         return all(
             2 * left - self._at_first[pool][name] > largest[name] for name, left in self._left.get(pool, {}).items()

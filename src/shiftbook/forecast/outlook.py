@@ -30,8 +30,8 @@ class Outlook(Struct):
     with_launches: int
     reasons: list[Reason]  # why `settled` is short
     obstacles: list[Reason]  # why launches do not make that up
-    assumptions: list[str]  # of `settled` and `pending`
-    launch_assumptions: list[str]  # of `with_launches`
+    assumptions: list[str]  # behind `settled` and `pending`
+    launch_assumptions: list[str]  # behind `with_launches`
     recovery_seconds: int | None  # until `with_launches` is reached; None if nothing comes back
     cut_off: str = ""  # why it is down although its pods run
 
@@ -51,13 +51,8 @@ class Outlook(Struct):
     def explanation(self) -> list[str]:
         launches = [f"With Karpenter's launches: {self.with_launches}."] if self.rests_on_launches else []
         reasons, obstacles = [reason.text for reason in self.reasons], [reason.text for reason in self.obstacles]
-        return (
-            [self.cut_off] * bool(self.cut_off)
-            + reasons
-            + launches
-            + obstacles
-            + list(dict.fromkeys(self.assumptions + self.launch_assumptions))
-        )
+        cut_off = [self.cut_off] if self.cut_off else []
+        return [*cut_off, *reasons, *launches, *obstacles, *dict.fromkeys(self.assumptions + self.launch_assumptions)]
 
 
 class Forecast(Struct):
@@ -68,7 +63,10 @@ class Forecast(Struct):
 
 
 def forecast(cluster: Cluster, zone: str, scenario: Scenario, trials: int | None = MOST_TRIALS) -> Forecast:
-    """With `trials` None, nothing is said of whether the order matters."""
+    """Returns each workload's outlook.
+
+    With `trials=None`, it does not check whether the order of scheduling matters.
+    """
     run = Simulation(cluster, zone, scenario).run()
     tried = None if trials is None else Trials(run, trials)
     groups = [group for group in cluster.groups.values() if group.reported]
@@ -115,7 +113,10 @@ def _outlook(run: Simulation, group: Group, tried: Trials | None) -> Outlook:
 def _about_launches(
     run: Simulation, group: Group, outlook: Outlook, launcher: Launcher | None, tried: Trials | None
 ) -> Iterator[str]:
-    """The order of scheduling often decides who waits for a new node, and not who runs in the end."""
+    """Yields the assumptions behind `with_launches`.
+
+    The order of scheduling often decides who waits for a new node, and not who runs in the end.
+    """
     if not (outlook.assumptions or outlook.pending or group in run.slots):
         return
     was_tried = tried and tried.has_tried_launches(group)
@@ -147,4 +148,4 @@ def _recovery(run: Simulation, group: Group, launched: bool) -> int:
     else:
         noticed = _POD_COLLECTION if lost else 0
     new = sum(pod is not old for pod, old in zip(run.pods_of(group), group.slots, strict=True))
-    return noticed + _START * (max(new, 1) if group.controller == "ordered" else 1) + _LAUNCH * launched
+    return noticed + _START * (max(new, 1) if group.controller == "ordered" else 1) + (_LAUNCH if launched else 0)

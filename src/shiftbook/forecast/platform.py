@@ -9,13 +9,14 @@ from shiftbook.model.kube import Ref
 
 
 class Component(NamedTuple):
-    pattern: str  # of a whole workload name or image name
+    pattern: str  # matches a whole workload name or image name
     severity: Literal["critical", "high", "medium"]
     effect: str
 
 
-_PLATFORM = [
-    Component("coredns|kube-dns", "critical", "DNS is out for the whole cluster"),
+DNS = Component("coredns|kube-dns", "critical", "DNS is out for the whole cluster")
+_COMPONENTS = [
+    DNS,
     Component("karpenter", "high", "No node can be launched"),
     Component(r".*csi-(controller|provisioner|attacher)", "high", "No volume can be created or attached"),
     Component("aws-load-balancer-controller", "high", "Load balancers do not learn of new pods"),
@@ -32,4 +33,4 @@ _PLATFORM = [
 def platform_part(ref: Ref, cohort: Cohort) -> Component | None:
     names = [ref.name, cohort.labels.get("k8s-app", ""), *(image_name(c.image) for c in cohort.spec.containers)]
     names += ["karpenter"] if cohort.labels.get("app.kubernetes.io/name") == "karpenter" else []
-    return next((part for part in _PLATFORM if any(re.fullmatch(part.pattern, name) for name in names)), None)
+    return next((part for part in _COMPONENTS if any(re.fullmatch(part.pattern, name) for name in names)), None)

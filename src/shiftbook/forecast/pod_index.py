@@ -1,4 +1,4 @@
-"""Who runs where, and what each controller would create. It is the same whichever zone is lost."""
+"""An index of the running pods, and of what each controller would create. Every zone's forecast shares it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -119,7 +119,10 @@ class PodIndex:
         return cohort
 
     def _successor(self, cohort: Cohort) -> Cohort:
-        """A live pod shows what webhooks add, which a template does not."""
+        """Returns the cohort of a pod's replacement.
+
+        A live pod is the model, since a template lacks what webhooks add.
+        """
         if cohort not in self._successors:
             spec = self._admission.with_defaults(cohort.namespace, cohort.spec)
             same = spec is cohort.spec
@@ -139,7 +142,7 @@ class PodIndex:
 
         sizes = Counter(self._revision[member.cohort] for member in members)
         if len(sizes) > 1 and workload:
-            group.assumptions.append("A rollout is under way. Each revision is held at its present size.")
+            group.assumptions.append("A rollout is under way. Each revision is kept at its present size.")
             wanted = max(wanted, len(members)) if wanted >= workload.spec.replicas else wanted
         if len(members) > wanted:
             if sum(member.node != NO_NODE for member in members) > wanted:  # Pending ones always go first
@@ -203,7 +206,7 @@ class PodIndex:
 
 
 def _volumes_of(workload: StatefulSet, pod: str) -> list[Volume]:
-    """A claim template replaces a volume of the same name."""
+    """Returns the volumes of a StatefulSet's pod. A claim template replaces a volume of the same name."""
     names = [template.metadata.name for template in workload.spec.volume_claim_templates]
     kept = [volume for volume in workload.spec.template.spec.volumes if volume.name not in names]
     return kept + [Volume(name, ClaimSource(f"{name}-{pod}")) for name in names]
@@ -229,6 +232,9 @@ def _same_images(pod: PodSpec, template: PodSpec) -> bool:
 
 
 def _kept_by_scale_down(members: list[Member], keep: int) -> list[Member]:
-    """A ReplicaSet drops pods with no node, then those not Ready, then those that share a node."""
+    """Returns the pods that a scale-down keeps.
+
+    A ReplicaSet drops pods with no node, then those not Ready, then those that share a node.
+    """
     sharing = Counter(member.node for member in members)
     return sorted(members, key=lambda m: (m.node == NO_NODE, not m.ready, sharing[m.node]))[:keep]

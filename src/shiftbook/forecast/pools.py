@@ -57,7 +57,7 @@ _ON_ANY_NODE = {
 class Choices(NamedTuple):
     """What is still open about a node that is to be launched."""
 
-    zones: frozenset[str]  # that are allowed, whether or not they can be used
+    zones: frozenset[str]  # the allowed zones, whether or not they can be used
     machines: Mask
     capacity_types: frozenset[str]
     labels: tuple[Requirement, ...] = ()  # on the pool's own labels
@@ -70,7 +70,7 @@ class Choices(NamedTuple):
 
 
 def known_zones(objects: Objects) -> list[Zone]:
-    """Also those with no node today."""
+    """Returns every zone that the input names, even if it has no node today."""
     zones = {zone: "" for volume in objects.all(PersistentVolume) for zone in named_zones(volume) if "-az" not in zone}
     zones |= {zone: "" for pool in objects.all(NodePool) for zone in listed_zones(pool)}
     zones |= {subnet.zone: subnet.zone_id for found in objects.all(EC2NodeClass) for subnet in found.status.subnets}
@@ -83,7 +83,7 @@ def listed_zones(pool: NodePool) -> list[str]:
 
 
 def node_options(spec: PodSpec) -> list[list[Requirement]]:
-    """A node must meet all the requirements of any one option."""
+    """Returns the alternatives in a pod's selector and affinity. A node must meet all the requirements of any one."""
     wanted = [Requirement(key, "In", [value]) for key, value in spec.node_selector.items()]
     terms = spec.node_affinity.node_selector_terms if spec.node_affinity else None
     return [wanted] if terms is None else [wanted + t.match_expressions for t in terms if not t.match_fields]
@@ -99,7 +99,7 @@ class Pool:
         asked_for: Sequence[Requirement] = (),
         node_class: EC2NodeClass | None = None,
     ) -> None:
-        """`asked_for` is what pods require of their nodes, which may name types that have to be guessed."""
+        """Indexes a NodePool. `asked_for` is what pods require of their nodes, which may name types to guess."""
         self.ref, self.spec, self.ready = pool.ref, pool.spec, pool.ready
         self.is_being_checked = pool.is_being_checked
         self._nodes, self._catalogue, self._asked_for = nodes, catalogue, asked_for
@@ -148,7 +148,7 @@ class Pool:
         return Choices(zones, machines, kinds, tuple(own))
 
     def can_label(self, wanted: Sequence[Requirement]) -> bool:
-        """Whether one node of it could meet them all."""
+        """Returns whether one node of the pool could meet all these requirements."""
         return all(
             _have_a_value([r, *(o for o in wanted if o.key == r.key), *self._requirements[r.key]]) for r in wanted
         )
@@ -161,7 +161,7 @@ class Pool:
 
     @cached_property
     def is_known(self) -> bool:
-        """Whether `machines` are all that it could launch, and no others."""
+        """Returns whether `machines` are exactly the types that the pool could launch."""
         has_all = self._catalogue.is_complete or bool(self.listed(INSTANCE_TYPE))
         return has_all and self.sure_to_meet([]) == (1 << len(self.machines)) - 1
 
@@ -171,7 +171,7 @@ class Pool:
         return self._where(key, lambda one: not one.guessed and all(one.meets(r) for r in wanted))
 
     def fitting(self, requests: Counter[str], beside: Mapping[str, int] = {}) -> Mask:
-        """Its DaemonSets take room too."""
+        """Returns the machines with room for the requests, beside the pool's DaemonSets and `beside`."""
         mask = (1 << len(self.machines)) - 1
         for name, amount in requests.items():
             if name in _SIZED:
@@ -189,7 +189,7 @@ class Pool:
         return mask
 
     def largest(self, resource: str, machines: Mask) -> int:
-        """The most capacity that any of these has."""
+        """Returns the most capacity that any of these machines has."""
         amounts, at_least = self._by_amount("capacity", resource)
         return amounts[bisect_left(at_least, True, key=lambda larger: not larger & machines) - 1]
 
@@ -197,7 +197,7 @@ class Pool:
         return self._meeting(Requirement(INSTANCE_TYPE, "In", [instance_type]))
 
     def _sort_by_amount(self, part: str, resource: str) -> tuple[list[int], list[Mask]]:
-        """The amounts in order, and for each the machines that have at least so much."""
+        """Returns the amounts in order, and for each the machines that have at least so much."""
         ranked = sorted((getattr(one, part)[resource], 1 << number) for number, one in enumerate(self.machines))
         return [amount for amount, _ in ranked], [*accumulate((bit for _, bit in reversed(ranked)), or_, initial=0)][
             ::-1
@@ -240,7 +240,7 @@ def _have_a_value(requirements: list[Requirement]) -> bool:
 
 
 class Pools(list[Pool]):
-    """In the order in which Karpenter tries them: the heaviest first, and then by name from Z to A."""
+    """The NodePools, in the order in which Karpenter tries them: the heaviest first, and then by name from Z to A."""
 
     def __init__(self, objects: Objects, nodes: NodeIndex, groups: Mapping[Ref, Group]) -> None:
         classes, with_nodes = (
@@ -288,7 +288,10 @@ def reservations_of(node_class: EC2NodeClass, objects: Objects) -> list[Reservat
 
 
 def _daemons(objects: Objects, groups: Mapping[Ref, Group]) -> Iterator[tuple[PodSpec, Counter[str]]]:
-    """Requests come from a live pod, and the affinity from the template: a live pod's names one node."""
+    """Yields each DaemonSet's pod spec and requests.
+
+    The requests come from a live pod. The spec comes from the template, since a live pod's affinity names one node.
+    """
     admission = Admission(objects)
     templates = {one.ref: admission.admit(one.namespace, one.spec.template.spec) for one in objects.all(DaemonSet)}
     live = {ref: g.members[0].cohort for ref, g in groups.items() if ref.kind == "DaemonSet" and g.members}

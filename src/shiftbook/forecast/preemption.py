@@ -41,11 +41,15 @@ class Preemptor:
         return min(found, key=lambda eviction: eviction.cost, default=None)
 
     def _on(self, cohort: Cohort, node: int) -> Eviction | None:
-        """Lift every lesser pod, then put back as many as leave room, the most important first."""
+        """Returns the eviction that makes room on the node, or None.
+
+        Like the scheduler, it lifts every pod of lower priority, and puts back as many as leave room, the most
+        important first.
+        """
         scheduler = self._scheduler
         lesser = [member for member in scheduler.residents(node) if member.cohort.priority < cohort.priority]
         cleared = scheduler.free[node] + sum(member.cohort.demand for member in lesser)
-        if (cleared - cohort.demand) & cohort.guards != cohort.guards:
+        if (cleared - cohort.demand) & cohort.borrow_bits != cohort.borrow_bits:
             need = (cohort.priority, cohort.demand)
             self._hopeless[need] = self._hopeless.get(need, 0) | 1 << node
             return None
@@ -75,7 +79,10 @@ class Preemptor:
         return Eviction(cost, node, victims)
 
     def _over_budget(self, members: list[Member]) -> set[Member]:
-        """A PDB only steers the choice. What it allows by then is unknown, so a trial may take it as spent."""
+        """Returns the pods whose eviction would exceed a PDB, which the scheduler tries to avoid.
+
+        What a PDB allows by then is unknown, so a trial may take it as spent.
+        """
         left: dict[str, int] = {}
         over = set()
         for member in members:

@@ -28,7 +28,7 @@ class Quorum(NamedTuple):
 
 
 class Vote(NamedTuple):
-    """That a workload's pods vote."""
+    """A workload's part in a quorum."""
 
     guessed_from: str = ""
     size: int | None = None  # a majority, if none is given

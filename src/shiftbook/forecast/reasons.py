@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from shiftbook.model.kube import Ref
 
 Cause = Literal[
-    # It has no node.
+    # The pod has no node.
     "volume",
     "selector",
     "taints",
@@ -16,18 +16,18 @@ Cause = Literal[
     "exclusive-claim",
     "room",
     "gated",
-    # It is never created.
+    # The pod is never created.
     "quota",
     "webhook",
     "order",
     "no-controller",
-    # It has a node, and does not count.
+    # The pod has a node, and does not count.
     "stays",
     "stuck",
     "never-evicted",
     "lands-there",
     "unready",
-    # Karpenter launches nothing for it.
+    # Karpenter launches nothing for the pod.
     "limit",
     "no-pool",
     "karpenter-down",

@@ -8,10 +8,10 @@ from shiftbook.model.podspec import PodSpec, Resources
 from shiftbook.model.quantities import Quantity, amounts
 
 ONE = 1000  # amounts are in thousandths
-ATTACHED = "volumes of "  # and a driver's name: attach limits are counted like any other resource
+ATTACHED = "volumes of "  # a prefix for a driver's name, so that attach limits count like any other resource
 
 _WIDTH = 96
-_GUARD = 1 << (_WIDTH - 1)
+_BORROW_BIT = 1 << (_WIDTH - 1)
 
 
 def requests_of(spec: PodSpec) -> Counter[str]:
@@ -31,7 +31,10 @@ def limits_of(spec: PodSpec) -> Counter[str]:
 
 
 def _of_containers(spec: PodSpec, pick: Callable[[Resources], dict[str, Quantity]]) -> Counter[str]:
-    """A sidecar runs for the pod's whole life. Any other init container runs beside the sidecars before it."""
+    """Returns the most that the pod's containers need at any one time.
+
+    A sidecar runs for the pod's whole life. Any other init container runs beside the sidecars before it.
+    """
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec.init_containers:
@@ -47,14 +50,14 @@ def _of_containers(spec: PodSpec, pick: Callable[[Resources], dict[str, Quantity
 
 
 class PackedResources:
-    """Packs the amounts of every resource into one integer, so that one subtraction tests them all.
+    """The amounts of every resource, packed into one integer, so that one subtraction tests them all.
 
     The room on a node has the top bit of each lane set. Taking more than there is borrows that bit.
     """
 
     def __init__(self, resources: Iterable[str]) -> None:
         self._shifts = {name: index * _WIDTH for index, name in enumerate(sorted({"cpu", "memory", *resources}))}
-        self.guards = {name: _GUARD << shift for name, shift in self._shifts.items()}
+        self.borrow_bits = {name: _BORROW_BIT << shift for name, shift in self._shifts.items()}
         self.shares = lru_cache(2**16)(self._shares)
 
     def demand(self, requests: Mapping[str, int]) -> int:
@@ -62,12 +65,12 @@ class PackedResources:
 
     def room(self, allocatable: Mapping[str, int]) -> int:
         def unless_stated(name: str) -> int:
-            return _GUARD // 2 if name.startswith(ATTACHED) else 0
+            return _BORROW_BIT // 2 if name.startswith(ATTACHED) else 0
 
-        return self.demand({name: _GUARD + allocatable.get(name, unless_stated(name)) for name in self._shifts})
+        return self.demand({name: _BORROW_BIT + allocatable.get(name, unless_stated(name)) for name in self._shifts})
 
     def left(self, room: int, resource: str) -> int:
-        return (room >> self._shifts[resource]) % (1 << _WIDTH) - _GUARD
+        return (room >> self._shifts[resource]) % (1 << _WIDTH) - _BORROW_BIT
 
     def _shares(self, room: int, capacity: int) -> tuple[float, ...]:
         return tuple(self.left(room, name) / (self.left(capacity, name) or 1) for name in ("cpu", "memory"))

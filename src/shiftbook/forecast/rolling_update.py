@@ -14,7 +14,7 @@ from shiftbook.model.objects import Objects
 
 
 def harmful_updates(objects: Objects, wanted: Mapping[Ref, Workload]) -> dict[Ref, str]:
-    """Those that would get stuck, or end with every pod in one zone, and why."""
+    """Returns the updates that would get stuck, or end with every pod in one zone, each with the reason."""
     # Each new revision stands beside its old one, as a Deployment with no pod yet.
     new = {ref: replace(w, metadata=replace(w.metadata, name=f"{w.name} (new)")) for ref, w in wanted.items()}
     both = replace(objects, by_kind=objects.by_kind | {"Deployment": [*objects.all(Deployment), *new.values()]})
@@ -54,7 +54,7 @@ class _Updates(Simulation):
 
 
 def _limits(workload: Workload) -> tuple[int, int]:
-    """Its maxSurge and maxUnavailable, in pods."""
+    """Returns the workload's maxSurge and maxUnavailable, in pods."""
 
     def pods(limit: int | str | None) -> float:
         text = "25%" if limit is None else str(limit)

@@ -18,13 +18,13 @@ _SCENARIOS: tuple[Scenario, ...] = ("shift", "outage")  # the zone may yet fail 
 def stuck_rollouts(
     objects: Objects, zone: str, specs: Mapping[Ref, PodSpec], scale: Mapping[Ref, int]
 ) -> dict[Ref, str]:
-    """Those that would not finish, and why. The rest are shown to finish together."""
+    """Returns the rollouts that would not finish, each with the reason. The rest are shown to finish together."""
     stuck = {w.ref: why for w in objects.workloads if w.ref in specs and (why := does_not_roll(w))}
     while trying := {ref: spec for ref, spec in specs.items() if ref not in stuck}:
-        if not (short := _short(objects, zone, trying, scale)):
+        if not (unfinished := _unfinished(objects, zone, trying, scale)):
             break
-        last = max(short)  # one at a time, since the others may fit without it
-        stuck[last] = short[last]
+        last = max(unfinished)  # one at a time, since the others may fit without it
+        stuck[last] = unfinished[last]
     return stuck
 
 
@@ -39,21 +39,21 @@ def does_not_roll(workload: Workload) -> str:
     return ""
 
 
-def _short(objects: Objects, zone: str, specs: Mapping[Ref, PodSpec], scale: Mapping[Ref, int]) -> dict[Ref, str]:
+def _unfinished(objects: Objects, zone: str, specs: Mapping[Ref, PodSpec], scale: Mapping[Ref, int]) -> dict[Ref, str]:
     workloads = [w.with_pod_spec(specs[w.ref]) if w.ref in specs else w for w in objects.workloads]
     pods = [pod for pod in objects.pods if pod.workload not in specs]
     rolled = replace(objects, by_kind=objects.by_kind | by_kind(workloads) | {"Pod": [*pods]})
-    cluster, short = Cluster(rolled, scale), {}
+    cluster, unfinished = Cluster(rolled, scale), {}
     for scenario in _SCENARIOS:
         for ref, outlook in forecast(cluster, zone, scenario).workloads.items():
             if ref in specs and outlook.with_launches < outlook.desired:
                 counts = f"{outlook.with_launches} of {outlook.desired} pods would run."
-                short[ref] = " ".join([counts, *outlook.explanation])
+                unfinished[ref] = " ".join([counts, *outlook.explanation])
             # A hold asks only Kubernetes, so it never knows the sizes in a pool that is empty.
             elif ref in specs and (doubts := [why for why in outlook.launch_assumptions if why != GUESSED]):
-                short[ref] = " ".join(["The forecast is not certain.", *doubts])
-    if short or not cluster.quotas:
-        return short
+                unfinished[ref] = " ".join(["The forecast is not certain.", *doubts])
+    if unfinished or not cluster.quotas:
+        return unfinished
     # A Deployment starts a new pod before it stops an old one.
     surge = {ref: cluster.groups[ref].desired + 1 for ref in specs if ref.kind == "Deployment"}
     outlooks = forecast(Cluster(rolled, {**scale, **surge}), zone, "shift", trials=None).workloads

@@ -73,7 +73,10 @@ class SchedulerState:
             self._too_full = {need: mask & ~(1 << member.node) for need, mask in self._too_full.items()}
 
     def terminate(self, member: Member) -> None:
-        """On a dead node it stays: spread stops counting it, and affinity does not."""
+        """Marks a pod as Terminating.
+
+        The pod stays on its node: a spread stops counting it, but an affinity does not.
+        """
         if self.is_terminating(member):
             return
         self.terminating.add(member)
@@ -98,7 +101,7 @@ class SchedulerState:
         return mask if unbarred else mask & ~self.lost
 
     def filters(self, cohort: Cohort) -> tuple[Mask, list[Filter]]:
-        """The nodes that no other pod could open to it, and the filters that depend on other pods."""
+        """Returns the nodes that the cohort could ever use, and the filters that depend on other pods."""
         if cohort not in self._filters:
             by_volumes, selected, _ = self.cluster.reach(cohort)
             tolerated = self.tolerated(cohort)
@@ -115,7 +118,10 @@ class SchedulerState:
         return mask
 
     def favoured(self, cohort: Cohort, allowed: Mask) -> Mask:
-        """Those with room that its preferred affinities draw it to. Such a pull can outweigh a soft spread."""
+        """Narrows `allowed` to nodes with room that preferred affinities favour.
+
+        Such a pull can outweigh a soft spread.
+        """
         pulls: dict[int, Mask] = defaultdict(int)
         for wish in cohort.spec.node_preferences:
             pulls[wish.weight] |= self.cluster.nodes.matching(NodeSelector([wish.preference]))
@@ -131,10 +137,10 @@ class SchedulerState:
         return allowed
 
     def fits(self, cohort: Cohort, node: int) -> bool:
-        return (self.free[node] - cohort.demand) & cohort.guards == cohort.guards
+        return (self.free[node] - cohort.demand) & cohort.borrow_bits == cohort.borrow_bits
 
     def with_room(self, cohort: Cohort, mask: Mask, start: int = 0) -> Iterator[int]:
-        """The nodes of `mask` that it fits on, going round from `start`."""
+        """Yields the nodes of `mask` that the cohort fits on, going round from `start`."""
         if too_full := self._too_full:
             for need in cohort.requests.items():
                 mask &= ~too_full.get(need, 0)
@@ -145,19 +151,22 @@ class SchedulerState:
             if self.fits(cohort, node):
                 yield node
                 continue
-            for name in self.short_of(cohort, node):
+            for name in self.lacking_resources(cohort, node):
                 need = (name, cohort.requests[name])
                 too_full[need] = too_full.get(need, 0) | 1 << node
 
     def first_with_room(self, cohort: Cohort, mask: Mask, start: int) -> int | None:
-        """It is mostly the very next, which needs no arithmetic on masks."""
+        """Returns the first node that `with_room` would yield.
+
+        `start` usually fits, so it is tried without any masks.
+        """
         if mask >> start & 1 and self.fits(cohort, start):
             return start
         return next(self.with_room(cohort, mask, start), None)
 
-    def short_of(self, cohort: Cohort, node: int) -> list[str]:
-        borrowed = ~(self.free[node] - cohort.demand) & cohort.guards
-        return [name for name in cohort.requests if borrowed & self.cluster.packed_resources.guards[name]]
+    def lacking_resources(self, cohort: Cohort, node: int) -> list[str]:
+        borrowed = ~(self.free[node] - cohort.demand) & cohort.borrow_bits
+        return [name for name in cohort.requests if borrowed & self.cluster.packed_resources.borrow_bits[name]]
 
     def tally_for(self, cohort: Cohort, constraint: Constraint, tolerated: Mask) -> Tally:
         nodes, among = self.cluster.nodes, self.present

@@ -14,14 +14,14 @@ _SCORED_UP_TO = 60  # nodes
 
 
 def shares_left(scheduler: SchedulerState, cohort: Cohort, node: int) -> tuple[float, ...]:
-    """Of the node's CPU and of its memory, with the pod on it."""
+    """Returns the free shares of the node's CPU and memory, with the pod on the node."""
     return scheduler.cluster.packed_resources.shares(
         scheduler.free[node] - cohort.demand, scheduler.cluster.capacity[node]
     )
 
 
 class DefaultScoring:
-    """Near to the scheduler's defaults: priority first, then spread, then the emptiest node."""
+    """Choices close to the scheduler's defaults: priority first, then spread, then the emptiest node."""
 
     chance: Random | None = None
 
@@ -68,7 +68,7 @@ class DefaultScoring:
 
 
 class WorstScoring(DefaultScoring):
-    """As many as their rules allow go to the zone of the first node. A preference about zones counts as a rule."""
+    """Choices that put as many pods as their rules allow in the first zone. A zone preference counts as a rule."""
 
     def node_for(self, pod: Member, allowed: Mask) -> int | None:
         scheduler, nodes = self._scheduler, self._scheduler.cluster.nodes

@@ -16,13 +16,13 @@ SIZED = ("cpu", "memory", "pods")
 
 @dataclass
 class Share:
-    """What one zone takes."""
+    """The pods that one zone must take when another is lost."""
 
     lost: str
     zone: str
     pods: list[Cohort] = field(default_factory=list)
-    homeless: list[Cohort] = field(default_factory=list)  # those of them with no room
-    nodes: Counter[str] = field(default_factory=Counter)  # for those, by instance type
+    unplaced: list[Cohort] = field(default_factory=list)  # the pods that find no room
+    nodes: Counter[str] = field(default_factory=Counter)  # to add for the unplaced pods, by instance type
 
     def total(self, resource: str) -> int:
         return sum(pod.requests[resource] for pod in self.pods)
@@ -35,7 +35,7 @@ def one_to_a_node(pod: Cohort) -> bool:
 
 
 def bins_for(pods: Iterable[Cohort], size: Counter[str], apart: Callable[[Cohort], bool] = one_to_a_node) -> int:
-    """First fit, largest first. A pod too large for the size gets a bin of its own."""
+    """Returns how many bins the pods need, by first fit, largest first. A pod that is too large gets its own bin."""
     rooms: list[tuple[Counter[str], set[Ref]]] = []
     first: dict[Ref, int] = {}  # no earlier bin can take another like it
     for pod in sorted(pods, key=lambda pod: (-pod.requests["cpu"], -pod.requests["memory"])):
@@ -53,7 +53,11 @@ def bins_for(pods: Iterable[Cohort], size: Counter[str], apart: Callable[[Cohort
 
 
 class Shortfall:
-    """Placeholders count as free room, and the spare pools' nodes not at all, so the sum does not feed on itself."""
+    """The calculation of the room that each zone lacks.
+
+    Placeholder pods count as free room, and the spare pools' nodes are left out. So the result is the same before and
+    after the spare capacity is added.
+    """
 
     def __init__(self, cluster: Cluster, placeholders: Collection[Ref], buffer: Mask, reserved: Mask) -> None:
         self._cluster, self._nodes, self._buffer = cluster, cluster.nodes, buffer
@@ -64,7 +68,7 @@ class Shortfall:
         self._free = cluster.free.copy()
         for member in (member for ref in placeholders for member in cluster.groups[ref].members if member.zone):
             self._free[member.node] += member.cohort.demand
-        self.stranded: set[Ref] = set()  # with pods that no other zone may take
+        self.stranded: set[Ref] = set()  # workloads with pods that no other zone may take
         # What a node of each type has left beside its DaemonSets.
         self.shapes: dict[str, Counter[str]] = {}
         self._types = [node.labels.get(INSTANCE_TYPE, "node") for node in self._nodes.nodes]
@@ -76,7 +80,10 @@ class Shortfall:
                 self.shapes[self._types[number]] = Counter({name: room[name] for name in SIZED if name in room})
 
     def shares(self, size: Mapping[Ref, int], last: Collection[Ref] = ()) -> list[Share]:
-        """At these replicas, and otherwise today's. The workloads in `last` get only the room that the rest leave."""
+        """Returns each zone's share of each loss, at the replicas in `size`, and otherwise at today's.
+
+        The workloads in `last` get only the room that the rest leave.
+        """
         shares: list[Share] = []
         for lost in self.zones:
             by_zone = {zone: Share(lost, zone) for zone in self.zones if zone != lost}
@@ -88,7 +95,7 @@ class Shortfall:
         return shares
 
     def type_of(self, ref: Ref) -> str:
-        """The commonest among its nodes."""
+        """Returns the most common instance type among the workload's nodes."""
         in_use = (self._types[member.node] for member in self.groups[ref].members if member.zone)
         types = Counter(name for name in in_use if name in self.shapes)
         return max(sorted(types or self.shapes), key=types.__getitem__)
@@ -100,7 +107,9 @@ class Shortfall:
 
     def _share_out(self, group: Group, wanted: int, lost: str, shares: dict[str, Share]) -> None:
         placed = (m for m in group.members if m.zone not in ("", lost) and not m.terminating)
-        staying = Counter(m.zone for m in placed if not self._buffer >> m.node & 1)  # one in a seat still needs it
+        staying = Counter(
+            m.zone for m in placed if not self._buffer >> m.node & 1
+        )  # a pod on a spare node does not count
         pinned = [m for m in group.members if m.zone == lost and not shares.keys() & self.zones_for(m.cohort)]
         self.stranded |= {group.ref} if pinned else set()
         pod = next((m.cohort for m in group.members if m.zone == lost and m not in pinned), group.successors[-1])
@@ -116,18 +125,19 @@ class Shortfall:
         for pod in sorted(share.pods, key=lambda p: (p.owner in last, -p.requests["cpu"], -p.requests["memory"])):
             if pod not in left:
                 _, selected, tolerated = cluster.reach(pod)
-                taken = sum({1 << m.node for m in cluster.groups[pod.owner].members if m.zone}) * one_to_a_node(pod)
+                siblings = cluster.groups[pod.owner].members if one_to_a_node(pod) else []
+                taken = sum({1 << m.node for m in siblings if m.zone})
                 left[pod] = self._open & self._nodes.in_zone[share.zone] & selected & tolerated & ~taken
             for node in bits(left[pod]):
-                if fits := (free[node] - pod.demand) & pod.guards == pod.guards:
+                if fits := (free[node] - pod.demand) & pod.borrow_bits == pod.borrow_bits:
                     free[node] -= pod.demand
                 left[pod] &= ~(1 << node) if not fits or one_to_a_node(pod) else ~0
                 if fits:
                     break
             else:
-                share.homeless.append(pod)
-        types = {owner: self.type_of(owner) for owner in {pod.owner for pod in share.homeless}}
+                share.unplaced.append(pod)
+        types = {owner: self.type_of(owner) for owner in {pod.owner for pod in share.unplaced}}
         by_type = defaultdict(list)
-        for pod in share.homeless:
+        for pod in share.unplaced:
             by_type[types[pod.owner]].append(pod)
         share.nodes.update({name: bins_for(pods, self.shapes[name]) for name, pods in by_type.items()})

@@ -14,7 +14,7 @@ _MOST_ROUNDS = 200
 
 
 class Simulation:
-    """With no zone, nothing is lost, and only pods that are missing or Pending are placed."""
+    """A simulation of one zone's loss. With no zone, nothing is lost, and only missing or Pending pods are placed."""
 
     def __init__(
         self,
@@ -25,13 +25,13 @@ class Simulation:
         scoring: type[DefaultScoring] = DefaultScoring,
         only: Iterable[Group] | None = None,
     ) -> None:
-        """With `only`, the other workloads stay as they are."""
+        """Prepares a simulation. With `only`, the other workloads stay as they are."""
         self._groups = cluster.groups.values() if only is None else only
         self.cluster, self.zone, self.scenario = cluster, zone, scenario
         self.scheduler = SchedulerState(cluster, zone, scenario)
-        self.slots: dict[Group, list[Member | None]] = {}  # of the groups in which anything happened
+        self.slots: dict[Group, list[Member | None]] = {}  # for each group in which anything happened
         self.refusals: dict[Cohort, str | Gate] = {}
-        self.preempted: dict[Group, Cohort] = {}  # and by whom
+        self.preempted: dict[Group, Cohort] = {}  # each victim's preemptor
         self.preemptors: set[Cohort] = set()
         self.placed: list[Member] = []
         self.launch: Callable[[Cohort], int | None] | None = None
@@ -79,7 +79,7 @@ class Simulation:
         return self.slots.get(group, group.slots)
 
     def counts(self, group: Group) -> tuple[int, int]:
-        """Settled and pending."""
+        """Returns how many of the workload's pods are settled, and how many are Pending."""
         settled = pending = 0
         for pod in filter(None, self.pods_of(group)):
             if pod.node == NO_NODE:
@@ -89,7 +89,7 @@ class Simulation:
         return settled, pending
 
     def is_ready(self, pod: Member | None) -> bool:
-        """In a shift, the zone's pods stay Ready."""
+        """Returns whether the pod is Ready, or is starting. In a shift, the zone's pods stay Ready."""
         return pod is not None and (pod.ready or pod.starting) and (pod.zone != self.zone or self.scenario == "shift")
 
     def _is_doomed(self, member: Member) -> bool:
@@ -98,7 +98,7 @@ class Simulation:
         return self.scenario == "removed"
 
     def _scale_down(self, member: Member) -> None:
-        """In a trial, the room that a Deployment frees for others may be that of another of its pods."""
+        """Removes a surplus pod. A trial may free the room of another pod of the Deployment instead."""
         if member.node == NO_NODE:
             self._free_its_quota(member)
             return
@@ -111,7 +111,7 @@ class Simulation:
                 self.scheduler.add(Member(member.cohort, member.group, "", member.node, member.zone, ready=True))
 
     def _evict_one_by_one(self, doomed: list[Member]) -> None:
-        """Replacements are scheduled while their siblings in the zone still count."""
+        """Evicts the pods in turn, so that each replacement is scheduled while its siblings in the zone still count."""
         chance = self.chance
         waiting: dict[Group, list[Member]] = {}
         assert chance
@@ -211,7 +211,7 @@ class Simulation:
         cohort = pod.cohort
         if pod.group.ref.kind == "DaemonSet" or (self.cluster.gates and self.shut_gate(cohort, at_binding=True)):
             return None
-        if pod.group in self.cluster.on_fargate:  # which makes a node for each pod
+        if pod.group in self.cluster.on_fargate:  # Fargate makes a node for each pod
             return next((node for zone, node in self.cluster.nodes.launched.items() if zone != self.zone), None)
         allowed = self.scheduler.allowed(cohort)
         if self.zone is None:  # a first placement decides what survives

@@ -20,7 +20,7 @@ _ONLY_ONE = {"singleton", "scheduler", "cron", "beat", "celerybeat", "clock", "p
 
 def why_one_copy(workload: Workload) -> str:
     strategy, spec = workload.spec.strategy, workload.spec.template.spec
-    if workload.name == "coredns":  # which is safe to run twice, whatever its strategy
+    if workload.name == "coredns":  # CoreDNS is safe to run twice, whatever its strategy
         return ""
     if strategy and strategy.type == "Recreate":
         return "its strategy is Recreate, so it never runs twice"

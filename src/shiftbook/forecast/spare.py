@@ -1,4 +1,4 @@
-"""The pools and pods that hold spare capacity, as the cluster has them today."""
+"""The pools, placeholder pods and reservations that keep spare capacity, as the cluster has them today."""
 
 from functools import cached_property
 
@@ -33,7 +33,7 @@ class Spare:
 
     @cached_property
     def reserved(self) -> list[Pool]:
-        """Those that ask for reserved capacity, or would get it."""
+        """Returns the pools that ask for reserved capacity, or would get it."""
 
         def has_terms(pool: Pool) -> bool:
             return bool((found := self.class_of(pool)) and found.reservation_terms)
@@ -43,7 +43,7 @@ class Spare:
 
     @cached_property
     def buffers(self) -> dict[Pool, list[Ref]]:
-        """The pools that are set aside for placeholders, with those."""
+        """Returns the pools that are set aside for placeholder pods, each with the workloads of those pods."""
         found: dict[Pool, list[Ref]] = {}
         for ref, cohort in self.placeholders.items():
             homes = self.pools_for(cohort)
@@ -67,7 +67,7 @@ class Spare:
         return any(taint.effect != "PreferNoSchedule" for taint in pool.spec.template.spec.taints)
 
     def why_unfit(self, reservation: Reservation) -> str:
-        """Why it would give no instance on the day."""
+        """Returns why the reservation would give no instance in an outage, or an empty string."""
         if reservation.kind:
             return f"It is {reservation.kind}"
         if reservation.platform not in self._platforms:
@@ -80,7 +80,7 @@ class Spare:
         return 0 if self.why_unfit(reservation) else self._room_in(reservation) or 0
 
     def _room_in(self, reservation: Reservation) -> int | None:
-        """What is free, and what the cluster's own nodes have taken."""
+        """Returns the reservation's free instances, plus those that the cluster's own nodes have taken."""
         if reservation.available is None:
             return reservation.count
         return reservation.available + sum(node.labels.get(_RESERVATION) == reservation.id for node in self._nodes)

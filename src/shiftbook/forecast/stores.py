@@ -26,7 +26,7 @@ class Store(NamedTuple):
 
 
 def one_zone_stores(objects: Objects, known: Volumes) -> Iterator[tuple[Ref, Store]]:
-    """And the workloads that use them."""
+    """Yields each workload that mounts single-zone storage, with that storage."""
     volumes = {volume.name: volume for volume in objects.all(PersistentVolume)}
     zones = {zone.id: zone.name for zone in objects.node_zones} | zones_of_subnets(objects)
     for claim in objects.all(PersistentVolumeClaim):
@@ -47,7 +47,7 @@ def zones_of_subnets(objects: Objects) -> dict[str, str]:
 
 
 def _describe(volume: PersistentVolume | None, found: StorageClass | None, class_name: str) -> tuple[str, str]:
-    """What it is, and the id of its subnet or zone."""
+    """Returns the kind of single-zone storage, if any, and the id of its subnet or zone."""
     attributes = volume.spec.csi.volume_attributes if volume and volume.spec.csi else None
     if attributes and (bucket := _DIRECTORY_BUCKET.fullmatch(attributes.bucket_name)):
         return "an S3 directory bucket", bucket[1]

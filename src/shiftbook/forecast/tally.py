@@ -13,7 +13,7 @@ class Tally:
         self.least = 0
         self._opened: set[str] = set()
         self._of_node, self._masks = domains.of_node, domains.masks
-        # By count: the nodes of the domains that hold more pods than that, and how many such domains there are.
+        # By count: the nodes of the domains that have more pods than that, and how many such domains there are.
         self._above: list[Mask] = []
         self._sizes: list[int] = []
 
@@ -24,7 +24,7 @@ class Tally:
         return self.counts.get(self._of_node[node], 0)  # type: ignore[arg-type]
 
     def open(self, node: int) -> None:
-        """A node is launched, perhaps the first of its domain."""
+        """Counts a launched node's domain, if the node is the first in it."""
         domain = self._of_node[node]
         if domain is not None and domain not in self._opened and self._masks[domain] & self.among == 1 << node:
             self._opened.add(domain)

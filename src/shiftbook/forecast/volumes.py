@@ -64,7 +64,7 @@ class Volumes:
         return pins
 
     def zones_of(self, namespace: str, name: str) -> list[str]:
-        """Of a claim's volume. Empty if it has none, or is not zonal."""
+        """Returns the zones of a claim's volume. The list is empty if the claim has no volume, or a regional one."""
         claim = self._claims.get((namespace, name))
         return named_zones(volume) if claim and (volume := self._volumes.get(claim.volume_name)) else []
 

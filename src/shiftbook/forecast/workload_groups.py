@@ -19,11 +19,14 @@ _ROLES = (
 
 
 def workload_groups(cluster: Cluster, judged: Iterable[Ref]) -> dict[Ref, frozenset[Ref]]:
-    """Those behind one Service or one PDB. One can also span unlike parts, as for gossip, so they must be alike too."""
+    """Returns each workload's group: the workloads that are alike, and behind one Service or one PDB.
+
+    A Service can also span unlike parts, as for gossip, so being behind it is not enough.
+    """
     wanted, objects = set(judged), cluster.objects
     selectors = [(s.namespace, Selector(s.spec.selector)) for s in objects.all(Service) if s.spec.selector]
     selectors += [(b.namespace, s) for b in objects.all(PodDisruptionBudget) if (s := b.spec.selector) and not s.empty]
-    # These operators make a Service for each cluster, which their manifests do not show.
+    # Strimzi and ECK make a Service for each cluster, which their manifests do not show.
     made = {
         (s.namespace, key, name)
         for s in objects.all(OperatedSet)
@@ -42,7 +45,7 @@ def workload_groups(cluster: Cluster, judged: Iterable[Ref]) -> dict[Ref, frozen
 
 
 def joined(sets: Iterable[Iterable[Ref]]) -> dict[Ref, frozenset[Ref]]:
-    """For each member, all that it shares a set with, directly or not."""
+    """Merges the sets that overlap. Returns the merged set of each member."""
     found: dict[Ref, frozenset[Ref]] = {}
     for members in sets:
         whole = frozenset[Ref]().union(*{found.get(ref) or frozenset([ref]) for ref in members})

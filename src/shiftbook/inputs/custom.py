@@ -20,7 +20,7 @@ _AUDIT = "| shiftbook audit --from -"
 _LIVE = "Audit the cluster that it runs in, or add its pods to the input."
 _NEED_NO_ZONE = {"DaemonSet", "Job", "CronJob", "Workflow", "CronWorkflow", "WorkflowTemplate", "ScaledJob"}
 _NEED_NO_ZONE |= {"ClusterWorkflowTemplate", "AnalysisTemplate", "ClusterAnalysisTemplate", "Task", "Pipeline"}
-# Those that make pods even with none of the fields below.
+# Kinds that make pods even with none of the fields below.
 _MAKE_PODS = {
     *("Kafka", "KafkaConnect", "KafkaBridge", "KafkaMirrorMaker2", "RabbitmqCluster", "Pooler", "Dragonfly"),
     *("Elasticsearch", "Kibana", "ApmServer", "EnterpriseSearch", "Logstash", "Agent", "Beat", "ElasticMapsServer"),
@@ -30,7 +30,7 @@ _MAKE_PODS = {
 }
 _OF_PODS = {"containers", "podTemplate", "podSpec", "replicas", "replicaCount", "instances", "numberOfInstances"}
 _OF_PODS |= {"image", "imageName", "affinity", "topologySpreadConstraints", "volumeClaimTemplates", "nodeSets"}
-# These have such fields, and only speak of others' pods.
+# API groups whose kinds have such fields, but only to describe the pods of others.
 _ABOUT_PODS = (
     *("kyverno.io", "gatekeeper.sh", "apiextensions.k8s.io", "kustomize.config.k8s.io", "cert-manager.io"),
     *("image.toolkit.fluxcd.io", "autoscaling.k8s.io", "autoscaling.x-k8s.io", "eksctl.io"),
@@ -69,7 +69,7 @@ class Custom:
             self._harmless[ref.kind] += 1
 
     def finish(self, objects: Objects, found: list[Resource], sources: Sources) -> Iterator[tuple[OperatedSet, Source]]:
-        """Names in `objects` what cannot be judged, and yields what can."""
+        """Yields the operators' workloads that can be judged, and lists the rest in `objects.not_judged`."""
         shown = _Shown(found, sources)
         kafkas = {manifest.ref: manifest for manifest in self._kept.values() if _kind(manifest) == KAFKA}
         pooled = set(map(_kafka_of, self._kept.values()))
@@ -99,7 +99,7 @@ class Custom:
 
 
 def hidden(ref: Ref, source: str, accepting: str) -> NotJudged:
-    """As by two overlays, of which neither replaces the other."""
+    """Returns the entry for a definition that a later one hides, as when two overlays define the same workload."""
     return NotJudged(
         ref, f"It is defined in several ways, and that from {source} is not judged. Audit it alone.", accepting
     )
@@ -111,7 +111,7 @@ def accepting(manifest: Manifest) -> str:
 
 
 class _Shown:
-    """What the rest of the input shows to be there."""
+    """An index of the pods and workloads in the rest of the input."""
 
     def __init__(self, found: list[Resource], sources: Sources) -> None:
         self._pods: dict[str, list[dict[str, str]]] = defaultdict(list)
@@ -138,7 +138,7 @@ class _Shown:
         return kind in ("Kustomization", "Application") and bool(paths) and all(map(self._has_folder, paths))
 
     def _has_folder(self, path: object) -> bool:
-        """Of the repository, which a folder that was read is taken to be in."""
+        """Returns whether a folder that was read ends in this path, which is relative to a repository."""
         parts = PurePosixPath(path).parts if isinstance(path, str) else ()
         return bool(parts) and any(folder.parts[-len(parts) :] == parts for folder in self._folders)
 
@@ -185,7 +185,7 @@ def _with_template_of(kafka: Manifest | None, pool: Manifest) -> Manifest:
 
 
 def _how_to_render(manifest: Manifest) -> str:
-    """For what a GitOps controller turns into workloads."""
+    """Returns how to render a GitOps resource into workloads, or an empty string for any other kind."""
     (_, namespace, name), spec = manifest.ref, manifest.body.get("spec")
     name, namespace, path = (shlex.quote(str(text)) for text in (name, namespace, at(spec, "path") or "."))
     chart = shlex.quote(str(at(spec, "chart.spec.chart") or at(spec, "chartRef.name") or "CHART"))

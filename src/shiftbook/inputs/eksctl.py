@@ -11,7 +11,7 @@ from shiftbook.text import MAX_TEXT_BYTES, decode
 
 
 def read_config_text(path: Path) -> str:
-    """As text, which is what a flow is given. It is checked here, while the file's name is known."""
+    """Returns a ClusterConfig as text, which a flow takes. The text is checked here, while the file's name is known."""
     if path.is_dir():
         raise BadInput(f"{path} is a folder. Name the ClusterConfig in it.")
     source, raw = read_file(path)
@@ -24,7 +24,7 @@ def read_config_text(path: Path) -> str:
 def parse_config(text: str, source: str = "The ClusterConfig") -> ClusterConfig:
     found = [(line, document) for line, document in documents(text.encode(), source) if document is not None]
     if len(found) != 1:
-        raise BadInput(f"{source} should hold one ClusterConfig, and has {len(found)} documents.")
+        raise BadInput(f"{source} should contain one ClusterConfig, and has {len(found)} documents.")
     try:
         config = msgspec.convert(found[0][1], ClusterConfig, strict=False)
     except msgspec.ValidationError as error:

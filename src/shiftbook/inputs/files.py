@@ -1,4 +1,4 @@
-"""Files into one set of objects. Where two define the same one, this decides which counts."""
+"""Merges files into one set of objects, and decides which counts where two files define the same object."""
 
 import mmap
 import re
@@ -26,7 +26,7 @@ _WHOLE_WITH = dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet", "Rollout"
 _WHOLE_WITH |= {"HorizontalPodAutoscaler": ("scaleTargetRef", ""), "NodePool": ("template", "")}
 _SIZED_OR_NAMED = ("Deployment", "StatefulSet", "Rollout", "ReplicaSet", "DaemonSet", "CronJob")
 _PLACEHOLDER = re.compile(r"\$\{|\$\(|\{\{")
-_ITEMS_HELD = 4096  # of a mapped file
+_ITEMS_IN_MEMORY = 4096  # how many items of a mapped file are read before its pages are released
 
 
 class _List(Struct):
@@ -57,14 +57,14 @@ class _Reader:
     def __init__(self) -> None:
         self._objects, self._custom, self._sharing = Objects(), Custom(), Sharing()
         self._found: dict[Ref, Resource] = {}  # the last of the same name wins, as with kubectl apply
-        self._file = File("", b"")  # that is being read
+        self._file = File("", b"")  # the file that is being read
         self._read_from: dict[Ref, str] = {}  # for each workload, its file or its Kustomize root
         self._patches: list[Manifest] = []
         self._controller: Manifest | None = None
         self._config_maps: dict[tuple[str, str], Json] = {}
         self._sized: set[Ref] = set()  # workloads whose manifest gives their replicas
-        self._running: dict[Ref, int] = {}  # the replicas of those that a manifest redefines
-        self._floors: dict[Ref, int] = {}  # of those that an autoscaler owns
+        self._running: dict[Ref, int] = {}  # the live replicas of workloads that a manifest redefines
+        self._min_replicas: dict[Ref, int] = {}  # for each workload that an autoscaler owns
 
     def add(self, file: File) -> None:
         source, raw, self._file = file.source, file.raw, file
@@ -77,7 +77,7 @@ class _Reader:
             self._objects.sources = earlier.sources
             self._objects.not_judged += earlier.not_judged
         for number, item in enumerate(dump.items):
-            if isinstance(raw, mmap.mmap) and not number % _ITEMS_HELD:
+            if isinstance(raw, mmap.mmap) and not number % _ITEMS_IN_MEMORY:
                 raw.madvise(mmap.MADV_DONTNEED)
             if not self._add_quickly(item, source):
                 for manifest in parse(msgspec.json.encode({"kind": dump.kind, "items": [item]}), source):
@@ -101,7 +101,7 @@ class _Reader:
         return objects
 
     def _add_quickly(self, item: Raw, source: str) -> bool:
-        """Straight from bytes to structs. False for what needs a closer look."""
+        """Decodes an item straight from bytes into a struct. Returns False if the item needs the slower parser."""
         try:
             head = msgspec.json.decode(item, type=_Head)
             if not _is_known(head.kind, head.api_version):
@@ -154,8 +154,8 @@ class _Reader:
         elif ref.kind == "ScaledObject":  # with no pod there is nothing to lose, so it is judged with one
             kind, name = (at(body, f"spec.scaleTargetRef.{key}") for key in ("kind", "name"))
             least = str(at(body, "spec.minReplicaCount"))
-            floor = int(least) if least.isdecimal() and len(least) < 10 else 0
-            self._floors[Ref(str(kind or "Deployment"), ref.namespace, str(name))] = max(floor, 1)
+            minimum = int(least) if least.isdecimal() and len(least) < 10 else 0
+            self._min_replicas[Ref(str(kind or "Deployment"), ref.namespace, str(name))] = max(minimum, 1)
         else:
             self._custom.add(manifest, self._file.source)
 
@@ -179,7 +179,7 @@ class _Reader:
             self._objects.sources[ref.key] = Source(source, line or 1)
 
     def _one_of(self, earlier: Workload, later: Workload) -> Workload:
-        """A manifest is a change to what runs, whichever came first."""
+        """Returns the definition that counts. A manifest wins over a live workload, whichever was read first."""
         manifest, live = sorted((later, earlier), key=lambda workload: bool(workload.metadata.uid))
         if live.metadata.uid and not manifest.metadata.uid:
             self._objects.redefined.append(manifest.ref)
@@ -193,17 +193,19 @@ class _Reader:
         return later
 
     def _set_replicas(self) -> None:
-        """Of each manifest, to what the cluster would give it."""
+        """Sets each manifest's replicas to what the cluster would give it."""
         objects = self._objects
-        floors = self._floors | {hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler)}
+        min_replicas = self._min_replicas | {
+            hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler)
+        }
         rollouts = objects.all(Rollout)
         emptied = {one.template_from for one in rollouts if (of := one.spec.workload_ref) and of.scale_down != "never"}
         for workload in (one for one in [*objects.workloads, *rollouts] if not one.metadata.uid):
             ref, spec = workload.ref, workload.spec
             if ref in emptied:
                 spec.replicas = 0
-            elif ref in floors and spec.replicas:  # at zero, an autoscaler leaves it alone
-                spec.replicas = max(self._running.get(ref, 0), floors[ref], 1)
+            elif ref in min_replicas and spec.replicas:  # at zero, an autoscaler leaves it alone
+                spec.replicas = max(self._running.get(ref, 0), min_replicas[ref], 1)
             elif ref not in self._sized:
                 spec.replicas = self._running.get(ref, spec.replicas)
 
@@ -223,7 +225,7 @@ class _Reader:
 
 
 def _as_list(raw: bytes) -> _List | None:
-    """None if it is anything but one well-formed list. The slower parser can then say where it breaks."""
+    """Returns the dump, or None if it is not one well-formed list. The slower parser can then say where it breaks."""
     try:
         dump = msgspec.json.decode(raw, type=_List)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
@@ -237,7 +239,7 @@ def _ref_of(manifest: Manifest) -> Ref:
 
 
 def _is_known(kind: str, api_version: str) -> bool:
-    """Other projects reuse names like Service and NodePool."""
+    """Returns whether Shiftbook models this kind. The API group must match, since others reuse names like Service."""
     ours = API_VERSIONS.get(kind)
     return ours is not None and (not api_version or api_version.rpartition("/")[0] == ours.rpartition("/")[0])
 

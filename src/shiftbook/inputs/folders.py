@@ -40,7 +40,7 @@ class Unrendered(NamedTuple):
 
 
 class Sources:
-    """Iterate over it first. It then says what it left out."""
+    """The files that `--from` names. After they have been iterated, `notes` and `unrendered` say what was left out."""
 
     def __init__(self, paths: Sequence[Path], exclude: Sequence[str] = ()) -> None:
         self._paths, self._exclude, self._kustomizations = paths, exclude, kustomize.Kustomizations()
@@ -188,12 +188,15 @@ def _looks_like_one(raw: bytes) -> bool:
 
 
 def _ref(kind: str, path: Path, top: Path) -> Ref:
-    """Its name does not depend on where the folder is, so that a baseline still knows it."""
+    """Returns a reference that is relative to the top folder, so that a baseline made elsewhere still matches."""
     return Ref(kind, "", path.relative_to(top).as_posix())
 
 
 def _traced(built: Manifest, written: list[Manifest]) -> Manifest:
-    """To the file that defines it. A patch has no selector, and a build may have lengthened its name."""
+    """Returns a built manifest with the file and line that define it.
+
+    A patch has no selector, and a build may have lengthened the name.
+    """
     kind, _, name = built.ref
     alike = [one for one in written if one.body["kind"] == kind and one.ref.name and one.ref.name in name]
     best = max(alike, key=lambda one: (len(one.ref.name), bool(at(one.body, "spec.selector"))), default=None)

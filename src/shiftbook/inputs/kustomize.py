@@ -28,7 +28,7 @@ def file_in(folder: Path) -> Path | None:
 
 
 class Kustomizations:
-    """Paths here are absolute."""
+    """A cache of kustomization files, by the absolute paths of their folders."""
 
     def __init__(self) -> None:
         self._body = cache(self._read)
@@ -65,7 +65,7 @@ class Kustomizations:
             return {}  # building it will say what is wrong
 
     def _parts(self, root: Path) -> list[Path]:
-        """The files and folders that it names, and those that they name."""
+        """Returns the files and folders that a root names, directly or through other kustomizations."""
         found, folders = dict[Path, None](), [root]
         for folder in folders:
             named = (folder / name.rpartition("=")[2] for name in _named(self._body(folder)))

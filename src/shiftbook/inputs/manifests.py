@@ -1,4 +1,4 @@
-"""Kubernetes objects from one YAML or JSON file, or from stdin."""
+"""Reads Kubernetes objects from one YAML or JSON file, or from stdin."""
 
 import io
 import json
@@ -44,13 +44,13 @@ class Manifest(NamedTuple):
 
     @property
     def ref(self) -> Ref:
-        """As if its kind had namespaces."""
+        """Returns the object's reference. The namespace is `default` if none is given, even for a cluster-wide kind."""
         name = at(self.body, "metadata.name") or at(self.body, "metadata.generateName") or ""
         return Ref(self.body["kind"], str(at(self.body, "metadata.namespace") or "default"), str(name))
 
 
 def at(value: Any, path: str) -> Any:
-    """What is at a path like spec.replicas, or None."""
+    """Returns what is at a path like spec.replicas, or None."""
     for key in filter(None, path.split(".")):
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -63,12 +63,15 @@ def without_nulls(value: Any) -> Any:
 
 
 def plainly(error: Exception) -> str:
-    """What msgspec says, without its marks."""
+    """Returns msgspec's message without its backticks and `$.` prefixes."""
     return str(error).replace("`", "").replace("$.", "")
 
 
 class _Loader(yaml.CSafeLoader):
-    """Reads as Kubernetes does: keys, dates, `=` and 12:30 are text, and a tag that it does not know means nothing."""
+    """A YAML loader that reads as Kubernetes does.
+
+    Keys, dates, `=` and 12:30 are text, and an unknown tag means nothing.
+    """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
@@ -90,7 +93,7 @@ _Loader.add_multi_constructor("", lambda loader, _, node: loader.untagged(node))
 
 
 class _ReanchoringLoader(Composer, _Loader):
-    """YAML lets an anchor be defined again, and PyYAML's quicker composer does not."""
+    """A loader for files that define an anchor again. YAML allows that, but PyYAML's quicker composer does not."""
 
     def __init__(self, text: str) -> None:
         _Loader.__init__(self, text)
@@ -135,11 +138,11 @@ def read_file(file: Path) -> tuple[str, bytes]:
 
 
 def _read_at_most(stream: BinaryIO, start: bytes, most: int) -> bytes:
-    held = io.BytesIO()
-    held.write(start)
-    while held.tell() <= most and (chunk := stream.read(_CHUNK)):
-        held.write(chunk)
-    return held.getvalue()
+    content = io.BytesIO()
+    content.write(start)
+    while content.tell() <= most and (chunk := stream.read(_CHUNK)):
+        content.write(chunk)
+    return content.getvalue()
 
 
 def is_json(raw: bytes) -> bool:
@@ -163,19 +166,19 @@ def parse(raw: bytes, source: str) -> list[Manifest]:
 
 
 def one_document(path: Path, expected: str) -> dict[str, Any]:
-    """`expected` is a sentence on what the file should hold."""
+    """Returns the one object in a file. `expected` is a sentence, for errors, on what the file should contain."""
     source, raw = read_file(path)
     try:
         found = [document for _, document in documents(raw, source) if document is not None]
     except BadInput as error:
         raise BadInput(f"{error} {expected}") from None
     if len(found) != 1 or not isinstance(found[0], dict):
-        raise BadInput(f"{source} {'does not hold one JSON object' if found else 'is empty'}. {expected}")
+        raise BadInput(f"{source} {'does not contain one JSON object' if found else 'is empty'}. {expected}")
     return found[0]
 
 
 def documents(raw: bytes, source: str) -> Iterator[tuple[int, object]]:
-    """Each with the line that it starts on."""
+    """Yields each YAML or JSON document, with the line that it starts on."""
     with within_memory(source):
         if len(raw) > MAX_BYTES:
             _check_json_syntax(memoryview(raw), source)
@@ -233,7 +236,7 @@ def _without_logs(raw: bytes) -> bytes:
 
 
 def _json_documents(text: str) -> Iterator[tuple[int, object]]:
-    """There can be several, from kubectl commands that wrote to one file."""
+    """Yields each JSON document with its line. Several kubectl commands may have written to one file."""
     end, line = 0, 1
     while found := _NEXT_DOCUMENT.search(text, end):
         line += text.count("\n", end, found.start())

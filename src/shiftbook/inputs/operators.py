@@ -17,7 +17,10 @@ _ES = "elasticsearch.k8s.elastic.co/"
 
 
 class Operator(NamedTuple):
-    """The paths start at a part of the resource. In a label, {name} is the resource's and {part} the part's."""
+    """A description of where an operator's resource states its pods' replicas, placement and storage.
+
+    The paths start at a part of the resource. In a label, {name} is the resource's and {part} the part's.
+    """
 
     kind: str
     image: str
@@ -126,7 +129,10 @@ OPERATORS = [
 
 
 def operated_sets(manifest: Manifest) -> Iterator[tuple[OperatedSet, dict[str, str]]]:
-    """Each with the labels by which its running pods are known. Raises ValueError, or the like, for a bad field."""
+    """Yields each set of pods that the resource makes, with the labels of its running pods.
+
+    Raises ValueError, or the like, for a bad field.
+    """
     whole, (kind, namespace, name) = without_nulls(manifest.body), manifest.ref
     rows = [row for row in OPERATORS if row.kind == f"{manifest.group}/{kind}"]
     listed = ((row, found if isinstance(found := at(whole, row.parts) or {}, list) else [found]) for row in rows)
@@ -157,13 +163,14 @@ def _resources(row: Operator, part: Json) -> object:
 
 
 def _claims(row: Operator, part: Json) -> list[Json]:
-    """One stands for them all, since they are in the same zone."""
+    """Returns at most one claim template. One stands for all of a pod's volumes, since they are in the same zone."""
     storage = at(part, row.storage)
-    if row.kind.startswith(_ES):  # which has a claim unless the pod has that volume already
+    if row.kind.startswith(_ES):  # ECK makes a claim unless the pod has that volume already
         volumes = at(part, "podTemplate.spec.volumes") or []
-        storage = storage or [{}] * all(volume.get("name") != "elasticsearch-data" for volume in volumes)
+        if not storage and all(volume.get("name") != "elasticsearch-data" for volume in volumes):
+            storage = [{}]
     volumes = storage if isinstance(storage, list) else at(storage, "volumes") or [storage]
     kept = [volume for volume in volumes if volume is not None and volume.get("type") != "ephemeral"]
     paths = ("spec.storageClassName", "pvcTemplate.storageClassName", "storageClass", "class")
     name = next(filter(None, (at(volume, path) for volume in kept for path in paths)), None)
-    return [{"metadata": {"name": f"{row.image}-data"}, "spec": {"storageClassName": name}}] * bool(kept)
+    return [{"metadata": {"name": f"{row.image}-data"}, "spec": {"storageClassName": name}}] if kept else []

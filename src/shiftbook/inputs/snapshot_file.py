@@ -18,7 +18,7 @@ API_VERSIONS = {name: kind.api.partition("/")[2] for name, kind in STORED.items(
 
 
 def snapshot_file(objects: Objects) -> Iterator[bytes]:
-    """A List, as kubectl would print, with one object to a line."""
+    """Yields the bytes of a List, as kubectl would print it, with one object to a line."""
     about = replace(objects, by_kind={}, sources={})
     if isinstance(about, Snapshot):
         about.cluster = replace(about.cluster, certificate="")
@@ -41,7 +41,7 @@ def _for_sharing(resource: Resource) -> Resource:
 
 
 def about_snapshot(about: dict[str, Any], version: int, source: str) -> Objects:
-    """From its `shiftbook` key: all but the Kubernetes objects."""
+    """Returns what a snapshot's `shiftbook` key has, which is everything but the Kubernetes objects."""
     if version > VERSION:
         raise BadInput(f"{source} is a snapshot of format {version}, so it needs a newer Shiftbook.")
     try:

@@ -69,7 +69,7 @@ def read_plan(path: Path) -> TerraformPlan:
 def _group(resource: _Resource) -> GroupChange:
     change, kind = resource.change, _KINDS[resource.type]
     before = _shape(kind, change.before, {}) if change.before else None
-    if change.actions == ["forget"]:  # it stays as it is
+    if change.actions == ["forget"]:  # the group stays as it is
         return GroupChange(resource.address, kind, before, before)
     after = None if change.actions == ["delete"] else _shape(kind, change.after or {}, change.after_unknown or {})
     return GroupChange(resource.address, kind, None if "forget" in change.actions else before, after)
@@ -77,7 +77,10 @@ def _group(resource: _Resource) -> GroupChange:
 
 def _shape(kind: str, values: Json, unknown: Json | bool) -> Shape:
     def known(path: str, default: Any) -> Any:
-        """A block is a list of one."""
+        """Returns the value at a path, or None if it is unknown until apply.
+
+        Terraform writes a block as a list of one.
+        """
         value: Any = values
         doubt: Any = unknown
         for key in path.split("."):
@@ -129,7 +132,7 @@ def _has_unknown(marks: object) -> bool:
 def _subnets(resources: list[_Resource], state: Json | None) -> Iterator[tuple[str, str]]:
     found = [side for one in resources if one.type == "aws_subnet" for side in (one.change.before, one.change.after)]
     modules = [state] if state else []
-    for module in modules:  # only the state has data sources that have been read
+    for module in modules:  # data sources that have been read appear in the state alone
         found += [one.get("values") for one in module.get("resources", []) if one.get("type") == "aws_subnet"]
         modules += module.get("child_modules", [])
     for subnet in (subnet for subnet in found if subnet and subnet.get("id") and subnet.get("availability_zone")):

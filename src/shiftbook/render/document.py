@@ -1,4 +1,4 @@
-"""A document is a list of blocks of plain text. Only a renderer adds markup, so text stays text."""
+"""The document model: a list of blocks of plain text. Renderers add all markup, so text stays text."""
 
 import re
 from typing import NamedTuple
@@ -39,7 +39,7 @@ Document = list[Block]
 
 
 def printable(text: str) -> str:
-    """Without the control characters that could redraw a terminal."""
+    """Returns the text without the control characters that could redraw a terminal."""
     return _UNPRINTABLE.sub(" ", text)
 
 

@@ -70,6 +70,6 @@ def _block(block: Block) -> str:
 
 
 def _row(row: Row, headers: list[str]) -> str:
-    """One that starts with an empty cell belongs to the row above it."""
+    """Returns a table row. A row that starts with an empty cell is styled as part of the row above it."""
     cells = "".join(_element("td", *styled(cell), label=label) for cell, label in zip(row, headers, strict=True))
     return f"<tr>{cells}</tr>" if styled(row[0]).text else f'<tr class="more">{cells}</tr>'

@@ -10,7 +10,7 @@ _NUMBERED = re.compile(r"^(\d+)([.)])")
 
 
 def to_markdown(document: Document, narrow: bool = False) -> str:
-    """With `narrow`, tables become lists: Prefect's form cuts a table off, and does not wrap it."""
+    """Returns the document as Markdown. With `narrow`, tables become lists, since Prefect's form cuts tables off."""
     return "\n\n".join(_as_list(b) if narrow and isinstance(b, Table) else _block(b) for b in document) + "\n"
 
 

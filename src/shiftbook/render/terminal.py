@@ -58,7 +58,7 @@ def _grid(table: Table) -> Grid:
     rows = [[styled(cell) for cell in row] for row in table.rows]
     for index, header in enumerate(table.headers):
         widest = max(len(line) for text in [header, *(row[index].text for row in rows)] for line in text.split("\n"))
-        grid.add_column(header, overflow="fold", no_wrap=widest <= 28)  # only prose wraps
+        grid.add_column(header, overflow="fold", no_wrap=widest <= 28)  # prose wraps, and names do not
     for row in rows:
         grid.add_row(*(Text(printable(cell.text), cell.style) for cell in row))
     return grid

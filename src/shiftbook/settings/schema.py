@@ -47,7 +47,7 @@ def _one_or_many(value: object) -> object:
 
 
 def _words(value: object) -> object:
-    """An Apprise URL can have commas in it."""
+    """Splits a string at spaces, since an Apprise URL can contain commas."""
     return value.split() if isinstance(value, str) and not value.lstrip().startswith("[") else _one_or_many(value)
 
 
@@ -190,7 +190,7 @@ class IncidentSettings(Section):
 
     @property
     def minutes(self) -> int:
-        """`expires`, as ARC counts it."""
+        """Returns `expires` in whole minutes, as ARC counts it."""
         return math.ceil(self.expires / 60)
 
 
@@ -232,7 +232,7 @@ class WatchSettings(Section):
 
 class Objectives(Section):
     endpoints: Duration = Field(120, description="From the shift's start until Services have left the zone.")
-    floor: Duration = Field(300, description="How long a protected workload may be below its floor.")
+    floor: Duration = Field(300, description="How long a protected workload may be below its target.")
     drain: Duration = Field(300, description="How long the drain of a node may take.")
     zone_return: Duration = Field(1800, description="From the shift's end until the cluster shows the zone back.")
     skew: Duration = Field(600, description="How long the descheduler has to restore the spread, once it runs.")
@@ -269,7 +269,7 @@ class PrometheusSettings(Section):
         if bool(self.token) + bool(self.username) + self.sigv4 > 1 or bool(self.username) != bool(self.password):
             raise ValueError("give one of token, sigv4, or username with password")
         if self.token and not re.fullmatch(r"[!-~]+", self.token.get_secret_value().strip()):
-            raise ValueError("token has a space or a character that a header cannot hold")
+            raise ValueError("token has a space or a character that a header cannot contain")
         return self
 
 
@@ -280,7 +280,7 @@ class Query(Section):
     min: float | None = Field(None, allow_inf_nan=False, description="And the least. Give either, or both.")
 
     def excess(self, value: float) -> float:
-        """How far past a limit. It is negative within them."""
+        """Returns how far the value is past a limit. The result is negative within the limits."""
         beyond = [value - self.max] if self.max is not None else []
         return max(beyond + ([self.min - value] if self.min is not None else []))
 
@@ -328,14 +328,14 @@ Event = Literal["approval", "skipped", "failed", "aborted", "passed", "shift", "
 class Notify(Section):
     urls: Annotated[list[SecretStr], BeforeValidator(_words)] = Field(
         [],
-        description="Apprise URLs. They hold secrets, so prefer the variable, with spaces between them. An explicit "
+        description="Apprise URLs. They contain secrets, so prefer the variable, with spaces between them. An explicit "
         "`[]` tells `doctor` that you want none.",
     )
     on: Annotated[list[Event], CommaSeparated] = Field(list(get_args(Event)), description="When to send.")
 
     @property
     def is_declined(self) -> bool:
-        """Whether the settings say that nobody is to be told, which is not the same as saying nothing."""
+        """Returns whether the settings say that nobody is to be told, which is not the same as saying nothing."""
         return not self.on or (not self.urls and "urls" in self.model_fields_set)
 
 
@@ -474,26 +474,26 @@ class Settings(Section):
 
     @property
     def name(self) -> str | None:
-        """What --cluster takes. In a fleet it is the table's name, since EKS's need not be unique."""
+        """Returns what --cluster takes. In a fleet it is the table's name, since EKS's need not be unique."""
         return next(iter(self.clusters)) if self.cluster and self.clusters else self.cluster
 
     @property
     def fleet_name(self) -> str:
-        """Empty outside a fleet, where no command needs --cluster."""
+        """Returns the name to suggest for --cluster, or an empty string outside a fleet."""
         return (self.name or "") if self.clusters else ""
 
     @property
     def fleet(self) -> list[str]:
-        """The clusters to choose from, while none is chosen."""
+        """Returns the clusters to choose from, while none is chosen."""
         return [] if self.cluster else list(self.clusters)
 
     @property
     def shifted_kinds(self) -> list[ShiftableKind]:
-        """Those that an empty list does not opt out, in the order in which they leave a zone."""
+        """Returns the kinds that no empty list turns off, in the order in which they leave a zone."""
         return [kind for kind in SHIFTABLE_KINDS if getattr(self, kind.setting) != []]
 
     def listed(self, kind: ShiftableKind) -> list[str]:
-        """The names and ARNs to shift beside those that are tagged as the cluster's own."""
+        """Returns the names and ARNs to shift beside those that are tagged as the cluster's own."""
         return getattr(self, kind.setting) or []
 
     def opts_out(self, kind: ShiftableKind, name: str, arn: str) -> bool:

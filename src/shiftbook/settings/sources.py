@@ -36,7 +36,7 @@ Complain = Callable[[str, str], None]  # about a key, with the problem; it may r
 
 class _Layer(NamedTuple):
     values: dict[str, Any]
-    origin: str  # may hold {key} or {variable}
+    origin: str  # may contain {key} or {variable}
 
 
 def home() -> Path:
@@ -53,12 +53,12 @@ def load_settings(**flags: Any) -> Settings:
 
 
 def resolve_settings(given: GivenSettings) -> Settings:
-    """A mapping goes over what the variables and the file say, as flags do."""
+    """Returns the settings for a task. A mapping overrides the variables and the file, as flags do."""
     return given if isinstance(given, Settings) else load_settings(**given or {})
 
 
 def cluster_names() -> list[str]:
-    """Those of the fleet, even while a variable chooses one of them."""
+    """Returns the names of the fleet's clusters, even while a variable chooses one of them."""
     tables = _from_file().values.get("clusters")
     return list(tables) if isinstance(tables, dict) else []
 
@@ -68,7 +68,10 @@ def chosen_by_variable() -> str | None:
 
 
 def load_usable_settings(**flags: Any) -> tuple[Settings, list[str]]:
-    """For an incident. It leaves out what is wrong, and says what, unless that decides which cluster is meant."""
+    """Returns the settings without those that are wrong, and the problems, so that an incident can go on.
+
+    Raises if a wrong setting decides which cluster is meant.
+    """
     problems: list[str] = []
 
     def leave_out(key: str, problem: str) -> None:
@@ -88,10 +91,10 @@ def load_usable_settings(**flags: Any) -> tuple[Settings, list[str]]:
             meant = difflib.get_close_matches(str(location[-1]), _WHICH_CLUSTER, 1, 0.8) if is_unknown else []
             leave_out(meant[0] if meant else str(location[0]), _explain(problem, layers))
             *parents, last = location[: _depth(merged, location)]
-            holder: Any = merged
+            table: Any = merged
             for part in parents:
-                holder = holder[part]
-            del holder[last]
+                table = table[part]
+            del table[last]
 
 
 def _refuse(key: str, problem: str) -> None:
@@ -114,7 +117,7 @@ def _layers(flags: dict[str, Any], complain: Complain) -> list[_Layer]:
 
 
 def _in_a_fleet(above: list[_Layer], file: _Layer, chosen: str | None) -> list[_Layer]:
-    """The chosen cluster's table goes between the variables and the rest of the file."""
+    """Returns the layers, with the chosen cluster's table between the variables and the rest of the file."""
     path, tables = file.origin.format(), file.values["clusters"]
     if not (isinstance(tables, dict) and tables and all(isinstance(table, dict) for table in tables.values())):
         raise BadInput(f"Setting clusters, from {path}: give each cluster a table, like [clusters.prod].")

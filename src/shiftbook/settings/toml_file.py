@@ -33,7 +33,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _where_it_is_left_open(text: str) -> str:
-    """The parser names no line for an array or a string that is never closed."""
+    """Returns where an array or a string was left open. The parser names no line for that."""
     start = max((found.start() for found in _ASSIGNMENT.finditer(text)), default=0)
     try:
         tomllib.loads(text[:start])

@@ -19,11 +19,14 @@ class _Source(EnvSettingsSource):
         try:
             return value if splits_itself else super().decode_complex_value(field_name, field, value)
         except RecursionError:
-            raise ValueError("nested too deeply") from None  # which the library reports as not JSON
+            raise ValueError("nested too deeply") from None  # the library reports this as not JSON
 
 
 def nested(variables: dict[str, str]) -> dict[str, Any]:
-    """Their names are in lower case. Raises KeyError with the setting that is not JSON, and should be."""
+    """Returns the variables, whose names must be in lower case, as nested values.
+
+    Raises KeyError with the name of a setting that should be JSON and is not.
+    """
     source = _Source(_Shape)
     source.env_vars = variables
     try:

@@ -34,7 +34,7 @@ class GroupNodes:
 
     group: NodeGroup
     members: list[Node]
-    room: dict[str, Quantity] | None = None  # of a new node, if that inherits nothing from today's
+    room: dict[str, Quantity] | None = None  # a new node's room, if it inherits nothing from today's
     doubt: str = ""  # what is not known of it at all
     unknown_labels: Callable[[str], bool] = lambda key: False
 
@@ -51,7 +51,7 @@ class GroupNodes:
         return [taint for taint in shared if not taint.key.startswith(_PASSING)]
 
     def node_in(self, zone: Zone, others: list[Node]) -> Node:
-        """Today's nodes, or with none the `others`, show which zone keys it gets."""
+        """Returns a new node of the group. Its zone labels are those of today's nodes or, with none, of `others`."""
         alike = self.members or [node for node in others if not (node.fargate or is_auto_mode(node))] or others
         keys = [key for key in ZONE_KEYS if key == ZONE or all(key in node.labels for node in alike)]
         name = f"(new in {self.group.name}, {zone.name})"
@@ -65,7 +65,7 @@ def is_auto_mode(node: Node) -> bool:
 
 
 def machine_labels(types: Sequence[str], image: str = "") -> dict[str, str]:
-    """What the kubelet says of a machine, as far as its instance types and the name of its image tell."""
+    """Returns the labels that the kubelet would set, as far as the instance types and the image's name tell."""
     graviton = {bool(re.match(r"a1\.|[a-z]+\d+g", name)) for name in types} or (
         {"arm" in image.lower()} if image else set()
     )
@@ -80,7 +80,7 @@ def is_of_the_machine(key: str) -> bool:
 
 
 def room_of(types: Sequence[str], objects: Objects) -> dict[str, Quantity]:
-    """Of the smallest: as on a node of that type, or else as the catalogue has it."""
+    """Returns the room on the smallest of these types, from a node of that type, or else from the catalogue."""
     if not types:
         return {}
     smallest = min(map(Catalogue(objects).__getitem__, types), key=lambda machine: machine.price)
@@ -103,7 +103,7 @@ def subnets_by_zone(objects: Objects) -> dict[str, str]:
 
 
 def groups_today(objects: Objects) -> dict[str, GroupNodes]:
-    """Where AWS was not read, or does not know a node, its labels have to do."""
+    """Returns the node groups that exist now. Where AWS was not read, or does not know a node, its labels decide."""
     known = (objects.surroundings.node_groups if isinstance(objects, Snapshot) else None) or []
     node_groups = {group.name: GroupNodes(group, []) for group in known}
     by_instance = {instance: group.name for group in known for instance in group.instances}
@@ -123,7 +123,7 @@ def groups_today(objects: Objects) -> dict[str, GroupNodes]:
 def groups_planned(
     objects: Objects, replaced: Sequence[str], zones: Sequence[str], config: ClusterConfig | None
 ) -> tuple[dict[str, GroupNodes], list[Node]]:
-    """And the nodes whose groups are gone."""
+    """Returns the node groups after the upgrade, and the nodes whose groups are gone."""
     node_groups, ids = groups_today(objects), {zone.id: zone.name for zone in known_zones(objects)}
     if missing := [name for name in replaced if name not in node_groups]:
         known = listing(node_groups) or "none"
@@ -143,7 +143,7 @@ def groups_planned(
 
 
 def _from_eksctl(group: Group, key: str, config: ClusterConfig, objects: Objects, members: list[Node]) -> GroupNodes:
-    """eksctl makes a group from its file alone."""
+    """Returns the group that eksctl would make. The file alone decides it, and today's nodes do not."""
     mixed = group.instance_types or (group.instances_distribution and group.instances_distribution.instance_types)
     is_left_open = group.instance_selector or group.launch_template
     types = mixed or ([group.instance_type] if group.instance_type else [] if is_left_open else ["m5.large"])
@@ -175,7 +175,7 @@ def _planned(old: GroupNodes, zones: list[str]) -> NodeGroup:
 
 
 def _checked(objects: Objects, zones: list[str]) -> list[str]:
-    """A zone may be new to the cluster, but not of another Region."""
+    """Returns the zones in order, or raises if one is of another Region. A zone may be new to the cluster."""
     known = [zone.name for zone in known_zones(objects)]
     if odd := [zone for zone in zones if zone not in known and not any(zone[:-1] == name[:-1] != "" for name in known)]:
         raise BadInput(f"{listing(odd)}: no such zone here. The cluster's zones are {listing(known)}.")

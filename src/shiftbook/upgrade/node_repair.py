@@ -17,7 +17,7 @@ def configure_node_repair(run: Run, wanted: Wanted) -> None:
         return plan_repair(snapshot, managed_node_groups(run), wanted, run.clients.name)
 
     if plan := authorize(run, plan_for(preflight(run, zones_needed=0)), lambda: plan_for(read_again(run))):
-        apply_and_keep(run, "node-repair", plan)  # which waits for each update, and reads it back
+        apply_and_keep(run, "node-repair", plan)  # this waits for each update, and reads it back
 
 
 def undo_node_repair(run: Run) -> None:

@@ -33,21 +33,24 @@ _MEANT = {"AcceleratedInstanceNotReady": "AcceleratedHardwareReady", "NetworkNot
 
 
 class Wanted(Struct):
-    """Checked, and in the API's words."""
+    """The repair configuration that was asked for, checked, and in the API's words."""
 
     whole: dict[str, Repair]  # by group, or ALL
-    flags: dict[str, Any]  # laid over that, or over what a group has
+    flags: dict[str, Any]  # these override `whole`, or else a group's present configuration
     groups: Sequence[str]
     notices: list[str]
     from_a_file: bool
-    cluster: str  # that the file is for
+    cluster: str  # the cluster that the file names
 
     def __bool__(self) -> bool:
         return bool(self.whole or self.flags)
 
 
 def repair_flags(enable: bool | None, *limits: int | None) -> dict[str, object]:
-    """The limits are a percentage and a count: of unhealthy nodes, and then of parallel repairs."""
+    """Returns the flags under the API's names.
+
+    The limits are a percentage and a count of unhealthy nodes, and then the same two of parallel repairs.
+    """
     keys = [f"{limit}{form}" for limit in _LIMITS for form in ("Percentage", "Count")]
     return {"enabled": enable, **dict(zip(keys, limits, strict=True))}
 
@@ -58,7 +61,10 @@ def wanted_repair(
     in_settings: Mapping[str, Mapping[str, object]],
     groups: Sequence[str],
 ) -> Wanted:
-    """A file outranks the settings. Flags are laid over a file, and otherwise over what is there."""
+    """Returns the checked configuration from the flags, the file and the settings.
+
+    A file outranks the settings. Flags are laid over a file, and otherwise over what is there.
+    """
     notices: list[str] = []
     given = {key: value for key, value in flags.items() if value is not None}
     _checked(given, "The flags", notices)
@@ -154,7 +160,7 @@ def plan_repair(objects: Objects, groups: list[NodeGroup], wanted: Wanted, clust
 
 
 def plan_unrepair(journals: list[Journal], cluster: str) -> UndoPlan:
-    """The last run's changes only, so that each undo steps back once."""
+    """Returns the plan that undoes the last run's changes alone, so that each undo steps back once."""
     changes = [entry.change for journal in journals[:1] for entry in journal.to_undo]
     step = step_of("Undo node repair", changes, "Shiftbook has no change to node repair on record here.")
     title = f"Undo the last change to node repair in {cluster}"

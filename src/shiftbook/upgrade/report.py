@@ -47,4 +47,4 @@ def _lines(answer: PlacementResult) -> list[str]:
     when = "If it misses, the scheduler would say" if answer.verdict == "at-risk" else "The scheduler would say"
     available = f"{answer.reasons.get('fit', 0)}/{answer.nodes} nodes are available"
     scheduler = f"{when}: {available}: {counts}." if counts else ""
-    return list(filter(None, [answer.why, scheduler, answer.at_stake, answer.cure and f"Fix: {answer.cure}"]))
+    return list(filter(None, [answer.why, scheduler, answer.at_stake, answer.fix and f"Fix: {answer.fix}"]))

@@ -22,7 +22,7 @@ _FROM_KUBERNETES = ("kubernetes.io/os", "topology.", "failure-domain.", "eks.ama
 
 
 def groups_after(objects: Objects, plan: TerraformPlan) -> tuple[dict[str, GroupNodes], list[Node], list[str]]:
-    """And the nodes whose groups are gone, and notes."""
+    """Returns the node groups after the plan, the nodes whose groups are gone, and notes."""
     groups, retired = groups_today(objects), list[Node]()
     matched = {one.address: old for one in plan.groups if one.before and (old := groups.get(one.before.name or ""))}
     clusters: set[str | None] = {objects.cluster.name} if isinstance(objects, Snapshot) else set()
@@ -39,7 +39,8 @@ def groups_after(objects: Objects, plan: TerraformPlan) -> tuple[dict[str, Group
             if has_others or (change.before and not old and not clusters):
                 new.doubt = "whether it belongs to this cluster"
     changed = [one.address for one in ours if one.before != one.after]
-    notes = [f"The plan changes {plural(len(changed), 'node group')}{': ' * bool(changed)}{listing(changed)}."]
+    which = f": {listing(changed)}" if changed else ""
+    notes = [f"The plan changes {plural(len(changed), 'node group')}{which}."]
     if unseen := [one.address for one in ours if one.before and one.address not in matched]:
         notes.append(f"The input does not show which nodes belong to {listing(unseen)}.")
     return groups, retired, notes
@@ -53,7 +54,7 @@ def _is_ours(change: GroupChange, clusters: set[str | None], is_matched: bool) -
 def _after(
     change: GroupChange, new: Shape, old: GroupNodes | None, objects: Objects, zones: dict[str, str]
 ) -> GroupNodes:
-    """What the plan does not change is as on today's nodes."""
+    """Returns one group after the plan. Whatever the plan does not change is taken from today's nodes."""
     was, everywhere = change.before if old else None, [zone.name for zone in known_zones(objects)]
     zone_of = {zone: zone for zone in everywhere} | zones_of_subnets(objects) | zones
     where = [

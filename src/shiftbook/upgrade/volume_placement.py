@@ -1,11 +1,11 @@
-"""If a pod with a volume were deleted, and its node replaced, could it return under all of its rules together?"""
+"""Checks whether a pod with a volume could return, under all of its rules together, if its node were replaced."""
 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import cycle, islice
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from shiftbook.forecast.cluster import Cluster
@@ -40,7 +40,7 @@ class PlacementResult(Struct):
     nodes: int = 0
     reasons: dict[str, int] = {}  # the nodes that the scheduler would turn down
     at_stake: str = ""
-    cure: str = ""
+    fix: str = field(default="", name="cure")
 
 
 class PlacementChecker:
@@ -75,7 +75,7 @@ class PlacementChecker:
         zones, rule = self._open_zones(pod, cohort, tied if zonal else self._cluster.nodes.zones_in(-1))
         if rule:
             answer.verdict, answer.why = "stranded", f"Even with a node there, {rule} would keep it Pending."
-            answer.cure = "Make that rule a preference, or move its data to a zone that the rule allows."
+            answer.fix = "Make that rule a preference, or move its data to a zone that the rule allows."
         else:
             self._find_a_node(answer, cohort, zones)
         if answer.verdict == "safe" and (other := self._needs_a_neighbour(cohort)):
@@ -85,7 +85,7 @@ class PlacementChecker:
         return answer
 
     def _open_zones(self, pod: Member, cohort: Cohort, zones: list[str]) -> tuple[list[str], str]:
-        """Those that its rules about other pods leave, and the rule that leaves none."""
+        """Returns the zones that the pod's rules about other pods leave, and the rule that leaves none, if any."""
         scheduler, stand_in = self._scheduler, self._cluster.nodes.launched
         filters = [one for one in scheduler.filters(cohort)[1] if one.constraint.key in ZONE_KEYS]
         if pod.node != NO_NODE:
@@ -107,7 +107,8 @@ class PlacementChecker:
         for one in self._node_groups:
             found, unknown = refusals(one), sorted(filter(one.unknown_labels, keys))
             if (one.doubt and "" in found) or (unknown and found & {"", SELECTOR}):
-                what = listing(filter(None, [one.doubt, f"whether its nodes get {listing(unknown)}" * bool(unknown)]))
+                about_labels = f"whether its nodes get {listing(unknown)}" if unknown else ""
+                what = listing(filter(None, [one.doubt, about_labels]))
                 doubts.append(f"{_named(one.group)} may take it, but this is not known: {what}.")
             elif "" in found:
                 able.append(one)
@@ -124,7 +125,7 @@ class PlacementChecker:
                 f"{_named(sure[0])} {only} {plural(sure[0].minimum or 0, 'node')} or more.",
             )
         elif doubts:
-            answer.why, answer.cure = doubts[0], "Give it as a fixed value, or apply what it comes from first."
+            answer.why, answer.fix = doubts[0], "Give it as a fixed value, or apply what it comes from first."
         elif assumed and not answer.zone and any(g.name not in {node.name for node in self._nodes} for g in assumed):
             answer.verdict, answer.why = "safe", f"Group {assumed[0].name} stays."
         elif assumed:
@@ -132,7 +133,7 @@ class PlacementChecker:
         elif sure:
             answer.verdict = "at-risk"
             answer.why = f"It is one of {needed} pods there that need a node each, and their groups keep only {kept}."
-            answer.cure = f"Raise the minimum of {sure[0].name} by {needed - kept}."
+            answer.fix = f"Raise the minimum of {sure[0].name} by {needed - kept}."
         else:
             no_node = f"No node that it is allowed on will be in {listing(zones) or 'the zones of all its volumes'}."
             answer.verdict, answer.why = ("at-risk", _by_luck(able[0].group, zones)) if able else ("stranded", no_node)
@@ -143,17 +144,17 @@ class PlacementChecker:
             nodes = self._nodes_after(unlucky=able, zones=zones)
             answer.nodes = len(nodes)
             answer.reasons = dict(Counter(self._refusal(cohort, zones, node) or "fit" for node in nodes).most_common())
-            answer.cure = self._cure(cohort, zones)
+            answer.fix = self._fix_for(cohort, zones)
 
     def _say_what_is_missing(self, answer: PlacementResult, name: str) -> None:
         if any(node.name == name for node in self._nodes):
             answer.why = f"Node {name} is there today, but the input does not say what would replace it."
         else:
             answer.why = f"The nodes of {name} are all there today, but its subnets are not in the input."
-        answer.cure = f"Run this against the live cluster, or say what is planned: --replace {name} --zones …"
+        answer.fix = f"Run this against the live cluster, or say what is planned: --replace {name} --zones …"
 
     def _nodes_needed(self, cohort: Cohort, zones: list[str]) -> int:
-        """For it, and the pods that it may not share one with and whose volumes keep them there too."""
+        """Returns the nodes needed: one for the pod, and one for each pod that it repels and that is tied there."""
         rules = self._cluster.constraints.of(cohort)
         apart = [c for c in rules if c.kind in ("anti-affinity", "port") and c.key not in (*ZONE_KEYS, WHOLE_CLUSTER)]
 
@@ -194,7 +195,7 @@ class PlacementChecker:
         return self._made[key]
 
     def _nodes_after(self, unlucky: list[GroupNodes], zones: list[str]) -> list[Node]:
-        """Planned groups are new. Those that merely span the zone are taken to miss it."""
+        """Returns the nodes after the upgrade. An `unlucky` group spans other zones too, and is taken to miss these."""
         nodes, gone = [], set(self._retired)
         for node_group in self._node_groups:
             group, is_unlucky = node_group.group, any(node_group is other for other in unlucky)
@@ -220,13 +221,16 @@ class PlacementChecker:
         return "" if self._can_attach(cohort, is_auto_mode(node)) else DRIVER
 
     def _volumes_fit(self, cohort: Cohort, zones: list[str], node: Node) -> bool:
-        """An affinity's keys are matched literally: an old key does not fit a node that has only the new one."""
+        """Returns whether the volumes allow the node.
+
+        Keys match literally, so an old key misses a node with the new one.
+        """
         return node.zone in zones and all(one.matches(node.name, node.labels) for one in self._affinities(cohort))
 
     def _affinities(self, cohort: Cohort) -> list[NodeSelector]:
         return [volume.required_nodes for volume in self._volumes_of(cohort) if volume.required_nodes]
 
-    def _cure(self, cohort: Cohort, zones: list[str]) -> str:
+    def _fix_for(self, cohort: Cohort, zones: list[str]) -> str:
         if not zones:
             return "Restore its volumes into one zone."
         terms = [term for affinity in self._affinities(cohort) for term in affinity.node_selector_terms]
@@ -238,8 +242,8 @@ class PlacementChecker:
         subnet = self._subnets.get(zone, "a subnet there (the input has no ids)")
         labels = [f"{key}={value}" for key, value in cohort.spec.node_selector.items()]
         labels += [f"{key}={zone}" for key in rare]
-        cure = f"Add a node group only in {zone}, on {subnet}, with a minimum of 1"
-        return f"{cure} and the labels {listing(labels)}." if labels else f"{cure}."
+        fix = f"Add a node group only in {zone}, on {subnet}, with a minimum of 1"
+        return f"{fix} and the labels {listing(labels)}." if labels else f"{fix}."
 
 
 def _named(group: NodeGroup) -> str:

@@ -71,7 +71,7 @@ def _workloads(forecasts: ClusterForecasts, zone: str, snapshots: Snapshots | No
     for ref, volumes in pinned.items():
         problem = f"Pods with a volume in {zone} can run nowhere else: {listing(volumes)}."
         quorum = forecasts.quorums.get(ref)
-        outside = forecasts.outside(zone, quorum.voters if quorum else forecasts.applications.get(ref, [ref]))
+        outside = forecasts.outside(zone, quorum.voters if quorum else forecasts.workload_groups.get(ref, [ref]))
         if quorum and outside >= quorum.size:
             step = f"{_NOTHING}: {outside} members are Ready outside the zone, and its quorum is {quorum.size}."
         else:

@@ -105,7 +105,7 @@ def _items(args: dict[str, Any], key: str) -> list[Any]:
 
 
 def safe_policy(settings: RebalanceSettings) -> dict[str, Any]:
-    """For descheduler 0.34 and later."""
+    """Returns a policy that passes the rule, for descheduler 0.34 and later."""
     evictor = {
         "nodeFit": True,
         "minReplicas": 2,

@@ -1,4 +1,4 @@
-"""Rules on warm seats and capacity reservations: paid for, and yet of no use on the day."""
+"""Rules on placeholder pods and capacity reservations that are paid for, but would not help in an outage."""
 
 from collections.abc import Iterator
 
@@ -104,7 +104,7 @@ def reservation_missing_zone(forecasts: ClusterForecasts) -> Iterator[RuleFindin
 
 @rule("medium", POOLS, lambda: f"`{suggest('capacity')}` prints warm seats that work.")
 def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
-    """Placeholder pods hold no useful room: they are on Spot, their priority is too high to be preempted, no workload
+    """Placeholder pods keep no useful room: they are on Spot, their priority is too high to be preempted, no workload
     tolerates their pool, or consolidation may take their nodes.
     """
     spare = Spare(forecasts)
@@ -126,7 +126,7 @@ def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
             f"No workload tolerates the taint of {own and own.ref}.": own and spare.workloads and not users,
             f"Consolidation may take the nodes of {own and own.ref}.": consolidates and not protected,
         }
-        if group.desired and (found := [text for text, holds in problems.items() if holds]):
+        if group.desired and (found := [text for text, applies in problems.items() if applies]):
             yield RuleFinding(ref, [], " ".join(found))
 
 

@@ -51,7 +51,7 @@ def single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 @rule("high", FORECAST, "Let it run in the other zones: widen its selector or affinity, or add matching nodes there.")
 def zone_pinned(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A node selector, node affinity or pod affinity leaves its pods nowhere to go outside one zone. Low where the
-    rest of its application runs in the others.
+    rest of its workload group runs in the others.
     """
     covered = covered_elsewhere(forecasts)
     for ref, losses in forecasts.losses("selector", "affinity").items():
@@ -79,7 +79,7 @@ def cronjob_single_zone(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 
 
 def _zones_open_to(forecasts: ClusterForecasts, spec: PodSpec) -> list[str]:
-    """Empty where nothing narrows them."""
+    """Returns the zones that the pod's selector and affinity allow. The list is empty if the pod has neither."""
     nodes, pools = forecasts.cluster.nodes, forecasts.cluster.pools
     if forecasts.objects.made_up_nodes:
         named = [

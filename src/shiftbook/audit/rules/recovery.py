@@ -8,14 +8,14 @@ from shiftbook.audit.rule import AWS, ENDPOINTS, FORECAST, RuleFinding, rule
 from shiftbook.durations import rough_duration
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.gates import Gate
-from shiftbook.forecast.platform import _PLATFORM, Component, platform_part
+from shiftbook.forecast.platform import DNS, Component, platform_part
 from shiftbook.model import data_stores
 from shiftbook.model.kube import Ref
 from shiftbook.text import listing, plural
 
 
 def covered_elsewhere(forecasts: ClusterForecasts) -> set[Ref]:
-    """Workloads in one zone that a rule here reports, with their effect on the rest."""
+    """Returns the single-zone workloads that a rule in this module reports, so that other rules skip them."""
     backends = {cohort.owner for gate, _, _ in _exposed_gates(forecasts) for cohort in gate.backends}
     return backends | _platform(forecasts).keys()
 
@@ -111,7 +111,7 @@ def _platform(forecasts: ClusterForecasts) -> dict[Ref, Component]:
     cluster_dns = any(ref[1:] in (("kube-system", "coredns"), ("kube-system", "kube-dns")) for ref in forecasts.judged)
     for ref in forecasts.only_zone:
         component = platform_part(ref, forecasts.cluster.groups[ref].members[0].cohort)
-        if component and not (component is _PLATFORM[0] and cluster_dns and ref.namespace != "kube-system"):
+        if component and not (component is DNS and cluster_dns and ref.namespace != "kube-system"):
             found[ref] = component
     return found
 

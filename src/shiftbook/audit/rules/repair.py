@@ -16,7 +16,7 @@ _STOPS, _REPAIRS_NONE = "so repair stops", "so it repairs none"
 
 
 def where_repair_stops(objects: Objects) -> Iterator[str]:
-    """For the audit, as notes: stopping may be just what a team wants."""
+    """Yields a note for each group or pool whose repair would stop. A team may want that, so it is no finding."""
     for group in (objects.surroundings.node_groups if isinstance(objects, Snapshot) else None) or ():
         if group.repair and _STOPS in (meaning := repair_in_an_outage(objects, group.name, group.repair)):
             yield f"Node repair in group {group.name}: {meaning} To change the limit, see `{suggest('node-repair')}`."

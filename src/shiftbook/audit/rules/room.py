@@ -19,7 +19,7 @@ def no_room(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     leaves the workload down. One low finding covers all that come back only if Karpenter's launches succeed.
     """
     for ref, losses in forecasts.losses("room", "port", "taints", "quota", "exclusive-claim").items():
-        fix = "Raise the ResourceQuota by what one zone holds." if losses[0].reason.cause == "quota" else ""
+        fix = "Raise the ResourceQuota by what one zone uses." if losses[0].reason.cause == "quota" else ""
         yield RuleFinding(ref, zones_of(losses), losses[0].summary, severity_of(forecasts, losses), fix)
     waiting = {
         zone: {ref: gain for ref in forecasts.judged if (gain := (o := found.workloads[ref]).with_launches - o.settled)}
@@ -29,7 +29,7 @@ def no_room(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
         worst = max(zones, key=lambda zone: sum(waiting[zone].values()))
         pods, names = plural(sum(waiting[worst].values()), "pod"), listing(map(str, waiting[worst]), most=5)
         message = f"With {worst} down, {pods} of {names} must wait for new nodes, when others want them too."
-        fix = "Hold room in advance, with placeholder pods or capacity reservations."
+        fix = "Keep room in advance, with placeholder pods or capacity reservations."
         yield RuleFinding(Ref("Cluster", "", "cluster"), zones, message, "low", fix)
 
 
@@ -122,7 +122,7 @@ def _counts(forecasts: ClusterForecasts, ref: Ref, pool: Pool, zones: list[str])
     )
 
 
-@rule("high", (*FORECAST, "NodePool"), "Raise its limits by what one zone holds.")
+@rule("high", (*FORECAST, "NodePool"), "Raise its limits by what one zone uses.")
 def nodepool_limit(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """A NodePool's limits stop the launches that recovery needs. The lost zone's nodes go on counting against them."""
     blocked: dict[Ref | None, list[Loss]] = defaultdict(list)
@@ -142,14 +142,14 @@ def nodepool_limit(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 
 def _limits_for_one_zone_more(forecasts: ClusterForecasts, pool: Pool) -> dict[str, str]:
     nodes = forecasts.cluster.nodes
-    held = [nodes.capacity(pool.members & zone) for zone in nodes.in_zone.values()]
-    wanted = {name: sum(z[name] for z in held) + max((z[name] for z in held), default=0) for name in pool.limits}
+    by_zone = [nodes.capacity(pool.members & zone) for zone in nodes.in_zone.values()]
+    wanted = {name: sum(z[name] for z in by_zone) + max((z[name] for z in by_zone), default=0) for name in pool.limits}
     return {name: format_amount(name, amount) for name, amount in wanted.items() if amount > pool.limits[name]}
 
 
 @rule("high", (*FORECAST, AWS, "subnets"), "Add a subnet in that zone, from a secondary CIDR if the VPC is full.")
 def subnet_addresses(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
-    """More pods would move to a zone than its pod subnets have free addresses. Addresses that nodes hold ready, and
+    """More pods would move to a zone than its pod subnets have free addresses. Addresses that nodes keep ready, and
     those that new nodes take, are not counted.
     """
     for zone in forecasts.zones:

@@ -28,8 +28,8 @@ def volume_pinned(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
         else:
             then = "That zone has no node."
         severity: Severity = "high" if left.get(zone, 0) < forecasts.minimum(ref, zone) else "low"
-        if severity == "low" and (others := forecasts.applications.get(ref, frozenset()) - {ref}):
-            then += f" The rest of its application goes on: {listing(sorted(map(str, others)))}."
+        if severity == "low" and (others := forecasts.workload_groups.get(ref, frozenset()) - {ref}):
+            then += f" The rest of its workload group goes on: {listing(sorted(map(str, others)))}."
         yield RuleFinding(ref, sorted(claims), f"{where} in {zone}. {then}", severity)
 
 
@@ -70,7 +70,7 @@ def immediate_binding(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
             yield RuleFinding(found.ref, [], message, "medium" if found.is_default or found.name in used else "low")
 
 
-@rule("critical", FORECAST, "Place the members in three zones, so that no zone holds enough to break the quorum.")
+@rule("critical", FORECAST, "Place the members in three zones, so that no zone has enough to break the quorum.")
 def quorum_lost(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """Too few members survive, so it is down although pods run. Declare a quorum with `shiftbook/quorum`, or as the
     workload's `minimum`. Otherwise a majority is guessed for well-known images and roles, and the finding is high.
