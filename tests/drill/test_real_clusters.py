@@ -44,7 +44,7 @@ def test_a_drill_is_timed_from_when_the_cluster_shows_the_shift(registered):
     registered.switch(cordon_delay=2.5)
     ran = registered.do("drill", "--zone", ZONE_A)
     assert ran.check("cordon")["result"] == "pass", ran.text
-    assert "very short" in ran.err, ran.text
+    assert "very brief" in ran.err, ran.text
     assert seconds_since(registered, "StartZonalShift") - seconds_since(registered, "CancelZonalShift") >= 2.5 + 1
 
 

@@ -131,7 +131,7 @@ SUBJECTS = {
         [(*DRILL, "--hold")],
         with_a_hold,
         {"hold": HOLD, "workloads": dict.fromkeys(["shop/autoscaled", "shop/event-scaled"], KEEPS_ITS_ADDED_POD)},
-        "PauseGitOps PauseDescheduler ShiftCluster Scale RaiseAutoscalerFloor RaiseKedaFloor MoveToReservedPool",
+        "PauseGitOps PauseDescheduler ShiftCluster Scale RaiseHpaMinimum RaiseKedaMinimum MoveToReservedPool",
         end_the_drill,
     ),
     "drill --via practice-run": Subject(
@@ -158,7 +158,7 @@ SUBJECTS = {
         [STARTING, END],
         with_a_hold,
         {"hold": HOLD},
-        "IncidentShift PauseGitOps PauseDescheduler Scale RaiseAutoscalerFloor RaiseKedaFloor MoveToReservedPool",
+        "IncidentShift PauseGitOps PauseDescheduler Scale RaiseHpaMinimum RaiseKedaMinimum MoveToReservedPool",
     ),
     "incident, with the defaults": Subject(
         [STARTING, END],

@@ -80,7 +80,7 @@ def said(step):
     ],
 )
 def test_a_floor_covers_what_the_zone_carried(on, more, text):
-    assert text in said(planned(deployment("web", on), more, raise_floors=["shop/*"]).floors)
+    assert text in said(planned(deployment("web", on), more, raise_floors=["shop/*"]).add_pods)
 
 
 KEDAS = hpa(1, 9, ownerReferences=[{"kind": "ScaledObject", "name": "events", "controller": True}])
@@ -98,7 +98,7 @@ KEDAS = hpa(1, 9, ownerReferences=[{"kind": "ScaledObject", "name": "events", "c
 def test_a_scaled_object_that_is_paused_or_may_be_idle(annotations, idle, more, text):
     about = Meta(name="events", namespace="shop", annotations=annotations)
     scaled = ScaledObject(about, ScaledObjectSpec(ScaledTarget("web"), idle_replica_count=idle))
-    assert text in said(planned(deployment("web", "a b c"), more, scaled=[scaled], raise_floors=["*"]).floors)
+    assert text in said(planned(deployment("web", "a b c"), more, scaled=[scaled], raise_floors=["*"]).add_pods)
 
 
 def service(app="web", **selector):
@@ -162,20 +162,20 @@ def annotated(**annotations):
     ],
 )
 def test_by_default_the_stateless_workloads_that_serve_traffic_get_pods(parts, text):
-    step = planned(*parts).floors
+    step = planned(*parts).add_pods
     assert text in said(step)
     assert bool(step.changes) == (" from " in text)
 
 
 def test_a_list_chooses_and_an_empty_one_says_what_that_costs():
     parts = [deployment("web", "a a b b c c"), service(), deployment("api", "a c"), service("api")]
-    assert [str(change.workload) for change in planned(*parts, raise_floors=["shop/api"]).floors.changes] == [
+    assert [str(change.workload) for change in planned(*parts, raise_floors=["shop/api"]).add_pods.changes] == [
         "shop/api"
     ]
     opted_out = planned(*parts, raise_floors=[])
-    assert opted_out.floors.changes == []
+    assert opted_out.add_pods.changes == []
     assert opted_out.effects == []
-    assert "2 workloads will serve with fewer pods, such as shop/web with 4 of 6" in said(opted_out.floors)
+    assert "2 workloads will serve with fewer pods, such as shop/web with 4 of 6" in said(opted_out.add_pods)
 
 
 def test_the_question_names_what_is_paused_and_the_plan_says_how_to_ship_a_hotfix():
@@ -225,12 +225,12 @@ def test_a_shift_is_forecast_while_the_nodes_are_ready_and_only_pods_with_traffi
 def test_floors_do_not_pile_up():
     raised = [Scale(workload=ref("web"), before=3, after=4)]
     web = deployment("web", "a b c c")
-    assert "raised already" in said(planned(web, earlier=Earlier(raised), raise_floors=["*"]).floors)
-    assert "from 4 to 5" in said(planned(web, earlier=Earlier([], raised), raise_floors=["*"]).floors)
+    assert "raised already" in said(planned(web, earlier=Earlier(raised), raise_floors=["*"]).add_pods)
+    assert "from 4 to 5" in said(planned(web, earlier=Earlier([], raised), raise_floors=["*"]).add_pods)
 
 
 def test_a_name_that_matches_nothing_is_said():
-    assert "names shop/wbe" in said(planned(deployment("web", "a c"), raise_floors=["shop/wbe"]).floors)
+    assert "names shop/wbe" in said(planned(deployment("web", "a c"), raise_floors=["shop/wbe"]).add_pods)
 
 
 QUOTA = [thing("ResourceQuota", "pods", spec={"hard": {"pods": 3}}, status={"hard": {"pods": 3}, "used": {"pods": 3}})]

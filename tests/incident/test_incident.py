@@ -282,7 +282,7 @@ def test_a_floor_that_keda_does_not_follow_is_not_held(registered):
     registered.configure(hold={"raise_floors": ["shop/event-scaled"]}, timing={"rollout_timeout": 0.5})
     ran = start(registered)
     assert ran.code == 3
-    assert "The floor of 2 for shop/event-scaled is not held. KEDA has not" in ran.problems
+    assert "The minimum of 2 replicas for shop/event-scaled is not in effect. KEDA has not" in ran.problems
     (said,) = registered.run("status", "--format", "json").json["reverted"]
     registered.kubectl(*shlex.split(said.partition("run: kubectl ")[2]))
     assert registered.items(HPAS)[1]["spec"]["minReplicas"] == 2

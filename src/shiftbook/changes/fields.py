@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from shiftbook.changes.base import Change, ValueChange
-from shiftbook.changes.marks import MANAGER, Json, giving_back, mark_of, with_mark
+from shiftbook.changes.marks import MANAGER, Json, mark_of, ownership_release_patch, with_mark
 from shiftbook.errors import ApiError, Conflict, NotFound, Transient
 from shiftbook.model.kube import (
     WORKLOAD_KINDS,
@@ -151,7 +151,7 @@ def return_fields_to_owners(
     if _names_us(found):
         clients.written.add(found["metadata"]["uid"])
     try:
-        rewrite(clients, ref, lambda now: giving_back(change, now, fields, restored), found)
+        rewrite(clients, ref, lambda now: ownership_release_patch(change, now, fields, restored), found)
     except ApiError as error:
         if mark_of(change, found) or isinstance(error, NotFound):
             raise

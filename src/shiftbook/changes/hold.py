@@ -15,9 +15,9 @@ from shiftbook.model.needs import PATCH_WORKLOADS, Needs, Rbac
 from shiftbook.model.podspec import PodSpec, Toleration
 
 
-class RaiseKedaFloor(FieldChange, tag="raise-keda-floor", kw_only=True):
+class RaiseKedaMinimum(FieldChange, tag="raise-keda-floor", kw_only=True):
     needs: ClassVar[Needs] = (Rbac("patch", "keda.sh", "scaledobjects"),)
-    batch: ClassVar[str] = "floors"
+    batch: ClassVar[str] = "replicas"
 
     scaled_object: Ref
     before: int | None

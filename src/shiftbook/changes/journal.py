@@ -18,7 +18,7 @@ from shiftbook.changes.descheduler import PauseDescheduler, RunDescheduler
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
 from shiftbook.changes.experiments import CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.fence import FenceNode
-from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFloor
+from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaMinimum
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal_validation import why_invalid
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
@@ -26,7 +26,7 @@ from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAl
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
 from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.changes.shift import DrillShift, ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
-from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseAutoscalerFloor, RestartWorkload, Scale
+from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseHpaMinimum, RestartWorkload, Scale
 from shiftbook.model.incident import Hold, TimelineEvent
 
 if TYPE_CHECKING:
@@ -57,13 +57,13 @@ AnyChange = (
     | PauseDescheduler
     | CordonNode
     | Scale
-    | RaiseAutoscalerFloor
+    | RaiseHpaMinimum
     | DeletePod
     | EvictPod
     | CreateEventQueue
     | CreateEventRule
     | IncidentShift
-    | RaiseKedaFloor
+    | RaiseKedaMinimum
     | MoveToReservedPool
     | PauseGitOps
     | CreateObject

@@ -13,13 +13,13 @@ from shiftbook.changes.descheduler import PauseDescheduler
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
 from shiftbook.changes.fence import FenceNode
 from shiftbook.changes.fields import KINDS, FieldChange
-from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, PoolChoice, RaiseKedaFloor
+from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, PoolChoice, RaiseKedaMinimum
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter, policy_name
 from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer
 from shiftbook.changes.shift import ShiftCluster, ShiftLoadBalancer
-from shiftbook.changes.workloads import CordonNode, RaiseAutoscalerFloor, Scale
+from shiftbook.changes.workloads import CordonNode, RaiseHpaMinimum, Scale
 from shiftbook.errors import Conflict
 from shiftbook.model.aws import created_for
 from shiftbook.model.gitops import PAUSES
@@ -77,7 +77,7 @@ def could_be_ours(change: Change, cluster: str) -> bool:
             return False
         case RegisterCluster() | RegisterLoadBalancer() | EnableAutoshift() | CordonNode() | FenceNode():
             return change.after and not change.before
-        case Scale() | RaiseAutoscalerFloor() | RaiseKedaFloor():
+        case Scale() | RaiseHpaMinimum() | RaiseKedaMinimum():
             return 0 <= (change.before or 0) < change.after
         case GrantKarpenter():
             return change.policy == policy_name(cluster.rpartition("/")[2])

@@ -71,14 +71,14 @@ class Lock:
         self._uid = ""  # of the Lease that this run last wrote
         self._writing = threading.Lock()
         self._released = threading.Event()
-        self._is_given_back = False
+        self._is_freed = False
 
     @property
     def _kube(self) -> Kube:
         return self._clients.kube
 
     @property
-    def was_taken_over(self) -> bool:
+    def was_taken_by_another_run(self) -> bool:
         """Whether another run took the lock from this one, and so is responsible for this one's shifts."""
         return self.lost is not None and not isinstance(self.lost, LockDeleted)
 
@@ -119,7 +119,7 @@ class Lock:
     def release(self) -> None:
         with self._writing:
             self._released.set()
-            if self._is_given_back or not self.acquired or self.lost:
+            if self._is_freed or not self.acquired or self.lost:
                 return
             try:
                 if lease := self._read_own_lease():
@@ -129,7 +129,7 @@ class Lock:
                     self.lost = Displaced("The lock was taken by another run.")
                     return
                 log.warning("The lock was not released, and expires in %ss. %s", self._seconds, error)
-            self._is_given_back = True  # only now, so that the clean-up after a Ctrl-C in here tries again
+            self._is_freed = True  # only now, so that the clean-up after a Ctrl-C in here tries again
 
     def _renew(self) -> None:
         lease = self._read_own_lease()
@@ -159,7 +159,7 @@ class Lock:
             self.lost = LockDeleted(f"{deleted}, and then the lock was taken by {taker}.")
         elif clock.monotonic() - self._renewed >= self._seconds * _SURELY_UNEXPIRED:
             self.lost = LockDeleted(
-                f"{deleted} while this run was not renewing it, so another run may have held the lock."
+                f"{deleted} while this run was not renewing it, so another run may have had the lock."
             )
         return None
 

@@ -82,7 +82,7 @@ def with_mark(change: Change, found: Json, patch: Json) -> Json:
     return _merged(patch, _marked([*(mark for mark in marks_on(found) if mark.change != mine.change), mine]))
 
 
-def giving_back(change: Change, found: Json, fields: Json, restored: bool) -> Json | None:
+def ownership_release_patch(change: Change, found: Json, fields: Json, restored: bool) -> Json | None:
     """Takes our mark and our claim off `fields`, which is a patch of them. None if neither is there.
 
     Their earlier owners get them back if the value was restored. If not, they belong to whoever changed it.

@@ -25,7 +25,7 @@ class Scale(WorkloadChange, tag="scale", kw_only=True):
         Rbac("patch", "apps", "deployments/scale statefulsets/scale"),
         Rbac("patch", "argoproj.io", "rollouts rollouts/scale"),
     )
-    batch: ClassVar[str] = "floors"
+    batch: ClassVar[str] = "replicas"
 
     before: int
     after: int
@@ -50,9 +50,9 @@ class Scale(WorkloadChange, tag="scale", kw_only=True):
             return self.release_field_ownership(clients)
 
 
-class RaiseAutoscalerFloor(FieldChange, tag="raise-autoscaler-floor", kw_only=True):
+class RaiseHpaMinimum(FieldChange, tag="raise-autoscaler-floor", kw_only=True):
     needs: ClassVar[Needs] = (Rbac("patch", "autoscaling", "horizontalpodautoscalers"),)
-    batch: ClassVar[str] = "floors"
+    batch: ClassVar[str] = "replicas"
 
     autoscaler: Ref
     before: int

@@ -86,4 +86,4 @@ class _Connection(HTTPConnection):
         return super().is_connected and _standing.get((self._dns_host, self._address), 0) >= 0
 
     def _remember(self, answered: bool) -> None:
-        _standing[self._dns_host, self._address] = clock.monotonic() * (1 if answered else -1)
+        _standing[self._dns_host, self._address] = clock.monotonic() if answered else -clock.monotonic()

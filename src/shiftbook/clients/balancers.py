@@ -79,7 +79,7 @@ class Balancers:
             return Proof("pass", f"{sentence(name)} shows its shift on {plural(away, 'target')}.")
         if zone and all(where not in (None, zone) for where, _ in targets):
             return Proof("not-applicable", f"{sentence(name)} has no target in {zone}.")
-        return Proof("unknown", f"Target health does not show whether the shift of {name} took hold.")
+        return Proof("unknown", f"Target health does not show whether the shift of {name} took effect.")
 
     def _is_owned(self, tagged: Mapping[str, Any]) -> bool:
         return LOAD_BALANCER.is_owned_by(self._cluster, tags_of(tagged))
@@ -121,7 +121,9 @@ class Balancers:
                 "is neither TCP nor TLS": group.get("Protocol") not in ("TCP", "TLS"),
                 "has an ALB as its target": group.get("TargetType") == "alb",
             }
-            balancer.cautions += [f"{which} {doubt}. AWS may refuse that." for doubt, holds in doubts.items() if holds]
+            balancer.cautions += [
+                f"{which} {doubt}. AWS may refuse that." for doubt, applies in doubts.items() if applies
+            ]
 
     def _attributes(self, arn: str) -> dict[str, str]:
         listed = self._aws.elb.describe_load_balancer_attributes(LoadBalancerArn=arn)["Attributes"]

@@ -39,7 +39,7 @@ def _special_kind(reservation: Mapping[str, Any]) -> Any:
         "a Capacity Block": reservation.get("ReservationType") == "capacity-block",
         "for dedicated instances": reservation.get("Tenancy") == "dedicated",
     }
-    return next((kind for kind, holds in kinds.items() if holds), "")
+    return next((kind for kind, applies in kinds.items() if applies), "")
 
 
 def read_groups(aws: Aws, eks: Eks, cluster: str, managed_only: bool = False) -> list[NodeGroup]:

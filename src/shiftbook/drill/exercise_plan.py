@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from shiftbook.changes.journal import AnyChange
-from shiftbook.changes.workloads import CordonNode, DeletePod, RaiseAutoscalerFloor, Scale
+from shiftbook.changes.workloads import CordonNode, DeletePod, RaiseHpaMinimum, Scale
 from shiftbook.measure.goals import Goal
 from shiftbook.model.aws import Zone
 from shiftbook.model.kube import HorizontalPodAutoscaler, Pod, PodDisruptionBudget, Ref, Workload
@@ -73,7 +73,7 @@ def _scale_up(snapshot: Snapshot, workload: Workload, replicas: int) -> AnyChang
     if not autoscaler.spec.min_replicas < replicas <= autoscaler.spec.max_replicas:
         limits = f"{autoscaler.spec.min_replicas} to {autoscaler.spec.max_replicas}"
         return f"{ref} is not scaled: its HPA keeps it at {limits} replicas."
-    return RaiseAutoscalerFloor(autoscaler=autoscaler.ref, before=autoscaler.spec.min_replicas, after=replicas)
+    return RaiseHpaMinimum(autoscaler=autoscaler.ref, before=autoscaler.spec.min_replicas, after=replicas)
 
 
 def _delete_volume_bound_pod(snapshot: Snapshot, ref: Ref, zone: Zone) -> AnyChange | str:

@@ -33,7 +33,7 @@ class _NotMade(ShiftbookError):
 def run_exercises(run: Run, drill: ActiveDrill) -> None:
     """After the cordon, or the new pods would simply land in the zone."""
     plan = drill.plan
-    hold_steps = [plan.hold.floors, plan.hold.reserved] if plan.hold else []
+    hold_steps = [plan.hold.add_pods, plan.hold.reserved] if plan.hold else []
     for planned in (*hold_steps, plan.exercises, *([plan.drain] if run.settings.drill.drain_node else [])):
         if not planned.changes or not drill.was_cordoned():
             why = planned.skipped or planned.left_to_you or _NEVER_CORDONED
@@ -54,13 +54,13 @@ def check_hold(run: Run, drill: ActiveDrill) -> None:
     """Checks that a rehearsed hold was made, that it stayed in place, and that its pods came."""
     if not (hold := drill.plan.hold):
         return
-    if why := hold.floors.left_to_you or ("" if drill.was_cordoned() else _NEVER_CORDONED):
+    if why := hold.add_pods.left_to_you or ("" if drill.was_cordoned() else _NEVER_CORDONED):
         run.result.steps.append(StepOutcome("Check the hold", "skipped", [f"The hold was not rehearsed. {why}"]))
         return
 
     def failures() -> list[str]:
         zone, pods, journal = drill.plan.zone.name, drill.timeline.workloads, drill.engine.journal
-        planned = hold.floors.changes + hold.reserved.changes
+        planned = hold.add_pods.changes + hold.reserved.changes
         made = {key_of(entry.change) for entry in journal.entries if entry.state == "made"}
         missing = no_longer_applied(run.clients, [change for change in planned if key_of(change) not in made])
         touched = workloads_of(run.clients, planned)

@@ -13,12 +13,12 @@ from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
 from shiftbook.drill.preconditions import calendar_forbids, credentials_forbid, surroundings_forbid, workloads_forbid
 from shiftbook.durations import format_duration, parse_duration
 from shiftbook.errors import BadInput
-from shiftbook.hold.plan import Earlier, Floor, HoldSteps, pause_descheduler, plan_hold
+from shiftbook.hold.plan import Earlier, HoldSteps, ReplicaIncrease, pause_descheduler, plan_hold
 from shiftbook.measure.expectations import Expectations, expect
 from shiftbook.model.aws import Shift, Zone, find_zone
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.snapshot import Snapshot
-from shiftbook.runtime.plan import Plan, Step, short_shift
+from shiftbook.runtime.plan import Plan, Step, brief_shift_warning
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Via as Via
 from shiftbook.text import listing, plural, sentence
@@ -51,7 +51,10 @@ class DrillPlan(Plan, kw_only=True):
         """Its changes also remember nodes, which come and go all day, and a hold's floors follow the load."""
 
         def described(plan: Plan) -> list[str]:
-            return [c.describe_undo() if self.hold and isinstance(c, Floor) else c.describe() for c in plan.changes]
+            return [
+                c.describe_undo() if self.hold and isinstance(c, ReplicaIncrease) else c.describe()
+                for c in plan.changes
+            ]
 
         return described(self) == described(approved)
 
@@ -130,8 +133,8 @@ class _Planner(Struct):
             earlier = Earlier([*descheduler.changes, *exercises.changes])
             hold = plan_hold(snapshot, conditions.hold_targets, settings, zone.name, self.run, earlier, excused)
             descheduler = descheduler if descheduler.changes else hold.descheduler
-            before, after = [hold.gitops], [hold.floors, hold.reserved]
-        scale_ups = hold.floors.changes if hold else []
+            before, after = [hold.gitops], [hold.add_pods, hold.reserved]
+        scale_ups = hold.add_pods.changes if hold else []
         expected = expect(snapshot, conditions, settings, zone, exercises.changes + scale_ups)
         expected.not_shifted = self._not_shifted(zone)
         balancers, cluster = self._shift_balancers(zone), self._shift_cluster(zone)
@@ -217,7 +220,7 @@ class _Planner(Struct):
         if not expected.has_pods:
             notes.append(f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing.")
         notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]
-        notes += short_shift(self.request.seconds, self.settings)
+        notes += brief_shift_warning(self.request.seconds, self.settings)
         stop_conditions = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
         stop_conditions += [f"probe {probe.name}" for probe in self.settings.probes]
         stop_conditions += [f"guard {guard.name}" for guard in self.settings.guards]

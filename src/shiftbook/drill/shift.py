@@ -72,7 +72,7 @@ def active_drill(run: Run, plan: DrillPlan) -> Iterator[ActiveDrill]:
                 drill.engine.taken_over = error
             recorder.note_early_end()
             is_displaced = isinstance(error, Displaced) and not isinstance(error, LockDeleted)
-            if not is_displaced and not drill.engine.lock.was_taken_over:
+            if not is_displaced and not drill.engine.lock.was_taken_by_another_run:
                 drill.engine.cancel_shifts()  # before anything is measured
             if isinstance(error, Refused) and drill.stop_conditions.trouble:  # which is why the shift had ended
                 raise drill.stop_conditions.trouble from None

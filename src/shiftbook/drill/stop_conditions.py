@@ -76,7 +76,7 @@ class StopConditions:
             self.trouble = error if isinstance(error, ShiftbookError) else failed
             self._stopped.set()
             self._recorder.note_early_end()
-            if not self._engine.lock.was_taken_over:
+            if not self._engine.lock.was_taken_by_another_run:
                 self._engine.cancel_shifts()
 
     def _check_alarms_and_probes(self) -> None:

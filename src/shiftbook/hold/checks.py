@@ -6,12 +6,12 @@ from contextlib import suppress
 import msgspec
 
 from shiftbook.changes.fields import Lookup
-from shiftbook.changes.hold import PauseGitOps, RaiseKedaFloor
+from shiftbook.changes.hold import PauseGitOps, RaiseKedaMinimum
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.clients.connection import Clients
 from shiftbook.errors import NotFound
 from shiftbook.hold.gitops import target_of
-from shiftbook.hold.plan import floor_owner
+from shiftbook.hold.plan import owner_of_minimum
 from shiftbook.model.kube import WORKLOAD_KINDS, HorizontalPodAutoscaler, Ref, ScaledObject
 from shiftbook.text import plural
 
@@ -25,34 +25,34 @@ def reverted(clients: Clients, journals: Sequence[Journal]) -> list[str]:
     gone = no_longer_applied(clients, list(latest.values()))
     standing = [change for change in latest.values() if change not in gone]
     lines = [f"Reverted or changed by someone else: {change.describe()}." for change in gone]
-    return lines + floors_not_followed(clients, standing)
+    return lines + minimums_not_followed(clients, standing)
 
 
-def floors_not_followed(clients: Clients, changes: Sequence[AnyChange]) -> list[str]:
-    """A ScaledObject's floor is only a wish, until KEDA has copied it to the HPA and that has added the pods."""
-    floors = [change for change in changes if isinstance(change, RaiseKedaFloor)]
-    if not floors:
+def minimums_not_followed(clients: Clients, changes: Sequence[AnyChange]) -> list[str]:
+    """A ScaledObject's minimum is only a wish, until KEDA has copied it to the HPA and that has added the pods."""
+    raised = [change for change in changes if isinstance(change, RaiseKedaMinimum)]
+    if not raised:
         return []
-    autoscalers = {floor_owner(autoscaler): autoscaler for autoscaler in clients.kube.all(HorizontalPodAutoscaler)}
+    autoscalers = {owner_of_minimum(autoscaler): autoscaler for autoscaler in clients.kube.all(HorizontalPodAutoscaler)}
     lookup, lines = Lookup(clients), []
-    for floor in floors:
+    for change in raised:
         with suppress(NotFound):
-            keda = msgspec.convert(lookup.get(floor.scaled_object), ScaledObject)
+            keda = msgspec.convert(lookup.get(change.scaled_object), ScaledObject)
             if keda.target.kind not in WORKLOAD_KINDS:  # it has been pointed at something else since
                 continue
             pods = lookup.get(keda.target).get("status", {}).get("replicas", 0)
-            if why := _why_not_followed(floor.after, keda, autoscalers.get(keda.ref), pods):
-                lines.append(f"The floor of {floor.after} for {keda.target} is not held. {why}")
+            if why := _why_not_followed(change.after, keda, autoscalers.get(keda.ref), pods):
+                lines.append(f"The minimum of {change.after} replicas for {keda.target} is not in effect. {why}")
     return lines
 
 
-def _why_not_followed(floor: int, keda: ScaledObject, hpa: HorizontalPodAutoscaler | None, pods: int) -> str:
+def _why_not_followed(minimum: int, keda: ScaledObject, hpa: HorizontalPodAutoscaler | None, pods: int) -> str:
     if not hpa:
         return f"Its ScaledObject {'is paused' if keda.is_paused else 'has no HPA'}."
-    if hpa.spec.min_replicas < floor:
-        patch = f"""kubectl -n {hpa.namespace} patch hpa {hpa.name} -p '{{"spec":{{"minReplicas":{floor}}}}}'"""
+    if hpa.spec.min_replicas < minimum:
+        patch = f"""kubectl -n {hpa.namespace} patch hpa {hpa.name} -p '{{"spec":{{"minReplicas":{minimum}}}}}'"""
         return f"KEDA has not copied it to the HPA, and may be down. Until it is back, run: {patch}"
-    return "" if pods >= floor or pods == keda.spec.idle_replica_count else f"It has only {plural(pods, 'pod')}."
+    return "" if pods >= minimum or pods == keda.spec.idle_replica_count else f"It has only {plural(pods, 'pod')}."
 
 
 def no_longer_applied(clients: Clients, changes: Sequence[AnyChange]) -> list[AnyChange]:
@@ -68,7 +68,7 @@ def workloads_of(clients: Clients, changes: Sequence[AnyChange]) -> list[Ref]:
     targets = {target for change in changes if (target := target_of(change))}
     for namespace in {target.namespace for target in targets if target.kind not in (*WORKLOAD_KINDS, "CronJob")}:
         autoscalers = clients.kube.all(HorizontalPodAutoscaler, namespace)
-        targets |= {autoscaler.target for autoscaler in autoscalers if floor_owner(autoscaler) in targets}
+        targets |= {autoscaler.target for autoscaler in autoscalers if owner_of_minimum(autoscaler) in targets}
     return sorted(target for target in targets if target.kind in WORKLOAD_KINDS)
 
 

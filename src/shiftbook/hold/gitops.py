@@ -8,9 +8,9 @@ import yaml
 
 from shiftbook.changes.descheduler import PauseDescheduler
 from shiftbook.changes.fields import KINDS
-from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFloor
+from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaMinimum
 from shiftbook.changes.journal import AnyChange
-from shiftbook.changes.workloads import RaiseAutoscalerFloor, Scale
+from shiftbook.changes.workloads import RaiseHpaMinimum, Scale
 from shiftbook.model.gitops import ARGO, FLUX, FLUX_HELM, PAUSES, Manager
 from shiftbook.model.kube import Ref
 from shiftbook.runtime.plan import Step
@@ -28,9 +28,9 @@ def _held_fields(change: AnyChange) -> tuple[Ref | None, list[str]]:
     match change:
         case Scale():
             return change.workload, ["/spec/replicas"]
-        case RaiseAutoscalerFloor():
+        case RaiseHpaMinimum():
             return change.autoscaler, ["/spec/minReplicas"]
-        case RaiseKedaFloor():
+        case RaiseKedaMinimum():
             return change.scaled_object, ["/spec/minReplicaCount"]
         case MoveToReservedPool():
             return change.workload, ["/spec/template/spec/nodeSelector", "/spec/template/spec/tolerations"]

@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shiftbook.changes.descheduler import PauseDescheduler
-from shiftbook.changes.hold import MoveToReservedPool, PoolChoice, RaiseKedaFloor, pool_choice, toleration_for
+from shiftbook.changes.hold import MoveToReservedPool, PoolChoice, RaiseKedaMinimum, pool_choice, toleration_for
 from shiftbook.changes.journal import AnyChange
-from shiftbook.changes.workloads import RaiseAutoscalerFloor, Scale
+from shiftbook.changes.workloads import RaiseHpaMinimum, Scale
 from shiftbook.forecast.rollouts import stuck_rollouts
 from shiftbook.hold.extra_pods import Candidate, candidates, unmatched
 from shiftbook.hold.gitops import plan_gitops, target_of
@@ -20,7 +20,7 @@ from shiftbook.settings import Settings
 from shiftbook.settings.schema import HoldSettings
 from shiftbook.text import listing, plural
 
-Floor = Scale | RaiseAutoscalerFloor | RaiseKedaFloor
+ReplicaIncrease = Scale | RaiseHpaMinimum | RaiseKedaMinimum
 _NEEDED = ("Node", "Pod", "Deployment", "StatefulSet", "HorizontalPodAutoscaler")
 _NEEDED_TO_CHOOSE = ("Service", "Rollout", "PersistentVolumeClaim")
 _ONLY_THE_DESCHEDULER = "For a rehearsal, the hold only pauses the descheduler."
@@ -31,7 +31,7 @@ class HoldSteps(Struct):
 
     gitops: Step
     descheduler: Step
-    floors: Step
+    add_pods: Step
     reserved: Step
     paused: list[str] = []  # the Argo CD and Flux objects, by name
     replicas_now: dict[Ref, int] = {}  # of each workload that is to get more pods, whether or not it can
@@ -39,13 +39,13 @@ class HoldSteps(Struct):
 
     @property
     def steps(self) -> list[Step]:
-        return [self.gitops, self.descheduler, self.floors, self.reserved]
+        return [self.gitops, self.descheduler, self.add_pods, self.reserved]
 
     @property
     def effects(self) -> list[str]:
         """Returns what it does, in words for a question."""
         effects = {
-            f"add pods to {plural(len(self.floors.changes), 'workload')}": self.floors.changes,
+            f"add pods to {plural(len(self.add_pods.changes), 'workload')}": self.add_pods.changes,
             f"move {plural(len(self.reserved.changes), 'workload')} to the reserved pool": self.reserved.changes,
             "pause the descheduler": self.descheduler.changes,
             f"pause {listing(self.paused, most=4)}": self.gitops.changes,
@@ -68,31 +68,31 @@ def plan_hold(
     run: str,
     earlier: Earlier,
     excused: list[str],
-    whole: bool = True,
+    includes_workloads: bool = True,
 ) -> HoldSteps:
     """`excused` are the zone's nodes that the descheduler will not wait for."""
     hold, paused = settings.hold, {c.target for c in earlier.for_this_zone if isinstance(c, PauseDescheduler)}
     wanted = hold.pause_descheduler
     descheduler = pause_descheduler(hold_targets.deschedulers, "hold", wanted, zone, run, excused, paused)
-    floors = Step(name="Raise the floors", skipped=_ONLY_THE_DESCHEDULER)
+    add_pods = Step(name="Raise the floors", skipped=_ONLY_THE_DESCHEDULER)
     reserved = Step(name="Move to the reserved pool", skipped=_ONLY_THE_DESCHEDULER)
     needed = (*_NEEDED, *_NEEDED_TO_CHOOSE) if hold.raise_floors is None else _NEEDED
     unread = next((objects.unread[kind] for kind in needed if kind in objects.unread), "")
     replicas_now, scale = {}, {}
-    if whole and (hold.adds_pods or hold.move_to_reserved) and unread:
-        floors, reserved = (Step(name=step.name, left_to_you=unread) for step in (floors, reserved))
-    elif whole:
+    if includes_workloads and (hold.adds_pods or hold.move_to_reserved) and unread:
+        add_pods, reserved = (Step(name=step.name, left_to_you=unread) for step in (add_pods, reserved))
+    elif includes_workloads:
         found = list(candidates(objects, settings, zone))
-        raises = list(_floors(objects, found, hold_targets, hold, zone, earlier))
-        floors = step_of(floors.name, raises, "No pods will be added: no workload that serves traffic needs any.")
+        raises = list(_replica_increases(objects, found, hold_targets, hold, zone, earlier))
+        add_pods = step_of(add_pods.name, raises, "No pods will be added: no workload that serves traffic needs any.")
         chosen = (one.workload for one in found if one.in_zone and not one.why_not and hold.adds_pods)
         replicas_now = {workload.ref: workload.spec.replicas for workload in chosen}
-        scale = replicas_after(objects, [*earlier.others, *earlier.for_this_zone, *floors.changes])
+        scale = replicas_after(objects, [*earlier.others, *earlier.for_this_zone, *add_pods.changes])
         moves = list(_moves(objects, hold, zone, scale, earlier))
         reserved = step_of(reserved.name, moves, "No workload will be moved: hold.move_to_reserved is empty.")
-    changes = [*earlier.others, *earlier.for_this_zone, *descheduler.changes, *floors.changes, *reserved.changes]
+    changes = [*earlier.others, *earlier.for_this_zone, *descheduler.changes, *add_pods.changes, *reserved.changes]
     gitops, names = plan_gitops(changes, hold_targets.managers, hold.pause_gitops)
-    return HoldSteps(gitops, descheduler, floors, reserved, names, replicas_now, scale)
+    return HoldSteps(gitops, descheduler, add_pods, reserved, names, replicas_now, scale)
 
 
 def pause_descheduler(
@@ -106,14 +106,16 @@ def pause_descheduler(
 
 
 def replicas_after(objects: Objects, changes: Sequence[AnyChange]) -> dict[Ref, int]:
-    """For each workload whose floor is raised, the replicas that it will want."""
-    scales = {floor_owner(hpa): hpa.target for hpa in objects.all(HorizontalPodAutoscaler)}
+    """For each workload whose minimum is raised, the replicas that it will want."""
+    scales = {owner_of_minimum(hpa): hpa.target for hpa in objects.all(HorizontalPodAutoscaler)}
     today = {workload.ref: workload.spec.replicas for workload in objects.pod_makers}
-    floors = {scales.get(ref, ref): c.after for c in changes if isinstance(c, Floor) and (ref := target_of(c))}
-    return {ref: max(floor, today[ref]) for ref, floor in floors.items() if ref in today}
+    minimums = {
+        scales.get(ref, ref): c.after for c in changes if isinstance(c, ReplicaIncrease) and (ref := target_of(c))
+    }
+    return {ref: max(minimum, today[ref]) for ref, minimum in minimums.items() if ref in today}
 
 
-def _floors(
+def _replica_increases(
     objects: Objects,
     found: list[Candidate],
     hold_targets: HoldTargets,
@@ -127,20 +129,20 @@ def _floors(
     yield from unmatched(objects, "raise_floors", settings.raise_floors or [])
     autoscalers = {hpa.target: hpa for hpa in objects.all(HorizontalPodAutoscaler)}
     scaled = {one.target: one for one in hold_targets.scaled_objects}
-    raised = {target_of(change) for change in earlier.for_this_zone if isinstance(change, Floor)}
+    raised = {target_of(change) for change in earlier.for_this_zone if isinstance(change, ReplicaIncrease)}
     original = {c.workload: c.before for c in reversed(earlier.others) if isinstance(c, Scale)}
     for one in found:
         workload, ref = one.workload, one.workload.ref
         autoscaler, keda = autoscalers.get(ref), scaled.get(ref)
         lost = min(one.in_zone, workload.spec.replicas)  # a rollout can have more pods than replicas
-        if (floor_owner(autoscaler) if autoscaler else ref) in raised:  # or each run would add to the last
+        if (owner_of_minimum(autoscaler) if autoscaler else ref) in raised:  # or each run would add to the last
             yield f"{ref} is raised already."
         elif not lost:
             yield from [f"{ref} has no pod in {zone}."] if settings.lists(ref) else []
         elif one.why_not:
             yield f"{ref} gets no more pods, because {one.why_not}."
         elif keda and keda.is_paused and (autoscaler or keda.paused_at is not None):
-            yield f"{ref} is not raised: its ScaledObject {keda.name} is paused, and KEDA would not act on a floor."
+            yield f"{ref} is not raised: its ScaledObject {keda.name} is paused, and KEDA would ignore a minimum."
         elif autoscaler:
             yield from _autoscaled(autoscaler, workload.spec.replicas + lost, keda)
         else:
@@ -157,7 +159,7 @@ def _no_pods_added(losing: list[Candidate]) -> str:
     return f"{said} {plural(len(losing), 'workload')} will serve with fewer pods, such as {example}."
 
 
-def floor_owner(autoscaler: HorizontalPodAutoscaler) -> Ref:
+def owner_of_minimum(autoscaler: HorizontalPodAutoscaler) -> Ref:
     owner = autoscaler.metadata.controller
     return Ref(owner.kind, autoscaler.namespace, owner.name) if owner else autoscaler.ref
 
@@ -165,18 +167,18 @@ def floor_owner(autoscaler: HorizontalPodAutoscaler) -> Ref:
 def _autoscaled(
     autoscaler: HorizontalPodAutoscaler, needed: int, keda: ScaledObject | None
 ) -> Iterator[AnyChange | str]:
-    ref, holder, most = autoscaler.target, floor_owner(autoscaler), autoscaler.spec.max_replicas
-    if holder not in (autoscaler.ref, keda and keda.ref):
-        yield f"{ref} is not raised: {holder.kind} {holder.name} would rewrite its HPA."
+    ref, owner, most = autoscaler.target, owner_of_minimum(autoscaler), autoscaler.spec.max_replicas
+    if owner not in (autoscaler.ref, keda and keda.ref):
+        yield f"{ref} is not raised: {owner.kind} {owner.name} would rewrite its HPA."
         return
     if needed > most:
         yield f"{ref} needs {needed} replicas, but its autoscaler's maximum is {most}."
-    if (floor := min(needed, most)) <= autoscaler.spec.min_replicas:
+    if (minimum := min(needed, most)) <= autoscaler.spec.min_replicas:
         return
-    if not keda or holder == autoscaler.ref:
-        yield RaiseAutoscalerFloor(autoscaler=holder, before=autoscaler.spec.min_replicas, after=floor)
+    if not keda or owner == autoscaler.ref:
+        yield RaiseHpaMinimum(autoscaler=owner, before=autoscaler.spec.min_replicas, after=minimum)
         return
-    yield RaiseKedaFloor(scaled_object=holder, before=keda.spec.min_replica_count, after=floor)
+    yield RaiseKedaMinimum(scaled_object=owner, before=keda.spec.min_replica_count, after=minimum)
     if (idle := keda.spec.idle_replica_count) is not None:
         yield f"While none of its triggers is active, KEDA still scales {ref} to its idleReplicaCount of {idle}."
 

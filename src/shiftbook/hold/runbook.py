@@ -82,7 +82,7 @@ def open_hold(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bo
         wanted.cordoned = [n for n in cordoned_before(run.clients.kube, wanted.zone.name, shifted) if n not in drained]
         own.journal.hold = wanted
     displaced = [engine for engine in engines if engine is not own and engine.journal.state == "running"]
-    own.journal.moments += [TimelineEvent(f"Took over from {e.journal.flow} run {e.journal.run}.") for e in displaced]
+    own.journal.moments += [TimelineEvent(f"Displaced {e.journal.flow} run {e.journal.run}.") for e in displaced]
     own.save_as_held()
     for engine in displaced:
         engine.save_as_held()
@@ -106,8 +106,10 @@ def plan_hold_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], 
     hold_targets = retrying(
         partial(read_hold_targets, run.clients, run.settings, objects), run.settings.timing.retry, _RETRIES
     )
-    excused, whole = (hold.cordoned, hold.includes_workloads) if hold else ([], True)
-    return plan_hold(objects, hold_targets, run.settings, zone.name, run.id, Earlier(here, others), excused, whole)
+    excused, includes_workloads = (hold.cordoned, hold.includes_workloads) if hold else ([], True)
+    return plan_hold(
+        objects, hold_targets, run.settings, zone.name, run.id, Earlier(here, others), excused, includes_workloads
+    )
 
 
 def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> HoldSteps:
@@ -115,7 +117,7 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     hold = own.journal.hold
     assert hold
     plan, done = plan_hold_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold), set[str]()
-    if (plan.floors.changes or plan.reserved.changes) and _open_nodes(objects.nodes, hold.zone):
+    if (plan.add_pods.changes or plan.reserved.changes) and _open_nodes(objects.nodes, hold.zone):
         first = plan_hold_from(
             run, objects, hold.zone, [engine.journal for engine in run.engines], replace(hold, includes_workloads=False)
         )
@@ -130,7 +132,7 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
         for engine in run.engines if planned is plan.gitops else ():  # only once GitOps cannot revert it again
             if engine.journal.hold and engine.journal.hold.zone == hold.zone:
                 _finish_earlier(run, engine, reapply)
-    for why in {plan.floors.left_to_you, plan.reserved.left_to_you} - {""}:
+    for why in {plan.add_pods.left_to_you, plan.reserved.left_to_you} - {""}:
         run.result.note_problem(Exit.REFUSED, f"No pods were added or moved. {why}")
     if plan.gitops.left_to_you:
         run.result.note_problem(Exit.REFUSED, plan.gitops.left_to_you)

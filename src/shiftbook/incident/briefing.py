@@ -65,7 +65,7 @@ def brief_after_the_shift(
         report.cannot_help = health_reading.cannot_help(zone.name)
         if run.yes:
             document = describe_assessment(found, zone)
-            if planned and planned.floors.changes:
+            if planned and planned.add_pods.changes:
                 document.append(Styled("These counts leave out the pods that the hold has just added."))
             run.show("incident-forecast", f"Without {zone}", document)
         if planned:

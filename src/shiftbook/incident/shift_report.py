@@ -11,7 +11,7 @@ from shiftbook.incident.situation import open_report
 from shiftbook.model.aws import resource_name
 from shiftbook.model.incident import IncidentReport
 from shiftbook.model.notices import EXPIRED, zone_trouble
-from shiftbook.runtime.plan import short_shift
+from shiftbook.runtime.plan import brief_shift_warning
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
 from shiftbook.suggested_command import suggest
@@ -23,7 +23,7 @@ def open_incident(run: Run, shifter: Shifter) -> IncidentReport:
     run.notifies, run.result.summary = "incident", f"Cluster {run.clients.name} was not shifted."
     report = open_report(run, shifter.zone)
     report.reason = shifter.request.reason or NO_REASON
-    report.warnings += short_shift(shifter.minutes * 60, run.settings)
+    report.warnings += brief_shift_warning(shifter.minutes * 60, run.settings)
     return report
 
 

@@ -14,7 +14,7 @@ from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import Entry
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import Exit, ShiftbookError, ShiftEnded, TimedOut, Transient
-from shiftbook.hold.checks import floors_not_followed, reverted
+from shiftbook.hold.checks import minimums_not_followed, reverted
 from shiftbook.hold.expiry import is_watched
 from shiftbook.hold.plan import HoldSteps
 from shiftbook.hold.runbook import (
@@ -186,7 +186,7 @@ def _check_expiry(run: Run, shifter: Shifter, after: float) -> None:
 def _check_hold(run: Run, held: HoldSteps) -> None:
     if held.gitops.changes or held.gitops.left_to_you:
         time.sleep(run.settings.timing.poll)  # self-healing takes a few seconds
-    lagging, timing = partial(floors_not_followed, run.clients, held.floors.changes), run.settings.timing
+    lagging, timing = partial(minimums_not_followed, run.clients, held.add_pods.changes), run.settings.timing
     with suppress(TimedOut):  # the check below reports it
         wait_until("KEDA", lambda: " ".join(lagging()), min(timing.rollout_timeout, _KEDA_TIMEOUT), timing.poll)
     for line in reverted(run.clients, [engine.journal for engine in reversed(run.engines)]):

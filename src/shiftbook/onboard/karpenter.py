@@ -51,8 +51,8 @@ def plan_karpenter(snapshot: Snapshot, settings: Settings, temporary: bool = Fal
         policy = policy_for(missing, snapshot.cluster.arn)
         if not settings.karpenter.add_permission:
             why = f"{karpenter.role} may not call {listing(missing)}, so Karpenter would crash."
-            cure = "Add the statement shown, or set karpenter.add_permission = true."
-            return Step(name=NAME, blocked=f"{why} {cure}", snippet=json.dumps(policy, indent=2))
+            fix = "Add the statement shown, or set karpenter.add_permission = true."
+            return Step(name=NAME, blocked=f"{why} {fix}", snippet=json.dumps(policy, indent=2))
         grant = [GrantKarpenter(role=karpenter.role, policy=policy_name(snapshot.cluster.name), after=policy)]
     if karpenter.setting == "on":
         return Step(name=NAME, changes=grant)

@@ -23,32 +23,32 @@ from shiftbook.waiting import retrying, wait_until
 def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> Engine:
     """A temporary onboarding's journal stays `running`, so `recover` undoes it if the run dies."""
     plan_for = partial(plan_onboarding, settings=run.settings, temporary=temporary)
-    shown, journal = plan_for(snapshot), run.journal("onboard")
+    shown, engine = plan_for(snapshot), run.journal("onboard")
 
     show_audit(run, snapshot)
     if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
-        apply_step(run, journal, plan.register)
-        apply_step(run, journal, plan.load_balancers)
-        apply_step(run, journal, plan.karpenter)  # only now: it crashes if ARC does not know the cluster
-        apply_step(run, journal, plan.alarms)
-        apply_step(run, journal, plan.events)
+        apply_step(run, engine, plan.register)
+        apply_step(run, engine, plan.load_balancers)
+        apply_step(run, engine, plan.karpenter)  # only now: it crashes if ARC does not know the cluster
+        apply_step(run, engine, plan.alarms)
+        apply_step(run, engine, plan.events)
         wait_for_new_alarms(run, plan.alarms)
 
-    declined = not _offer(run, journal, snapshot, partial(plan_practice, settings=run.settings))
-    _offer(run, journal, snapshot, partial(plan_autoshift, settings=run.settings, practice_declined=declined))
+    declined = not _offer(run, engine, snapshot, partial(plan_practice, settings=run.settings))
+    _offer(run, engine, snapshot, partial(plan_autoshift, settings=run.settings, practice_declined=declined))
     if not temporary:
-        keep_journal(run, journal)
-    return journal
+        keep_journal(run, engine)
+    return engine
 
 
-def _offer(run: Run, journal: Engine, snapshot: Snapshot, plan_for: Callable[[Snapshot], Plan]) -> bool:
+def _offer(run: Run, engine: Engine, snapshot: Snapshot, plan_for: Callable[[Snapshot], Plan]) -> bool:
     """Asks about a plan that the onboarding can do without. Returns False if the plan was declined."""
     shown = plan_for(snapshot)
     try:
         if not shown.changes:
             record_unapplied(run, shown)
         elif plan := authorize(run, shown, lambda: plan_for(read_again(run))):
-            apply_step(run, journal, plan.steps[0])
+            apply_step(run, engine, plan.steps[0])
     except Rejected:
         decline(run, shown)
         return False

@@ -9,14 +9,14 @@ from shiftbook.changes.descheduler import PauseDescheduler, RunDescheduler
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
 from shiftbook.changes.experiments import CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.fence import FenceNode
-from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaFloor
+from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaMinimum
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
 from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import REGISTRATIONS, RegisterCluster
 from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.changes.shift import DRILL_SHIFTS, ShiftCluster
-from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseAutoscalerFloor, RestartWorkload, Scale
+from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseHpaMinimum, RestartWorkload, Scale
 from shiftbook.model.kube import Application, Event, Ingress, Job, Resource, ScaledObject
 from shiftbook.model.needs import Iam, Needs, Rbac
 from shiftbook.model.objects import KINDS
@@ -121,7 +121,7 @@ def made_by(role: Role, settings: Settings) -> Kinds:
 def of_a_hold(hold: HoldSettings) -> Kinds:
     return [
         *_if(hold.pause_descheduler, PauseDescheduler),
-        *_if(hold.adds_pods, Scale, RaiseAutoscalerFloor, RaiseKedaFloor),
+        *_if(hold.adds_pods, Scale, RaiseHpaMinimum, RaiseKedaMinimum),
         *_if(hold.move_to_reserved, MoveToReservedPool),
         *_if(hold.pause_gitops, PauseGitOps),
     ]
@@ -137,7 +137,7 @@ def _of_a_drill(settings: Settings) -> Kinds:
         *_if(drill.fis_role_arn, CreateExperimentTemplate, StartExperiment),
         *_if(drill.pause_descheduler, PauseDescheduler),
         *_if(drill.drain_node, CordonNode),
-        *_if(any(workload.scale_to for workload in workloads), Scale, RaiseAutoscalerFloor),
+        *_if(any(workload.scale_to for workload in workloads), Scale, RaiseHpaMinimum),
         *_if(any(workload.delete_pod for workload in workloads), DeletePod),
         *of_a_hold(settings.hold),
     ]

@@ -167,7 +167,7 @@ def _why_not(snapshot: Snapshot, workload: Workload, pods: list[Pod], settings: 
                 not budget.status.disruptions_allowed for budget in budgets
             ),
         }
-        if found := next((reason for reason, holds in reasons.items() if holds), None):
+        if found := next((reason for reason, applies in reasons.items() if applies), None):
             return found
     return ""
 

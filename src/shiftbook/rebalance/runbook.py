@@ -25,9 +25,9 @@ def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> b
 
 def apply_rebalance(run: Run, plan: Rebalance) -> bool:
     if fresh := authorize(run, plan, lambda: plan_rebalance(read_again(run), run.settings, plan.method, run.id)):
-        journal = run.journal("rebalance")
-        _METHODS[plan.method](run, journal, fresh)
-        undo_own_journal(run, journal, "Clean up")
+        engine = run.journal("rebalance")
+        _METHODS[plan.method](run, engine, fresh)
+        undo_own_journal(run, engine, "Clean up")
     if not run.dry_run:
         run.result.still_uneven = [str(one) for one in (fresh or plan).skewed if one.would_still_be(one.counts)]
     return fresh is not None

@@ -35,8 +35,8 @@ def account_for_late_writes(run: Run, engines: list[Engine]) -> Journals:
             with suppress(NotFound, Conflict):
                 late += [Entry(change, "made")] if _is_ours_and_applied(engine, change) else []
         for change in (change for change in engine.undoing if isinstance(change, ValueChange | PauseDescheduler)):
-            if holder := wanted.get(key_of(change)):
-                with suppress(NotFound, Conflict, TimedOut), marks.written_by(author_of(holder)):
+            if keeper := wanted.get(key_of(change)):
+                with suppress(NotFound, Conflict, TimedOut), marks.written_by(author_of(keeper)):
                     change.apply(clients)  # an incident has inherited or kept it since
                     change.verify(clients)
     if not late:

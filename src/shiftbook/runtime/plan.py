@@ -12,7 +12,7 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.suggested_command import suggest
 
-_SHORT = 5  # times the pause between two shift operations
+_BRIEF = 5  # times the pause between two shift operations
 _AGAIN = "To see the plan as it is now, run the command again."
 
 
@@ -92,10 +92,10 @@ def not_shifted(settings: Settings, found: Sequence[Shiftable]) -> list[str]:
     return [f'{key} = ["*"] finds none.' for key in empty] + [o.why_left_out for o in found if o.why_left_out]
 
 
-def short_shift(seconds: float, settings: Settings) -> list[str]:
-    if seconds >= _SHORT * settings.timing.shift_spacing:
+def brief_shift_warning(seconds: float, settings: Settings) -> list[str]:
+    if seconds >= _BRIEF * settings.timing.shift_spacing:
         return []
-    return [f"{format_duration(seconds)} is very short. EKS can take minutes to show a shift, and longer to undo one."]
+    return [f"{format_duration(seconds)} is very brief. EKS can take minutes to show a shift, and longer to undo one."]
 
 
 def unfinished_runs(journals: Journals, ours: Collection[str]) -> list[str]:

@@ -30,7 +30,7 @@ def preflight(run: Run, zones_needed: int = 2) -> Snapshot:
     if len(snapshot.zones) < zones_needed:
         where = listing(map(str, snapshot.zones)) or "no zone"
         raise Refused(f"A shift needs nodes in at least two zones, and {cluster.name} has them in {where}.")
-    launchers = ["EKS Auto Mode"] * cluster.auto_mode
+    launchers = ["EKS Auto Mode"] if cluster.auto_mode else []
     if karpenter:
         launchers.append(f"Karpenter {karpenter.version or '(version unknown)'} in {karpenter.deployment.namespace}")
     found = [
