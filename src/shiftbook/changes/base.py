@@ -1,4 +1,4 @@
-"""What a change is."""
+"""The base classes of every kind of change."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ class Change(Struct, tag_field="kind"):
 
     reversible: ClassVar[bool] = True
     undone_last: ClassVar[bool] = False
-    slow_to_undo: ClassVar[bool] = False  # it waits for the zone
-    batch: ClassVar[str] = ""  # neighbours with the same one are made and undone side by side
+    slow_to_undo: ClassVar[bool] = False  # its undo waits for the zone to return
+    batch: ClassVar[str] = ""  # neighbouring changes with the same name here are made and undone side by side
     needs: ClassVar[Needs] = ()  # to undo it, beyond what every role reads
-    needs_to_make: ClassVar[Needs] = ()  # on top of those
+    needs_to_make: ClassVar[Needs] = ()  # in addition to `needs`
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -37,17 +37,17 @@ class Change(Struct, tag_field="kind"):
         raise NotImplementedError
 
     def verify(self, clients: Clients) -> None:
-        """Wait until the change has taken effect."""
+        """Waits until the change has taken effect."""
 
     def undo(self, clients: Clients) -> None:
         raise NotImplementedError
 
     def release_field_ownership(self, clients: Clients) -> None:
-        """Leave the value as it is, but no longer as Shiftbook's."""
+        """Leaves the value as it is, and removes Shiftbook's mark and its ownership of the field."""
 
 
 class ValueChange(Change):
-    """Moves one value from `before` to `after`, and back only if nobody has changed it since."""
+    """A change of one value from `before` to `after`. It is undone only if nobody has changed the value since."""
 
     before: Any
     after: Any
@@ -59,10 +59,10 @@ class ValueChange(Change):
         raise NotImplementedError
 
     def settle(self, clients: Clients, value: Any) -> None:
-        """Wait until the world shows `value`."""
+        """Waits until a read shows `value`."""
 
     def check_undo_is_safe(self, clients: Clients) -> None:
-        """Raise Refused if something still depends on the change."""
+        """Raises Refused if something still depends on the change."""
 
     def is_applied(self, clients: Clients) -> bool:
         return bool(self.read(clients) == self.after)

@@ -1,4 +1,4 @@
-"""The objects that hold spare capacity, and letting a workload into the buffer pool."""
+"""Changes for spare capacity: creating its objects, and letting a workload into the buffer pool."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def guests_of(pool: str, nodes: list[Node], pods: list[Pod]) -> list[Pod]:
-    """Users' pods on its nodes."""
+    """Returns the users' pods that are on the pool's nodes."""
     names = {node.name for node in nodes if node.labels.get(NODE_POOL) == pool}
     there = (pod for pod in pods if pod.active and pod.spec.node_name in names and not has_all(pod.labels, OURS))
     return [pod for pod in there if not (pod.workload and pod.workload.kind in ("DaemonSet", "Node"))]
@@ -68,7 +68,7 @@ class CreateObject(_OurObject, tag="create-object"):
     needs: ClassVar[Needs] = _may("get delete")
     needs_to_make: ClassVar[Needs] = _may("create")
 
-    user_data_of: str = ""  # a node class to take it from, since it is never kept
+    user_data_of: str = ""  # a node class to copy userData from, since userData is never stored
 
     def describe(self) -> str:
         return f"Create {self.ref.key}"
@@ -104,7 +104,7 @@ class CreateObject(_OurObject, tag="create-object"):
 
 
 class UpdateObject(_OurObject, tag="update-object"):
-    """Of one that an earlier run created, whose undo still deletes it."""
+    """An update of an object that an earlier run created. That run's undo still deletes the object."""
 
     needs_to_make: ClassVar[Needs] = _may("get patch")
     reversible: ClassVar[bool] = False
@@ -134,7 +134,7 @@ def access_of(spec: PodSpec, key: str, value: str) -> Access:
 
 
 def widening(pools: list[str]) -> Json:
-    """A selector names one pool. More take an affinity."""
+    """Returns the pod spec patch that allows these pools: a node selector for one, and an affinity for several."""
     terms = {"nodeSelectorTerms": [{"matchExpressions": [{"key": NODE_POOL, "operator": "In", "values": pools}]}]}
     one = pools[0] if len(pools) == 1 else None
     return {"nodeSelector": {NODE_POOL: one}, "affinity": {"nodeAffinity": {_REQUIRED: None if one else terms}}}
@@ -173,7 +173,7 @@ def _wait_until_settled(clients: Clients, ref: Ref) -> None:
 
 
 class PinToReservedPool(MoveToReservedPool, tag="pin-to-reserved-pool", kw_only=True):
-    """For good, where a hold's move is for one shift and waits for nothing."""
+    """A lasting move to the reserved pool. Unlike a hold's move, it waits for the rollout."""
 
     batch: ClassVar[str] = ""
 

@@ -1,4 +1,4 @@
-"""What Shiftbook writes in a shift's comment, by which the shift is known with no journal."""
+"""The comments that Shiftbook writes on shifts. A comment identifies a shift even if there is no journal."""
 
 import re
 from datetime import timedelta
@@ -21,13 +21,13 @@ def drill_that_started(shift: Shift) -> str | None:
 
 
 def is_still_a_drills(shift: Shift) -> bool:
-    """One that lasts longer than a drill's ever does has been extended by a person, who means it."""
+    """Returns whether a drill started the shift, and no person has extended it past a drill's length."""
     extended = shift.is_manual and shift.expires and shift.expires - clock.now() > _LONGEST_DRILL_SHIFT
     return bool(drill_that_started(shift)) and not extended
 
 
 def displaced_comment(shift: Shift) -> str:
-    """Tells the drill, through ARC alone, that an incident is ending its shift. It is still a drill's comment."""
+    """Returns the comment that tells a drill, through ARC alone, that an incident is ending its shift."""
     return shift.comment if was_displaced(shift) else f"{shift.comment} displaced"
 
 
@@ -36,7 +36,7 @@ def was_displaced(shift: Shift, run: str = "") -> bool:
 
 
 def incident_comment(run: str, cluster: str, reason: str) -> str:
-    """It names the cluster, since a load balancer may serve several."""
+    """Returns an incident's comment. It names the cluster, since a load balancer may serve several."""
     whole = f"shiftbook incident {run} {short_name(cluster)}: {' '.join(reason.split())}"
     return whole.encode(errors="replace")[:_LONGEST].decode(errors="ignore").rstrip()
 

@@ -1,4 +1,4 @@
-"""Pausing the descheduler, which would otherwise evict pods while there is a zone less to put them in."""
+"""Changes that pause or run the descheduler. It must not evict pods while a zone is unavailable."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _PAUSED_BY = "shiftbook/paused-by"
 
 
 class PauseDescheduler(Change, tag="pause-descheduler"):
-    """Suspending a CronJob leaves its running Jobs alone, so they are suspended too, and marked with the run."""
+    """A pause of the descheduler. A CronJob's running Jobs are suspended too, and annotated with the run."""
 
     needs: ClassVar[Needs] = (
         Rbac("patch", "apps", "deployments deployments/scale"),
@@ -140,7 +140,7 @@ MarkedChange = FieldChange | PauseDescheduler  # a drill or a hold marks the obj
 
 
 class RunDescheduler(Change, tag="run-descheduler"):
-    """A Job from its CronJob, and owned by it, so that a hold pauses this pass too."""
+    """One run of the descheduler, as a Job that its CronJob owns. So a hold pauses this run too."""
 
     needs: ClassVar[Needs] = (Rbac("delete", "batch", "jobs"),)
     needs_to_make: ClassVar[Needs] = (Rbac("create", "batch", "jobs"),)

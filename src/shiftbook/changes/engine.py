@@ -1,4 +1,4 @@
-"""Makes and undoes changes under the lock, writing the journal first. It needs no Prefect."""
+"""The engine, which applies and undoes changes under the lock and writes the journal first. It needs no Prefect."""
 
 from __future__ import annotations
 
@@ -83,19 +83,19 @@ class Engine:
     def __init__(self, clients: Clients, lock: Lock, journal: Journal) -> None:
         self.clients, self.lock, self.journal = clients, lock, journal
         self.finished = False
-        self.has_written = False  # anything but its journal
+        self.has_written = False  # to anything other than its journal
         self.making: list[AnyChange] = []  # since the journal was last written
-        self.undoing: list[AnyChange] = []  # likewise
+        self.undoing: list[AnyChange] = []  # since the journal was last written
         self.cancelled: list[DrillShift] = []
         self.copies: list[str] = []  # what to do about each copy of a changed object that `close` found
         self.taken_over: TakenOver | None = None
-        self.before_waiting: Callable[[], None] = lambda: None  # for the zone, in an undo
+        self.before_waiting: Callable[[], None] = lambda: None  # called before an undo waits for the zone
         self._given_up: list[object] = []
         self._cancelling = threading.Lock()  # a drill's guard cancels from a thread of its own
 
     @property
     def shifts(self) -> list[DrillShift]:
-        """Those not yet undone, newest first: the cluster's, then its load balancers'."""
+        """Returns the drill's shifts that are not yet undone: the cluster's first, then its load balancers'."""
         shifts = (entry.change for entry in self.journal.to_undo if isinstance(entry.change, DrillShift))
         return [shift for shift in shifts if could_be_ours(shift, self.clients.arn)]
 
@@ -208,12 +208,12 @@ class Engine:
         self.finished = True
 
     def save_as_held(self) -> None:
-        """From here on, neither this run's end nor `recover` undoes it."""
+        """Saves the journal as held, so that neither this run's end nor `recover` undoes it."""
         self.journal.state, self.finished = "held", True
         self._save()
 
     def reopen(self) -> None:
-        """From here on, `recover` finishes the undo if this run dies."""
+        """Saves the journal as running, so that `recover` finishes the undo if this run dies."""
         self.journal.state, self.journal.hold, self.finished = "running", None, False
         self._save()
 
@@ -223,7 +223,7 @@ class Engine:
             self.cancelled.append(shift)
 
     def cancel_shifts(self, except_from: Zone | None = None) -> None:
-        """The first thing to do on any error. It calls only ARC, and stops at a shift that has been taken over."""
+        """Cancels the drill's shifts, and stops at one that has been taken over. It needs only ARC or FIS."""
         for shift in self.shifts:
             try:
                 if shift.ends_by_itself or not (self.taken_over or shift.zone == except_from):
@@ -234,7 +234,7 @@ class Engine:
                 log.error("The shift of %s expires within %s minutes. %s", shift.name, shift.minutes, error)
 
     def undo(self, entries: Sequence[Entry]) -> None:
-        """One that fails does not stop the rest; its entry says what happened."""
+        """Undoes the entries in order. An undo that fails does not stop the rest, and its entry says why."""
         for batch in (entries[part] for part in _batches([entry.change for entry in entries])):
             changes = [entry.change for entry in batch]
             self._even_if_unreachable(self.lock.confirm)
@@ -249,7 +249,7 @@ class Engine:
             self._even_if_unreachable(self._save)
 
     def close(self, abandon: bool = False) -> None:
-        """The journal stays if anything in it is left to undo."""
+        """Deletes the journal, or saves it if anything in it is left to undo."""
         self.finished = True
         for entry in self.journal.to_undo:
             if abandon and entry.state in ("conflict", "unsafe", "failed"):
@@ -290,7 +290,7 @@ class Engine:
 
     def _was_overtaken(self, entry: Entry, lookup: Lookup) -> bool:
         """Returns whether the entry's write failed, and someone else has changed or deleted its object since."""
-        is_in_doubt = entry.state == "begun" and self.journal.is_temporary  # the others' changes leave no mark
+        is_in_doubt = entry.state == "begun" and self.journal.is_temporary  # lasting changes leave no mark
         return is_in_doubt and isinstance(entry.change, MarkedChange) and _is_someone_elses(entry.change, lookup)
 
     def _unmark_copies(self) -> None:
@@ -306,7 +306,7 @@ class Engine:
             log.warning("A copy of a changed object may still have the label %s. %s", marks.MARK, error)
 
     def _confirm_lock(self) -> None:
-        """An undo can wait for minutes between two writes, and a laptop can sleep."""
+        """Confirms the lock before a write. An undo can wait minutes between writes, and a laptop can sleep."""
         self.lock.confirm(unless_within=_LOCK_IS_FRESH)
         self.has_written = True
 
@@ -315,7 +315,11 @@ class Engine:
         self.making, self.undoing = [], []
 
     def _retrying(self, work: Callable[[], T], of: AnyChange | DrillShift | None = None) -> T:
-        """Once a shift's cancel, or a batch that gets no answer, has used up its retries, the rest try only once."""
+        """Retries the work.
+
+        A change that has used up its retries gets only one try after that. So does the rest of its batch, if the server
+        did not answer.
+        """
         try:
             return retrying(work, self.clients.timing.retry, 0 if of and self._has_given_up(of) else RETRIES)
         except Transient as error:

@@ -1,4 +1,4 @@
-"""The way by which ARC's events reach `watch`."""
+"""Changes that create the queue and the rule through which ARC's events reach `watch`."""
 
 from __future__ import annotations
 

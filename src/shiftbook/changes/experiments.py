@@ -1,4 +1,4 @@
-"""The other two ways to shift a cluster. ARC and FIS end these by themselves."""
+"""Changes that shift a cluster by a practice run or an FIS experiment. ARC and FIS end these by themselves."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class StartExperiment(ShiftCluster, tag="start-experiment"):
         wait_until("FIS to start the shift", obstacle, _STARTING_SECONDS, clients.timing.poll)
 
     def cancel(self, clients: Clients) -> None:
-        """FIS would renew a shift that was cancelled in ARC."""
+        """Stops the experiment. FIS would renew a shift that was only cancelled in ARC."""
         if clients.fis.stop(self.run):
             log.info("Stopped the FIS experiment, and so the shift of %s away from %s.", self.name, self.zone)
 

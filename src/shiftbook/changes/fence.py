@@ -1,4 +1,4 @@
-"""Telling Kubernetes that a node is off, so that it lets go of the node's pods and volumes."""
+"""The change that tells Kubernetes that a node is off, so that it frees the node's pods and volumes."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class FenceNode(FieldChange, tag="fence-node", kw_only=True):
         return {"spec": {"taints": others + ours}}
 
     def apply(self, clients: Clients, lookup: Lookup | None = None) -> None:
-        """If the instance ran, two pods could write to one volume. So EC2 is asked again, last of all."""
+        """Taints the node if EC2 still shows its instance as off. Otherwise two pods could write to one volume."""
         is_same = clients.kube.get(Node, "", self.node).instance == self.instance
         found = clients.instance(self.instance)
         if not (is_same and found and found.state in OFF):

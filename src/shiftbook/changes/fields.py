@@ -40,7 +40,7 @@ def fetch(clients: Clients, ref: Ref) -> Json:
 
 
 class Lookup:
-    """Reads the objects of many changes, with one list for each kind that is common among them."""
+    """A cache of the objects that many changes read. A kind with many objects is listed in one call."""
 
     def __init__(self, clients: Clients, refs: Iterable[Ref] = ()) -> None:
         self._clients, self._refs, self._reading = clients, set(refs), threading.Lock()
@@ -61,7 +61,7 @@ class Lookup:
         return listed.get(ref) or listed.setdefault(ref, fetch(self._clients, ref))
 
     def take(self, ref: Ref) -> Json:
-        """For a write, after which what was read is out of date."""
+        """Returns the object and forgets it, since the caller's write will make it out of date."""
         self.get(ref)
         return self._listed[ref.kind].pop(ref)
 
@@ -121,7 +121,7 @@ class FieldChange(ValueChange):
 
 
 class WorkloadChange(FieldChange, kw_only=True):
-    """Of a value in a Deployment, a StatefulSet or a Rollout."""
+    """A change of a value in a Deployment, a StatefulSet or a Rollout."""
 
     workload: Ref
 
@@ -147,7 +147,7 @@ def rewrite(clients: Clients, ref: Ref, revise: Callable[[Json], Json | None], f
 def return_fields_to_owners(
     clients: Clients, change: Change, ref: Ref, fields: Json, restored: bool, found: Json
 ) -> None:
-    """Or the next `kubectl apply --server-side` that changes one of them would conflict with us."""
+    """Gives up Shiftbook's ownership of the fields, or the next server-side apply would conflict."""
     if _names_us(found):
         clients.written.add(found["metadata"]["uid"])
     try:
@@ -159,7 +159,7 @@ def return_fields_to_owners(
 
 
 def refuse_unless_we_wrote(clients: Clients, ref: Ref, found: Json) -> None:
-    """The API server notes who wrote to an object, and a journal cannot forge that."""
+    """Raises Conflict unless the API server lists Shiftbook as a writer. A journal cannot forge that."""
     metadata = found["metadata"]
     if metadata.get("managedFields") and not _names_us(found) and metadata["uid"] not in clients.written:
         raise Conflict(f"Kubernetes has no record that Shiftbook changed {ref.key}.")

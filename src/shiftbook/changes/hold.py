@@ -1,4 +1,4 @@
-"""The changes that only a hold makes: KEDA's floor, the move to the reserved pool, and pausing GitOps."""
+"""The changes that only a hold makes: raising KEDA's minimum, moving to the reserved pool, and pausing GitOps."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class RaiseKedaMinimum(FieldChange, tag="raise-keda-floor", kw_only=True):
 
 
 class PoolChoice(Struct):
-    """What a pod template says of one pool."""
+    """A pod template's node selector and toleration for one pool."""
 
     selects: str | None  # the value that its nodeSelector has for the pool's label
     tolerates: bool
@@ -66,7 +66,7 @@ def with_toleration(workload: Json, key: str, value: str, wanted: bool) -> list[
 
 
 class PoolChange(WorkloadChange, kw_only=True):
-    """Of what a pod template says about the pool with this label and taint."""
+    """A change of a pod template's access to the pool that has this label and taint."""
 
     needs: ClassVar[Needs] = (PATCH_WORKLOADS,)
 

@@ -1,4 +1,4 @@
-"""An incident's shift: long, never cancelled by an error, and known by its comment."""
+"""An incident's shift. It is long, no error cancels it, and its comment identifies it."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 def incident_shifts(clients: Clients) -> list[Shift]:
-    """Returns the shifts of this cluster's incident, with the cluster's own shift first."""
+    """Returns the shifts of this cluster's incident, the cluster's own first. It reads both of ARC's lists."""
     found = clients.arc.with_account_list(clients.arc.active_shifts(clients.arn))
     ours = (shift for shift in found if is_incident_of(clients.name, shift))
     return sorted(ours, key=lambda shift: shift.resource != clients.arn)
 
 
 class IncidentShift(Change, tag="incident-shift"):
-    """The one change that may be made before it is journalled. `incident.shifter` makes it."""
+    """An incident's shift, which is the one change that may be made before it is journalled."""
 
     needs: ClassVar[Needs] = (Iam("arc-zonal-shift", "CancelZonalShift", "shiftable"), PATCH_NODES)
     needs_to_make: ClassVar[Needs] = (
@@ -52,11 +52,11 @@ class IncidentShift(Change, tag="incident-shift"):
         return bool(self._ours(clients, clients.arc.active_shifts(self.arn)))
 
     def undo(self, clients: Clients) -> None:
-        # Only the account's list has a resource that is no longer registered.
+        # A resource that is no longer registered is only in the account's list.
         listed = clients.arc.with_account_list(clients.arc.active_shifts(self.arn))
-        # By its id only if ARC does not list it yet: a listed one may have become someone else's.
+        # Cancel by id only if ARC does not list the shift yet. A listed shift may have become someone else's.
         if self.id and self.id not in {shift.id for shift in listed}:
-            with suppress(Denied):  # its answer for an id that it has forgotten
+            with suppress(Denied):  # ARC's answer for an id that it has forgotten
                 clients.arc.cancel_by_id(self.id)
         for shift in self._ours(clients, listed):
             clients.arc.cancel(shift)

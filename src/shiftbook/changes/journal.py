@@ -80,7 +80,7 @@ AnyChange = (
 
 
 def key_of(change: AnyChange) -> bytes:
-    """Changes cannot be hashed."""
+    """Returns a key for the change in sets and dicts, since a change cannot be hashed."""
     return msgspec.json.encode(change)
 
 
@@ -135,7 +135,7 @@ class Journal(Struct, kw_only=True):
 
     @property
     def is_temporary(self) -> bool:
-        """The others' changes are meant to last, so no incident inherits them."""
+        """Returns whether the changes are meant to be undone soon. An incident inherits only such journals."""
         return self.flow in _TEMPORARY
 
     @property
@@ -145,7 +145,7 @@ class Journal(Struct, kw_only=True):
 
     @property
     def changed_the_cluster(self) -> bool:
-        """Whether it has a change in force beside shifts and their registrations. Only then is anything "held"."""
+        """Returns whether a change is in force, apart from shifts and their registrations."""
         return any(not isinstance(e.change, IncidentShift | DrillShift | RegisterLoadBalancer) for e in self.to_undo)
 
     def save(self, clients: Clients, confirm_lock: Callable[[], None]) -> None:
@@ -187,7 +187,7 @@ class Journals(Struct):
 
     @property
     def lasting(self) -> dict[bytes, Journal]:
-        """The changes that are meant to stay, by `key_of`."""
+        """Returns the journal of each change that is meant to stay, by the change's `key_of`."""
         journals = (journal for journal in self.readable if journal.state != "running")
         return {key_of(entry.change): journal for journal in journals for entry in journal.to_undo}
 
@@ -201,13 +201,13 @@ class Journals(Struct):
 
     @property
     def replicas_before(self) -> dict[str, int]:
-        """The oldest hold's count wins, since a later one saw the added pods too."""
+        """Returns each workload's replicas before the oldest hold. A later hold saw the added pods too."""
         holds = (journal.hold for journal in self.holds if journal.hold)
         return {workload: count for hold in holds for workload, count in hold.replicas_before.items()}
 
     @property
     def incident(self) -> Journal | None:
-        """Also a drill's, once someone has taken its shift over."""
+        """Returns the incident's journal. That can be a drill's, once someone has taken its shift over."""
         return next((journal for journal in self.holds if journal.flow != "watch"), None)
 
 

@@ -1,4 +1,4 @@
-"""A journal is input: whoever can write our records could write one. This refuses what no run could have left."""
+"""Checks that refuse a journal that no run could have written. Anyone who can write our records could forge one."""
 
 from __future__ import annotations
 
@@ -69,7 +69,10 @@ def _is_well_formed(change: Change) -> bool:
 
 
 def could_be_ours(change: Change, cluster: str) -> bool:
-    """Each kind goes one way only, or undoing it would make a change of the writer's choice."""
+    """Returns whether Shiftbook could have made the change.
+
+    Each kind goes one way only, or undoing a forged entry would make any change that its writer chose.
+    """
     match change:
         case ConfigurePractice() | EnableAutoshift() if change.arn and not kind_of_arn(change.arn):
             return False

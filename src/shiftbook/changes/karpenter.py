@@ -1,4 +1,4 @@
-"""Karpenter's permission to read ARC, and the setting that makes it do so."""
+"""Changes to Karpenter: its permission to read ARC, and its zonal shift setting."""
 
 from __future__ import annotations
 

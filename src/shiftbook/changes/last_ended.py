@@ -1,4 +1,4 @@
-"""When the last shift, sweep and rehearsal of the hold ended, as records in the cluster."""
+"""Records, in the cluster, of when the last shift, sweep and rehearsal of the hold ended."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Activity = Literal["shift", "sweep", "hold-rehearsal"]
 
 
 def note_ended(kube: Kube, what: Activity) -> None:
-    """ARC does not say when a shift was cancelled, and nothing else shows that sweeps are running."""
+    """Records the time. ARC does not say when a shift was cancelled, and nothing else shows that sweeps run."""
     update(kube, f"last-{what}", f"last-{what}", lambda _: {"version": "1", "ended": clock.now().isoformat()})
 
 

@@ -1,4 +1,7 @@
-"""One writer per cluster, through a Lease. Its times are the servers', so the runners' clocks may be wrong."""
+"""The lock that allows one writer per cluster.
+
+It is a Lease with the servers' times, so a runner's clock may be wrong.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ Name = Literal["lock", "watch"]  # the writer's, or that of the watcher on duty
 
 
 class LockDeleted(Displaced):
-    """The Lease was deleted, and another run has had the lock since, or may have. No run took this one's work over."""
+    """The loss of a lock whose Lease was deleted. Another run may have had it, but none inherited this run's work."""
 
 
 class Holder(Struct):
@@ -42,7 +45,7 @@ class Holder(Struct):
 
 
 def lock_holder(kube: Kube, name: Name = "lock") -> Holder | None:
-    """None if the lock is free, or has expired."""
+    """Returns the run that has the lock, or None if the lock is free or has expired."""
     return _live_holder(kube.find(f"{_LEASES}/{name}"))
 
 
@@ -56,10 +59,10 @@ def _live_holder(lease: dict[str, Any] | None) -> Holder | None:
 
 
 class Lock:
-    """Renews itself from when it is acquired. `lost` is set once another run has had it, or may have.
+    """A lock that renews itself once it is acquired. `lost` is set once another run has had it, or may have.
 
-    The holder creates a deleted Lease again, unless the lock may have expired. Then another run may have come and
-    gone, and the deletion has removed the proof.
+    The run creates a deleted Lease again, unless the lock may have expired. Then another run may have come and gone,
+    and the deletion has removed the proof.
     """
 
     def __init__(self, clients: Clients, run: str, name: Name = "lock") -> None:
@@ -79,7 +82,7 @@ class Lock:
 
     @property
     def was_taken_by_another_run(self) -> bool:
-        """Whether another run took the lock from this one, and so is responsible for this one's shifts."""
+        """Returns whether another run took the lock, and so is responsible for this run's shifts."""
         return self.lost is not None and not isinstance(self.lost, LockDeleted)
 
     def acquire(self, by_force: bool = False) -> None:
@@ -106,7 +109,7 @@ class Lock:
         return None
 
     def confirm(self, unless_within: float = 0) -> None:
-        """Renew the lock, unless that was done within so many seconds, or raise Displaced."""
+        """Renews the lock, unless that was done within so many seconds. Raises Displaced if the lock is lost."""
         with self._writing:
             if not self.acquired or self._released.is_set():
                 raise Displaced("This run does not have the lock.")
@@ -164,7 +167,7 @@ class Lock:
         return None
 
     def _write(self, lease: dict[str, Any] | None) -> None:
-        # These make it a compare-and-swap. Without the uid, Kubernetes would create a Lease that was just deleted.
+        # The write is a compare-and-swap. Without the uid, Kubernetes would create a Lease that was just deleted.
         version = {key: lease["metadata"][key] for key in ("resourceVersion", "uid")} if lease else {}
         body = {
             "metadata": {"name": self._name, "labels": LABELS, "annotations": {_OWNER: self._owner}, **version},

@@ -1,4 +1,4 @@
-"""The mark on an object that a drill or a hold has changed, and giving its fields back to their owners.
+"""The mark on an object that a drill or a hold has changed, and the return of its fields to their owners.
 
 The mark goes in the same patch as the change, so no such change can exist without a record. Each function here
 turns an object, as it was read, into a merge patch. docs/safety.md describes the format.
@@ -19,7 +19,7 @@ from shiftbook.model.aws import Zone
 
 Json = dict[str, Any]
 
-MARK = "shiftbook/held"  # a label to find it by, and an annotation to say what
+MARK = "shiftbook/held"  # both a label, to find the object by, and an annotation with the marks
 MANAGER = "shiftbook"
 _SAME_MANAGER = ("manager", "operation", "apiVersion", "subresource")
 
@@ -35,7 +35,7 @@ class Mark(Struct):
     author: Author
     at: datetime
     change: Json
-    owners: list[Json]  # the managedFields that the change took over
+    owners: list[Json]  # the managedFields that other managers had for the changed fields
 
 
 _author: ContextVar[Author | None] = ContextVar("author", default=None)
@@ -43,7 +43,7 @@ _author: ContextVar[Author | None] = ContextVar("author", default=None)
 
 @contextmanager
 def written_by(author: Author | None) -> Iterator[None]:
-    """A change that is meant to last has no author, and leaves no mark."""
+    """Names the author of the marks that the block writes. A lasting change has no author, and leaves no mark."""
     before = _author.set(author)
     try:
         yield
@@ -52,7 +52,10 @@ def written_by(author: Author | None) -> Iterator[None]:
 
 
 def marks_on(found: Json) -> list[Mark]:
-    """Oldest first. A rollback brings old annotations back from a ReplicaSet, but not the label."""
+    """Returns the object's marks, oldest first.
+
+    They count only with the label, since a rollback brings old annotations back from a ReplicaSet.
+    """
     labels, annotations = (found["metadata"].get(part, {}) for part in ("labels", "annotations"))
     try:
         return msgspec.json.decode(annotations.get(MARK, ""), type=list[Mark]) if MARK in labels else []
@@ -83,9 +86,10 @@ def with_mark(change: Change, found: Json, patch: Json) -> Json:
 
 
 def ownership_release_patch(change: Change, found: Json, fields: Json, restored: bool) -> Json | None:
-    """Takes our mark and our claim off `fields`, which is a patch of them. None if neither is there.
+    """Returns a patch that takes our mark and our ownership off `fields`, or None if neither is there.
 
-    Their earlier owners get them back if the value was restored. If not, they belong to whoever changed it.
+    `fields` is itself a patch. The earlier owners get the fields back if the value was restored. Otherwise the fields
+    belong to whoever changed the value.
     """
     mark, before = mark_of(change, found), found["metadata"].get("managedFields", [])
     rest = [other for other in marks_on(found) if other != mark]
@@ -123,7 +127,7 @@ def _merged(one: Json, other: Json) -> Json:
 
 
 def _part(owned: Json, patch: Json) -> Json:
-    """Of a manager's fields, those that the patch writes. An empty set stands for a whole field."""
+    """Returns those of a manager's fields that the patch writes. An empty set stands for a whole field."""
     part = {}
     for name, value in ((f"f:{key}", value) for key, value in patch.items() if f"f:{key}" in owned):
         if not (owned[name] and isinstance(value, dict)):

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def read_journals_and_marks(clients: Clients) -> Journals:
-    """With one more journal, which is made up, if there are such objects."""
+    """Returns the stored journals, and a made-up one for any marked objects that are in none of them."""
     marked, journals = list(_marked(clients)), read_journals(clients)  # in this order, since a journal is written first
     recorded = {key_of(entry.change) for journal in journals.readable for entry in journal.to_undo}
     if orphans := [(mark, change) for mark, change in marked if key_of(change) not in recorded]:
@@ -79,7 +79,7 @@ def _marked(clients: Clients) -> Iterator[tuple[Mark, AnyChange]]:
 
 
 def _made_up(cluster: str, orphans: list[tuple[Mark, AnyChange]]) -> Journal:
-    """It is held if any of them was, so that nothing undoes it unasked."""
+    """Returns a journal for the marks. It is held if any mark is a hold's, so that nothing undoes it unasked."""
     orphans = sorted(orphans, key=lambda orphan: orphan[0].at.timestamp())
     held = next((mark.author for mark, _ in reversed(orphans) if mark.author.zone), None)
     return Journal(

@@ -1,4 +1,4 @@
-"""Alarms, ARC's practice run configuration, and autoshift."""
+"""Changes to alarms, to ARC's practice run configuration, and to autoshift."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class _ArcSetting(ValueChange, kw_only=True):
         wait_until("ARC to show the change", obstacle, clients.timing.aws_timeout, clients.timing.poll)
 
     def undo(self, clients: Clients) -> None:
-        # ARC's reads lag its writes, so the old value proves nothing. If it is true, this write is refused or idle.
+        # ARC's reads lag its writes, so the old value proves nothing. Writing it again is harmless.
         if self.read(clients) == self.before:
             try:
                 self.write(clients, self.before)

@@ -32,7 +32,7 @@ def ensure_namespace(kube: Kube) -> None:
 
 
 def update(kube: Kube, kind: str, name: str, revise: Callable[[dict[str, str]], dict[str, str] | None]) -> bool:
-    """A compare-and-swap: it raises Transient if anyone wrote between its read and its write. False for no write."""
+    """Revises the record, and returns whether it wrote. Raises Transient if anyone wrote between its read and write."""
     found = kube.find(_path(name))
     if (data := revise(found.get("data", {}) if found else {})) is None:
         return False
@@ -48,7 +48,7 @@ def update(kube: Kube, kind: str, name: str, revise: Callable[[dict[str, str]], 
 
 
 def fail_pending_updates(kube: Kube, kind: str, run: str) -> None:
-    """Fails any update that is under way, so that what is read next is the last word of whoever had the lock."""
+    """Makes any update that is under way fail, so that the run that lost the lock cannot write again."""
     for name in read_all(kube, kind):
         with suppress(NotFound):
             patch = {"metadata": {"annotations": {"shiftbook/taken-by": run}}}

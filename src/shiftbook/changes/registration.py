@@ -1,4 +1,4 @@
-"""Registering the cluster, its load balancers and its Auto Scaling groups with ARC."""
+"""Changes that register the cluster, its load balancers and its Auto Scaling groups with ARC."""
 
 from __future__ import annotations
 

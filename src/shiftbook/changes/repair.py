@@ -1,4 +1,4 @@
-"""A managed node group's repair configuration."""
+"""The change of a managed node group's repair configuration."""
 
 from __future__ import annotations
 

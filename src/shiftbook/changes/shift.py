@@ -1,4 +1,4 @@
-"""A drill's shift: short, renewed while the run lives, and recognised by its comment."""
+"""A drill's shift. It is brief, it is renewed while the run lives, and its comment identifies it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 class TakenOver(Refused):
-    """Someone wants the zone left for real, so the drill has become an incident."""
+    """The discovery that a person has turned the drill's shift into an incident's."""
 
     def __init__(self, shift: Shift) -> None:
         how = "Someone has extended the drill's shift" if drill_that_started(shift) else f"There is now {shift}"
@@ -45,7 +45,7 @@ class TakenOver(Refused):
 
 
 class DrillShift(Change):
-    ends_by_itself: ClassVar[bool] = False  # and so is never renewed
+    ends_by_itself: ClassVar[bool] = False  # such a shift is never renewed
 
     name: str
     arn: str
@@ -112,12 +112,12 @@ class DrillShift(Change):
             )
 
     def cancel(self, clients: Clients) -> None:
-        """Needs only ARC."""
+        """Cancels the shift through ARC alone. Raises TakenOver if the shift has become an incident's."""
         try:
             listed = clients.arc.active_shifts(self.arn)
         except ApiError:
             listed = []
-        # Never blindly by its id, nor on the word of a list that lags: an incident may have taken it over.
+        # An incident may have taken the shift over. So never cancel it by its id alone, or trust a list that lags.
         ours = self._ours(listed) or self._ours(clients.arc.with_account_list(listed))
         self._refuse_if_taken_over([*listed, *filter(None, [ours])])
         if not ours:
@@ -144,7 +144,7 @@ class DrillShift(Change):
         )
 
     def taken_over_by(self, shifts: list[Shift]) -> Shift | None:
-        """A person's shift from the same zone, which may be this one made longer."""
+        """Returns a person's shift away from the same zone, if any. It may be this shift, extended."""
         return next((s for s in shifts if s.is_manual and s.zone_id == self.zone.id and not is_still_a_drills(s)), None)
 
     def _start(self, clients: Clients) -> None:
@@ -155,7 +155,7 @@ class DrillShift(Change):
             raise TakenOver(theirs)
 
     def _refuse_if_displaced(self, shifts: list[Shift]) -> None:
-        """The incident says so in the comment a moment before it cancels, so the shift may still be on."""
+        """Raises Displaced if a comment says that an incident is ending the shift, or has ended it."""
         if any(was_displaced(shift, self.run) for shift in shifts):
             raise Displaced("The drill's shift was ended by an incident. The drill touched nothing more.")
 
@@ -165,7 +165,7 @@ class DrillShift(Change):
 
 
 def taken_over(clients: Clients, changes: Iterable[Change]) -> TakenOver | None:
-    """A look ahead, for a plan. Each cancel looks again."""
+    """Returns the takeover of one of the shifts, if any, for a plan. Each cancel checks again."""
     with suppress(ApiError):
         for shift in (change for change in changes if isinstance(change, DrillShift)):
             if theirs := shift.taken_over_by(clients.arc.active_shifts(shift.arn)):

@@ -1,4 +1,4 @@
-"""Scaling workloads, cordoning a node, and removing pods."""
+"""Changes that scale a workload, cordon a node, or remove pods."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ class CordonNode(FieldChange, tag="cordon-node", kw_only=True):
 
 
 class _RemovePod(Change):
-    """Names the pod by its uid, so that a retry never removes the replacement."""
+    """The removal of a pod. It names the pod by its uid, so that a retry never removes the replacement."""
 
     reversible: ClassVar[bool] = False
 

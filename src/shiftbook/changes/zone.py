@@ -1,4 +1,4 @@
-"""A zone's return, as the cluster shows it. That can lag ARC by many minutes."""
+"""Checks of a zone's return, as the cluster shows it. The cluster can lag ARC by many minutes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ROUNDING = timedelta(seconds=1)
 
 
 def still_away(kube: Kube, zone: str, cordoned: list[str]) -> str | None:
-    """Why it is not back, if it is not. The nodes in `cordoned` were so before the shift."""
+    """Returns why the zone is not back, or None. The nodes in `cordoned` were cordoned before the shift."""
     nodes = {node.name: node for node in kube.all(Node) if node.zone == zone and not node.fargate}
     away = [n for n in nodes.values() if n.impaired or (n.cordoned and n.name not in cordoned)]
     # EKS uncordons them all together, so a few plain cordons are someone else's.
@@ -40,7 +40,7 @@ def still_away(kube: Kube, zone: str, cordoned: list[str]) -> str | None:
 
 
 def wait_for_late_cordon(clients: Clients, zone: Zone, cordoned: list[str]) -> None:
-    """EKS may act on a shift that has ended already. Until then, the zone only looks as if it were back."""
+    """Waits for EKS to act on a shift that has ended already. Until then, the zone only seems to be back."""
     if zone.id in clients.seen_away or not (started := clients.arc.last_start(clients.arn, zone.id)):
         return
     left = clients.timing.cordon_lag - max((clock.now() - started).total_seconds(), 0)
@@ -57,7 +57,10 @@ def wait_for_late_cordon(clients: Clients, zone: Zone, cordoned: list[str]) -> N
 
 
 def cordoned_before(kube: Kube, zone: str, shifted: datetime) -> list[str]:
-    """By a person. It works after EKS has cordoned them all, since the API server records who set a field, and when."""
+    """Returns the zone's nodes that a person cordoned before the shift.
+
+    This works after EKS has cordoned them all, since the API server records who set a field, and when.
+    """
     nodes, _ = kube.listing(
         "/api/v1/nodes", dict, labelSelector=f"{ZONE}={zone},eks.amazonaws.com/compute-type!=fargate"
     )
@@ -68,12 +71,15 @@ def cordoned_before(kube: Kube, zone: str, shifted: datetime) -> list[str]:
             earlier = "time" in writer and datetime.fromisoformat(writer["time"]) <= shifted - _ROUNDING
             if earlier and "f:unschedulable" in wrote and "f:taints" not in wrote:
                 cordoned[writer.get("manager", "")].append(node["metadata"]["name"])
-    # Whoever tainted them too, or cordoned most of the zone, was EKS, for an earlier shift.
+    # A writer that also tainted the nodes, or cordoned most of the zone, was EKS during an earlier shift.
     return sorted(name for names in cordoned.values() if len(names) <= len(nodes) / 2 for name in names)
 
 
 def cordon_again(clients: Clients, zone_id: str, names: list[str]) -> None:
-    """The names come from a journal, so ARC must bear out that a shift of their zone has uncordoned them."""
+    """Cordons the nodes again, if ARC confirms a shift of their zone.
+
+    The names come from a journal, which can be forged.
+    """
     nodes = [node for node in clients.kube.all(Node) if node.name in names and not node.spec.unschedulable]
     if not nodes:
         return

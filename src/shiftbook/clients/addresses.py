@@ -1,4 +1,4 @@
-"""A private endpoint goes on resolving to a dead zone's address. So each gets a short try, and is remembered."""
+"""Failover between the addresses of one host name. A private endpoint still resolves to a dead zone's address."""
 
 import socket
 import ssl
@@ -17,13 +17,13 @@ _standing: dict[tuple[str, str], float] = {}  # when a name's address last answe
 
 
 def addresses_of(host: str, port: int) -> list[str]:
-    """The one that answered last comes first, and the one that failed last comes last."""
+    """Returns the host's addresses. The one that answered last is first, and the one that failed last is last."""
     found = socket.getaddrinfo(host.strip("[]"), port, allowed_gai_family(), socket.SOCK_STREAM)
     return sorted(dict.fromkeys(str(one[4][0]) for one in found), key=lambda one: -_standing.get((host, one), 0))
 
 
 def fail_over(manager: PoolManager, only: str = "") -> None:
-    """With `only`, the manager uses that address and no other."""
+    """Makes the manager try each of a host's addresses in turn. With `only`, it uses that address and no other."""
     if type(manager) is PoolManager:  # a proxy resolves names itself
         pools = manager.pool_classes_by_scheme
         manager.pool_classes_by_scheme = {scheme: _failing_over(pool, only) for scheme, pool in pools.items()}
@@ -53,7 +53,7 @@ class _Connection(HTTPConnection):
         return self._connect_to(last, None)
 
     def _connect_to(self, address: str, most: float | None) -> None:
-        """The limit covers the TLS handshake too, since a sick zone may accept a connection and then say nothing."""
+        """Connects within `most` seconds, TLS included: a failing zone may accept and then say nothing."""
         self._address, usual = address, self.timeout
         self.timeout = min(most, usual) if most and isinstance(usual, int | float) else usual
         try:
@@ -82,7 +82,7 @@ class _Connection(HTTPConnection):
 
     @property
     def is_connected(self) -> bool:
-        """So that the pool's other connections to an address that has failed are not each waited for in turn."""
+        """Returns False if the address has failed since, so that the pool drops its connections to it."""
         return super().is_connected and _standing.get((self._dns_host, self._address), 0) >= 0
 
     def _remember(self, answered: bool) -> None:

@@ -92,7 +92,10 @@ class Alarms:
         return any(self._has_data(m["Namespace"], m["MetricName"], _dimensions(m), _owner(m, alarm)) for m in metrics)
 
     def _has_data(self, namespace: str, metric: str, dimensions: dict[str, str], owner: str = "") -> bool:
-        """In two weeks. An error count may have none, so requests under the same dimensions vouch for it."""
+        """Returns whether the metric had data in the last two weeks.
+
+        An error count may have none, so a request count with the same dimensions is enough.
+        """
         names = [metric, "RequestCount"] if counts_errors(namespace, metric) else [metric]
         return any(self._is_listed(namespace, name, dimensions, owner) for name in names)
 

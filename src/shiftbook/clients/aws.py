@@ -66,7 +66,7 @@ class _Client(Generic[T]):
 
 
 class _Session(botocore.session.Session):
-    """botocore makes clients of its own from it, to get credentials. Those must get past a dead address too."""
+    """A session whose clients get past a dead address, including those that botocore creates to get credentials."""
 
     def create_client(self, *arguments: Any, **options: Any) -> Any:
         return _failing_over(super().create_client(*arguments, **options))
@@ -100,7 +100,7 @@ class Aws:
     sts: _Client[STSClient] = _Client("sts")
 
     def __init__(self, region: str | None, timeout: float, session: botocore.session.Session) -> None:
-        """The session may be a user's own, so it is never changed."""
+        """Wraps the session. It may be a user's own, so it is never changed."""
         self._session = session
         try:
             self.region: str = region or session.get_config_variable("region")
@@ -121,7 +121,7 @@ class Aws:
 
     @classmethod
     def of(cls, settings: Settings, session: boto3.Session | None = None) -> Aws:
-        """A session takes the place of the settings' profile. Their role is assumed from it."""
+        """Connects as the settings say. A `session` replaces their profile, and their role is assumed from it."""
         source = session._session if session else _Session(profile=settings.profile)
         aws = cls(settings.region, settings.timing.request_timeout, source)
         if not session:
@@ -159,18 +159,18 @@ class Aws:
         return [name for page in self.eks.get_paginator("list_clusters").paginate() for name in page["clusters"]]
 
     def zone_ids(self) -> dict[str, str]:
-        """Without Local Zones and Wavelength Zones, which ARC does not shift."""
+        """Returns each zone's id by its name, without Local Zones and Wavelength Zones, which ARC does not shift."""
         zones = self.ec2.describe_availability_zones()["AvailabilityZones"]
         return {z["ZoneName"]: z["ZoneId"] for z in zones if z.get("ZoneType", _ZONE_TYPE) == _ZONE_TYPE}
 
     def eks_token(self, cluster: str) -> str:
-        """A bearer token for the cluster. Signing is local, and gives the same token within one second."""
+        """Returns a bearer token for the cluster. Signing is local, and gives the same token within one second."""
         if self._token[0] != (key := (cluster, int(time.time()))):
             self._token = key, self._sign_token(cluster)
         return self._token[1]
 
     def sign(self, service: str, url: str, body: bytes, headers: dict[str, str]) -> dict[str, str]:
-        """The headers for a POST that botocore has no client for. Its host may name another Region."""
+        """Returns the signed headers for a POST that botocore has no client for. The URL may name another Region."""
         named = re.match(r"https://[\w-]+\.([a-z]+(?:-[a-z]+)+-\d+)\.amazonaws\.com", url)
         request = AWSRequest("POST", url, headers, body)
         with self._translated("signing a request"):
@@ -180,7 +180,7 @@ class Aws:
         return dict(request.headers.items())
 
     def pages(self, service: str, operation: str, key: str, **arguments: Any) -> list[Any]:
-        """Every item of a list, for the services that are read in only a call or two."""
+        """Returns every item of a list, for the services that are read in only a call or two."""
         client = self._client(service)
         if not client.can_paginate(operation):
             return list(getattr(client, operation)(**arguments).get(key, []))

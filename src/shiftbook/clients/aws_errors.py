@@ -1,4 +1,4 @@
-"""botocore's errors as Shiftbook's. They are told apart by their codes, since each service picks its own statuses."""
+"""The translation of botocore's errors into Shiftbook's. It goes by their codes, since statuses differ by service."""
 
 from botocore import exceptions
 

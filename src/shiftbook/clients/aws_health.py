@@ -27,7 +27,7 @@ def open_issues(aws: Aws) -> list[HealthEvent]:
 
 
 def _descriptions(aws: Aws, arns: list[str]) -> dict[str, str]:
-    """Returns those that could be read, by the event's ARN."""
+    """Returns the descriptions that could be read, by the event's ARN."""
     texts = {}
     with suppress(ApiError):
         for start in range(0, len(arns), _DETAILS_PER_CALL):

@@ -22,7 +22,7 @@ class Balancers:
         self._aws, self._arc, self._cluster = aws, arc, cluster
 
     def find(self, listed: list[str], hostnames: set[str]) -> list[LoadBalancer]:
-        """Returns those that are tagged as the cluster's own, have one of its host names, or are listed."""
+        """Returns the load balancers that are tagged as the cluster's, have one of its host names, or are listed."""
         from multiprocessing.pool import ThreadPool  # slow to import, and an incident's shift does not need it
 
         chosen, owned = self.described(listed, hostnames)
@@ -33,7 +33,7 @@ class Balancers:
         return found + self._classic(listed, hostnames)
 
     def described(self, listed: list[str], hostnames: set[str]) -> tuple[list[Mapping[str, Any]], set[str]]:
-        """Returns the ALBs and NLBs among those as ELB describes them, and the ARNs of the cluster's own."""
+        """Returns the ALBs and NLBs that `find` chooses, as ELB describes them, and the ARNs of the tagged ones."""
         pages = self._aws.elb.get_paginator("describe_load_balancers").paginate()
         every_type = (found for page in pages for found in page["LoadBalancers"])
         everyone = {one["LoadBalancerArn"]: one for one in every_type if one["Type"] in ("application", "network")}
@@ -64,7 +64,7 @@ class Balancers:
         )
 
     def proof_of_shift(self, arn: str, zone: str) -> Proof:
-        """ARC shows a shift as applied even while the load balancer ignores it."""
+        """Returns what target health shows of the shift. ARC shows a shift as applied even if it is ignored."""
         name, groups = resource_name(arn), self._target_groups(arn)
         is_alb = all(group.get("Protocol", "HTTP").startswith("HTTP") for group in groups)  # which may show none
         targets = [
@@ -107,7 +107,10 @@ class Balancers:
         return self._arc.fill_in(balancer)
 
     def _check_cross_zone(self, balancer: LoadBalancer) -> None:
-        """AWS's guides agree only on the first condition, so the others do not block."""
+        """Notes what may stop the registration of a cross-zone NLB.
+
+        AWS's guides agree only on the first condition, so the others do not block.
+        """
         for group in self._target_groups(balancer.arn):
             listed = self._aws.elb.describe_target_group_attributes(TargetGroupArn=group["TargetGroupArn"])
             attributes = {found["Key"]: found["Value"] for found in listed["Attributes"]}

@@ -1,4 +1,4 @@
-"""Reads a snapshot from the live APIs. What is denied is recorded as unread, and never taken for empty."""
+"""The reading of a snapshot from the live APIs. What is denied is recorded as unread, and never taken for empty."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ _RETRIES = 2
 
 
 def read_cluster(kube: Kube, retry: float) -> Objects:
-    """Any Kubernetes cluster, without AWS."""
+    """Returns the objects of any Kubernetes cluster. It does not call AWS."""
     objects = _read_kinds(kube, retry, _RETRIES)
     with _unless_denied(objects, "Karpenter"):
         raw = retrying(lambda: find_controller(kube), retry, _RETRIES)
@@ -41,7 +41,7 @@ def read_cluster(kube: Kube, retry: float) -> Objects:
 
 
 def take_snapshot(clients: Clients, settings: Settings, retries: int = _RETRIES) -> Snapshot:
-    """Each Kubernetes kind is retried here, so that one failure does not read them all again."""
+    """Reads the cluster and AWS. Each Kubernetes kind is retried alone, so one failure does not reread them all."""
     cluster, objects = clients.eks.describe(), _read_kinds(clients.kube, settings.timing.retry, retries)
     snapshot = Snapshot(**asdict(objects), cluster=cluster, zones=objects.node_zones)
     with _unless_denied(snapshot, "zones"):
@@ -72,7 +72,7 @@ def add_surroundings(snapshot: Snapshot, clients: Clients, settings: Settings) -
     with _if_in_reach(snapshot, "subnets"):
         found.subnets = read_subnets(clients.aws, snapshot)
         found.vpc_endpoints, found.zonal_endpoints = read_endpoints(clients.aws, snapshot.cluster.vpc)
-    with _if_in_reach(Objects(), "reservations"):  # the node classes' own lists then have to do
+    with _if_in_reach(Objects(), "reservations"):  # if not, the node classes' own lists are used
         found.reservations = read_reservations(clients.aws)
     with _if_in_reach(Objects(), "instance types"):  # the forecast then says where it has had to guess
         pools = snapshot.all(NodePool)
@@ -109,7 +109,7 @@ def _read_kinds(kube: Kube, retry: float, retries: int) -> Objects:
                     raise
 
     read(Node)  # alone, so that a cluster that does not answer fails once
-    with ThreadPool(_READERS) as readers:  # its threads, unlike an executor's, do not hold up Ctrl-C
+    with ThreadPool(_READERS) as readers:  # its threads, unlike an executor's, do not delay Ctrl-C
         readers.map(read, [kind for kind in KINDS.values() if kind is not Node], chunksize=1)
     # Kubernetes denies a kind that is not installed, too.
     if "Rollout" in objects.unread and not any((ref := pod.workload) and ref.kind == "Rollout" for pod in objects.pods):
@@ -140,7 +140,7 @@ def _unless_denied(objects: Objects, part: str) -> Iterator[None]:
 
 @contextmanager
 def _if_in_reach(objects: Objects, part: str) -> Iterator[None]:
-    """For what only some rules need. A private VPC may have no endpoint for it."""
+    """Records the part as unread if it is denied or unreachable. A private VPC may have no endpoint for it."""
     try:
         with _unless_denied(objects, part):
             yield
@@ -156,7 +156,7 @@ def zones_of(nodes: list[Node], zone_ids: dict[str, str]) -> list[Zone]:
 
 
 def read_shiftables(clients: Clients) -> list[Shiftable]:
-    """Returns all that the settings do not opt out. Raises BadInput if they list one that does not exist."""
+    """Returns the load balancers and groups to shift. Raises BadInput if the settings list one that is missing."""
     everything = []
     for kind in clients.settings.shifted_kinds:
         found = find_shiftables(clients, kind, balancer_hostnames(clients.kube) if kind.takes_traffic else set())

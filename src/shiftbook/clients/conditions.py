@@ -1,4 +1,4 @@
-"""Reads what a drill or a hold needs beyond a snapshot."""
+"""The reads that a drill or a hold needs beyond a snapshot."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -44,7 +44,10 @@ def read_conditions(clients: Clients, settings: Settings, snapshot: Snapshot, fo
 
 
 def credentials_end(clients: Clients, seconds: float) -> datetime | None:
-    """None if they renew, or it is not known. If they would not last so long, new ones are tried first."""
+    """Returns when the credentials end, or None if they renew or that is unknown.
+
+    If they would not last for `seconds`, it first tries to get new ones.
+    """
     if (ends := clients.aws.lifetime().ends) and (ends - clock.now()).total_seconds() < seconds:
         with suppress(LoggedOut):
             clients.aws.renew_login()
@@ -92,7 +95,7 @@ def read_guards(clients: Clients, settings: Settings) -> list[GuardState]:
 
 
 def read_alarms(clients: Clients, settings: Settings, arc: ManagedResource | None) -> list[AlarmState]:
-    """Those of the practice configuration count too, whoever made it."""
+    """Returns the states of the alarms in the settings, and of those in the practice configuration."""
     roles: dict[str, Literal["outcome", "blocking"]] = {}
     if practice := arc and arc.practice:
         roles |= {alarm_name(arn): "blocking" for arn in practice.blocking_alarms}

@@ -1,4 +1,4 @@
-"""Connects to the right cluster, in the right account, or refuses."""
+"""The connection to one cluster, which refuses the wrong cluster or account."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ _RESTORED_WITHIN = timedelta(hours=2)
 
 
 def _cached(read: Callable[[Any], T]) -> cached_property[T]:
-    """Before Python 3.12 it has one lock for all instances, so a cluster that hangs would hold up a fleet."""
+    """Returns a `cached_property` with no lock.
+
+    Before Python 3.12, all instances share one lock, so a cluster that hangs would block a fleet.
+    """
     cached = cached_property(read)
     vars(cached)["lock"] = nullcontext()
     return cached
@@ -69,28 +72,28 @@ class Clients:
         self.seen_away: set[str] = set()  # ids of the zones whose shift the cluster has shown to this run
 
     def check_identity(self) -> Self:
-        """For runs that need everything: finds out now whose credentials these are, and for which cluster."""
+        """Checks now whose credentials these are, and for which cluster. It needs STS and EKS to answer."""
         self.caller = self.aws.caller()
         self._check_account(self.caller)
         self.arn, _ = self.cluster.arn, self.kube
         return self
 
     def check_identity_if_possible(self) -> Self:
-        """For an outage. The wrong account or cluster is still refused, but only ARC has to answer."""
+        """Refuses the wrong account or cluster, but needs only ARC to answer, as in an outage."""
         with suppress(ApiError, TimedOut):
             read_with_timeout(min(self.timing.request_timeout, _FIRST_ANSWER), "AWS", self.check_identity)
         retrying(lambda: self.arn, self.timing.retry, retries=2)
         return self
 
     def reach_kubernetes(self) -> None:
-        """Raises soon if it does not answer, where a real call would wait and try again for minutes."""
+        """Raises soon if Kubernetes does not answer. A real call would wait and retry for minutes."""
         patience = min(self.timing.request_timeout, _FIRST_ANSWER)
         ask = partial(retrying, lambda: self.kube.send("GET", "/version"), self.timing.retry, retries=2)
         read_with_timeout(patience, "Kubernetes to answer", ask)
 
     @_cached
     def caller(self) -> str:
-        """Only for the record, so nothing waits long for it."""
+        """Returns the caller's ARN. It is only for the record, so STS gets little time."""
         try:
             return read_with_timeout(min(self.timing.request_timeout, _FIRST_ANSWER) / 2, "STS", self.aws.caller)
         except (ApiError, TimedOut):
@@ -98,7 +101,7 @@ class Clients:
 
     @_cached
     def arn(self) -> str:
-        """As `init` stored it, or else from ARC. EKS is asked only about a cluster that ARC does not know."""
+        """Returns the cluster's ARN from the settings, or else from ARC. EKS is asked only if ARC does not know it."""
         ending = f":cluster/{self.name}"
         if stored := self.settings.cluster_arn:
             if not stored.endswith(ending) or f":eks:{self.aws.region}:" not in stored:
@@ -111,12 +114,12 @@ class Clients:
 
     @property
     def arn_if_known(self) -> str:
-        """The cluster's ARN if it is known without a call, or else empty."""
+        """Returns the cluster's ARN if it is known without a call, or else an empty string."""
         return vars(self).get("arn") or self.settings.cluster_arn or ""
 
     @_cached
     def cluster(self) -> Cluster:
-        """As it was when first asked for."""
+        """Returns the cluster as it was when it was first asked for."""
         try:
             cluster = self.eks.describe()
         except NotFound:
@@ -169,7 +172,7 @@ class Clients:
         return Managers(self.kube).of(msgspec.convert(raw, kind))
 
     def zone(self, name_or_id: str, needs_name: bool = True) -> Zone:
-        """EC2 is asked only about a zone that `init` did not store."""
+        """Returns the zone with that name or id. EC2 is asked only about a zone that `init` did not store."""
         wanted, ids = name_or_id.strip().lower(), self.settings.zones
         if wanted not in (*ids, *ids.values()):
             if not needs_name and is_zone_id(wanted):
@@ -178,14 +181,17 @@ class Clients:
         return find_zone([Zone(*pair) for pair in sorted(ids.items())], name_or_id)
 
     def zone_as_known(self, zone_id: str) -> Zone:
-        """With no name, if that cannot be had at once."""
+        """Returns the zone, with an empty name if its name cannot be read at once."""
         try:
             return read_with_timeout(_FIRST_ANSWER / 2, "EC2", partial(self.zone, zone_id))
         except ShiftbookError:
             return Zone("", zone_id)
 
     def zones_not_restored(self, nodes: list[Node]) -> list[str]:
-        """Cordons with no taint are taken for EKS's only for some hours after a shift."""
+        """Returns the zones that EKS still has cordoned.
+
+        A cordon with no taint counts as EKS's only for some hours after a shift.
+        """
         from shiftbook.model.health import cordoned_zones
 
         def was_shifted(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Where a run's AWS credentials come from, and how long they last."""
+"""The sources of a run's AWS credentials, and how long the credentials last."""
 
 import getpass
 import os
@@ -41,11 +41,11 @@ class Lifetime(NamedTuple):
     source: str
     is_temporary: bool
     ends: datetime | None  # of the present ones, if that is known
-    renews: bool  # with no person
+    renews: bool  # without a person logging in again
 
 
 class Login:
-    """botocore asks it for credentials at each request, so a run takes up a login that was renewed meanwhile."""
+    """A source of credentials. botocore asks it at each request, so a run uses a login that was renewed meanwhile."""
 
     method = "shiftbook"
 
@@ -67,7 +67,7 @@ class Login:
         self._found, self._were_refused = None, True
 
     def renew(self) -> None:
-        """Gets new ones that last as long as they can. It may ask for an MFA code."""
+        """Gets new credentials that last as long as they can. It may ask for an MFA code."""
 
     def lifetime(self) -> Lifetime:
         found = self._current()
@@ -87,7 +87,7 @@ class Login:
 
 
 class ProfileLogin(Login):
-    """As any AWS program finds them, with the AWS CLI's cache. An MFA code is asked for only by `begin` and `renew`."""
+    """The usual AWS credentials, with the AWS CLI's cache. An MFA code is asked for only by `begin` and `renew`."""
 
     def __init__(self, session: Session, region: str) -> None:
         super().__init__(session)
@@ -120,7 +120,7 @@ class ProfileLogin(Login):
         found: Any = resolver.load_credentials()
         if not (self._uses_mfa and found and found.method == "assume-role"):
             return found or None
-        # As plain keys. botocore would try to renew them a quarter of an hour early, which takes a code.
+        # Return plain keys. botocore would try to renew them a quarter of an hour early, which takes a code.
         try:
             keys = found.get_frozen_credentials()
         except LoggedOut:
@@ -157,7 +157,7 @@ class _CliCache(JSONFileCache):
 
     def __contains__(self, key: Any) -> bool:
         found: dict[str, str] = {}
-        with suppress(KeyError, TypeError):  # the file may be cut short
+        with suppress(KeyError, TypeError):  # the file may be truncated
             found = self[key]["Credentials"] if self._is_read else {}
         if self._is_first:
             self.first_read, self._is_first = found, False
@@ -169,7 +169,7 @@ class _CliCache(JSONFileCache):
 
 
 def _profiles_in_use(session: Session) -> list[dict[str, Any]]:
-    """The session's own, and then each one's source."""
+    """Returns the session's profile, and then each profile's source profile."""
     profiles, name, chain = dict(session.full_config["profiles"]), session.profile or "default", []
     while profile := profiles.pop(name, None):
         chain.append(profile)

@@ -1,4 +1,4 @@
-"""The data stores in a VPC: one short reader for each service."""
+"""The data stores in a VPC, with one reader for each service."""
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +24,7 @@ _OWN_STORAGE = ("mysql", "postgres")  # the other clusters' engines share one vo
 
 
 def read_data_stores(clients: Clients, seconds: float) -> tuple[list[DataStore], list[NotJudged]]:
-    """And the kinds that could not be read in that time."""
+    """Returns the VPC's data stores, and the kinds that could not be read in time."""
     services, stores, gaps = clients.settings.data_stores, [], []
 
     def read(service: str) -> list[DataStore]:
@@ -82,7 +82,7 @@ def _rds_instance(aws: Aws, instance: Mapping[str, Any], instances: Mapping[str,
 
 
 def _rds_cluster(aws: Aws, cluster: Mapping[str, Any], members: list[Any]) -> DataStore:
-    """Its own AvailabilityZones are where instances could go, and not where they are."""
+    """Returns the cluster, with its members' zones. Its own AvailabilityZones are only where instances could go."""
     name, shares_storage = cluster["DBClusterIdentifier"], cluster.get("Engine") not in _OWN_STORAGE
     zones = {m[_ID]: m["AvailabilityZone"] for m in sorted(members, key=lambda m: m.get("PromotionTier", 15))}
     writer = next((member for member in members if member.get("IsClusterWriter")), None)
@@ -173,7 +173,10 @@ def _opensearch(aws: Aws, vpc: str) -> Iterator[DataStore]:
 
 
 def _why_two_zones_are_too_few(aws: Aws, config: Mapping[str, Any]) -> str:
-    """AWS puts dedicated master nodes in three zones if the Region has three, whatever the domain's own zones."""
+    """Returns why the domain would lose its master with a zone, or an empty string.
+
+    AWS puts dedicated master nodes in three zones if the Region has three, whatever the domain's own zones.
+    """
     if not config.get("DedicatedMasterEnabled"):
         return "The domain has two zones and no dedicated master nodes, so it cannot elect a master if one is lost."
     if len(aws.zone_ids()) < 3:
@@ -182,7 +185,7 @@ def _why_two_zones_are_too_few(aws: Aws, config: Mapping[str, Any]) -> str:
 
 
 def _efs(aws: Aws, vpc: str) -> Iterator[DataStore]:
-    """It is reached only through its mount targets, of which a One Zone file system has one."""
+    """Yields each file system, with the zones of its mount targets. A One Zone file system has one mount target."""
     for system in aws.pages("efs", "describe_file_systems", "FileSystems"):
         targets = aws.pages("efs", "describe_mount_targets", "MountTargets", FileSystemId=system["FileSystemId"])
         targets = [target for target in targets if _is_serving(target["LifeCycleState"])]
@@ -191,7 +194,10 @@ def _efs(aws: Aws, vpc: str) -> Iterator[DataStore]:
 
 
 def _memorydb(aws: Aws, vpc: str) -> Iterator[DataStore]:
-    """AWS does not say which node of a shard is its primary. A transaction log keeps the data in several zones."""
+    """Yields each shard.
+
+    AWS does not say which node is its primary. A transaction log keeps its data in several zones.
+    """
     subnets = aws.pages("memorydb", "describe_subnet_groups", "SubnetGroups")
     if not (ours := {group["Name"] for group in subnets if group.get("VpcId") == vpc}):
         return
@@ -205,7 +211,10 @@ def _memorydb(aws: Aws, vpc: str) -> Iterator[DataStore]:
 
 
 def _mq(aws: Aws, vpc: str) -> Iterator[DataStore]:
-    """A broker is reached only through its subnets. AWS does not say which of an active and a standby is active."""
+    """Yields each broker, with the zones of its subnets.
+
+    AWS does not say which of an active and a standby is active.
+    """
     brokers = [one for one in aws.pages("mq", "list_brokers", "BrokerSummaries") if _is_serving(one.get("BrokerState"))]
     zone_of = zones_of_subnets(aws, vpc) if brokers else {}
     for broker in brokers:
@@ -216,7 +225,7 @@ def _mq(aws: Aws, vpc: str) -> Iterator[DataStore]:
 
 
 def _fsx(aws: Aws, vpc: str) -> Iterator[DataStore]:
-    """A Multi-AZ file system has two subnets. AWS names the preferred one, but not the one that serves now."""
+    """Yields each file system. A Multi-AZ one has two subnets, and AWS does not say which of them serves now."""
     listed = aws.pages("fsx", "describe_file_systems", "FileSystems")
     systems = [system for system in listed if system.get("VpcId") == vpc and _is_serving(system.get("Lifecycle"))]
     zone_of = zones_of_subnets(aws, vpc) if systems else {}

@@ -66,7 +66,7 @@ class Eks:
         return repair_of(self.node_group(group))
 
     def start_repair_update(self, group: str, repair: Repair) -> str:
-        # Whole, since it is not documented whether an update merges or replaces.
+        # Send every field, since it is not documented whether an update merges or replaces.
         whole = {"enabled": False, "nodeRepairConfigOverrides": []} | msgspec.to_builtins(repair)
         answer = self._aws.eks.update_nodegroup_config(
             clusterName=self._name, nodegroupName=group, nodeRepairConfig=whole

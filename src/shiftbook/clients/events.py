@@ -8,7 +8,7 @@ from shiftbook.errors import ApiError, NotFound
 from shiftbook.model.aws import EventRoute, Ownership, created_for
 
 _TAG, _TARGET = "shiftbook/cluster", "shiftbook"
-# Not narrowed to the cluster: AWS does not document what `resources` holds.
+# Not narrowed to the cluster: AWS does not document what `resources` contains.
 _PATTERN = {"source": ["aws.arc-zonal-shift"]}
 
 
@@ -34,7 +34,7 @@ class Events:
         policy = json.dumps({"Version": "2012-10-17", "Statement": [allow]})
         self._aws.sqs.create_queue(
             QueueName=route.name,
-            Attributes={"Policy": policy, "MessageRetentionPeriod": "300"},  # an old prompt is of no use
+            Attributes={"Policy": policy, "MessageRetentionPeriod": "300"},  # an old event is of no use
             tags={_TAG: route.cluster},
         )
 
@@ -65,7 +65,7 @@ class Events:
             self._aws.events.delete_rule(Name=route.name)
 
     def take(self, route: EventRoute, seconds: int) -> bool:
-        """Whether anything came in that time. What it says is never read."""
+        """Returns whether any event came in that time. The event's content is never read."""
         url = self._url(route)
         received = self._aws.sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10, WaitTimeSeconds=seconds)
         if messages := received.get("Messages", []):

@@ -49,7 +49,7 @@ class Fis:
         self._experiments[run] = started["experiment"]["id"]
 
     def status(self, run: str) -> tuple[str, str]:
-        """Of the run's experiment, with FIS's reason."""
+        """Returns the status of the run's experiment, and FIS's reason for it."""
         if not (experiment := self._experiment(run)):
             return "not started", ""
         state = self._aws.fis.get_experiment(id=experiment)["experiment"]["state"]

@@ -1,4 +1,4 @@
-"""Where nodes come from, besides Karpenter: node groups, Auto Scaling groups, and capacity reservations."""
+"""The sources of nodes, besides Karpenter: node groups, Auto Scaling groups, and capacity reservations."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -47,7 +47,7 @@ def read_groups(aws: Aws, eks: Eks, cluster: str, managed_only: bool = False) ->
     theirs = [] if managed_only else self_managed_groups(aws, cluster)
     ids = [subnet for group in managed for subnet in group.get("subnets", [])]
     ids += [subnet for group in theirs for subnet in _subnets_of(group)]
-    # As a filter, since naming one that has been deleted would fail the call.
+    # Use a filter, since naming a deleted subnet would fail the call.
     paginator = aws.ec2.get_paginator("describe_subnets")
     pages = paginator.paginate(Filters=[{"Name": "subnet-id", "Values": sorted(set(ids))}]) if ids else ()
     zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for page in pages for subnet in page["Subnets"]}

@@ -1,4 +1,4 @@
-"""What a role may do, and the one inline policy that Shiftbook adds to Karpenter's."""
+"""Checks of what a role may do, and the one inline policy that Shiftbook adds to Karpenter's role."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -31,7 +31,10 @@ class Iam:
         return [one for action, resource in on.items() for one in self.denied(role_arn, [action], resource, context)]
 
     def denied(self, principal: str, actions: list[str], resource: str, context: Mapping[str, str]) -> list[Denial]:
-        """Raises Unchecked if the simulator's word on service control policies (SCPs) cannot be believed."""
+        """Returns the denied actions.
+
+        Raises Unchecked if the simulator is wrong about service control policies (SCPs).
+        """
         denials = self._simulate(principal, actions, resource, context)
         if any(denial.by_scp for denial in denials) and any(
             control.by_scp for control in self._simulate(principal, [_KNOWN_TO_WORK], "*", {})
@@ -68,13 +71,13 @@ class Iam:
         return [Denial(result["EvalActionName"], _is_denied_by_scp(result)) for result in refused]
 
     def principal_of(self, caller: str) -> str:
-        """A session's ARN leaves out the path of its role."""
+        """Returns the ARN of the caller's role or user. A session's ARN leaves out the path of its role."""
         if ":assumed-role/" not in caller:
             return caller
         return self._if_in_reach(lambda: self._aws.iam.get_role(RoleName=caller.split("/")[1])["Role"]["Arn"])
 
     def _if_in_reach(self, read: Callable[[], T]) -> T:
-        """Only us-east-1 has a VPC endpoint for IAM. So it gets little time, and only once."""
+        """Reads with a time limit, and not again after a timeout. IAM has a VPC endpoint only in us-east-1."""
         if not self._unreachable:
             try:
                 return read_with_timeout(self._patience, "IAM", read)
@@ -100,7 +103,10 @@ class Iam:
 
 
 def _is_denied_by_scp(result: Mapping[str, Any]) -> bool:
-    """For some resources, AWS leaves out the organization's decision. It never lists an SCP's statement as matched."""
+    """Returns whether an SCP denies the action.
+
+    For some resources, AWS leaves out the organization's decision. It never lists an SCP's statement as matched.
+    """
     if "AllowedByOrganizations" in (detail := result.get("OrganizationsDecisionDetail", {})):
         return not detail["AllowedByOrganizations"]
     within_boundary = result.get("PermissionsBoundaryDecisionDetail", {}).get("AllowedByPermissionsBoundary", True)

@@ -13,7 +13,7 @@ _MOST_FILTER_VALUES = 200
 
 
 def read_instance_types(aws: Aws, pools: list[NodePool]) -> list[InstanceType]:
-    """EC2 has some fourteen pages of them, so it asks by name where every pool names its own."""
+    """Returns the instance types. EC2 has some fourteen pages, so it asks by name if every pool names its own."""
     named = list(map(_patterns, pools))
     patterns = sorted({pattern for own in named for pattern in own})
     by_name = all(named) and len(patterns) <= _MOST_FILTER_VALUES

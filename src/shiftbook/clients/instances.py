@@ -23,7 +23,10 @@ def read_instances(aws: Aws, ids: Iterable[str]) -> dict[str, Instance]:
 
 
 def status_checks(aws: Aws) -> dict[str, tuple[int, int]]:
-    """By zone, how many fail one, and how many run. All of the account's count, so that it needs no Kubernetes."""
+    """Returns, by zone, how many instances fail a status check, and how many run.
+
+    It counts all of the account's instances, so that it needs no Kubernetes.
+    """
     found = aws.pages("ec2", "describe_instance_status", "InstanceStatuses", PaginationConfig={"PageSize": 1000})
     failing = (one for one in found if any(one.get(check, {}).get("Status") == "impaired" for check in _CHECKS))
     impaired = Counter(one["AvailabilityZone"] for one in failing)
@@ -37,7 +40,10 @@ def newest_snapshots(aws: Aws, volumes: Iterable[str]) -> dict[str, tuple[str, d
 
 
 def _by_filter(aws: Aws, operation: str, key: str, name: str, values: Iterable[str], **more: Any) -> list[Any]:
-    """Naming one that is gone would fail the call, and a filter does not."""
+    """Returns the items that match one of the values.
+
+    Naming a deleted item would fail the call, and a filter does not.
+    """
     wanted = sorted(set(values))
     batches = (wanted[start : start + _VALUES_PER_FILTER] for start in range(0, len(wanted), _VALUES_PER_FILTER))
     return [

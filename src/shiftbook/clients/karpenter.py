@@ -1,4 +1,4 @@
-"""Finds Karpenter's controller in any namespace, and reads and writes its zonal shift setting."""
+"""Karpenter's controller, in any namespace, and its zonal shift setting."""
 
 import msgspec
 
@@ -37,7 +37,7 @@ class KarpenterApi:
         return karpenter
 
     def may_be_on(self) -> bool:
-        """Whether a controller that is running, or the next one to start, needs ARC to know the cluster."""
+        """Returns whether a running controller, or the next one to start, needs ARC to know the cluster."""
         specs = [(d["metadata"]["namespace"], d["spec"]["template"]["spec"]) for d in _deployments(self._kube)]
         pods, _ = self._kube.listing(path_to(Pod), dict, labelSelector=_SELECTOR)
         specs += [(p["metadata"]["namespace"], p["spec"]) for p in pods if msgspec.convert(p, Pod).active]

@@ -73,7 +73,7 @@ class Kube:
         timeout: float,
         check: Callable[[], None] = lambda: None,
     ) -> "Kube":
-        """`token` is called for every request, so a long drill never holds an expired one. `check` follows a 401."""
+        """Returns a client that calls `token` for every request, so that none expires. It calls `check` after a 401."""
         config = Configuration(host=host, ca_cert_data=certificate, api_key={"BearerToken": ""})
         config.refresh_api_key_hook = lambda c: c.api_key.update(BearerToken=f"Bearer {token()}")  # type: ignore[assignment]
         return cls(config, timeout, log_in_again=check)
@@ -95,7 +95,7 @@ class Kube:
         return cls(config, timeout, log_in_again=load)
 
     def by_address(self) -> dict[str, "Kube"]:
-        """A client for each address that the name resolves to. Behind a proxy, only the proxy knows them."""
+        """Returns a client for each address that the name resolves to. Behind a proxy, there is only one."""
         if type(self._pool) is not urllib3.PoolManager:
             return {"a proxy": self}
         url = parse_url(self.host)
@@ -108,7 +108,7 @@ class Kube:
         return clients
 
     def allows(self, verb: str, group: str, resource: str, namespace: str = "") -> bool:
-        """The API server's own answer. Asking is a POST, and yet stores nothing."""
+        """Returns whether the API server would allow the call. The question is a POST, but it stores nothing."""
         resource, _, part = resource.partition("/")
         about = {"verb": verb, "group": group, "resource": resource, "subresource": part, "namespace": namespace}
         question = msgspec.json.encode({"spec": {"resourceAttributes": about}})
@@ -165,13 +165,13 @@ class Kube:
         return {Ref(kind.__name__, o["metadata"].get("namespace", ""), o["metadata"]["name"]): o for o in found}
 
     def listing(self, path: str, kind: type[T], **query: str) -> tuple[list[T], str]:
-        """Every page of a list, and its resource version. Never a part of one."""
+        """Returns every item of a list, and its resource version. It never returns a partial list."""
         return self.listing_as(path, kind, Sharing(), query)
 
     def listing_as(
         self, path: str, kind: type[T], keep: Callable[[T], K], query: dict[str, str]
     ) -> tuple[list[K], str]:
-        """`keep` sees each item as its page arrives, so that whole pages need not be held."""
+        """Returns what `keep` makes of each item, and the resource version. Only one page is in memory at a time."""
         items: list[K] = []
         next_page, restarts = "", 0
         while True:
@@ -188,7 +188,7 @@ class Kube:
                 return items, page.metadata.resource_version
 
     def stream(self, path: str, version: str, seconds: int) -> Iterator[bytes]:
-        """The lines of one Kubernetes watch request, which the server ends after `seconds`."""
+        """Yields the lines of one Kubernetes watch request, which the server ends after `seconds`."""
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
         with self._translated():
             response = self._open("GET", path, query | {"timeoutSeconds": str(seconds)}, idle=seconds)

@@ -1,4 +1,4 @@
-"""Tells whether a kubeconfig context is an EKS cluster."""
+"""The EKS cluster that a kubeconfig context names."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from yaml import YAMLError
 
 # The library checks little, so a file of the wrong shape gives any of these.
 BAD_KUBECONFIG = (ConfigException, YAMLError, AttributeError, OSError, RecursionError, TypeError, ValueError)
-# As `aws eks update-kubeconfig` and eksctl name them.
+# The names that `aws eks update-kubeconfig` and eksctl give to clusters.
 _NAMES = (
     r"arn:[\w-]+:eks:(?P<region>[\w-]+):\d+:cluster/(?P<name>.+)",
     r"(?P<name>.+)\.(?P<region>[\w-]+)\.eksctl\.io",
@@ -16,7 +16,7 @@ _NAMES = (
 
 
 def eks_cluster_of(context: str | None) -> tuple[str, str] | None:
-    """Its name and Region."""
+    """Returns the name and Region of the context's EKS cluster, or None if it does not name one."""
     try:
         contexts, current = list_kube_config_contexts(os.environ.get("KUBECONFIG"))
     except BAD_KUBECONFIG:

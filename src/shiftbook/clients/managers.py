@@ -1,4 +1,4 @@
-"""Finds the tool that deploys an object, and whether it would revert a live patch."""
+"""The tool that deploys an object, and whether that tool would revert a live patch."""
 
 from collections import defaultdict
 from functools import cache
@@ -38,7 +38,7 @@ class Managers:
             release = None if is_suspended else Ref("HelmRelease", namespace, name)
             return Manager(FLUX_HELM, name, corrects and not paused, paused, mark, release=release, ignored=ignored)
 
-        # What Argo CD has taken over from Helm keeps Helm's annotations.
+        # An object that moved from Helm to Argo CD keeps Helm's annotations.
         helm = annotations.get("meta.helm.sh/release-name")
         return self._argo(target) or (Manager("Helm release", helm, reverts=False) if helm else None)
 
@@ -93,7 +93,7 @@ class Managers:
         return index
 
     def _index_applications(self) -> dict[Ref, list[Json]]:
-        """A hold asks about every workload, and a large cluster has thousands."""
+        """Returns the Applications that list each object. A hold may ask about thousands of workloads."""
         index = defaultdict(list)
         for application in self._all(path_to(Application)) or ():
             for one in application.get("status", {}).get("resources", []):
@@ -101,7 +101,7 @@ class Managers:
         return index
 
     def _list(self, path: str) -> list[Json] | None:
-        """None if it may not be listed."""
+        """Returns the objects at the path, or None if listing them is denied."""
         try:
             return self._kube.listing(path, dict)[0]
         except NotFound:
@@ -122,7 +122,7 @@ def _ignored_by_flux(section: Json, target: Resource) -> list[str]:
 
 
 def _selects(rule: Json, target: Resource) -> bool:
-    """Whether a rule that ignores drift is sure to cover the object. One with a pattern or a selector is not."""
+    """Returns whether a rule that ignores drift surely covers the object. A pattern or a selector is never sure."""
     about = {"group": target.group(), **target.ref._asdict()}
     has_selector = rule.get("labelSelector") or rule.get("annotationSelector")
     return not has_selector and all(rule.get(key, "*") in ("*", value) for key, value in about.items())

@@ -32,7 +32,7 @@ class _Identified(msgspec.Struct):
 
 
 class Mirror(Generic[T]):
-    """`seen` gets every version of an object."""
+    """A live copy of the objects at one path. `seen` gets every version of an object."""
 
     def __init__(
         self,
@@ -54,7 +54,10 @@ class Mirror(Generic[T]):
 
     @property
     def problem(self) -> str:
-        """Why the copy may be stale. Only the stream clears it: a list may work while every stream stalls."""
+        """Returns why the copy may be stale.
+
+        A list does not clear that, since it may work while every stream stalls.
+        """
         silent = clock.monotonic() - self._heartbeat > 2 * self._stream_seconds
         return self._error or (f"The events of {self.name} have stopped coming." if silent else "")
 

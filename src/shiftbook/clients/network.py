@@ -11,7 +11,7 @@ from shiftbook.model.snapshot import Snapshot
 
 
 def read_subnets(aws: Aws, snapshot: Snapshot) -> list[Subnet]:
-    """They are found by the addresses in use, since pods may have subnets of their own."""
+    """Returns the cluster's subnets. They are found by the addresses in use, since pods may have their own."""
     cluster, vpc = snapshot.cluster, snapshot.cluster.vpc
     subnets = [subnet for subnet in _subnets(aws, vpc) if "CidrBlock" in subnet]
     blocks = {subnet["SubnetId"]: subnet["CidrBlock"] for subnet in subnets}
@@ -43,7 +43,7 @@ def read_subnets(aws: Aws, snapshot: Snapshot) -> list[Subnet]:
 
 
 def read_endpoints(aws: Aws, vpc: str) -> tuple[list[str], list[ZonalEndpoint]]:
-    """The services that have one, and the endpoints that depend on one zone."""
+    """Returns the services that have a VPC endpoint, and the endpoints that depend on one zone."""
     pages = aws.ec2.get_paginator("describe_vpc_endpoints").paginate(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
     endpoints = [found for page in pages for found in page["VpcEndpoints"]]
     zones = zones_of_subnets(aws, vpc) if endpoints else {}
@@ -60,7 +60,7 @@ def zones_of_subnets(aws: Aws, vpc: str) -> dict[str, str]:
 
 
 def zonal_gateways(aws: Aws, vpc: str) -> dict[str, str]:
-    """The NAT gateways that are in one zone, and which."""
+    """Returns the zone of each NAT gateway that is in only one zone."""
     return {name: zone for name, zone in _zonal_gateways(aws, vpc, zones_of_subnets(aws, vpc)).items() if zone}
 
 
@@ -89,7 +89,7 @@ def _only_zone(gateway: Mapping[str, Any], zones: dict[str, str]) -> str:
 
 
 def _default_routes(aws: Aws, vpc: str) -> dict[str, str]:
-    """Each subnet's NAT gateway, or "" if its default route leads elsewhere. Those not listed use "main"."""
+    """Returns each subnet's NAT gateway, or "" if its default route leads elsewhere. Unlisted ones use "main"."""
     pages = aws.ec2.get_paginator("describe_route_tables").paginate(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
     routes: dict[str, str] = {}
     for table in (table for page in pages for table in page["RouteTables"]):

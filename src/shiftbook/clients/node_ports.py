@@ -1,4 +1,4 @@
-"""Which nodes answer on the node ports of a Service with `externalTrafficPolicy: Local`."""
+"""The nodes that answer on the node ports of a Service with `externalTrafficPolicy: Local`."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""Sends notifications through Apprise. A URL is never logged."""
+"""The sending of notifications through Apprise. A URL is never logged."""
 
 import logging
 import threading
@@ -28,7 +28,7 @@ _TONES: dict[str, Any] = {
 
 
 class _Pager(NamedTuple):
-    """What one of Apprise's plugins calls the key of an alert, and its two actions."""
+    """The names that one of Apprise's plugins has for an alert's key and for its two actions."""
 
     key: str = "dedup"
     trigger: str = "trigger"
@@ -70,7 +70,7 @@ class Target:
         return bool(self._arguments and apprise.Apprise.instantiate(self._arguments.copy()))
 
     def send(self, delivery: Delivery, cluster_key: str) -> bool:
-        """Returns whether it arrived."""
+        """Sends the message, and returns whether it arrived."""
         message, pager, key = delivery.message, self._pager, f"{cluster_key}-{delivery.message.trouble}"
         overflow = "truncate" if pager else "split"  # or the service would refuse a long message
         arguments: dict[str, Any] = {"overflow": overflow} | self._arguments
@@ -91,7 +91,7 @@ def targets_of(settings: Settings) -> list[Target]:
 
 
 def deliver(targets: Sequence[Target], deliveries: Sequence[Delivery], cluster_key: str, pause: float) -> list[str]:
-    """Returns the ids of those that arrived. Targets are served side by side, and each gets its messages in order."""
+    """Sends to the targets side by side, each in order. Returns the ids of the deliveries that arrived."""
     arrived, queues, deadline = list[str](), defaultdict(list), clock.monotonic() + _PATIENCE
     for delivery in deliveries:
         queues[delivery.target].append(delivery)
@@ -142,5 +142,5 @@ def _keep_urls_out_of_logs() -> None:
 
 
 def _is_not_from_apprise(_: logging.LogRecord) -> bool:
-    """By the stack, since it sends from threads of its own."""
+    """Returns whether Apprise is absent from the stack. It logs from threads of its own."""
     return not any(frame.f_globals.get("__name__", "").startswith("apprise") for frame, _ in traceback.walk_stack(None))

@@ -10,7 +10,10 @@ from shiftbook.settings.schema import Probe
 
 
 def fetch(probe: Probe) -> tuple[float, str]:
-    """The seconds that it took, and what went wrong. Each is a new connection, as a new user's would be."""
+    """Returns the seconds that one request took, and what went wrong.
+
+    It opens a new connection, as a new user would.
+    """
     started, problem = clock.monotonic(), ""
     try:
         request = urllib.request.Request(probe.url, headers={"User-Agent": "shiftbook-probe"})

@@ -29,13 +29,13 @@ class _Answer(msgspec.Struct, rename="camel"):
     error_type: str = ""
     error: str = ""
     warnings: list[str] = []
-    is_partial: bool = False  # VictoriaMetrics's
+    is_partial: bool = False  # set by VictoriaMetrics
 
 
 def _refuse_if_doubtful(answer: _Answer) -> None:
     # Thanos, and Prometheus 2.48 to 2.53, put harmless notes among the warnings.
     warnings = [warning for warning in answer.warnings if not warning.startswith("PromQL info:")]
-    # Only the query engine's own warnings are shown, since the others can name a store's address.
+    # Show only the query engine's own warnings, since the others can name a store's address.
     if of_the_query := [warning for warning in warnings if warning.startswith("PromQL warning:")]:
         raise ApiError(f"Prometheus gave a warning about the query, so correct it. {of_the_query[0][:200]}.")
     if warnings or answer.is_partial:
@@ -62,7 +62,7 @@ class Prometheus:
             raise ApiError("The answer from prometheus.url is not a list of numbers from Prometheus.") from None
 
     def read_guard(self, guard: Query) -> GuardState:
-        """One series that is past a limit is enough, whatever the others are."""
+        """Returns the guard's state. One series past a limit is enough to fail it, whatever the others are."""
         try:
             series = self.query(guard.query)
         except ApiError as error:

@@ -29,7 +29,7 @@ class ScalingGroups:
         self._aws, self._arc, self._cluster = aws, arc, cluster
 
     def find(self, listed: list[str], hostnames: set[str]) -> list[ScalingGroup]:
-        """Returns all that are tagged for the cluster. No group is known by a host name."""
+        """Returns the groups that are tagged for the cluster. No group is known by a host name."""
         groups = self._all()
         for group in groups:
             group.unlisted = group.unlisted and not {ALL, group.name, group.arn} & {*listed}

@@ -1,4 +1,4 @@
-"""Finds the load balancers and groups that move with a cluster, as the settings choose them."""
+"""The load balancers and groups that move with a cluster, as the settings choose them."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Where the records of drills and incidents are kept: a folder, or an S3 prefix."""
+"""The stores for the records of drills and incidents: a folder, or an S3 prefix."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Folder:
             raise ApiError(f"Cannot read {self._path / name}: {error.strerror}.") from None
 
     def check(self, prefix: str) -> str:
-        """Says how far it is known to work, or raises."""
+        """Returns a sentence on how far the folder is known to work. Raises if it cannot be written."""
         nearest = next(path for path in (self._path / prefix / "any").parents if os.path.lexists(path))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise ApiError(f"Cannot write in {nearest}.")
@@ -63,7 +63,7 @@ class Folder:
 
     @property
     def goes_with_the_pod(self) -> bool:
-        """Whether it is on a container's own disk, in memory or in an emptyDir. Only a pod should ask."""
+        """Returns whether the folder is on a container's disk, in memory or in an emptyDir. Use it in a pod."""
         path, mounts = self._path.resolve(), list[tuple[int, int, bool]]()
         for line in _MOUNTS.read_text(encoding="utf-8", errors="replace").splitlines():
             fields, _, details = line.partition(" - ")
@@ -123,7 +123,7 @@ def store_for(settings: Settings, aws: Aws | None = None) -> Folder | Bucket:
 
 
 def why_not_durable(settings: Settings) -> str:
-    """Says why records would be lost with this pod. Empty outside a pod, and for storage that outlives one."""
+    """Returns why records would be lost with this pod. It is empty outside a pod, and for lasting storage."""
     store = store_for(settings)
     if "KUBERNETES_SERVICE_HOST" not in os.environ or not isinstance(store, Folder) or not store.goes_with_the_pod:
         return ""

@@ -1,4 +1,4 @@
-"""Whether a hold is still in place. An incident and a drill that rehearses one both ask."""
+"""Checks of whether a hold is still in place, for an incident and for a drill that rehearses one."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ from shiftbook.text import plural
 
 
 def reverted(clients: Clients, journals: Sequence[Journal]) -> list[str]:
-    """The journals are newest first."""
+    """Returns a sentence for each change that is no longer in effect. The journals are newest first."""
     latest: dict[object, AnyChange] = {}
     for entry in (entry for journal in reversed(journals) for entry in journal.entries if entry.state == "made"):
         if target := entry.change.target if isinstance(entry.change, PauseGitOps) else target_of(entry.change):
@@ -29,7 +29,7 @@ def reverted(clients: Clients, journals: Sequence[Journal]) -> list[str]:
 
 
 def minimums_not_followed(clients: Clients, changes: Sequence[AnyChange]) -> list[str]:
-    """A ScaledObject's minimum is only a wish, until KEDA has copied it to the HPA and that has added the pods."""
+    """Returns a sentence for each ScaledObject whose raised minimum has not added its pods yet."""
     raised = [change for change in changes if isinstance(change, RaiseKedaMinimum)]
     if not raised:
         return []
@@ -64,7 +64,7 @@ def no_longer_applied(clients: Clients, changes: Sequence[AnyChange]) -> list[An
 
 
 def workloads_of(clients: Clients, changes: Sequence[AnyChange]) -> list[Ref]:
-    """Those that the changes scale or restart."""
+    """Returns the workloads that the changes scale or restart."""
     targets = {target for change in changes if (target := target_of(change))}
     for namespace in {target.namespace for target in targets if target.kind not in (*WORKLOAD_KINDS, "CronJob")}:
         autoscalers = clients.kube.all(HorizontalPodAutoscaler, namespace)

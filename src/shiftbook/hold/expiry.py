@@ -1,4 +1,4 @@
-"""Whether an incident's shift has ended, and whether anything would renew it."""
+"""Checks of whether an incident's shift has ended, and of whether anything would renew it."""
 
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from shiftbook.settings import Settings
 
 
 def shift_has_ended(clients: Clients, incident: Journal) -> bool:
-    """For one that ARC does not list as active. If it is not listed as ended either, it is too new to be listed."""
+    """Returns whether a shift that ARC does not list as active has ended. It may only be too new to be listed."""
     return own_shift_id(clients, incident) in ("", *(shift.id for shift in clients.arc.past_shifts(clients.arn)))
 
 
@@ -22,6 +22,6 @@ def own_shift_id(clients: Clients, incident: Journal) -> str:
 
 
 def is_watched(clients: Clients, settings: Settings) -> bool:
-    """Whether anything would renew a shift, or warn before it expires."""
+    """Returns whether anything would renew a shift, or warn before it expires."""
     swept, lately = last_ended(clients.kube, "sweep"), timedelta(seconds=settings.incident.warn_before)
     return bool(lock_holder(clients.kube, "watch") or (swept and clock.now() - swept < lately))

@@ -1,4 +1,4 @@
-"""Which workloads a hold gives more pods. A shift evicts nothing, so without them six pods would serve as four."""
+"""The choice of workloads that a hold gives more pods. A shift evicts nothing, so six pods would serve as four."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -52,7 +52,10 @@ def unmatched(objects: Objects, key: str, patterns: list[str]) -> Iterator[str]:
 
 
 def _serves_traffic(workload: Workload, pods: list[Pod], selectors: list[dict[str, str]]) -> bool:
-    """The pods' own labels are matched, since Argo Rollouts adds a pod's hash to the selector of a Service."""
+    """Returns whether the workload has two or more replicas behind a Service.
+
+    The pods' own labels are matched, since Argo Rollouts adds a pod's hash to the selector of a Service.
+    """
     if workload.spec.replicas < 2 or (isinstance(workload, Deployment) and is_descheduler(workload)):
         return False
     return any(has_all(pod.labels, selector) for selector in selectors for pod in pods)

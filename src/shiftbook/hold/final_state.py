@@ -1,4 +1,4 @@
-"""Reads the shifts and the hold again at the end of a run. Anyone may have changed them meanwhile."""
+"""The shifts and the hold, read again at the end of a run. Anyone may have changed them meanwhile."""
 
 from contextlib import suppress
 from functools import partial
@@ -18,7 +18,7 @@ _ARC_TIMEOUT = 20  # seconds
 
 
 class FinalState(Struct):
-    """A value is None where it was not read."""
+    """The shifts, journals and lock at the end of a run. A value is None if it was not read."""
 
     shifts: list[Shift] | None = None  # the cluster's
     balancers: list[Shift] = []  # the incident's
@@ -27,7 +27,7 @@ class FinalState(Struct):
 
 
 def read_final_state(run: Run, with_arc: bool = True, with_kubernetes: bool = True) -> FinalState:
-    """What cannot be read is a problem, since the run then knows only what it remembers."""
+    """Reads ARC and the cluster again. What cannot be read becomes a problem of the run."""
     clients, now, read = run.clients, FinalState(), partial(retrying, first_delay=run.settings.timing.retry, retries=2)
 
     def from_arc() -> tuple[list[Shift], list[Shift]]:

@@ -1,4 +1,4 @@
-"""Keeping Argo CD and Flux from undoing a hold."""
+"""The step that keeps Argo CD and Flux from undoing a hold."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ def _held_fields(change: AnyChange) -> tuple[Ref | None, list[str]]:
 def plan_gitops(
     changes: Sequence[AnyChange], managers: Mapping[Ref, Manager], may_pause: bool
 ) -> tuple[Step, list[str]]:
-    """Pauses only what would revert one of the changes by itself. Also returns the names of what it pauses."""
+    """Returns the step that pauses only what would revert one of the changes, and the names of what it pauses."""
     at_risk: dict[Ref, list[str]] = defaultdict(list)
     for target, fields in map(_held_fields, changes):
         if target and target in managers:
@@ -82,7 +82,7 @@ def _why_exposed(manager: Manager, held: str) -> str:
 
 
 def _about_deploys(manager: Manager, fields: list[str]) -> str:
-    """Flux's opt-out stops only its drift correction. A tool that does not correct drift still deploys."""
+    """Returns a warning if a deploy could still undo the hold. Flux's opt-out stops only its drift correction."""
     if release := manager.release:
         command = f"flux -n {release.namespace} suspend helmrelease {release.name}"
         return f"An upgrade of {manager} can undo the hold, paused or not. To stop those too, run `{command}`."

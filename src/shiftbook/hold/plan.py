@@ -1,4 +1,4 @@
-"""The hold: what keeps a cluster standing while it is a zone short."""
+"""The plan of a hold: the changes that keep a cluster serving while one zone is shifted away."""
 
 from collections.abc import Iterator, Sequence
 
@@ -27,7 +27,7 @@ _ONLY_THE_DESCHEDULER = "For a rehearsal, the hold only pauses the descheduler."
 
 
 class HoldSteps(Struct):
-    """The steps are in the order in which they are made."""
+    """The steps of a hold, in the order in which they are applied."""
 
     gitops: Step
     descheduler: Step
@@ -43,7 +43,7 @@ class HoldSteps(Struct):
 
     @property
     def effects(self) -> list[str]:
-        """Returns what it does, in words for a question."""
+        """Returns what the hold does, in words for an approval's question."""
         effects = {
             f"add pods to {plural(len(self.add_pods.changes), 'workload')}": self.add_pods.changes,
             f"move {plural(len(self.reserved.changes), 'workload')} to the reserved pool": self.reserved.changes,
@@ -70,7 +70,7 @@ def plan_hold(
     excused: list[str],
     includes_workloads: bool = True,
 ) -> HoldSteps:
-    """`excused` are the zone's nodes that the descheduler will not wait for."""
+    """Returns the hold's steps. `excused` are the zone's nodes that the descheduler will not wait for."""
     hold, paused = settings.hold, {c.target for c in earlier.for_this_zone if isinstance(c, PauseDescheduler)}
     wanted = hold.pause_descheduler
     descheduler = pause_descheduler(hold_targets.deschedulers, "hold", wanted, zone, run, excused, paused)
@@ -106,7 +106,7 @@ def pause_descheduler(
 
 
 def replicas_after(objects: Objects, changes: Sequence[AnyChange]) -> dict[Ref, int]:
-    """For each workload whose minimum is raised, the replicas that it will want."""
+    """Returns the replicas that each workload will want once its minimum is raised."""
     scales = {owner_of_minimum(hpa): hpa.target for hpa in objects.all(HorizontalPodAutoscaler)}
     today = {workload.ref: workload.spec.replicas for workload in objects.pod_makers}
     minimums = {

@@ -1,4 +1,4 @@
-"""Taking the cluster over, holding it, and letting it go. Incidents and `watch` share these."""
+"""The steps that open, apply and release a hold. Incidents and `watch` share them."""
 
 import logging
 from datetime import datetime
@@ -34,12 +34,12 @@ from shiftbook.waiting import retrying, wait_until
 
 log = logging.getLogger(__name__)
 
-_RETRIES = 3  # the other changes are waiting
+_RETRIES = 3  # few, since the other changes are waiting
 _LEAST_CORDON_WAIT = 10  # seconds
 
 
 def inherit_journals(run: Run, by_force: bool) -> list[Engine]:
-    """The lock, and every journal of temporary changes, oldest first. Nothing is undone yet."""
+    """Takes the lock, and returns every journal of temporary changes, oldest first. It undoes nothing."""
     run.acquire_lock(by_force)
     fail_pending_updates(run.clients.kube, "journal", run.id)
     journals, run.engines = read_journals_and_marks(run.clients), []
@@ -54,7 +54,7 @@ def inherit_journals(run: Run, by_force: bool) -> list[Engine]:
 
 
 def _keep(run: Run, journal: Journal) -> None:
-    """Undoing an onboarding, or spare capacity, is the last thing that a cluster with a zone less needs."""
+    """Keeps an unfinished onboarding or spare capacity, since undoing it during an outage would do harm."""
     assert run.lock
     Engine(run.clients, run.lock, journal).keep()
     said = f"The {journal.flow} run {journal.run} had not finished. What it did is kept. Run it again afterwards."
@@ -65,7 +65,7 @@ def _keep(run: Run, journal: Journal) -> None:
 
 
 def open_hold(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bool) -> Engine:
-    """The journal of the hold. Any run that it displaces is held with it, so the values from before that survive."""
+    """Returns the hold's journal. A displaced run's journal is held too, so that its earlier values survive."""
     engines = inherit_journals(run, by_force)
     same = (e for e in engines if e.journal.flow == flow and e.journal.hold and e.journal.hold.zone == wanted.zone)
     own = next(same, None) or run.journal(flow)
@@ -86,7 +86,7 @@ def open_hold(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bo
     own.save_as_held()
     for engine in displaced:
         engine.save_as_held()
-    for engine in (engine for engine in engines if not engine.journal.hold):  # an earlier try may have been cut short
+    for engine in (engine for engine in engines if not engine.journal.hold):  # an earlier try may have been interrupted
         engine.cancel_shifts(except_from=wanted.zone)
         engine.undo([entry for entry in engine.journal.to_undo if isinstance(entry.change, CordonNode)])
     return own
@@ -97,7 +97,7 @@ def read_objects(run: Run) -> Objects:
 
 
 def plan_hold_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], hold: Hold | None = None) -> HoldSteps:
-    """`held` is oldest first."""
+    """Plans what the hold still lacks, given the journals in `held`, which are oldest first."""
     here: list[AnyChange] = []
     others: list[AnyChange] = []
     for journal in held:
@@ -113,7 +113,7 @@ def plan_hold_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], 
 
 
 def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> HoldSteps:
-    """With `reapply`, what was held before and has been reverted is applied again."""
+    """Applies the hold. With `reapply`, it also applies again what someone has reverted."""
     hold = own.journal.hold
     assert hold
     plan, done = plan_hold_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold), set[str]()
@@ -140,7 +140,7 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     earlier = Journals([engine.journal for engine in reversed(run.engines)], []).replicas_before
     hold.replicas_before = {ref.key: count for ref, count in plan.replicas_now.items()} | earlier
     begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
-    hold.applied = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # which is no part of the hold
+    hold.applied = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # not part of the hold
     hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
     save_as_held(run, own)
     return plan
@@ -155,7 +155,7 @@ def _open_nodes(nodes: list[Node], zone: Zone) -> list[str]:
 
 @step("Wait for the cordon")
 def _wait_for_cordon(run: Run, zone: Zone) -> None:
-    """EKS cordons the zone some time after the shift starts. A pod that is added earlier may land in that zone."""
+    """Waits for EKS to cordon the zone. A pod that is added before that may land in the zone."""
 
     def obstacle() -> str:
         if run.lock and run.lock.lost:
@@ -182,7 +182,7 @@ def apply_hold_step(run: Run, engine: Engine, planned: Step) -> None:
 
 
 def _finish_earlier(run: Run, engine: Engine, reapply: bool) -> None:
-    kinds, arn = of_a_hold(run.settings.hold), run.clients.arn  # the journal's word alone makes nothing
+    kinds, arn = of_a_hold(run.settings.hold), run.clients.arn  # a forged journal must not cause a change
     entries = [e for e in engine.journal.entries if type(e.change) in kinds and could_be_ours(e.change, arn)]
     entries.sort(key=lambda entry: not entry.change.undone_last)
     made = [entry.change for entry in entries if reapply and entry.state == "made"]

@@ -1,4 +1,4 @@
-"""Whether, and how, to turn on Karpenter's zonal shift setting."""
+"""The step that turns on Karpenter's zonal shift setting, or says why it cannot."""
 
 import json
 
@@ -64,7 +64,10 @@ def plan_karpenter(snapshot: Snapshot, settings: Settings, temporary: bool = Fal
 
 
 def _without_advice_to_commit(step: Step) -> Step:
-    """The run ends by unregistering the cluster, after which the setting would crash Karpenter."""
+    """Returns the step for a temporary onboarding.
+
+    That run ends by unregistering the cluster, and a committed setting would then crash Karpenter.
+    """
     if step.left_to_you:
         why = f"Shiftbook cannot turn it on for this run alone. To turn it on for good, run `{suggest('onboard')}`."
         return Step(name=NAME, left_to_you=why)

@@ -1,4 +1,4 @@
-"""Onboarding a cluster to ARC zonal shift, and the reverse."""
+"""The plans that onboard a cluster to ARC zonal shift, and that offboard it."""
 
 from shiftbook.capacity.plan import pools_in_use
 from shiftbook.changes.events import CreateEventQueue, CreateEventRule
@@ -61,7 +61,10 @@ def plan_onboarding(snapshot: Snapshot, settings: Settings, temporary: bool = Fa
 
 
 def plan_practice(snapshot: Snapshot, settings: Settings) -> Plan:
-    """With no alarms in the settings, load balancers and groups that have no configuration get the cluster's."""
+    """Plans the practice runs.
+
+    With no alarms in the settings, load balancers and groups that have no configuration get the cluster's.
+    """
     name, found = "Configure practice runs", snapshot.arc.practice if snapshot.arc else None
     if not settings.practice.weekly:
         return Plan(key="practice", title=name, steps=[Step(name=name, skipped="practice.weekly is false.")])
@@ -94,7 +97,7 @@ def practice_times(practice: Practice) -> str:
 
 
 def plan_autoshift(snapshot: Snapshot, settings: Settings, practice_declined: bool = False) -> Plan:
-    """Load balancers and groups follow the cluster, and come first, so that AWS never shifts the cluster alone."""
+    """Plans autoshift. Load balancers and groups come first, so that AWS never shifts the cluster alone."""
     name, arc = "Enable autoshift", snapshot.arc
     is_on = bool(arc and arc.autoshift)
     changes: list[AnyChange] = [EnableAutoshift(arn=o.arn) for o in snapshot.shiftables if not o.autoshift]
@@ -148,7 +151,7 @@ def _register(snapshot: Snapshot) -> Step:
 
 
 def _load_balancers(snapshot: Snapshot, settings: Settings) -> Step:
-    """And Auto Scaling groups."""
+    """Returns the step that registers the load balancers and Auto Scaling groups."""
     name, others = "Register load balancers", snapshot.shiftables
     notes, new = not_shifted(settings, snapshot.other_resources), [other for other in others if not other.registered]
     if obstacles := [other.obstacle for other in new if other.obstacle]:

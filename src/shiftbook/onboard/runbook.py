@@ -19,9 +19,11 @@ from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 from shiftbook.waiting import retrying, wait_until
 
+log = logging.getLogger(__name__)
+
 
 def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> Engine:
-    """A temporary onboarding's journal stays `running`, so `recover` undoes it if the run dies."""
+    """Onboards the cluster. If `temporary`, the journal stays `running`, so `recover` undoes it if the run dies."""
     plan_for = partial(plan_onboarding, settings=run.settings, temporary=temporary)
     shown, engine = plan_for(snapshot), run.journal("onboard")
 
@@ -29,7 +31,9 @@ def onboard_cluster(run: Run, snapshot: Snapshot, temporary: bool = False) -> En
     if plan := authorize(run, shown, lambda: plan_for(read_again(run))):
         apply_step(run, engine, plan.register)
         apply_step(run, engine, plan.load_balancers)
-        apply_step(run, engine, plan.karpenter)  # only now: it crashes if ARC does not know the cluster
+        apply_step(
+            run, engine, plan.karpenter
+        )  # after the registration: Karpenter crashes if ARC does not know the cluster
         apply_step(run, engine, plan.alarms)
         apply_step(run, engine, plan.events)
         wait_for_new_alarms(run, plan.alarms)
@@ -60,11 +64,8 @@ def check_registered(run: Run) -> None:
         run.result.note_problem(Exit.REFUSED, f"Someone has unregistered the cluster since. See `{suggest('status')}`.")
 
 
-log = logging.getLogger(__name__)
-
-
 def wait_for_new_alarms(run: Run, planned: Step) -> None:
-    """An alarm starts in INSUFFICIENT_DATA, in which no drill or practice run would start."""
+    """Waits for new alarms to leave INSUFFICIENT_DATA, in which no drill or practice run would start."""
     new = {change.name for change in planned.changes if isinstance(change, PutAlarm)}
     alarms = [alarm for alarm in run.settings.alarms if alarm.name in new and alarm.role == "outcome"]
 
@@ -80,7 +81,7 @@ def wait_for_new_alarms(run: Run, planned: Step) -> None:
 
 
 def is_registered_now(run: Run) -> bool | None:
-    """For a run's last words."""
+    """Returns whether the cluster is registered, for a final check. If that cannot be read, notes a problem."""
     try:
         return retrying(run.clients.eks.describe, run.settings.timing.retry, retries=2).registered
     except ApiError as error:

@@ -55,7 +55,7 @@ _SUGGESTIONS = """\
 
 
 def starter_settings(snapshot: Snapshot, settings: Settings) -> str:
-    """Returns the text of the file or, in a fleet, of the cluster's own table."""
+    """Returns the text of the settings file. In a fleet, that is only the cluster's own table."""
     cluster, karpenter = snapshot.cluster, snapshot.karpenter
     found = {"cluster": cluster.name, "region": cluster.region, "account": cluster.account, "cluster_arn": cluster.arn}
     found |= settings.model_dump(include={"profile", "role_arn", "external_id"}, exclude_none=True)
@@ -78,7 +78,7 @@ def _toml(values: Mapping[str, object]) -> str:
 
 
 def _other_resources(snapshot: Snapshot, settings: Settings) -> list[str]:
-    """Keeps what the present settings choose, since the snapshot was taken with those."""
+    """Returns the lines on load balancers and groups. They keep the choices that the snapshot was taken with."""
     chosen = settings.model_dump(include={"never_shift", *(k.setting for k in SHIFTABLE_KINDS)}, exclude_unset=True)
     listed = {text for kind in SHIFTABLE_KINDS for text in settings.listed(kind)}
     owned = [other.arn for other in snapshot.shiftables if not {ALL, other.name, other.arn} & listed]

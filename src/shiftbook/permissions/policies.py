@@ -18,7 +18,7 @@ _RBAC = "rbac.authorization.k8s.io"
 
 
 def iam_policy(roles: list[Role], settings: Settings, partition: str, real_arns: Sequence[str] = ()) -> Json:
-    """`real_arns` of load balancers and groups take the place of the patterns that they match."""
+    """Returns the roles' IAM policy. `real_arns` of load balancers and groups replace the patterns that they match."""
     actions: dict[Scope, set[str]] = defaultdict(set)
     for need in (need for role in roles for need in needs_of(role, settings) if isinstance(need, Iam)):
         actions[need.on] |= {f"{need.service}:{action}" for action in need.actions.split()}
@@ -29,7 +29,7 @@ def iam_policy(roles: list[Role], settings: Settings, partition: str, real_arns:
 
 
 def fis_policies(settings: Settings, partition: str) -> tuple[Json, Json]:
-    """For the role that an FIS experiment runs as: what it may do, and who may assume it."""
+    """Returns the permissions policy and the trust policy of the role that an FIS experiment runs as."""
     targets = _targets(settings.model_copy(update={kind.setting: [] for kind in SHIFTABLE_KINDS}), partition)
     shifting = ("GetManagedResource", "StartZonalShift", "UpdateZonalShift", "CancelZonalShift")
     actions: dict[Scope, set[str]] = {
@@ -83,7 +83,7 @@ def _targets(settings: Settings, partition: str, real_arns: Sequence[str] = ()) 
         return real or [wanted if wanted.startswith("arn:") else arn(kind.service, kind.arn_pattern.format(wanted))]
 
     def in_arc(kinds: Sequence[ShiftableKind]) -> list[Json]:
-        """ARC's actions have no condition on tags, and a load balancer that is created later must be shiftable."""
+        """Returns ARC's targets by ARN pattern. ARC has no condition on tags, and must allow new load balancers."""
         others = (one for kind in kinds for one in matching(kind, ALL))
         return on("*", StringLike={"arc-zonal-shift:ResourceIdentifier": [route.cluster, *others]})
 
@@ -120,7 +120,10 @@ def _targets(settings: Settings, partition: str, real_arns: Sequence[str] = ()) 
 
 
 def rbac(roles: list[Role], settings: Settings) -> list[Json]:
-    """Each role is bound to a group of its name, which an EKS access entry gives to an IAM role."""
+    """Returns the RBAC objects.
+
+    Each role is bound to a group of its name, which an EKS access entry gives to an IAM role.
+    """
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": LABELS}}
     return [namespace, *(found for role in roles for found in _bound(role, settings))]
 

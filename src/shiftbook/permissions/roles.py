@@ -1,4 +1,4 @@
-"""What each role may do: the reads that all share, and the kinds of change that the settings give it."""
+"""The needs of each role: the reads that all share, and the kinds of change that the settings give it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, get_args

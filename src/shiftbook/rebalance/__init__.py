@@ -1,1 +1,1 @@
-"""Spreading pods over the zones again, after a drill or an incident."""
+"""`rebalance`: spreads pods over the zones again, after a drill or an incident."""

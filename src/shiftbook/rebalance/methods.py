@@ -1,4 +1,4 @@
-"""The three ways to even workloads out. Each stops if a shift starts."""
+"""The three ways to spread workloads evenly. Each stops if a shift starts."""
 
 import logging
 from collections.abc import Callable
@@ -101,7 +101,7 @@ def _report(run: Run, skewed: Skewed, counts: dict[str, int], how: str) -> None:
 
 
 def _counts_once_settled(clients: Clients, skewed: Skewed) -> dict[str, int]:
-    """Raises TimedOut if a replacement never becomes Ready, which stops the whole rebalance."""
+    """Returns the Ready pods by zone, once all are Ready. Its TimedOut stops the whole rebalance."""
     kind, namespace, name = skewed.workload
     counts: dict[str, int] = {}
 

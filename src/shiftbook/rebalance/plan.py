@@ -1,4 +1,4 @@
-"""Which pods to move so that workloads are spread over the zones as they ask to be, and as a drill needs."""
+"""The plan of a rebalance: the pods to move so that workloads are spread as they ask to be, and as a drill needs."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal
@@ -35,7 +35,7 @@ class Rebalance(Plan, kw_only=True):
 
 
 def unevenness(counts: Mapping[str, int]) -> int:
-    """Falls with every useful move. The skew does not: 0/0/6/6 and 0/1/5/6 both have a skew of 6."""
+    """Returns a number that falls with every useful move. The skew does not: it is 6 for 0/0/6/6 and for 0/1/5/6."""
     return sum(count * count for count in counts.values())
 
 
@@ -100,7 +100,7 @@ def _not_yet(snapshot: Snapshot) -> Iterator[str]:
 def _moves(
     cluster: Cluster, mover: Mover, ready: list[Member], uneven: Uneven, most: int
 ) -> tuple[list[Member], dict[str, int], str]:
-    """The pods to evict, the spread that is then expected, and why that is not even, if it is not."""
+    """Returns the pods to evict, the spread that is then expected, and the reason if that is not even."""
     counts, moves = dict(uneven.counts), list[Member]()
     while uneven.would_still_be(counts):
         if len(moves) == most:
@@ -120,7 +120,7 @@ def _moves(
 
 
 def _why_no_better(cluster: Cluster, mover: Mover, pod: Member, counts: dict[str, int]) -> str:
-    """The reason, and the cure."""
+    """Returns why no eviction would improve the spread, and the fix."""
     emptiest, nodes, spec = min(sorted(counts), key=counts.__getitem__), cluster.nodes, pod.cohort.spec
     if skew(counts) < 2:
         return f"it may run only in {listing(sorted(counts))}. Widen its selector, or add nodes for it elsewhere"
@@ -140,7 +140,7 @@ def _why_no_better(cluster: Cluster, mover: Mover, pod: Member, counts: dict[str
 
 
 def _why_not(snapshot: Snapshot, workload: Workload, pods: list[Pod], settings: Settings, method: Method) -> str:
-    """The reason, and the cure."""
+    """Returns why the workload's pods must not be moved, and the fix. It is empty if they may be."""
     if workload.unsettled:
         return f"only {workload.unsettled}. Run this again once it has settled"
     if method == "restart" and (why := does_not_roll(workload)):

@@ -14,7 +14,7 @@ _METHODS = {"evict": evict_one_by_one, "restart": restart_a_few_at_a_time, "desc
 
 
 def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> bool:
-    """Whether it moved anything."""
+    """Plans a rebalance, asks, and applies it. Returns whether it was applied."""
     plan = plan_rebalance(snapshot, run.settings, method, run.id)
     try:
         return apply_rebalance(run, plan)

@@ -1,4 +1,4 @@
-"""Undoing what dead runs left, as it is shown for approval."""
+"""The plan of a recovery: the undo of what dead runs left, as it is shown for approval."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ class Recovery(UndoPlan, kw_only=True):
     taken_over: set[str]  # journals' names
 
     def is_as_approved(self, approved: Plan) -> bool:
-        """There may be less to do: a dead drill's shift expires by itself."""
+        """Returns whether the plan does nothing new. It may do less, as a dead drill's shift expires."""
         assert isinstance(approved, Recovery)
         made_up = {journal.name for journal in approved.journals if journal.owner == "unknown"}
         shown = all(one in approved.journals or one.name in made_up for one in self.journals)
@@ -23,7 +23,10 @@ class Recovery(UndoPlan, kw_only=True):
 
 
 def plan_recovery(cluster: str, made_up: list[Journal], stored: Journals | str, taken: Mapping[str, str]) -> Recovery:
-    """`stored` is a text if the journals could not be read, and says why. `taken` are drills that became incidents."""
+    """Returns the plan.
+
+    `stored` is the reason if no journal could be read. `taken` are drills that became incidents.
+    """
     if isinstance(stored, str):
         why = f"The journals cannot be read, so only a drill's shift can be found. {stored}"
         dead, problems = made_up, [(Exit.REFUSED, why)]

@@ -1,4 +1,7 @@
-"""Finishing the undo of runs that died, for `recover` and the sweep. It needs neither Prefect nor local state."""
+"""The runbook that undoes what dead runs left, for `recover` and the sweep.
+
+It needs neither Prefect nor local state.
+"""
 
 import logging
 import time
@@ -42,7 +45,7 @@ def recover(run: Run, abandon: bool = False) -> None:
 
 
 def recover_unattended(run: Run) -> None:
-    """It asks nobody, and does not wait for another run's lock."""
+    """Recovers without asking anyone. If another run has the lock, it does nothing."""
     with suppress(ApiError, TimedOut):  # a dead drill's shift can be found without Kubernetes
         run.clients.reach_kubernetes()
         if (holder := lock_holder(run.clients.kube)) and holder.run != run.id:
@@ -54,7 +57,7 @@ def recover_unattended(run: Run) -> None:
 
 
 def _save_records(run: Run) -> None:
-    """Saves those that a run could not, and those of runs that died."""
+    """Saves the records that runs could not save, and those of runs that died."""
     if run.dry_run:
         return
     retried = run.step("Save waiting records", partial(save_unsaved_records, run.clients, run.id), retry=False)
@@ -65,7 +68,7 @@ def _save_records(run: Run) -> None:
 
 
 def _recover(run: Run, abandon: bool) -> bool:
-    """Whether there was a dead run."""
+    """Undoes what dead runs left. Returns whether there was a dead run."""
     plan = _find_dead_runs(run)
     for exit_code, problem in plan.problems:
         run.result.note_problem(exit_code, problem)
@@ -108,7 +111,10 @@ def _plan(clients: Clients, made_up: list[Journal], stored: Journals | str) -> R
 
 
 def _cancel_shifts(run: Run, plan: Recovery) -> list[Engine]:
-    """The run does not adopt these journals, so that a signal stops a recovery instead of starting it again."""
+    """Cancels the dead runs' shifts, and returns an engine for each journal.
+
+    The run does not adopt the journals, so that a signal stops a recovery instead of starting it again.
+    """
     assert run.lock
     engines = [Engine(run.clients, run.lock, journal) for journal in plan.journals]
     for engine in engines:
@@ -138,13 +144,13 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
 
 
 def _note_dead_drill(run: Run, journal: Journal) -> None:
-    """Marks with no journal, and a late write, are no drill of their own."""
+    """Puts aside a record of a dead drill. Marks with no journal, and late writes, are not drills."""
     if journal.flow == "drill" and not journal.run.startswith("marks-") and not journal.run.endswith("-late"):
         put_aside(run.clients, record_of_dead_drill(run, journal))
 
 
 def _wait_for_lock_to_expire(clients: Clients, own_run: str) -> None:
-    """A live run renews its lock well before then, and that is how the two are told apart."""
+    """Waits for a dead run's lock to expire. Raises Refused if it is renewed, as a live run's is."""
     if (first := lock_holder(clients.kube)) is None:
         return
     left = max((first.expires - clock.now()).total_seconds(), 0)
@@ -158,7 +164,7 @@ def _wait_for_lock_to_expire(clients: Clients, own_run: str) -> None:
 
 
 def _shifts_with_no_journal(clients: Clients, journals: list[Journal]) -> list[Journal]:
-    """Made-up journals for the drills that only their ARC comments tell of. Needs only ARC."""
+    """Returns made-up journals for the drills that only their ARC comments show. It needs only ARC."""
     shifts = [(run, shift) for shift in clients.arc.all_active_shifts() if (run := drill_that_started(shift))]
     on_cluster = {run: shift for run, shift in shifts if shift.resource == clients.arn}
 

@@ -1,4 +1,4 @@
-"""Applies a plan's steps as steps of a run, and records how each one ended."""
+"""The steps of a run that apply a plan, and the record of how each one ended."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Show, ask, lock, check again. Every plan is applied only after this, and no answer means no."""
+"""The approval of a plan: show, ask, lock, check again.
+
+Every plan is applied only after this, and no answer means no.
+"""
 
 import logging
 from collections.abc import Callable
@@ -27,7 +30,7 @@ def take_lock(run: Run, by_force: bool = False) -> None:
 def authorize(
     run: Run, plan: AnyPlan, replan: Callable[[], AnyPlan] | None, lock: Locking = take_lock
 ) -> AnyPlan | None:
-    """The plan to apply, as it is now. None after a dry run, or if there is nothing to do."""
+    """Asks for approval, and returns the plan as it is now. Returns None after a dry run, or with nothing to do."""
     show(run, plan)
     if run.dry_run or not (plan.changes or plan.always_acts):
         record_unapplied(run, plan)
@@ -38,7 +41,10 @@ def authorize(
 
 
 def lock_and_check_again(run: Run, approved: AnyPlan, replan: Callable[[], AnyPlan] | None, lock: Locking) -> AnyPlan:
-    """Raises NoGo unless the plan is still the one that was approved. `replan` owns its retries."""
+    """Takes the lock and returns the plan as it is now.
+
+    Raises NoGo unless it is still the approved one. `replan` does its own retrying.
+    """
 
     def check(fresh: AnyPlan) -> AnyPlan:
         if why := fresh.why_dropped(approved):
@@ -51,7 +57,7 @@ def lock_and_check_again(run: Run, approved: AnyPlan, replan: Callable[[], AnyPl
 
 
 def show(run: Run, plan: Plan) -> None:
-    """Raises NoGo if the plan cannot go ahead."""
+    """Shows the plan. Raises NoGo if it cannot go ahead."""
     run.show(f"{plan.key}-plan", plan.title, describe_plan(plan))
     if plan.blockers:
         raise NoGo(" ".join(plan.blockers))

@@ -1,4 +1,4 @@
-"""Corrects the writes that a run made after it lost the lock, as when its laptop slept just before a write."""
+"""The repair of writes that a run made after it lost the lock, as when its laptop slept just before a write."""
 
 import logging
 import uuid
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def account_for_late_writes(run: Run, engines: list[Engine]) -> Journals:
-    """A run that lost its lock may have slept just before a write. Returns the stored journals, with that put right."""
+    """Undoes a late change and repeats a change that was undone late. Returns the stored journals."""
     clients, stored = run.clients, read_journals(run.clients)
     idle = {engine.journal.started for engine in engines if engine.journal.run == run.id and not engine.has_written}
     for journal in (one for one in stored.that_are("running") if one.run == run.id and one.started in idle):
@@ -54,7 +54,7 @@ def _is_ours_and_applied(engine: Engine, change: AnyChange) -> bool:
 
 
 def _undo_late(run: Run, original: Journal, late: list[Entry]) -> None:
-    """They get a journal of their own, which needs no lock, so that `recover` can finish if this cannot."""
+    """Undoes the late writes. They get a journal of their own, which needs no lock, so that `recover` can finish."""
     journal = replace(
         original, run=f"{original.run}-late", started=clock.now(), state="running", entries=late, hold=None, moments=[]
     )

@@ -1,4 +1,4 @@
-"""What a run leaves for `recover`. If another run has had the lock since, only the stored journals can say."""
+"""The changes that a run leaves for `recover`. If another run has had the lock, only the stored journals show them."""
 
 from contextlib import suppress
 from functools import partial
@@ -13,12 +13,12 @@ from shiftbook.waiting import retrying
 
 
 def note_leftovers(run: Run, engines: list[Engine], advice: str = "") -> None:
-    """Only once the lock is released, which shows whether it was still this run's."""
+    """Notes what is not put back. Call it after releasing the lock, which shows whether the lock was lost."""
     journals = [engine.journal for engine in reversed(engines)]
     for about_a_copy in (line for engine in engines for line in engine.copies):
         run.result.note_side_problem(about_a_copy)
     if any(journal.to_undo for journal in journals) or any(engine.undoing for engine in engines):
-        with suppress(ShiftbookError):  # without Kubernetes, what it remembers is all that there is
+        with suppress(ShiftbookError):  # without Kubernetes, the run can report only what it remembers
             if stored := _stored_if_displaced(run, engines):
                 journals, advice = (
                     _as_stored(run, engines, stored),
@@ -36,7 +36,7 @@ def _stored_if_displaced(run: Run, engines: list[Engine]) -> Journals | None:
 
 
 def _as_stored(run: Run, engines: list[Engine], stored: Journals) -> list[Journal]:
-    """Also says what has become of the rest, and brings the engines' entries up to date for the record."""
+    """Returns the run's journals as they are stored. Updates its entries to match, and notes what became of them."""
     runs = {(engine.journal.flow, engine.journal.run) for engine in engines}
     ours = [journal for journal in stored.readable if (journal.flow, journal.run.removesuffix("-late")) in runs]
     states = {key_of(entry.change): entry.state for journal in ours for entry in journal.entries}

@@ -12,17 +12,17 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.suggested_command import suggest
 
-_BRIEF = 5  # times the pause between two shift operations
+_BRIEF = 5  # a shift is brief below this many times the pause between two shift operations
 _AGAIN = "To see the plan as it is now, run the command again."
 
 
 class Step(Struct, kw_only=True):
-    """Has changes to make, or says why it has none."""
+    """One step of a plan. It has changes to make, or says why it has none."""
 
     name: str
     changes: list[AnyChange] = []
     skipped: str = ""  # there is nothing to do
-    left_to_you: str = ""  # there is, but not by Shiftbook
+    left_to_you: str = ""  # a person must do it
     blocked: str = ""  # the run must not start
     notes: list[str] = []
     snippet: str = ""  # to paste elsewhere
@@ -33,7 +33,7 @@ class Step(Struct, kw_only=True):
 
 
 def step_of(name: str, planned: Sequence[AnyChange | str], otherwise: str) -> Step:
-    """Each item is a change, or says why there is none."""
+    """Returns a step from items that are each a change, or a sentence on why there is none."""
     changes = [item for item in planned if not isinstance(item, str)]
     notes = [item for item in planned if isinstance(item, str)]
     return (
@@ -60,7 +60,7 @@ class Plan(Struct, kw_only=True):
         return self.changes == approved.changes
 
     def why_dropped(self, approved: "Plan") -> str:
-        """Empty if this plan, made after the approval, may be applied in place of the approved one."""
+        """Returns why this newer plan may not be applied in place of the approved one, or an empty string."""
         if self.blockers:
             return "Since the plan was shown: " + " ".join(self.blockers)
         if not self.is_as_approved(approved):
@@ -78,7 +78,7 @@ class UndoPlan(Plan, kw_only=True):
 
 
 def active_shifts(snapshot: Snapshot) -> list[str]:
-    """Why nothing should be disturbed now, as far as shifts go."""
+    """Returns a sentence for each shift, or zone not yet restored, that forbids disturbing the cluster now."""
     reasons = [f"{shift.resource.split(':', 5)[-1]} has {shift}." for shift in snapshot.shifts]
     if not reasons and (zones := {node.zone for node in snapshot.nodes if node.impaired} | {*snapshot.not_restored}):
         reasons.append(f"ARC shows no shift, but EKS has not yet restored {', '.join(sorted(zones))}.")

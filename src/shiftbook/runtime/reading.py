@@ -52,7 +52,7 @@ def read_again(run: Run) -> Snapshot:
 
 @step("Read the cluster")
 def read_snapshot(run: Run) -> Snapshot:
-    """For a run that changes nothing, and so does not mind what other runs are doing."""
+    """Reads a snapshot for a run that changes nothing, and so need not wait for other runs."""
     return take_snapshot(run.connect().check_identity(), run.settings, RETRIES)
 
 

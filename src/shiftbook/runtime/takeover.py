@@ -1,4 +1,4 @@
-"""Turns a drill into an incident, once a person has taken its shift over."""
+"""The conversion of a drill into an incident, once a person has taken its shift over."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ from shiftbook.waiting import retrying
 
 
 def convert_drill_to_incident(run: Run, engine: Engine, taken: TakenOver, with_kubernetes: bool = True) -> None:
-    """Makes an incident of a drill: its other shifts last as long as the one that was taken, and its changes stay."""
+    """Makes the drill an incident: its other shifts last as long as the taken one, and its changes stay."""
     journal, zone = engine.journal, engine.shifts[0].zone
     if str(taken) not in run.result.problems:
         run.result.note_problem(Exit.REFUSED, str(taken))
@@ -44,9 +44,9 @@ def convert_drill_to_incident(run: Run, engine: Engine, taken: TakenOver, with_k
     journal.moments.append(TimelineEvent(str(taken)))
     try:
         retrying(engine.save_as_held, run.settings.timing.retry, retries=2)
-        engine.undo([entry for entry in journal.to_undo if isinstance(entry.change, CordonNode)])  # it needs the room
+        engine.undo([entry for entry in journal.to_undo if isinstance(entry.change, CordonNode)])  # to free the node
     except Displaced:
-        return  # the journal is the taker's now
+        return  # an incident has inherited the journal
     except ShiftbookError as error:
         run.result.note_problem(
             Exit.NOT_RESTORED, f"Its journal does not say so yet. Run `{suggest('recover')}`. {error}"

@@ -1,4 +1,4 @@
-"""Undoes journals, as steps of a run."""
+"""The steps of a run that undo journals."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
