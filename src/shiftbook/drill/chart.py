@@ -58,11 +58,13 @@ def chart_figure(drill: DrillReport) -> Figure:
                 f'<path class="down" d="M{left} {top + 28}H{max(right, left + 3)}" stroke="{_DOWN}" stroke-width="9"/>'
             )
     alt = f"Ready pods in each zone, around the shift away from {drill.zone.name}"
-    return _figure(parts, _HEIGHT + _LANE * len(names), alt + f". Down: {listing(names)}" * bool(names))
+    if names:
+        alt += f". Down: {listing(names)}"
+    return _figure(parts, _HEIGHT + _LANE * len(names), alt)
 
 
 def guard_figure(chart: Chart, guard: GuardTrace) -> Figure:
-    """On the same time axis, against its limits and its level before the shift."""
+    """Draws a guard on the chart's time axis, with its limits and its level before the shift."""
     levels = {"max": guard.max, "min": guard.min, "before the shift": guard.before}
     known = [value for value in (*guard.values, *levels.values()) if value is not None]
     low, top, bottom = min(known), 44, 150
@@ -79,7 +81,7 @@ def guard_figure(chart: Chart, guard: GuardTrace) -> Figure:
     parts += [_text(_LEFT + 230 * place, 22, text, "start", colour) for place, (text, colour) in enumerate(legend)]
     ends, path, joined = [*guard.seconds[1:], max(chart.seconds, default=0)], "", False
     for at, until, value in zip(guard.seconds, ends, guard.values, strict=True):
-        if value is not None:  # an unknown stretch stays a gap
+        if value is not None:  # an unknown stretch is left blank
             path += f"{f'V{y(value)}' if joined else f'M{_x(chart, at)} {y(value)}'}H{_x(chart, max(at, until))}"
         joined = value is not None
     parts.append(f'<path class="guard" d="{path}" stroke="{_COLOURS[0]}" stroke-width="2.5"/>')
@@ -92,7 +94,7 @@ def _x(chart: Chart, seconds: float) -> float:
 
 
 def _background(chart: Chart, height: int, top: int, bottom: int) -> list[str]:
-    """With the shift shaded, and the time axis."""
+    """Draws the background: the shaded shift, and the time axis."""
     last, x = max([1, *chart.seconds]), partial(_x, chart)
     ended = next((mark.seconds for mark in chart.marks if mark.what == "The shift ends"), last)
     every = next((n for n in (1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600) if last / n <= 6), 12 * 3600)

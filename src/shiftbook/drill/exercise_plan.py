@@ -1,4 +1,4 @@
-"""What a drill does on purpose while the zone is away. Each is opt-in."""
+"""Plans the exercises: what a drill does on purpose while the zone is away. The settings turn each one on."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -19,7 +19,10 @@ def leaves_in_a_drain(pod: Pod) -> bool:
 
 
 def plan_drain(snapshot: Snapshot, settings: Settings, zone: Zone, goals: Mapping[Ref, Goal], node: str | None) -> Step:
-    """Of the nodes whose pods can all move without harm, the one with most under a PDB, unless one is named."""
+    """Plans the drain of a healthy node whose pods can all move without harm.
+
+    It picks `node` if that is still such a node, and otherwise the one with the most pods under a PDB.
+    """
     name = "Drain a node"
     if not settings.drill.drain_node:
         return Step(name=name, skipped="drill.drain_node is false.")

@@ -1,4 +1,4 @@
-"""A drill's exercises. The guards go on running between attempts."""
+"""Runs a drill's exercises. The stop conditions are still checked between attempts."""
 
 import logging
 from contextlib import suppress
@@ -27,11 +27,11 @@ _NEVER_CORDONED = "The zone was never cordoned."
 
 
 class _NotMade(ShiftbookError):
-    """The shift ended before a change could be made."""
+    """An error for a change that could not be made before the shift ended."""
 
 
 def run_exercises(run: Run, drill: ActiveDrill) -> None:
-    """After the cordon, or the new pods would simply land in the zone."""
+    """Runs the hold and the exercises. Before the cordon, their new pods would land in the shifted zone."""
     plan = drill.plan
     hold_steps = [plan.hold.add_pods, plan.hold.reserved] if plan.hold else []
     for planned in (*hold_steps, plan.exercises, *([plan.drain] if run.settings.drill.drain_node else [])):
@@ -122,13 +122,13 @@ def _drain(run: Run, drill: ActiveDrill) -> list[str]:
                 if why_not:
                     break
         except Transient:
-            pass  # the guard ends a drill that stays blind
+            pass  # a stop condition ends the drill if Kubernetes stays unreadable
         drill.keep_shifted(seconds=_BETWEEN_ATTEMPTS if timeline.drain[2] else TICK)
     return [*cordoned, f"Evict {plural(len(evicted), 'pod')} from it."]
 
 
 def _evict(drill: ActiveDrill, pod: Pod) -> str:
-    """Why not, if not. A workload with no PDB is still never taken below its minimum."""
+    """Evicts the pod, or returns why it cannot. Even a workload with no PDB is never taken below its minimum."""
     ref, zone = pod.workload or pod.ref, drill.plan.zone.name
     goal, now = drill.expected.goals.get(ref), drill.timeline.workloads.latest.get(ref)
     if pod.should_stay or not goal or not now or not (goal.protected or goal.placeholder):

@@ -1,4 +1,4 @@
-"""Measuring a shift that ARC or someone else started. Nothing is written, not even the lock."""
+"""Measures a shift that ARC or someone else started. Writes nothing to the cluster, not even the lock."""
 
 import logging
 import math
@@ -47,7 +47,7 @@ def _find_shift(run: Run, patience: float) -> Shift:
 
 @step("Observe")
 def _follow(run: Run, measurement: Measurement, shift: Shift, most: float) -> None:
-    """Until the shift ends and the zone is back, or for `most` seconds."""
+    """Follows the shift until it ends and the zone is back, or for `most` seconds."""
     clients, timing, timeline = run.clients, run.settings.timing, measurement.timeline
     measurement.join_late(shift)
 

@@ -29,7 +29,7 @@ class DrillRequest(Struct):
     seconds: float
     via: Via
     hold: bool = False
-    node: str | None = None  # to drain; a second look keeps to the first one's choice
+    node: str | None = None  # to drain; the plan that is made again after the approval keeps this node
 
 
 class DrillPlan(Plan, kw_only=True):
@@ -41,14 +41,17 @@ class DrillPlan(Plan, kw_only=True):
     exercises: Step
     drain: Step
     hold: HoldSteps | None = None
-    passed_over: str = ""  # the zone whose turn it was, and why not
+    passed_over: str = ""  # why the zone whose turn it was is not drilled
 
     @property
     def zone(self) -> Zone:
         return self.expected.zone
 
     def is_as_approved(self, approved: Plan) -> bool:
-        """Its changes also remember nodes, which come and go all day, and a hold's floors follow the load."""
+        """Compares the changes by their descriptions, and a hold's added pods by their undo.
+
+        The changes also list nodes, which come and go all day, and the number of added pods follows the load.
+        """
 
         def described(plan: Plan) -> list[str]:
             return [
@@ -95,11 +98,11 @@ def plan_drill(
     request: DrillRequest,
     once_onboarded: bool = False,
 ) -> DrillPlan:
-    """With `once_onboarded`, a preview of the drill that will follow an onboarding."""
+    """Plans a drill. With `once_onboarded`, the plan is a preview of the drill that will follow an onboarding."""
     zones = [find_zone(snapshot.zones, request.zone)] if request.zone else _least_recently_shifted_first(snapshot)
     plans = map(_Planner(snapshot, conditions, settings, run, request, once_onboarded).plan, zones)
     first = next(plans)
-    # Or a workload that lives in one zone would keep the others from ever being drilled.
+    # A zone is passed over, or else a workload that lives in that zone would keep the others from ever being drilled.
     for_workloads = workloads_forbid(snapshot, settings, first.expected.goals, first.expected.shift)
     if first.no_go and first.no_go == list(for_workloads):
         for plan in (plan for plan in plans if not plan.blockers):
@@ -119,7 +122,7 @@ class _Planner(Struct):
 
     @property
     def _longest(self) -> float:
-        """The duration counts from when the cluster shows the shift."""
+        """Returns how long the shift can last. The duration counts only from when the zone is cordoned."""
         return self.request.seconds + self.settings.timing.cordon_lag
 
     def plan(self, zone: Zone) -> DrillPlan:
@@ -170,7 +173,10 @@ class _Planner(Struct):
         return Step(name=name, changes=[shift_kind(b.arn)(b.name, b.arn, zone, self.run, minutes) for b in there])
 
     def _not_shifted(self, zone: Zone) -> dict[str, str]:
-        """A group that is in one zone, or that is shared, is no gap: it takes no traffic."""
+        """Returns a warning for each resource that stays in the zone, by its name.
+
+        An Auto Scaling group that is in one zone, or that is shared, is left out, since it takes no traffic.
+        """
         there = (other for other in self.snapshot.other_resources if zone.name in other.zones)
         return {
             str(other): f"{sentence(str(other))} is NOT shifted. {other.kind.if_left.format(zone.name)} {why}"
@@ -213,10 +219,10 @@ class _Planner(Struct):
                 launching.append(f"{ref}{'' if outlook.launches_certain else ' (not certain)'}")
         notes = [f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}."] if stranded else []
         notes += (
-            [f"The forecast has these below their floor or quorum: {listing(below_target)}."] if below_target else []
+            [f"The forecast has these below their target or quorum: {listing(below_target)}."] if below_target else []
         )
         if launching:
-            notes.append(f"These reach their floor only if Karpenter launches nodes: {listing(launching)}.")
+            notes.append(f"These reach their target only if Karpenter launches nodes: {listing(launching)}.")
         if not expected.has_pods:
             notes.append(f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing.")
         notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]
@@ -231,7 +237,7 @@ class _Planner(Struct):
 
 
 def spacing_left(past: list[Shift], last_cancel: datetime | None, spacing: float, now: datetime) -> float:
-    """How long until EKS can be trusted with another shift operation."""
+    """Returns the seconds until EKS can be trusted with another shift operation."""
     operations = [shift.started for shift in past]
     operations += [shift.expires for shift in past if shift.status == "EXPIRED" and shift.expires]
     operations += [last_cancel] if last_cancel else []

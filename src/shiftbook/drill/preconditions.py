@@ -19,7 +19,7 @@ from shiftbook.text import listing, plural
 from shiftbook.zone_health.decision import unhealthy_besides
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_MOST_TO_RESTORE = 900  # seconds that the credentials must have left for it
+_MOST_TO_RESTORE = 900  # seconds that the credentials must have left for putting things back
 
 
 def surroundings_forbid(
@@ -57,7 +57,7 @@ def _why_it_must_be_ok(alarm: AlarmState, conditions: Conditions, via: Via) -> s
 
 
 def seconds_needed(settings: Settings, seconds: float) -> float:
-    """For a drill of that duration, from its approval until all is put back."""
+    """Returns the time from the approval of a drill of that duration until everything is put back."""
     timing, warm_up = settings.timing, settings.drill.baseline if settings.probes or settings.guards else 0
     restoring = min(timing.zone_timeout + timing.rollout_timeout, _MOST_TO_RESTORE)
     return timing.shift_spacing + warm_up + timing.cordon_lag + seconds + restoring
@@ -73,7 +73,10 @@ def credentials_forbid(conditions: Conditions, settings: Settings, seconds: floa
 
 
 def calendar_forbids(snapshot: Snapshot, settings: Settings, now: datetime, seconds: float, via: Via) -> Iterator[str]:
-    """The whole drill must fit. ARC's calendar applies to a practice run, and wherever the settings have none."""
+    """Yields the reasons why the whole drill does not fit the calendar.
+
+    ARC's calendar applies to a practice run, and to any drill if the settings have no calendar.
+    """
     own, theirs = settings.practice, snapshot.arc.practice if snapshot.arc else None
     ours = Practice([], [], own.allowed_windows, own.blocked_windows, [day.isoformat() for day in own.blocked_dates])
     calendars = [ours, theirs] if theirs and (via == "practice-run" or ours == Practice([], [], [], [], [])) else [ours]

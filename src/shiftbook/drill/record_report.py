@@ -25,12 +25,12 @@ def record_name(result: Result) -> str:
 
 
 def title_of(result: Result) -> str:
-    where = result.cluster + f", away from {result.zone}" * bool(result.zone)
+    where = f"{result.cluster}, away from {result.zone}" if result.zone else result.cluster
     return f"{sentence(kind_of(result))} on {where}, {result.started:%Y-%m-%d}"
 
 
 def describe_record(result: Result) -> Document:
-    """What to know and to do comes first, and fits a phone's screen."""
+    """Returns the drill's report. What to know and to do comes first, and fits a phone's screen."""
     drill = result.drill
     document: Document = [
         Heading(result.headline, result.style),
@@ -60,20 +60,20 @@ def describe_record(result: Result) -> Document:
 
 
 def about(result: Result) -> str:
-    """Where, when, who and why."""
-    where = f", away from {result.zone}" * bool(result.zone)
+    """Returns where and when the drill ran, who started it, and why."""
+    where = f", away from {result.zone}" if result.zone else ""
     if drill := result.drill:
         lasted = "for" if kind_of(result) == "drill" else "and observed for"
         where = f", away from {drill.zone} {lasted} {format_duration(drill.seconds)}, via {drill.via}"
-    who = f" Started by {result.started_by}." * bool(result.started_by)
-    why = f" Reason: {result.reason.rstrip('.')}." * bool(result.reason)
+    who = f" Started by {result.started_by}." if result.started_by else ""
+    why = f" Reason: {result.reason.rstrip('.')}." if result.reason else ""
     return f"Cluster {result.cluster}{where}, {format_time(result.started)}.{who}{why}"
 
 
 def since_last_time(result: Result) -> str:
     more = len(result.worse) + len(result.better) - 1
     if changed := result.worse or result.better:
-        others = f" And {plural(more, 'other change')}." * bool(more)
+        others = f" And {plural(more, 'other change')}." if more else ""
         return f"{'Worse' if result.worse else 'Better'} than last time: {changed[0]}{others}"
     if result.compared_with:
         return f"No change since last time, on {result.compared_with:%Y-%m-%d}."
@@ -89,7 +89,7 @@ def what_got_better(before: DrillReport, now: DrillReport) -> list[str]:
 
 
 def _changes(before: DrillReport, now: DrillReport) -> Iterator[tuple[float, str]]:
-    """Each with a number that is positive if it is for the worse."""
+    """Yields each difference as a number and a sentence. The number is positive for a change for the worse."""
     earlier = {check.name: check for check in before.checks}
     for check, then in ((check, earlier[check.name]) for check in now.checks if check.name in earlier):
         if step := _BADNESS.get(check.result, 0) - _BADNESS.get(then.result, 0):
@@ -114,7 +114,7 @@ def _state_of(one: WorkloadResult) -> str:
 
 
 def drill_junit(result: Result) -> str:
-    """A case for the run, and one for each measurement. Unknown is an error, and never a pass."""
+    """Returns JUnit XML with a case for the run and for each measurement. Unknown is an error, never a pass."""
     ending = {"passed": "system-out", "skipped": "skipped", "stopped": "error"}.get(result.outcome, "failure")
     cases = [JUnitCase(result.cluster, result.flow, ending, result.message)]
     outcomes = {
@@ -125,17 +125,19 @@ def drill_junit(result: Result) -> str:
         "not-applicable": "skipped",
     }
     for check in result.drill.checks if result.drill else ():
-        text = "A gap. " * (check.shown == "gap") + " ".join([check.detail, *check.evidence])
+        text = " ".join([check.detail, *check.evidence])
+        if check.gap:
+            text = f"A gap. {text}"
         cases.append(JUnitCase(result.cluster, check.name, outcomes[check.shown], text))
     return junit_xml("shiftbook drill", cases)
 
 
 def kind_of(run: Result) -> Literal["drill", "observed shift"]:
-    """A drill makes its own shift, so it has changes."""
+    """Returns what the record is of. A drill makes its own shift, so its record has changes."""
     return "observed shift" if run.flow.startswith("watch") or (run.drill and not run.changes) else "drill"
 
 
 def is_a_whole_drill(run: Result) -> bool:
-    """One that was skipped or cut short, or could not tell, proves nothing of its zone."""
+    """Returns whether the run counts as a drill of its zone: it ran to its end, and its result is known."""
     is_whole = run.drill and not run.drill.cut_short and run.drill.verdict != "unknown"
     return bool(is_whole) and kind_of(run) == "drill" and run.verdict in ("passed", GAPS, "failed")

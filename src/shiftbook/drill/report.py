@@ -13,7 +13,7 @@ from shiftbook.text import plural
 _MOST_ROWS = 200
 _TERMS = (
     "Only Ready pods outside the zone count. Down: fewer than its minimum, which is one pod or its quorum. "
-    "Short: fewer than its floor, the other zones' share of its replicas."
+    "Short: fewer than its target, the other zones' share of its replicas."
 )
 _PROTECTED = (
     "Protected: it has two or more replicas, or the settings list it. Expected: the settings say that it falls short. "
@@ -76,7 +76,8 @@ def _why(workload: WorkloadResult) -> str:
 def describe_drill(drill: DrillReport) -> Document:
     marks = (f"({n}) {mark.what}, {format_duration(mark.seconds)}." for n, mark in enumerate(drill.chart.marks, 1))
     shading = f"In the shaded time, traffic was shifted away from {drill.zone.name}, and its pods kept running."
-    shading += " A red bar is a workload with too few pods elsewhere." * bool(drill.chart.down)
+    if drill.chart.down:
+        shading += " A red bar is a workload with too few pods elsewhere."
     document: Document = [
         Heading("Ready pods in each zone"),
         chart_figure(drill),
@@ -104,7 +105,7 @@ def describe_drill(drill: DrillReport) -> Document:
     document += [
         Heading("Forecast and observed"),
         Styled(f"{matched} of {plural(len(workloads), 'workload')} ended as forecast, in Ready pods outside the zone."),
-        Table(["Workload", "State", "Forecast", "Observed", "Floor", "Notes"], compared),
+        Table(["Workload", "State", "Forecast", "Observed", "Target", "Notes"], compared),
         *_more(len(workloads)),
         Styled(_TERMS, "dim"),
         Heading("What an outage would add"),

@@ -40,7 +40,10 @@ class ActiveDrill(Measurement):
         return clock.monotonic() >= self.ends
 
     def keep_shifted(self, until: Callable[[], bool] = lambda: False, seconds: float = math.inf) -> None:
-        """The shift is renewed here, and not by a thread, so that a run that hangs lets it expire."""
+        """Keeps the shift on until `until` is true, `seconds` have passed, or the drill is over.
+
+        The shift is renewed here, and not by a thread, so that a run that hangs lets it expire.
+        """
         deadline = clock.monotonic() + seconds
         while not self.over:
             self._interrupts.check()
@@ -56,7 +59,7 @@ class ActiveDrill(Measurement):
             time.sleep(TICK)
 
     def was_cordoned(self) -> bool:
-        """It stays true: a node that joins the zone later is for the measurements to judge."""
+        """Returns whether the zone was fully cordoned at any moment. A node that joins later does not change that."""
         at, _ = self.timeline.cordoned(self.plan.zone.name, clock.monotonic())
         return at is not None
 
@@ -82,7 +85,7 @@ def active_drill(run: Run, plan: DrillPlan) -> Iterator[ActiveDrill]:
 
 
 def prepare(run: Run, drill: ActiveDrill) -> None:
-    """What would end the drill later keeps it from starting now."""
+    """Runs the warm-up, and pauses GitOps and the descheduler. A stop condition that is already met is a no-go."""
     if run.settings.probes or run.settings.guards:
         run.step("Probe before the shift", lambda: time.sleep(run.settings.drill.baseline))
     if drill.plan.hold:
@@ -116,7 +119,7 @@ def start_shift(run: Run, drill: ActiveDrill) -> None:
 
 
 def wait_for_cordon(run: Run, drill: ActiveDrill) -> None:
-    """The duration counts from here, since nothing is tested before."""
+    """Waits until the zone is cordoned. The duration counts from then, since nothing is tested before."""
     run.step("Wait for the cordon", lambda: drill.keep_shifted(until=drill.was_cordoned), retry=False)
     if drill.was_cordoned():
         run.clients.seen_away.add(drill.plan.zone.id)
@@ -129,14 +132,14 @@ def observe(run: Run, drill: ActiveDrill) -> None:
 
 
 def check_balancers(run: Run, drill: ActiveDrill) -> None:
-    """Last, so that a shift has had all the time that there was to take hold."""
+    """Reads whether each load balancer has left the zone. Call it last, so that the shifts have had the most time."""
     names = {shift.arn: shift.name for shift in drill.engine.shifts if takes_traffic(shift.arn)}
     proofs = proofs_of_shift(run.clients, list(names), drill.plan.zone.name)
     drill.timeline.balancers = dict(zip(names.values(), proofs, strict=True))
 
 
 def cancel_shift(run: Run, drill: ActiveDrill) -> None:
-    """The cluster returns first, and its load balancers once it can serve them in the zone."""
+    """Cancels the cluster's shift, waits for the zone to return, and then cancels the load balancers' shifts."""
     engine = drill.engine
     shifts = [entry for entry in engine.journal.to_undo if isinstance(entry.change, DrillShift)]
     cluster, *balancers = engine.shifts

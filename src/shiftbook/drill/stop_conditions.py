@@ -38,7 +38,7 @@ class StopConditions:
         self._patience = PATIENCE + max(settings.evidence.patience, settings.timing.request_timeout)
 
     def start(self) -> None:
-        """With no grace: what is wrong now keeps the shift from starting."""
+        """Checks every condition once, with no grace, and then starts the threads that go on checking."""
         self._check_alarms_and_probes()
         self._check_workloads_and_gaps(grace=0)
         self._ask_arc()
@@ -51,7 +51,7 @@ class StopConditions:
         self._stopped.set()
         if self._loop:
             self._loop.thread.join(PATIENCE)
-            if self.trouble:  # it is sending the cancel
+            if self.trouble:  # the thread is sending the cancel
                 self._loop.thread.join()
 
     def raise_trouble(self) -> None:
@@ -59,7 +59,10 @@ class StopConditions:
             raise trouble
 
     def check(self) -> None:
-        """The drill's own thread calls this, so a drill that hangs renews nothing."""
+        """Raises if a condition is met, and renews the shifts.
+
+        The drill's own thread calls this, so a drill that hangs renews nothing.
+        """
         self.raise_trouble()
         if self._loop and (why := self._loop.problem):
             raise Refused(f"The drill was blind, so it was ended. {why}")
@@ -67,7 +70,10 @@ class StopConditions:
             self._ask_arc()
 
     def _cancel_if_met(self) -> None:
-        """It sends the cancel itself, since the drill may be stuck in a call to Kubernetes."""
+        """Checks the conditions, and cancels the shifts if one is met.
+
+        The cancel is sent from this thread, since the drill's own may be stuck in a call to Kubernetes.
+        """
         try:
             self._check_alarms_and_probes()
             self._check_workloads_and_gaps(self._grace)

@@ -13,8 +13,8 @@ class Verdict(Struct, frozen=True):
     word: str  # `verdict` in the JSON
     result: DrillResult  # `drill.verdict` in the JSON: of the shift alone, whatever else the run did
     gaps: list[Gap]
-    problems: list[str]  # that the measurements add to the run's own
-    exit_code: Exit  # for those problems
+    problems: list[str]  # what the measurements add to the run's own problems
+    exit_code: Exit  # the exit code for those problems
 
 
 def verdict_of(drill: DrillReport, outcome: Outcome, *, was_declined: bool, fail_on_gaps: bool) -> Verdict:

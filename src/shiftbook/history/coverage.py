@@ -18,7 +18,7 @@ _BAD = ("failed", "aborted")
 
 
 class Records(Struct):
-    """One cluster's, newest first. `is_all` if no other was left unread."""
+    """One cluster's records, newest first. `is_all` is true if none was left unread."""
 
     cluster: str
     zones: dict[str, str]  # names and ids, from the settings
@@ -31,7 +31,7 @@ class Records(Struct):
 
     @property
     def zone_names(self) -> list[str]:
-        """Those of the settings, and those that had pods at the last drill."""
+        """Returns the zones in the settings, and the zones that had pods at the last drill."""
         last = next((run.drill for run in (*self.runs, *self.outside) if run.drill), None)
         return sorted({*self.zones, *((last.zone.name, *last.chart.ready) if last else ())})
 
@@ -39,7 +39,10 @@ class Records(Struct):
         return [run for run in self.runs if is_a_whole_drill(run) and run.drill and run.drill.zone.name == zone]
 
     def last_drill_failed(self, zone: str) -> bool:
-        """A drill that was cut short is not a drill of its zone, but its failure outranks an earlier pass."""
+        """Returns whether the zone's last drill failed.
+
+        A drill that was cut short does not count as a drill of its zone, but its failure outranks an earlier pass.
+        """
         ours = (run for run in self.runs if run.zone == zone and kind_of(run) == "drill")
         verdicts = (run.verdict for run in ours if is_a_whole_drill(run) or run.verdict in _BAD)
         return next(verdicts, "") in _BAD
@@ -70,7 +73,7 @@ class ZoneCoverage(Struct):
 
 
 def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:
-    """With a start to the period, each zone is due once within it. Without, once in `overdue_days`."""
+    """Yields each zone's status. A zone is due once in a period that has a start, and else once in `overdue_days`."""
     due_since = period.since or period.end - timedelta(days=records.overdue_days)
     for zone in records.zone_names or [""]:
         drills = records.drills_of(zone)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from shiftbook.drill.conclusion import name_gaps
 from shiftbook.drill.record_report import is_a_whole_drill, kind_of
 from shiftbook.durations import format_duration, format_time
-from shiftbook.history.coverage import ZoneCoverage
+from shiftbook.history.coverage import OpenGap, ZoneCoverage
 from shiftbook.incident.write_up_report import incident_headline
 from shiftbook.model.drill_report import CheckKind
 from shiftbook.model.incident import WriteUp
@@ -27,12 +27,12 @@ _GAPS = "A gap is a workload that was down or short in its zone's last drill. It
 
 
 class History(Struct, kw_only=True):
-    """As JSON, this is the output of `history --format json`. The lists of records are oldest first."""
+    """The output of `history --format json`. The lists of records are oldest first."""
 
     schema: int = 1
     period: Period
     zones: list[ZoneCoverage]
-    drills: list[Result]  # and observed shifts
+    drills: list[Result]  # includes observed shifts
     incidents: list[WriteUp]
     unreadable: list[str]
     has_more: bool = False  # `--last` has left older ones out
@@ -51,14 +51,17 @@ def describe_history(history: History, most_gaps: int | None = None) -> Document
     groups: dict[tuple[str, str], Rows] = {}
     with_ids = {(run.cluster, run.drill.zone.name): str(run.drill.zone) for run in history.drills if run.drill}
     for run in history.drills:
-        was_shifted = run.drill or any(made.change.startswith("Shift") for made in run.changes)  # as one that died was
+        was_shifted = run.drill or any(
+            made.change.startswith("Shift") for made in run.changes
+        )  # a dead drill has no report
         zone = with_ids.get((run.cluster, run.zone), run.zone) if was_shifted else "with no shift"
         groups.setdefault((run.cluster, zone), []).append(_run_row(run))
     for (cluster, zone), rows in sorted(groups.items()):
         headers = ["When (UTC)", "What", "Verdict", "Lasted", *_TIMES.values(), "Notes"]
         document += [Heading(f"{cluster}, {zone}"), Table(headers, rows)]
-    cut = [Styled(f"Only the last {len(history.drills)} are listed. See --last.", "dim")] * history.has_more
-    return [*document, *cut, *describe_incidents(history.incidents)]
+    if history.has_more:
+        document.append(Styled(f"Only the last {len(history.drills)} are listed. See --last.", "dim"))
+    return document + describe_incidents(history.incidents)
 
 
 def describe_history_page(history: History) -> Document:
@@ -82,30 +85,32 @@ def _verdict(history: History) -> Document:
     period, overdue, zones = history.period, history.overdue, history.zones
     where = f"{plural(len(zones), 'zone')} of {plural(len({zone.cluster for zone in zones}), 'cluster')}"
     verdicts = Counter(zone.verdict for zone in zones if zone.verdict)
-    last = f" Last drills: {listing(f'{n} {verdict}' for verdict, n in sorted(verdicts.items()))}." * bool(verdicts)
-    unread = f" {plural(len(history.unreadable), 'record')} could not be read." * bool(history.unreadable)
     if overdue:
         verb = "is" if len(overdue) == 1 else "are"
         said, style = f"Of {where}, {len(overdue)} {verb} overdue: {_names(overdue)}.", "red"
     elif zones:
         said, style = (
             f"All {where} were drilled in time.",
-            "green" if {*verdicts} == {"passed"} and not unread else "yellow",
+            "green" if {*verdicts} == {"passed"} and not history.unreadable else "yellow",
         )
     else:
         said, style = "No drill is on record, and the settings name no cluster.", "yellow"
     if history.failed:
         said, style = f"{said} The last drill failed or was aborted in {_names(history.failed)}.", "red"
-    end = format_time(period.end - timedelta(seconds=period.end == period.until))
+    if verdicts:
+        said += f" Last drills: {listing(f'{n} {verdict}' for verdict, n in sorted(verdicts.items()))}."
+    if history.unreadable:
+        said += f" {plural(len(history.unreadable), 'record')} could not be read."
+    end = format_time(period.end - timedelta(seconds=1) if period.end == period.until else period.end)
     days = " or ".join(map(str, sorted({zone.due_within_days for zone in zones})))
-    rule = f"Each zone is due within {days} days of its last drill (drill.overdue_days)." * bool(days)
+    rule = f"Each zone is due within {days} days of its last drill (drill.overdue_days)." if days else ""
     span = (
         f"From {format_time(period.since)} to {end}. Each zone is due once in that time."
         if period.since
         else f"Up to {end}. {rule}"
     )
     problems = (Styled(problem, "yellow") for problem in history.unreadable)
-    return [Heading(said + last + unread, f"bold {style}"), Styled(span, "dim"), *problems]
+    return [Heading(said, f"bold {style}"), Styled(span, "dim"), *problems]
 
 
 def _names(zones: list[ZoneCoverage]) -> str:
@@ -123,7 +128,7 @@ def _cell(zone: ZoneCoverage, period: Period) -> Styled:
     lines = [zone.zone or "Its zones are not known"]
     if zone.status != "drilled":
         is_bounded = bool(period.since or (period.until and not zone.last_drill)) and zone.status == "overdue"
-        lines.append(zone.status.upper() + ": none in the period" * is_bounded)
+        lines.append("OVERDUE: none in the period" if is_bounded else zone.status.upper())
     if zone.last_drill:
         lines += [sentence(zone.verdict), f"{zone.last_drill:%Y-%m-%d}, for {format_duration(zone.seconds or 0)}"]
     if zone.failed and zone.verdict != "failed":
@@ -136,13 +141,15 @@ def _cell(zone: ZoneCoverage, period: Period) -> Styled:
 
 def _open_gaps(history: History, most: int | None) -> Document:
     gaps = sorted(((zone, gap) for zone in history.zones for gap in zone.open_gaps), key=lambda pair: pair[1].since)
-    rows: Rows = [
-        [zone.cluster, zone.zone, gap.subject, "at least " * gap.at_least + plural(gap.days, "day"), gap.detail]
-        for zone, gap in gaps[:most]
-    ]
-    more = f" {len(gaps) - len(rows)} more are in --format html." * (len(gaps) > len(rows))
+    rows: Rows = [[zone.cluster, zone.zone, gap.subject, _age(gap), gap.detail] for zone, gap in gaps[:most]]
+    more = f" {len(gaps) - len(rows)} more are in --format html." if len(gaps) > len(rows) else ""
     table = Table(["Cluster", "Zone", "What", "Open for", "In the last drill"], rows)
     return [Heading("Open gaps"), table, Styled(_GAPS + more, "dim")] if rows else []
+
+
+def _age(gap: OpenGap) -> str:
+    days = plural(gap.days, "day")
+    return f"at least {days}" if gap.at_least else days
 
 
 def _run_row(run: Result) -> Row:

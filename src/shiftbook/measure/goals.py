@@ -10,7 +10,7 @@ from shiftbook.settings import WorkloadSettings
 
 
 class Goal(Struct):
-    """What a workload needs, in Ready pods outside the zone. Only protected ones decide anything."""
+    """What a workload needs, in Ready pods outside the zone. Only a protected workload can stop or fail a drill."""
 
     protected: bool
     minimum: int
@@ -20,7 +20,7 @@ class Goal(Struct):
     quorum: int = 0  # its own part of one that is declared, or else guessed
     quorum_guessed_from: str = ""  # empty if the quorum is declared
     platform: bool = False
-    placeholder: bool = False  # it only holds room, so losing it is no outage
+    placeholder: bool = False  # its pods only reserve room, so losing them is no outage
     preemptible: bool = False  # its priority is negative
     has_volumes: bool = False
     max_skew: int = 0  # of its zone spread, if it has one

@@ -179,12 +179,12 @@ class _Shift:
         fine = f"{len(protected) - len(below_target)} of {len(protected)} protected"
         if failing := [workload.label for workload in protected if workload.fails]:
             check = DrillCheck(
-                "floor", "fail", f"Below their minimum or floor: {listing(failing)}.", None, _within(most)
+                "floor", "fail", f"Below their minimum or target: {listing(failing)}.", None, _within(most)
             )
         elif slowest := max((seconds or 0 for seconds in times.values()), default=0):
-            check = self._timed("floor", f"{fine} were at their floor", slowest, most, from_the_start=False)
+            check = self._timed("floor", f"{fine} were at their target", slowest, most, from_the_start=False)
         else:
-            check = DrillCheck("floor", "pass", f"{fine} stayed at their floor.", 0, _within(most))
+            check = DrillCheck("floor", "pass", f"{fine} stayed at their target.", 0, _within(most))
         if below_target and not failing:
             if expected := sum(not one.already_short for one in below_target):
                 check.detail += f" {expected} fell short, as expected."
@@ -394,8 +394,9 @@ class _Shift:
     def _timed(
         self, name: str, what: str, seconds: float, most: float | None = None, from_the_start: bool = True
     ) -> DrillCheck:
-        total, objective = seconds + self.timeline.late_by * from_the_start, _within(most) if most else ""
-        if not seconds and self.timeline.late_by:  # it was so at the first look, so only a bound is known
+        total = seconds + self.timeline.late_by if from_the_start else seconds
+        objective = _within(most) if most else ""
+        if not seconds and self.timeline.late_by:  # already true at the first sample, so only a bound is known
             result: CheckResult = "pass" if not most or total <= most else "unknown"
             detail = f"{what} before the watch began, {format_duration(total)} into the shift."
             return DrillCheck(name, result, detail, None, objective)

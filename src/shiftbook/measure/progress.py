@@ -1,4 +1,4 @@
-"""Live progress: what has changed in the timeline since it was last told."""
+"""Live progress: what has changed in the timeline since the last line was logged."""
 
 from collections.abc import Hashable
 
@@ -7,7 +7,7 @@ from shiftbook.measure.timeline import Timeline
 from shiftbook.model.snapshot import Placement
 from shiftbook.text import plural
 
-_STEADY_SECONDS = 1.0  # a value that holds for less is passing through, and not worth a line
+_STEADY_SECONDS = 1.0  # a value that lasts for less is not logged
 
 
 class ProgressReporter:

@@ -40,7 +40,7 @@ class Recorder:
         self._changed, self._stop = threading.Event(), threading.Event()
         self._sources: list[Mirror[Any] | SupervisedThread] = []
         self._disrupted: set[str] = set()
-        self._counts: dict[str, int] = {}  # of events
+        self._counts: dict[str, int] = {}  # how often each capacity event had occurred, by its uid
 
     def start(self) -> Self:
         try:
@@ -52,7 +52,7 @@ class Recorder:
 
     @property
     def unreadable(self) -> dict[str, str]:
-        """What cannot be seen now, and why. It asks each source directly, so that it can tell of a dead sampler."""
+        """Returns the sources that cannot be read now, and why. Asks each directly, in case the sampler has died."""
         unreadable = {source.name: why for source in self._sources if (why := source.problem)}
         alarms = self.timeline.alarms.latest.values()
         guards = (history[-1][1] for history in self.timeline.guards.values())
@@ -100,9 +100,8 @@ class Recorder:
         self._read_alarms()
         self._sample_cluster(clock.monotonic())
         self._sources += [
-            SupervisedThread(
-                "CloudWatch", self._read_alarms, poll / 2, self._stop
-            ),  # so a cancel follows an alarm within a poll
+            # Twice a poll, so that a cancel follows an alarm within one poll.
+            SupervisedThread("CloudWatch", self._read_alarms, poll / 2, self._stop),
             SupervisedThread("Shiftbook's sampler", self._sample, _RESOLUTION, self._stop),
         ]
         for guard, first in zip(self._settings.guards, read_guards(self._clients, self._settings), strict=True):
@@ -152,7 +151,7 @@ class Recorder:
         for event in events:
             if self._counts.get(event.metadata.uid) != event.count and not first:
                 age = (clock.now() - event.last_timestamp).total_seconds() if event.last_timestamp else 0
-                at = max(clock.monotonic() - age, (self.timeline.shifted or 0) + _RESOLUTION)  # it has whole seconds
+                at = max(clock.monotonic() - age, (self.timeline.shifted or 0) + _RESOLUTION)  # ages are whole seconds
                 self.timeline.events.append(ClusterEvent(at, "no-capacity", event.message[:300]))
             self._counts[event.metadata.uid] = event.count
 

@@ -1,4 +1,4 @@
-"""Measuring a shift, whoever started it. Drills and `watch` share this."""
+"""Measures a shift, whoever started it. Drills and `watch` share this."""
 
 import logging
 import math
@@ -52,7 +52,7 @@ class Measurement:
         self.timeline.cancelled = self.timeline.shift_end(self.expected.zone.name, clock.monotonic())
 
     def note_return(self) -> None:
-        """It was polled for, but the timeline has the exact moment."""
+        """Notes when the zone returned. A poll has just seen the return, but the timeline has its exact moment."""
         timeline, zone, now = self.timeline, self.expected.zone.name, clock.monotonic()
         cancelled = timeline.cancelled or now
         time.sleep(TICK)  # for the timeline to catch up with the poll
@@ -92,7 +92,10 @@ def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None
 
 
 def refresh_outage_forecast(run: Run) -> None:
-    """A drill moves pods, so what an outage would do is forecast afresh. Failing that, the report says it is older."""
+    """Forecasts an outage again, since a drill moves pods.
+
+    If that fails, the report says that its forecast is older.
+    """
     if not (drill := run.result.drill) or run.stopped_by:
         return
     try:
@@ -117,7 +120,7 @@ def refresh_outage_forecast(run: Run) -> None:
 
 @step("Wait for the workloads")
 def wait_for_workloads(run: Run, measurement: Measurement) -> None:
-    """The report names whatever does not make it in time."""
+    """Waits for the workloads to be as before the shift. The report names any that are late."""
     timeline, expected, settings = measurement.timeline, measurement.expected, run.settings
     undone = (entry.change for engine in run.engines for entry in engine.journal.entries if entry.state == "undone")
     scaled_from = {change.workload: change.after for change in undone if isinstance(change, Scale)}

@@ -1,4 +1,4 @@
-"""A supervised thread: whoever relies on it can ask whether it still works."""
+"""A thread that repeats some work, and can say whether that work still succeeds."""
 
 import threading
 from collections.abc import Callable

@@ -51,7 +51,7 @@ class Series(Generic[K, V]):
         return [change for change in self._changes[:] if start < change[0] <= end]
 
     def cleared(self, is_bad: Callable[[V], bool], start: float, end: float) -> tuple[float | None, set[K]]:
-        """When, first after `start`, no value was bad; and the keys whose values are bad at `end`."""
+        """Returns the first moment from `start` at which no value was bad, and the keys that are bad at `end`."""
         bad = {key for key, value in self.at(start).items() if is_bad(value)}
         first = None if bad else start
         for at, key, value in self.between(start, end):
@@ -62,12 +62,12 @@ class Series(Generic[K, V]):
 
 
 def should_leave(zone: str, endpoints: Mapping[str, int]) -> bool:
-    """EKS keeps a Service's endpoints in the zone if it has no others."""
+    """Returns whether a Service's endpoints should leave the zone. EKS keeps them there if it has no others."""
     return 0 < endpoints.get(zone, 0) < sum(endpoints.values())
 
 
 class Timeline:
-    """Times are seconds on one monotonic clock."""
+    """All that was observed around one shift. Times are seconds on one monotonic clock."""
 
     def __init__(self) -> None:
         self.nodes: Series[str, NodeState] = Series()
@@ -83,10 +83,10 @@ class Timeline:
         self.events: list[ClusterEvent] = []
         self.probes: list[ProbeLog] = []
         self.capacity_events_unread = ""
-        self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what held it up
+        self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what blocked it
         self.observed_only = False
         self.late_by = 0.0  # how long a shift that someone else started had run before it was first seen
-        self.resumed: float | None = None  # the descheduler
+        self.resumed: float | None = None  # when the descheduler was resumed
         self.balancers_shifted: list[str] | None = None
         self.shifted: float | None = None
         self.last_known_on: float | None = None  # of a shift that ends early, or that someone else may end
@@ -94,17 +94,20 @@ class Timeline:
         self.returned: float | None = None
 
     def shift_end(self, zone: str, now: float) -> float:
-        """Others' cancels are seen late, and what follows one is the zone's return, which must not be judged."""
+        """Returns the last moment at which the shift is known to have been on.
+
+        Someone else's cancel is seen late, and the zone's return must not be measured as part of the shift.
+        """
         if self.cancelled is not None or self.last_known_on is None:
             return self.cancelled or now
-        # The cluster's leaving the zone shows the shift as well as ARC does.
+        # A cordon, or endpoints that leave the zone, prove that the shift was on as well as ARC does.
         start = self.shifted or 0
         cordoned, _ = self.cordoned(zone, now)
         left, _ = self.endpoints.cleared(lambda by_zone: should_leave(zone, by_zone), start, now)
         return max(start, self.last_known_on, cordoned or start, left or start)
 
     def cordoned(self, zone: str, end: float) -> tuple[float | None, set[str]]:
-        """When, first in the shift, all of the zone's nodes were; and those that are not at `end`."""
+        """Returns when the zone's nodes were first all cordoned in the shift, and which are not cordoned at `end`."""
         return self.nodes.cleared(lambda node: node.zone == zone and not node.cordoned, self.shifted or 0, end)
 
     def phase(self) -> Phase:

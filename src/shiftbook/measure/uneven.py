@@ -23,7 +23,7 @@ class Uneven(Struct):
         return self.max_skew is not None and skew(counts) > self.max_skew
 
     def exposure(self, counts: Mapping[str, int]) -> str:
-        """What the loss of its fullest zone would do, if that is worse than it should be."""
+        """Returns a sentence if the loss of one zone would leave too few pods, and otherwise nothing."""
         left = {zone: sum(counts.values()) - count for zone, count in sorted(counts.items())}
         lost = min((zone for zone in left if left[zone] < self.needs.get(zone, 0)), key=left.__getitem__, default="")
         return lost and f"Without {lost} it would have {left[lost]}, and it needs {self.needs[lost]}."
@@ -63,7 +63,7 @@ def uneven_workloads(forecasts: ClusterForecasts) -> Iterator[Uneven]:
 
 
 def _zones_for(cluster: Cluster, group: Group) -> list[str]:
-    """Those with a node that it may use, or in which a NodePool could give it one."""
+    """Returns the zones that have a node that the workload may use, or in which a NodePool could launch one."""
     spec, nodes = group.members[0].cohort.spec, cluster.nodes
     allowed = nodes.selected_by(spec) & nodes.tolerated_by(spec)
     usable = {nodes.zone_of[number] for number in bits(allowed) if nodes.nodes[number].ready}

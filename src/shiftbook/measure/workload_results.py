@@ -36,7 +36,7 @@ def not_recovered(timeline: Timeline) -> list[Ref]:
 
 
 def still_scaling_down(timeline: Timeline, expected: Expectations, scaled_from: Mapping[Ref, int]) -> list[Ref]:
-    """Those that an exercise or the hold scaled up, and that have yet to settle at their old size.
+    """Returns the workloads that an exercise or the hold scaled up, and that are not yet back at their old size.
 
     `scaled_from` has the replicas that were just undone. The timeline may still show those for a moment.
     """
@@ -50,7 +50,7 @@ def still_scaling_down(timeline: Timeline, expected: Expectations, scaled_from: 
 
 
 def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:
-    """Those that were within their maxSkew before the shift, and are not now."""
+    """Returns the workloads that were within their maxSkew before the shift, and are not now."""
     before, now = timeline.workloads.at(timeline.shifted or 0), timeline.workloads.latest
     zones = {node.zone for node in timeline.nodes.latest.values() if node.zone}
 
@@ -80,7 +80,10 @@ def removed_workloads(expected: Expectations, during: Mapping[Ref, WorkloadHisto
 def workload_results(
     timeline: Timeline, expected: Expectations, during: Mapping[Ref, WorkloadHistory], recent: float
 ) -> list[WorkloadResult]:
-    """An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the target."""
+    """Returns each workload's result, worst first.
+
+    An HPA's scale-up later than `recent` has not yet had its time, so it does not raise the target.
+    """
     zones = len({node.zone for node in timeline.nodes.latest.values() if node.zone} | {expected.zone.name})
     unplanned = Goal(protected=False, minimum=1, target=None, zones=zones, expected=False)
     goals = {ref: goal for ref, goal in expected.goals.items() if goal.protected or not goal.placeholder}
@@ -159,7 +162,10 @@ def _predicted(outlook: Outlook) -> Predicted:
 
 
 def worse_in_an_outage(goals: Mapping[Ref, Goal], outage: Forecast) -> list[OutageResult]:
-    """In a shift the zone's pods keep running, and EKS keeps sending traffic to those that have no peer elsewhere."""
+    """Returns the workloads that would do worse in an outage than a shift can show.
+
+    In a shift the zone's pods keep running, and EKS keeps sending traffic to those that have no peer elsewhere.
+    """
     found = []
     for ref, goal in sorted(goals.items()):
         outlook = outage.workloads[ref]

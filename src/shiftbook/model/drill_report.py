@@ -51,9 +51,9 @@ class DrillCheck(Struct):
     seconds: float | None = None
     objective: str = ""
     evidence: list[str] = []
-    gap: bool = False  # it passed only since what went wrong is expected, or not protected
+    gap: bool = False  # the check passed only because what went wrong is expected, or not protected
     kind: CheckKind | None = None  # `measure` sets it, and so does the migration of an older record
-    workloads: list[str] = []  # those in which the check found trouble, as NAMESPACE/NAME
+    workloads: list[str] = []  # the workloads in which the check found trouble, as NAMESPACE/NAME
 
     @property
     def shown(self) -> str:
@@ -67,7 +67,10 @@ class Predicted(Struct):
 
 
 class WorkloadResult(Struct):
-    """One workload. `ready`, `outside` and `pending` are as the shift ended; `lowest` is the least `outside`."""
+    """One workload's result. `ready`, `outside` and `pending` are from the shift's end.
+
+    `lowest` is the least `outside` during the shift. `floor` is the workload's target.
+    """
 
     kind: str
     namespace: str
@@ -85,9 +88,9 @@ class WorkloadResult(Struct):
     pending: int
     why_pending: str
     after: int
-    seconds_to_floor: float | None  # its longest time below it; None if it is there still
+    seconds_to_floor: float | None  # its longest time below its target; None if it ended there
     forecast: Predicted | None
-    already_short: bool = False  # it lacked pods before the shift, and those explain all that it lacked during it
+    already_short: bool = False  # pods that were missing before the shift explain its whole shortfall
     created: bool = False  # after the drill was planned, so it is not protected
 
     @property
@@ -104,7 +107,7 @@ class WorkloadResult(Struct):
 
     @property
     def was_down(self) -> bool:
-        """At any moment of the shift."""
+        """Returns whether the workload was below its minimum at any moment of the shift."""
         return self.state == "down" or self.lowest < min(self.minimum, self.before, self.desired)
 
     @property
@@ -129,7 +132,7 @@ class ChartMark(Struct):
 
 
 class DownPeriod(Struct):
-    """While a workload was below its minimum outside the shifted zone."""
+    """A time in which a workload was below its minimum outside the shifted zone."""
 
     workload: str
     since: float
@@ -165,16 +168,16 @@ class DrillReport(Struct, kw_only=True):
     outage: list[OutageResult]
     chart: Chart
     guards: list[GuardTrace] = []
-    alarms: list[str] | None = None  # that were watched. Older records do not say
-    balancers: list[str] | None = None  # that were shifted too. None if that is not known
-    looked_again: bool = False  # so `outage` and `uneven` are of the cluster as the run left it
+    alarms: list[str] | None = None  # the alarms that were watched. Older records do not say
+    balancers: list[str] | None = None  # the load balancers that were shifted. None if that is not known
+    looked_again: bool = False  # if true, `outage` and `uneven` are of the cluster as the run left it
     uneven: list[str] = []
     cut_short: bool = False
     with_hold: bool | None = None  # None for the shift of someone else, and in older records
 
 
 class Gap(Struct):
-    """Something that did not hold, whether or not it failed the drill."""
+    """A workload or a measurement that missed its goal, whether or not that failed the drill."""
 
     subject: str  # a workload, or a measurement
     state: Literal["down", "short", "was down", "gap"]

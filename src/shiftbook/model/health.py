@@ -1,4 +1,4 @@
-"""How each zone looks from inside the cluster."""
+"""Each zone's health, by its nodes and pods."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -28,7 +28,10 @@ class Health(Struct):
 
     @property
     def pods_failing(self) -> int:
-        """A hold or a scale-up starts many pods at once, and only in the zones that are not shifted."""
+        """Returns the pods that are not Ready, without those that are still starting.
+
+        A hold or a scale-up starts many pods at once, and only in the zones that are not shifted.
+        """
         return self.pods_not_ready - self.pods_starting
 
     @property
@@ -37,7 +40,7 @@ class Health(Struct):
 
 
 def cordoned_zones(nodes: Iterable[Node]) -> list[str]:
-    """Those that look shifted away. EKS's taint may not come with its cordon, so how many are cordoned counts too."""
+    """Returns the zones that appear to be shifted away: most nodes are cordoned, or one has EKS's taint."""
     nodes = [node for node in nodes if node.zone and not node.fargate]
     there, cordoned = Counter(n.zone for n in nodes), Counter(n.zone for n in nodes if n.cordoned)
     return sorted({z for z, count in cordoned.items() if count > there[z] / 2} | {n.zone for n in nodes if n.impaired})

@@ -1,4 +1,4 @@
-"""What was seen of an outage, and when anyone was looking. docs/safety.md describes the stored format."""
+"""What was seen of an outage, and when Shiftbook was watching. docs/safety.md describes the stored format."""
 
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
@@ -25,7 +25,7 @@ class TroublePeriod(Struct):
     since: Time
     last_seen: Time
     until: Time | None = None
-    sources: list[str] = []  # that accused a zone; for a workload, the zone that it went with
+    sources: list[str] = []  # for a zone, the sources that showed it. For a workload, the zone that was lost
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -57,10 +57,10 @@ class Observations(Struct):
         observed: Stretch,
         missed: Iterable[TroublePeriod] = (),
     ) -> "Observations":
-        """Returns the record after one more look.
+        """Returns the record after one more poll.
 
-        `ended_at` is asked of each open trouble that the look did not see, and may not know. `missed` are troubles that
-        are already over, which another observer may have noted too.
+        `ended_at` is asked about each open trouble that the poll did not see, and may not know. `missed` are troubles
+        that are already over, which another observer may have noted too.
         """
         (since, now), fresh, troubles = observed, {trouble.key: trouble for trouble in seen}, []
         is_long_over = self.written_up and now - self.written_up > AFTERMATH
@@ -69,9 +69,8 @@ class Observations(Struct):
                 troubles += [trouble] if trouble.until and not is_long_over else []
             elif not trouble.until and (again := fresh.pop(trouble.key, None)):
                 sources = sorted({*trouble.sources, *again.sources})
-                if (
-                    trouble.kind == "zone" and again.since - trouble.last_seen > AFTERMATH
-                ):  # new trouble, with its own onset
+                if trouble.kind == "zone" and again.since - trouble.last_seen > AFTERMATH:
+                    # This is new trouble, with its own onset.
                     fresh[trouble.key] = replace(again, sources=sources)
                     troubles.append(replace(trouble, until=trouble.last_seen))
                 else:
@@ -84,7 +83,7 @@ class Observations(Struct):
         for trouble in fresh.values():
             ends = (one.until for one in troubles if one.key[:2] == trouble.key[:2])
             troubles.append(replace(trouble, since=max(filter(None, [trouble.since, self.written_up, *ends]))))
-        troubles.sort(key=lambda trouble: trouble.state != "short")  # which go first, if there are too many
+        troubles.sort(key=lambda trouble: trouble.state != "short")  # these are dropped first, if there are too many
         began = min([since, *(a for a, b in self.watched if b >= since)])
         watched = [*(stretch for stretch in self.watched if stretch[1] < since), (began, now)]
         return replace(
@@ -94,7 +93,10 @@ class Observations(Struct):
         )
 
     def after_an_incident(self, zones: Collection[str], now: datetime) -> "Observations":
-        """A person has ended the incident, so earlier trouble no longer counts against its zones."""
+        """Returns the record once a person has ended the incident.
+
+        Earlier trouble no longer counts against its zones.
+        """
         elsewhere = [trouble for name, trouble in self.open_zone_troubles(now).items() if name not in zones]
         still_open = [replace(trouble, last_seen=now) for trouble in elsewhere]
         return replace(
@@ -105,6 +107,6 @@ class Observations(Struct):
         return not self.written_up or trouble.last_seen >= self.written_up
 
     def unwatched(self, start: datetime, end: datetime) -> list[Stretch]:
-        stretches = ((a, b) for a, b in self.watched if start <= b and a < b and a <= end)  # a single look is none
+        stretches = ((a, b) for a, b in self.watched if start <= b and a < b and a <= end)  # not a single poll
         edges = [start, *(moment for stretch in stretches for moment in stretch), end]
         return [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if b > a]

@@ -34,7 +34,7 @@ class _Status(Object):
 
 
 class TimedPod(Object):
-    """Only a pod's times. `Pod` drops them, so that replicas can share their memory."""
+    """A pod with only its times. `Pod` drops those, so that replicas can share their memory."""
 
     metadata: _Meta
     spec: _Spec = field(default_factory=_Spec)
@@ -53,7 +53,7 @@ class TimedPod(Object):
 class _Period(Struct):
     since: datetime
     until: datetime | None = None
-    was_lost: bool = False  # it failed or was evicted, and was not just scaled down or replaced
+    was_lost: bool = False  # the pod failed or was evicted, and was not just scaled down or replaced
 
 
 class _History(Struct):
@@ -76,7 +76,7 @@ class Shortage(NamedTuple):
 
 
 class ReadinessLog:
-    """It takes one listing of the pods, or every event of a stream, from any thread."""
+    """A log of when each pod was Ready, from one listing of the pods or from a stream of events. Thread-safe."""
 
     def __init__(self) -> None:
         self._pods: dict[str, _History] = {}  # by uid
@@ -104,7 +104,7 @@ class ReadinessLog:
                 periods[-1].was_lost = is_evicted or not pod.deleted or bool(failed and failed < pod.deleted)
 
     def catch_up(self, read: Callable[[], list[TimedPod]], now: datetime, forget_before: datetime) -> None:
-        """`read` returns all the pods that exist. Any other is gone, though its last event may have been missed."""
+        """Notes the pods that `read` returns. Any other pod is gone, though its last event may have been missed."""
         with self._lock:
             gone = set(self._pods)
         for pod in read():
@@ -121,7 +121,10 @@ class ReadinessLog:
                 history.periods[:-1] = [one for one in history.periods[:-1] if (one.until or now) >= forget_before]
 
     def by_workload(self, down_since: Mapping[str, datetime]) -> dict[Ref, "ReadyCount"]:
-        """`down_since` has the nodes that are down. A pod that failed with its node was Ready until then."""
+        """Returns each workload's count of Ready pods over time.
+
+        `down_since` has the nodes that are down. A pod that failed with its node was Ready until then.
+        """
         found: dict[Ref, list[_History]] = defaultdict(list)
         with self._lock:
             for history in self._pods.values():
@@ -148,7 +151,7 @@ class ReadyCount:
                 self._at_first += 1
                 self._lose(pod, failed, was_lost=True)
                 unseen.append(failed)
-        # A pod has only its last change. One that is older than such a loss may have been Ready all through it.
+        # A pod has only its last change. A pod that is older than such a loss may have been Ready all along.
         first = [(pod.created, pod.periods[0].since) for pod in pods if pod.periods and pod.created]
         self._maybe_ready = Counter(since for created, since in first if unseen and created < min(unseen) < since)
 

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 NODES, ERRORS, LATENCY, TARGETS = "nodes and pods", "load balancer errors", "load balancer latency", "target health"
 NAT, STATUS_CHECKS, AWS_HEALTH, AUTOSHIFTS = "NAT drops", "EC2 status checks", "AWS Health", "autoshifts"
-QUERY = "query "  # and then its name
+QUERY = "query "  # the query's name follows
 
 
 class Minute(NamedTuple):
     at: datetime
-    value: float  # how many of them failed, or how long they took
+    value: float  # how many requests failed, or how long they took
     traffic: float
 
 
@@ -30,7 +30,7 @@ class HealthEvent(NamedTuple):
     """An open issue in AWS Health."""
 
     code: str
-    is_public: bool  # or it is about this account's resources
+    is_public: bool  # false if it is about this account's resources
     zone: str  # a name, which AWS seldom gives
     text: str | None  # None if the description could not be read
     since: datetime | None
@@ -46,7 +46,7 @@ class Reading(Struct):
     since: datetime | None = None
     # Silent: the zone has next to no traffic, and the others have. Unclear: there is trouble, which may be this zone's.
     gap: Literal["", "unread", "silent", "unclear"] = ""
-    decisive: bool = False  # where several zones stand out
+    decisive: bool = False  # decides which zone is the suspect, where several stand out
     balancer: str = ""
 
     @property
@@ -89,14 +89,16 @@ class ZoneVerdict(Struct):
 
 
 class ZoneHealth(Struct):
-    """Whether a zone is healthy. Only `plans.zone_health` decides that."""
+    """Whether a zone is healthy. Only `zone_health.decision` decides that."""
 
     state: Literal["healthy", "unhealthy", "unknown"]
     why: str  # whole sentences, which name the zone
     trouble: list[Reading] = []  # what shows it now
-    # Why it is unknown. Waiting may cure "unread". For the others, only a person can tell.
+    # Why it is unknown. Waiting may fix "unread". For the others, only a person can tell.
     doubt: Literal["", "unread", "unclear", "no-traffic", "no-node"] = ""
-    not_cleared_by: list[str] = []  # the keys of those that showed trouble earlier, and have not shown health since
+    not_cleared_by: list[
+        str
+    ] = []  # the keys of the sources that showed trouble earlier, and have not shown health since
 
     @property
     def needs_a_person(self) -> bool:

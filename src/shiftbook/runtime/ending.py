@@ -36,7 +36,7 @@ def run_with_cleanup(run: Run) -> Iterator[None]:
                 yield
         finally:
             run.release_lock()
-            _record(run)
+            _conclude_and_notify(run)
             if run.terminal:
                 run.terminal.show_result(run.result, run.reporter)
             run.interrupts.ignored = not run.terminal  # a person need not wait for a Prefect that hangs
@@ -85,14 +85,17 @@ def _note_failure(run: Run, error: ShiftbookError) -> None:
 
 
 def _correct_start(run: Run) -> None:
-    """No server had told the time yet."""
+    """Corrects the run's start time, which was taken before any server had shown that the local clock is wrong."""
     started = clock.now() - timedelta(seconds=clock.monotonic() - run.began)
     if abs(started - run.result.started) > _WRONG_CLOCK:
         run.result.started = started
 
 
 def _draft(run: Run) -> None:
-    """A zone can take long to return, and Prefect kills a cancelled run sooner."""
+    """Stores, notifies and publishes a draft of the result.
+
+    A zone can take long to return, and Prefect kills a cancelled run sooner.
+    """
     result, cancelled = run.result, [shift for engine in run.engines for shift in engine.cancelled]
     left = [entry for engine in reversed(run.engines) for entry in engine.journal.to_undo if not engine.finished]
     run.result = replace(
@@ -101,14 +104,14 @@ def _draft(run: Run) -> None:
         not_put_back=[str(entry) for entry in left if entry.change not in cancelled],
     )
     try:
-        _record(run, is_draft=True)
+        _conclude_and_notify(run, is_draft=True)
         with suppress(TimedOut):
             read_with_timeout(_DRAFT_SECONDS, "Prefect", partial(_publish, run, draft=True))
     finally:
         run.result = result
 
 
-def _record(run: Run, is_draft: bool = False) -> None:
+def _conclude_and_notify(run: Run, is_draft: bool = False) -> None:
     result = run.result
     result.changes = [made for engine in run.engines for made in changes_in(engine.journal, engine.cancelled)]
     result.zone = result.zone or run.zone

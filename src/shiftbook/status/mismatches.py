@@ -11,7 +11,10 @@ from shiftbook.text import sentence
 
 
 def mismatches(name: str, arn: str, shifts: list[Shift], journals: Journals, has_watcher: bool) -> Iterator[str]:
-    """`shifts` are those of the cluster and its load balancers. Only while no run has the lock."""
+    """Yields a sentence for each mismatch. Call it only while no run has the lock.
+
+    `shifts` are those of the cluster and its load balancers.
+    """
     away = {shift.zone_id for shift in shifts if shift.resource == arn}
     holds = [journal.hold for journal in journals.holds if journal.hold]
     for hold in (journal.hold for journal in journals.holds if journal.hold and journal.owner == "unknown"):

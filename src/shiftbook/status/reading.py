@@ -35,7 +35,7 @@ from shiftbook.zone_health.suspect import reason_from
 
 T = TypeVar("T")
 
-_CLUSTER_READ_TIMEOUT = 120  # seconds. One that answers is waited for, since a large one takes a while to list
+_CLUSTER_READ_TIMEOUT = 120  # seconds. A large cluster takes a while to list
 
 
 def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
@@ -48,7 +48,8 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
     def got(future: Future[T], what: str, seconds: float | None = None) -> bool:
         (answer,) = outcomes(health_reading.signals.seconds_left if seconds is None else seconds, what, [future])
         if isinstance(answer, ShiftbookError):
-            status.unknown += [str(answer)] * (str(answer) not in status.unknown)
+            if str(answer) not in status.unknown:
+                status.unknown.append(str(answer))
         elif isinstance(answer, BaseException):
             raise answer
         return not isinstance(answer, ShiftbookError)
@@ -81,7 +82,7 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
 
 
 def _refuse_the_wrong_cluster(clients: Clients, identity: Future[Clients], seconds: float) -> None:
-    """And a login that lets nothing be read. An outage is no reason to refuse."""
+    """Raises if this is the wrong cluster, or if the login lets nothing be read. An outage raises nothing."""
     deadline = clock.monotonic() + seconds
     (answer,) = outcomes(seconds, "AWS", [identity])
     if isinstance(answer, BaseException) and not isinstance(answer, ApiError | TimedOut):
@@ -94,7 +95,7 @@ def _refuse_the_wrong_cluster(clients: Clients, identity: Future[Clients], secon
 def _in_time(status: Status, settings: Settings, work: Callable[[], T]) -> T | None:
     try:
         return read_with_timeout(settings.incident.forecast_budget * 3, "the forecast", work)
-    except ShiftbookError as error:  # it adds to the answer, and so does not change the exit code
+    except ShiftbookError as error:  # the forecast is an extra, so this does not change the exit code
         status.no_forecast = str(error)
         return None
 

@@ -53,11 +53,11 @@ class OpenJournal(Struct):
     started: datetime
     to_undo: list[str]
     dead: bool
-    changed_the_cluster: bool = True  # or it has only shifts
+    changed_the_cluster: bool = True  # false if the journal has only shifts
 
 
 class Status(Struct, kw_only=True):
-    """A value is None where it could not be read, and `unknown` says why."""
+    """All that `status` read. A value is None where it could not be read, and `unknown` says why."""
 
     schema: int = 1
     cluster: str
@@ -71,7 +71,7 @@ class Status(Struct, kw_only=True):
     lock: Holder | None = None
     journals: list[OpenJournal] | None = None
     load_balancers: list[Shiftable] | None = None  # unless the settings opt them out
-    scaling_groups: list[Shiftable] | None = None  # likewise
+    scaling_groups: list[Shiftable] | None = None  # unless the settings opt them out
     alarms: list[AlarmState] | None = None
     watched: bool | None = None  # by `watch` or the sweep
     replicas_before: dict[str, int] = {}  # of the workloads that a hold has given more pods
@@ -82,8 +82,8 @@ class Status(Struct, kw_only=True):
     suspect: str | None = None
     verdict: str = ""
     evidence: dict[str, list[Reading]] = {}  # by zone, even where the cluster cannot be read
-    health: dict[str, ZoneHealth] = {}  # likewise
-    command: str = ""  # that shifts the cluster away from the suspect
+    health: dict[str, ZoneHealth] = {}  # by zone
+    command: str = ""  # the command that shifts the cluster away from the suspect
     caution: str = ""  # about the shift that the cluster already has
     data_stores: list[DataStore] | None = None
     cannot_help: list[Stuck] = []
@@ -153,7 +153,7 @@ def describe_status(status: Status) -> Document:
 
 
 def _verdict(status: Status) -> Document:
-    """The command is given only for a zone that stands out."""
+    """Returns which zones are unhealthy, and the command that leaves a zone that stands out."""
     unhealthy = sorted(status.unhealthy, key=lambda zone: zone != status.suspect)
     in_doubt = [
         one.why for one in status.health.values() if one.doubt == "unclear" or (one.doubt and one.not_cleared_by)
@@ -207,7 +207,7 @@ def _unhealthy_workloads(workloads: list[UnhealthyWorkload]) -> Document:
 
 
 def _evidence(evidence: dict[str, list[Reading]]) -> Document:
-    """A source that says the same of every zone, and knows nothing, gets a line under the table."""
+    """Returns the table of evidence. A source that knows nothing of any zone gets a line under the table."""
     rows: Rows = []
     unknown: dict[str, list[str]] = {}
     for readings in zip(*evidence.values(), strict=True):

@@ -1,4 +1,4 @@
-"""Each zone's row in `status`: its state, and its evidence, and whether it is safe to leave."""
+"""Each zone's row in `status`: its state, its evidence, and whether it is safe to leave."""
 
 from datetime import datetime
 
@@ -35,7 +35,7 @@ def _state(zone: Zone, nodes: list[Node], status: Status) -> str:
 def add_forecasts(status: Status, forecasts: ClusterForecasts, now: datetime) -> None:
     if unread := [*forecasts.objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
         status.no_forecast = f"Not read: {listing(unread)}."
-    for zone in sorted(status.zones or (), key=lambda zone: zone.name != status.suspect):  # it matters most
+    for zone in sorted(status.zones or (), key=lambda zone: zone.name != status.suspect):  # the suspect first
         found = assess(forecasts, forecasts.forecast(zone.name, "outage"), now, status.replicas_before)
         away = [
             f"{other.name} is {other.state}."

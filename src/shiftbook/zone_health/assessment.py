@@ -1,4 +1,4 @@
-"""Is it safe to leave this zone?"""
+"""Works out whether it is safe to leave a zone."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -29,9 +29,10 @@ class Assessment(Struct):
 def assess(
     forecasts: ClusterForecasts, outage: Forecast, now: datetime, replicas_before: Mapping[str, int] = {}
 ) -> Assessment:
-    """Room is judged by the outage, in which the other zones need as much of it as the pods that a hold adds.
+    """Returns what leaving the zone would do.
 
-    A workload that a hold has given more pods needs only its `replicas_before` to be fine.
+    Room is checked in the outage forecast, where the other zones need as much room as for the pods that a hold adds. A
+    workload that a hold has given more pods needs only its `replicas_before` to be fine.
     """
     zone, health = outage.zone, health_by_zone(forecasts.objects.nodes, forecasts.objects.pods, now)
     dangers, cautions = [], []
@@ -82,7 +83,7 @@ def after_the_hold(found: Assessment, replicas: Mapping[Ref, int]) -> Forecast:
 def left_short(found: Assessment, after: Forecast, needed: Mapping[Ref, int]) -> Iterator[str]:
     """Yields a sentence for each workload that will serve with fewer pods than it `needed`.
 
-    One that can run only in the zone is left out: it is under "What a shift cannot help".
+    A workload that can run only in the zone is left out, since "What a shift cannot help" lists it.
     """
     for ref, count in needed.items():
         if not (outlook := after.workloads.get(ref)) or outlook.with_launches >= count:

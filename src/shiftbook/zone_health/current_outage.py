@@ -1,4 +1,4 @@
-"""What is down now. Every command that says so asks here."""
+"""Finds the zones, workloads and data stores that are down now. Every command that reports them uses this."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -32,12 +32,15 @@ class UnhealthyWorkload(Struct):
 
 
 class CurrentOutage(Struct):
-    zones: dict[str, str] = {}  # those that are lost, and how that shows
-    data_stores: list[str] = []  # that are lost with them
+    zones: dict[str, str] = {}  # the zones that are lost, and how that shows
+    data_stores: list[str] = []  # the stores that are lost with those zones
     workloads: list[UnhealthyWorkload] = []  # the worst first
 
     def headline(self, now: datetime | None) -> str:
-        """Empty on an ordinary day, when a rollout leaves some short. With no `now`, it is from a file."""
+        """Returns what is down or short, in one line. `now` is None for a cluster that was read from a file.
+
+        Short workloads are named only while a zone is lost, since any rollout leaves some short.
+        """
 
         def count(one: UnhealthyWorkload) -> str:
             if not one.since:
@@ -49,7 +52,7 @@ class CurrentOutage(Struct):
         short = [count(one) for one in self.workloads if one.state == "short" and self.zones]
         parts = [f"{zone} {how}." for zone, how in self.zones.items()]
         for word, names in (("DOWN", down), ("SHORT", short)):
-            more = [f"{len(names) - _NAMED} more"] * (len(names) > _NAMED)
+            more = [f"{len(names) - _NAMED} more"] if len(names) > _NAMED else []
             parts += [f"{word}: {'; '.join(names[:_NAMED] + more)}."] if names else []
         return " ".join(parts)
 
@@ -79,7 +82,8 @@ def find_current_outage(forecasts: ClusterForecasts, now: datetime) -> CurrentOu
         ref, count = group.ref, ready[group.ref]
         minimum = min(minimum_now(forecasts, ref), group.desired)
         zone, why = _cause(forecasts, ref, pods[ref], lost, zone_of)
-        # It fell short with its first pod that is not Ready, and down with the one that took it below its minimum.
+        # A workload is short from its first pod that is not Ready.
+        # A workload is down from the pod that took it below its minimum.
         times = sorted(filter(None, (pod.not_ready_since for pod in pods[ref])))
         since = times[min(group.desired - minimum, len(times) - 1) if count < minimum else 0] if times else None
         if count >= minimum and ref in cut_off:

@@ -29,7 +29,7 @@ _MUST_BE_READ = (NODES, AUTOSHIFTS)
 def health_of_zones(
     verdict: ZoneVerdict, earlier: Observations | str, shifted: Collection[str], now: datetime
 ) -> dict[str, ZoneHealth]:
-    """`earlier` is the cluster's record of past trouble, or why that could not be read."""
+    """Returns each zone's health. `earlier` is the cluster's record of trouble, or why that could not be read."""
     open_troubles = {} if isinstance(earlier, str) else earlier.open_zone_troubles(now)
     found = {
         zone: zone_health(zone, readings, open_troubles.get(zone), zone in shifted)
@@ -43,7 +43,7 @@ def health_of_zones(
 
 
 def zone_health(zone: str, sources: list[Reading], earlier: TroublePeriod | None, is_shifted: bool) -> ZoneHealth:
-    """A source that showed trouble `earlier` must itself show health. Its silence clears nothing."""
+    """Returns one zone's health. A source that showed trouble `earlier` must itself show health to clear it."""
     readings = [part for reading in sources for part in reading.parts]
     earlier_sources = {key: _reading_for(key, sources) for key in earlier.sources} if earlier else {}
     pending = {key: reading for key, reading in earlier_sources.items() if not _clears(reading, is_shifted)}
@@ -99,15 +99,18 @@ def other_zones_in_trouble(leaving: str, health: Mapping[str, ZoneHealth], suspe
 
 
 def _is_trouble(reading: Reading, is_shifted: bool, was_trouble: bool) -> bool:
-    """A load balancer that is broken in every zone says nothing of one zone. A team's own query always counts."""
-    if is_shifted and reading.gap == "silent":  # it is the shift that keeps new nodes out of an empty zone
+    """Returns whether the reading counts against its zone.
+
+    A load balancer that is broken in every zone says nothing of one zone. A team's own query always counts.
+    """
+    if is_shifted and reading.gap == "silent":  # the shift itself keeps new nodes out of an empty zone
         return False
     always_counts = reading.source == NODES or reading.source.startswith(QUERY)
     return reading.state == "unhealthy" and (reading.stands_out or always_counts or was_trouble)
 
 
 def _reading_for(key: str, sources: list[Reading]) -> Reading:
-    """A record of an older release names only the source, and not its load balancer."""
+    """Returns the reading with that key. An older record names only the source, and not its load balancer."""
     for reading in sources:
         if found := next((part for part in reading.parts if part.key == key), None):
             return found
@@ -117,7 +120,11 @@ def _reading_for(key: str, sources: list[Reading]) -> Reading:
 
 
 def _clears(reading: Reading, is_shifted: bool) -> bool:
-    """A quiet night or a deleted load balancer leaves nothing to measure. Only a shift makes that a doubt."""
+    """Returns whether the reading ends the trouble that its source showed.
+
+    A quiet night or a deleted load balancer leaves nothing to measure. That ends the trouble unless the zone is
+    shifted.
+    """
     may_be_idle = reading.source not in (NODES, AWS_HEALTH) and not reading.source.startswith(QUERY)
     has_nothing_to_measure = may_be_idle and reading.state == "unknown" and not reading.gap
     return reading.state == "healthy" or (has_nothing_to_measure and not is_shifted)

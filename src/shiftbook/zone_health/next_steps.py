@@ -18,7 +18,7 @@ _NOTHING = "Nothing to do"
 
 
 def volumes_in(forecasts: ClusterForecasts, zone: str) -> dict[Ref, dict[str, str]]:
-    """By workload, each claim that is tied to the zone, and its EBS volume's id if it has one."""
+    """Returns, by workload, each claim that is tied to the zone, and the id of its EBS volume if it has one."""
     ids = {volume.name: volume.ebs_id for volume in forecasts.objects.all(PersistentVolume)}
     bound = {
         (c.namespace, c.name): ids.get(c.spec.volume_name, "") for c in forecasts.objects.all(PersistentVolumeClaim)
@@ -31,7 +31,7 @@ def volumes_in(forecasts: ClusterForecasts, zone: str) -> dict[Ref, dict[str, st
 
 
 def cannot_help(forecasts: ClusterForecasts, zone: str, snapshots: Snapshots | None, now: datetime) -> list[Stuck]:
-    """Those that need a person come first. `snapshots` is None if they could not be read."""
+    """Returns what a shift cannot help, with what needs a person first. `snapshots` is None if they are unread."""
     found = [*_data_stores(forecasts, zone), *_workloads(forecasts, zone, snapshots, now)]
     return sorted(found, key=lambda stuck: stuck.next_step.startswith(_NOTHING))
 

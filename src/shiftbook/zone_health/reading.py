@@ -1,4 +1,4 @@
-"""Looks at what is wrong now, and keeps that in the cluster for the next look and for the write-up."""
+"""Reads what is wrong now, and records that in the cluster for the next poll and for the write-up."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -36,7 +36,7 @@ _LEAST_PATIENCE = 1.5  # seconds, for a read that could start only late
 
 
 class HealthReading:
-    """One look at everything. AWS is asked from the moment that it is made, while the caller reads the cluster."""
+    """One reading of every source. Its calls to AWS start when it is made, while the caller reads the cluster."""
 
     def __init__(self, clients: Clients, seconds: float | None = None) -> None:
         self._clients, self.signals = clients, ZoneSignals(clients, seconds)
@@ -50,7 +50,10 @@ class HealthReading:
     def finish(
         self, objects: Objects | None, zones: Collection[str] = (), health: dict[str, Health] | None = None
     ) -> "HealthReading":
-        """With no objects, the cluster could not be read in full. `zones` are judged even if they have no node."""
+        """Waits for the sources, and weighs them with the cluster.
+
+        `objects` is None if the cluster could not be read in full. `zones` are included even if they have no node.
+        """
         if objects and not objects.unread.keys() & {"Node", "Pod"}:
             with_data_stores(objects, self._stores.result())
             self.forecasts = ClusterForecasts(Cluster(objects), self._clients.settings, with_certainty=False)
@@ -104,9 +107,9 @@ class HealthReading:
     def record(
         self, shifted: Collection[str], since: datetime | None = None, pods: ReadinessLog | None = None
     ) -> Observations:
-        """Adds this look to the cluster's record. On an ordinary day, nothing is written.
+        """Adds this reading to the cluster's record. On an ordinary day, nothing is written.
 
-        An observer that follows the pods' events gives their log, and says `since` when it has had no break.
+        A caller that follows the pods' events gives their log in `pods`, and says `since` when it has had no break.
         """
         now, outages = clock.now(), WorkloadOutages(self._clients, self.forecasts, pods) if self.forecasts else None
         seen = list(self._troubles(shifted, now))
@@ -144,7 +147,7 @@ class HealthReading:
         outages: WorkloadOutages | None,
         now: datetime,
     ) -> datetime | None:
-        """None while it is not known to have ended."""
+        """Returns when the trouble ended, or None if it is not known to have ended."""
         if trouble.kind == "alarm":
             return now if any(alarm.name == trouble.name for alarm in self.alarms or ()) else None
         if trouble.kind == "guard":
@@ -162,7 +165,10 @@ class HealthReading:
         return back if back and back >= trouble.last_seen.replace(microsecond=0) else now
 
     def _last_node_back(self, zone: str) -> datetime | None:
-        """Kubernetes knows when, even if nobody was looking."""
+        """Returns when the zone's last node became Ready.
+
+        Kubernetes records that, even if Shiftbook was not running.
+        """
         there = {node.name for node in self.forecasts.objects.nodes if node.zone == zone} if self.forecasts else set()
         found = (
             one for one in self._clients.kube.listing("/api/v1/nodes", dict)[0] if one["metadata"]["name"] in there
@@ -181,5 +187,5 @@ def read_zone_health(clients: Clients, zones: Collection[str] = ()) -> HealthRea
 
 
 def longest_pause(settings: Settings) -> timedelta:
-    """Between two looks of a watcher that is awake."""
+    """Returns the longest time between two polls of a `watch` that is working."""
     return timedelta(seconds=2 * (settings.watch.look + settings.evidence.patience))

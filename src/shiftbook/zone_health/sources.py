@@ -1,4 +1,4 @@
-"""Asks every source about the zones, side by side. One that fails or hangs is unknown, and holds nothing up."""
+"""Asks every source about the zones, side by side. A source that fails or hangs is unknown, and delays no other."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -30,7 +30,7 @@ _Comparison = Callable[..., Readings]  # takes the source's name, the minutes, a
 
 
 class ZoneSignals:
-    """It starts to read when it is made."""
+    """The reads of every source outside the cluster. They start when this object is made."""
 
     def __init__(self, clients: Clients, seconds: float | None = None) -> None:
         wanted = clients.settings.evidence
@@ -64,9 +64,9 @@ class ZoneSignals:
         return start_reading(partial(retrying, read, self._clients.timing.retry, retries=1))
 
     def _find_balancers(self) -> list[Mapping[str, Any]]:
-        """Those in front of the cluster are evidence, even if the settings opt them out of shifts."""
+        """Returns the load balancers in front of the cluster, even those that the settings opt out of shifts."""
         clients, hostnames = self._clients, set[str]()
-        with suppress(ShiftbookError):  # their tags then have to do
+        with suppress(ShiftbookError):  # the load balancers are then found by their tags alone
             hostnames = read_with_timeout(self._seconds / 3, "Kubernetes", lambda: balancer_hostnames(clients.kube))
         return clients.balancers.described(clients.settings.listed(LOAD_BALANCER), hostnames)[0]
 
@@ -141,7 +141,7 @@ class ZoneSignals:
         }
 
     def _query(self, query: Query) -> Readings:
-        """Any label may hold the zone, by name or id."""
+        """Runs one of the team's queries. Any label of a series may give its zone, by name or id."""
         series, values = self._clients.prometheus.query(query.query), defaultdict(list)
         names = {alias: zone for zone, zone_id in self._zone_ids.result().items() for alias in (zone, zone_id)}
         for one in series:
@@ -153,7 +153,7 @@ class ZoneSignals:
 
 
 def signals_for_a_drill(clients: Clients) -> DrillSignals:
-    """Autoshifts are left out, since a drill asks ARC about them itself, and more often."""
+    """Reads the sources, without the autoshifts: a drill asks ARC about those itself, and more often."""
     zone_signals, earlier = ZoneSignals(clients), observations_or_error(clients)
     return DrillSignals(
         {name: found for name, found in zone_signals.sources().items() if name != signals.AUTOSHIFTS}, earlier
@@ -175,7 +175,10 @@ def _compare_targets(
     zone_of: Mapping[str, str],
     local_ports: Mapping[int, set[str]] | None,
 ) -> Readings:
-    """ELB gives a zone only for an address. A target that is starting or leaving counts neither way."""
+    """Compares the zones' shares of unhealthy targets. A target that is starting or leaving counts neither way.
+
+    ELB gives a zone only for an IP address, so `zone_of` has the zones of the instances.
+    """
     zones = [zone["ZoneName"] for zone in balancer["AvailabilityZones"]]
     if local_ports is None and any(map(_is_instance, described)):
         why = "without Kubernetes, it is not known which nodes should pass the check"

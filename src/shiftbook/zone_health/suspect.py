@@ -1,4 +1,4 @@
-"""Which zone stands out. Each source is judged alone, zone against zone. docs/outages.md has the method. Pure."""
+"""Finds the zone that stands out, by comparing the zones in each source. docs/outages.md has the method. Pure."""
 
 import math
 import re
@@ -37,18 +37,18 @@ _ZONE_ID = re.compile(r"\b[a-z]+\d+(?:-[a-z]+\d+)*-az\d+\b")
 
 class Rate(NamedTuple):
     noun: str
-    least: float  # below which it is never trouble
-    bad_anywhere: float  # above which it is, even if every zone has it
+    least: float  # a lower rate is never trouble
+    bad_anywhere: float  # a higher rate is trouble, even if every zone has it
 
 
 REQUESTS = Rate("requests fail", 0.01, 0.05)
 _OWN_ERRORS = Rate("requests get the load balancer's own 5xx", REQUESTS.least, REQUESTS.bad_anywhere)
-FLOWS = Rate("flows are reset", 0.02, math.inf)  # some clients end every flow so
+FLOWS = Rate("flows are reset", 0.02, math.inf)  # some clients end every flow with a reset
 PACKETS = Rate("packets are dropped", 0.001, 0.01)
 
 
 def compare_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> Readings:
-    """Each zone's worst minute is left out, so that one burst names nobody."""
+    """Compares the zones' failure rates. Each zone's worst minute is left out, so that one burst does not count."""
     counts, silent = {}, _silent_zones(minutes, now)
     for zone, series in minutes.items():
         steady = sorted(_recent(series, now), key=lambda minute: minute.value / max(minute.traffic, 1))[:-1]
@@ -88,7 +88,7 @@ def compare_own_errors(source: str, minutes: Minutes, now: datetime) -> Readings
 
 
 def compare_latency(source: str, minutes: Minutes, now: datetime) -> Readings:
-    """Against the fastest other zone. Only its own earlier minutes can show that all of them are slow."""
+    """Compares each zone's latency with the fastest zone's, and with its own earlier minutes in case all are slow."""
     silent = _silent_zones(minutes, now)
     recent = {zone: _recent(series, now) for zone, series in minutes.items() if zone not in silent}
     busy = {
@@ -112,7 +112,7 @@ def compare_latency(source: str, minutes: Minutes, now: datetime) -> Readings:
 
 
 def compare_counts(source: str, counts: Mapping[str, tuple[int, int]], noun: str, margin: float) -> Readings:
-    """Of things that have failed. One alone is an ordinary day."""
+    """Compares the zones' shares of things that have failed. A single failure is never unhealthy."""
     shares = {zone: bad / total for zone, (bad, total) in counts.items() if total}
     readings = {}
     for zone, share in shares.items():
@@ -143,7 +143,7 @@ def compare_nodes(health: Mapping[str, Health], emptied: Iterable[str] = ()) -> 
 
 
 def compare_query(source: str, query: Query, values: Mapping[str, Sequence[float]], zones: Iterable[str]) -> Readings:
-    """A zone past the limit stands out if another zone is far better, within the limit or nearly so."""
+    """Compares a query's values. A zone past the limit stands out if another is far better, and within or near it."""
     worst = {}
     for zone, found in values.items():
         numbers = [value for value in found if not math.isnan(value)]
@@ -164,13 +164,16 @@ def compare_query(source: str, query: Query, values: Mapping[str, Sequence[float
 
 
 def _is_far_from(value: float, other: float) -> bool:
-    """By half, in the figure or, for a share of successes, in what it lacks of 1."""
+    """Returns whether the values differ by half. For a share of successes, the shares of failures count too."""
     pairs = [(value, other), *([(1 - value, 1 - other)] if 0 <= value < other <= 1 else [])]
     return any(abs(a - b) >= max(abs(a), abs(b)) / 2 for a, b in pairs)
 
 
 def interpret_aws_health(events: Sequence[HealthEvent], zone_ids: Mapping[str, str]) -> Readings:
-    """AWS seldom sets an event's zone. It gives the zone's id in the description, and names mean nothing there."""
+    """Returns each zone's reading from AWS Health's open issues.
+
+    AWS seldom sets an event's zone. It gives the zone's id in the description, where zone names mean nothing.
+    """
     readings = {zone: Reading(AWS_HEALTH, "healthy", "no open issue") for zone in zone_ids}
     for event in events:
         in_its_text = set(_ZONE_ID.findall((event.text or "").lower()))
@@ -208,7 +211,7 @@ def the_worst(several: Iterable[tuple[str, Readings]]) -> Readings:
 
 
 def _rank(reading: Reading) -> tuple[bool, ...]:
-    """Worse is higher. A healthy reading never hides one with a gap."""
+    """Returns a sort key in which worse is higher. A healthy reading never hides a reading with a gap."""
     state, gap = reading.state, reading.gap
     return reading.stands_out, state == "unhealthy", gap == "unread", gap == "unclear", bool(gap), state == "healthy"
 
@@ -227,7 +230,7 @@ def find_suspect(
 
 
 def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> ZoneVerdict:
-    """A source that could not be read is a text that says why."""
+    """Returns the evidence on each zone, and the suspect. A source that could not be read is a text that says why."""
 
     def reading(source: str, zone: str) -> Reading:
         if isinstance(found := sources[source], str):
@@ -236,7 +239,7 @@ def weigh(zones: Sequence[str], sources: Mapping[str, Readings | str]) -> ZoneVe
 
     verdict = ZoneVerdict({zone: [reading(source, zone) for source in sources] for zone in zones})
     unhealthy_zones = [zone for zone in zones if verdict.against(zone)]
-    # A zone that takes over another's load can stand out too.
+    # A zone that receives another's load can stand out too.
     named = [
         zone
         for zone in unhealthy_zones
@@ -267,7 +270,7 @@ def _recent(series: list[Minute], now: datetime) -> list[Minute]:
 
 
 def _onset(series: list[Minute], share: float) -> datetime | None:
-    """The first of the last minutes that all have half that share, or more."""
+    """Returns the first minute of the latest run of minutes that all have at least half of that share."""
     bad = takewhile(lambda minute: minute.value >= minute.traffic * share / 2, reversed(series))
     return min((minute.at for minute in bad), default=None)
 
@@ -292,7 +295,7 @@ def _too_quiet(source: str, minutes: Minutes, busy: Mapping[str, object], now: d
 
 
 def _bound(bad: float, total: float, sigmas: float) -> float:
-    """Wilson's, for a share."""
+    """Returns a bound of Wilson's score interval for the share `bad` of `total`."""
     spread = sigmas * math.sqrt(bad * (total - bad) / total + sigmas**2 / 4)
     return (bad + sigmas**2 / 2 + spread) / (total + sigmas**2)
 

@@ -1,4 +1,4 @@
-"""Works out from the pods' own times when workloads were down or short, even if no look saw it."""
+"""Works out from the pods' own times when workloads were down or short, even if no poll saw it."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -13,18 +13,18 @@ from shiftbook.model.readiness import ReadinessLog, ReadyCount, Shortage, TimedP
 from shiftbook.text import listing
 from shiftbook.zone_health.current_outage import minimum_now
 
-_POLL_DURATION = timedelta(minutes=2)  # a look is dated when it is recorded, which is a while after it read the pods
+_POLL_DURATION = timedelta(minutes=2)  # a poll is dated when it is recorded, which is a while after it read the pods
 
 
 class WorkloadOutages:
     def __init__(self, clients: Clients, forecasts: ClusterForecasts, log: ReadinessLog | None) -> None:
-        """With no log from a stream of events, the pods are listed once, and only if that is needed."""
+        """Takes the log of a stream of events. With no log, the pods are listed once, and only if that is needed."""
         self._clients, self._forecasts, self._log = clients, forecasts, log
         down = (node for node in forecasts.objects.nodes if not node.ready)
         self._down_since = {node.name: since for node in down if (since := node.not_ready_since)}
 
     def missed_by(self, record: Observations) -> list[TroublePeriod]:
-        """Returns those that began since the record's last look, and are over."""
+        """Returns the outages that began since the record's last poll, and are over."""
         if not (self._log or self._down_since):
             return []
         limits = [record.written_up, record.watched[-1][1] - _POLL_DURATION if record.watched else None]
