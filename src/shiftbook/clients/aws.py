@@ -84,6 +84,11 @@ def partition_of(region: str) -> str:
         return "aws"
 
 
+def chunks(items: list[T], size: int) -> list[list[T]]:
+    """Splits the items for a call that takes at most `size` of them."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 class Aws:
     arc: _Client[ARCZonalShiftClient] = _Client("arc-zonal-shift")
     autoscaling: _Client[AutoScalingClient] = _Client("autoscaling")

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from shiftbook.clients.aws import Aws
+from shiftbook.clients.aws import Aws, chunks
 from shiftbook.errors import ApiError
 from shiftbook.model.signals import HealthEvent
 
@@ -30,8 +30,7 @@ def _descriptions(aws: Aws, arns: list[str]) -> dict[str, str]:
     """Returns the descriptions that could be read, by the event's ARN."""
     texts = {}
     with suppress(ApiError):
-        for start in range(0, len(arns), _DETAILS_PER_CALL):
-            batch = arns[start : start + _DETAILS_PER_CALL]
+        for batch in chunks(arns, _DETAILS_PER_CALL):
             for found in aws.pages("health", "describe_event_details", "successfulSet", eventArns=batch):
                 texts[found["event"]["arn"]] = found.get("eventDescription", {}).get("latestDescription", "")
     return texts

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shiftbook.clients.arc import Arc
-from shiftbook.clients.aws import Aws
+from shiftbook.clients.aws import Aws, chunks
 from shiftbook.clients.scaling import tags_of
 from shiftbook.model.aws import LoadBalancer, Proof, resource_name
 from shiftbook.model.shiftables import ALL, LOAD_BALANCER
@@ -45,8 +45,8 @@ class Balancers:
         ], owned
 
     def owned_among(self, arns: list[str]) -> set[str]:
-        answers = (self._aws.elb.describe_tags(ResourceArns=batch)["TagDescriptions"] for batch in _batches(arns))
-        return {found["ResourceArn"] for answer in answers for found in answer if self._is_owned(found)}
+        answers = (self._aws.elb.describe_tags(ResourceArns=batch) for batch in chunks(arns, _TAGS_PER_CALL))
+        return {one["ResourceArn"] for answer in answers for one in answer["TagDescriptions"] if self._is_owned(one)}
 
     def target_health(self, arn: str) -> list[Mapping[str, Any]]:
         return self._health_of(self._target_groups(arn))
@@ -88,7 +88,7 @@ class Balancers:
         pages = (elb := self._aws.classic_elb).get_paginator("describe_load_balancers").paginate()
         everyone = {found["LoadBalancerName"]: found for page in pages for found in page["LoadBalancerDescriptions"]}
         chosen = {name for name, found in everyone.items() if name in listed or found["DNSName"].lower() in hostnames}
-        for batch in _batches(list(everyone)):
+        for batch in chunks(list(everyone), _TAGS_PER_CALL):
             tagged = elb.describe_tags(LoadBalancerNames=batch)["TagDescriptions"]
             chosen |= {found["LoadBalancerName"] for found in tagged if self._is_owned(found)}
         return [LoadBalancer(n, "", "Classic", sorted(everyone[n]["AvailabilityZones"]), False) for n in sorted(chosen)]
@@ -135,7 +135,3 @@ class Balancers:
     def _target_groups(self, arn: str) -> list[Mapping[str, Any]]:
         pages = self._aws.elb.get_paginator("describe_target_groups").paginate(LoadBalancerArn=arn)
         return [group for page in pages for group in page["TargetGroups"]]
-
-
-def _batches(names: list[str]) -> list[list[str]]:
-    return [names[start : start + _TAGS_PER_CALL] for start in range(0, len(names), _TAGS_PER_CALL)]

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from shiftbook.clients.aws import Aws
+from shiftbook.clients.aws import Aws, chunks
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.network import zones_of_subnets
 from shiftbook.errors import describe_error
@@ -163,8 +163,7 @@ def _msk(aws: Aws, vpc: str) -> Iterator[DataStore]:
 
 def _opensearch(aws: Aws, vpc: str) -> Iterator[DataStore]:
     names = [domain["DomainName"] for domain in aws.pages("opensearch", "list_domain_names", "DomainNames")]
-    for start in range(0, len(names), _DOMAINS_PER_CALL):
-        batch = names[start : start + _DOMAINS_PER_CALL]
+    for batch in chunks(names, _DOMAINS_PER_CALL):
         for domain in aws.pages("opensearch", "describe_domains", "DomainStatusList", DomainNames=batch):
             if (network := domain.get("VPCOptions", {})).get("VPCId") == vpc and not domain.get("Deleted"):
                 zones = sorted(network["AvailabilityZones"])

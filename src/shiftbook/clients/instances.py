@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from shiftbook.clients.aws import Aws
+from shiftbook.clients.aws import Aws, chunks
 
 _VALUES_PER_FILTER = 200
 _CHECKS = ("SystemStatus", "InstanceStatus", "AttachedEbsStatus")
@@ -44,10 +44,8 @@ def _by_filter(aws: Aws, operation: str, key: str, name: str, values: Iterable[s
 
     Naming a deleted item would fail the call, and a filter does not.
     """
-    wanted = sorted(set(values))
-    batches = (wanted[start : start + _VALUES_PER_FILTER] for start in range(0, len(wanted), _VALUES_PER_FILTER))
     return [
         item
-        for batch in batches
+        for batch in chunks(sorted(set(values)), _VALUES_PER_FILTER)
         for item in aws.pages("ec2", operation, key, Filters=[{"Name": name, "Values": batch}], **more)
     ]

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from shiftbook import clock
-from shiftbook.clients.aws import Aws
+from shiftbook.clients.aws import Aws, chunks
 from shiftbook.model.signals import Metrics, Minute
 
 _LOOK_BACK = timedelta(minutes=30)
@@ -44,8 +44,7 @@ def read_metrics(
     sums: dict[tuple[str, str, bool], Counter[datetime]] = defaultdict(Counter)
     statuses = dict.fromkeys(range(len(wanted)), "no result")
     period = {"StartTime": clock.now() - _LOOK_BACK, "EndTime": clock.now()}
-    for start in range(0, len(queries), _QUERIES_PER_CALL):
-        batch = queries[start : start + _QUERIES_PER_CALL]
+    for batch in chunks(queries, _QUERIES_PER_CALL):
         for result in aws.pages(
             "cloudwatch", "get_metric_data", "MetricDataResults", MetricDataQueries=batch, **period
         ):
