@@ -44,4 +44,4 @@ def rough_duration(seconds: float) -> str:
 
 
 def format_time(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else "further notice"
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if moment else "further notice"

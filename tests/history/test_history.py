@@ -210,6 +210,12 @@ def test_a_cell_is_never_a_formula(history, reason):
         assert [cell for cell in cells if cell.startswith(tuple("=+-@"))] == []
 
 
+@pytest.mark.parametrize(("format", "expected"), [("csv", "2026-07-01T04:30:00Z"), ("text", "04:30")])
+def test_a_time_with_an_offset_is_shown_in_utc(history, format, expected):
+    keep(*stored_drill("one", A, datetime.fromisoformat("2026-07-01T10:00:00+05:30")))
+    assert expected in history(*QUARTER, format=format).out
+
+
 def test_openmetrics_by_prometheuss_own_parser(history):
     odd = 'a "b" \\c'
     keep(*stored_drill(odd, A, started := days_ago(3)))

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from datetime import UTC
 
 from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client.openmetrics.exposition import generate_latest
@@ -52,7 +53,7 @@ def _rows(history: History) -> Iterator[dict[str, object]]:
             "cluster": run.cluster,
             "zone": run.zone,
             "kind": kind_of(run),
-            "started": f"{run.started:%Y-%m-%dT%H:%M:%SZ}",
+            "started": f"{run.started.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
             "verdict": run.verdict,
             "seconds": run.drill.seconds if run.drill else "",
             "gaps": " ".join(gap.subject for gap in run.gaps),
@@ -67,7 +68,7 @@ def _rows(history: History) -> Iterator[dict[str, object]]:
             "cluster": one.cluster,
             "zone": one.zone.name,
             "kind": "incident",
-            "started": f"{one.shifted:%Y-%m-%dT%H:%M:%SZ}",
+            "started": f"{one.shifted.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
             "seconds": round((one.ended - one.shifted).total_seconds()),
             "gaps": " ".join(dict.fromkeys(spell.name for spell in one.spells if spell.kind == "workload")),
             "who": one.who,

@@ -1,7 +1,7 @@
 """The history of drills, observed shifts and incidents: for a terminal, and as a page to hand over."""
 
 from collections import Counter
-from datetime import timedelta
+from datetime import UTC, timedelta
 from itertools import groupby
 from statistics import median
 
@@ -66,12 +66,17 @@ def describe_history(history: History, most_gaps: int | None = None) -> Document
 
 def describe_history_page(history: History) -> Document:
     approvals: Rows = [
-        [f"{one.at:%Y-%m-%d %H:%M}", run.cluster, one.question, describe_approval(one)]
+        [f"{one.at.astimezone(UTC):%Y-%m-%d %H:%M}", run.cluster, one.question, describe_approval(one)]
         for run in history.drills
         for one in run.approvals
     ]
     approvals += [
-        [f"{one.shifted:%Y-%m-%d %H:%M}", one.cluster, f"Incident: away from {one.zone}", f"{one.who}: {one.reason}"]
+        [
+            f"{one.shifted.astimezone(UTC):%Y-%m-%d %H:%M}",
+            one.cluster,
+            f"Incident: away from {one.zone}",
+            f"{one.who}: {one.reason}",
+        ]
         for one in history.incidents
     ]
     document = describe_history(history)
@@ -164,7 +169,14 @@ def _run_row(run: Result) -> Row:
     what = "drill" if is_ours else Styled(f"observed {run.drill.via if run.drill else 'shift'}", "cyan")
     lasted = format_duration(run.drill.seconds) if run.drill else ""
     styled = Styled(verdict, _VERDICT_STYLES.get(verdict, "red"))
-    return [f"{run.started:%Y-%m-%d %H:%M}", what, styled, lasted, *times, " ".join(filter(None, notes))]
+    return [
+        f"{run.started.astimezone(UTC):%Y-%m-%d %H:%M}",
+        what,
+        styled,
+        lasted,
+        *times,
+        " ".join(filter(None, notes)),
+    ]
 
 
 def _trends(history: History) -> Document:
@@ -190,7 +202,7 @@ def _seconds(run: Result) -> dict[CheckKind | None, float]:
 def describe_incidents(incidents: list[WriteUp]) -> Document:
     rows: Rows = [
         [
-            f"{one.shifted:%Y-%m-%d %H:%M}",
+            f"{one.shifted.astimezone(UTC):%Y-%m-%d %H:%M}",
             one.cluster,
             str(one.zone),
             one.reason,
