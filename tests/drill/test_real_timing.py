@@ -19,9 +19,10 @@ SCALED = '\n[workloads."shop/flexible"]\nscale_to = 8\n'
 
 
 @pytest.fixture
-def unhurried(registered, prefect):
-    registered.switch(**msgspec.to_builtins(Switches()))
-    return registered
+def unhurried(bench, prefect):
+    bench.switch(**msgspec.to_builtins(Switches()))
+    bench.register()
+    return bench
 
 
 def write_settings(text):
