@@ -74,6 +74,7 @@ def log_in(browser, link, variables):
     tab.type("input[type=password]", variables["PREFECT_API_AUTH_STRING"])
     tab.click("button", "Login")
     eventually(lambda: tab.shows("Paused"), 60)
+    tab.close()  # An open page polls the server and draws itself.
 
 
 @pytest.mark.parametrize("interface", [V1, V2])

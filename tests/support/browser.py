@@ -53,7 +53,7 @@ def look_at(*pages):
 def open_browser():
     """Chromium takes its DevTools commands on descriptor 3 and answers on 4, so it opens no port."""
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", *_chromium()]
-    command += ["--remote-debugging-pipe", "--window-size=1400,1400"]
+    command += ["--remote-debugging-pipe", "--window-size=1400,1400", "--force-prefers-reduced-motion"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         yield Browser(process)  # it exits when its pipe is closed
 
@@ -89,6 +89,9 @@ class Tab:
     def evaluate(self, script):
         answer = self._send("Runtime.evaluate", expression=script, returnByValue=True)
         return answer.get("result", {}).get("value")
+
+    def close(self):
+        self._send("Page.close")
 
     def shows(self, text):
         return text in (self.evaluate("document.body.innerText") or "")
