@@ -190,7 +190,7 @@ def test_a_workload_under_an_hpa_is_scaled_through_it(registered):
 @pytest.mark.fault
 def test_the_shift_is_renewed_and_tokens_are_too(registered):
     registered.switch(token_lifetime=3)
-    command = long_drill(registered)
+    command = long_drill(registered, timing={"lease": "6s"})  # so that it renews the lock often
     for renewals in (1, 2):
         registered.sandbox.control("age", seconds=35)  # twice is more than the shift's minute
         eventually(lambda renewals=renewals: len(registered.calls("UpdateZonalShift")) >= renewals)

@@ -7,7 +7,7 @@ import pytest
 from shiftbook.sandbox import CLUSTER_ARN
 from support.bench import ID_A, ZONE_A, ZONE_B
 from support.drills import descheduler, put_alarm, suspended
-from support.holds import configure_practice, end, everything, fail_zone, pinned, practice_run, start
+from support.holds import configure_practice, end, everything, fail_zone, pinned, practice_run, replicas, start
 from support.servers import Site
 from support.waiting import eventually
 
@@ -26,8 +26,8 @@ def titles(site):
     return [json.loads(post)["title"] for post in site.posts]
 
 
-def held(bench):
-    return suspended(bench) == [True, True], bench.deployment("plain")["spec"]["replicas"]
+def is_held(bench):
+    return suspended(bench) == [True, True] and replicas(bench) == 2
 
 
 def watch(bench, **variables):
@@ -44,7 +44,8 @@ def test_two_watchers_and_a_restart_act_once_and_wait_for_a_healthy_zone(registe
     second.said("Another watcher is on duty")
     registered.shift(ID_A)
     first.said("Observing a shift")
-    assert held(registered) == (True, 2)
+    assert suspended(registered) == [True, True]
+    assert replicas(registered) == 2
 
     first.kill()
     registered.expire_lock("watch")
@@ -54,7 +55,8 @@ def test_two_watchers_and_a_restart_act_once_and_wait_for_a_healthy_zone(registe
     eventually(lambda: not registered.cordoned())
     looks = len(registered.calls("ListAutoshifts"))
     eventually(lambda: len(registered.calls("ListAutoshifts")) > looks + 6)  # longer than the soak
-    assert held(registered) == (True, 2)
+    assert suspended(registered) == [True, True]
+    assert replicas(registered) == 2
     fail_zone(registered, None)
     eventually(lambda: len(site.posts) == 3)
 
@@ -81,15 +83,18 @@ def test_a_practice_run_holds_only_the_descheduler_and_its_failure_is_told(regis
     watch(registered)
     practice_run(registered, ID_A)
     eventually(lambda: [journal["hold"]["complete"] for journal in registered.journals()] == [True])
-    assert held(registered) == (True, 1)
+    assert suspended(registered) == [True, True]
+    assert replicas(registered) == 1
     put_alarm(registered, "errors", "ALARM")
     eventually(lambda: "The practice run of sandbox, away from usw2-az2, ended: failed." in titles(site))
 
     shift = registered.shift(ID_A)
-    eventually(lambda: held(registered) == (True, 2))
+    eventually(lambda: is_held(registered))
     put_alarm(registered, "errors")
     registered.arc.cancel_zonal_shift(zonalShiftId=shift)
-    eventually(lambda: held(registered) == (False, 1) and not registered.journals())
+    eventually(lambda: not registered.journals())
+    assert suspended(registered) == [False, False]
+    assert replicas(registered) == 1
 
 
 def test_an_event_is_only_a_prompt(registered, site):
@@ -105,7 +110,7 @@ def test_an_event_is_only_a_prompt(registered, site):
         lambda: len(registered.calls("ListZonalShifts")) >= 3
     )  # its first look is over, and the next an hour off
     shift = registered.shift(ID_A)
-    eventually(lambda: held(registered) == (True, 2))
+    eventually(lambda: is_held(registered))
     registered.arc.cancel_zonal_shift(zonalShiftId=shift)
     eventually(lambda: len(site.posts) == 2)
 
@@ -118,7 +123,8 @@ def test_an_event_is_only_a_prompt(registered, site):
     for event in (late, late, late | {"resources": ["another"]}, {"detail-type": "Autoshift Completed"}, "{"):
         sqs.send_message(QueueUrl=queue, MessageBody=event if event == "{" else json.dumps(event))
     eventually(lambda: registered.calls("DeleteMessageBatch") and len(registered.calls("ListZonalShifts")) > 9)
-    assert held(registered) == (False, 1)
+    assert suspended(registered) == [False, False]
+    assert replicas(registered) == 1
     assert len(site.posts) == 2
     assert registered.journals()[0]["flow"] == "onboard"
     assert registered.do("offboard").code == 0
@@ -139,7 +145,8 @@ def test_our_own_drills_and_incidents_are_left_to_their_owners(registered, site)
     looks = len(registered.calls("ListZonalShifts"))
     eventually(lambda: len(registered.calls("ListZonalShifts")) > looks + 15)  # longer than the soak
 
-    assert held(registered) == (True, 2)
+    assert suspended(registered) == [True, True]
+    assert replicas(registered) == 2
     assert [journal["flow"] for journal in registered.journals()] == ["incident"]
     assert "Cluster sandbox has" not in watcher.said("expires in")
     assert end(registered).code == 0
@@ -154,7 +161,7 @@ def test_a_real_autoshift_is_held_for_while_a_drill_is_still_standing_down(regis
     drill.said("nodes cordoned")
     registered.switch(cordon_delay=600)  # so the drill's zone does not return
     registered.sandbox.control("autoshift", zone_id=ID_A)
-    eventually(lambda: held(registered) == (True, 2))
+    eventually(lambda: is_held(registered))
     registered.sandbox.control("autoshift", zone_id=None)
     eventually(lambda: everything(registered) == before)
 
