@@ -88,3 +88,13 @@ def test_an_observer_that_is_stopped_leaves_the_shift_alone(registered):
     assert ran.check("cordon")["seconds"] is None
     assert ran.check("return")["result"] == "not-applicable"
     assert len(registered.shifts()) == 1
+
+
+def test_an_experiment_goes_on_while_arc_does_not_list_its_shift(practising):
+    practising.switch(listing_delay=600)
+    command = start_drill(practising, "--via", "fis")
+    practising.forget_calls()
+    eventually(lambda: len(practising.calls("GetManagedResource")) >= 3 or command.code is not None)
+    practising.switch(listing_delay=0)
+    ran = command.time_is_up()
+    assert ran.code == 0, ran.text

@@ -110,7 +110,7 @@ class StartExperiment(ShiftCluster, tag="start-experiment"):
         if clients.fis.stop(self.run):
             log.info("Stopped the FIS experiment, and so the shift of %s away from %s.", self.name, self.zone)
 
-    def _is_still_on(self, clients: Clients) -> bool:
+    def _is_still_on(self, clients: Clients, own_list: list[Shift]) -> bool:
         return self.is_applied(clients)
 
     def _ours(self, shifts: list[Shift]) -> Shift | None:

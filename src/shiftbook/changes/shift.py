@@ -92,7 +92,7 @@ class DrillShift(Change):
         self._refuse_if_displaced(others)
         if others:
             raise Refused(f"The drill stood down for {others[0]}.")
-        if not ours and self._ours(clients.arc.with_account_list(shifts)):
+        if not ours and self._is_still_on(clients, shifts):
             return
         if not ours:
             self._refuse_if_displaced(clients.arc.past_shifts(self.arn))
@@ -158,6 +158,10 @@ class DrillShift(Change):
         """Raises Displaced if a comment says that an incident is ending the shift, or has ended it."""
         if any(was_displaced(shift, self.run) for shift in shifts):
             raise Displaced("The drill's shift was ended by an incident. The drill touched nothing more.")
+
+    def _is_still_on(self, clients: Clients, own_list: list[Shift]) -> bool:
+        """Asks a second source, since the resource's own list may lag."""
+        return self._ours(clients.arc.with_account_list(own_list)) is not None
 
     def _ours(self, shifts: list[Shift]) -> Shift | None:
         here = (shift for shift in shifts if shift.resource == self.arn and shift.zone_id == self.zone.id)
