@@ -4,7 +4,10 @@ import shlex
 
 import pytest
 
+from shiftbook.clients.connection import Clients
+from shiftbook.errors import Transient
 from shiftbook.sandbox import CLUSTER_ARN
+from shiftbook.settings import load_settings
 from support.account import registered_group
 from support.bench import ID_A, ID_B, ZONE_A
 from support.holds import (
@@ -107,3 +110,25 @@ def test_load_balancers_leave_first_although_auto_scaling_hangs(bench, monkeypat
     assert shifted == ["elasticloadbalancing", "eks"]
     assert "The Auto Scaling groups could not be listed, so some may NOT be shifted" in ran.problems
     bench.switch(faults=[])
+
+
+def test_load_balancers_leave_first_although_arc_stops_listing_after_the_question(bench):
+    register_all(bench)
+    bench.configure(load_balancers=["*"])
+    command = bench.start(*STARTING)
+    command.said("Type y or n")
+    bench.fault("arc-zonal-shift:ListManagedResources", "unavailable", times=99)
+    command.type("y")
+    command.finish()
+    shifted = [call["arguments"]["resourceIdentifier"].split(":")[2] for call in bench.calls("StartZonalShift")]
+    assert shifted == ["elasticloadbalancing", "eks"]
+
+
+def test_a_lost_reply_stays_in_doubt_while_arc_lists_another_shift(registered):
+    arc = Clients(load_settings()).arc
+    registered.shift(ID_B)
+    registered.fault("arc-zonal-shift:StartZonalShift", "unavailable", times=99)
+    with pytest.raises(Transient):
+        arc.start(CLUSTER_ARN, ID_A, 5, "ours")
+    assert [shift.zone_id for shift in arc.active_shifts(CLUSTER_ARN)] == [ID_B]
+    assert arc.unanswered_starts == {CLUSTER_ARN}

@@ -65,15 +65,16 @@ def start(
     with outliving_the_terminal() if yes else nullcontext():
         try:
             with interruptible_once():
-                if yes and not dry_run:
-                    shift_at_once(shifter)
-                from shiftbook.incident.start import start_incident  # only now, since it is slow to import
+                try:
+                    if yes and not dry_run:
+                        shift_at_once(shifter)
+                finally:  # only now, since these are slow to import
+                    from shiftbook.incident.shift_report import open_incident, reporting_the_shift
+                    from shiftbook.incident.start import start_incident
         except Interrupted:
             advice = f"see `{suggest('status')}`, or run this again."
             raise Refused(f"Interrupted. A shift that has started stays: {advice}") from None
         except ShiftbookError:
-            from shiftbook.incident.shift_report import open_incident, reporting_the_shift
-
             with open_run() as run, reporting_the_shift(run, shifter, open_incident(run, shifter)):
                 raise  # into a run, so that the failure has a record, a notification and an exit code
         else:

@@ -59,7 +59,8 @@ class Arc:
         shifts = resource.shifts if resource else []
         for shift in shifts:
             self._not_listed_yet.pop(shift.id, None)
-            self._unanswered.pop(arn, None)
+        if shifts and arn in self._unanswered:
+            self._unanswered[arn] = 0  # the start stays in doubt, but nobody need wait for ARC to list it
         return self._with_unlisted(arn, shifts)
 
     def shifts_from_either_list(self, arn: str) -> list[Shift]:

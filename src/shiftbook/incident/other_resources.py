@@ -9,10 +9,9 @@ from shiftbook.changes.registration import registration_of
 from shiftbook.clients.collect import balancer_hostnames
 from shiftbook.clients.conditions import proofs_of_shift
 from shiftbook.clients.connection import Clients
-from shiftbook.clients.shiftables import chosen_among, find_shiftables, listed_but_missing
+from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
 from shiftbook.errors import ApiError, Exit, ShiftbookError, TimedOut, Transient, describe_error
 from shiftbook.incident.plan import not_shifted_warning, sort_others
-from shiftbook.incident.shift import registered_in_zone
 from shiftbook.incident.shifter import Shifter
 from shiftbook.model.aws import Shiftable
 from shiftbook.model.incident import IncidentReport, TimelineEvent
@@ -106,14 +105,8 @@ class OtherResources:
             self._why_not_shifted |= {other.arn: _NO_JOURNAL for other in others.to_register}
 
     def _find_registered(self, kind: ShiftableKind) -> list[str]:
-        clients = self._run.clients
-
-        def find() -> list[str]:
-            return chosen_among(clients, kind, registered_in_zone(self._shifter))
-
-        return read_with_timeout(
-            _DISCOVERY_TIMEOUT, f"the {kind.noun}s", lambda: retrying(find, clients.timing.retry, 2)
-        )
+        find = partial(retrying, partial(self._shifter.registered_in_zone, kind), self._run.clients.timing.retry, 2)
+        return read_with_timeout(_DISCOVERY_TIMEOUT, f"the {kind.noun}s", find)
 
     def _register(self, journal: Engine, others: list[Shiftable]) -> None:
         run, changes = self._run, [registration_of(other) for other in others]

@@ -11,7 +11,6 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from shiftbook import clock
-from shiftbook.clients.shiftables import chosen_among
 from shiftbook.durations import format_duration
 from shiftbook.errors import NoGo, ShiftbookError
 from shiftbook.incident.shift_decision import ShiftDecision
@@ -57,18 +56,12 @@ def preview_first_shifts(shifter: Shifter) -> list[ShiftDecision] | None:
     """Returns a decision for each resource that will leave before the cluster, or None if ARC is too slow."""
 
     def decide_all() -> list[ShiftDecision]:
-        in_zone, kinds = registered_in_zone(shifter), shifter.clients.settings.shifted_kinds
-        return [shifter.decide(arn) for kind in kinds for arn in chosen_among(shifter.clients, kind, in_zone)]
+        kinds = shifter.clients.settings.shifted_kinds
+        return [shifter.decide(arn) for kind in kinds for arn in shifter.registered_in_zone(kind)]
 
     with suppress(ShiftbookError):  # the error is reported after the shift
         return read_with_timeout(_BALANCERS_HEAD_START, "ARC", decide_all)
     return None
-
-
-def registered_in_zone(shifter: Shifter) -> list[str]:
-    """Returns the ARNs that ARC knows in the zone. These can be shifted even if their own service does not answer."""
-    zone = {shifter.zone.id, shifter.zone.name}
-    return [arn for arn, zones in shifter.clients.arc.resources().items() if zone.intersection(zones)]
 
 
 def _may_have_other_resources(shifter: Shifter) -> bool:
@@ -78,12 +71,10 @@ def _may_have_other_resources(shifter: Shifter) -> bool:
 
 def _shift_first(shifter: Shifter) -> None:
     """Shifts the registered load balancers and groups. One that fails is tried again after the cluster's shift."""
-    deadline, clients = clock.monotonic() + _BALANCERS_HEAD_START, shifter.clients
-    in_zone = read_with_timeout(_BALANCERS_HEAD_START, "ARC", partial(registered_in_zone, shifter))
-    for kind in clients.settings.shifted_kinds:
+    deadline = clock.monotonic() + _BALANCERS_HEAD_START
+    for kind in shifter.clients.settings.shifted_kinds:
         with suppress(ShiftbookError):  # one kind's API may be down while the other's works
-            choose = partial(chosen_among, clients, kind, in_zone)
-            arns = read_with_timeout(deadline - clock.monotonic(), kind.noun, choose)
+            arns = read_with_timeout(deadline - clock.monotonic(), kind.noun, partial(shifter.registered_in_zone, kind))
             shifter.shift_each(arns, timeout=_BALANCERS_HEAD_START / 4)
 
 

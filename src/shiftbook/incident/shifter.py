@@ -20,11 +20,13 @@ from shiftbook import clock
 from shiftbook.changes.comments import displaced_comment, incident_comment, is_incident_of, is_still_a_drills
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.clients.connection import Clients
+from shiftbook.clients.shiftables import chosen_among
 from shiftbook.durations import format_duration, format_time, parse_duration
 from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, NoGo, Refused, ShiftbookError, Transient
 from shiftbook.incident.shift_decision import ShiftDecision, decide_shift
 from shiftbook.model.aws import Shift, applied, resource_name
 from shiftbook.model.incident import TimelineEvent
+from shiftbook.model.shiftables import ShiftableKind
 from shiftbook.settings import Settings
 from shiftbook.text import listing, sentence
 from shiftbook.waiting import (
@@ -77,6 +79,7 @@ class Shifter:
         self.is_arc_silent = False  # ARC failed, or did not answer, when it was asked about the cluster
         self._unlogged: deque[str] = deque()
         self._taken_over: dict[str, float] = {}  # by ARN, when a drill's shift became the incident's
+        self._registered: dict[str, list[str]] | None = None  # what ARC knows, by ARN, with its zones
         self._first_seen: dict[str, str] = {}  # by ARN, the id of the only shift that --replace may end
 
     @classmethod
@@ -113,6 +116,14 @@ class Shifter:
         top_id = top.id if (top := applied(active)) else ""
         may_replace = self.request.replace and self._first_seen.setdefault(arn, top_id) == top_id
         return decide_shift(self._wanted(arn), self.clients.name, active, may_replace)
+
+    def registered_in_zone(self, kind: ShiftableKind) -> list[str]:
+        """Returns the ARNs of that kind to shift, as ARC knows them. So their own service need not answer."""
+        if self._registered is None:  # ARC is asked until it has answered once
+            self._registered = self.clients.arc.resources()
+        zone = {self.zone.id, self.zone.name}
+        in_zone = [arn for arn, zones in self._registered.items() if zone.intersection(zones)]
+        return chosen_among(self.clients, kind, in_zone)
 
     def end_other_shift(self, other: Shift) -> bool:
         """Cancels a shift that is in the way. Returns False for a rehearsal that would not be cancelled.
