@@ -36,12 +36,14 @@ def extend_incident(run: Run, expires: str | None, shorten: bool = False, client
     if fresh := authorize(run, plan(), plan, lock=None):
         assert fresh.found.zone
         report = open_report(run, fresh.found.zone)
-        with cleaning_up(run):
-            for shift in fresh.found.ours:
-                _extend(run, shift, minutes, report)
-            run.resolves = [] if run.result.problems else [EXPIRING]
-            _add_to_timeline(run, report)
-        check_extend(run, report)
+        try:
+            with cleaning_up(run):
+                for shift in fresh.found.ours:
+                    _extend(run, shift, minutes, report)
+                run.resolves = [] if run.result.problems else [EXPIRING]
+                _add_to_timeline(run, report)
+        finally:
+            check_extend(run, report)
 
 
 def _extend(run: Run, shift: Shift, minutes: int, report: IncidentReport) -> None:

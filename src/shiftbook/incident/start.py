@@ -55,13 +55,13 @@ def start_incident(run: Run, shifter: Shifter) -> None:
         if not decision:
             return
 
-    with cleaning_up(run), outliving_the_terminal():
-        with reporting_the_shift(run, shifter, report):
-            run.step("Shift", partial(_shift, run, shifter, decision), retry=False)
-        if run.yes:
-            run.result.approvals.append(in_advance(run, f"Shift cluster {run.clients.name} away from {shifter.zone}"))
-        _after_the_shift(run, shifter, report)
-    check_start(run, report)
+    try:
+        with cleaning_up(run), outliving_the_terminal():
+            with reporting_the_shift(run, shifter, report):
+                run.step("Shift", partial(_shift, run, shifter, decision), retry=False)
+            _after_the_shift(run, shifter, report)
+    finally:
+        check_start(run, report)
 
 
 def _shift(run: Run, shifter: Shifter, approved: ShiftDecision | None) -> None:
@@ -73,6 +73,8 @@ def _shift(run: Run, shifter: Shifter, approved: ShiftDecision | None) -> None:
 
 def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None:
     """Shifts what is left, holds the cluster, and says what is down. A part that fails does not stop the next."""
+    if run.yes:  # only now, since it asks STS who the caller is
+        run.result.approvals.append(in_advance(run, f"Shift cluster {run.clients.name} away from {shifter.zone}"))
     others = OtherResources(run, shifter, report)
     has_kubernetes, journal, objects, planned = False, None, None, None
 

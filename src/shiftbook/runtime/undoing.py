@@ -80,13 +80,15 @@ def undo_or_keep(
         if not is_temporary and any(engine.journal.hold for engine in engines):
             for engine in due:
                 engine.keep()
-        while unfinished := [engine for engine in due if not engine.finished]:
-            try:
-                roll_back(unfinished, abandon)
-            except TakenOver as taken:
-                convert_drill_to_incident(run, next(e for e in unfinished if e.taken_over), taken)
-        for engine, entries in due.items():
-            report(engine, entries)
+        try:
+            while unfinished := [engine for engine in due if not engine.finished]:
+                try:
+                    roll_back(unfinished, abandon)
+                except TakenOver as taken:
+                    convert_drill_to_incident(run, next(e for e in unfinished if e.taken_over), taken)
+        finally:
+            for engine in (engine for engine in due if engine.finished):
+                report(engine, due[engine])
 
 
 def record_undone(run: Run, name: str, entries: list[Entry]) -> None:

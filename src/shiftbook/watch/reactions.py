@@ -78,9 +78,11 @@ def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> No
     run.notifies, run.result.summary = "outcome", f"`watch` has not finished with cluster {run.clients.name}."
     holds = [journal.hold for journal in (state.journals.holds if state.journals else ()) if journal.hold]
     run.zone = holds[0].zone.name
-    with cleaning_up(run):
-        _wait_and_release(run, poller, state, holds)
-    check_release(run, holds[0].zone)
+    try:
+        with cleaning_up(run):
+            _wait_and_release(run, poller, state, holds)
+    finally:
+        check_release(run, holds[0].zone)
 
 
 def _wait_and_release(run: Run, poller: ShiftPoller, state: WatchState, holds: list[Hold]) -> None:
@@ -102,11 +104,13 @@ def _wait_and_release(run: Run, poller: ShiftPoller, state: WatchState, holds: l
 def finish_release(run: Run) -> None:
     """Finishes the release of a watcher that was killed part of the way."""
     run.notifies = "outcome"
-    with cleaning_up(run):
-        _lock_if_still_due(run, "resume_release", None)
-        _take_journals(run)
-        release_hold(run)
-    check_release(run, None)
+    try:
+        with cleaning_up(run):
+            _lock_if_still_due(run, "resume_release", None)
+            _take_journals(run)
+            release_hold(run)
+    finally:
+        check_release(run, None)
 
 
 def _lock_if_still_due(run: Run, expected: WatchAction, shift: Shift | None) -> None:
