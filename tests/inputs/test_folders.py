@@ -154,3 +154,14 @@ class TestKustomize:
         assert "missing.yaml" in audit(capfd, "repo").json["not_judged"][0]["why"]
         save("repo/base/web.yaml", "apiVersion: v1\nkind: Pod\nspec: [")
         assert audit(capfd, "repo").code == 2
+
+
+def test_damaged_utf_16_stops_the_audit_only_if_it_is_a_manifest(capfd):
+    Path("repo").mkdir()
+    Path("repo/web.json").write_text(json.dumps(workload("web")))
+    Path("repo/notes.json").write_bytes('{"a": 1}'.encode("utf-16") + b"\n")
+    assert "Skipped 1 file" in run_here(capfd, "audit", "--from", "repo").out
+    Path("repo/api.json").write_bytes(json.dumps(workload("api")).encode("utf-16") + b"\n")
+    ran = run_here(capfd, "audit", "--from", "repo")
+    assert ran.code == 2
+    assert "api.json, line 1: this is not UTF-8 text" in ran.err

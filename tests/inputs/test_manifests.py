@@ -1,4 +1,5 @@
 import json
+import mmap
 import subprocess
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 
 from shiftbook.errors import BadInput
 from shiftbook.inputs.folders import read_manifests
-from shiftbook.inputs.manifests import MAX_BYTES
+from shiftbook.inputs.manifests import MAX_BYTES, parse, read_file
 
 MAP = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"day": "2027-01-01", "sign": "="}}
 YAML = "# ü\n---\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {day: 2027-01-01, sign: =}\n---\n"
@@ -78,3 +79,11 @@ def test_a_file_that_does_not_fit_in_memory_is_bad_input():
     ran = subprocess.run(["sh", "-c", limited], capture_output=True, text=True, check=False)
     assert ran.returncode == 2
     assert ran.stderr.strip() == "There is not enough memory to read in.yaml."
+
+
+def test_a_large_dump_with_a_byte_order_mark_is_not_copied(monkeypatch):
+    monkeypatch.setattr("shiftbook.inputs.manifests.MAX_BYTES", 10)
+    Path("dump.json").write_text(LIST, "utf-8-sig")
+    source, raw = read_file(Path("dump.json"))
+    assert isinstance(raw, mmap.mmap)
+    assert parse(raw, source) == parse(LIST.encode(), source)

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from shiftbook.errors import BadInput
 from shiftbook.inputs.custom import Custom, accepting, hidden
 from shiftbook.inputs.folders import File, Sources
-from shiftbook.inputs.manifests import Manifest, at, is_json, parse, plainly, within_memory, without_nulls
+from shiftbook.inputs.manifests import Manifest, at, is_json, json_view, parse, plainly, within_memory, without_nulls
 from shiftbook.inputs.snapshot_file import API_VERSIONS, STORED, VERSION, about_snapshot
 from shiftbook.model.descheduler import Policy, as_policy, policies_in
 from shiftbook.model.karpenter import Json, Karpenter, describe_controller
@@ -227,7 +227,7 @@ class _Reader:
 def _as_list(raw: bytes) -> _List | None:
     """Returns the dump, or None if it is not one well-formed list. The slower parser can then say where it breaks."""
     try:
-        dump = msgspec.json.decode(raw, type=_List)
+        dump = msgspec.json.decode(json_view(raw), type=_List)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         return None
     return dump if dump.kind.endswith("List") else None

@@ -1,5 +1,6 @@
 """Reads Kubernetes objects from one YAML or JSON file, or from stdin."""
 
+import codecs
 import io
 import json
 import mmap
@@ -24,8 +25,10 @@ MAX_JSON_BYTES = 4 * 2**30
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 _START, _CHUNK = 4096, 2**20
-_KEEP = "surrogateescape"
-_JSON_START = re.compile(rb'[\s\[]*\{\s*"')
+# Turns damage in any encoding into a byte that is not UTF-8. It is an error only if it is parsed, which a log is not.
+_MARK_DAMAGE = "shiftbook.mark_damage"
+codecs.register_error(_MARK_DAMAGE, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"')
 _NEXT_JSON = re.compile(rb"[^\s-]")
 _AT_BYTE = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 _NEXT_DOCUMENT = re.compile(r"[^\s-]")  # past any --- between them
@@ -114,7 +117,7 @@ def within_memory(source: str) -> Iterator[None]:
 
 
 def read_file(file: Path) -> tuple[str, bytes]:
-    """Returns the file's name for messages, and its content as UTF-8 with no byte order mark.
+    """Returns the file's name for messages, and its content as UTF-8.
 
     A large dump is mapped and not copied, so that the parts that have been read can leave memory.
     """
@@ -129,8 +132,9 @@ def read_file(file: Path) -> tuple[str, bytes]:
             else:
                 raw = _read_at_most(stream, start, most)
             if len(raw) <= most:
-                # A damaged byte is kept. It is an error only if it is parsed, which a pod's log is not.
-                return source, raw if is_json(raw) else decode(raw, source, _KEEP).encode(errors=_KEEP)
+                return source, raw if is_json(raw) else decode(raw, source, _MARK_DAMAGE).encode(
+                    errors="surrogateescape"
+                )
     except OSError as error:
         raise BadInput(f"Cannot read {source}: {error.strerror}.") from None
     limits = f"{MAX_BYTES // 2**20} MiB for YAML, or {MAX_JSON_BYTES // 2**30} GiB for JSON"
@@ -147,6 +151,11 @@ def _read_at_most(stream: BinaryIO, start: bytes, most: int) -> bytes:
 
 def is_json(raw: bytes) -> bool:
     return bool(_JSON_START.match(raw[:_START]))
+
+
+def json_view(raw: bytes) -> memoryview:
+    """Returns the JSON without its byte order mark. Nothing is copied, since a dump can have gigabytes."""
+    return memoryview(raw)[len(codecs.BOM_UTF8) if raw[:3] == codecs.BOM_UTF8 else 0 :]
 
 
 def parse(raw: bytes, source: str) -> list[Manifest]:
@@ -181,7 +190,7 @@ def documents(raw: bytes, source: str) -> Iterator[tuple[int, object]]:
     """Yields each YAML or JSON document, with the line that it starts on."""
     with within_memory(source):
         if len(raw) > MAX_BYTES:
-            _check_json_syntax(memoryview(raw), source)
+            _check_json_syntax(json_view(raw), source)
         yield from _documents_in(decode(_without_logs(raw), source), is_json(raw), source)
 
 
