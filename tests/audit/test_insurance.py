@@ -125,8 +125,12 @@ def test_ec2_shows_a_reservation_that_no_class_selects():
     [
         ({}, ["cr-a", "cr-b", "cr-c"], []),
         ({"class.status": {}}, ["cr-a", "cr-b", "cr-c"], []),
-        ({"class.status.capacityReservations.2.state": "expiring"}, ["cr-a", "cr-b"], ["reservation-missing-zone"]),
-        ({"class.status.capacityReservations": []}, [], ["reservation-unusable"]),
+        (
+            {"class.status.capacityReservations.2.state": "expiring"},
+            ["cr-a", "cr-b"],
+            ["reservation-unusable", "reservation-missing-zone"],
+        ),
+        ({"class.status.capacityReservations": []}, [], ["reservation-unusable"] * 4),
     ],
     ids=["all listed", "no status yet", "one is expiring", "the terms match, and Karpenter lists none"],
 )
@@ -140,6 +144,7 @@ def test_the_audit_and_the_forecast_count_the_reservations_that_karpenter_lists(
     (reserved,) = [one for one in found.forecasts.cluster.pools if one.ref.name == "n1-odcr"]
     assert [one.id for one in reserved.reservations] == usable
     assert [rule for rule, _ in found_in(found)] == expected
+    assert not [one for one in found.findings if "selects it" in one.message or "selects no" in one.message]
 
 
 EVICTOR, SPREAD = "profiles.0.pluginConfig.0.args", "profiles.0.pluginConfig.1.args"

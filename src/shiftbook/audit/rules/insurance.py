@@ -9,6 +9,7 @@ from shiftbook.forecast.spare import Spare
 from shiftbook.model.aws import Reservation
 from shiftbook.model.kube import Ref
 from shiftbook.model.labels import CAPACITY_TYPE, INSTANCE_TYPE
+from shiftbook.model.pools import EC2NodeClass
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
@@ -65,6 +66,8 @@ def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     for pool in spare.reserved:
         if (found := spare.class_of(pool)) and spare.reservations[found.name] == []:
             message = f"It allows reserved capacity, but EC2NodeClass {found.ref} selects no reservation."
+            if any(_has_terms_for(found, reservation) for reservation in _reservations(spare)):
+                message = f"Karpenter lists none of the reservations that EC2NodeClass {found.ref} selects as active."
             yield RuleFinding(pool.ref, [], message)
         elif spare.workloads and pool not in spare.buffers and not _is_reached(forecasts, spare, pool):
             fix = "Give a workload its selector and toleration, or name one in hold.move_to_reserved."
@@ -74,7 +77,11 @@ def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     selected = {r.id: found for found in spare.classes.values() for r in spare.reservations[found.name] or ()}
     for reservation in _reservations(spare):
         ref, zones = Ref("CapacityReservation", "", reservation.id), [reservation.zone]
-        if not (node_class := selected.get(reservation.id)):
+        node_class = selected.get(reservation.id)
+        if not node_class and any(_has_terms_for(found, reservation) for found in spare.classes.values()):
+            why = spare.why_unfit(reservation) or "Karpenter does not list it as active"
+            yield RuleFinding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
+        elif not node_class:
             if isinstance(forecasts.objects, Snapshot) and forecasts.objects.cluster.name in reservation.tags.values():
                 yield RuleFinding(ref, zones, "It is tagged for this cluster, and no EC2NodeClass selects it.")
         elif why := spare.why_unfit(reservation):
@@ -133,6 +140,10 @@ def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 def _reservations(spare: Spare) -> list[Reservation]:
     listed = (r for of_a_class in spare.reservations.values() for r in of_a_class or ())
     return list({reservation.id: reservation for reservation in (*listed, *(spare.in_aws or ()))}.values())
+
+
+def _has_terms_for(node_class: EC2NodeClass, reservation: Reservation) -> bool:
+    return any(term.selects(reservation) for term in node_class.reservation_terms)
 
 
 def _pools_for(spare: Spare, reservation: Reservation) -> list[Pool]:
