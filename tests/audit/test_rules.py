@@ -2,6 +2,7 @@
 
 import pytest
 
+from shiftbook.audit import pipeline
 from shiftbook.audit.pipeline import audit
 from shiftbook.audit.run_rules import RULES
 from shiftbook.errors import BadInput
@@ -221,3 +222,8 @@ def test_public_manifests(name, rules):
     found = audit(ready_to_forecast(read_objects([outside_file(f"corpus/{name}")])), builders.settings())
     assert {finding.rule for finding in found.findings} == rules
     assert not {finding.subject.kind for finding in found.findings} & {"DaemonSet", "Job"}
+
+
+def test_a_live_cluster_with_no_workload_is_still_audited():
+    found = pipeline.audit(builders.snapshot(by_kind={}, arc=None), builders.settings())
+    assert "not-registered" in " ".join(finding.rule for finding in found.findings)

@@ -5,6 +5,7 @@ from shiftbook.audit.proof import mark_unproven, prove_patches
 from shiftbook.audit.run_rules import Audit, run_rules
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.model.objects import Objects
+from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.suggested_command import suggest
 
@@ -24,7 +25,9 @@ def audit(
     `with_certainty=False` is several times quicker. It gives the same findings and fixes, but does not check whether
     the counts depend on the order of scheduling.
     """
-    objects = ready_to_forecast(objects)
+    is_an_empty_cluster = isinstance(objects, Snapshot) and not (objects.pod_makers or objects.pods)
+    if not is_an_empty_cluster:  # such a cluster still has its ARC set-up to audit, unlike an empty file
+        objects = ready_to_forecast(objects)
     found = run_rules(objects, settings, with_certainty)
     if prove_at_any_size or len(objects.pods) <= MOST_PODS_TO_PROVE:
         found.proven = prove_patches(found)
