@@ -111,3 +111,10 @@ def test_a_problem_with_the_bookkeeping_changes_only_the_exit_code():
     result.note_side_problem("A copy is left.")
     conclude_drill(result, fail_on_gaps=False)
     assert (result.verdict, result.outcome, result.exit_code) == ("passed", "passed", 3)
+
+
+def test_a_failure_is_the_first_problem_although_a_check_is_unknown():
+    result = Result(flow="drill", run="1", drill=drill("unknown"))
+    result.note_problem(Exit.FAILED, "The hold was reverted.")
+    conclude_drill(result, fail_on_gaps=False)
+    assert result.problems == ["The hold was reverted.", "Unseen."]

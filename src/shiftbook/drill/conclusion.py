@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from shiftbook.drill.verdict import Verdict, gaps_of, verdict_of
+from shiftbook.errors import Exit
 from shiftbook.model.drill_report import CheckKind, DrillReport
 from shiftbook.runtime.result import GAPS, Result
 from shiftbook.suggested_command import suggest
@@ -20,7 +21,9 @@ def conclude_drill(result: Result, fail_on_gaps: bool) -> None:
     verdict = verdict_of(drill, result.outcome, was_declined=result.was_declined, fail_on_gaps=fail_on_gaps)
     drill.verdict = verdict.result
     if verdict.problems:
-        result.problems = [*verdict.problems, *result.problems]
+        # Reports show the first problem as the cause, so a check that is only unknown comes after a failure.
+        at = len(result.problems) if result.exit_code == Exit.FAILED and verdict.result != "fail" else 0
+        result.problems = [*result.problems[:at], *verdict.problems, *result.problems[at:]]
         result.worsen_to(verdict.exit_code)
     state_verdict(result, drill, verdict)
 
