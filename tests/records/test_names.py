@@ -14,7 +14,7 @@ from support.commands import run_here
 from support.records import days_ago, keep, stored_drill
 
 STORED = (ROOT / "tests/data/write-up-v1.jsonl").read_text()  # never edited once released
-NAME = "20270101T060556Z-incident"
+NAME = "20270101T062427Z-incident"
 OLD, NEW = f"{NAME}.jsonl", f"{NAME}-write-up.json"
 
 
