@@ -128,9 +128,9 @@ def test_ec2_shows_a_reservation_that_no_class_selects():
         (
             {"class.status.capacityReservations.2.state": "expiring"},
             ["cr-a", "cr-b"],
-            ["reservation-unusable", "reservation-missing-zone"],
+            ["reservation-missing-zone"],
         ),
-        ({"class.status.capacityReservations": []}, [], ["reservation-unusable"] * 4),
+        ({"class.status.capacityReservations": []}, [], ["reservation-unusable"]),
     ],
     ids=["all listed", "no status yet", "one is expiring", "the terms match, and Karpenter lists none"],
 )
@@ -145,6 +145,15 @@ def test_the_audit_and_the_forecast_count_the_reservations_that_karpenter_lists(
     assert [one.id for one in reserved.reservations] == usable
     assert [rule for rule, _ in found_in(found)] == expected
     assert not [one for one in found.findings if "selects it" in one.message or "selects no" in one.message]
+
+
+def test_an_expiring_reservation_is_not_blamed_on_its_selector():
+    put(setup := sound(), "class.status.capacityReservations.2.state", "expiring")
+    tags = {"purpose": "n1", "karpenter.sh/discovery": "prod"}
+    in_aws = [Reservation(f"cr-{zone}", zone, "m6i.xlarge", "targeted", 1, tags) for zone in "abc"]
+    live = builders.snapshot(by_kind=load(*parts(setup)).by_kind, surroundings=Surroundings(reservations=in_aws))
+    (message,) = [one.message for one in audit(live, builders.settings()).findings if one.subject.name == "cr-c"]
+    assert message == "It is tagged for this cluster, and Karpenter does not list it as active."
 
 
 EVICTOR, SPREAD = "profiles.0.pluginConfig.0.args", "profiles.0.pluginConfig.1.args"

@@ -225,5 +225,6 @@ def test_public_manifests(name, rules):
 
 
 def test_a_live_cluster_with_no_workload_is_still_audited():
-    found = pipeline.audit(builders.snapshot(by_kind={}, arc=None), builders.settings())
-    assert "not-registered" in " ".join(finding.rule for finding in found.findings)
+    empty = builders.snapshot(by_kind={}, arc=None)
+    empty.cluster.registered = False
+    assert [finding.rule for finding in pipeline.audit(empty, builders.settings()).findings] == ["not-registered"]

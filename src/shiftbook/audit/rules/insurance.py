@@ -77,13 +77,9 @@ def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     selected = {r.id: found for found in spare.classes.values() for r in spare.reservations[found.name] or ()}
     for reservation in _reservations(spare):
         ref, zones = Ref("CapacityReservation", "", reservation.id), [reservation.zone]
-        node_class = selected.get(reservation.id)
-        if not node_class and any(_has_terms_for(found, reservation) for found in spare.classes.values()):
-            why = spare.why_unfit(reservation) or "Karpenter does not list it as active"
-            yield RuleFinding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
-        elif not node_class:
-            if isinstance(forecasts.objects, Snapshot) and forecasts.objects.cluster.name in reservation.tags.values():
-                yield RuleFinding(ref, zones, "It is tagged for this cluster, and no EC2NodeClass selects it.")
+        if not (node_class := selected.get(reservation.id)):
+            if message := _why_not_in_use(forecasts, spare, reservation):
+                yield RuleFinding(ref, zones, message)
         elif why := spare.why_unfit(reservation):
             yield RuleFinding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
         elif not _pools_for(spare, reservation):
@@ -140,6 +136,17 @@ def buffer_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 def _reservations(spare: Spare) -> list[Reservation]:
     listed = (r for of_a_class in spare.reservations.values() for r in of_a_class or ())
     return list({reservation.id: reservation for reservation in (*listed, *(spare.in_aws or ()))}.values())
+
+
+def _why_not_in_use(forecasts: ClusterForecasts, spare: Spare, reservation: Reservation) -> str:
+    """Explains a reservation that no node class can use. Returns nothing if it may be meant for someone else."""
+    is_selected = any(_has_terms_for(found, reservation) for found in spare.classes.values())
+    if is_selected and (why := spare.why_unfit(reservation)):
+        return f"{why}, so it cannot be counted on."
+    if isinstance(forecasts.objects, Snapshot) and forecasts.objects.cluster.name in reservation.tags.values():
+        why = "Karpenter does not list it as active" if is_selected else "no EC2NodeClass selects it"
+        return f"It is tagged for this cluster, and {why}."
+    return ""
 
 
 def _has_terms_for(node_class: EC2NodeClass, reservation: Reservation) -> bool:
