@@ -2,6 +2,7 @@
 
 import re
 from contextlib import chdir
+from pkgutil import resolve_name
 from threading import Event
 from unittest.mock import MagicMock, patch
 
@@ -12,6 +13,7 @@ from shiftbook.errors import TimedOut, Transient
 from shiftbook.waiting import read_with_timeout, retrying
 from support.bench import ROOT, SharedSandbox
 from support.clusters import dump, nodes
+from support.laptop import FAULTS
 from support.reads import waiting_for_abandoned_reads
 from support.selection import GB, count_workers
 
@@ -70,3 +72,9 @@ def test_an_abandoned_read_ends_with_its_test():
 def test_a_cluster_is_not_written_into_the_repository():
     with chdir(ROOT), pytest.raises(AssertionError, match="inside a test"):
         dump(nodes())
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_each_fault_that_can_be_put_back_replaces_something_that_exists(name):
+    target, faulty = FAULTS[name]
+    assert resolve_name(target) != faulty
