@@ -14,7 +14,7 @@ def write_dump(path, nodes):
     with path.open("w") as file:
         file.write('{"apiVersion":"v1","kind":"List","items":[\n')
         for number, item in enumerate(objects(nodes)):
-            file.write(",\n" * bool(number) + json.dumps(item, separators=(",", ":")))
+            file.write((",\n" if number else "") + json.dumps(item, separators=(",", ":")))
         file.write("\n]}\n")
 
 

@@ -27,7 +27,7 @@ def main():
     from shiftbook.clients.kube import Kube
     from shiftbook.drill.plan import DrillRequest, plan_drill
     from shiftbook.measure.recorder import Recorder
-    from shiftbook.model.aws import Cluster
+    from shiftbook.model.aws import EksCluster
     from shiftbook.model.conditions import Conditions
     from shiftbook.model.snapshot import Snapshot
     from shiftbook.settings import load_settings
@@ -37,7 +37,9 @@ def main():
     def look():
         objects = read_cluster(kube, retry=1)
         return Snapshot(
-            **asdict(objects), cluster=Cluster("big", "", "ACTIVE", "", "", "", True, False), zones=objects.node_zones
+            **asdict(objects),
+            cluster=EksCluster("big", "", "ACTIVE", "", "", "", True, False),
+            zones=objects.node_zones,
         )
 
     first = look()

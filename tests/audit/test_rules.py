@@ -8,7 +8,7 @@ from shiftbook.audit.run_rules import RULES
 from shiftbook.errors import BadInput
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.inputs.files import read_objects
-from shiftbook.model.aws import Alarm, Cluster, LoadBalancer, Surroundings
+from shiftbook.model.aws import Alarm, EksCluster, LoadBalancer, Surroundings
 from shiftbook.model.labels import NODE_POOL, ZONE
 from support import builders
 from support.clusters import (
@@ -100,7 +100,7 @@ def test_a_lost_dependency_is_followed_through_the_chain():
         (
             {
                 "karpenter": builders.karpenter(setting="on"),
-                "cluster": Cluster("prod", builders.ARN, "ACTIVE", "", "", "", False, False),
+                "cluster": EksCluster("prod", builders.ARN, "ACTIVE", "", "", "", False, False),
             },
             ["critical not-registered"],
         ),

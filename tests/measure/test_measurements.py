@@ -11,7 +11,7 @@ from shiftbook.measure.expectations import expect
 from shiftbook.measure.goals import Goal
 from shiftbook.measure.measurements import measure
 from shiftbook.measure.probing import ProbeLog
-from shiftbook.measure.timeline import NodeState, Series, Timeline
+from shiftbook.measure.timeline import ChangeLog, NodeState, Timeline
 from shiftbook.model.aws import Proof
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.drill_report import CheckKind, DownPeriod
@@ -209,7 +209,7 @@ def test_what_follows_a_cancel_that_was_seen_late_is_not_judged(timeline, last_s
 
 
 def test_a_shift_too_short_to_show_anything_is_unknown(timeline):
-    timeline.endpoints = Series()
+    timeline.endpoints = ChangeLog()
     timeline.endpoints.record(0, {SERVICE: {"a": 1, "b": 2}})
     timeline.cancelled = None
     for last_seen, result in ((20, "unknown"), (135, "fail")):

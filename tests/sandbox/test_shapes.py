@@ -21,7 +21,7 @@ AUTOSHIFT = {"awayFrom": "usw2-az1", "startTime": 1.5, "status": "ACTIVE"}
     ],
 )
 def test_an_answer_is_held_against_the_model(answer, breach):
-    assert [breach in found for found in LISTING.breaches_in(answer)] == [True] * bool(breach)
+    assert [breach in found for found in LISTING.breaches_in(answer)] == ([True] if breach else [])
 
 
 def test_what_the_model_lacks_is_not_sent():

@@ -73,7 +73,7 @@ class Sequence:
     def take_a_turn(self):
         weights = {
             self._launch: 6 * (len(self.people) < PEOPLE),
-            self._use_the_console: 2 + 2 * bool(self.world.shifts),
+            self._use_the_console: 4 if self.world.shifts else 2,
         }
         weights |= {self._go_on: 1.5 * len(self.people), self._stop: 0.5 * len(self.people)}
         self._judge(self._choose(weights)())

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from shiftbook.model.aws import Cluster, ManagedResource, Shift, Zone
+from shiftbook.model.aws import EksCluster, ManagedResource, Shift, Zone
 from shiftbook.model.karpenter import Karpenter
 from shiftbook.model.kube import Deployment, Node, Pod, Ref
 from shiftbook.model.labels import ZONE
@@ -53,7 +53,7 @@ def app(name, zones, annotations=None, **pod_spec):
 def snapshot(*apps, nodes=None, more=(), **fields):
     nodes = nodes or [node(zone.name) for zone in ZONES]
     defaults = {
-        "cluster": Cluster("prod", ARN, "ACTIVE", "1.34", "https://prod", "", registered=True, auto_mode=False),
+        "cluster": EksCluster("prod", ARN, "ACTIVE", "1.34", "https://prod", "", registered=True, auto_mode=False),
         "zones": ZONES,
         "by_kind": by_kind([*nodes, *(item for deployment, pods in apps for item in (deployment, *pods)), *more]),
         "arc": ManagedResource([], None, autoshift=False),

@@ -73,7 +73,8 @@ def deployment(name, on, namespace="shop", labels=None, annotations=None, **spec
 
 def stateful_set(name, on, volumes="", policy="OrderedReady", annotations=None, **spec):
     """`volumes` has a zone for each ordinal."""
-    more = {"podManagementPolicy": policy, "volumeClaimTemplates": [{"metadata": {"name": "data"}}] * bool(volumes)}
+    claims = [{"metadata": {"name": "data"}}] if volumes else []
+    more = {"podManagementPolicy": policy, "volumeClaimTemplates": claims}
     made = [_workload("StatefulSet", name, on, "shop", {"app": name}, annotations, spec, **more)]
     made += pods("StatefulSet", name, on, spec, {"app": name}, claims=bool(volumes))
     return made + [

@@ -23,8 +23,8 @@ def instead_of_a_spread(forecasts: ClusterForecasts, ref: Ref) -> str:
     group, constraints = forecasts.cluster.groups[ref], forecasts.cluster.constraints
     cohort, workload = group.members[0].cohort, forecasts.workloads.get(ref)
     if group.desired == 1 and workload and (why := why_one_copy(workload)):
-        cure = "Give it a standby in the way that it supports, or accept the outage."
-        return f"A second replica may not be safe, since {why}. {cure}"
+        fix = "Give it a standby in the way that it supports, or accept the outage."
+        return f"A second replica may not be safe, since {why}. {fix}"
     if zones := zones_drawn_to(forecasts.cluster, cohort):
         pull = f"Its preferred affinity draws its pods to {listing(zones)}, and can outweigh a spread."
         return f"{pull} Remove that, and run two or more replicas with a zone spread that is ScheduleAnyway."

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, cast
 
 from shiftbook.clients.aws import Aws
-from shiftbook.model.aws import Alarm, AlarmDefinition, Cluster, alarm_name, counts_errors
+from shiftbook.model.aws import Alarm, AlarmDefinition, EksCluster, alarm_name, counts_errors
 from shiftbook.model.conditions import AlarmState
 from shiftbook.settings import AlarmSettings
 
@@ -21,7 +21,7 @@ class Alarms:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 
-    def read(self, wanted: AlarmSettings, cluster: Cluster) -> Alarm:
+    def read(self, wanted: AlarmSettings, cluster: EksCluster) -> Alarm:
         found = self._describe(wanted.name)
         if wanted.sparse:
             has_data = True

@@ -20,11 +20,11 @@ from shiftbook.clients.balancers import Balancers
 from shiftbook.clients.eks import Eks
 from shiftbook.clients.events import Events
 from shiftbook.clients.fis import Fis
-from shiftbook.clients.iam import Iam
+from shiftbook.clients.iam import IamClient
 from shiftbook.clients.instances import Instance, read_instances
 from shiftbook.clients.scaling import ScalingGroups
 from shiftbook.errors import ApiError, BadInput, NotFound, Refused, ShiftbookError, TimedOut
-from shiftbook.model.aws import Cluster, Zone, find_zone, is_zone_id
+from shiftbook.model.aws import EksCluster, Zone, find_zone, is_zone_id
 from shiftbook.model.shiftables import ShiftableKind
 from shiftbook.settings import Settings
 from shiftbook.waiting import read_with_timeout, retrying
@@ -67,7 +67,7 @@ class Clients:
         self.scaling = ScalingGroups(self.aws, self.arc, self.name)
         self.events = Events(self.aws)
         self.fis = Fis(self.aws)
-        self.iam = Iam(self.aws, self.timing.request_timeout)
+        self.iam = IamClient(self.aws, self.timing.request_timeout)
         self.written: set[str] = set()  # uids of objects that named Shiftbook as a writer, until it gave them back
         self.seen_away: set[str] = set()  # ids of the zones whose shift the cluster has shown to this run
 
@@ -118,7 +118,7 @@ class Clients:
         return vars(self).get("arn") or self.settings.cluster_arn or ""
 
     @_cached
-    def cluster(self) -> Cluster:
+    def cluster(self) -> EksCluster:
         """Returns the cluster as it was when it was first asked for."""
         try:
             cluster = self.eks.describe()

@@ -7,7 +7,7 @@ import msgspec
 
 from shiftbook.clients.aws import Aws
 from shiftbook.errors import ApiError
-from shiftbook.model.aws import Cluster
+from shiftbook.model.aws import EksCluster
 from shiftbook.model.groups import Repair
 from shiftbook.settings import Timing
 from shiftbook.waiting import wait_until
@@ -17,9 +17,9 @@ class Eks:
     def __init__(self, aws: Aws, name: str) -> None:
         self._aws, self._name = aws, name
 
-    def describe(self) -> Cluster:
+    def describe(self) -> EksCluster:
         found = self._aws.eks.describe_cluster(name=self._name)["cluster"]
-        return Cluster(
+        return EksCluster(
             name=found["name"],
             arn=found["arn"],
             status=found["status"],

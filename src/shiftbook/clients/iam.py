@@ -20,7 +20,7 @@ class Denial(NamedTuple):
     by_scp: bool  # so no grant to the role would help
 
 
-class Iam:
+class IamClient:
     def __init__(self, aws: Aws, timeout: float) -> None:
         self._aws, self._patience = aws, min(timeout, _PATIENCE)
         self._unreachable: Unchecked | None = None

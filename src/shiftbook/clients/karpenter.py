@@ -3,7 +3,7 @@
 import msgspec
 
 from shiftbook.clients.eks import Eks
-from shiftbook.clients.iam import Iam
+from shiftbook.clients.iam import IamClient
 from shiftbook.clients.kube import STRATEGIC, Json, Kube, path_to
 from shiftbook.clients.managers import Managers
 from shiftbook.errors import Denied, NotFound, Refused, Unchecked
@@ -15,7 +15,7 @@ _SELECTOR = f"{APP_NAME}=karpenter"
 
 
 class KarpenterApi:
-    def __init__(self, kube: Kube, eks: Eks, iam: Iam) -> None:
+    def __init__(self, kube: Kube, eks: Eks, iam: IamClient) -> None:
         self._kube, self._eks, self._iam = kube, eks, iam
 
     def discover(self, cluster_arn: str, role: str | None) -> Karpenter | None:

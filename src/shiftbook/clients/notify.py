@@ -49,7 +49,7 @@ _PAGERS = {
 }
 
 
-class Target:
+class NotifyTarget:
     """One of notify.urls."""
 
     def __init__(self, number: int, url: str) -> None:
@@ -85,18 +85,20 @@ class Target:
         return bool(apprise.Apprise(plugin).notify(body, message.title, tone, body_format=apprise.NotifyFormat.TEXT))
 
 
-def targets_of(settings: Settings) -> list[Target]:
+def targets_of(settings: Settings) -> list[NotifyTarget]:
     _keep_urls_out_of_logs()
-    return [Target(number, url.get_secret_value()) for number, url in enumerate(settings.notify.urls)]
+    return [NotifyTarget(number, url.get_secret_value()) for number, url in enumerate(settings.notify.urls)]
 
 
-def deliver(targets: Sequence[Target], deliveries: Sequence[Delivery], cluster_key: str, pause: float) -> list[str]:
+def deliver(
+    targets: Sequence[NotifyTarget], deliveries: Sequence[Delivery], cluster_key: str, pause: float
+) -> list[str]:
     """Sends to the targets side by side, each in order. Returns the ids of the deliveries that arrived."""
     arrived, queues, deadline = list[str](), defaultdict(list), clock.monotonic() + _PATIENCE
     for delivery in deliveries:
         queues[delivery.target].append(delivery)
 
-    def send_all(target: Target) -> None:
+    def send_all(target: NotifyTarget) -> None:
         for delivery in queues[target.id]:
             for attempt in range(_TRIES):
                 time.sleep(pause * attempt)

@@ -8,7 +8,7 @@ from typing import Any
 
 from shiftbook.changes.records import NAMESPACE
 from shiftbook.clients.shiftables import chosen_among
-from shiftbook.doctor.check import DoctorCheck, Machine, verdict
+from shiftbook.doctor.check import CheckedMachine, DoctorCheck, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.errors import ApiError, Denied, Unchecked
 from shiftbook.model.needs import SCP_ADVICE, Rbac
@@ -30,7 +30,7 @@ _RESOURCE_TYPES = {
 Right = tuple[str, str, str, str]  # verb, group, resource, namespace
 
 
-def _rbac(machine: Machine) -> Iterator[Line]:
+def _rbac(machine: CheckedMachine) -> Iterator[Line]:
     kube, needs = machine.clients.kube, (need for role in machine.roles for need in needs_of(role, machine.settings))
     rights = {
         (verb, need.group, resource, NAMESPACE if need.in_our_namespace else "")
@@ -39,8 +39,8 @@ def _rbac(machine: Machine) -> Iterator[Line]:
         for resource in need.resources.split()
         for verb in need.verbs.split()
     }
-    may_look = machine.roles != ["audit"] and kube.allows("get", "", "namespaces")
-    if may_look and kube.find(f"/api/v1/namespaces/{NAMESPACE}") is None:
+    may_read = machine.roles != ["audit"] and kube.allows("get", "", "namespaces")
+    if may_read and kube.find(f"/api/v1/namespaces/{NAMESPACE}") is None:
         rights.add(("create", "", "namespaces", ""))  # for the journal
 
     def refused_among(share: list[Right]) -> list[Right]:
@@ -58,7 +58,7 @@ def _rbac(machine: Machine) -> Iterator[Line]:
     yield verdict("RBAC", problems, fix, f"The API server allows all {len(rights)} rights.")
 
 
-def _iam(machine: Machine) -> Iterator[Line]:
+def _iam(machine: CheckedMachine) -> Iterator[Line]:
     clients, caller = machine.clients, machine.clients.aws.caller()
     statements = _policy_with_real_arns(machine, caller.split(":")[1])["Statement"]
     fix = f"Grant what `{machine.permissions} --only iam` prints."
@@ -89,7 +89,7 @@ def _iam(machine: Machine) -> Iterator[Line]:
     yield verdict("IAM", problems, " ".join(fixes), fine)
 
 
-def _policy_with_real_arns(machine: Machine, partition: str) -> dict[str, Any]:
+def _policy_with_real_arns(machine: CheckedMachine, partition: str) -> dict[str, Any]:
     """Returns the policy to simulate, with real ARNs.
 
     A role whose policy names each resource is good enough, but would be denied a pattern.

@@ -14,7 +14,7 @@ from shiftbook.suggested_command import suggest
 LOG_IN = "Log in, and check `profile` and `role_arn` in the settings."
 
 
-class Machine(NamedTuple):
+class CheckedMachine(NamedTuple):
     clients: Clients
     settings: Settings
     roles: list[Role]
@@ -33,7 +33,7 @@ class NotSetUp(Exception):
     """The signal that a check has nothing to look at. The headline names such checks."""
 
 
-Examine = Callable[[Machine], Iterable[Line]]
+Examine = Callable[[CheckedMachine], Iterable[Line]]
 
 
 class DoctorCheck(NamedTuple):
@@ -41,7 +41,7 @@ class DoctorCheck(NamedTuple):
     examine: Examine
     if_unreachable: str = ""  # the fix, where reaching a service is the very thing that is checked
 
-    def line_for(self, error: BaseException, machine: Machine) -> Line:
+    def line_for(self, error: BaseException, machine: CheckedMachine) -> Line:
         """Returns the line for a check that raised.
 
         A check that only depends on what has failed is unknown, so that one cause gives one failure.

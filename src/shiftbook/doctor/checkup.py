@@ -5,7 +5,7 @@ from functools import partial
 
 from shiftbook.clients.connection import Clients, cluster_name
 from shiftbook.doctor import access, cluster, machine
-from shiftbook.doctor.check import LOG_IN, DoctorCheck, Machine, NotSetUp, verdict
+from shiftbook.doctor.check import LOG_IN, CheckedMachine, DoctorCheck, NotSetUp, verdict
 from shiftbook.doctor.feedback import Answers
 from shiftbook.doctor.report import Checkup, Line
 from shiftbook.errors import ShiftbookError
@@ -37,7 +37,7 @@ def checkup(
         verdict("Settings", wrong_settings, "Correct them. An incident would use defaults.", "They load.")
     )
     try:
-        here = Machine(Clients(settings), settings, roles, may_notify)
+        here = CheckedMachine(Clients(settings), settings, roles, may_notify)
     except ShiftbookError as error:
         found.lines.append(Line("Credentials", "fail", f"{error} Nothing else could be checked.", LOG_IN))
         return found
@@ -60,11 +60,11 @@ def unusable_settings(error: ShiftbookError, roles: list[Role]) -> Checkup:
     return Checkup(cluster="", roles=[*roles], lines=[line])
 
 
-def _examine(check: DoctorCheck, here: Machine) -> list[Line]:
+def _examine(check: DoctorCheck, here: CheckedMachine) -> list[Line]:
     return list(check.examine(here))
 
 
-def _checks(here: Machine, prefect: DoctorCheck) -> list[DoctorCheck]:
+def _checks(here: CheckedMachine, prefect: DoctorCheck) -> list[DoctorCheck]:
     checks = [machine.CREDENTIALS, machine.CLOCK, machine.ARC]
     if here.shifts:
         checks.append(cluster.REGISTRATION)

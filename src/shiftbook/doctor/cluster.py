@@ -7,7 +7,7 @@ from shiftbook.changes.last_ended import last_ended
 from shiftbook.changes.lock import lock_holder
 from shiftbook.clients.collect import read_shiftables
 from shiftbook.clients.conditions import read_alarms, read_guards
-from shiftbook.doctor.check import DoctorCheck, Machine, NotSetUp, verdict
+from shiftbook.doctor.check import CheckedMachine, DoctorCheck, NotSetUp, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.durations import format_duration, format_time
 from shiftbook.errors import BadInput, Refused
@@ -20,7 +20,7 @@ from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
 
-def _registration(machine: Machine) -> Iterator[Line]:
+def _registration(machine: CheckedMachine) -> Iterator[Line]:
     clients, settings = machine.clients, machine.settings
     if not (cluster := clients.arc.resource(clients.arn)):
         yield Line(
@@ -46,7 +46,7 @@ def _registration(machine: Machine) -> Iterator[Line]:
     yield verdict("Registration", filter(None, problems), fix, " ".join(fine))
 
 
-def _stored_ids(machine: Machine) -> Iterator[Line]:
+def _stored_ids(machine: CheckedMachine) -> Iterator[Line]:
     """Checks the stored ARNs and zone ids. An incident trusts them, so that it needs only ARC."""
     clients, settings = machine.clients, machine.settings
     if not (settings.cluster_arn or settings.zones):
@@ -67,7 +67,7 @@ def _stored_ids(machine: Machine) -> Iterator[Line]:
     yield verdict("Stored ids", problems, fix, f"As they are today: {checked}.")
 
 
-def _no_longer_owned(machine: Machine) -> Iterator[str]:
+def _no_longer_owned(machine: CheckedMachine) -> Iterator[str]:
     """Yields a problem for each stored resource that has lost the cluster's tag.
 
     An incident shifts what `init` stored without reading its tags. A resource that was deleted does no harm.
@@ -80,7 +80,7 @@ def _no_longer_owned(machine: Machine) -> Iterator[str]:
             yield f"cluster_resources has {resource_name(arn)}, which is no longer tagged as this cluster's own."
 
 
-def _alarms(machine: Machine) -> Iterator[Line]:
+def _alarms(machine: CheckedMachine) -> Iterator[Line]:
     """Checks that each alarm exists and has data. An alarm that is firing passes."""
     clients, named = machine.clients, {alarm.name: alarm for alarm in machine.settings.alarms}
     if not (states := read_alarms(clients, machine.settings, clients.arc.resource(clients.arn))):
@@ -97,7 +97,7 @@ def _alarms(machine: Machine) -> Iterator[Line]:
     yield verdict("Alarms", problems, fix, f"{listing(f'{alarm.name} is {alarm.state}' for alarm in states)}.")
 
 
-def _queries(machine: Machine) -> Iterator[Line]:
+def _queries(machine: CheckedMachine) -> Iterator[Line]:
     """Checks that each query gets an answer. A query that is past its limit passes."""
     settings = machine.settings
     if not (queries := settings.guards + settings.evidence.queries):
@@ -108,7 +108,7 @@ def _queries(machine: Machine) -> Iterator[Line]:
         yield verdict(f"Guard {state.name}", [state.detail] if state.state == "unknown" else [], fix, state.detail)
 
 
-def _watched(machine: Machine) -> Iterator[Line]:
+def _watched(machine: CheckedMachine) -> Iterator[Line]:
     kube, settings, name = machine.clients.kube, machine.settings, "Sweep or watch"
     watcher, swept = lock_holder(kube, "watch"), last_ended(kube, "sweep")
     age = (clock.now() - swept).total_seconds() if swept else None
@@ -125,7 +125,7 @@ def _watched(machine: Machine) -> Iterator[Line]:
         yield Line(name, "fail", " ".join([*seen, "Nothing would renew a shift before it expires."]), fix)
 
 
-def _hold_rehearsal(machine: Machine) -> Iterator[Line]:
+def _hold_rehearsal(machine: CheckedMachine) -> Iterator[Line]:
     """Says when the hold was last rehearsed. The line always passes, since an incident applies the hold either way."""
     advice = f"To rehearse it, run `{suggest('drill', '--hold')}`."
     if ended := last_ended(machine.clients.kube, "hold-rehearsal"):
@@ -135,7 +135,7 @@ def _hold_rehearsal(machine: Machine) -> Iterator[Line]:
         yield Line("Hold", "pass", f"The hold has never been rehearsed with success on this cluster. {advice}")
 
 
-def _karpenter(machine: Machine) -> Iterator[Line]:
+def _karpenter(machine: CheckedMachine) -> Iterator[Line]:
     """Checks Karpenter with the onboarding's own plan, so that the two cannot disagree."""
     clients, settings = machine.clients, machine.settings
     karpenter = clients.karpenter.discover(clients.cluster.arn, settings.karpenter.role_arn)

@@ -8,7 +8,7 @@ from typing import Final
 from shiftbook import clock
 from shiftbook.clients.notify import deliver, targets_of
 from shiftbook.clients.store import store_for, why_not_durable
-from shiftbook.doctor.check import LOG_IN, DoctorCheck, Machine, NotSetUp, verdict
+from shiftbook.doctor.check import LOG_IN, CheckedMachine, DoctorCheck, NotSetUp, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.drill.preconditions import seconds_needed
 from shiftbook.durations import format_duration, format_time
@@ -25,7 +25,7 @@ _PAGE_AND_RESOLVE: Final = ("trigger", "resolve")
 _NETWORK = "Check the network, any proxy, and the VPC's endpoints."
 
 
-def _credentials(machine: Machine) -> Iterator[Line]:
+def _credentials(machine: CheckedMachine) -> Iterator[Line]:
     aws, settings = machine.clients.aws, machine.settings
     if aws.lifetime().renews:
         aws.renew_login()  # or keys in the cache would hide a login that has ended
@@ -50,7 +50,7 @@ def _credentials(machine: Machine) -> Iterator[Line]:
         yield verdict("Credentials", [ending] if left < needed else [], fix, ending)
 
 
-def _clock(machine: Machine) -> Iterator[Line]:
+def _clock(machine: CheckedMachine) -> Iterator[Line]:
     with suppress(ApiError):  # a refusal tells the time too
         machine.clients.arc.region_autoshifts()
     if (ahead := clock.ahead_by()) is None:
@@ -61,14 +61,14 @@ def _clock(machine: Machine) -> Iterator[Line]:
     yield verdict("Clock", [wrong] if abs(ahead) > _MOST_SKEW else [], fix, "It is within a minute of AWS's.")
 
 
-def _arc(machine: Machine) -> Iterator[Line]:
+def _arc(machine: CheckedMachine) -> Iterator[Line]:
     arc = machine.clients.arc
     registered, _, autoshifts = arc.resources(), arc.all_active_shifts(), arc.region_autoshifts()
     found = f"It answers in {machine.clients.aws.region}, and knows {plural(len(registered), 'resource')}."
     yield Line("ARC", "pass", " ".join([found, *(f"AWS has an autoshift away from {zone}." for zone in autoshifts)]))
 
 
-def _kubernetes(machine: Machine) -> Iterator[Line]:
+def _kubernetes(machine: CheckedMachine) -> Iterator[Line]:
     """Checks each address of the API server. A run gets past a dead address, so nothing else would show one."""
     try:
         clients = machine.clients.kube.by_address()
@@ -90,7 +90,7 @@ def _kubernetes(machine: Machine) -> Iterator[Line]:
             yield DoctorCheck(name, _kubernetes, _NETWORK).line_for(answer, machine)
 
 
-def _records(machine: Machine) -> Iterator[Line]:
+def _records(machine: CheckedMachine) -> Iterator[Line]:
     if why := why_not_durable(machine.settings):
         yield Line("Records", "fail", why, "Correct `records` in the settings.")
         return
@@ -98,7 +98,7 @@ def _records(machine: Machine) -> Iterator[Line]:
     yield Line("Records", "pass", store.check(f"{machine.settings.name}/"))
 
 
-def _notifications(machine: Machine) -> Iterator[Line]:
+def _notifications(machine: CheckedMachine) -> Iterator[Line]:
     settings, fix = machine.settings, "Correct SHIFTBOOK_NOTIFY__URLS, or notify.urls."
     if not (targets := targets_of(settings)):
         if settings.notify.is_declined or "incident" not in machine.roles:

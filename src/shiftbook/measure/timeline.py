@@ -31,7 +31,7 @@ class ClusterEvent(NamedTuple):
     should_stay: bool = False
 
 
-class Series(Generic[K, V]):
+class ChangeLog(Generic[K, V]):
     """The history of a mapping. One thread records while others read."""
 
     def __init__(self) -> None:
@@ -70,16 +70,16 @@ class Timeline:
     """All that was observed around one shift. Times are seconds on one monotonic clock."""
 
     def __init__(self) -> None:
-        self.nodes: Series[str, NodeState] = Series()
-        self.workloads: Series[Ref, Placement] = Series()
-        self.endpoints: Series[Ref, Mapping[str, int]] = Series()  # Ready ones, by zone
+        self.nodes: ChangeLog[str, NodeState] = ChangeLog()
+        self.workloads: ChangeLog[Ref, Placement] = ChangeLog()
+        self.endpoints: ChangeLog[Ref, Mapping[str, int]] = ChangeLog()  # Ready ones, by zone
         self.on_fargate: Mapping[Ref, Mapping[str, int]] = {}  # the same, of pods that a shift leaves alone
         self.balancers: dict[str, Proof] = {}  # by name, as the shift ended
-        self.unreadable: Series[str, str] = Series()  # the sources that cannot be read, and why
-        self.alarms: Series[str, AlarmState] = Series()
+        self.unreadable: ChangeLog[str, str] = ChangeLog()  # the sources that cannot be read, and why
+        self.alarms: ChangeLog[str, AlarmState] = ChangeLog()
         self.guards: dict[str, list[tuple[float, GuardState]]] = {}  # each change, with its time
-        self.deschedulers: Series[Ref, bool] = Series()  # whether each is running
-        self.descheduler_jobs: Series[Ref, Ref] = Series()  # the Jobs that have not ended, and their CronJobs
+        self.deschedulers: ChangeLog[Ref, bool] = ChangeLog()  # whether each is running
+        self.descheduler_jobs: ChangeLog[Ref, Ref] = ChangeLog()  # the Jobs that have not ended, and their CronJobs
         self.events: list[ClusterEvent] = []
         self.probes: list[ProbeLog] = []
         self.capacity_events_unread = ""

@@ -53,7 +53,7 @@ def resource_name(arn: str) -> str:
     return arn.split(":", 5)[-1].replace("/", " ")
 
 
-class Cluster(Struct):
+class EksCluster(Struct):
     name: str
     arn: str
     status: str

@@ -16,7 +16,7 @@ class InstanceSelector(Object):
     cpu_architecture: str = "x86_64"
 
 
-class Group(Object):
+class EksctlGroup(Object):
     name: str
     availability_zones: list[str] | None = None
     subnets: list[str] | None = None
@@ -35,13 +35,13 @@ class Group(Object):
     node_repair_config: dict[str, Any] | None = None
 
 
-class Subnet(Object):
+class EksctlSubnet(Object):
     id: str = ""
     az: str = ""
 
 
 class Vpc(Object):
-    subnets: dict[str, dict[str, Subnet | None] | None] | None = None  # private or public, then by zone or name
+    subnets: dict[str, dict[str, EksctlSubnet | None] | None] | None = None  # private or public, then by zone or name
 
 
 class About(Object):
@@ -53,5 +53,5 @@ class ClusterConfig(Object):
     metadata: About = field(default_factory=About)
     availability_zones: list[str] | None = None
     vpc: Vpc | None = None
-    managed_node_groups: list[Group] | None = None
-    node_groups: list[Group] | None = None
+    managed_node_groups: list[EksctlGroup] | None = None
+    node_groups: list[EksctlGroup] | None = None

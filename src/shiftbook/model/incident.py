@@ -82,8 +82,8 @@ class WriteUp(Struct, kw_only=True):
     periods: list[ShiftPeriod] = []
     overruled: list[str] | None = None  # as in Hold
 
-    def seconds(self, spell: TroublePeriod) -> float:
-        return ((spell.until or self.ended) - spell.since).total_seconds()
+    def seconds(self, trouble: TroublePeriod) -> float:
+        return ((trouble.until or self.ended) - trouble.since).total_seconds()
 
 
 class Stuck(Struct):

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from shiftbook.model.aws import (
     Alarm,
-    Cluster,
+    EksCluster,
     LoadBalancer,
     ManagedResource,
     Ownership,
@@ -23,7 +23,7 @@ from shiftbook.model.objects import Objects
 
 
 class Snapshot(Objects, kw_only=True):
-    cluster: Cluster
+    cluster: EksCluster
     zones: list[Zone]  # the zones that have a node
     arc: ManagedResource | None = None
     past_shifts: list[Shift] = []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prefect import get_client
 from prefect.client.schemas.filters import DeploymentFilter
 
-from shiftbook.doctor.check import DoctorCheck, Machine, NotSetUp, verdict
+from shiftbook.doctor.check import CheckedMachine, DoctorCheck, NotSetUp, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.errors import Refused
 from shiftbook.orchestration.server import configured_api, using
@@ -25,7 +25,7 @@ def on_this_machine(deployment: str) -> str:
 def prefect_check(local_api: str | None = None) -> DoctorCheck:
     """Checks the Prefect server. If none is configured or running, each command starts its own."""
 
-    def examine(machine: Machine) -> Iterator[Line]:
+    def examine(machine: CheckedMachine) -> Iterator[Line]:
         if not (api := configured_api() or local_api):
             raise NotSetUp
         settings = machine.settings

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from shiftbook import clock
 from shiftbook.changes import records
 from shiftbook.clients.connection import Clients
-from shiftbook.clients.notify import Target, deliver, targets_of
+from shiftbook.clients.notify import NotifyTarget, deliver, targets_of
 from shiftbook.errors import ApiError, ShiftbookError
 from shiftbook.model.aws import short_name
 from shiftbook.model.notices import VERSION, Delivery, Message, Notices, digest
@@ -40,7 +40,9 @@ class Notifier:
         self._notices, self._is_ahead = Notices(), False  # ahead of the cluster's record
         self._revising = threading.Lock()
 
-    def send(self, message: Message, to: Sequence[Target] | None = None, names_its_clusters: bool = False) -> list[str]:
+    def send(
+        self, message: Message, to: Sequence[NotifyTarget] | None = None, names_its_clusters: bool = False
+    ) -> list[str]:
         """Sends first, and uses the cluster only to note a page or a failure. Returns the targets that failed."""
         addressed = message if names_its_clusters else self._addressed(message)
         deliveries = self._deliveries(str(uuid.uuid4()), addressed, self.targets if to is None else to)
@@ -115,7 +117,7 @@ class Notifier:
         body = f"{message.body or message.title}\nCommands for it need: --cluster {name}"
         return replace(message, title=f"[{name}] {message.title}", body=body)
 
-    def _deliveries(self, topic: str, message: Message, targets: Sequence[Target]) -> list[Delivery]:
+    def _deliveries(self, topic: str, message: Message, targets: Sequence[NotifyTarget]) -> list[Delivery]:
         deliveries = {}
         for target in targets if message.event in self._settings.notify.on else ():
             if not target.is_valid:

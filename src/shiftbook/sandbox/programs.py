@@ -48,8 +48,8 @@ def find_programs(installed: Path | None) -> Path:
             raise BadInput(f"Setting sandbox.programs: {folder} has no {', '.join(missing)}.")
         return folder
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        cure = f"Install {', '.join(NEEDED)}, and set sandbox.programs."
-        raise Refused(f"The sandbox fetches for Linux on x86-64 only. {cure}")
+        fix = f"Install {', '.join(NEEDED)}, and set sandbox.programs."
+        raise Refused(f"The sandbox fetches for Linux on x86-64 only. {fix}")
 
     pins = hashlib.sha256(repr(PACKAGES).encode()).hexdigest()[:12]
     folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "shiftbook" / f"programs-{pins}"

@@ -23,7 +23,7 @@ from shiftbook.upgrade.volume_placement import PlacementChecker, PlacementResult
 VERDICTS: tuple[PlacementVerdict, ...] = ("stranded", "at-risk", "unknown", "safe")
 
 
-class Volume(Struct):
+class CheckedVolume(Struct):
     name: str
     claim: str
     workload: str
@@ -36,7 +36,7 @@ class Volume(Struct):
 
 class Upgrade(Struct, kw_only=True):
     schema: int = 1
-    volumes: list[Volume]
+    volumes: list[CheckedVolume]
     pods: list[PlacementResult]
     notes: list[str]
 
@@ -90,7 +90,7 @@ def _at_stake(forecasts: ClusterForecasts, ref: Ref, lost: int, callers: list[Re
     return text + (f" That takes {listing(map(str, callers), most=20)} down too." if callers and down else "")
 
 
-def _volumes(forecasts: ClusterForecasts, now: datetime) -> list[Volume]:
+def _volumes(forecasts: ClusterForecasts, now: datetime) -> list[CheckedVolume]:
     objects, known = forecasts.objects, forecasts.cluster.volumes
     claims = {claim.spec.volume_name: claim for claim in objects.all(PersistentVolumeClaim)}
     classes, rows = {found.name: found for found in objects.all(StorageClass)}, []
@@ -105,7 +105,9 @@ def _volumes(forecasts: ClusterForecasts, now: datetime) -> list[Volume]:
         zones = list(pins[0].zones) if pins else named_zones(volume)
         workloads = listing(sorted({str(user.owner) for user in users}))
         age, zonal = _age(volume, now), bool(zones) or volume.is_ebs
-        rows.append(Volume(volume.name, str(claim.ref), workloads, name, kind or volume.driver, age, zones, zonal))
+        rows.append(
+            CheckedVolume(volume.name, str(claim.ref), workloads, name, kind or volume.driver, age, zones, zonal)
+        )
     return sorted(rows, key=lambda row: row.claim)
 
 

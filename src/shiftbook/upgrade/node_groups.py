@@ -12,7 +12,7 @@ from shiftbook.forecast.machines import Catalogue
 from shiftbook.forecast.pools import known_zones
 from shiftbook.forecast.stores import zones_of_subnets
 from shiftbook.model.aws import Zone
-from shiftbook.model.eksctl import ClusterConfig, Group
+from shiftbook.model.eksctl import ClusterConfig, EksctlGroup
 from shiftbook.model.groups import NodeGroup
 from shiftbook.model.kube import Meta, Node, NodeSpec, NodeStatus
 from shiftbook.model.labels import HOST, IMPAIRED, INSTANCE_TYPE, NODE_POOL, ZONE, ZONE_ID, ZONE_KEYS
@@ -142,7 +142,9 @@ def groups_planned(
     return node_groups, [node for node_group in retired for node in node_group.members]
 
 
-def _from_eksctl(group: Group, key: str, config: ClusterConfig, objects: Objects, members: list[Node]) -> GroupNodes:
+def _from_eksctl(
+    group: EksctlGroup, key: str, config: ClusterConfig, objects: Objects, members: list[Node]
+) -> GroupNodes:
     """Returns the group that eksctl would make. The file alone decides it, and today's nodes do not."""
     mixed = group.instance_types or (group.instances_distribution and group.instances_distribution.instance_types)
     is_left_open = group.instance_selector or group.launch_template
@@ -182,12 +184,12 @@ def _checked(objects: Objects, zones: list[str]) -> list[str]:
     return sorted(set(zones))
 
 
-def _groups_of(config: ClusterConfig | None) -> Iterator[tuple[Group, str]]:
+def _groups_of(config: ClusterConfig | None) -> Iterator[tuple[EksctlGroup, str]]:
     yield from ((group, MANAGED) for group in (config and config.managed_node_groups) or ())
     yield from ((group, EKSCTL) for group in (config and config.node_groups) or ())
 
 
-def _zones_of(group: Group, config: ClusterConfig, objects: Objects) -> list[str]:
+def _zones_of(group: EksctlGroup, config: ClusterConfig, objects: Objects) -> list[str]:
     declared = (config.vpc and config.vpc.subnets) or {}
     zone_of = zones_of_subnets(objects)
     regions = {zone.name[:-1] for zone in known_zones(objects)}
