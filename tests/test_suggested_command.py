@@ -11,7 +11,7 @@ from support.commands import run_here
 FOR_NO_CLUSTER = ("approve", "deployments", "sandbox", "serve", "ui", "audit --from")
 # These files name a command that is not for one cluster of a fleet, or use its name as a label or in ARC's comments.
 MAY_SPELL_A_COMMAND = {
-    "audit/baseline_file.py",
+    "audit/baseline.py",
     "audit/ci_formats.py",
     "changes/comments.py",
     "cli/sandbox.py",
