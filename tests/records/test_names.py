@@ -31,7 +31,9 @@ def test_a_write_up_opens_whole_and_is_not_taken_for_a_drill(history, name):
     assert includes(incident, json.loads(STORED))
     keep(*stored_drill("sandbox", "us-west-2a", days_ago(1)))
     found = history()
-    assert (len(found["drills"]), len(found["incidents"]), found["unreadable"]) == (1, 1, [])
+    assert len(found["drills"]) == 1
+    assert len(found["incidents"]) == 1
+    assert found["unreadable"] == []
 
 
 def test_a_write_up_that_this_release_stored_again_is_listed_once(history):
