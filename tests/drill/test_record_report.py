@@ -1,5 +1,3 @@
-import shutil
-
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -12,7 +10,7 @@ from shiftbook.model.drill_report import DownPeriod
 from shiftbook.render.html import to_html
 from shiftbook.render.terminal import as_text
 from shiftbook.runtime.result import Result, state_name
-from support.browser import look_at
+from support.browser import NEEDS_CHROMIUM, look_at
 from support.clusters import deployment, dump, nodes
 from support.commands import run_here
 from support.records import STORED, days_ago, keep, stored_drill
@@ -88,7 +86,7 @@ def test_an_old_records_placeholders_are_no_outage():
     assert migrate(watched).headline == "The hold is released. Judged as a drill, the shift passed."
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="there is no Chromium")
+@NEEDS_CHROMIUM
 @pytest.mark.sandbox
 def test_the_first_screen_of_each_page_in_a_browser_wide_and_narrow(capfd, monkeypatch):
     result = record()

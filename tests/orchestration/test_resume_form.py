@@ -5,10 +5,10 @@ import re
 import pytest
 
 from support.bench import ALARM, PAUSES
-from support.browser import open_browser
+from support.browser import NEEDS_CHROMIUM, open_browser
 from support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, PAUSES]
+pytestmark = [pytest.mark.slow, PAUSES, NEEDS_CHROMIUM]
 
 SENT = "performance.getEntriesByType('resource').some(request => request.name.endsWith('/resume'))"
 

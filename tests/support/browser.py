@@ -3,14 +3,18 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from contextlib import contextmanager
 from html import escape, unescape
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from support.waiting import eventually
 
+NEEDS_CHROMIUM = pytest.mark.skipif(not shutil.which("chromium"), reason="there is no Chromium")
 SCREENS = ((1280, 720), (360, 640))
 _LOOK = """
 onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(frame => {
