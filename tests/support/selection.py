@@ -21,7 +21,8 @@ def pytest_addoption(parser):
 def is_the_short_run(config):
     """Returns whether the command line neither chooses tests nor asks for more of them."""
     option, everywhere = config.option, (config.rootpath, config.rootpath / "tests")
-    names = [name for name in option.file_or_dir if (config.invocation_params.dir / name).resolve() not in everywhere]
+    given = getattr(option, "file_or_dir", ())  # --help stops the parser before it sets this
+    names = [name for name in given if (config.invocation_params.dir / name).resolve() not in everywhere]
     return not (names or option.keyword or getattr(option, "lf", False) or _is_a_long_run(option))
 
 
