@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from shiftbook.settings import Settings
 
 Format = Annotated[Literal["text", "json"], Parameter(help="With json, stdout is one JSON document.")]
+EksctlFile = Annotated[Path | None, Parameter(name=["--config-file", "-f"], help="An eksctl ClusterConfig.")]
 All = Annotated[
     bool, Parameter(name="--all", help="Every cluster of the fleet, in one table. Implied if none is chosen.")
 ]
@@ -78,6 +79,3 @@ def connect(settings: Settings) -> Clients:
     from shiftbook.waiting import retrying
 
     return retrying(lambda: Clients(settings).check_identity(), settings.timing.retry, retries=2)
-
-
-EksctlFile = Annotated[Path | None, Parameter(name=["--config-file", "-f"], help="An eksctl ClusterConfig.")]

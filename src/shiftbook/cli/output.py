@@ -13,6 +13,7 @@ from shiftbook.runtime.console import print_bytes
 
 if TYPE_CHECKING:
     pass
+Output = Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")]
 
 
 def write(chunks: Iterable[bytes], output: Path | None) -> None:
@@ -33,6 +34,3 @@ def write_files(files: dict[str, str], folder: Path) -> None:
             raise BadInput(f"Cannot make the folder {path}: {error.strerror}.") from None
     for name, text in files.items():
         write([text.encode()], folder / name)
-
-
-Output = Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")]

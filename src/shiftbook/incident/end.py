@@ -2,15 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
 from shiftbook import clock
-from shiftbook.changes.comments import reason_in
 from shiftbook.changes.incident import IncidentShift
-from shiftbook.changes.journal import AnyChange, Approval
+from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.last_ended import note_ended
 from shiftbook.changes.observations import update_observations
 from shiftbook.changes.orphans import read_journals_and_marks
@@ -37,8 +35,9 @@ from shiftbook.hold.runbook import (
 )
 from shiftbook.incident.final_check import check_end
 from shiftbook.incident.plan import EndPlan, plan_end
-from shiftbook.incident.record import incident_record, keep_timeline
-from shiftbook.incident.situation import add_zone_health, find_shifts, note, open_report
+from shiftbook.incident.record import incident_record
+from shiftbook.incident.situation import add_zone_health, find_shifts
+from shiftbook.incident.timeline import approvals_as_events, note, open_timeline, write_timeline
 from shiftbook.incident.write_up import draft_write_up, write_up
 from shiftbook.model.aws import Zone, resource_name
 from shiftbook.model.incident import Hold, IncidentReport, TimelineEvent
@@ -49,7 +48,6 @@ from shiftbook.records.unsaved import put_aside
 from shiftbook.runtime.approval import authorize, show
 from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.reading import read_again
-from shiftbook.runtime.reporter import describe_approval
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.suggested_command import suggest
@@ -67,7 +65,7 @@ def end_incident(run: Run, force: bool, now: bool, rebalance: bool, clients: Cli
     if not (plan := authorize(run, replan(), None if run.yes else replan, lock=None)):
         return
 
-    report = _open_timeline(run, plan)
+    report = open_timeline(run, plan)
     run.result.summary = f"The incident on {run.clients.name} is not over."
     is_over = False
     try:
@@ -93,7 +91,7 @@ def _return_and_release(run: Run, plan: EndPlan, report: IncidentReport, now: bo
             run.result.note_problem(Exit.REFUSED, str(error))
         return False
     finally:
-        _write_timeline(run, report)
+        write_timeline(run, report)
     return is_released(run)
 
 
@@ -165,23 +163,6 @@ def _plan(run: Run, force: bool) -> EndPlan:
     raise NoGo(" ".join(["There is no incident.", *other]))
 
 
-def _open_timeline(run: Run, plan: EndPlan) -> IncidentReport:
-    report, found = open_report(run, plan.zone), plan.found
-    for shift in found.others if found.journals else found.others + found.ours:
-        text = f"ARC started the shift of {resource_name(shift.resource)} away from {shift.zone_id}: {reason_in(shift)}"
-        report.timeline.append(TimelineEvent(text, shift.started))
-    report.timeline += [*_as_events(run.result.approvals), *map(TimelineEvent, [] if plan.overruled else plan.notes)]
-    if plan.overruled is not None:
-        concerns = " ".join(plan.overruled)
-        against = f"--force overruled this: {concerns}" if concerns else "There was nothing to overrule."
-        report.timeline.append(TimelineEvent(f"`incident end` was run with --force. {against}"))
-    return report
-
-
-def _as_events(approvals: Iterable[Approval]) -> list[TimelineEvent]:
-    return [TimelineEvent(f"{approval.question}. {describe_approval(approval)}", approval.at) for approval in approvals]
-
-
 def _take_journals(run: Run, report: IncidentReport) -> bool:
     """Takes the lock and the journals, and adds their events to the timeline. Returns whether that worked."""
     try:
@@ -199,7 +180,7 @@ def _take_journals(run: Run, report: IncidentReport) -> bool:
             report.timeline += [
                 TimelineEvent(opened, journal.started),
                 *journal.moments,
-                *_as_events(journal.approvals),
+                *approvals_as_events(journal.approvals),
             ]
     return True
 
@@ -268,13 +249,6 @@ def _wait_for_workloads(run: Run, undone: list[AnyChange], report: IncidentRepor
         run.step("Wait for the workloads", wait, retry=False)
     except (TimedOut, ApiError) as error:
         report.warnings.append(str(error))
-
-
-def _write_timeline(run: Run, report: IncidentReport) -> None:
-    known = {event.text for event in report.timeline}
-    report.timeline += [TimelineEvent(problem) for problem in run.result.problems if problem not in known]
-    report.timeline.sort(key=lambda event: event.at)
-    keep_timeline(run)
 
 
 def _keep_hold(run: Run, report: IncidentReport, since: datetime) -> None:

@@ -14,7 +14,8 @@ from shiftbook.hold.runbook import (
 from shiftbook.incident.final_check import check_extend
 from shiftbook.incident.plan import ExtendPlan, plan_extend
 from shiftbook.incident.shifter import expiry_minutes
-from shiftbook.incident.situation import find_shifts, note, open_report
+from shiftbook.incident.situation import find_shifts
+from shiftbook.incident.timeline import note, open_report
 from shiftbook.model.aws import Shift, resource_name
 from shiftbook.model.incident import IncidentReport
 from shiftbook.model.notices import EXPIRING

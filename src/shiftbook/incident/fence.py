@@ -16,7 +16,7 @@ from shiftbook.hold.runbook import (
     save_as_held,
 )
 from shiftbook.incident.fence_plan import nodes_to_ask_about, plan_fence
-from shiftbook.incident.situation import open_report
+from shiftbook.incident.timeline import open_report
 from shiftbook.model.aws import Zone, applied
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.plan import Plan

@@ -7,7 +7,7 @@ from shiftbook.errors import Exit, LoggedOut
 from shiftbook.incident.briefing import NO_REASON
 from shiftbook.incident.final_check import shifted_until
 from shiftbook.incident.shifter import Shifter, nothing_was_shifted
-from shiftbook.incident.situation import open_report
+from shiftbook.incident.timeline import open_report
 from shiftbook.model.aws import resource_name
 from shiftbook.model.incident import IncidentReport
 from shiftbook.model.notices import EXPIRED, zone_trouble

@@ -1,6 +1,5 @@
 """Finds an incident: its shifts in ARC, its journals, and the health of its zone."""
 
-import logging
 from contextlib import suppress
 from functools import partial
 
@@ -11,9 +10,6 @@ from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.clients.collect import read_cluster
 from shiftbook.errors import ApiError, ShiftbookError, TimedOut
 from shiftbook.incident.plan import Situation
-from shiftbook.incident.report import IncidentReporter
-from shiftbook.model.aws import Zone
-from shiftbook.model.incident import IncidentReport, TimelineEvent
 from shiftbook.runtime.run import Run, step
 from shiftbook.waiting import retrying
 from shiftbook.zone_health.reading import HealthReading
@@ -48,19 +44,3 @@ def add_zone_health(run: Run, found: Situation) -> Situation:
         with suppress(ShiftbookError):  # so that a source that refuses this end must also allow the next
             health_reading.record(shifted=names)
     return found
-
-
-log = logging.getLogger(__name__)
-
-
-def open_report(run: Run, zone: Zone) -> IncidentReport:
-    wrong = [f"Left out a wrong setting, and used its default: {problem}" for problem in run.wrong_settings]
-    run.zone = zone.name or zone.id
-    run.reporter = IncidentReporter()
-    run.result.incident = report = IncidentReport(zone, warnings=wrong)
-    return report
-
-
-def note(report: IncidentReport, text: str) -> None:
-    report.timeline.append(TimelineEvent(text))
-    log.info("%s", text)
