@@ -1,17 +1,12 @@
 """The `forecast` command."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.source import Context, Exclude, From, no_cycle_collection, read
 from shiftbook.runtime import console
-
-if TYPE_CHECKING:
-    pass
 
 
 def forecast(

@@ -1,16 +1,9 @@
 """The `onboard` command."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.run_flow import run_command
 from shiftbook.errors import Exit
-
-if TYPE_CHECKING:
-    pass
 
 
 def onboard(

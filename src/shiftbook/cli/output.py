@@ -1,18 +1,14 @@
 """Writing to the file or folder that --output names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from shiftbook.errors import BadInput
 from shiftbook.runtime.console import print_bytes
 
-if TYPE_CHECKING:
-    pass
 Output = Annotated[Path | None, Parameter(alias="-o", help="Write to this file, instead of stdout.")]
 
 

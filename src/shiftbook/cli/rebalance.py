@@ -1,9 +1,7 @@
 """The `rebalance` command."""
 
-from __future__ import annotations
-
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -11,9 +9,6 @@ from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.run_flow import run_command
 from shiftbook.errors import Exit
-
-if TYPE_CHECKING:
-    pass
 
 
 def rebalance(

@@ -1,18 +1,11 @@
 """The `snapshot` command."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from shiftbook.cli.options import FROM_SETTINGS, Target
 from shiftbook.cli.output import Output, write
 from shiftbook.cli.source import Context, Exclude, From, no_cycle_collection, read
 from shiftbook.errors import BadInput
 from shiftbook.runtime import console
 from shiftbook.text import plural
-
-if TYPE_CHECKING:
-    pass
 
 
 def snapshot(

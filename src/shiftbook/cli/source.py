@@ -14,9 +14,6 @@ from shiftbook.cli.options import connect
 from shiftbook.errors import ApiError, BadInput, Denied, LoggedOut, Refused
 
 if TYPE_CHECKING:
-    pass
-
-if TYPE_CHECKING:
     from shiftbook.model.objects import Objects
     from shiftbook.settings import Settings
 

@@ -1,20 +1,14 @@
 """The `watch` command. It uses no Prefect, which gets the record of each reaction afterwards."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
 
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.servers import send_outbox
 from shiftbook.errors import Refused
 from shiftbook.runtime.interrupts import Interrupted, interruptible_once
 from shiftbook.suggested_command import suggest
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger(__name__)
 _REDELIVER_EVERY = 600
