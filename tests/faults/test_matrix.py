@@ -86,6 +86,12 @@ def end_the_drill(bench, command):
     command.time_is_up()
 
 
+def end_the_drill_once_drained(bench, command):
+    """A drill that ends in the middle of its drain cannot tell how that went, and rightly exits 3."""
+    eventually(lambda: command.code is not None or "Drained node" in command.so_far)
+    command.time_is_up()
+
+
 def finish_the_job(bench, command):
     pods = "/api/v1/namespaces/kube-system/pods"
 
@@ -125,7 +131,7 @@ SUBJECTS = {
         with_a_group,
         {"drill": {"drain_node": True}, "workloads": EXERCISES},
         "ShiftLoadBalancer ShiftScalingGroup ShiftCluster Scale DeletePod CordonNode",
-        end_the_drill,
+        end_the_drill_once_drained,
     ),
     "drill --hold": Subject(
         [(*DRILL, "--hold")],
@@ -204,7 +210,7 @@ def run_command(bench, subject, number, **wire):
         eventually(lambda: command.code is not None or read_trace(trace)[1] >= set(subject.kinds.split()))
         subject.hurry(bench, command)
     ran, (writes, made) = command.finish(), read_trace(trace)
-    fine = (0, 1) if subject.hurry is end_the_drill else (0,)  # a drill that ends early may fail its checks
+    fine = (0, 1) if subject.commands[number][0] == "drill" else (0,)  # a drill that ends early may fail its checks
     assert ran.code in (*fine, -signal.SIGKILL), ran.text
     return ran.code == -signal.SIGKILL, writes, made
 
