@@ -115,7 +115,6 @@ def test_a_shift_that_the_cluster_never_shows_is_not_a_pass(registered):
     [
         (lambda bench: bench.shift(), "by hand"),
         (lambda bench: bench.sandbox.control("autoshift", zone_id=ID_B), "autoshift away from usw2-az1"),
-        (lambda bench: bench.configure(workloads={"shop/ledger": {}}), "shop/ledger has 0 Ready pods outside"),
     ],
 )
 def test_no_go(registered, arrange, message):

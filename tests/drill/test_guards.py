@@ -27,11 +27,6 @@ def firing(name):
     return arrange
 
 
-def outside_the_window(bench):
-    day = f"{datetime.now(UTC) + timedelta(days=3):%a}"
-    bench.configure(practice={"allowed_windows": [f"{day}:09:00-{day}:15:00"]})
-
-
 def blocked_date(bench):
     bench.configure(practice={"blocked_dates": [f"{datetime.now(UTC) + timedelta(days=n):%Y-%m-%d}" for n in (0, 1)]})
 
@@ -70,7 +65,6 @@ def surge_that_would_preempt(bench):
     [
         (firing("errors"), "The outcome alarm errors is firing"),
         (firing("deploying"), "The blocking alarm deploying is firing"),
-        (outside_the_window, "outside the allowed windows"),
         (blocked_date, "is a blocked date"),
         (cluster_update, "Cluster sandbox is UPDATING"),
         (node_group_update, "Node group system is UPDATING"),

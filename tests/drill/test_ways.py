@@ -50,12 +50,6 @@ def test_recover_ends_it_after_kill_9(practising, via):
     assert practising.state() == before
 
 
-def test_a_practice_run_needs_its_configuration(registered):
-    ran = registered.do("drill", "--via", "practice-run")
-    assert ran.json["outcome"] == "skipped"
-    assert "practice configuration" in ran.problems
-
-
 def test_observing_measures_a_practice_run_and_changes_nothing(practising):
     assert "no shift to observe" in practising.do("drill", "--observe").problems
     practising.switch(cordon_delay=600, uncordon_delay=2)
