@@ -46,7 +46,8 @@ def test_the_first_drill_can_be_followed(bench):
     assert lines[0].startswith("doctor")
     for line in lines:
         words = shlex.split(line, comments=True)
-        ran = bench.run(*words, *["--yes"] * (words[0] in ("onboard", "drill", "rebalance")))
+        flags = ["--yes"] if words[0] in ("onboard", "drill", "rebalance") else []
+        ran = bench.run(*words, *flags)
         assert ran.code == (words[0] == "audit"), ran.text
     assert bench.shifts("CANCELED")
 

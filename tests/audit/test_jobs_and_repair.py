@@ -49,7 +49,8 @@ def test_the_audit_says_when_node_repair_would_stop(repair, stops):
     labels = {"eks.amazonaws.com/nodegroup": "main", NODE_POOL: "default"}
     objects = load(nodes("a a2 a3 b b2 b3 c c2 c3", labels=labels), WEB)
     around = Surroundings(node_groups=[NodeGroup(name="main", kind="managed", zones=[], repair=repair)])
-    cluster = snapshot(by_kind=objects.by_kind, surroundings=around, karpenter=karpenter(gates=["NodeRepair"] * stops))
+    gates = ["NodeRepair"] if stops else []
+    cluster = snapshot(by_kind=objects.by_kind, surroundings=around, karpenter=karpenter(gates=gates))
     notes = " ".join(audit(cluster, settings()).notes)
     assert ("group main: If a fails, it has 3 of its 9 nodes" in notes) == stops
     assert ("so it repairs none" in notes) == stops

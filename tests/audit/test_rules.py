@@ -168,7 +168,7 @@ class TestExceptions:
 def test_only_a_patch_that_helps_is_offered(parts, rule, helps):
     found = audited(*parts)
     assert any(finding.rule == rule and finding.patch for finding in found.findings)
-    assert [finding.rule for finding in found.proven] == [rule] * helps
+    assert [finding.rule for finding in found.proven] == ([rule] if helps else [])
 
 
 def test_a_workload_that_asks_to_be_spread_already_gets_no_patch():

@@ -44,7 +44,7 @@ def test_recover_ends_it_after_kill_9(practising, via):
     before = practising.state()
     start_drill(practising, "--via", via).kill()
     practising.expire_lock()
-    assert [len(template["tags"]) for template in templates(practising)] == [1] * (via == "fis")
+    assert [len(template["tags"]) for template in templates(practising)] == ([1] if via == "fis" else [])
     assert practising.do("recover").code == 0
     assert templates(practising) == []
     assert practising.state() == before

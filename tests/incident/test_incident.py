@@ -436,7 +436,8 @@ def test_the_on_call_page_works_as_written(registered):
     assert len(commands) >= 6
     registered.configure(schedules={"sweep": "off"})
     for command in commands:
-        ran = registered.run(*command, *["--yes"] * (command not in (["doctor"], ["status"])))
+        flags = [] if command in (["doctor"], ["status"]) else ["--yes"]
+        ran = registered.run(*command, *flags)
         assert ran.code == 0, ran.text
     assert len(registered.calls("StartZonalShift")) == 1
     assert registered.shifts() == []

@@ -189,7 +189,7 @@ def autoscaler(least):
 def test_a_manifests_size_is_what_the_cluster_would_give_it(capfd, replicas, more, is_running, desired):
     files = [
         save("app.yaml", workload(replicas=replicas), *more),
-        *[dump(nodes(), deployment("web", "a b c"))] * is_running,
+        *([dump(nodes(), deployment("web", "a b c"))] if is_running else []),
     ]
     assert run_here(capfd, "forecast", "--from", *files, "--format", "json").json["workloads"][0]["desired"] == desired
 

@@ -141,7 +141,8 @@ def test_drill(registered, via):
     whole = {"workloads": EXERCISES, "hold": {"raise_floors": ["shop/flexible"]}, **in_s3(registered)}
     whole["objectives"] = {"skew": "1s"}  # nothing plays the descheduler
     become(registered, "drill", drill={"fis_role_arn": FIS_ROLE, "drain_node": via == "shift"}, **whole)
-    command = start_drill(registered, "--via", via, *["--hold"] * (via == "shift"))
+    flags = ["--hold"] if via == "shift" else []
+    command = start_drill(registered, "--via", via, *flags)
     command.said("Evict pod" if via == "shift" else "Delete pod")
     ran = command.time_is_up()  # perhaps in mid-drain
     assert ran.code in (0, 1) or re.fullmatch(r"\S+ was not drained.", ran.problems), ran.text

@@ -43,7 +43,8 @@ class Person:
     def __init__(self, bench, line, asks, world, **laptop):
         self.line, self.asks, self.saw = line, asks, world
         self.name = " ".join(line.split()[: 1 + line.startswith("incident")])
-        flags = [] if self.name == "watch" else ["--format", "json"] + ["--yes"] * (not asks)
+        yes = [] if asks else ["--yes"]
+        flags = [] if self.name == "watch" else ["--format", "json", *yes]
         self.command, self._answers = bench.start(*line.split(), *flags, **laptop), 0
 
     @property
@@ -72,7 +73,7 @@ class Sequence:
 
     def take_a_turn(self):
         weights = {
-            self._launch: 6 * (len(self.people) < PEOPLE),
+            self._launch: 6 if len(self.people) < PEOPLE else 0,
             self._use_the_console: 4 if self.world.shifts else 2,
         }
         weights |= {self._go_on: 1.5 * len(self.people), self._stop: 0.5 * len(self.people)}

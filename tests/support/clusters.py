@@ -50,7 +50,8 @@ def pods(owner, name, on, spec, labels, namespace="shop", claims=False):
     for number, node in enumerate(on.split()):
         own = {"nodeName": node.strip("-!"), "tolerations": [*spec.get("tolerations", []), EVICTED_IN_TIME]}
         own |= {"volumes": [mount(f"data-{name}-{number}")]} if claims else {}
-        status = {"phase": "Pending"} if node == "-" else {"phase": "Running", "conditions": READY * ("!" not in node)}
+        conditions = [] if "!" in node else list(READY)
+        status = {"phase": "Pending"} if node == "-" else {"phase": "Running", "conditions": conditions}
         pod = thing(
             "Pod", f"{name}-{number}", namespace, labels, spec={"containers": containers()} | spec | own, status=status
         )

@@ -45,9 +45,10 @@ def made_up(kind, seed):
             count = round(traffic * share * between(0.7, 1.4))
             hit = harm if zone in bad and minute >= 30 - lasted else ""
             spike = 20 if minute == burst else 1
-            rate = usual * own * between(0.5, 2) * spike + extra * between(0.7, 1.4) * (hit == "errors")
-            seconds = latency * own * between(0.8, 1.25) * spike + slower * (hit == "latency")
-            lost = 0.00001 * spike + extra / 4 * (hit == "drops")
+            rate, added = usual * own * between(0.5, 2) * spike, extra * between(0.7, 1.4)
+            rate += added if hit == "errors" else 0
+            seconds = latency * own * between(0.8, 1.25) * spike + (slower if hit == "latency" else 0)
+            lost = 0.00001 * spike + (extra / 4 if hit == "drops" else 0)
             rows.append([(failures(count, rate), count), (seconds, count), (failures(count * 20, lost), count * 20)])
         errors[zone], times[zone], drops[zone] = map(series, zip(*rows, strict=True))
     sources = {
