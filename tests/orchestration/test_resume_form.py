@@ -61,6 +61,8 @@ class V2(RunPage):
     def open_form(self):
         self.tab.click("button", "Open menu")
         self.tab.click("[role=menuitem]", "Resume")
+        # The menu moves the focus when it has faded out, which would close a list that is open by then.
+        eventually(lambda: self.tab.evaluate("!document.querySelector('[role=menu]')"), 60)
 
     def come_back(self, next_plan):
         """This interface loads the new form, and keeps the old answers in it."""
