@@ -5,6 +5,7 @@ import os
 import subprocess
 import tomllib
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -121,7 +122,7 @@ class Bench(ExitStack):
         """With no Prefect server's address, commands use the plain runtime."""
         super().__init__()
         self.sandbox, self.folder, self._capfd = sandbox, folder, capfd
-        self.prefect = None
+        self.prefect, self._started = None, datetime.now(UTC)
         if prefect:
             password = read_password(home())
             self.prefect_variables = {"PREFECT_API_URL": prefect, "PREFECT_API_AUTH_STRING": password}
@@ -344,6 +345,8 @@ class Bench(ExitStack):
             for run in self.prefect.post(
                 "/flow_runs/filter", json={"flow_runs": {"state": {"type": {"any_": ["PAUSED"]}}}}
             ).json():
+                if datetime.fromisoformat(run["created"]) < self._started:
+                    continue  # an earlier test failed, and left it waiting
                 keys = run["state"]["state_details"]["run_input_keyset"]  # one that a button has paused has none
                 if keys and self.prefect.get(f"/flow_runs/{run['id']}/input/{keys['description']}").is_success:
                     return run["id"]
