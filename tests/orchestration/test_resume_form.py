@@ -6,7 +6,6 @@ import pytest
 
 from support.bench import ALARM, PAUSES
 from support.browser import NEEDS_CHROMIUM, open_browser
-from support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, PAUSES, NEEDS_CHROMIUM]
 
@@ -33,7 +32,7 @@ class RunPage:
         """Returns once the server has answered."""
         self.tab.evaluate("performance.clearResourceTimings()")
         self.tab.click("[role=dialog] button", self.submit_button)
-        eventually(lambda: self.tab.evaluate(SENT), 60)
+        self.tab.wait_until(lambda: self.tab.evaluate(SENT))
 
 
 class V1(RunPage):
@@ -62,12 +61,12 @@ class V2(RunPage):
         self.tab.click("button", "Open menu")
         self.tab.click("[role=menuitem]", "Resume")
         # The menu moves the focus when it has faded out, which would close a list that is open by then.
-        eventually(lambda: self.tab.evaluate("!document.querySelector('[role=menu]')"), 60)
+        self.tab.wait_until(lambda: self.tab.evaluate("!document.querySelector('[role=menu]')"))
 
     def come_back(self, next_plan):
         """This interface loads the new form, and keeps the old answers in it."""
         self.tab.evaluate("document.dispatchEvent(new Event('visibilitychange', {bubbles: true}))")
-        eventually(lambda: next_plan in self.tab.evaluate("document.querySelector('[role=dialog]').innerText"), 60)
+        self.tab.wait_until(lambda: next_plan in self.tab.evaluate("document.querySelector('[role=dialog]').innerText"))
 
 
 def log_in(browser, link, variables):
@@ -75,7 +74,7 @@ def log_in(browser, link, variables):
     tab = browser.open(link)
     tab.type("input[type=password]", variables["PREFECT_API_AUTH_STRING"])
     tab.click("button", "Login")
-    eventually(lambda: tab.shows("Paused"), 60)
+    tab.wait_until(lambda: tab.shows("Paused"))
     tab.close()  # An open page polls the server and draws itself.
 
 

@@ -100,6 +100,14 @@ class Tab:
     def shows(self, text):
         return text in (self.evaluate("document.body.innerText") or "")
 
+    def wait_until(self, condition):
+        """Says what the page showed if the condition never holds, since a failure is hard to repeat."""
+        try:
+            return eventually(condition, 60)
+        except AssertionError as error:
+            error.add_note(f"The page showed:\n{self.evaluate('document.body.innerText')}")
+            raise
+
     def click(self, selector, text=""):
         """Clicks the last match that has the text, once it is on top and has stopped moving."""
         script = f"""(() => {{
@@ -115,7 +123,7 @@ class Tab:
             places.append(self.evaluate(script))
             return places[-1] == places[-2] and places[-1]
 
-        place = eventually(settled, 60)
+        place = self.wait_until(settled)
         for kind in ("mouseMoved", "mousePressed", "mouseReleased"):
             self._send("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
 
@@ -130,7 +138,7 @@ class Tab:
           [...list.options].find(option => option.text.trim() === {json.dumps(text)}).selected = true;
           return list.dispatchEvent(new Event("change", {{bubbles: true}}));
         }})()"""
-        eventually(lambda: self.evaluate(script), 60)
+        self.wait_until(lambda: self.evaluate(script))
 
     def _send(self, method, **parameters):
         return self._browser.send(method, self._session, **parameters)
