@@ -12,8 +12,8 @@ from support.builders import NOW, app, settings, shift, snapshot
 from support.clusters import containers, deployment, load, node_class, nodes, pool, stateful_set
 
 
-def plan(picture, zone="a", **values):
-    return plan_drill(picture, Conditions(now=NOW), settings(**values), "run", DrillRequest(zone, 600, "shift"))
+def plan(picture, zone="a", via="shift", **values):
+    return plan_drill(picture, Conditions(now=NOW), settings(**values), "run", DrillRequest(zone, 600, via))
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,34 @@ def test_a_drill_is_no_shorter_than_the_spacing():
 )
 def test_the_whole_drill_must_fit_the_calendar(practice, goes):
     assert (not plan(snapshot(), practice=practice).blockers) == goes
+
+
+@pytest.mark.parametrize(
+    ("practice", "message"),
+    [
+        (
+            {"allowed_windows": ["Fri:09:00-Fri:15:00"]},
+            "It would run outside the allowed windows: Fri:09:00-Fri:15:00 (UTC).",
+        ),
+        (
+            {"blocked_windows": ["Tue:10:00-Tue:11:00"]},
+            "It would run in the blocked window Tue:10:00-Tue:11:00 (UTC).",
+        ),
+        ({"blocked_dates": ["2027-01-05"]}, "2027-01-05 is a blocked date."),
+    ],
+)
+def test_the_calendar_says_which_entry_forbids_the_drill(practice, message):
+    assert plan(snapshot(), practice=practice).blockers == [message]
+
+
+def test_a_listed_workload_with_no_pod_outside_the_zone_is_named():
+    (why,) = plan(snapshot(app("ledger", "a")), workloads={"shop/ledger": {}}).blockers
+    assert why.startswith("shop/ledger has 0 Ready pods outside a, and its minimum is 1.")
+
+
+def test_a_practice_run_needs_its_configuration():
+    (why,) = plan(snapshot(), via="practice-run").blockers
+    assert "A practice run needs a practice configuration." in why
 
 
 def test_a_declared_quorum_is_the_minimum_and_a_placeholder_is_not_protected():
