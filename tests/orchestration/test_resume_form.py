@@ -23,6 +23,7 @@ class RunPage:
         self.tab.type(self.field("Reason", "textarea"), reason)
         if question:
             self.choose("Question", question)
+        self.tab.wait_for_timers(50)  # V1 stores the answers 10 ms after the last change, and sends nothing before.
 
     def field(self, label, control):
         position = ["Decision", "Approver", "Reason", "Question"].index(label) + 1
@@ -54,19 +55,26 @@ class V2(RunPage):
     fields = "[role=dialog] .group"
 
     def choose(self, label, value):
-        self.tab.click(self.field(label, "[aria-haspopup=listbox]"))
-        self.tab.click("[role=option]", value)
+        """Opens the list again if it closes, as it does when an earlier menu fades out and moves the focus."""
+        button = self.field(label, "[aria-haspopup=listbox]")
+
+        def chosen():
+            if self.tab.shows(value, within=button):
+                return True
+            if not self.tab.click_if_ready(f"{button}[aria-expanded=false]"):
+                self.tab.click_if_ready("[role=option]", value)
+            return False
+
+        self.tab.wait_until(chosen)
 
     def open_form(self):
         self.tab.click("button", "Open menu")
         self.tab.click("[role=menuitem]", "Resume")
-        # The menu moves the focus when it has faded out, which would close a list that is open by then.
-        self.tab.wait_until(lambda: self.tab.evaluate("!document.querySelector('[role=menu]')"))
 
     def come_back(self, next_plan):
         """This interface loads the new form, and keeps the old answers in it."""
         self.tab.evaluate("document.dispatchEvent(new Event('visibilitychange', {bubbles: true}))")
-        self.tab.wait_until(lambda: next_plan in self.tab.evaluate("document.querySelector('[role=dialog]').innerText"))
+        self.tab.wait_until(lambda: self.tab.shows(next_plan, within="[role=dialog]"))
 
 
 def log_in(browser, link, variables):

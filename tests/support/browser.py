@@ -31,6 +31,12 @@ onload = () => document.body.textContent = JSON.stringify([...document.querySele
   };
 }));
 """
+_CLICK = """
+for (const type of ["pointerdown", "mousedown", "pointerup", "mouseup"])
+  found.dispatchEvent(new PointerEvent(type, {bubbles: true, cancelable: true, pointerType: "mouse"}));
+found.click();
+return true;
+"""
 
 
 def _chromium():
@@ -91,14 +97,14 @@ class Tab:
         self._browser, self._session = browser, session
 
     def evaluate(self, script):
-        answer = self._send("Runtime.evaluate", expression=script, returnByValue=True)
+        answer = self._send("Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True)
         return answer.get("result", {}).get("value")
 
     def close(self):
         self._send("Page.close")
 
-    def shows(self, text):
-        return text in (self.evaluate("document.body.innerText") or "")
+    def shows(self, text, within="body"):
+        return text in (self.evaluate(f"document.querySelector({json.dumps(within)}).innerText") or "")
 
     def wait_until(self, condition):
         """Says what the page showed if the condition never holds, since a failure is hard to repeat."""
@@ -108,28 +114,35 @@ class Tab:
             error.add_note(f"The page showed:\n{self.evaluate('document.body.innerText')}")
             raise
 
+    def wait_for_timers(self, milliseconds):
+        """Returns once the page's timers that are due within that time have run, however busy the machine is."""
+        self.evaluate(f"new Promise(resolve => setTimeout(resolve, {milliseconds}))")
+
     def click(self, selector, text=""):
-        """Clicks the last match that has the text, once it is on top and has stopped moving."""
-        script = f"""(() => {{
+        self.wait_until(lambda: self.click_if_ready(selector, text))
+
+    def click_if_ready(self, selector, text=""):
+        return self._act_on(selector, text, _CLICK)
+
+    def type(self, selector, text):
+        action = f'found.focus(); return document.execCommand("insertText", false, {json.dumps(text)});'
+        self.wait_until(lambda: self._act_on(selector, "", action))
+
+    def _act_on(self, selector, text, action):
+        """Acts on the last match that has the text, if a person could reach it. Returns whether it did.
+
+        One script finds the element and acts on it. A page that is still loading can move between two scripts, so a
+        click at a position that was measured earlier may land on something else.
+        """
+        return self.evaluate(f"""(() => {{
           const found = [...document.querySelectorAll({json.dumps(selector)})]
             .findLast(element => element.checkVisibility() && element.textContent.includes({json.dumps(text)}));
           found.scrollIntoView({{block: "nearest"}});
-          const box = found.getBoundingClientRect(), x = box.x + box.width / 2, y = box.y + box.height / 2;
-          return found.contains(document.elementFromPoint(x, y)) && {{x, y}};
-        }})()"""
-        places = [None]
-
-        def settled():
-            places.append(self.evaluate(script))
-            return places[-1] == places[-2] and places[-1]
-
-        place = self.wait_until(settled)
-        for kind in ("mouseMoved", "mousePressed", "mouseReleased"):
-            self._send("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
-
-    def type(self, selector, text):
-        self.click(selector)
-        self._send("Input.insertText", text=text)
+          const box = found.getBoundingClientRect();
+          const on_top = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
+          if (found.disabled || !found.contains(on_top)) return false;
+          {action}
+        }})()""")
 
     def select(self, selector, text):
         """Chooses from a native drop-down list, which the page does not draw."""
