@@ -12,7 +12,7 @@ from hypothesis import settings
 from shiftbook.deployments.local import LocalServer
 from shiftbook.sandbox.handle import sealed
 from support import caches
-from support.bench import Bench, SharedSandbox
+from support.bench import PAUSES, Bench, SharedSandbox
 from support.commands import commands_run
 from support.drills import descheduler
 from support.holds import FLOOR, pinned
@@ -126,6 +126,8 @@ def bench(workers_sandbox, shared_sandbox, request, tmp_path, capfd):
     gc.freeze()
     prefect = request.getfixturevalue("prefect") if "prefect" in request.fixturenames else None
     with workers_sandbox.replaced_after_an_error(), Bench(shared_sandbox, tmp_path, capfd, prefect) as bench:
+        if prefect and PAUSES.mark in request.node.iter_markers():
+            bench.end_waiting_runs()
         yield bench
         bench.reset()
 

@@ -11,7 +11,7 @@ import pytest
 from shiftbook.cli import build_app
 from shiftbook.errors import TimedOut, Transient
 from shiftbook.waiting import read_with_timeout, retrying
-from support.bench import PAUSES, ROOT, Bench, SharedSandbox
+from support.bench import PAUSES, ROOT, SharedSandbox
 from support.clusters import dump, nodes
 from support.laptop import FAULTS
 from support.reads import waiting_for_abandoned_reads
@@ -53,13 +53,12 @@ def test_a_sandbox_that_could_not_be_restored_is_stopped_and_replaced(tmp_path_f
 
 
 @PAUSES
-def test_a_run_that_an_earlier_test_left_waiting_is_not_answered(bench, prefect, tmp_path, capfd):
+def test_a_run_that_an_earlier_test_left_waiting_is_not_answered(bench, prefect):
     earlier = bench.start("onboard")
-    left_waiting = bench.paused_run()
+    bench.paused_run()
     earlier.kill()
-    with Bench(bench.sandbox, tmp_path, capfd, prefect) as later, patch("support.bench.eventually", lambda ask: ask()):
-        assert bench.paused_run() == left_waiting
-        assert later.paused_run() is None
+    bench.end_waiting_runs()
+    assert "No run is waiting for an answer" in bench.run("reject").err
 
 
 def test_an_abandoned_read_ends_with_its_test():

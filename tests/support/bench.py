@@ -5,7 +5,6 @@ import os
 import subprocess
 import tomllib
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -122,7 +121,7 @@ class Bench(ExitStack):
         """With no Prefect server's address, commands use the plain runtime."""
         super().__init__()
         self.sandbox, self.folder, self._capfd = sandbox, folder, capfd
-        self.prefect, self._started = None, datetime.now(UTC)
+        self.prefect = None
         if prefect:
             password = read_password(home())
             self.prefect_variables = {"PREFECT_API_URL": prefect, "PREFECT_API_AUTH_STRING": password}
@@ -342,17 +341,23 @@ class Bench(ExitStack):
         """The id of the run that is waiting, once its form is there. Mark the test with PAUSES."""
 
         def waiting():
-            for run in self.prefect.post(
-                "/flow_runs/filter", json={"flow_runs": {"state": {"type": {"any_": ["PAUSED"]}}}}
-            ).json():
-                if datetime.fromisoformat(run["created"]) < self._started:
-                    continue  # an earlier test failed, and left it waiting
-                keys = run["state"]["state_details"]["run_input_keyset"]  # one that a button has paused has none
-                if keys and self.prefect.get(f"/flow_runs/{run['id']}/input/{keys['description']}").is_success:
-                    return run["id"]
+            for run, keys in self._questions().items():
+                if self.prefect.get(f"/flow_runs/{run}/input/{keys['description']}").is_success:
+                    return run
             return None
 
         return eventually(waiting)
+
+    def end_waiting_runs(self):
+        """A test that fails at a question leaves its run waiting, and the next test would answer that run."""
+        for run in self._questions():
+            crashed = {"state": {"type": "CRASHED"}, "force": True}
+            self.prefect.post(f"/flow_runs/{run}/set_state", json=crashed).raise_for_status()
+
+    def _questions(self):
+        """The keys of each waiting run's form, by the run's id. A run that a button has paused has no form."""
+        paused = self.prefect.post("/flow_runs/filter", json={"flow_runs": {"state": {"type": {"any_": ["PAUSED"]}}}})
+        return {run["id"]: keys for run in paused.json() if (keys := run["state"]["state_details"]["run_input_keyset"])}
 
     def reset(self):
         self._kill_commands()
