@@ -156,6 +156,16 @@ def test_an_expiring_reservation_is_not_blamed_on_its_selector():
     assert message == "It is tagged for this cluster, and Karpenter does not list it as active."
 
 
+@pytest.mark.parametrize("state", ["active", "expiring"], ids=["Karpenter lists it", "Karpenter does not"])
+def test_an_unfit_reservation_is_to_be_replaced(state):
+    put(setup := sound(), "class.status.capacityReservations.2.state", state)
+    in_aws = [Reservation("cr-c", "c", "m6i.xlarge", "targeted", 1, {"purpose": "n1"}, days_left=1)]
+    live = builders.snapshot(by_kind=load(*parts(setup)).by_kind, surroundings=Surroundings(reservations=in_aws))
+    (finding,) = [one for one in audit(live, builders.settings()).findings if one.subject.name == "cr-c"]
+    assert finding.message == "It ends within 2 days, so it cannot be counted on."
+    assert finding.fix == "Replace it with one that can."
+
+
 EVICTOR, SPREAD = "profiles.0.pluginConfig.0.args", "profiles.0.pluginConfig.1.args"
 STAYS = {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}
 

@@ -77,11 +77,14 @@ def reservation_unusable(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     selected = {r.id: found for found in spare.classes.values() for r in spare.reservations[found.name] or ()}
     for reservation in _reservations(spare):
         ref, zones = Ref("CapacityReservation", "", reservation.id), [reservation.zone]
-        if not (node_class := selected.get(reservation.id)):
-            if message := _why_not_in_use(forecasts, spare, reservation):
-                yield RuleFinding(ref, zones, message)
-        elif why := spare.why_unfit(reservation):
+        node_class = selected.get(reservation.id)
+        has_terms = any(_has_terms_for(found, reservation) for found in spare.classes.values())
+        if (node_class or has_terms) and (why := spare.why_unfit(reservation)):
             yield RuleFinding(ref, zones, f"{why}, so it cannot be counted on.", fix="Replace it with one that can.")
+        elif not node_class:
+            if _is_tagged_for_cluster(forecasts, reservation):  # Any other may be meant for someone else.
+                why = "Karpenter does not list it as active" if has_terms else "no EC2NodeClass selects it"
+                yield RuleFinding(ref, zones, f"It is tagged for this cluster, and {why}.")
         elif not _pools_for(spare, reservation):
             what = f"{reservation.instance_type} in {reservation.zone}"
             yield RuleFinding(ref, zones, f"No NodePool of EC2NodeClass {node_class.ref} may launch a reserved {what}.")
@@ -138,15 +141,8 @@ def _reservations(spare: Spare) -> list[Reservation]:
     return list({reservation.id: reservation for reservation in (*listed, *(spare.in_aws or ()))}.values())
 
 
-def _why_not_in_use(forecasts: ClusterForecasts, spare: Spare, reservation: Reservation) -> str:
-    """Explains a reservation that no node class can use. Returns nothing if it may be meant for someone else."""
-    is_selected = any(_has_terms_for(found, reservation) for found in spare.classes.values())
-    if is_selected and (why := spare.why_unfit(reservation)):
-        return f"{why}, so it cannot be counted on."
-    if isinstance(forecasts.objects, Snapshot) and forecasts.objects.cluster.name in reservation.tags.values():
-        why = "Karpenter does not list it as active" if is_selected else "no EC2NodeClass selects it"
-        return f"It is tagged for this cluster, and {why}."
-    return ""
+def _is_tagged_for_cluster(forecasts: ClusterForecasts, reservation: Reservation) -> bool:
+    return isinstance(forecasts.objects, Snapshot) and forecasts.objects.cluster.name in reservation.tags.values()
 
 
 def _has_terms_for(node_class: EC2NodeClass, reservation: Reservation) -> bool:
