@@ -60,6 +60,11 @@ def parts(setup):
     return nodes(), [found for found in setup.values() if "kind" in found], *workloads
 
 
+def audited_with_reservations(setup, in_aws):
+    live = builders.snapshot(by_kind=load(*parts(setup)).by_kind, surroundings=Surroundings(reservations=in_aws))
+    return audit(live, builders.settings())
+
+
 def found_in(result):
     return sorted((finding.rule, finding.subject.name) for finding in result.findings if finding.rule in OURS)
 
@@ -116,8 +121,7 @@ def test_a_pool_that_the_hold_moves_a_workload_to_is_reached():
 def test_ec2_shows_a_reservation_that_no_class_selects():
     tags = [{"purpose": "n1"}] * 3 + [{"purpose": "typo", "karpenter.sh/discovery": "prod"}, {"for": "another team"}]
     in_aws = [Reservation(f"cr-{n}", "abcab"[n], "m6i.xlarge", "targeted", 1, own) for n, own in enumerate(tags)]
-    live = builders.snapshot(by_kind=load(*parts(sound())).by_kind, surroundings=Surroundings(reservations=in_aws))
-    assert found_in(audit(live, builders.settings())) == [("reservation-unusable", "cr-3")]
+    assert found_in(audited_with_reservations(sound(), in_aws)) == [("reservation-unusable", "cr-3")]
 
 
 @pytest.mark.parametrize(
@@ -139,8 +143,7 @@ def test_the_audit_and_the_forecast_count_the_reservations_that_karpenter_lists(
     for path, value in changes.items():
         put(setup, path, value)
     in_aws = [Reservation(f"cr-{zone}", zone, "m6i.xlarge", "targeted", 1, {"purpose": "n1"}) for zone in "abc"]
-    live = builders.snapshot(by_kind=load(*parts(setup)).by_kind, surroundings=Surroundings(reservations=in_aws))
-    found = audit(live, builders.settings())
+    found = audited_with_reservations(setup, in_aws)
     (reserved,) = [one for one in found.forecasts.cluster.pools if one.ref.name == "n1-odcr"]
     assert [one.id for one in reserved.reservations] == usable
     assert [rule for rule, _ in found_in(found)] == expected
@@ -151,8 +154,9 @@ def test_an_expiring_reservation_is_not_blamed_on_its_selector():
     put(setup := sound(), "class.status.capacityReservations.2.state", "expiring")
     tags = {"purpose": "n1", "karpenter.sh/discovery": "prod"}
     in_aws = [Reservation(f"cr-{zone}", zone, "m6i.xlarge", "targeted", 1, tags) for zone in "abc"]
-    live = builders.snapshot(by_kind=load(*parts(setup)).by_kind, surroundings=Surroundings(reservations=in_aws))
-    (message,) = [one.message for one in audit(live, builders.settings()).findings if one.subject.name == "cr-c"]
+    (message,) = [
+        one.message for one in audited_with_reservations(setup, in_aws).findings if one.subject.name == "cr-c"
+    ]
     assert message == "It is tagged for this cluster, and Karpenter does not list it as active."
 
 
@@ -160,8 +164,7 @@ def test_an_expiring_reservation_is_not_blamed_on_its_selector():
 def test_an_unfit_reservation_is_to_be_replaced(state):
     put(setup := sound(), "class.status.capacityReservations.2.state", state)
     in_aws = [Reservation("cr-c", "c", "m6i.xlarge", "targeted", 1, {"purpose": "n1"}, days_left=1)]
-    live = builders.snapshot(by_kind=load(*parts(setup)).by_kind, surroundings=Surroundings(reservations=in_aws))
-    (finding,) = [one for one in audit(live, builders.settings()).findings if one.subject.name == "cr-c"]
+    (finding,) = [one for one in audited_with_reservations(setup, in_aws).findings if one.subject.name == "cr-c"]
     assert finding.message == "It ends within 2 days, so it cannot be counted on."
     assert finding.fix == "Replace it with one that can."
 
