@@ -13,6 +13,7 @@ from shiftbook.inputs.custom import Custom, accepting, hidden
 from shiftbook.inputs.folders import File, Sources
 from shiftbook.inputs.manifests import Manifest, at, is_json, json_view, parse, plainly, within_memory, without_nulls
 from shiftbook.inputs.snapshot_file import API_VERSIONS, STORED, VERSION, about_snapshot
+from shiftbook.model.autoscaling import DEFAULT_METRIC
 from shiftbook.model.descheduler import Policy, as_policy, policies_in
 from shiftbook.model.karpenter import Json, Karpenter, describe_controller
 from shiftbook.model.kube import Deployment, HorizontalPodAutoscaler, Pod, Ref, Resource, Rollout, Workload
@@ -58,6 +59,7 @@ class _Reader:
         self._objects, self._custom, self._sharing = Objects(), Custom(), Sharing()
         self._found: dict[Ref, Resource] = {}  # the last of the same name wins, as with kubectl apply
         self._file = File("", b"")  # the file that is being read
+        self._is_a_snapshot = False  # whether that file is one
         self._read_from: dict[Ref, str] = {}  # for each workload, its file or its Kustomize root
         self._patches: list[Manifest] = []
         self._controller: Manifest | None = None
@@ -68,7 +70,9 @@ class _Reader:
 
     def add(self, file: File) -> None:
         source, raw, self._file = file.source, file.raw, file
-        if not (is_json(raw) and (dump := _as_list(raw))):
+        dump = _as_list(raw) if is_json(raw) else None
+        self._is_a_snapshot = bool(dump and dump.shiftbook is not None)
+        if not dump:
             for manifest in file.parsed():
                 self._add_manifest(manifest)
             return
@@ -172,6 +176,9 @@ class _Reader:
             resource = self._one_of(earlier, resource)
         if resource is earlier:
             return
+        # An older snapshot has no HPA's metrics, so there a missing metric does not mean the default.
+        if isinstance(resource, HorizontalPodAutoscaler) and not (self._is_a_snapshot or resource.spec.target_cpu):
+            resource.spec.metrics = resource.spec.metrics or [DEFAULT_METRIC]
         self._found[ref] = self._sharing(resource)
         if isinstance(resource, Workload):
             self._read_from[ref] = self._file.source

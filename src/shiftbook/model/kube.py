@@ -7,6 +7,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
+from shiftbook.model.autoscaling import AutoscalerStatus, Behavior, CpuLevel, Metric, cpu_levels
 from shiftbook.model.labels import BETA_ZONE, IMPAIRED, ZONE, Object, Selector
 from shiftbook.model.podspec import PodSpec, Present, Taint
 from shiftbook.model.quantities import Quantity, amounts
@@ -27,6 +28,7 @@ _ANNOTATIONS_USED = {
     "meta.helm.sh/release-name",
     "shiftbook/accept",
     "shiftbook/depends-on",
+    "shiftbook/max-load",
     "shiftbook/paused-by",
     "shiftbook/quorum",
     "shiftbook/raise-floor",
@@ -444,12 +446,29 @@ class AutoscalerSpec(Object):
     scale_target_ref: ScaleTarget
     max_replicas: int
     min_replicas: int = 1
+    metrics: list[Metric] | None = None
+    target_cpu: int | None = field(name="targetCPUUtilizationPercentage", default=None)  # autoscaling/v1's
+    behavior: Behavior | None = None
 
 
 class HorizontalPodAutoscaler(Resource, kw_only=True):
     api, plural = "apis/autoscaling/v2", "horizontalpodautoscalers"
 
     spec: AutoscalerSpec
+    status: AutoscalerStatus | None = None
+
+    @property
+    def cpu_targets(self) -> list[CpuLevel]:
+        levels = cpu_levels(self.spec.metrics or [], self.spec.target_cpu)
+        return [level for level in levels if level.of(request=1) > 0]
+
+    @property
+    def cpu_readings(self) -> list[CpuLevel]:
+        return cpu_levels(self.status.current_metrics or [], self.status.current_cpu) if self.status else []
+
+    @property
+    def is_kedas(self) -> bool:
+        return any(owner.kind == "ScaledObject" for owner in self.metadata.owner_references)
 
     @property
     def target(self) -> Ref:

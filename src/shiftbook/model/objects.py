@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from shiftbook.model import admission, kube, pools, storage
@@ -14,6 +14,7 @@ from shiftbook.model.instance_types import InstanceType
 from shiftbook.model.karpenter import Karpenter
 from shiftbook.model.kube import Deployment, Node, Pod, Ref, Resource, StatefulSet, Workload
 from shiftbook.model.labels import ZONE_ID
+from shiftbook.model.load import ObservedPeak, Size, Usage
 
 R = TypeVar("R", bound=Resource)
 
@@ -66,6 +67,10 @@ class Objects(Struct, kw_only=True):
     descheduler_policies: list[Policy] = []
     data_stores: list[DataStore] | None = None  # None if they were not looked for
     instance_types: list[InstanceType] | None = None  # all that its NodePools allow. None if EC2 was not asked
+    usage: list[Usage] = []  # from Prometheus or the metrics API. An HPA's own reading is in its status
+    peak: ObservedPeak | None = None
+    why_no_peak: str = ""  # if Prometheus was asked, and could not tell
+    size: Size = field(default_factory=Size)
     unread: dict[str, str] = {}  # a kind, or a part of AWS, and why
     redefined: list[Ref] = []  # running workloads that a manifest changes
     made_up_nodes: bool = False
