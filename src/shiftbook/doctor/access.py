@@ -12,6 +12,7 @@ from shiftbook.doctor.check import CheckedMachine, DoctorCheck, verdict
 from shiftbook.doctor.report import Line
 from shiftbook.errors import ApiError, Denied, Unchecked
 from shiftbook.model.needs import SCP_ADVICE, Rbac
+from shiftbook.model.pod_metrics import METRICS_GROUP
 from shiftbook.permissions.policies import iam_policy
 from shiftbook.permissions.roles import needs_of
 from shiftbook.text import listing, plural
@@ -35,7 +36,7 @@ def _rbac(machine: CheckedMachine) -> Iterator[Line]:
     rights = {
         (verb, need.group, resource, NAMESPACE if need.in_our_namespace else "")
         for need in needs
-        if isinstance(need, Rbac)
+        if isinstance(need, Rbac) and need.group != METRICS_GROUP  # every command works without the load
         for resource in need.resources.split()
         for verb in need.verbs.split()
     }

@@ -20,6 +20,7 @@ from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseHp
 from shiftbook.model.kube import Application, Event, Ingress, Job, Resource, ScaledObject
 from shiftbook.model.needs import Iam, Needs, Rbac
 from shiftbook.model.objects import KINDS
+from shiftbook.model.pod_metrics import METRICS_GROUP
 from shiftbook.model.shiftables import SHIFTABLE_KINDS
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import HoldSettings
@@ -41,6 +42,7 @@ _READS: Needs = (
     Iam("iam", "SimulatePrincipalPolicy", "karpenter role"),
     Iam("iam", "GetRole SimulatePrincipalPolicy", "own role"),  # for `doctor`
     *(Rbac("get list", k.group(), k.plural) for k in [*KINDS.values(), *_ALSO_READ]),
+    Rbac("get list", METRICS_GROUP, "pods"),
     Rbac("list", "argoproj.io", "applicationsets"),
     Rbac("list", "helm.toolkit.fluxcd.io", "helmreleases"),
     Rbac("list", "kustomize.toolkit.fluxcd.io", "kustomizations"),

@@ -263,6 +263,9 @@ class PrometheusSettings(Section):
     )
     sigv4: bool = Field(False, description="Sign with the AWS credentials, for Amazon's managed service.")
     timeout: Duration = Field(5, description="A slower answer is none.")
+    labels: dict[Annotated[str, _shaped(r"[a-zA-Z_][a-zA-Z0-9_]*", "a label's name")], str] = Field(
+        {}, description='The labels of this cluster\'s series in a shared Prometheus, like `{cluster = "prod"}`.'
+    )
 
     @model_validator(mode="after")
     def _one_login(self) -> Self:

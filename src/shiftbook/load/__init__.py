@@ -1,0 +1,1 @@
+"""Reads how busy the workloads are, today and at the peak, for the commands that forecast."""
