@@ -32,11 +32,27 @@ def without_path(url):
     return f"http://{urlsplit(url).netloc}"
 
 
-def test_only_the_api_server_and_aws_have_a_port(shared_sandbox, api_server):
+@pytest.fixture
+def metrics_port(shared_sandbox):
+    path = "/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.metrics.k8s.io"
+    return shared_sandbox.admin().send("GET", path)["spec"]["service"]["port"]
+
+
+def test_only_the_api_server_aws_and_the_metrics_have_a_port(shared_sandbox, api_server, metrics_port):
     """etcd has no login, so its sockets are files in the private folder."""
     ports = {port for _, port in listeners_of(processes_under(shared_sandbox.folder))}
-    assert ports == {api_server.base_url.port, urlsplit(shared_sandbox.started.aws).port}
+    assert ports == {api_server.base_url.port, urlsplit(shared_sandbox.started.aws).port, metrics_port}
     assert stat.S_IMODE(shared_sandbox.folder.stat().st_mode) == 0o700
+
+
+def test_the_metrics_answer_only_a_caller_with_the_api_servers_key(shared_sandbox, metrics_port):
+    url, certificate = f"https://127.0.0.1:{metrics_port}/apis/metrics.k8s.io/v1beta1/pods", "apiserver.crt"
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.load_verify_locations(shared_sandbox.folder / certificate)
+    with pytest.raises(httpx.TransportError):
+        httpx.get(url, verify=tls, timeout=60)
+    tls.load_cert_chain(shared_sandbox.folder / certificate, shared_sandbox.folder / "apiserver.key")
+    assert httpx.get(url, verify=tls, timeout=60).status_code == 200
 
 
 @pytest.mark.parametrize("path", ["/", "/_sandbox/calls", "/wrong/_sandbox/calls"])

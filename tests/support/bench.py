@@ -18,6 +18,7 @@ from shiftbook.clients.kube import MERGE, Kube
 from shiftbook.errors import NotFound
 from shiftbook.orchestration.password import read_password
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN, KARPENTER_ROLE
+from shiftbook.sandbox.cluster.usage import DEMAND
 from shiftbook.sandbox.copy.original import read_input
 from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 from shiftbook.sandbox.loading import packaged
@@ -48,12 +49,11 @@ PAUSES = pytest.mark.xdist_group("pauses")
 
 
 @contextmanager
-def start_sandbox(folder, paths=None, zones=3):
+def start_sandbox(folder, paths=None, zones=3, **more):
     sandbox = Sandbox(folder / "sandbox")
     original, manifests = read_input(paths) if paths else (None, None)
-    sandbox.start(
-        SandboxSpec(str(find_programs(None)), zones, manifests, prefect_home=None, attached=True, original=original)
-    )
+    programs = str(find_programs(None))
+    sandbox.start(SandboxSpec(programs, zones, manifests, prefect_home=None, attached=True, original=original, **more))
     try:
         sandbox.wait()
         yield sandbox
@@ -247,6 +247,16 @@ class Bench(ExitStack):
     def scale(self, name, replicas):
         self.patch(f"/apis/apps/v1/namespaces/shop/deployments/{name}", {"spec": {"replicas": replicas}})
 
+    def demand(self, service, cpu):
+        """Gives a Service of the shop traffic that takes this much CPU in all, such as "4800m", until the test ends."""
+        path = f"/api/v1/namespaces/shop/services/{service}"
+        self.patch(path, {"metadata": {"annotations": {DEMAND: cpu}}})
+
+    def usage(self, app):
+        """The millicores of each pod that has metrics, from the least to the most."""
+        pods = self.items("/apis/metrics.k8s.io/v1beta1/namespaces/shop/pods", labelSelector=f"app={app}")
+        return sorted(round(sum(int(c["usage"]["cpu"].rstrip("n")) for c in pod["containers"]) / 1e6) for pod in pods)
+
     def spread(self, app, namespace="shop", label="app"):
         """Ready pods in each zone, then those with no node."""
         zones = {
@@ -373,6 +383,10 @@ class Bench(ExitStack):
             self.elb.modify_load_balancer_attributes(LoadBalancerArn=balancer["LoadBalancerArn"], Attributes=off)
         self.kube.send("DELETE", RECORDS)
         self.kube.send("DELETE", LEASE.rpartition("/")[0])
+        for service in self.items("/api/v1/namespaces/shop/services"):
+            if DEMAND in service["metadata"].get("annotations", {}):
+                with suppress(NotFound):
+                    self.demand(service["metadata"]["name"], None)
         for path in self.marked():
             with suppress(NotFound):
                 self.patch(path, {"metadata": {"labels": {MARK: None}, "annotations": {MARK: None}}})

@@ -28,6 +28,7 @@ from shiftbook.sandbox.cluster.drivers import LoadBalancers, provision_volumes
 from shiftbook.sandbox.cluster.eks import Cordons, EndpointSlices
 from shiftbook.sandbox.cluster.karpenter import Karpenter
 from shiftbook.sandbox.cluster.kubelet import Kubelet
+from shiftbook.sandbox.cluster.metrics_api import serve_metrics
 from shiftbook.sandbox.cluster.nodes import first_nodes
 from shiftbook.sandbox.cluster.outage import Outage
 from shiftbook.sandbox.cluster.real_karpenter import KarpenterProgram
@@ -67,15 +68,17 @@ def build(spec: SandboxSpec, stack: ExitStack) -> tuple[Started, ControlPlane]:
     ours = definitions(with_status=bool(program))
     if original:
         load(kube, ours)
-        notes = _copy(original, _start_stand_ins(World(kube, aws, account, stop), program))
-        control_plane.start_controllers()
+        world = _start_stand_ins(World(kube, aws, account, stop), program)
+        notes = _copy(original, world)
+        control_plane.start_controllers(*spec.manager_flags)
         notes += load(kube, spec.manifests or [])
     else:
-        control_plane.start_controllers()
+        control_plane.start_controllers(*spec.manager_flags)
         for node in first_nodes(zone_ids):
             kube.send("POST", "/api/v1/nodes", node)
         notes = load(kube, with_platform([*ours, *(spec.manifests or read_manifests([packaged("demo.yaml")]))]))
-        _start_stand_ins(World(kube, aws, account, stop), program)
+        world = _start_stand_ins(World(kube, aws, account, stop), program)
+    serve_metrics(world, control_plane)  # after the loading, since a copy of a sandbox brings the same Service
     if waiting := settle(kube, control_plane.check):
         notes.append(f"Not fully Ready: {listing(waiting)}.")
     if program and program.problem:

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import secrets
+import ssl
 import subprocess
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
@@ -22,6 +23,7 @@ from shiftbook.waiting import wait_until
 
 _START_SECONDS = 120
 _ADMIN = "sandbox-admin"
+METRICS_SERVICE = "kube-system", "sandbox-metrics"
 # For those who log in with an EKS token: every write, and all that an assumed role asks.
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -76,6 +78,8 @@ class ControlPlane(ExitStack):
             "--endpoint-reconciler-type=none",
             "--tls-private-key-file=apiserver.key",
             "--tls-cert-file=apiserver.crt",
+            "--proxy-client-key-file=apiserver.key",
+            "--proxy-client-cert-file=apiserver.crt",
             "--anonymous-auth=false",  # a loaded manifest may give rights to anonymous users
             "--token-auth-file=tokens.csv",
             "--authentication-token-webhook-config-file=webhook.json",
@@ -102,13 +106,21 @@ class ControlPlane(ExitStack):
         self._write("kubeconfig", json.dumps(_kubeconfig(cluster, {"token": self._token})))
         return self._admin()
 
-    def start_controllers(self) -> None:
+    def start_controllers(self, *manager_flags: str) -> None:
         common = "--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"
         speed = "--kube-api-qps=500", "--kube-api-burst=1000"
         self._run("kube-scheduler", *common, *speed)
         # No kubelet sends heartbeats, and the stand-in for EKS writes the EndpointSlices. Endpoints would belie them.
         off = "-nodelifecycle,-serviceaccount-token,-endpointslice,-endpointslicemirroring,-endpoint"
-        self._run("kube-controller-manager", *common, *speed, f"--controllers=*,{off}")
+        self._run("kube-controller-manager", *common, *speed, f"--controllers=*,{off}", *manager_flags)
+
+    def only_for_the_api_server(self) -> ssl.SSLContext:
+        """Returns TLS for a server behind the API server. Both sides prove that they have the API server's key."""
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(self._folder / "apiserver.crt", self._folder / "apiserver.key")
+        tls.load_verify_locations(cadata=self.certificate)
+        tls.verify_mode = ssl.CERT_REQUIRED
+        return tls
 
     def check(self) -> None:
         for name, process in self._processes.items():
@@ -162,11 +174,10 @@ def _key_and_certificate() -> tuple[str, str]:
     """Makes the API server's key. Its own would be RSA, which is slow to make and slows every connection."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name, year = x509.Name.from_rfc4514_string(f"CN={CLUSTER}"), timedelta(days=365)
+    hosts = map(x509.DNSName, ["kubernetes", "{1}.{0}.svc".format(*METRICS_SERVICE)])
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - year, now + year)
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ip_address(HOST)), x509.DNSName("kubernetes")]), False
-        )
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(HOST)), *hosts]), False)
         .sign(key, hashes.SHA256())
     )
     pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL

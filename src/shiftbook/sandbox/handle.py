@@ -40,6 +40,7 @@ class SandboxSpec(msgspec.Struct):
     original: Original | None = None  # to copy, before the manifests are applied
     settings: str = ""  # TOML tables to add to its settings file
     karpenter: str = ""  # a program to run in place of the stand-in
+    manager_flags: list[str] = []  # for kube-controller-manager, such as a shorter period for HPAs
 
 
 class Started(msgspec.Struct):
