@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from shiftbook import clock
 from shiftbook.audit.json_shapes import Finding
 from shiftbook.audit.rule import AWS, ENDPOINTS, GROUPS, SEVERITIES, STORES, Rule, RuleFinding
-from shiftbook.audit.rules import arc, descheduler, insurance, placement, recovery, room, state
+from shiftbook.audit.rules import arc, descheduler, insurance, placement, proportional_autoscaler, recovery, room, state
 from shiftbook.audit.rules.repair import where_repair_stops
 from shiftbook.errors import BadInput, Exit
 from shiftbook.forecast.cluster import Cluster
@@ -25,7 +25,7 @@ from shiftbook.zone_health.current_outage import CurrentOutage, find_current_out
 
 # Among findings of one severity, what the whole cluster needs comes first.
 AREAS = {
-    "What recovery needs": recovery.RULES,
+    "What recovery needs": [*recovery.RULES, *proportional_autoscaler.RULES],
     "Placement": placement.RULES,
     "State": state.RULES,
     "Room": room.RULES,

@@ -11,16 +11,21 @@ from shiftbook.clients.data_stores import read_data_stores, with_data_stores
 from shiftbook.clients.groups import read_groups, read_reservations
 from shiftbook.clients.instance_types import read_instance_types
 from shiftbook.clients.karpenter import find_controller
-from shiftbook.clients.kube import Kube
+from shiftbook.clients.kube import Kube, path_to
 from shiftbook.clients.network import read_endpoints, read_subnets
 from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
 from shiftbook.errors import BadInput, Denied, NotFound, Refused, Transient
 from shiftbook.model.aws import EventRoute, LoadBalancer, ScalingGroup, Shiftable, Zone
 from shiftbook.model.descheduler import Policy, policies_in
 from shiftbook.model.karpenter import describe_controller
-from shiftbook.model.kube import Exposed, Ingress, Node, Ref, Resource, Service
+from shiftbook.model.kube import Deployment, Exposed, Ingress, Node, Ref, Resource, Service
 from shiftbook.model.objects import KINDS, Objects
 from shiftbook.model.pools import NodePool
+from shiftbook.model.proportional_autoscaler import (
+    ProportionalAutoscaler,
+    describe_autoscaler,
+    is_proportional_autoscaler,
+)
 from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
@@ -116,6 +121,8 @@ def _read_kinds(kube: Kube, retry: float, retries: int) -> Objects:
         del objects.unread["Rollout"]
     with _unless_denied(objects, "The descheduler's policy"):
         objects.descheduler_policies = retrying(lambda: list(_policies(kube, objects)), retry, retries)
+    with _unless_denied(objects, "The proportional autoscaler's ConfigMap"):
+        objects.proportional_autoscalers = retrying(lambda: list(_autoscalers(kube, objects)), retry, retries)
     return objects
 
 
@@ -126,6 +133,13 @@ def _policies(kube: Kube, objects: Objects) -> Iterator[Policy]:
         for name in (volume["configMap"]["name"] for volume in volumes if "configMap" in volume):
             data = kube.config_map(found.namespace, name).get("data", {})
             yield from policies_in(Ref("ConfigMap", found.namespace, name), data)
+
+
+def _autoscalers(kube: Kube, objects: Objects) -> Iterator[ProportionalAutoscaler]:
+    for found in filter(is_proportional_autoscaler, objects.all(Deployment)):
+        raw = kube.find(path_to(Deployment, found.namespace, found.name))
+        if raw and (autoscaler := describe_autoscaler(found.ref, raw, kube.config_map)):
+            yield autoscaler
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from shiftbook.model.karpenter import Json, Karpenter, describe_controller
 from shiftbook.model.kube import Deployment, HorizontalPodAutoscaler, Pod, Ref, Resource, Rollout, Workload
 from shiftbook.model.labels import APP_NAME
 from shiftbook.model.objects import NotJudged, Objects, Source, by_kind
+from shiftbook.model.proportional_autoscaler import describe_autoscaler, is_proportional_autoscaler
 from shiftbook.model.sharing import Sharing
 
 _DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in STORED.items()}
@@ -63,6 +64,7 @@ class _Reader:
         self._read_from: dict[Ref, str] = {}  # for each workload, its file or its Kustomize root
         self._patches: list[Manifest] = []
         self._controller: Manifest | None = None
+        self._autoscalers: dict[Ref, Json] = {}  # cluster-proportional-autoscaler's Deployments, with their arguments
         self._config_maps: dict[tuple[str, str], Json] = {}
         self._sized: set[Ref] = set()  # workloads whose manifest gives their replicas
         self._running: dict[Ref, int] = {}  # the live replicas of workloads that a manifest redefines
@@ -101,6 +103,7 @@ class _Reader:
         self._note_missing_templates()
         if self._controller and not objects.karpenter:
             objects.karpenter = self._karpenter(self._controller)
+        self._describe_autoscalers()
         objects.left_out += [*sources.notes, *self._custom.notes]
         return objects
 
@@ -114,7 +117,7 @@ class _Reader:
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             return False
         is_a_manifest = head.kind in _SIZED_OR_NAMED and not resource.metadata.uid
-        if not resource.name or is_a_manifest or _is_karpenter(resource):
+        if not resource.name or is_a_manifest or _is_karpenter(resource) or is_proportional_autoscaler(resource):
             return False
         self._keep(resource, source, 0)
         return True
@@ -143,6 +146,8 @@ class _Reader:
         if not resource.metadata.uid:
             (self._sized.discard if at(spec, "replicas") is None else self._sized.add)(ref)
         self._keep(resource, source, line)
+        if is_proportional_autoscaler(resource) and not (resource.metadata.uid and ref in self._objects.redefined):
+            self._autoscalers[resource.ref] = body
         if _is_karpenter(resource):
             body["metadata"]["namespace"] = resource.namespace
             self._controller = Manifest(where, body)
@@ -222,6 +227,14 @@ class _Reader:
             if other and is_missing and not any(pod.workload == rollout.ref for pod in self._objects.pods):
                 why = f"Its template is that of {other.key}, which is not in the input."
                 self._objects.not_judged.append(NotJudged(rollout.ref, why))
+
+    def _describe_autoscalers(self) -> None:
+        """Adds to the autoscalers that a snapshot describes. A snapshot's own Deployments have no arguments."""
+        known = {one.deployment: one for one in self._objects.proportional_autoscalers}
+        for ref, body in self._autoscalers.items():
+            if described := describe_autoscaler(ref, body, lambda *name: self._config_maps.get(name)):
+                known[ref] = described
+        self._objects.proportional_autoscalers = list(known.values())
 
     def _karpenter(self, manifest: Manifest) -> Karpenter | None:
         try:

@@ -15,6 +15,7 @@ from shiftbook.model.karpenter import Karpenter
 from shiftbook.model.kube import Deployment, Node, Pod, Ref, Resource, StatefulSet, Workload
 from shiftbook.model.labels import ZONE_ID
 from shiftbook.model.load import ObservedPeak, Size, Usage
+from shiftbook.model.proportional_autoscaler import ProportionalAutoscaler
 
 R = TypeVar("R", bound=Resource)
 
@@ -65,6 +66,7 @@ class Objects(Struct, kw_only=True):
     by_kind: dict[str, list[Resource]] = {}
     karpenter: Karpenter | None = None
     descheduler_policies: list[Policy] = []
+    proportional_autoscalers: list[ProportionalAutoscaler] = []
     data_stores: list[DataStore] | None = None  # None if they were not looked for
     instance_types: list[InstanceType] | None = None  # all that its NodePools allow. None if EC2 was not asked
     usage: list[Usage] = []  # from Prometheus or the metrics API. An HPA's own reading is in its status

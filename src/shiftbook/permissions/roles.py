@@ -46,7 +46,7 @@ _READS: Needs = (
     Rbac("list", "argoproj.io", "applicationsets"),
     Rbac("list", "helm.toolkit.fluxcd.io", "helmreleases"),
     Rbac("list", "kustomize.toolkit.fluxcd.io", "kustomizations"),
-    Rbac("get", "", "configmaps serviceaccounts"),  # Karpenter's, and the descheduler's policy
+    Rbac("get", "", "configmaps serviceaccounts"),  # of Karpenter, the descheduler and CoreDNS's autoscaler
     Rbac("list", "", "configmaps", in_our_namespace=True),
     Rbac("get", "coordination.k8s.io", "leases", in_our_namespace=True),
 )
