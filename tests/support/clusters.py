@@ -131,6 +131,12 @@ def budget(name="web", **spec):
     return [thing("PodDisruptionBudget", name, spec={"selector": {"matchLabels": {"app": name}}} | spec)]
 
 
+def pod_metrics(pod, **cpu_by_container):
+    """As an item of the metrics API's list, which has no kind."""
+    used = [{"name": name, "usage": {"cpu": cpu, "memory": "9Mi"}} for name, cpu in cpu_by_container.items()]
+    return {"metadata": {"name": pod, "namespace": "shop"}, "window": "15s", "containers": used}
+
+
 def dump(*parts):
     """Writes a cluster into the current folder, which is the test's own once the test has started."""
     assert not Path.cwd().is_relative_to(_ROOT), "Call this inside a test, or it would write into the repository."

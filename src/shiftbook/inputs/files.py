@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 from shiftbook.errors import BadInput
 from shiftbook.inputs.custom import Custom, accepting, hidden
 from shiftbook.inputs.folders import File, Sources
+from shiftbook.inputs.keda import autoscaler_of, minimum_of, scaled_by
 from shiftbook.inputs.manifests import Manifest, at, is_json, json_view, parse, plainly, within_memory, without_nulls
 from shiftbook.inputs.snapshot_file import API_VERSIONS, STORED, VERSION, about_snapshot
 from shiftbook.model.autoscaling import DEFAULT_METRIC
@@ -19,10 +20,12 @@ from shiftbook.model.karpenter import Json, Karpenter, describe_controller
 from shiftbook.model.kube import Deployment, HorizontalPodAutoscaler, Pod, Ref, Resource, Rollout, Workload
 from shiftbook.model.labels import APP_NAME
 from shiftbook.model.objects import NotJudged, Objects, Source, by_kind
+from shiftbook.model.pod_metrics import PodMetrics, usage_from_metrics
 from shiftbook.model.proportional_autoscaler import describe_autoscaler, is_proportional_autoscaler
 from shiftbook.model.sharing import Sharing
 
 _DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in STORED.items()}
+_POD_METRICS = msgspec.json.Decoder(PodMetrics)
 # Without one of these in its spec, an object is a patch, as in a Kustomize overlay.
 _WHOLE_WITH = dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet", "Rollout"], ("selector", "workloadRef"))
 _WHOLE_WITH |= {"HorizontalPodAutoscaler": ("scaleTargetRef", ""), "NodePool": ("template", "")}
@@ -68,7 +71,8 @@ class _Reader:
         self._config_maps: dict[tuple[str, str], Json] = {}
         self._sized: set[Ref] = set()  # workloads whose manifest gives their replicas
         self._running: dict[Ref, int] = {}  # the live replicas of workloads that a manifest redefines
-        self._min_replicas: dict[Ref, int] = {}  # for each workload that an autoscaler owns
+        self._scaled_objects: dict[Ref, Manifest] = {}  # by the workload that each scales
+        self._pod_metrics: list[PodMetrics] = []
 
     def add(self, file: File) -> None:
         source, raw, self._file = file.source, file.raw, file
@@ -85,7 +89,7 @@ class _Reader:
         for number, item in enumerate(dump.items):
             if isinstance(raw, mmap.mmap) and not number % _ITEMS_IN_MEMORY:
                 raw.madvise(mmap.MADV_DONTNEED)
-            if not self._add_quickly(item, source):
+            if not self._add_quickly(item, source, dump.kind.removesuffix("List")):
                 for manifest in parse(msgspec.json.encode({"kind": dump.kind, "items": [item]}), source):
                     self._add_manifest(manifest._replace(line=0))
 
@@ -98,8 +102,10 @@ class _Reader:
                 self._add_manifest(patch, whole=True)
         for operated, source in list(self._custom.finish(objects, list(self._found.values()), sources)):
             self._keep(operated, source.file, source.line)
+        self._add_kedas_autoscalers()
         objects.by_kind = by_kind(self._found.values())
         self._set_replicas()
+        self._set_usage()
         self._note_missing_templates()
         if self._controller and not objects.karpenter:
             objects.karpenter = self._karpenter(self._controller)
@@ -107,10 +113,13 @@ class _Reader:
         objects.left_out += [*sources.notes, *self._custom.notes]
         return objects
 
-    def _add_quickly(self, item: Raw, source: str) -> bool:
+    def _add_quickly(self, item: Raw, source: str, kind_of_list: str) -> bool:
         """Decodes an item straight from bytes into a struct. Returns False if the item needs the slower parser."""
         try:
             head = msgspec.json.decode(item, type=_Head)
+            if (head.kind or kind_of_list) == "PodMetrics":
+                self._pod_metrics.append(_POD_METRICS.decode(item))
+                return True
             if not _is_known(head.kind, head.api_version):
                 return head.kind in ("Event", "Secret", "Endpoints", "ControllerRevision")
             resource = _DECODERS[head.kind].decode(item)
@@ -160,13 +169,35 @@ class _Reader:
             self._add_policies(manifest, policies_in(ref, data if isinstance(data, dict) else {}))
         elif ref.kind == "DeschedulerPolicy":
             self._add_policies(manifest, [as_policy(Ref(ref.kind, "", Path(manifest.source).name), body)])
-        elif ref.kind == "ScaledObject":  # with no pod there is nothing to lose, so it is judged with one
-            kind, name = (at(body, f"spec.scaleTargetRef.{key}") for key in ("kind", "name"))
-            least = str(at(body, "spec.minReplicaCount"))
-            minimum = int(least) if least.isdecimal() and len(least) < 10 else 0
-            self._min_replicas[Ref(str(kind or "Deployment"), ref.namespace, str(name))] = max(minimum, 1)
+        elif ref.kind == "ScaledObject":
+            self._scaled_objects[scaled_by(manifest)] = manifest
+        elif ref.kind == "PodMetrics":
+            self._add_pod_metrics(manifest)
         else:
             self._custom.add(manifest, self._file.source)
+
+    def _add_pod_metrics(self, manifest: Manifest) -> None:
+        try:
+            self._pod_metrics.append(msgspec.convert(without_nulls(manifest.body), PodMetrics))
+        except (msgspec.ValidationError, RecursionError) as error:
+            raise BadInput(f"{manifest.source}: PodMetrics {manifest.ref}: {plainly(error)}.") from None
+
+    def _add_kedas_autoscalers(self) -> None:
+        scaled = {one.target for one in self._found.values() if isinstance(one, HorizontalPodAutoscaler)}
+        for manifest in (manifest for workload, manifest in self._scaled_objects.items() if workload not in scaled):
+            try:
+                self._keep(autoscaler_of(manifest), manifest.source, manifest.line)
+            except (msgspec.ValidationError, RecursionError) as error:
+                self._objects.notes.append(f"Only the minimum of {manifest.ref.key} is used: {plainly(error)}.")
+
+    def _set_usage(self) -> None:
+        """Sets the usage from the PodMetrics. They replace what a snapshot has for the same workloads."""
+        if not self._pod_metrics:
+            return
+        objects = self._objects
+        if not (usage := usage_from_metrics(self._pod_metrics, objects.pods, objects.nodes)):
+            objects.notes.append("The PodMetrics are not used, since none has a reading for a Ready pod in the input.")
+        objects.usage = list({one.workload: one for one in (*objects.usage, *usage)}.values())
 
     def _add_policies(self, manifest: Manifest, policies: Iterable[Policy]) -> None:
         for policy in policies:
@@ -207,9 +238,8 @@ class _Reader:
     def _set_replicas(self) -> None:
         """Sets each manifest's replicas to what the cluster would give it."""
         objects = self._objects
-        min_replicas = self._min_replicas | {
-            hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler)
-        }
+        min_replicas = {workload: minimum_of(manifest) for workload, manifest in self._scaled_objects.items()}
+        min_replicas |= {hpa.target: hpa.spec.min_replicas for hpa in objects.all(HorizontalPodAutoscaler)}
         rollouts = objects.all(Rollout)
         emptied = {one.template_from for one in rollouts if (of := one.spec.workload_ref) and of.scale_down != "never"}
         for workload in (one for one in [*objects.workloads, *rollouts] if not one.metadata.uid):
