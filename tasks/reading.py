@@ -18,6 +18,7 @@ from shiftbook.audit.runbook import publish_audit
 from shiftbook.errors import BadInput
 from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.inputs.files import read_objects
+from shiftbook.load.reading import with_load
 from shiftbook.orchestration.run import new_run
 from shiftbook.runtime.reading import read_snapshot, with_surroundings
 from shiftbook.settings import GivenSettings, resolve_settings
@@ -39,7 +40,7 @@ def take_snapshot(
             raise BadInput("`paths` is empty. To read the live cluster, leave it out.")
         return read_objects([Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)], exclude)
     run = new_run("snapshot", resolve_settings(settings), session=session)
-    return with_surroundings(run, read_snapshot(run), node_groups=True)
+    return with_load(run, with_surroundings(run, read_snapshot(run), node_groups=True))
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)

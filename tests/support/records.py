@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from shiftbook.model.incident import WriteUp
 from support.bench import ROOT
 
 STORED = (ROOT / "tests/data/record-v1.json").read_text()  # never edited once released
@@ -21,6 +22,11 @@ def stored_drill(cluster, zone, started, gaps=True, **fields):
     if not gaps:
         record["drill"]["workloads"] = [one for one in record["drill"]["workloads"] if one["state"] == "fine"]
     return f"{cluster}/{started:%Y%m%dT%H%M%SZ}-{record['run']}.json", json.dumps(record)
+
+
+def write_up(zone, shifted, ended):
+    nothing = dict.fromkeys(["onset", "launches", "forecast"]) | {"spells": [], "unwatched": [], "to_fix": []}
+    return WriteUp(cluster="prod", zone=zone, reason="", who="", shifted=shifted, ended=ended, **nothing)
 
 
 def keep(name, text):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -38,7 +38,10 @@ def read(
     context: str | None,
     settings: Settings,
     with_groups: bool = False,
+    with_load: bool = True,
+    peak: Sequence[str] | None = None,
 ) -> Objects:
+    """Returns the objects. `peak` has the values of --peak, which say whether the observed peak is needed."""
     if exclude and not paths:
         raise BadInput("--exclude leaves files out of the folders of --from. For a namespace, use --exclude-namespace.")
     if paths and context:
@@ -46,20 +49,30 @@ def read(
     if paths:
         from shiftbook.inputs.files import read_objects
 
-        return read_objects(paths, exclude or ())
-    return _live(context, settings, with_groups)
+        objects = read_objects(paths, exclude or ())
+        if with_load and settings.prometheus.url:
+            from shiftbook.load.reading import add_load_to_files  # slow to import
+
+            add_load_to_files(objects, settings, peak)
+        return objects
+    return _live(context, settings, with_groups, with_load, peak)
 
 
-def _live(context: str | None, settings: Settings, with_groups: bool) -> Objects:
+def _live(
+    context: str | None, settings: Settings, with_groups: bool, with_load: bool, peak: Sequence[str] | None
+) -> Objects:
     from shiftbook.clients.collect import add_node_groups, add_surroundings, read_cluster, take_snapshot
     from shiftbook.clients.connection import cluster_name
     from shiftbook.clients.kube import Kube
     from shiftbook.clients.kubeconfig import eks_cluster_of
-    from shiftbook.settings.schema import KubernetesSettings
+    from shiftbook.load.reading import add_load, add_load_without_eks
+    from shiftbook.settings.schema import KubernetesSettings, PrometheusSettings
 
     if settings.clusters and not context:
         cluster_name(settings)
     named = bool(settings.cluster) and not context
+    if context and not _is_the_settings_cluster(context, settings):
+        settings = settings.model_copy(update={"prometheus": PrometheusSettings()})
     context = context or settings.kubernetes.context
     if not named:
         cluster, region = eks_cluster_of(context) or (None, None)
@@ -79,6 +92,8 @@ def _live(context: str | None, settings: Settings, with_groups: bool) -> Objects
             why_no_aws = str(error)
         else:
             snapshot = add_surroundings(take_snapshot(clients, settings), clients, settings)
+            if with_load:
+                add_load(snapshot, clients, peak)
             return add_node_groups(snapshot, clients) if with_groups else snapshot
 
     try:
@@ -91,7 +106,19 @@ def _live(context: str | None, settings: Settings, with_groups: bool) -> Objects
     objects.unread["AWS"] = why_no_aws
     if named:
         objects.notes.append(f"Assumed: {kube.host}, from the kubeconfig, is {settings.cluster}. {why_no_aws}")
+    if with_load:
+        add_load_without_eks(objects, kube, settings, peak)
     return objects
+
+
+def _is_the_settings_cluster(context: str, settings: Settings) -> bool:
+    from shiftbook.clients.kubeconfig import eks_cluster_of
+
+    if settings.fleet:
+        return False
+    name, region = eks_cluster_of(context) or (None, None)
+    is_named = name is not None and name == settings.cluster and settings.region in (None, region)
+    return is_named or context == settings.kubernetes.context
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def upgrade_check(
 
     settings, config = target.settings(), parse_config(read_config_text(config_file)) if config_file else None
     planned = read_plan(plan) if plan else None
-    objects = ready_to_forecast(read(paths, exclude, context, settings, with_groups=True))
+    objects = ready_to_forecast(read(paths, exclude, context, settings, with_groups=True, with_load=False))
     found = check_upgrade(objects, settings, replace or (), zones or (), config, clock.now(), planned)
     console.report(found, describe_upgrade(found), format == "json")
     return found.exit_code

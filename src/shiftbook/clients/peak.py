@@ -15,6 +15,7 @@ from shiftbook.text import plural
 HISTORY = timedelta(days=14)
 _LEAST_DAYS = 7  # so that the busiest day of the week is among them
 _STEP = timedelta(minutes=5)
+_LONGEST_PEAK = timedelta(days=1)
 _SAME_SIZE = 0.98  # of the largest size. The extra pods of a rollout must not make a quiet night the peak
 
 History = dict[datetime, float]
@@ -34,7 +35,9 @@ def busiest_moment(series: ClusterSeries, left_out: Sequence[Stretch]) -> dateti
     size = max(sizes, key=lambda size: max(_ordinary(size, left_out).values()) / size[max(size)])
     size = _ordinary(size, left_out)
     largest = max(size.values())
-    tied = (at for at, value in size.items() if value >= _SAME_SIZE * largest)
+    tied = [at for at, value in size.items() if value >= _SAME_SIZE * largest]
+    if len(tied) * _STEP > _LONGEST_PEAK:  # the size does not show the peak, so the CPU in use must have been read
+        answer_in(answers[3])
     return max(tied, key=lambda at: (used.get(at, 0), size[at], at))
 
 

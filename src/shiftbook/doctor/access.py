@@ -56,7 +56,10 @@ def _rbac(machine: CheckedMachine) -> Iterator[Line]:
             refused[verb].append(resource)
     problems = (f"It may not {verb} {listing(sorted(set(kinds)))}." for verb, kinds in sorted(refused.items()))
     fix = f"Apply `{machine.permissions} --only rbac`, and put its group in the access entry."
-    yield verdict("RBAC", problems, fix, f"The API server allows all {len(rights)} rights.")
+    fine = f"The API server allows all {len(rights)} rights."
+    if not kube.allows("list", METRICS_GROUP, "pods"):
+        fine += f" It may not list pods in {METRICS_GROUP}, so no load is read from the metrics API."
+    yield verdict("RBAC", problems, fix, fine)
 
 
 def _iam(machine: CheckedMachine) -> Iterator[Line]:

@@ -32,19 +32,15 @@ _MAY_BE_A_DRILL = "The records of drills and incidents could not all be read, so
 
 
 @step("Read the load")
-def with_load(run: Run, snapshot: Snapshot, peak: bool = True) -> Snapshot:
+def with_load(run: Run, snapshot: Snapshot, peak: Sequence[str] | None = None) -> Snapshot:
     add_load(snapshot, run.clients, peak)
     return snapshot
 
 
-def wants_observed(peak: Sequence[str] | None) -> bool:
-    """Returns whether these values of --peak need the observed peak, which is the default."""
-    return not peak or "observed" in peak
-
-
-def add_load(objects: Objects, clients: Clients, peak: bool = True) -> None:
+def add_load(objects: Objects, clients: Clients, peak: Sequence[str] | None = None) -> None:
+    """Adds the usage, and the observed peak unless `peak`, the values of --peak, asks only for other sizes."""
     add_cluster_usage(objects, clients)
-    if peak:
+    if _wants_observed(peak):
         add_cluster_peak(objects, clients)
 
 
@@ -54,7 +50,16 @@ def add_cluster_peak(objects: Objects, clients: Clients) -> None:
         add_peak(objects, prometheus, _left_out(objects, clients.settings, clients))
 
 
-def add_load_without_eks(objects: Objects, kube: Kube | None, settings: Settings, peak: bool = True) -> None:
+def add_load_to_files(objects: Objects, settings: Settings, peak: Sequence[str] | None = None) -> None:
+    """Adds the load that the files lack, unless they may be of another cluster than the settings' Prometheus."""
+    is_another = isinstance(objects, Snapshot) and settings.cluster not in (None, objects.cluster.name)
+    if not (settings.fleet or is_another):
+        add_load_without_eks(objects, None, settings, peak)
+
+
+def add_load_without_eks(
+    objects: Objects, kube: Kube | None, settings: Settings, peak: Sequence[str] | None = None
+) -> None:
     """Adds the load that files or a kubeconfig context lack. The settings' Prometheus must be this cluster's."""
     prometheus = None
     if settings.prometheus.url:
@@ -65,8 +70,12 @@ def add_load_without_eks(objects: Objects, kube: Kube | None, settings: Settings
             objects.notes.append(objects.why_no_peak)
     if not objects.usage:
         add_usage(objects, kube, prometheus, settings.timing.request_timeout)
-    if prometheus and peak and not objects.peak:
+    if prometheus and _wants_observed(peak) and not objects.peak:
         add_peak(objects, prometheus, _left_out(objects, settings, None))
+
+
+def _wants_observed(peak: Sequence[str] | None) -> bool:
+    return not peak or "observed" in peak
 
 
 def _left_out(objects: Objects, settings: Settings, clients: Clients | None) -> list[Stretch]:
