@@ -20,6 +20,13 @@ DryRun = Annotated[bool, Help(help="Show the plan, and change nothing.")]
 Yes = Annotated[bool, Help(alias="-y", help="Approve every question in advance.")]
 Reason = Annotated[str | None, Help(help="Why. It is recorded with your answers.")]
 FailOn = Annotated[Threshold | None, Help(help="The least severity that gives exit code 1. Default: low.")]
+Peak = Annotated[
+    list[str] | None,
+    Help(
+        help="The size to grow to first: observed, now, hpa, a factor like 1.5x, or NAMESPACE/NAME=N. Repeatable. "
+        "Default: observed where Prometheus is configured, or else now."
+    ),
+]
 
 Zone = Annotated[str | None, Help(help="The zone to leave, by name or id. Default: the least recently shifted.")]
 Duration = Annotated[str | None, Help(help="How long the shift lasts, like 90s or 30m. Default: 10m.")]
@@ -52,7 +59,6 @@ Option = Annotated[
     Literal["warm-seats", "launch-insurance", "capacity-buffer"],
     Help(help="How to keep the spare capacity. Default: warm-seats."),
 ]
-Peak = Annotated[list[str] | None, Help(help="Size for hpa, 1.5x or NAMESPACE/NAME=N. Repeatable. Default: today.")]
 Workloads = Annotated[list[str] | None, Help(help="Only this may use it, like shop/web or shop/*. Repeatable.")]
 InstanceType = Annotated[str | None, Help(help="For the new pool. Default: what the pods run on today.")]
 Apply = Annotated[bool, Help(help="Apply the manifests, after an approval. `offboard` removes them.")]

@@ -17,6 +17,14 @@ class Subject(Struct):
         return Ref(self.kind, self.namespace, self.name)
 
 
+class WorkloadLoad(Struct):
+    """Shares of the CPU request. `after` is the moment of the loss, and is None if no pod survives."""
+
+    now: float
+    after: float | None
+    source: str
+
+
 class WorkloadForecast(Subject):
     zone: str
     scenario: str
@@ -30,6 +38,11 @@ class WorkloadForecast(Subject):
     recovery_seconds: int | None
     reasons: list[str]
     launches_certain: bool = False
+    load: WorkloadLoad | None = None
+    overloaded: bool = False
+    already_overloaded: bool = False
+    overload_seconds: int | None = None  # None if it is not overloaded, or if that does not end by itself
+    hpa_replicas: int | None = None
 
 
 class DataStoreForecast(Struct):
@@ -53,6 +66,8 @@ class AuditNotJudged(NotJudged):
 
 class ForecastResult(Struct, kw_only=True):
     schema: int = 1
+    size: str = ""
+    unknown_loads: int = 0
     notes: list[str]
     now: CurrentOutage = field(default_factory=CurrentOutage)
     workloads: list[WorkloadForecast]
@@ -96,6 +111,8 @@ class RestsOnLaunches(Subject):
 
 class AuditJson(Struct, kw_only=True):
     schema: int = 1
+    size: str = ""
+    unknown_loads: int = 0
     now: CurrentOutage = field(default_factory=CurrentOutage)
     findings: list[Finding]
     skipped: list[SkippedRule]

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.source import Context, Exclude, From, no_cycle_collection, read
 from shiftbook.runtime import console
@@ -15,7 +16,10 @@ def forecast(
     exclude: Exclude = None,
     zone: Annotated[str | None, Parameter(help="The zone to lose, by name or id. Default: each in turn.")] = None,
     scenario: Annotated[Literal["shift", "outage", "removed"], Parameter(help="How. Default: outage.")] = "outage",
-    scale: Annotated[list[str] | None, Parameter(help="NAMESPACE/NAME=N: also scale a workload. Repeatable.")] = None,
+    peak: flags.Peak = None,
+    scale: Annotated[
+        list[str] | None, Parameter(help="NAMESPACE/NAME=N: scale a workload after the zone is lost. Repeatable.")
+    ] = None,
     format: Format = "text",
     context: Context = None,
     target: Target = FROM_SETTINGS,
@@ -25,5 +29,6 @@ def forecast(
 
     settings = target.settings()
     with no_cycle_collection():
-        found = forecast_report(read(paths, exclude, context, settings), settings, zone, scenario, scale or [])
+        objects = read(paths, exclude, context, settings)
+        found = forecast_report(objects, settings, zone, scenario, scale or [], peak or ())
     console.report(*found, format == "json")

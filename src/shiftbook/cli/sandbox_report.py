@@ -12,7 +12,7 @@ def _state(count: Count) -> State:
 
 def describe_failure(failure: Failure) -> Document:
     groups = {state: [count for count in failure.workloads if _state(count) == state] for state in STYLES}
-    down, short, fine = map(len, groups.values())
+    down, short, fine = len(groups["DOWN"]), len(groups["SHORT"]), len(groups["FINE"])
     rows: Rows = []
     for count in (*groups["DOWN"], *groups["SHORT"]):
         state, ready = _state(count), f"{count.ready} → {count.surviving} → {count.settled}"

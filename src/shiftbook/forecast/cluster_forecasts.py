@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shiftbook.forecast.certainty import MOST_TRIALS
 from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_load import ClusterLoad
 from shiftbook.forecast.outlook import Forecast, Outlook, forecast
 from shiftbook.forecast.quorum import Quorum, vote_of
 from shiftbook.forecast.reasons import Cause, Reason
@@ -44,16 +45,18 @@ class ClusterForecasts:
         self.zones = [] if "Pod" in self.objects.unread else [zone.name for zone in self.objects.node_zones]
         self.notes: list[str] = []
         self._trials = MOST_TRIALS if with_certainty else None
+        self.load = ClusterLoad(cluster, settings, self.annotation, lambda: self.workload_groups)
 
     @cached_property
     def forecasts(self) -> dict[Scenario, dict[str, Forecast]]:
         return {scenario: {zone: self.forecast(zone, scenario) for zone in self.zones} for scenario in SCENARIOS}
 
     def forecast(self, zone: str, scenario: Scenario) -> Forecast:
-        """Returns the forecast for one zone, with the workloads marked that depend on a data store that goes down."""
+        """Returns the forecast for one zone, with each workload's load, and what a lost data store cuts off."""
         found = forecast(self.cluster, zone, scenario, self._trials)
         for ref, why in self.cut_off(zone).items() if scenario == "outage" else ():
             found.workloads[ref].cut_off = why
+        self.load.add_to(found)
         return found
 
     def cut_off(self, zone: str) -> dict[Ref, str]:

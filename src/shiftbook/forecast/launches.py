@@ -4,7 +4,7 @@ It plans a batch of them onto new nodes, by its own reading of their rules. The 
 and whatever is left is the next batch.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from random import Random
@@ -40,7 +40,7 @@ _NO_SELECTOR = "Its spread has no labelSelector, so Karpenter counts all pods of
 _LEFTOVER = "Karpenter launches nothing more for it, but it may fit on nodes that are launched for other pods."
 _STILL_FILLING = 24  # how many of the newest nodes a pod is tried on
 _MOST_BATCHES = 200
-_USUAL_DISK = 17 * 2**30 * ONE  # what pods get of the default 20 GiB
+USUAL_DISK = 17 * 2**30 * ONE  # what pods get of the default 20 GiB
 
 
 class _Attempt(NamedTuple):
@@ -70,6 +70,10 @@ class Launcher:
         if (node := self.place(cohort)) is None and self.launch_for([cohort]):
             return self.place(cohort)
         return node
+
+    @property
+    def reservations_taken(self) -> Counter[str]:
+        return self._offerings.taken
 
     def launch_for(self, pods: list[Cohort]) -> bool:
         """Plans and launches nodes for one batch of pods. Returns whether it launched any."""
@@ -328,7 +332,7 @@ class Launcher:
         pool, offerings = node.pool, self._offerings
         surely = (pool.sure_to_meet(option) & pool.fitting(cohort.requests) for option in node_options(cohort.spec))
         unsized = [
-            name for name in UNSIZED if cohort.requests[name] > (_USUAL_DISK if name == "ephemeral-storage" else 0)
+            name for name in UNSIZED if cohort.requests[name] > (USUAL_DISK if name == "ephemeral-storage" else 0)
         ]
         return {
             _SETTING: offerings.offers_the_lost_zone

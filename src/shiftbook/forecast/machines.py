@@ -83,7 +83,9 @@ class Catalogue:
     @cached_property
     def known(self) -> dict[str, Machine]:
         found = {one.name: _described(one) for one in self._objects.instance_types or ()}
-        typed = (node for node in self._objects.nodes if INSTANCE_TYPE in node.labels and node.status.allocatable)
+        imagined = set(self._objects.size.new_nodes)
+        real = (node for node in self._objects.nodes if node.name not in imagined)
+        typed = (node for node in real if INSTANCE_TYPE in node.labels and node.status.allocatable)
         samples = {
             node.labels[INSTANCE_TYPE]: node for node in sorted(typed, key=lambda node: NODE_POOL in node.labels)
         }

@@ -1,6 +1,6 @@
 """Places the pods of manifests, which do not say where they run: on the input's nodes, or on made-up ones."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from string import ascii_lowercase
 from typing import Any
 
@@ -20,7 +20,7 @@ from shiftbook.model.quantities import MOST, Quantity
 from shiftbook.model.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeSpec
 from shiftbook.text import listing, plural
 
-_READY = [Condition("Ready", "True")]
+READY = [Condition("Ready", "True")]
 _MOST_NODES_IN_A_ZONE = 1000
 _REGIONAL = ("efs", "nfs", "fsx", "s3")
 
@@ -45,16 +45,19 @@ def ready_to_forecast(objects: Objects, zone_hint: str = "") -> Objects:
 
 def with_pods_placed(objects: Objects, workloads: Collection[Ref] | None = None) -> Objects:
     """Returns the objects as if those workloads, or all workloads, had just been rolled out."""
+    if objects.made_up_nodes and workloads is not None:  # a workload may have grown since they were made
+        zones = {node.zone: node.labels[ZONE_ID] for node in objects.nodes}
+        objects = _with_roomy_nodes(objects, zones)
     kept = [pod for pod in objects.pods if workloads is None or pod.workload not in workloads]
-    cluster = cluster_of(_with(objects, Pod=kept))
+    cluster = cluster_of(with_kinds(objects, Pod=kept))
     run = Simulation(cluster, None, "shift", scoring=WorstScoring if objects.made_up_nodes else DefaultScoring).run()
     redone = [group for ref, group in cluster.groups.items() if workloads is None or ref in workloads]
     members = [pod for group in redone for pod in run.pods_of(group) if pod]
     gone = {(pod.cohort.namespace, pod.name) for pod in run.scheduler.gone if pod.name}
     pods = [pod for pod in kept if workloads is not None and (pod.namespace, pod.name) not in gone]
-    placed = _with(objects, Pod=pods + [_as_pod(cluster, member) for member in members])
+    placed = with_kinds(objects, Pod=pods + [as_pod(member, _node_name(cluster, member)) for member in members])
     claims = [(pod.cohort.namespace, claim, pod.zone) for pod in members for claim in pod.cohort.spec.claims]
-    return _with_volumes(placed, cluster, claims)
+    return with_volumes(placed, cluster, claims)
 
 
 def cluster_of(objects: Objects) -> Cluster:
@@ -64,24 +67,25 @@ def cluster_of(objects: Objects) -> Cluster:
     makers = objects.pod_makers
     known = [w.spec.template.metadata.labels for w in makers] + [pod.labels for pod in objects.pods]
     relaxed = [w.with_pod_spec(_for_any_node(w.spec.template.spec, known)) for w in makers]
-    return Cluster(_with(objects, **by_kind(relaxed)))
+    return Cluster(with_kinds(objects, **by_kind(relaxed)))
 
 
-def _with(objects: Objects, **kinds: list[Any]) -> Objects:
+def with_kinds(objects: Objects, **kinds: list[Any]) -> Objects:
     return replace(objects, by_kind=objects.by_kind | kinds)
 
 
-def _as_pod(cluster: Cluster, member: Member) -> Pod:
+def _node_name(cluster: Cluster, member: Member) -> str:
+    return "" if member.node == NO_NODE else cluster.nodes.nodes[member.node].name
+
+
+def as_pod(member: Member, node: str) -> Pod:
     cohort, (kind, namespace, name) = member.cohort, member.group.ref
     owners = [] if kind == "Pod" else [Owner(kind, name, controller=True)]
     meta = Meta(member.name or f"{name}-{member.slot}", namespace, labels=cohort.labels, owner_references=owners)
-    if member.node == NO_NODE:
-        return Pod(meta, replace(cohort.spec, node_name=""))
-    node = cluster.nodes.nodes[member.node]
-    return Pod(meta, replace(cohort.spec, node_name=node.name), PodStatus("Running", "", _READY))
+    return Pod(meta, replace(cohort.spec, node_name=node), PodStatus("Running", "", READY) if node else PodStatus())
 
 
-def _with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, str, str]]) -> Objects:
+def with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, str, str]]) -> Objects:
     """Binds each claim that has no volume.
 
     The volume is zonal, unless it is for many nodes or its class is regional.
@@ -101,7 +105,7 @@ def _with_volumes(objects: Objects, cluster: Cluster, wanted: list[tuple[str, st
         volumes[volume.name] = volume
         bound = ClaimSpec(volume.name, spec.storage_class_name, spec.access_modes)
         claims[namespace, name] = PersistentVolumeClaim(claim.metadata if claim else Meta(name, namespace), bound)
-    return _with(objects, PersistentVolumeClaim=list(claims.values()), PersistentVolume=list(volumes.values()))
+    return with_kinds(objects, PersistentVolumeClaim=list(claims.values()), PersistentVolume=list(volumes.values()))
 
 
 def _on_made_up_nodes(objects: Objects, zone_hint: str) -> Objects:
@@ -112,17 +116,15 @@ def _on_made_up_nodes(objects: Objects, zone_hint: str) -> Objects:
         for pod in objects.pods
         if pod.active and pod.workload not in known and (not pod.workload or pod.workload.kind != "DaemonSet")
     ]
-    objects = _with(objects, Pod=pods)
+    objects = with_kinds(objects, Pod=pods)
     specs = [w.spec.template.spec for w in known.values()] + [pod.spec for pod in pods]
     zones, made_up = _zones_for(objects, specs, zone_hint)
-    size = min(max([3, *(w.spec.replicas for w in known.values())]), _MOST_NODES_IN_A_ZONE)
     note = (
         f"Assumed: the input has no nodes, so room is not judged, and there are {plural(len(zones), 'zone')}. "
         "Each workload is judged in the worst placement that its rules and preferences about zones allow."
     ) + (" Where they really run is unknown: add the nodes to the dump." if had_nodes else "")
     objects = replace(objects, notes=[*objects.notes, note], made_up_nodes=True, made_up_zones=made_up)
-    objects = _with(objects, Node=list(_roomy_nodes(zones, size, specs)))
-    return with_pods_placed(_with_shared_claims_bound(objects))
+    return with_pods_placed(_with_shared_claims_bound(_with_roomy_nodes(objects, zones)))
 
 
 def _with_shared_claims_bound(objects: Objects) -> Objects:
@@ -136,7 +138,7 @@ def _with_shared_claims_bound(objects: Objects) -> Objects:
         else c
         for c in claims
     ]
-    objects = _with(objects, PersistentVolumeClaim=claims)
+    objects = with_kinds(objects, PersistentVolumeClaim=claims)
     cluster, specs = cluster_of(objects), {(claim.namespace, claim.name): claim.spec for claim in claims}
     wanted = []
     for (namespace, name), users in cluster.volumes.users.items():
@@ -144,7 +146,7 @@ def _with_shared_claims_bound(objects: Objects) -> Objects:
             allowed = cluster.volumes.provisionable(cluster.volumes.class_of(specs.get((namespace, name), ClaimSpec())))
             zones = cluster.nodes.zones_in(allowed & cluster.reach(users[0])[1])
             wanted += [(namespace, name, zone) for zone in zones[:1]]
-    return _with_volumes(objects, cluster, wanted)
+    return with_volumes(objects, cluster, wanted)
 
 
 def _for_any_node(spec: PodSpec, known: list[dict[str, str]]) -> PodSpec:
@@ -188,11 +190,17 @@ def _zones_for(objects: Objects, specs: list[PodSpec], hint: str) -> tuple[dict[
     return dict(sorted(zones, key=lambda zone: not hint or hint not in zone)), sorted(names - given)
 
 
-def _roomy_nodes(zones: dict[str, str], size: int, specs: list[PodSpec]) -> Iterator[Node]:
+def _with_roomy_nodes(objects: Objects, zones: dict[str, str]) -> Objects:
+    """Gives each zone enough nodes for the largest workload to have one pod on each. No node is taken away."""
+    makers = objects.pod_makers
+    specs = [w.spec.template.spec for w in makers] + [pod.spec for pod in objects.pods]
     resources = [c.resources for spec in specs for c in spec.containers + spec.init_containers if c.resources]
     names = {"cpu", "memory", "pods", *(name for found in resources for name in found.requests | found.limits)}
     room: dict[str, Quantity] = dict.fromkeys(names, MOST // 1000)
-    for number in range(1, size + 1):
+    size = max([3, len(objects.nodes) // len(zones), *(w.spec.replicas for w in makers)])
+    nodes = []
+    for number in range(1, min(size, _MOST_NODES_IN_A_ZONE) + 1):
         for zone, zone_id in zones.items():
             labels = dict.fromkeys(ZONE_NAMES, zone) | {HOST: f"{zone}-{number}", ZONE_ID: zone_id or zone}
-            yield Node(Meta(labels[HOST], labels=labels), status=NodeStatus(_READY, room, {"cpu": 0}))
+            nodes.append(Node(Meta(labels[HOST], labels=labels), status=NodeStatus(READY, room, {"cpu": 0})))
+    return with_kinds(objects, Node=nodes)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from shiftbook.forecast.cohorts import Cohort
-from shiftbook.forecast.nodes import EVERY_NODE, WHOLE_CLUSTER
+from shiftbook.forecast.machines import Machine
+from shiftbook.forecast.nodes import EVERY_NODE, WHOLE_CLUSTER, bits
 from shiftbook.forecast.pools import Choices, Pool
 from shiftbook.forecast.scheduler_state import Filter, SchedulerState
 from shiftbook.forecast.tally import Tally
@@ -25,6 +26,11 @@ class NewNode:
     @property
     def zone(self) -> str:
         return next(iter(self.choices.zones)) if len(self.choices.zones) == 1 else ""
+
+    @property
+    def machine(self) -> Machine:
+        """The cheapest type that is left, which after a launch is the only one."""
+        return self.pool.machines[next(bits(self.choices.machines))]
 
     @property
     def has_a_reservation(self) -> bool:

@@ -27,7 +27,7 @@ class Offerings:
         }
         self._left = {pool: dict(left) for pool, left in self._at_first.items()}
         self._in_this_batch = self._left
-        self._taken: Counter[str] = Counter()  # instances, by reservation id
+        self.taken: Counter[str] = Counter()  # instances, by reservation id
         self._arrivals: Counter[str] = Counter()
 
     def start_batch(self) -> None:
@@ -56,8 +56,8 @@ class Offerings:
     def open(self, pool: Pool, choices: Choices) -> Choices:
         """Plans a node, in a reservation if possible, and charges the pool for the largest type that it may be."""
         if found := self._reservations(pool, choices):
-            taken = self._chance.choice(found) if self._chance else min(found, key=lambda one: self._taken[one.id])
-            self._taken[taken.id] += 1
+            taken = self._chance.choice(found) if self._chance else min(found, key=lambda one: self.taken[one.id])
+            self.taken[taken.id] += 1
             choices = Choices(
                 frozenset([taken.zone]), pool.named(taken.instance_type), frozenset(["reserved"]), choices.labels
             )
@@ -111,5 +111,5 @@ class Offerings:
             and one.zone in pool.zones
             and one.zone != self._lost
             and pool.named(one.instance_type) & choices.machines
-            and (one.available is None or self._taken[one.id] < one.available)
+            and (one.available is None or self.taken[one.id] < one.available)
         ]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shiftbook.forecast.assumptions import model_assumptions
 from shiftbook.forecast.certainty import MOST_TRIALS, ORDER, Trials
@@ -11,10 +11,12 @@ from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import NO_NODE, Group
 from shiftbook.forecast.explain import explain
 from shiftbook.forecast.launches import Launcher, launch
+from shiftbook.forecast.load import Load
 from shiftbook.forecast.reasons import Reason
 from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.forecast.simulation import Simulation
 from shiftbook.model.kube import Ref
+from shiftbook.model.load import Size
 
 # Seconds, from Kubernetes' defaults and typical launches. They are not measured on the cluster.
 _NODE_GRACE, _PER_NODE, _POD_COLLECTION, _START, _LAUNCH = 50, 10, 60, 20, 90
@@ -34,6 +36,7 @@ class Outlook(Struct):
     launch_assumptions: list[str]  # behind `with_launches`
     recovery_seconds: int | None  # until `with_launches` is reached; None if nothing comes back
     cut_off: str = ""  # why it is down although its pods run
+    load: Load | None = None  # `ClusterForecasts` adds it, where it is known
 
     @property
     def certain(self) -> bool:
@@ -52,7 +55,9 @@ class Outlook(Struct):
         launches = [f"With Karpenter's launches: {self.with_launches}."] if self.rests_on_launches else []
         reasons, obstacles = [reason.text for reason in self.reasons], [reason.text for reason in self.obstacles]
         cut_off = [self.cut_off] if self.cut_off else []
-        return [*cut_off, *reasons, *launches, *obstacles, *dict.fromkeys(self.assumptions + self.launch_assumptions)]
+        load = self.load.explanation if self.load else []
+        assumptions = dict.fromkeys(self.assumptions + self.launch_assumptions)
+        return [*cut_off, *load, *reasons, *launches, *obstacles, *assumptions]
 
 
 class Forecast(Struct):
@@ -60,6 +65,8 @@ class Forecast(Struct):
     scenario: Scenario
     workloads: dict[Ref, Outlook]
     arrivals: Counter[str]  # by zone, the pods that need a new address there
+    size: Size = field(default_factory=Size)
+    unknown_loads: int = 0  # how many workloads behind a Service have no `load`
 
 
 def forecast(cluster: Cluster, zone: str, scenario: Scenario, trials: int | None = MOST_TRIALS) -> Forecast:
@@ -86,7 +93,8 @@ def forecast(cluster: Cluster, zone: str, scenario: Scenario, trials: int | None
         if outlook.with_launches > outlook.surviving:
             outlook.recovery_seconds = _recovery(run, group, launched=outlook.rests_on_launches)
     running = (pod for pod in run.placed if pod not in run.scheduler.gone)
-    return Forecast(zone, scenario, outlooks, Counter(pod.zone for pod in running if not pod.cohort.spec.host_network))
+    arrivals = Counter(pod.zone for pod in running if not pod.cohort.spec.host_network)
+    return Forecast(zone, scenario, outlooks, arrivals, cluster.objects.size)
 
 
 def _outlook(run: Simulation, group: Group, tried: Trials | None) -> Outlook:

@@ -31,5 +31,6 @@ class Size(Struct):
     """Which size of the cluster a forecast is about."""
 
     description: str = "today's size"  # it follows "at"
+    at_hpa_maximums: bool = False  # the size then rises with any maximum that is raised
     resized: list[Ref] = []  # the workloads whose number of pods is not today's
     new_nodes: list[str] = []  # the nodes that Karpenter would launch to reach this size

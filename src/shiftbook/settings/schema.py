@@ -71,6 +71,15 @@ def _day(value: object) -> date:
         raise ValueError(f"{str(value)!r} is not a date like 2027-11-26") from None
 
 
+def parse_load(value: object) -> float:
+    """Returns a load as a share of the CPU request. A bare 90 is refused, since it may mean 90% or 90 times."""
+    found = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?(%?)", str(value).strip(), re.ASCII)
+    share = float(found[1]) / (100 if found[2] else 1) if found else 0
+    if not 0 < share <= 20:
+        raise ValueError(f"{str(value)[:40]!r} is not a share of the CPU request, like 150% or 1.5")
+    return share
+
+
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(validate_default=False)]
 Day = Annotated[date, BeforeValidator(_day)]
 Window = Annotated[str, AfterValidator(_window)]
@@ -345,6 +354,10 @@ class Notify(Section):
 class WorkloadSettings(Section):
     minimum: int = Field(1, ge=0, description="Ready pods needed outside the zone: its quorum, if any.")
     floor: int | None = Field(None, ge=0, description="Ready pods to reach. Default: the other zones' share.")
+    max_load: Annotated[float, BeforeValidator(parse_load)] | None = Field(
+        None,
+        description='The [most load that you have tested](load.md#your-own-maximum), like `"150%"` of its CPU request.',
+    )
     expected: bool = Field(False, description="Show a shortfall without stopping or failing the drill.")
     scale_to: int | None = Field(None, ge=1, description="Exercise: scale up to this during the shift.")
     delete_pod: bool = Field(False, description="Exercise: delete one volume-bound pod in the zone. It bypasses PDBs.")

@@ -1,0 +1,158 @@
+"""The load on a workload's serving pods when a zone is lost, and how long an overload lasts."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from shiftbook.durations import rough_duration
+from shiftbook.forecast.autoscaler import Pods, unchecked_metrics, wanted_replicas
+from shiftbook.forecast.demand import Ceiling, Demand
+from shiftbook.forecast.scheduler_state import Scenario
+from shiftbook.model.kube import HorizontalPodAutoscaler
+from shiftbook.model.load import LoadSource
+from shiftbook.text import listing
+
+_HPA_SECONDS = 120  # a round guess: for metrics to arrive, for the HPA to act, and for its pods to start
+
+
+@dataclass(slots=True)
+class Counts:
+    """The pods that share a Service's traffic. They may belong to several workloads, as with one for each zone."""
+
+    desired: int
+    ready: int
+    surviving: int
+    recovered: int
+    recovery_seconds: int | None
+
+
+@dataclass(slots=True)
+class Load:
+    """Loads are shares of the CPU request. They say what is asked of a pod, which may be more than its limit gives."""
+
+    demand: Demand
+    ceilings: list[Ceiling]  # the more serious first
+    scenario: Scenario
+    own: Counts
+    shared: Counts
+    hpa: HorizontalPodAutoscaler | None
+    assumptions: list[str]
+
+    @property
+    def source(self) -> LoadSource:
+        return self.demand.usage.source
+
+    @property
+    def now(self) -> float:
+        return self.demand.load
+
+    @property
+    def after(self) -> float | None:
+        """The load at the moment of the loss. None if no pod is left to carry it."""
+        return self.with_pods(self.own.surviving) if self.own.surviving else None
+
+    def with_pods(self, serving: int) -> float:
+        """Returns the load when this many of the workload's pods serve."""
+        return self.now * self.shared.ready / (self.shared.surviving + serving - self.own.surviving)
+
+    @property
+    def ceiling(self) -> Ceiling:
+        """The most serious ceiling that the load passes, or else the lowest."""
+        load = self.after or self.now
+        return next((one for one in self.ceilings if one.is_passed_by(load)), None) or min(self.ceilings)
+
+    @property
+    def was_overloaded(self) -> bool:
+        return self.ceiling.is_passed_by(self.now)
+
+    @property
+    def overloaded(self) -> bool:
+        """Whether it is the loss that takes the workload past its ceiling."""
+        return self.ceiling.is_passed_by(self.after or 0) and not self.was_overloaded
+
+    @property
+    def passes_a_limit(self) -> bool:
+        """Whether the loss raises the load, to above a CPU limit or a tested maximum."""
+        after = self.after or 0
+        return after > self.now and self.ceiling.kind != "request" and self.ceiling.is_passed_by(after)
+
+    @property
+    def hpa_replicas(self) -> int | None:
+        """The replicas that the HPA wants just after the loss. None if there is no HPA, or that cannot be told."""
+        if not self.hpa or self.after is None:
+            return None
+        own, lost = self.own, self.own.ready - self.own.surviving
+        idle = lost if self.scenario == "shift" else 0
+        pods = Pods(own.desired, own.surviving, idle, max(own.desired - own.surviving - idle, 0))
+        return wanted_replicas(self.hpa, self.demand, self.after, pods)
+
+    @property
+    def seconds(self) -> int | None:
+        """How long the overload lasts. None if there is none, or if it does not end by itself."""
+        if not self.overloaded:
+            return None
+        shared, added = self.shared, max((self.hpa_replicas or 0) - self.own.desired, 0)
+        if self._is_enough(shared.surviving + added):
+            return _HPA_SECONDS
+        return shared.recovery_seconds if self._is_enough(shared.recovered + added) else None
+
+    @property
+    def certain(self) -> bool:
+        return not self.assumptions
+
+    @property
+    def summary(self) -> str:
+        """One sentence with the figures. It is empty unless the workload is overloaded, or was already."""
+        if self.overloaded:
+            return f"Its load goes from {self.now:.0%} to {self.after:.0%} of its CPU request{self._past()}."
+        if not self.was_overloaded:
+            return ""
+        rise = f" It would rise to {self.after:.0%}." if self.after and self.after > self.now else ""
+        return f"Before any loss, its load is {self.now:.0%} of its CPU request{self._past()}.{rise}"
+
+    @property
+    def explanation(self) -> list[str]:
+        if not self.overloaded:
+            return [self.summary] if self.was_overloaded else []
+        return [self.summary, *self.hpa_reaction(), self.duration, *self.assumptions]
+
+    @property
+    def duration(self) -> str:
+        if self.seconds is not None:
+            return f"The overload lasts about {rough_duration(self.seconds)}."
+        end = "the shift ends" if self.scenario == "shift" else "the zone returns"
+        return f"The overload lasts until {end}, or until someone adds pods that can run."
+
+    def hpa_reaction(self) -> Iterator[str]:
+        if not self.hpa:
+            return
+        wanted, desired, most = self.hpa_replicas, self.own.desired, self.hpa.spec.max_replicas
+        others = listing(unchecked_metrics(self.hpa))
+        if wanted is not None and wanted > desired:
+            yield f"Its HPA goes to {wanted} pods{', which is its maximum' if wanted == most else ''}."
+        elif wanted is not None and wanted < desired and self._is_throttled() and not others:
+            yield f"Throttling lowers its average CPU, so its HPA may later shrink it to {wanted} pods."
+        elif desired >= most:
+            yield f"Its HPA is at its maximum of {most} pods."
+        elif wanted is not None:
+            lost = "the zone's idle pods" if self.scenario == "shift" else "the lost pods as idle"
+            yield f"Its HPA adds no pod for CPU, because it counts {lost} in its average."
+        if others:
+            yield f"Its HPA scales on {others}, which is not checked."
+
+    def _past(self) -> str:
+        return ", and it has no CPU limit" if self.ceiling.kind == "request" else f", which is past {self.ceiling}"
+
+    def _is_enough(self, serving: int) -> bool:
+        return not self.ceiling.is_passed_by(self.now * self.shared.ready / serving)
+
+    def _is_throttled(self) -> bool:
+        return any(one.kind == "limit" and one.is_passed_by(self.after or 0) for one in self.demand.ceilings)
+
+
+def together(counts: list[Counts]) -> Counts:
+    def total(of: Callable[[Counts], int]) -> int:
+        return sum(map(of, counts))
+
+    seconds = max((one.recovery_seconds for one in counts if one.recovery_seconds is not None), default=None)
+    ready, surviving = total(lambda one: one.ready), total(lambda one: one.surviving)
+    return Counts(total(lambda one: one.desired), ready, surviving, total(lambda one: one.recovered), seconds)
