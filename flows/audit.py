@@ -9,7 +9,9 @@ from shiftbook.orchestration.flows import run_flow
 
 
 @flow(persist_result=False)
-def audit(*, fail_on: flags.FailOn = None, cluster: flags.Cluster = None, region: flags.Region = None) -> State[Any]:
+def audit(
+    *, fail_on: flags.FailOn = None, peak: flags.Peak = None, cluster: flags.Cluster = None, region: flags.Region = None
+) -> State[Any]:
     """Forecast the loss of each zone, and publish the findings. It changes nothing."""
 
-    return run_flow("audit", partial(audit_cluster, fail_on=fail_on), cluster, region)
+    return run_flow("audit", partial(audit_cluster, fail_on=fail_on, peak=peak or ()), cluster, region)

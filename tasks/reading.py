@@ -48,6 +48,7 @@ def audit(
     snapshot: Snapshot | None = None,
     *,
     fail_on: flags.FailOn = None,
+    peak: str | Sequence[str] = (),
     baseline: str | Path | None = None,
     settings: GivenSettings = None,
     session: boto3.Session | None = None,
@@ -58,7 +59,8 @@ def audit(
     earlier = read_baseline(Path(baseline)) if baseline else None
     objects = snapshot or take_snapshot(settings=settings, session=session)
     with suggesting_for(run.settings.fleet_name):
-        found = pipeline.audit(objects, pipeline.with_audit_options(run.settings, fail_on=fail_on), earlier)
+        wanted = pipeline.with_audit_options(run.settings, fail_on=fail_on)
+        found = pipeline.audit(objects, wanted, earlier, peak=_one_or_many(peak))
         publish_audit(run, found)
     return AuditResult(exit_code=int(found.exit_code), **asdict(audit_json(found)))
 
@@ -69,6 +71,7 @@ def forecast(
     *,
     zone: str | None = None,
     scenario: Scenario = "outage",
+    peak: str | Sequence[str] = (),
     scale: Mapping[str, int] | None = None,
     settings: GivenSettings = None,
     session: boto3.Session | None = None,
@@ -77,7 +80,11 @@ def forecast(
     check_choice("scenario", scenario, Scenario)
     objects = snapshot or take_snapshot(settings=settings, session=session)
     scales = [f"{name}={replicas}" for name, replicas in (scale or {}).items()]
-    return forecast_report(objects, resolve_settings(settings), zone, scenario, scales)[0]
+    return forecast_report(objects, resolve_settings(settings), zone, scenario, scales, _one_or_many(peak))[0]
+
+
+def _one_or_many(peak: str | Sequence[str]) -> Sequence[str]:
+    return [peak] if isinstance(peak, str) else peak
 
 
 def check_choice(name: str, value: object, choices: object) -> None:

@@ -188,7 +188,7 @@ def test_the_ids_are_stable():
         """single-zone zone-pinned spread-blocks-recovery spread-selects-nothing anti-affinity-blocks-recovery
         volume-pinned volume-zone-unknown immediate-binding quorum-lost no-room hpa-ceiling pdb-blocks-drain
         nodepool-single-zone nodepool-limit subnet-addresses platform-single-zone webhook-single-zone shared-nat
-        data-store-single-zone cronjob-single-zone autoscaler-shrinks
+        data-store-single-zone cronjob-single-zone autoscaler-shrinks overloaded already-overloaded
         dependency-lost not-registered load-balancer-not-registered karpenter-setting karpenter-version karpenter-iam
         alarm-cannot-fire fargate tolerates-lost-zone pool-overlap reserved-burned reservation-unusable
         reservation-missing-zone buffer-unusable descheduler-unsafe storage-single-zone

@@ -1,9 +1,12 @@
 """The whole audit, for every command, flow and task that shows findings."""
 
+from collections.abc import Sequence
+
 from shiftbook.audit.baseline import Baseline, compare
 from shiftbook.audit.proof import mark_unproven, prove_patches
 from shiftbook.audit.run_rules import Audit, run_rules
 from shiftbook.forecast.manifest_placement import ready_to_forecast
+from shiftbook.forecast.peak import at_size
 from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
@@ -17,10 +20,11 @@ def audit(
     settings: Settings,
     baseline: Baseline | None = None,
     *,
+    peak: Sequence[str] = (),
     prove_at_any_size: bool = False,
     with_certainty: bool = True,
 ) -> Audit:
-    """Runs the rules, proves their fixes, and compares the findings with the baseline.
+    """Runs the rules at the size that `peak` asks for, proves their fixes, and compares the findings with the baseline.
 
     `with_certainty=False` is several times quicker. It gives the same findings and fixes, but does not check whether
     the counts depend on the order of scheduling.
@@ -28,7 +32,8 @@ def audit(
     is_an_empty_cluster = isinstance(objects, Snapshot) and not (objects.pod_makers or objects.pods)
     if not is_an_empty_cluster:  # such a cluster still has its ARC set-up to audit, unlike an empty file
         objects = ready_to_forecast(objects)
-    found = run_rules(objects, settings, with_certainty)
+    sized = at_size(objects, peak)
+    found = run_rules(sized, settings, with_certainty, today=objects if sized.size.resized else None)
     if prove_at_any_size or len(objects.pods) <= MOST_PODS_TO_PROVE:
         found.proven = prove_patches(found)
     else:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from shiftbook.audit.patches import merged
 from shiftbook.audit.rule import Patch, RuleFinding
 from shiftbook.audit.run_rules import Audit, run_rules
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
+from shiftbook.forecast.growth import resized
 from shiftbook.forecast.manifest_placement import with_pods_placed
 from shiftbook.forecast.rolling_update import harmful_updates
 from shiftbook.forecast.rollouts import does_not_roll
@@ -15,6 +17,10 @@ from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects, R
 
 _PREVENTIVE = ("spread-selects-nothing",)  # today's placement may be even by luck
+_NOT_ENOUGH = (
+    " That alone is not enough, so no patch is offered: the forecast finds no room for the added pods, or puts too "
+    "many in one zone. Give the workload a zone spread, and room in each zone."
+)
 _ONE_AT_A_TIME = {"spec": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}}
 
 
@@ -24,19 +30,25 @@ def prove_patches(before: Audit) -> list[RuleFinding]:
     The patches are tried together, as they would be applied, until all that are left help.
     """
     chosen = {finding.subject: finding for finding in reversed(before.findings) if finding.patch}
+    by_object = {
+        (f.patch and f.patch.target) or f.subject: f for f in reversed(before.findings) if f is chosen.get(f.subject)
+    }
+    chosen = {finding.subject: finding for finding in by_object.values()}  # an HPA may be patched for its workload too
     waiting = (finding for finding in before.findings if chosen.get(finding.subject) is not finding)
     mark_unproven(waiting, "Apply the fix for this object's earlier finding first, and then audit again.")
     objects, settings = before.forecasts.objects, before.forecasts.settings
     _make_rollouts_safe(objects, chosen)
     while chosen:
         patches = {ref: finding.patch for ref, finding in chosen.items() if finding.patch}
-        after = run_rules(_patched(objects, patches), settings, with_certainty=False)
+        after = run_rules(_patched(before.forecasts, patches), settings, with_certainty=False)
         left = {(finding.rule, finding.subject) for finding in after.findings}
         helping = {ref: f for ref, f in chosen.items() if (f.rule, ref) not in left and _improves(f, before, after)}
         if len(helping) == len(chosen):
             for finding in helping.values():
                 finding.fix += _outcome(finding, after)
             break
+        for finding in (f for ref, f in chosen.items() if ref not in helping and f.patch and f.patch.replicas):
+            finding.fix += _NOT_ENOUGH
         chosen = helping
     return [finding for finding in before.findings if chosen.get(finding.subject) is finding]
 
@@ -77,6 +89,8 @@ def _apply(resource: R, body: object) -> R:
 def _improves(finding: RuleFinding, before: Audit, after: Audit) -> bool:
     if finding.subject not in before.forecasts.workloads:
         return True
+    if finding.rule == "overloaded":  # it is gone. More pods can lose more of their number, and still be enough
+        return all(found.workloads[finding.subject].surviving for found in after.forecasts.outage.values())
     old, new = (_standing(finding.subject, found) for found in (before, after))
     no_worse = all(now >= then for now, then in zip(new, old, strict=True))
     return no_worse and (new != old or finding.rule in _PREVENTIVE)
@@ -94,13 +108,21 @@ def _outcome(finding: RuleFinding, after: Audit) -> str:
     if not outlooks:
         return ""
     worst = min(outlooks, key=lambda outlook: (outlook.with_launches, outlook.surviving))
-    return f" Forecast with the fix: {worst.ready} → {worst.surviving} → {worst.with_launches}."
+    counts = f" Forecast with the fix: {worst.ready} → {worst.surviving} → {worst.with_launches}"
+    if finding.rule != "overloaded":
+        return f"{counts}."
+    load = max(outlook.load.after or 0 for outlook in outlooks if outlook.load)
+    return f"{counts} pods, and a load of {load:.0%} without a zone."
 
 
-def _patched(objects: Objects, patches: dict[Ref, Patch]) -> Objects:
-    kinds = {ref.kind for ref in patches}
+def _patched(forecasts: ClusterForecasts, patches: dict[Ref, Patch]) -> Objects:
+    """Returns the cluster with the patches applied. The traffic stays the same, however many pods then share it."""
+    usage = [demand.usage for demand in forecasts.load.demands.known.values()]
+    objects = resized(forecasts.objects, {ref: p.replicas for ref, p in patches.items() if p.replicas}, usage)
+    bodies = {patch.target or ref: patch.body for ref, patch in patches.items()}
+    kinds = {ref.kind for ref in bodies}
     changed = {
-        kind: [_apply(found, patches[found.ref].body) if found.ref in patches else found for found in resources]
+        kind: [_apply(found, bodies[found.ref]) if found.ref in bodies else found for found in resources]
         for kind, resources in objects.by_kind.items()
         if kind in kinds
     }

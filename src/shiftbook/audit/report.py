@@ -14,6 +14,7 @@ from shiftbook.audit.forecast_report import (
     headline,
     legend_for,
     outlook_json,
+    size_and_load,
     state_of,
 )
 from shiftbook.audit.json_shapes import AuditJson, AuditNotJudged, CurrentFinding, Finding, RestsOnLaunches, SkippedRule
@@ -22,6 +23,7 @@ from shiftbook.audit.run_rules import RULES, Audit
 from shiftbook.durations import format_time
 from shiftbook.errors import Exit
 from shiftbook.forecast.outlook import Outlook
+from shiftbook.model.aws import Zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.render.document import Document, Heading, Row, Rows, Styled, Table
@@ -46,7 +48,7 @@ def audit_headline(audit: Audit) -> str:
     found = f"{plural(len(due), noun)}: {by_severity}" if due else f"No {noun}s"
     if audit.has_baseline:
         found += f" ({len(audit.findings) - len(due)} known, {len(audit.fixed)} fixed)"
-    return f"{found}. {coverage(audit)}"
+    return f"{found}. {coverage(audit)}. {size_and_load(audit.forecasts.objects.size, audit.unknown_loads)}"
 
 
 def coverage(audit: Audit) -> str:
@@ -132,6 +134,8 @@ def brief_audit(audit: Audit, most: int = 5) -> Document:
 def audit_json(audit: Audit) -> AuditJson:
     evidence = audit.forecasts
     return AuditJson(
+        size=evidence.objects.size.description,
+        unknown_loads=audit.unknown_loads,
         now=audit.present,
         findings=[_finding_json(finding) for finding in audit.findings],
         skipped=[SkippedRule(rule, why) for rule, why in audit.skipped.items()],
@@ -180,7 +184,7 @@ def _by_zone(audit: Audit, most: int | None) -> Document:
             if ref in judged:
                 states.append(state := state_of(outlook, evidence.minimum(ref, zone.name)))
                 cells.setdefault(ref, []).append((state, outlook))
-        document.append(Styled(headline(zone, "outage", states, len(audit.not_judged)), "bold"))
+        document.append(Styled(_zone_headline(audit, zone, states), "bold"))
         document += describe_stores(evidence.objects, zone.name)
 
     worst_finding = {finding.subject: place for place, finding in reversed(list(enumerate(audit.findings)))}
@@ -202,11 +206,20 @@ def _at_worst(audit: Audit) -> Document:
     for ref in audit.judged:
         found = [state_of(one.workloads[ref], evidence.minimum(ref, zone)) for zone, one in evidence.outage.items()]
         states.append(min(found, key=list(STYLES).index))
-    return [Heading(headline("the worst zone for each", "outage", states, len(audit.not_judged)))] if states else []
+    return [Heading(_zone_headline(audit, "the worst zone for each", states))] if states else []
+
+
+def _zone_headline(audit: Audit, zone: Zone | str, states: list[State]) -> str:
+    return f"{headline(zone, 'outage', states, len(audit.not_judged))}. {size_and_load(audit.forecasts.objects.size)}"
 
 
 def _cell(state: State, outlook: Outlook) -> str | Styled:
-    return Styled("fine", "dim") if state == "FINE" else Styled(f"{state:5} {counts_of(outlook)}", STYLES[state])
+    if state == "FINE":
+        return Styled("fine", "dim")
+    load = outlook.load if state in ("OVERLOADED", "ALREADY OVERLOADED") else None
+    return Styled(
+        f"{state:5} {counts_of(outlook)}" + (f", load {load.after:.0%}" if load and load.after else ""), STYLES[state]
+    )
 
 
 def _rows(findings: list[RuleFinding]) -> Iterator[Row]:

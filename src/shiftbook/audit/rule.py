@@ -17,10 +17,12 @@ VOLUMES = (*FORECAST, "PersistentVolume", "PersistentVolumeClaim")
 
 
 class Patch(Struct):
-    """A JSON merge patch of the finding's subject."""
+    """A JSON merge patch of the finding's subject, or of `target`."""
 
     body: dict[str, Any]
     moves_pods: bool = False  # the patch helps by changing where the rollout puts the pods
+    target: Ref | None = None  # the object to patch, where that is the subject's HPA
+    replicas: int | None = None  # how many pods the subject then has, if the patch helps by adding some
 
 
 class RuleFinding(Struct):

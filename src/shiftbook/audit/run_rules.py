@@ -10,7 +10,17 @@ from msgspec.structs import replace
 from shiftbook import clock
 from shiftbook.audit.json_shapes import Finding
 from shiftbook.audit.rule import AWS, ENDPOINTS, GROUPS, SEVERITIES, STORES, Rule, RuleFinding
-from shiftbook.audit.rules import arc, descheduler, insurance, placement, proportional_autoscaler, recovery, room, state
+from shiftbook.audit.rules import (
+    arc,
+    descheduler,
+    insurance,
+    load,
+    placement,
+    proportional_autoscaler,
+    recovery,
+    room,
+    state,
+)
 from shiftbook.audit.rules.repair import where_repair_stops
 from shiftbook.errors import BadInput, Exit
 from shiftbook.forecast.cluster import Cluster
@@ -27,6 +37,7 @@ from shiftbook.zone_health.current_outage import CurrentOutage, find_current_out
 AREAS = {
     "What recovery needs": [*recovery.RULES, *proportional_autoscaler.RULES],
     "Placement": placement.RULES,
+    "Load": load.RULES,
     "State": state.RULES,
     "Room": room.RULES,
     "Spare capacity": insurance.RULES,
@@ -77,13 +88,20 @@ class Audit(Struct):
         refs = dict.fromkeys([*self.forecasts.judged, *lost])
         return [ref for ref in refs if self.forecasts.zones and self.covers(ref.namespace)]
 
+    @property
+    def unknown_loads(self) -> int:
+        return sum(self.covers(ref.namespace) for ref in self.forecasts.load.unknown)
+
     def covers(self, namespace: str) -> bool:
         wanted = self.forecasts.settings.audit
         return namespace not in wanted.exclude_namespaces and (not wanted.namespaces or namespace in wanted.namespaces)
 
 
-def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True) -> Audit:
-    """Returns findings whose fixes are not proven yet. To show findings to a user, call `pipeline.audit`."""
+def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True, today: Objects | None = None) -> Audit:
+    """Returns findings whose fixes are not proven yet. To show findings to a user, call `pipeline.audit`.
+
+    If the objects are the cluster at another size, `today` is the real one, which tells what is down now.
+    """
     for accepted in settings.audit.accept:
         if accepted.rule not in _ACCEPTABLE:
             known = ", ".join(_ACCEPTABLE)
@@ -94,7 +112,8 @@ def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True)
         raise BadInput(f"The input has no namespace {listing(sorted(unknown))}.")
 
     skipped = {rule.id: why for rule in RULES.values() if (why := _why_skipped(rule, objects))}
-    result = Audit(forecasts, [], [], skipped, forecasts.notes, present=find_current_outage(forecasts, clock.now()))
+    present = find_current_outage(ClusterForecasts(Cluster(today), settings) if today else forecasts, clock.now())
+    result = Audit(forecasts, [], [], skipped, forecasts.notes, present=present)
     result.present.workloads = [one for one in result.present.workloads if result.covers(one.namespace)]
     by_annotation = dict(_accepted_by_annotation(forecasts))
 
@@ -120,6 +139,7 @@ def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True)
         reason = why_accepted(subject, NOT_JUDGED)
         result.not_judged.append(Unjudged(subject, why, reason and f"Accepted: {reason}"))
     result.notes += [
+        *forecasts.load.notes(lambda ref: result.covers(ref.namespace)),
         *where_repair_stops(objects),
         *_routing_note(objects),
         *_partial_dump(forecasts),

@@ -1,5 +1,7 @@
 """The audit as a step, and as an artifact."""
 
+from collections.abc import Sequence
+
 from shiftbook import clock
 from shiftbook.audit.pipeline import audit, with_audit_options
 from shiftbook.audit.report import audit_headline, brief_audit, describe_audit_page
@@ -14,17 +16,17 @@ from shiftbook.runtime.run import Run
 _ARTIFACT_ROWS = 200
 
 
-def audit_cluster(run: Run, fail_on: str | None) -> None:
-    found = _audit_and_publish(run, read_snapshot(run), fail_on)
+def audit_cluster(run: Run, fail_on: str | None, peak: Sequence[str] = ()) -> None:
+    found = _audit_and_publish(run, read_snapshot(run), fail_on, peak)
     run.result.steps.append(StepOutcome("Audit", "done", [headline := f"{audit_headline(found)}."]))
     run.result.summary = found.present.headline(clock.now())
     if code := found.exit_code:
         run.result.note_problem(code, headline)
 
 
-def _audit_and_publish(run: Run, snapshot: Snapshot, fail_on: str | None = None) -> Audit:
+def _audit_and_publish(run: Run, snapshot: Snapshot, fail_on: str | None = None, peak: Sequence[str] = ()) -> Audit:
     with_surroundings(run, snapshot, node_groups=True)
-    found = run.step("Audit", lambda: audit(snapshot, with_audit_options(run.settings, fail_on=fail_on)))
+    found = run.step("Audit", lambda: audit(snapshot, with_audit_options(run.settings, fail_on=fail_on), peak=peak))
     publish_audit(run, found)
     return found
 

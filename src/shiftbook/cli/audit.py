@@ -33,6 +33,7 @@ def audit(
     format: Annotated[AuditFormat, Parameter(help="Default: text.")] = "text",
     output: Output = None,
     fail_on: flags.FailOn = None,
+    peak: flags.Peak = None,
     baseline: Annotated[
         Path | None, Parameter(help="An earlier audit's JSON. Only what is new or worse fails.")
     ] = None,
@@ -52,7 +53,7 @@ def audit(
             target.settings(), fail_on=fail_on, namespaces=namespace, exclude_namespaces=exclude_namespace
         )
         objects = read(paths, exclude, context, settings, with_groups=True)
-        return pipeline.audit(objects, settings, earlier, prove_at_any_size=bool(patches))
+        return pipeline.audit(objects, settings, earlier, peak=peak or (), prove_at_any_size=bool(patches))
 
     if everything and (paths or context):
         raise BadInput("--all reads the fleet's live clusters, so it takes neither --from nor --context.")

@@ -35,7 +35,11 @@ def no_room(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 
 @rule("medium", (*FORECAST, "HorizontalPodAutoscaler"), "Raise maxReplicas.")
 def hpa_ceiling(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
-    """In a shift the zone's pods still count as replicas, so maxReplicas must allow as many again elsewhere."""
+    """In a shift the zone's pods still count as replicas, so maxReplicas must allow as many again elsewhere. It is
+    not tried with `--peak hpa`, where no maximum could pass.
+    """
+    if forecasts.objects.size.at_hpa_maximums:
+        return
     for hpa in forecasts.objects.all(HorizontalPodAutoscaler):
         outlooks = {z: found.workloads.get(hpa.target) for z, found in forecasts.forecasts["shift"].items()}
         needs = {zone: o.desired + o.ready - o.surviving for zone, o in outlooks.items() if o and o.ready > o.surviving}
