@@ -10,12 +10,15 @@ import httpx
 import msgspec
 import pytest
 
+from shiftbook.clients.kube import Kube
 from shiftbook.clients.load import add_peak, add_usage
 from shiftbook.clients.prometheus import Prometheus
 from shiftbook.inputs.files import read_objects
+from shiftbook.load.reading import add_load_to_files
 from shiftbook.model.aws import Zone
 from shiftbook.settings.schema import PrometheusSettings
-from support.clusters import deployment, dump, nodes, pods, ref, stateful_set, thing
+from support import builders
+from support.clusters import deployment, dump, nodes, pod_metrics, pods, ref, stateful_set, thing
 from support.commands import run_here
 from support.manifests import manifest, save, workload
 from support.prometheus import running_prometheus
@@ -105,6 +108,14 @@ def test_an_impossible_reading_is_unknown(store, cores):
 def test_one_impossible_workload_leaves_the_others(store):
     past = Past(1).pods("web", 3, 0.2).pods("api", 1, 900)
     assert used(store(past), cluster(deployment("api", "a"))) == {"web": {"app": 600}}
+
+
+def test_the_metrics_api_covers_only_the_workloads_that_prometheus_lacks(store):
+    objects, items = cluster(deployment("api", "a")), [pod_metrics(f"{name}-h-0", app="9m") for name in ("web", "api")]
+    with Site() as api:
+        api.body = json.dumps({"metadata": {}, "items": items}).encode()
+        add_usage(objects, Kube.with_token(f"http://{api.address}", None, lambda: "t", 30), store(production()), 30)
+    assert [(one.workload.name, one.source) for one in objects.usage] == [("web", "prometheus"), ("api", "metrics-api")]
 
 
 def test_a_manifest_gets_todays_load_unless_an_autoscaler_decides_its_size(store):
@@ -261,6 +272,14 @@ def test_a_snapshot_has_the_peak_without_drills_and_incidents_and_reads_back_the
     Path("shiftbook.toml").write_text('[prometheus]\nurl = "http://127.0.0.1:9"')
     again = snapshot_of(capfd, "snapshot.json")
     assert (again.usage, again.peak, again.notes) == (first.usage, first.peak, [])
+
+
+def test_the_shifts_that_arc_lists_are_left_out(store):
+    past = Past(WEEK).pods("web", 3, 0.2).pods("web", 2, 0.2, 150, 149).pods("web", 9, 0.1, 60, 58)
+    ended = builders.shift("id-1", past.at(60), past.at(58), "EXPIRED")
+    snapshot = builders.snapshot(builders.app("web", "abc"), past_shifts=[ended])
+    add_load_to_files(snapshot, builders.settings().model_copy(update={"prometheus": store(past).settings}))
+    assert replicas(snapshot.peak) == {"web": 5}
 
 
 def test_a_record_that_cannot_be_read_is_mentioned(store, capfd):

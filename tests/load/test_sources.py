@@ -83,7 +83,7 @@ def answer(*result):
     ("trouble", "why"),
     [
         ({"status": 503}, "Prometheus answered with status 503."),
-        ({"delay": 1}, "Prometheus"),
+        ({"delay": 2}, "Prometheus did not answer within prometheus.timeout."),
         ({"body": "<html>"}, "is not a list of numbers from Prometheus."),
         ({"body": answer()}, "Prometheus has no series from kube-state-metrics."),
         ({"body": answer() | {"warnings": ["store.internal is down"]}}, "its answer may be partial."),
@@ -95,7 +95,7 @@ def answer(*result):
 )
 def test_a_prometheus_that_fails_is_mentioned_and_the_metrics_api_is_used(api, site, trouble, why):
     vars(site).update(trouble, body=json.dumps(trouble.get("body")).encode())
-    timeout = "0.1s" if site.delay else "30s"
+    timeout = "0.5s" if site.delay else "30s"
     prometheus = Prometheus(PrometheusSettings(url=f"http://{site.address}", token=SECRET, timeout=timeout), None)
     objects = from_the_api(api, pod_metrics("web-h-0", app="100m"), prometheus=prometheus)
     add_peak(objects, prometheus, [])

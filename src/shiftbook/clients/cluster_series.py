@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from shiftbook.clients.prometheus import REFUSED, TOO_LARGE, Prometheus
-from shiftbook.errors import ApiError, ShiftbookError
+from shiftbook.clients.prometheus import REFUSED, SLOW, TOO_LARGE, Prometheus
+from shiftbook.errors import ApiError, ShiftbookError, TimedOut
 from shiftbook.model.admission import Namespace
 from shiftbook.model.kube import CHURN, moment
 from shiftbook.model.objects import Objects
@@ -20,7 +20,11 @@ T = TypeVar("T")
 
 _USUAL_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster", "k8s_cluster_name", "kubernetes_cluster")
 _SET_LABELS = "Set prometheus.labels to the labels of this cluster's series."
-_IN_OUR_WORDS = {REFUSED: "Prometheus refused the query.", TOO_LARGE: "The answer from Prometheus is over 8 MiB."}
+_IN_OUR_WORDS = {
+    REFUSED: "Prometheus refused the query.",
+    SLOW: "Prometheus did not answer within prometheus.timeout.",
+    TOO_LARGE: "The answer from Prometheus is over 8 MiB.",
+}
 
 
 class ClusterSeries(Struct):
@@ -51,7 +55,8 @@ def why_unread(error: Exception) -> str:
     """Returns a sentence for a report. It has none of the server's words, which can name an address."""
     if not isinstance(error, ShiftbookError):
         return "The answer from Prometheus cannot be understood."
-    return _IN_OUR_WORDS.get(error.reason if isinstance(error, ApiError) else "", str(error))
+    reason = error.reason if isinstance(error, ApiError) else SLOW if isinstance(error, TimedOut) else ""
+    return _IN_OUR_WORDS.get(reason, str(error))
 
 
 class _Signs(Struct):

@@ -19,7 +19,7 @@ from shiftbook.model.signals import GuardState, Series
 from shiftbook.settings.schema import PrometheusSettings, Query
 
 _MOST_BYTES = 2**23
-REFUSED, TOO_LARGE = "refused", "too large"  # the reasons of errors whose words are for the author of the query
+REFUSED, SLOW, TOO_LARGE = "refused", "slow", "too large"  # the reasons of errors
 
 
 class _Data(msgspec.Struct, rename="camel"):
@@ -120,7 +120,11 @@ class Prometheus:
             raise ApiError(f"Prometheus answered with status {error.code}.") from None
         except (OSError, HTTPException) as error:
             cause = getattr(error, "reason", error)
-            raise ApiError(f"Cannot reach Prometheus: {getattr(cause, 'strerror', None) or 'no answer'}.") from None
+            why, reason = (
+                getattr(cause, "strerror", None) or "no answer",
+                SLOW if isinstance(cause, TimeoutError) else "",
+            )
+            raise ApiError(f"Cannot reach Prometheus: {why}.", reason=reason) from None
         if len(raw) > _MOST_BYTES:
             raise ApiError("The answer is over 8 MiB. Aggregate the query.", reason=TOO_LARGE)
         return raw
