@@ -21,7 +21,7 @@ def test_without_the_right_to_the_metrics_api_nothing_fails(bench):
     bench.kube.send("PATCH", role, {"rules": rules}, "application/merge-patch+json")
 
     def rbac():
-        lines = bench.run("doctor", "audit", "--format", "json").json["checks"]
+        lines = bench.run("doctor", "audit", "--format", "json").json["lines"]
         return next(line for line in lines if line["check"] == "RBAC")
 
     eventually(lambda: "no load is read" in rbac()["detail"])

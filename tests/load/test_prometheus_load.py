@@ -94,6 +94,11 @@ def test_a_pod_with_no_reading_counts_as_the_mean_and_an_unready_pod_does_not_co
     assert used(store(past)) == {"web": {"app": 600}}
 
 
+def test_just_after_a_rollout_the_work_of_the_old_pods_counts(store):
+    past = Past(1).pods("web", 3, 0.2, until=0, revision="old").pods("web", 3, 0.2, since=2 / 60)
+    assert used(store(past))["web"]["app"] >= 600  # the new pods alone, two minutes old, give 240
+
+
 def test_a_counter_that_starts_again_keeps_its_rate(store):
     past = Past(1).pods("web", 3, 0.2, restart=2 / 60)
     assert used(store(past)) == {"web": {"app": pytest.approx(600)}}
