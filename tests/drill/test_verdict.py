@@ -15,6 +15,7 @@ CHECKS = {
     "pass": DrillCheck("cordon", "pass", "Cordoned.", kind="cordon"),
     "n/a": DrillCheck("state", "not-applicable", "No volume.", kind="state"),
     "gap": DrillCheck("descheduler", "pass", "Skewed.", gap=True, kind="descheduler"),
+    "idle": DrillCheck("error rate", "pass", "No traffic.", gap=True, kind="error-rate"),
     "unknown": DrillCheck("watches", "unknown", "Unseen.", kind="watches"),
     "fail": DrillCheck("endpoints", "fail", "Slow.", kind="endpoints"),
 }
@@ -40,6 +41,7 @@ def drill(checks, **fields):
         # drill.fail_on_gaps
         ("pass", "passed", "fail_on_gaps", "passed", "pass", 0, []),
         ("gap", "passed", "fail_on_gaps", "failed", "fail", 1, [ON_GAPS]),
+        ("idle", "passed", "fail_on_gaps", GAPS, "pass", 0, []),
         ("gap unknown", "passed", "fail_on_gaps", "stopped", "unknown", 3, ["Unseen."]),
         ("gap fail", "passed", "fail_on_gaps", "failed", "fail", 1, ["Slow."]),
         ("gap", "stopped", "fail_on_gaps cut_short", "stopped", "pass", 0, []),

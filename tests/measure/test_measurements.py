@@ -23,6 +23,7 @@ from support.builders import NOW, ZONES, app, settings, snapshot
 
 WEB, SERVICE = Ref("Deployment", "shop", "web"), Ref("Service", "shop", "web")
 NODES = {"a1": NodeState("a", cordoned=False), "b1": NodeState("b", cordoned=False)}
+NEVER_STORED_WITHOUT_A_KIND = {"error-rate"}
 SHIFTED = NODES | {"a1": NodeState("a", cordoned=True)}
 
 
@@ -64,7 +65,7 @@ def test_a_stored_checks_name_gives_the_kind_that_it_is_measured_with(timeline):
     against.not_shifted, against.unmeasured = {"load balancer api": "It is NOT shifted."}, [Ref("Rollout", "shop", "r")]
     report = measure(timeline, against, wanted, "shift", now=140)
     kinds = [check.kind for check in report.checks]
-    assert kinds == list(get_args(CheckKind))
+    assert kinds == [kind for kind in get_args(CheckKind) if kind not in NEVER_STORED_WITHOUT_A_KIND]
 
     report.checks = [replace(check, kind=None) for check in report.checks]
     assert [check.kind for check in migrate(Result(flow="drill", run="1", drill=report)).drill.checks] == kinds

@@ -151,14 +151,16 @@ class Bench(ExitStack):
     def configure(self, **settings):
         """The sandbox's own settings, with quicker drills, and then these. None leaves a setting at its default.
 
-        Load balancers, added pods, evidence, data stores and notifications are opted out, unless a test asks for them.
+        Load balancers and their errors, added pods, evidence, data stores and notifications are opted out, unless a
+        test asks for them.
         """
         merged = tomllib.loads(packaged("settings.toml").read_text())
         for layer in (
             {"timing": {"shift_spacing": "1s", "poll": "0.3s", "retry": "0.02s", "cordon_lag": "1ms"}},
             {"timing": {"lease": "60s"}},  # A short one lapses on a busy machine. `expire_lock` ends it at once.
             {"watch": {"poll": "0.3s", "soak": "1s"}},
-            {"drill": {"duration": "1s"}, "load_balancers": [], "records": str(self.folder / "records")},
+            {"drill": {"duration": "1s", "stop_on_errors": False}},
+            {"load_balancers": [], "records": str(self.folder / "records")},
             {"auto_scaling_groups": [], "hold": {"raise_floors": []}, "notify": {"urls": []}},
             {"evidence": {"sources": [], "patience": "60s"}, "data_stores": []},
             {"incident": {"forecast_budget": "60s"}},  # or a busy machine would go without it

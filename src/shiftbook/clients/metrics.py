@@ -25,9 +25,17 @@ class Measure(NamedTuple):
 _ALB = "AWS/ApplicationELB"
 ALB_TARGET_ERRORS = Measure(_ALB, ("HTTPCode_Target_5XX_Count", "TargetConnectionErrorCount"), ("RequestCount",))
 ALB_OWN_ERRORS = Measure(_ALB, ("HTTPCode_ELB_5XX_Count",), ("RequestCount",))
+# RequestCount leaves out a request that had no target to go to, which the ALB answers with 503.
+ALB_ERRORS = Measure(
+    _ALB, ("HTTPCode_ELB_5XX_Count", "HTTPCode_Target_5XX_Count"), ("RequestCount", "HTTPCode_ELB_503_Count")
+)
 ALB_LATENCY = Measure(_ALB, ("TargetResponseTime",), ("RequestCount",), "Average")
 NLB_RESETS = Measure("AWS/NetworkELB", ("TCP_ELB_Reset_Count", "TCP_Target_Reset_Count"), ("NewFlowCount",))
 NAT_DROPS = Measure("AWS/NATGateway", ("PacketsDropCount",), ("PacketsInFromSource", "PacketsInFromDestination"))
+
+
+def dimensions_of(balancer_arn: str) -> Dimensions:
+    return {"LoadBalancer": balancer_arn.partition(":loadbalancer/")[2]}
 
 
 def read_metrics(

@@ -74,8 +74,7 @@ def name_gaps(drill: DrillReport, most: int = _MOST_NAMED) -> str:
 
 def _not_tested(drill: DrillReport) -> Iterator[str]:
     if not (drill.guards or drill.probes or drill.alarms):
-        watchers = "guard or probe" if drill.alarms is None else "guard, probe or alarm"
-        yield f"What users saw, since no {watchers} was watching."
+        yield from _unseen_by_balancers(drill)
     if not (drill.balancers or any(check.kind == "load-balancer" for check in drill.checks)):
         what = "measured" if drill.balancers is None else "shifted"
         yield f"Traffic from outside, since no load balancer was {what}."
@@ -88,6 +87,23 @@ def _not_tested(drill: DrillReport) -> Iterator[str]:
         yield f"{outage} The forecast of one is worse: {harm}."
     else:
         yield f"{outage} By the forecast, every workload would survive one."
+
+
+def _unseen_by_balancers(drill: DrillReport) -> Iterator[str]:
+    """Yields what was not tested of what users saw, in a drill that had at most the load balancers' error rate."""
+    errors = next((check for check in drill.checks if check.kind == "error-rate"), None)
+    measured = [one for one in drill.error_rates if one.during is not None]
+    if errors is None:
+        watchers = "guard or probe" if drill.alarms is None else "guard, probe or alarm"
+        yield f"What users saw, since no {watchers} was watching."
+    elif errors.result == "not-applicable":
+        yield "What users saw, since the shift was too short for CloudWatch to show the load balancers' errors."
+    elif not measured and errors.result != "fail":
+        yield "What users saw, since the load balancers' errors could not be measured."
+    elif nlbs := [one.balancer for one in measured if one.type == "NLB"]:
+        yield f"Slow answers, and HTTP errors behind {listing(nlbs, 3)}: an NLB counts only reset connections."
+    else:
+        yield "Slow answers, since only the load balancers' errors were measured."
 
 
 def next_step(drill: DrillReport, outcome: str) -> tuple[str, str]:

@@ -10,10 +10,17 @@ from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemp
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.shift import ShiftCluster, shift_kind
 from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
-from shiftbook.drill.preconditions import calendar_forbids, credentials_forbid, surroundings_forbid, workloads_forbid
+from shiftbook.drill.preconditions import (
+    calendar_forbids,
+    credentials_forbid,
+    errors_forbid,
+    surroundings_forbid,
+    workloads_forbid,
+)
 from shiftbook.durations import format_duration, parse_duration
 from shiftbook.errors import BadInput
 from shiftbook.hold.plan import Earlier, HoldSteps, ReplicaIncrease, pause_descheduler, plan_hold
+from shiftbook.measure.error_rate import ErrorLog, error_log
 from shiftbook.measure.expectations import Expectations, expect
 from shiftbook.model.aws import Shift, Zone, find_zone
 from shiftbook.model.conditions import Conditions
@@ -144,13 +151,15 @@ class _Planner(Struct):
         drain = plan_drain(snapshot, settings, zone, expected.goals, request.node)
         steps = [*before, descheduler, balancers, cluster, *after, exercises]
         node = next((getattr(change, "node", None) for change in drain.changes), None)
+        errors = error_log(conditions, settings, zone.name)
         return DrillPlan(
             key="shift",
             title=f"Shift {snapshot.cluster.name} away from {zone} for {format_duration(request.seconds)}",
             steps=[*steps, drain] if settings.drill.drain_node else steps,
-            notes=self._notes(expected),
+            notes=self._notes(expected, errors),
             no_go=[
                 *surroundings_forbid(snapshot, conditions, zone, request.via, self.once_onboarded),
+                *errors_forbid(errors),
                 *credentials_forbid(conditions, settings, request.seconds),
                 *calendar_forbids(snapshot, settings, conditions.now, self._longest, request.via),
                 *workloads_forbid(snapshot, settings, expected.goals, expected.shift),
@@ -206,7 +215,7 @@ class _Planner(Struct):
         note = f"If this run dies, the shift ends within {plural(minutes, 'minute')}."
         return Step(name=name, changes=changes, notes=[note])
 
-    def _notes(self, expected: Expectations) -> list[str]:
+    def _notes(self, expected: Expectations, errors: ErrorLog | None) -> list[str]:
         stranded, below_target, launching = [], [], []
         for ref, goal in sorted(expected.goals.items()):
             outlook = expected.shift.workloads[ref]
@@ -230,6 +239,9 @@ class _Planner(Struct):
         stop_conditions = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
         stop_conditions += [f"probe {probe.name}" for probe in self.settings.probes]
         stop_conditions += [f"guard {guard.name}" for guard in self.settings.guards]
+        if errors:
+            notes += errors.notes()
+            stop_conditions += filter(None, [errors.stop_condition])
         notes.append(f"It ends early for {listing([*stop_conditions, 'a protected workload below its minimum'])}.")
         if self.snapshot.karpenter and self.snapshot.karpenter.setting == "off" and not self.once_onboarded:
             notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")

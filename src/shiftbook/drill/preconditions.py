@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from shiftbook.durations import format_duration, format_time
 from shiftbook.forecast.outlook import Forecast
+from shiftbook.measure.error_rate import ErrorLog
 from shiftbook.measure.goals import Goal
 from shiftbook.model.aws import Practice, Zone
 from shiftbook.model.conditions import AlarmState, Conditions
@@ -54,6 +55,11 @@ def _why_it_must_be_ok(alarm: AlarmState, conditions: Conditions, via: Via) -> s
     if via == "practice-run" or (via == "fis" and alarm.role == "outcome"):
         return f"{'FIS' if via == 'fis' else 'ARC'} would refuse to start. {fix}"
     return f"it cannot guard the drill. {fix}" if conditions.lacks_data(alarm) else ""
+
+
+def errors_forbid(errors: ErrorLog | None) -> Iterator[str]:
+    if errors and errors.breach:
+        yield f"{errors.breach} Wait until the errors have ended, or raise drill.error_margin."
 
 
 def seconds_needed(settings: Settings, seconds: float) -> float:

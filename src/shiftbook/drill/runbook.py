@@ -7,6 +7,7 @@ from shiftbook import clock
 from shiftbook.audit.runbook import show_audit
 from shiftbook.changes.last_ended import last_ended
 from shiftbook.clients.conditions import credentials_end, read_conditions
+from shiftbook.clients.error_counts import read_error_counts
 from shiftbook.drill.exercises import check_hold, run_exercises
 from shiftbook.drill.plan import DrillPlan, DrillRequest, plan_drill, spacing_left
 from shiftbook.drill.preconditions import seconds_needed
@@ -16,10 +17,12 @@ from shiftbook.drill.shift import (
     check_balancers,
     observe,
     prepare,
+    read_last_errors,
     start_shift,
     wait_for_cordon,
 )
 from shiftbook.durations import format_duration
+from shiftbook.measure.error_rate import stops_on_errors
 from shiftbook.measure.runbook import refresh_outage_forecast, wait_for_workloads
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.approval import authorize
@@ -51,6 +54,7 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
         cancel_shift(run, drill)
         undo_own_journal(run, drill.engine, "Put the rest back")
         wait_for_workloads(run, drill)
+        read_last_errors(run, drill)
     refresh_outage_forecast(run)
 
 
@@ -58,6 +62,8 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
 def make_plan(run: Run, snapshot: Snapshot, request: DrillRequest, once_onboarded: bool = False) -> DrillPlan:
     conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
     conditions.signals = signals_for_a_drill(run.clients)
+    if stops_on_errors(run.settings, conditions):
+        conditions.error_counts = read_error_counts(run.clients)
     conditions.credentials_end = credentials_end(run.clients, seconds_needed(run.settings, request.seconds))
     return plan_drill(snapshot, conditions, run.settings, run.id, request, once_onboarded)
 

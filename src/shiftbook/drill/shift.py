@@ -11,9 +11,11 @@ from shiftbook.changes.experiments import PRACTICE_MINUTES
 from shiftbook.changes.lock import LockDeleted
 from shiftbook.changes.shift import DrillShift, ShiftCluster, TakenOver
 from shiftbook.clients.conditions import proofs_of_shift
+from shiftbook.clients.error_counts import read_error_counts
 from shiftbook.drill.plan import DrillPlan
 from shiftbook.drill.stop_conditions import StopConditions
 from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftEnded, TimedOut
+from shiftbook.measure.error_rate import error_log
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.runbook import TICK, Measurement, measuring
 from shiftbook.model.shiftables import takes_traffic
@@ -31,6 +33,7 @@ class ActiveDrill(Measurement):
     def __init__(self, run: Run, plan: DrillPlan, engine: Engine, recorder: Recorder) -> None:
         super().__init__(plan.expected, recorder)
         self.plan, self.engine = plan, engine
+        self.timeline.errors = error_log(plan.expected.conditions, run.settings, plan.zone.name)
         self.stop_conditions = StopConditions(engine, recorder, plan.expected, run.settings)
         self.ends = math.inf
         self._interrupts = run.interrupts
@@ -136,6 +139,12 @@ def check_balancers(run: Run, drill: ActiveDrill) -> None:
     names = {shift.arn: shift.name for shift in drill.engine.shifts if takes_traffic(shift.arn)}
     proofs = proofs_of_shift(run.clients, list(names), drill.plan.zone.name)
     drill.timeline.balancers = dict(zip(names.values(), proofs, strict=True))
+
+
+def read_last_errors(run: Run, drill: ActiveDrill) -> None:
+    """Reads the load balancers' errors once more, since CloudWatch has each minute of the shift some minutes late."""
+    if errors := drill.timeline.errors:
+        errors.record(read_error_counts(run.clients), clock.now())
 
 
 def cancel_shift(run: Run, drill: ActiveDrill) -> None:

@@ -3,9 +3,11 @@
 import logging
 import math
 import threading
+from functools import partial
 
 from shiftbook import clock
 from shiftbook.changes.engine import Engine
+from shiftbook.clients.error_counts import read_error_counts
 from shiftbook.durations import format_duration
 from shiftbook.errors import Aborted, Displaced, Refused, ShiftbookError, Transient
 from shiftbook.measure.expectations import Expectations
@@ -15,6 +17,7 @@ from shiftbook.measure.workload_results import below_minimum
 from shiftbook.model.signals import NODES
 from shiftbook.settings import Settings
 from shiftbook.text import plural
+from shiftbook.waiting import start_reading
 from shiftbook.zone_health.decision import unhealthy_besides
 from shiftbook.zone_health.sources import signals_for_a_drill
 
@@ -77,6 +80,7 @@ class StopConditions:
         try:
             self._check_alarms_and_probes()
             self._check_workloads_and_gaps(self._grace)
+            self._check_error_rate()  # last, since a failing zone also causes errors, and is not the drill's fault
         except Exception as error:
             failed = Refused(f"The drill was blind, so it was ended. Error in its guard: {error!r}.")
             self.trouble = error if isinstance(error, ShiftbookError) else failed
@@ -96,6 +100,11 @@ class StopConditions:
         for probe in self._timeline.probes:
             if why := probe.over_budget():
                 raise Aborted(f"{why}, so the drill was ended.")
+
+    def _check_error_rate(self) -> None:
+        if (errors := self._timeline.errors) and (breach := errors.breach):
+            errors.stopped_for = breach
+            raise Aborted(f"{breach} The drill was ended.")
 
     def _check_workloads_and_gaps(self, grace: float) -> None:
         goals, zone = self._expected.goals, self._expected.zone.name
@@ -135,7 +144,11 @@ class StopConditions:
         return with_grace
 
     def _read_signals(self) -> None:
-        self._signals = signals_for_a_drill(self._engine.clients)
+        clients, errors = self._engine.clients, self._timeline.errors
+        counts = start_reading(partial(read_error_counts, clients)) if errors else None
+        self._signals = signals_for_a_drill(clients)
+        if errors and counts:
+            errors.record(counts.result(), clock.now())
 
     def _ask_arc(self) -> None:
         clients, asked = self._engine.clients, clock.monotonic()

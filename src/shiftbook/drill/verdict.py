@@ -26,13 +26,15 @@ def verdict_of(drill: DrillReport, outcome: Outcome, *, was_declined: bool, fail
     gaps = gaps_of(drill)
     not_passed = [check for check in drill.checks if check.result in ("fail", "unknown")]
     problems = [check.detail for check in not_passed]
+    # Nobody asked for the error rate, so a drill must not begin to fail where it cannot be measured.
+    unmeasured = {check.name for check in drill.checks if check.kind == "error-rate"}
 
     result: DrillResult
     if outcome == "aborted" or any(check.result == "fail" for check in not_passed):
         result = "fail"
     elif not_passed:
         result = "unknown"
-    elif gaps and fail_on_gaps and not drill.cut_short:
+    elif any(gap.subject not in unmeasured for gap in gaps) and fail_on_gaps and not drill.cut_short:
         result, problems = "fail", ["It had gaps, and drill.fail_on_gaps is set."]
     else:
         result = "pass"

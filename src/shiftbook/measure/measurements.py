@@ -34,6 +34,8 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     """Returns what the timeline shows. The report has no verdict yet."""
     shift = _Shift(timeline, expected, settings, now)
     guards = list(guard_results(timeline, settings.guards, shift.end))
+    began, ended = timeline.time_of(shift.start), timeline.time_of(shift.end)
+    errors, error_rates = timeline.errors.result(began, ended) if timeline.errors else (None, [])
     by_kind: dict[CheckKind, Iterable[DrillCheck]] = {
         "pods": _no_pods(expected),
         "workloads": _removed(expected, shift.during),
@@ -51,6 +53,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         "load-balancer": shift.balancers(),
         "not-shifted": [DrillCheck(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()],
         "guard": [check for check, _ in guards],
+        "error-rate": [errors] if errors else [],
         "return": [shift.zone_return()],
         "watches": shift.watches(),
     }
@@ -77,6 +80,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
             now,
         ),
         guards=[trace for _, trace in guards],
+        error_rates=error_rates,
         alarms=[alarm.name for alarm in expected.conditions.alarms],
         balancers=timeline.balancers_shifted,
         uneven=[str(ref) for ref in newly_skewed(timeline, expected.goals)] if timeline.returned else [],

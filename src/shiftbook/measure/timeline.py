@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from shiftbook import clock
+from shiftbook.measure.error_rate import ErrorLog
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.model.aws import Proof
 from shiftbook.model.conditions import AlarmState
@@ -70,6 +73,7 @@ class Timeline:
     """All that was observed around one shift. Times are seconds on one monotonic clock."""
 
     def __init__(self) -> None:
+        self.epoch = clock.now() - timedelta(seconds=clock.monotonic())  # when the monotonic clock showed 0
         self.nodes: ChangeLog[str, NodeState] = ChangeLog()
         self.workloads: ChangeLog[Ref, Placement] = ChangeLog()
         self.endpoints: ChangeLog[Ref, Mapping[str, int]] = ChangeLog()  # Ready ones, by zone
@@ -82,6 +86,7 @@ class Timeline:
         self.descheduler_jobs: ChangeLog[Ref, Ref] = ChangeLog()  # the Jobs that have not ended, and their CronJobs
         self.events: list[ClusterEvent] = []
         self.probes: list[ProbeLog] = []
+        self.errors: ErrorLog | None = None
         self.capacity_events_unread = ""
         self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what blocked it
         self.observed_only = False
@@ -109,6 +114,9 @@ class Timeline:
     def cordoned(self, zone: str, end: float) -> tuple[float | None, set[str]]:
         """Returns when the zone's nodes were first all cordoned in the shift, and which are not cordoned at `end`."""
         return self.nodes.cleared(lambda node: node.zone == zone and not node.cordoned, self.shifted or 0, end)
+
+    def time_of(self, at: float) -> datetime:
+        return self.epoch + timedelta(seconds=at)
 
     def phase(self) -> Phase:
         return "before" if self.shifted is None else "during" if self.cancelled is None else "after"

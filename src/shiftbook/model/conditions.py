@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from shiftbook.model.gitops import Manager
 from shiftbook.model.kube import Ref, ScaledObject
 from shiftbook.model.observations import Observations
-from shiftbook.model.signals import GuardState, Sources
+from shiftbook.model.signals import ErrorCounts, GuardState, Sources
 
 
 class AlarmState(Struct, frozen=True):
@@ -51,6 +51,7 @@ class Conditions(Struct, kw_only=True):
     guards: list[GuardState] = []
     failing_probes: list[str] = []
     signals: DrillSignals = field(default_factory=DrillSignals)  # read only for a drill
+    error_counts: list[ErrorCounts] | str = []  # read only for a drill that stops on them. A text says why it failed
     hold_targets: HoldTargets | None = None  # read only for a drill that holds
 
     def lacks_data(self, alarm: AlarmState) -> bool:

@@ -23,6 +23,7 @@ CheckKind = Literal[
     "load-balancer",
     "not-shifted",
     "guard",
+    "error-rate",
     "return",
     "watches",
 ]
@@ -155,6 +156,17 @@ class GuardTrace(Struct):
     values: list[float | None]  # from each of those moments on. None where it is unknown
 
 
+class BalancerErrors(Struct):
+    """The share of an ALB's requests that got a 5xx answer, or of an NLB's connections that were reset."""
+
+    balancer: str
+    type: Literal["ALB", "NLB"]
+    before: float | None  # in the median minute of the half hour before the drill. None with no traffic
+    during: float | None  # None with too little traffic
+    limit: float
+    minutes: int  # the shift's whole minutes that CloudWatch had
+
+
 class DrillReport(Struct, kw_only=True):
     zone: Zone
     via: str
@@ -168,6 +180,7 @@ class DrillReport(Struct, kw_only=True):
     outage: list[OutageResult]
     chart: Chart
     guards: list[GuardTrace] = []
+    error_rates: list[BalancerErrors] = []
     alarms: list[str] | None = None  # the alarms that were watched. Older records do not say
     balancers: list[str] | None = None  # the load balancers that were shifted. None if that is not known
     looked_again: bool = False  # if true, `outage` and `uneven` are of the cluster as the run left it

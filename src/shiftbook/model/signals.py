@@ -8,6 +8,7 @@ from msgspec import Struct
 NODES, ERRORS, LATENCY, TARGETS = "nodes and pods", "load balancer errors", "load balancer latency", "target health"
 NAT, STATUS_CHECKS, AWS_HEALTH, AUTOSHIFTS = "NAT drops", "EC2 status checks", "AWS Health", "autoshifts"
 QUERY = "query "  # the query's name follows
+ALL_ZONES = ""  # in place of a zone's name, for a load balancer's totals
 
 
 class Minute(NamedTuple):
@@ -24,6 +25,14 @@ class Metrics(NamedTuple):
 
     minutes: Minutes
     unread: dict[str, str]  # by zone, why one of its series could not be read
+
+
+class ErrorCounts(NamedTuple):
+    """An ALB's 5xx answers and its requests, or an NLB's resets and its new connections."""
+
+    balancer: str
+    type: Literal["ALB", "NLB"]
+    metrics: Metrics
 
 
 class HealthEvent(NamedTuple):

@@ -86,6 +86,8 @@ def needs_of(role: Role, settings: Settings) -> Iterator[Iam | Rbac]:
     yield from (_IF_ASKED[name] for name in (*settings.data_stores, *settings.evidence.sources))
     if settings.prometheus.sigv4:
         yield Iam("aps", "QueryMetrics")
+    if role == "drill" and settings.drill.stop_on_errors is not False:
+        yield Iam("cloudwatch", "GetMetricData")
     observes, in_s3 = role in ("drill", "incident"), (settings.records or "").startswith("s3://")
     if role != "audit":
         yield from _JOURNAL

@@ -178,6 +178,14 @@ class DrillSettings(Section):
         30, description="How long a protected workload may be below its minimum, or the drill blind."
     )
     baseline: Duration = Field(60, description="How long the probes and guards run before the shift, and after it.")
+    stop_on_errors: bool | None = Field(
+        None,
+        description="Stop when [the load balancers' error rate](drill.md#the-load-balancers-error-rate) rises. "
+        "Default: only with no outcome alarm, probe or guard.",
+    )
+    error_margin: float = Field(
+        0.02, gt=0, lt=1, description="How far that rate may rise. 0.02 is two percentage points."
+    )
     drain_node: bool = Field(False, description="Exercise: drain one healthy node, within PDBs.")
     pause_descheduler: bool = Field(True, description="Pause the descheduler until the zone is back.")
     hold: bool = Field(False, description="Rehearse the incident's hold too, as `--hold` does.")

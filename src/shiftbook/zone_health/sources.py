@@ -75,11 +75,11 @@ class ZoneSignals:
     ) -> list[tuple[str, Readings]]:
         subjects = {
             found["LoadBalancerName"]: [
-                (zone["ZoneName"], {"LoadBalancer": tail, "AvailabilityZone": zone["ZoneName"]})
+                (zone["ZoneName"], {**whole, "AvailabilityZone": zone["ZoneName"]})
                 for zone in found["AvailabilityZones"]
             ]
             for found in self._balancers.result()
-            if found["Type"] == kind and (tail := found["LoadBalancerArn"].partition(":loadbalancer/")[2])
+            if found["Type"] == kind and (whole := metrics.dimensions_of(found["LoadBalancerArn"]))
         }
         found = metrics.read_metrics(self._clients.aws, measure, subjects)
         return [(name, _readings_of(source, one, compare)) for name, one in found.items()]

@@ -29,7 +29,7 @@ from shiftbook.settings.schema import Query
 from shiftbook.text import listing
 
 _WINDOW, _FRESH = 5, timedelta(minutes=9)  # CloudWatch's points come some minutes late
-_LEAST_TRAFFIC = 100
+LEAST_TRAFFIC = 100
 _TIMES_THE_RATE, _TIMES_THE_LATENCY, _LEAST_SLOWDOWN = 4, 3, 0.1
 _A_TRICKLE = 0.05  # of the busiest zone's traffic
 _ZONE_ID = re.compile(r"\b[a-z]+\d+(?:-[a-z]+\d+)*-az\d+\b")
@@ -52,14 +52,14 @@ def compare_rates(source: str, minutes: Minutes, rate: Rate, now: datetime) -> R
     counts, silent = {}, _silent_zones(minutes, now)
     for zone, series in minutes.items():
         steady = sorted(_recent(series, now), key=lambda minute: minute.value / max(minute.traffic, 1))[:-1]
-        if zone not in silent and (traffic := sum(minute.traffic for minute in steady)) >= _LEAST_TRAFFIC:
+        if zone not in silent and (traffic := sum(minute.traffic for minute in steady)) >= LEAST_TRAFFIC:
             # An NLB also counts the resets of old flows, so a minute can have more resets than new flows.
             counts[zone] = sum(min(minute.value, minute.traffic) for minute in steady), traffic
     shares = {zone: bad / traffic for zone, (bad, traffic) in counts.items()}
     readings = _too_quiet(source, minutes, counts, now)
     for zone, share in shares.items():
-        best = min((_bound(*counts[other], sigmas=2) for other in counts if other != zone), default=math.inf)
-        least = _bound(*counts[zone], sigmas=-3)
+        best = min((wilson_bound(*counts[other], sigmas=2) for other in counts if other != zone), default=math.inf)
+        least = wilson_bound(*counts[zone], sigmas=-3)
         stands_out = least >= max(rate.least, _TIMES_THE_RATE * best)
         detail = f"{share:.2%} of {rate.noun}" + _against({z: f"{s:.2%}" for z, s in shares.items()}, zone)
         is_bad = stands_out or share >= rate.bad_anywhere
@@ -94,7 +94,7 @@ def compare_latency(source: str, minutes: Minutes, now: datetime) -> Readings:
     busy = {
         zone: found
         for zone, found in recent.items()
-        if len(found) > 2 and sum(m.traffic for m in found) >= _LEAST_TRAFFIC
+        if len(found) > 2 and sum(m.traffic for m in found) >= LEAST_TRAFFIC
     }
     seconds = {zone: median(minute.value for minute in found) for zone, found in busy.items()}
 
@@ -282,7 +282,7 @@ def _silent_zones(minutes: Minutes, now: datetime) -> set[str]:
 
 
 def _too_quiet(source: str, minutes: Minutes, busy: Mapping[str, object], now: datetime) -> Readings:
-    was_busy = sum(minute.traffic for series in minutes.values() for minute in series) >= _LEAST_TRAFFIC * _WINDOW
+    was_busy = sum(minute.traffic for series in minutes.values() for minute in series) >= LEAST_TRAFFIC * _WINDOW
     if was_busy and not any(_recent(series, now) for series in minutes.values()):
         return {zone: Reading(source, "unknown", "CloudWatch has no recent data", gap="unread") for zone in minutes}
     silent = _silent_zones(minutes, now) if busy else set()
@@ -294,7 +294,7 @@ def _too_quiet(source: str, minutes: Minutes, busy: Mapping[str, object], now: d
     }
 
 
-def _bound(bad: float, total: float, sigmas: float) -> float:
+def wilson_bound(bad: float, total: float, sigmas: float) -> float:
     """Returns a bound of Wilson's score interval for the share `bad` of `total`."""
     spread = sigmas * math.sqrt(bad * (total - bad) / total + sigmas**2 / 4)
     return (bad + sigmas**2 / 2 + spread) / (total + sigmas**2)

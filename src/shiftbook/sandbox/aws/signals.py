@@ -1,7 +1,8 @@
 """What AWS would show of a failing zone. The figures are made up."""
 
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -33,29 +34,41 @@ class Traffic:
         name, about = metric["MetricName"], {found["Name"]: found["Value"] for found in metric["Dimensions"]}
         if name in self._switches.failing_metrics:
             return {"Id": query["Id"], "Timestamps": [], "Values": [], "StatusCode": "InternalError"}
-        zone = about.get("AvailabilityZone") or _zone_of_gateway(about["NatGatewayId"])
-        is_bad = zone == self._switches.gray_zone
-        arns = [arn for arn in _backend("elbv2").load_balancers if arn.endswith(about.get("LoadBalancer", "?"))]
-        shifts = [s for arn in arns if (s := self._arc.applied(arn)) and s["awayFrom"] == self._zone_ids[zone]]
-        # A shift stops new points, and CloudWatch keeps the bad ones from just before it.
-        is_away = any(not is_bad or time.time() - shift["startTime"] > _BACKDATED * 60 for shift in shifts)
-        points, this_minute = {}, time.time() // 60 * 60
-        for age in range(30):
-            is_failing = is_bad and age < _BACKDATED
-            values = dict.fromkeys(_TRAFFIC, _EACH_MINUTE) | {"TargetResponseTime": 0.9 if is_failing else 0.04}
-            values |= dict.fromkeys(_FAILURES, round(_EACH_MINUTE * (_GRAY if is_failing else _USUAL)))
-            if self._switches.gray_zone and age < _BACKDATED:  # an ALB counts a timeout where it took the request
-                values["HTTPCode_ELB_5XX_Count"] = 2 * _OWN_FAILURES
-            if is_away and age < 15:  # long enough to show what silence does. Old connections still fail
-                values = dict.fromkeys(("TCP_ELB_Reset_Count", "HTTPCode_ELB_5XX_Count"), _OWN_FAILURES)
-            if value := values.get(name):  # a count of nothing has no point
-                points[this_minute - 60 * age] = value
+        if "NatGatewayId" in about:
+            zones = [_zone_of_gateway(about["NatGatewayId"])]
+        elif self._switches.idle_balancers:
+            zones = []
+        else:
+            zones = [about["AvailabilityZone"]] if "AvailabilityZone" in about else list(self._zone_ids)
+        points, this_minute = Counter[float](), time.time() // 60 * 60
+        for zone in zones:
+            points.update({this_minute - 60 * age: value for age, value in self._points(name, about, zone)})
         return {
             "Id": query["Id"],
             "Timestamps": list(points),
             "Values": list(points.values()),
             "StatusCode": "Complete",
         }
+
+    def _points(self, name: str, about: dict[str, str], zone: str) -> Iterator[tuple[int, float]]:
+        """Yields one zone's points, each with its age in minutes."""
+        is_bad = zone == self._switches.gray_zone
+        arns = [arn for arn in _backend("elbv2").load_balancers if arn.endswith(about.get("LoadBalancer", "?"))]
+        shifts = [s for arn in arns if (s := self._arc.applied(arn)) and s["awayFrom"] == self._zone_ids[zone]]
+        # A shift stops new points, and CloudWatch keeps the bad ones from just before it.
+        is_away = any(not is_bad or time.time() - shift["startTime"] > _BACKDATED * 60 for shift in shifts)
+        for age in range(30):
+            is_failing = is_bad and age < _BACKDATED
+            values = dict.fromkeys(_TRAFFIC, _EACH_MINUTE) | {"TargetResponseTime": 0.9 if is_failing else 0.04}
+            values |= dict.fromkeys(_FAILURES, round(_EACH_MINUTE * (_GRAY if is_failing else _USUAL)))
+            if self._switches.error_rate is not None and "LoadBalancer" in about and age < _BACKDATED:
+                values |= dict.fromkeys(_FAILURES, round(_EACH_MINUTE * self._switches.error_rate))
+            if self._switches.gray_zone and age < _BACKDATED:  # an ALB counts a timeout where it took the request
+                values["HTTPCode_ELB_5XX_Count"] = 2 * _OWN_FAILURES
+            if is_away and age < 15:  # long enough to show what silence does. Old connections still fail
+                values = dict.fromkeys(("TCP_ELB_Reset_Count", "HTTPCode_ELB_5XX_Count"), _OWN_FAILURES)
+            if value := values.get(name):  # a count of nothing has no point
+                yield age, value
 
 
 class Given:
