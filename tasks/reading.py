@@ -18,7 +18,7 @@ from shiftbook.audit.runbook import publish_audit
 from shiftbook.errors import BadInput
 from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.inputs.files import read_objects
-from shiftbook.load.reading import with_load
+from shiftbook.load.reading import add_load_to_files, with_load
 from shiftbook.orchestration.run import new_run
 from shiftbook.runtime.reading import read_snapshot, with_surroundings
 from shiftbook.settings import GivenSettings, resolve_settings
@@ -31,16 +31,22 @@ def take_snapshot(
     *,
     paths: Sequence[str | Path] | None = None,
     exclude: Sequence[str] = (),
+    peak: str | Sequence[str] = (),
     settings: GivenSettings = None,
     session: boto3.Session | None = None,
 ) -> Snapshot:
-    """Read the settings' cluster or, with `paths`, snapshots, kubectl dumps, manifests and folders of them."""
+    """Read the settings' cluster or, with `paths`, snapshots, kubectl dumps, manifests and folders of them.
+
+    With a `peak` other than "observed", Prometheus is not asked for the observed peak.
+    """
     if paths is not None:
         if not paths:  # as from a pattern that matched nothing
             raise BadInput("`paths` is empty. To read the live cluster, leave it out.")
-        return read_objects([Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)], exclude)
+        objects = read_objects([Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)], exclude)
+        add_load_to_files(objects, resolve_settings(settings), _one_or_many(peak))
+        return objects
     run = new_run("snapshot", resolve_settings(settings), session=session)
-    return with_load(run, with_surroundings(run, read_snapshot(run), node_groups=True))
+    return with_load(run, with_surroundings(run, read_snapshot(run), node_groups=True), _one_or_many(peak))
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
@@ -57,7 +63,7 @@ def audit(
     check_choice("fail_on", fail_on or "never", flags.Threshold)
     run = new_run("audit", resolve_settings(settings))
     earlier = read_baseline(Path(baseline)) if baseline else None
-    objects = snapshot or take_snapshot(settings=settings, session=session)
+    objects = snapshot or take_snapshot(peak=peak, settings=settings, session=session)
     with suggesting_for(run.settings.fleet_name):
         wanted = pipeline.with_audit_options(run.settings, fail_on=fail_on)
         found = pipeline.audit(objects, wanted, earlier, peak=_one_or_many(peak))
@@ -78,7 +84,7 @@ def forecast(
 ) -> ForecastResult:
     """Say what becomes of each workload when a zone is lost, or each zone in turn. With no snapshot, it takes one."""
     check_choice("scenario", scenario, Scenario)
-    objects = snapshot or take_snapshot(settings=settings, session=session)
+    objects = snapshot or take_snapshot(peak=peak, settings=settings, session=session)
     scales = [f"{name}={replicas}" for name, replicas in (scale or {}).items()]
     return forecast_report(objects, resolve_settings(settings), zone, scenario, scales, _one_or_many(peak))[0]
 

@@ -18,7 +18,7 @@ from shiftbook.load.reading import add_load_to_files
 from shiftbook.model.aws import Zone
 from shiftbook.settings.schema import PrometheusSettings
 from support import builders
-from support.clusters import deployment, dump, nodes, pod_metrics, pods, ref, stateful_set, thing
+from support.clusters import deployment, dump, nodes, pod_metrics, pods, ref, spread, stateful_set, thing
 from support.commands import run_here
 from support.manifests import manifest, save, workload
 from support.prometheus import running_prometheus
@@ -277,6 +277,20 @@ def test_a_snapshot_has_the_peak_without_drills_and_incidents_and_reads_back_the
     Path("shiftbook.toml").write_text('[prometheus]\nurl = "http://127.0.0.1:9"')
     again = snapshot_of(capfd, "snapshot.json")
     assert (again.usage, again.peak, again.notes) == (first.usage, first.peak, [])
+
+
+def test_a_forecast_is_about_the_observed_peak(store, capfd):
+    configure(store(Past(WEEK).pods("web", 3, 0.05).pods("web", 3, 0.11, 60, 59)))
+    path = dump(
+        nodes(), deployment("web", "a b c", **spread()), [thing("Service", "web", spec={"selector": {"app": "web"}})]
+    )
+
+    def web(*flags):
+        ran = run_here(capfd, "forecast", "--zone", "a", "--format", "json", *flags, "--from", path)
+        (found,) = ran.json["workloads"]
+        return found["desired"], found["load"]["now"], found["load"]["after"], found["load"]["source"]
+
+    assert (web(), web("--peak", "now")) == ((6, 0.8, 1.2, "prometheus"), (3, 0.5, 0.75, "prometheus"))
 
 
 def test_the_shifts_that_arc_lists_are_left_out(store):

@@ -10,7 +10,6 @@ from shiftbook.clients.load import add_peak, add_usage
 from shiftbook.clients.prometheus import Prometheus
 from shiftbook.inputs.files import read_objects
 from shiftbook.inputs.snapshot_file import snapshot_file
-from shiftbook.load.reading import add_load_to_files
 from shiftbook.settings.schema import PrometheusSettings
 from support import builders
 from support.clusters import deployment, dump, nodes, pod_metrics
@@ -139,8 +138,16 @@ def test_prometheus_is_asked_only_about_its_own_cluster(api, site, capfd, monkey
     assert (ran.code, bool(site.posts)) == (0, is_asked), ran.text
 
 
-@pytest.mark.parametrize(("peak", "is_asked"), [(None, True), (["observed", "shop/web=9"], True), (["hpa"], False)])
-def test_the_peak_is_looked_for_only_if_it_is_wanted(site, peak, is_asked):
-    objects = read_objects([dump(nodes(), deployment("web", "a b c"))])
-    add_load_to_files(objects, builders.settings(prometheus={"url": f"http://{site.address}"}), peak)
-    assert bool(objects.why_no_peak) == is_asked
+@pytest.mark.parametrize(
+    ("command", "attempts"),
+    [
+        ("audit", 2),
+        ("forecast --peak Observed", 2),
+        *((f"{name} --peak hpa", 1) for name in ("audit", "forecast", "capacity")),
+    ],
+)
+def test_the_peak_is_looked_for_only_if_it_is_wanted(site, capfd, command, attempts):
+    Path("shiftbook.toml").write_text(f'prometheus.url = "http://{site.address}"')
+    ran = run_here(capfd, *command.split(), "--from", dump(nodes(), deployment("web", "a b c")))
+    assert len(site.posts) == attempts, ran.text  # the first is for today's load
+    assert "The load was not read from Prometheus." in ran.text

@@ -7,6 +7,7 @@ from shiftbook.audit.pipeline import audit, with_audit_options
 from shiftbook.audit.report import audit_headline, brief_audit, describe_audit_page
 from shiftbook.audit.run_rules import Audit
 from shiftbook.errors import ShiftbookError
+from shiftbook.load.reading import with_load
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.render.document import Heading, Styled
 from shiftbook.runtime.reading import read_snapshot, with_surroundings
@@ -25,7 +26,7 @@ def audit_cluster(run: Run, fail_on: str | None, peak: Sequence[str] = ()) -> No
 
 
 def _audit_and_publish(run: Run, snapshot: Snapshot, fail_on: str | None = None, peak: Sequence[str] = ()) -> Audit:
-    with_surroundings(run, snapshot, node_groups=True)
+    with_load(run, with_surroundings(run, snapshot, node_groups=True), peak)
     found = run.step("Audit", lambda: audit(snapshot, with_audit_options(run.settings, fail_on=fail_on), peak=peak))
     publish_audit(run, found)
     return found

@@ -52,7 +52,7 @@ def audit(
         settings = pipeline.with_audit_options(
             target.settings(), fail_on=fail_on, namespaces=namespace, exclude_namespaces=exclude_namespace
         )
-        objects = read(paths, exclude, context, settings, with_groups=True)
+        objects = read(paths, exclude, context, settings, with_groups=True, peak=peak)
         return pipeline.audit(objects, settings, earlier, peak=peak or (), prove_at_any_size=bool(patches))
 
     if everything and (paths or context):

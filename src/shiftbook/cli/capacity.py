@@ -43,7 +43,7 @@ def capacity(
         return run_command("capacity", target, format, **asked, apply=True, dry_run=dry_run, yes=yes, reason=reason)
 
     settings = target.settings()
-    objects = ready_to_forecast(read(paths, exclude, context, settings))
+    objects = ready_to_forecast(read(paths, exclude, context, settings, peak=peak))
     found = plan_capacity(objects, settings, CapacityRequest(option, peak or (), workload or (), instance_type))
     found.notes += objects.notes + [f"Not counted: {one.subject.key}. {one.why}" for one in objects.not_judged]
     if output and (files := as_files(found)):

@@ -29,6 +29,6 @@ def forecast(
 
     settings = target.settings()
     with no_cycle_collection():
-        objects = read(paths, exclude, context, settings)
+        objects = read(paths, exclude, context, settings, peak=peak)
         found = forecast_report(objects, settings, zone, scenario, scale or [], peak or ())
     console.report(*found, format == "json")

@@ -14,6 +14,7 @@ from shiftbook.clients.peak import HISTORY
 from shiftbook.clients.prometheus import Prometheus
 from shiftbook.clients.store import store_for
 from shiftbook.errors import ShiftbookError
+from shiftbook.forecast.peak import PeakRequest
 from shiftbook.load.disturbances import disturbances
 from shiftbook.model.incident import WriteUp
 from shiftbook.model.objects import Objects
@@ -75,7 +76,7 @@ def add_load_without_eks(
 
 
 def _wants_observed(peak: Sequence[str] | None) -> bool:
-    return not peak or "observed" in peak
+    return not peak or PeakRequest(peak).observed
 
 
 def _left_out(objects: Objects, settings: Settings, clients: Clients | None) -> list[Stretch]:
