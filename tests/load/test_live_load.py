@@ -1,6 +1,11 @@
-"""The load of a live cluster, read with only the rights of the audit role."""
+"""The load of a live cluster."""
 
+from shiftbook.clients.collect import take_snapshot
+from shiftbook.clients.connection import Clients
+from shiftbook.load.reading import add_cluster_peak
+from shiftbook.settings import load_settings
 from support.roles import become, refused
+from support.servers import Site
 from support.waiting import eventually
 
 
@@ -27,3 +32,13 @@ def test_without_the_right_to_the_metrics_api_nothing_fails(bench):
     eventually(lambda: "no load is read" in rbac()["detail"])
     about = bench.run("snapshot").json["shiftbook"]
     assert (rbac()["result"], about["usage"], about["unread"]) == ("pass", [], {})
+
+
+def test_the_peak_is_looked_for_once_in_a_snapshot(bench):
+    with Site() as site:
+        bench.configure(prometheus={"url": f"http://{site.address}"})
+        clients = Clients(load_settings())
+        snapshot = take_snapshot(clients, clients.settings)
+        add_cluster_peak(snapshot, clients)
+        add_cluster_peak(snapshot, clients)
+    assert (len(site.posts), snapshot.peak, snapshot.notes) == (1, None, [])

@@ -47,7 +47,8 @@ def add_load(objects: Objects, clients: Clients, peak: Sequence[str] | None = No
 
 def add_cluster_peak(objects: Objects, clients: Clients) -> None:
     """Sets `objects.peak` or `why_no_peak`, where Prometheus is configured. Drills and incidents are left out."""
-    if prometheus := prometheus_of(clients):
+    was_asked = objects.peak or objects.why_no_peak  # as by a drill's plan, before its audit
+    if not was_asked and (prometheus := prometheus_of(clients)):
         add_peak(objects, prometheus, _left_out(objects, clients.settings, clients))
 
 
