@@ -19,7 +19,10 @@ def write_dump(path, nodes):
 
 
 def objects(size):
-    """Nodes are about half full. Of the workloads, 60% have a zone spread and 25% required anti-affinity."""
+    """Nodes are about half full. Of the workloads, 60% have a zone spread and 25% required anti-affinity.
+
+    Each has a Service. Each Deployment has an HPA, whose reading is from 20% to 80% of the request.
+    """
     chance = Random(size)
     names = [f"ip-10-{number % 3}-{number // 250}-{number % 250}.ec2.internal" for number in range(size)]
     namespaces = [f"team-{number}" for number in range(size // 25)]
@@ -68,6 +71,7 @@ def _workload(chance, namespace, name, homes):
     else:
         yield _object(chance, "apps/v1", "Deployment", name, namespace, spec=wanted)
         yield _object(chance, "apps/v1", "ReplicaSet", f"{name}-7fb98cdf99", namespace, spec=wanted)
+    yield from _serving(Random(name), namespace, name, 0 if stateful else len(homes))
     yield _object(
         chance,
         "policy/v1",
@@ -93,6 +97,18 @@ def _workload(chance, namespace, name, homes):
         mounted = spec | {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": pod}}]}
         own = labels | {"statefulset.kubernetes.io/pod-name": pod}
         yield _pod(chance, namespace, pod, own, ("StatefulSet", name), mounted, node)
+
+
+def _serving(chance, namespace, name, autoscaled):
+    def cpu(side, percent, **more):
+        return [{"type": "Resource", "resource": {"name": "cpu", side: {"averageUtilization": percent, **more}}}]
+
+    yield _object(chance, "v1", "Service", name, namespace, spec={"selector": {"app": name}, "clusterIP": "None"})
+    if autoscaled:
+        spec = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}}
+        spec |= {"maxReplicas": 2 * autoscaled, "metrics": cpu("target", 80, type="Utilization")}
+        status = {"currentMetrics": cpu("current", chance.randint(20, 80))}
+        yield _object(chance, "autoscaling/v2", "HorizontalPodAutoscaler", name, namespace, spec=spec, status=status)
 
 
 def _object(chance, api, kind, name, namespace=None, labels=None, **fields):
