@@ -84,6 +84,14 @@ def partition_of(region: str) -> str:
         return "aws"
 
 
+@functools.cache
+def pricing_region(region: str) -> str | None:
+    """Returns the nearest of the few Regions that serve the Price List API. GovCloud's partition has none."""
+    served = botocore.session.Session().get_available_regions("pricing", partition_of(region))
+    nearby = (one for one in served if one.partition("-")[0] == region.partition("-")[0])
+    return next(nearby, max(served, default=None))  # in the main partition, the last is us-east-1
+
+
 def chunks(items: list[T], size: int) -> list[list[T]]:
     """Splits the items for a call that takes at most `size` of them."""
     return [items[start : start + size] for start in range(0, len(items), size)]
@@ -209,6 +217,8 @@ class Aws:
 
     def _create(self, service: str) -> Any:
         region = _HEALTH_REGIONS.get(partition_of(self.region), self.region) if service == "health" else self.region
+        if service == "pricing":
+            region = pricing_region(region) or region
         try:
             with self._translated(service):
                 client: Any = self._session.create_client(service, region, config=self._config)

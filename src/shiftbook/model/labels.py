@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
 ZONE_ID = "topology.k8s.aws/zone-id"
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 ZONE_NAMES = (ZONE, BETA_ZONE, "topology.ebs.csi.aws.com/zone", "topology.ebs.csi.eks.amazonaws.com/zone")

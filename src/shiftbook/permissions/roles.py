@@ -89,6 +89,8 @@ def needs_of(role: Role, settings: Settings) -> Iterator[Iam | Rbac]:
     if role == "drill" and settings.drill.stop_on_errors is not False:
         yield Iam("cloudwatch", "GetMetricData")
     observes, in_s3 = role in ("drill", "incident"), (settings.records or "").startswith("s3://")
+    if role in ("audit", "onboard"):  # the roles that run `capacity`
+        yield Iam("pricing", "GetProducts")
     if role != "audit":
         yield from _JOURNAL
     if observes:

@@ -1,7 +1,6 @@
 """What the Region sells: instance types, with made-up prices, and an EKS image for each kind of processor."""
 
 import hashlib
-import json
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
@@ -63,13 +62,6 @@ class Catalogue:
             for zone in self._zone_ids
         ]
         return {"SpotPriceHistory": prices}
-
-    def GetProducts(self, request: Json) -> Json:
-        def product(name: str) -> str:
-            term = {"priceDimensions": {"hour": {"pricePerUnit": {"USD": str(price_of(name))}}}}
-            return json.dumps({"product": {"attributes": {"instanceType": name}}, "terms": {"OnDemand": {"now": term}}})
-
-        return {"PriceList": list(map(product, USUAL_TYPES))}
 
     def GetParameter(self, request: Json) -> Json | None:
         if not (name := request["Name"]).startswith(("/aws/service/eks/", "/aws/service/bottlerocket/")):

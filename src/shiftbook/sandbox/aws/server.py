@@ -24,6 +24,7 @@ from shiftbook.sandbox.aws.eks import Eks
 from shiftbook.sandbox.aws.fis import Fis
 from shiftbook.sandbox.aws.groups import ScalingGroups
 from shiftbook.sandbox.aws.iam import Iam
+from shiftbook.sandbox.aws.prices import PriceList
 from shiftbook.sandbox.aws.protocol import AwsError, Call, Json, call_in, json_response
 from shiftbook.sandbox.aws.serving import serve
 from shiftbook.sandbox.aws.signals import Given, Traffic
@@ -82,7 +83,7 @@ class AwsServer:
             "fis": self.fis,
             "iam": Iam(switches),
             "monitoring": self.alarms,
-            "pricing": self.ec2,
+            "pricing": PriceList(),
             "ssm": self.ec2,
             "sts": self.sts,
         }
