@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -5,15 +6,35 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftbook.capacity.calculation import TODAY, CapacityRequest, plan_capacity
+from shiftbook.capacity.calculation import CapacityRequest, plan_capacity
+from shiftbook.capacity.report import describe_capacity
 from shiftbook.model.labels import HOST, INSTANCE_TYPE, NODE_POOL
+from shiftbook.model.load import ObservedPeak
 from support.builders import settings
-from support.clusters import apart, containers, deployment, dump, load, node_class, nodes, pool, stateful_set, thing
+from support.clusters import (
+    apart,
+    containers,
+    deployment,
+    dump,
+    load,
+    node_class,
+    nodes,
+    pool,
+    ref,
+    spread,
+    stateful_set,
+    thing,
+)
 from support.commands import run_here
 
 LABELS = {NODE_POOL: "default", INSTANCE_TYPE: "m6i.xlarge"}
 CLUSTER = nodes("a1 a2 b1 b2 c1 c2", labels=LABELS), pool(), node_class()
-FULL = deployment("web", "a1 a1 a2 a2 b1 b1 b2 b2 c1 c1 c2 c2", containers=containers(2))
+ON = "a1 a1 a2 a2 b1 b1 b2 b2 c1 c1 c2 c2"
+FULL = deployment("web", ON, containers=containers(2))
+SPREAD = deployment("web", ON, containers=containers(2), **spread())
+M6I = {"key": INSTANCE_TYPE, "operator": "In", "values": ["m6i.xlarge"]}
+ONE_TYPE = pool(requirements=[M6I])
+TO_THE_BUFFER = {"key": "capacity-purpose", "value": "n1-buffer"}
 
 
 def capacity(capfd, *parts, flags=()):
@@ -29,19 +50,84 @@ def kinds(ran):
     return [manifest["kind"] for manifest in ran.json["manifests"]]
 
 
+def hpa(most):
+    spec = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "maxReplicas": most}
+    return [thing("HorizontalPodAutoscaler", "web", spec=spec)]
+
+
+def seats(ran):
+    return [manifest["spec"]["replicas"] for manifest in ran.json["manifests"] if manifest["kind"] == "Deployment"]
+
+
+def costs(ran):
+    return [ran.json[part]["nodes"] for part in ("growth", "survival")]
+
+
 def test_the_sum_today_and_at_the_hpas_maximum(capfd):
-    hpa = thing(
-        "HorizontalPodAutoscaler",
-        "web",
-        spec={"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "maxReplicas": 18},
-    )
-    ran = capacity(capfd, FULL, [hpa])
+    ran = capacity(capfd, SPREAD, hpa(18), ONE_TYPE)
     assert len(ran.json["today"]) == 6
     assert row(ran) == (2, 4, 2, {"m6i.xlarge": 1})
-    assert row(ran, "peak") == (5, 10, 5, {"m6i.xlarge": 3})
-    for peak, seats in [((), 2), (("hpa",), 5), (("shop/web=20",), 6), (("2x",), 8)]:
-        made = capacity(capfd, FULL, [hpa], flags=[word for one in peak for word in ("--peak", one)]).json["manifests"]
-        assert [m["spec"]["replicas"] for m in made if m["kind"] == "Deployment"] == [seats] * 3
+    assert row(ran, "peak") == (3, 6, 3, {"m6i.xlarge": 2})
+    assert (ran.json["size"], costs(ran), seats(ran)) == ("today's size", [0, 3], [2, 2, 2])
+    said = run_here(capfd, "capacity", "--from", "cluster.json").err
+    assert "its maximum, the cluster needs 3 nodes to grow, and 6 more to survive" in " ".join(said.split())
+    assert capacity(capfd, FULL, hpa(18), flags=("--peak", "now")).json["peak"] is None
+
+
+@pytest.mark.parametrize("peak", ["hpa", "shop/web=24", "2x"])
+def test_a_peak_needs_the_same_spare_capacity_as_a_cluster_that_has_that_size(capfd, peak):
+    grown = capacity(capfd, SPREAD, hpa(24), ONE_TYPE, flags=("--peak", peak))
+    names = [zone + number for zone in "abc" for number in "1234"]
+    web = deployment("web", " ".join(names * 2), containers=containers(2), **spread())
+    real = capacity(capfd, nodes(" ".join(names), labels=LABELS), web, ONE_TYPE)
+    assert costs(grown) == [6, 6]
+    assert grown.json["peak"] == real.json["today"]
+    for part in ("survival", "cost", "manifests", "patches"):
+        assert grown.json[part] == real.json[part]
+
+
+def test_the_observed_peak_is_the_default_and_is_in_the_headline():
+    objects = load(*CLUSTER, SPREAD, ONE_TYPE)
+    objects.peak = ObservedPeak(datetime(2026, 11, 27, 18, tzinfo=UTC), [(ref("web"), 24)])
+    found = plan_capacity(objects, settings(), CapacityRequest())
+    assert (found.sized_for.growth.total, found.sized_for.survival.total) == (6, 6)
+    assert describe_capacity(found)[0].text.startswith("At the peak of 2026-11-27")
+    assert plan_capacity(objects, settings(), CapacityRequest(peak=["now"])).sized_for.survival.total == 3
+
+
+@pytest.mark.parametrize(
+    ("pools", "pods", "not_launched"), [([], 12, 6), (pool(limits={"cpu": 36}, requirements=[M6I]), 6, 3)]
+)
+def test_pods_that_get_no_node_with_every_zone_are_a_cost_of_growing(capfd, pools, pods, not_launched):
+    arguments = ("capacity", "--from", dump(CLUSTER[0], pools, node_class(), SPREAD), "--peak", "2x")
+    ran = run_here(capfd, *arguments, "--format", "json")
+    assert costs(ran) == [6, 6]
+    assert ran.json["growth"]["pods_with_no_room"] == pods
+    assert ran.json["growth"]["nodes_not_launched"] == not_launched
+    said = " ".join(run_here(capfd, *arguments).text.split())
+    assert f"{pods} pods of shop/web cannot run even with every zone" in said
+    assert f"The growth includes {not_launched} nodes that Karpenter would not launch." in said
+
+
+def test_a_guessed_instance_type_in_the_growth_is_said(capfd):
+    def notes(pools):
+        return " ".join(capacity(capfd, SPREAD, pools, flags=("--peak", "2x")).json["notes"])
+
+    assert "Shiftbook guessed the instance types" in notes(pool())
+    assert "guessed" not in notes(ONE_TYPE)
+
+
+def test_the_growth_does_not_use_up_the_spare_capacity_that_exists(capfd):
+    flags = ("--peak", "2x")
+    before = capacity(capfd, SPREAD, ONE_TYPE, flags=flags)
+    made = before.json["manifests"]
+    admitted = deployment("web", ON, containers=containers(2), tolerations=[TO_THE_BUFFER], **spread())
+    labels = LABELS | {NODE_POOL: "n1-buffer", "capacity-purpose": "n1-buffer"}
+    warm = nodes("a3 a4 b3 b4 c3 c4", labels=labels, taints=made[2]["spec"]["template"]["spec"]["taints"])
+    after = capacity(capfd, admitted, ONE_TYPE, made, warm, flags=flags)
+    assert costs(after) == costs(before) == [6, 6]
+    assert after.json["manifests"] == made
+    assert [(one["needed"], one["held"]) for one in after.json["seats"]] == [(4, 4)] * 3
 
 
 def test_it_says_when_nothing_is_needed(capfd):
@@ -68,7 +154,7 @@ def test_every_pod_of_a_lost_zone_is_taken_by_another(tmp_path_factory, counts):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.getbasetemp())
         objects = load(*CLUSTER, *apps)
-    shares = plan_capacity(objects, settings(), CapacityRequest()).sums[TODAY]
+    shares = plan_capacity(objects, settings(), CapacityRequest()).today.shares
     for zone in "abc":
         assert sum(len(s.pods) for s in shares if s.lost == zone) == sum(
             p.spec.node_name[0] == zone for p in objects.pods

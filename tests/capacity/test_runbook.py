@@ -8,10 +8,12 @@ from shiftbook.changes.capacity import CREATABLE
 from shiftbook.changes.records import ensure_namespace
 from shiftbook.clients.kube import path_to
 from shiftbook.inputs.manifests import Manifest
+from shiftbook.model.labels import INSTANCE_TYPE
 from shiftbook.sandbox.loading import load
 from support.bench import KARPENTER, ZONE_A, ZONE_B, ZONE_C
 from support.drills import deploy, start_drill
 from support.holds import remove_capacity
+from support.servers import Site
 from support.shared import outside_file
 from support.waiting import eventually
 
@@ -117,6 +119,14 @@ def test_seats_are_created_once_for_where_the_pods_are_after_the_restarts(full, 
     assert [pool["metadata"]["name"] for pool in full.items("/apis/karpenter.sh/v1/nodepools")] == ["default"]
 
 
+def test_applying_asks_prometheus_for_the_peak_and_says_if_it_is_unknown(full):
+    with Site() as site:
+        full.configure(prometheus={"url": f"http://{site.address}"})
+        ran = full.run("capacity", "--apply", "--dry-run")
+    assert ran.code == 0, ran.text
+    assert "At today's size, because the peak is unknown" in " ".join(ran.text.split())
+
+
 def test_with_no_capacity_only_the_reserved_pool_gets_nodes(full):
     deploy(full, "checkout", 2, cpu="2")
     insurance = ("capacity", "--option", "launch-insurance", "--workload", "shop/checkout", "--format", "json")
@@ -189,3 +199,19 @@ def test_what_is_generated_is_accepted_under_the_real_crds(full):
                 full.kube.send("POST", path, manifest, dryRun="All", fieldValidation="Strict")
                 kinds.add(manifest["kind"])
     assert kinds == CREATABLE.keys()
+
+
+@pytest.mark.parametrize(("replicas", "error"), [(24, 0), (45, 1)])
+def test_a_peak_costs_what_the_cluster_needs_once_it_has_really_grown(full, replicas, error):
+    """With an odd number of pods in each zone, the number of half-empty nodes depends on the order of launches."""
+    requirements = full.kube.find(POOL)["spec"]["template"]["spec"]["requirements"]
+    one_type = {"key": INSTANCE_TYPE, "operator": "In", "values": ["m6i.xlarge"]}  # all that the stand-in launches
+    full.patch(POOL, {"spec": {"template": {"spec": {"requirements": [*requirements, one_type]}}}})
+    full.callback(full.patch, POOL, {"spec": {"template": {"spec": {"requirements": requirements}}}})
+    forecast = full.run("capacity", "--peak", f"shop/flexible={replicas}", "--format", "json").json
+    full.scale("flexible", replicas)
+    eventually(lambda: sum(full.spread("flexible")[:3]) == replicas and full.all_ready())
+    real = full.run("capacity", "--format", "json").json
+    assert forecast["growth"]["nodes"] == pytest.approx(len(full.items("/api/v1/nodes")) - 9, abs=error)
+    assert forecast["survival"]["nodes"] == pytest.approx(real["survival"]["nodes"], abs=error)
+    assert forecast["cost"]["nodes"] == pytest.approx(real["cost"]["nodes"], abs=error)

@@ -1,21 +1,22 @@
 """Calculates how much room is missing without a zone, and the placeholder pods or reservations that would keep it."""
 
 import math
-import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from shiftbook.audit.patches import merged
 from shiftbook.capacity import manifests
-from shiftbook.capacity.cost import Cost, cost_of
+from shiftbook.capacity.cost import Nodes, own_prices
 from shiftbook.capacity.manifests import BUFFER, BUFFER_KEY, PLACEHOLDER_PRIORITY, Json
+from shiftbook.capacity.result import INSTANCE_TYPE_NAME, Capacity, Option, PlaceholderCount, ToReserve
+from shiftbook.capacity.sizes import Needs, Sizes
 from shiftbook.changes.capacity import Access, AdmitToBuffer, PinToReservedPool, access_of, widening
 from shiftbook.changes.hold import PoolChoice, pool_choice, toleration_for
 from shiftbook.changes.records import NAMESPACE
@@ -23,11 +24,10 @@ from shiftbook.errors import BadInput, Refused
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.cohorts import Cohort
-from shiftbook.forecast.pod_index import MOST_NEW_PODS, parse_scales
 from shiftbook.forecast.pools import Pool
 from shiftbook.forecast.resources import ONE
 from shiftbook.forecast.rollouts import does_not_roll
-from shiftbook.forecast.shortfall import SIZED, Share, Shortfall, bins_for
+from shiftbook.forecast.shortfall import SIZED, bins_for
 from shiftbook.forecast.spare import Spare
 from shiftbook.model.kube import HorizontalPodAutoscaler, Ref
 from shiftbook.model.labels import NODE_POOL
@@ -40,8 +40,6 @@ from shiftbook.settings import Settings
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
-Option = Literal["warm-seats", "launch-insurance", "capacity-buffer"]
-TODAY, PEAK = "today's size", "peak"
 _CRITICAL = 1_000_000_000  # such pods preempt for themselves
 
 
@@ -52,42 +50,14 @@ class CapacityRequest(Struct):
     instance_type: str | None = None
 
 
-class ToReserve(Struct):
-    zone: str
-    instance_type: str
-    needed: int
-    usable: int | None = msgspec.field(name="held")  # None where EC2 was not read
-    command: str
-
-
-class PlaceholderCount(Struct):
-    zone: str
-    needed: int
-    ready: int | None = msgspec.field(name="held")  # None for a CapacityBuffer, which has no pods
-
-
-@dataclass
-class Capacity:
-    option: Option
-    sums: dict[str, list[Share]]
-    sized_for: str
-    summary: str = ""  # what the option makes, if anything
-    manifests: list[Json] = field(default_factory=list)
-    patches: dict[Ref, Json] = field(default_factory=dict)
-    changes: list[AdmitToBuffer | PinToReservedPool] = field(default_factory=list)  # the same patches
-    reservations: list[ToReserve] = field(default_factory=list)
-    placeholders: list[PlaceholderCount] = field(default_factory=list)
-    cost: Cost | None = None
-    user_data_of: str = ""
-    notes: list[str] = field(default_factory=list)
-
-
 def plan_capacity(objects: Objects, settings: Settings, request: CapacityRequest) -> Capacity:
     if denied := objects.unread.get("Node") or objects.unread.get("Pod") or objects.unread.get("NodePool"):
         raise Refused(f"The sum needs the nodes, the pods and the NodePools. {denied}")
     if objects.made_up_nodes:
         raise Refused("The input has no nodes, so there is no telling how much room there is. Add a snapshot to it.")
-    return _Planner(ClusterForecasts(Cluster(objects), settings), request).plan()
+    capacity = _Planner(ClusterForecasts(Cluster(objects), settings), request).plan()
+    capacity.prices = own_prices(capacity.instance_types, settings.capacity)
+    return capacity
 
 
 class _Planner:
@@ -95,24 +65,26 @@ class _Planner:
         self.forecasts, self.request, self.spare = forecasts, request, Spare(forecasts)
         self.hold = forecasts.settings.hold
         self.ours = (BUFFER, self.hold.reserved_pool.partition("=")[2])
-        buffer = sum(pool.members for pool in self.spare.pools if pool.ref.name == BUFFER or pool in self.spare.buffers)
-        reserved = sum(pool.members for pool in self.spare.pools if pool.ref.name == self.ours[1])
-        self.buffer = buffer
-        self.sum = Shortfall(forecasts.cluster, self.spare.placeholders, buffer, reserved)
-        if len(self.sum.zones) < 2:
-            zones = listing(self.sum.zones) or "none"
+        self.sizes = Sizes(forecasts, self.spare)
+        today = self.sizes.today
+        if len(today.zones) < 2:
+            zones = listing(today.zones) or "none"
             raise Refused(f"The sum needs nodes in two zones or more, and there are some in {zones}.")
-        self.named = [ref for ref in self.sum.groups if any(fnmatchcase(str(ref), name) for name in request.workloads)]
+        self.named = [ref for ref in today.groups if any(fnmatchcase(str(ref), name) for name in request.workloads)]
         for name in request.workloads:
             if not any(fnmatchcase(str(ref), name) for ref in self.named):
-                raise BadInput(f"--workload: nothing matches {name}. There are {listing(map(str, self.sum.groups))}.")
+                raise BadInput(f"--workload: nothing matches {name}. There are {listing(map(str, today.groups))}.")
+        # These three are about the cluster at its peak. What exists, and what is patched, comes from `forecasts`.
+        self.needs = self.sizes.needs_at(request.peak, self.named)
+        self.sum, self.shares = self.needs.shortfall, self.needs.shares
 
     def plan(self) -> Capacity:
-        peak = self._peak()
-        sums = {TODAY: self.sum.shares({}, self.named)} | ({PEAK: self.sum.shares(peak, self.named)} if peak else {})
-        self.size = peak if self.request.peak else {}
-        self.result = result = Capacity(self.request.option, sums, PEAK if self.size else TODAY)
-        self.shares = sums[result.sized_for]
+        today, peak = self._other_sizes()
+        self.result = result = Capacity(self.request.option, today, peak, self.needs, notes=list(self.needs.notes))
+        catalogue = self.forecasts.cluster.pools.catalogue
+        if guessed := [name for name in self.sum.launched if catalogue[name].guessed]:
+            why = f"EC2's types were not read. Use the live cluster, or a file from `{suggest('snapshot')}`."
+            result.notes.append(f"Shiftbook guessed the instance types {listing(sorted(guessed))}. {why}")
         if stranded := sorted(map(str, self.sum.stranded)):
             result.notes.append(f"No capacity helps pods that are tied to their zone: {listing(stranded)}.")
         if hard := [str(ref) for ref in self.forecasts.losses("spread", "anti-affinity")]:
@@ -143,27 +115,19 @@ class _Planner:
         sizes = (sum(one[name] for one in ready) // amount for name, amount in (+(size or Counter())).items())
         return min(sizes, default=len(ready))
 
-    def _cost(self, instance_type: str, count: int) -> Cost:
-        nodes = self.forecasts.cluster.nodes
-        own = nodes.real & ~self.buffer & ~nodes.fargate
-        cluster = own.bit_count(), nodes.capacity(own)["cpu"] // ONE
-        return cost_of(instance_type, count, self._cpus_of(instance_type), cluster, self.forecasts.settings.capacity)
+    def _other_sizes(self) -> tuple[Needs, Needs | None]:
+        """Returns the needs today, and at a peak. If no peak is known or asked for, that is the HPAs' maximums."""
+        if self.needs.shortfall is not self.sizes.today:
+            return self.sizes.needs_today(self.named), self.needs
+        objects = self.forecasts.objects
+        if not (self.request.peak or objects.peak) and objects.all(HorizontalPodAutoscaler):
+            with suppress(BadInput):  # the maximums may be more pods than Shiftbook simulates
+                at_most = self.sizes.needs_at(["hpa"], self.named)
+                return self.needs, None if at_most.shortfall is self.sizes.today else at_most
+        return self.needs, None
 
-    def _peak(self) -> dict[Ref, int]:
-        objects, groups = self.forecasts.objects, self.sum.groups
-        stated = [text for text in self.request.peak if text.strip().lower() != "hpa"]
-        factors = [found for text in stated if (found := re.fullmatch(r"(\d{1,3}(?:\.\d{1,3})?)[xX]", text.strip()))]
-        peak = {}
-        if len(stated) < len(self.request.peak) or not stated:
-            peak = {hpa.target: hpa.spec.max_replicas for hpa in objects.all(HorizontalPodAutoscaler)}
-        for factor in factors:
-            apps = (ref for ref in self.named or groups if ref.kind == "Deployment" and ref.namespace != "kube-system")
-            peak |= {ref: max(math.ceil(groups[ref].desired * float(factor[1])), peak.get(ref, 0)) for ref in apps}
-        counts = [text for text in stated if text.strip() not in [factor[0] for factor in factors]]
-        peak |= parse_scales(counts, objects, "--peak")
-        if sum(peak.values()) > MOST_NEW_PODS:
-            raise BadInput(f"That peak is {sum(peak.values()):,} pods. The limit is {MOST_NEW_PODS:,}.")
-        return {ref: count for ref, count in peak.items() if ref in groups and count > groups[ref].desired}
+    def _nodes(self, instance_type: str, count: int) -> Nodes:
+        return Nodes({instance_type: count}, count * self._cpus_of(instance_type))
 
     def _warm_seats(self) -> None:
         result, karpenter = self.result, self.forecasts.objects.karpenter
@@ -212,7 +176,7 @@ class _Planner:
             PlaceholderCount(zone, count, None if as_buffer else self._ready_placeholders(zone, size))
             for zone, count in counts.items()
         ]
-        result.cost = self._cost(instance_type, nodes)
+        result.spare_nodes = self._nodes(instance_type, nodes)
 
     def _admit(self, pod: Cohort, pool: Pool, shape: Counter[str]) -> bool:
         ref, spec = pod.owner, self._template_of(pod)
@@ -252,7 +216,7 @@ class _Planner:
         # Every pod of theirs runs in the pool, so each zone takes its share of them all.
         in_a_zone: list[Cohort] = []
         for ref, pod in pods.items():
-            in_a_zone += [pod] * math.ceil(self.size.get(ref, groups[ref].desired) / max(len(zones) - 1, 1))
+            in_a_zone += [pod] * math.ceil(groups[ref].desired / max(len(zones) - 1, 1))
         needed = bins_for(in_a_zone, shape)
         cluster = objects.cluster.name if isinstance(objects, Snapshot) else self.forecasts.settings.cluster
         if not cluster:
@@ -270,13 +234,15 @@ class _Planner:
             result.notes.append(f"Copy userData from EC2NodeClass {base_class.name}; {why}")
         instances = plural(needed, f"{instance_type} instance")
         result.summary = f"{instances} reserved in each zone, for {listing(map(str, pods))}."
-        result.cost = self._cost(instance_type, needed * len(zones))
+        result.spare_nodes = self._nodes(instance_type, needed * len(zones))
         if needed > (to_add := max((share.nodes.total() for share in self.shares), default=0)):
             result.notes.append(
                 f"A zone reserves {needed}, and has at most {to_add} to add. That is because these workloads run "
                 "wholly in the reserved pool. It must take their present pods too, and they cannot use the room on "
                 "other nodes. Each reserved instance that runs their pods replaces room that you pay for today."
             )
+        if self.needs.growth.total:
+            result.notes.append("The reservations also hold these workloads' growth, so do not add the two costs.")
 
     def _pin(self, pod: Cohort, pool: Pool, shape: Counter[str], key: str, value: str) -> bool:
         ref, spec = pod.owner, self._template_of(pod)
@@ -357,7 +323,7 @@ class _Planner:
             return sum(all(pod.requests[r] <= shapes[name][r] for r in ("cpu", "memory")) for pod in pods)
 
         name = self.request.instance_type or max(sorted(votes), key=lambda name: (fitting(name), votes[name]))
-        if not re.fullmatch(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", name):
+        if not INSTANCE_TYPE_NAME.fullmatch(name):
             raise BadInput(f"Name an instance type, like --instance-type m6i.xlarge. {name!r} is not one.")
         if (machine := self.forecasts.cluster.pools.catalogue[name]).guessed:
             self.result.notes.append(

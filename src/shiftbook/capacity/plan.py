@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from shiftbook.capacity.calculation import Capacity
 from shiftbook.capacity.manifests import BUFFER
+from shiftbook.capacity.report import cost_of_the_option, price_notes
+from shiftbook.capacity.result import Capacity
 from shiftbook.changes.capacity import CreateObject, PinToReservedPool, UpdateObject, guests_of
 from shiftbook.changes.journal import AnyChange, Journal
 from shiftbook.forecast.cluster import Cluster
@@ -57,7 +58,7 @@ def plan_applying(snapshot: Snapshot, capacity: Capacity, kept: list[Journal], m
             *((create_objects, patches) if capacity.option == "launch-insurance" else (patches, create_objects)),
             *([Step(name="Buy the reservations", skipped=unbought, snippet=buying)] if buying else []),
         ],
-        notes=[capacity.summary, str(capacity.cost)] if capacity.summary else [],
+        notes=[capacity.summary, cost_of_the_option(capacity), *price_notes(capacity)] if capacity.summary else [],
         no_go=active_shifts(snapshot),
     )
 

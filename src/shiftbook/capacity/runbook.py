@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 
-from shiftbook.capacity.calculation import Capacity, CapacityRequest, plan_capacity
+from shiftbook.capacity.calculation import CapacityRequest, plan_capacity
+from shiftbook.capacity.cost import with_list_prices
 from shiftbook.capacity.plan import made_uneven, on_spare_nodes, plan_applying, plan_resizing
 from shiftbook.capacity.report import as_stream, describe_capacity
+from shiftbook.capacity.result import Capacity
 from shiftbook.clients.managers import Managers
+from shiftbook.clients.prices import read_list_prices
 from shiftbook.errors import Exit, NoGo
+from shiftbook.load.reading import with_load
 from shiftbook.model.gitops import Manager
+from shiftbook.model.instance_types import ListPrices
 from shiftbook.model.kube import Ref, Workload
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.render.document import Code
@@ -23,19 +28,28 @@ from shiftbook.text import listing
 
 def provide_capacity(run: Run, request: CapacityRequest, apply: bool) -> None:
     before = with_surroundings(run, preflight(run) if apply else read_snapshot(run))
-    needed = _work_out(run, before, request)
+    needed = _work_out(run, with_load(run, before, request.peak), request)
     if apply and (plan := _authorize(run, before, needed, plan_applying)):
-        _apply(run, plan, needed, request)
+        _apply(run, plan, before, needed, request)
         _check_placement(run, before, with_surroundings(run, read_again(run)))
 
 
 def _work_out(run: Run, snapshot: Snapshot, request: CapacityRequest) -> Capacity:
     needed = run.step("Calculate the spare capacity", lambda: plan_capacity(snapshot, run.settings, request))
-    _show(run, needed)
+    needed.notes += snapshot.notes
+    _price_and_show(run, needed)
     return needed
 
 
-def _show(run: Run, needed: Capacity) -> None:
+@step("Read AWS's list prices")
+def _list_prices(run: Run, instance_types: list[str]) -> ListPrices:
+    aws = run.clients.aws
+    return read_list_prices(aws, aws.region, instance_types, run.settings.timing.request_timeout)
+
+
+def _price_and_show(run: Run, needed: Capacity) -> None:
+    if needed.unpriced:
+        needed.prices = with_list_prices(needed.prices, _list_prices(run, needed.unpriced))
     run.show("capacity", f"Spare capacity in {run.result.cluster}", describe_capacity(needed))
     if needed.manifests:
         run.publish("capacity-manifests", "For your repository", [Code(as_stream(needed))])
@@ -50,26 +64,29 @@ def _authorize(run: Run, snapshot: Snapshot, needed: Capacity, planner: Callable
     return authorize(run, plan_for(snapshot), lambda: plan_for(read_again(run)))
 
 
-def _apply(run: Run, plan: Plan, needed: Capacity, request: CapacityRequest) -> None:
+def _apply(run: Run, plan: Plan, before: Snapshot, needed: Capacity, request: CapacityRequest) -> None:
     """Makes every change under one journal. Restarts move pods, so placeholder pods are counted again first."""
     engine, (first, *rest) = run.journal("capacity"), plan.steps
     apply_step(run, engine, first)
     if needed.placeholders and first.changes:
-        rest = _after_restarts(run, needed, request, approved=rest)
+        rest = _after_restarts(run, before, needed, request, approved=rest)
     for planned in rest:
         apply_step(run, engine, planned)
     keep_journal(run, engine)
 
 
-def _after_restarts(run: Run, needed: Capacity, request: CapacityRequest, approved: list[Step]) -> list[Step]:
+def _after_restarts(
+    run: Run, before: Snapshot, needed: Capacity, request: CapacityRequest, approved: list[Step]
+) -> list[Step]:
     """Returns the steps that are still to do. A new count of placeholder pods needs a second approval."""
     try:
         now = with_surroundings(run, read_again(run))
+        now.peak, now.why_no_peak, now.usage = before.peak, before.why_no_peak, before.usage  # the approved size
         resized = run.step("Calculate the spare capacity again", lambda: plan_capacity(now, run.settings, request))
         is_the_same = resized.manifests == needed.manifests and resized.patches.keys() <= needed.patches.keys()
         if is_the_same or not resized.manifests:
             return approved
-        _show(run, resized)
+        _price_and_show(run, resized)
         plan = _authorize(run, now, resized, plan_resizing)
     except NoGo as refusal:  # undoing the patches would restart the workloads again
         run.result.note_problem(Exit.REFUSED, f"{refusal} Shiftbook goes on with the seats of the first plan.")

@@ -1,7 +1,9 @@
 """The `capacity` command. It runs a flow only to change something."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -10,8 +12,13 @@ from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.output import write_files
 from shiftbook.cli.run_flow import run_command
 from shiftbook.cli.source import Context, Exclude, From, read
-from shiftbook.errors import BadInput, Exit
+from shiftbook.errors import BadInput, Exit, ShiftbookError
 from shiftbook.runtime import console
+
+if TYPE_CHECKING:
+    from shiftbook.model.instance_types import ListPrices
+    from shiftbook.model.objects import Objects
+    from shiftbook.settings import Settings
 
 
 def capacity(
@@ -33,6 +40,7 @@ def capacity(
 ) -> Exit:
     """Work out what is missing without a zone, and print manifests that would provide it."""
     from shiftbook.capacity.calculation import CapacityRequest, plan_capacity
+    from shiftbook.capacity.cost import with_list_prices
     from shiftbook.capacity.report import as_files, as_stream, capacity_json, describe_capacity
     from shiftbook.forecast.manifest_placement import ready_to_forecast
 
@@ -45,6 +53,9 @@ def capacity(
     settings = target.settings()
     objects = ready_to_forecast(read(paths, exclude, context, settings, peak=peak))
     found = plan_capacity(objects, settings, CapacityRequest(option, peak or (), workload or (), instance_type))
+    if found.unpriced:
+        listed = _list_prices(found.unpriced, objects, settings, is_live=not paths)
+        found.prices = with_list_prices(found.prices, listed)
     found.notes += objects.notes + [f"Not counted: {one.subject.key}. {one.why}" for one in objects.not_judged]
     if output and (files := as_files(found)):
         write_files(files, output)
@@ -56,3 +67,23 @@ def capacity(
     if output:
         console.tell(f"Wrote {len(files)} files to {output}." if files else "There is nothing to write.")
     return Exit.FINE
+
+
+def _list_prices(instance_types: list[str], objects: Objects, settings: Settings, is_live: bool) -> ListPrices:
+    """Asks AWS only if the settings name a cluster, or the live cluster was read from AWS."""
+    from shiftbook.model.instance_types import ListPrices
+    from shiftbook.model.labels import REGION
+    from shiftbook.model.snapshot import Snapshot
+
+    if not (settings.cluster or (is_live and isinstance(objects, Snapshot))):
+        return ListPrices(problem="Or pass --cluster, and Shiftbook asks AWS for its list prices.")
+
+    from shiftbook.clients.aws import Aws
+    from shiftbook.clients.prices import read_list_prices
+
+    region = objects.cluster.region if isinstance(objects, Snapshot) else objects.nodes[0].labels.get(REGION)
+    try:
+        aws = Aws.of(settings.model_copy(update={"region": settings.region or region}))
+    except ShiftbookError as error:
+        return ListPrices(problem=str(error))
+    return read_list_prices(aws, region or aws.region, instance_types, settings.timing.request_timeout)

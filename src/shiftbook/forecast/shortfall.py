@@ -1,12 +1,13 @@
 """The static N-1 sum: what each zone must take when another is lost, and how much of that has no room today."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cohorts import Cohort, Group
 from shiftbook.forecast.nodes import Mask, bits
+from shiftbook.forecast.resources import ONE
 from shiftbook.model.kube import Ref
 from shiftbook.model.labels import HOST, INSTANCE_TYPE
 from shiftbook.model.quantities import amounts
@@ -57,6 +58,9 @@ class Shortfall:
 
     Placeholder pods count as free room, and the spare pools' nodes are left out. So the result is the same before and
     after the spare capacity is added.
+
+    In a cluster that has grown to a peak, some new pods may have found no node. They are `waiting`: their nodes are a
+    cost of growing, so a loss moves only those that would have been in the lost zone.
     """
 
     def __init__(self, cluster: Cluster, placeholders: Collection[Ref], buffer: Mask, reserved: Mask) -> None:
@@ -78,25 +82,37 @@ class Shortfall:
                 for daemon in (m for m in cluster.residents[number] if m.group.ref.kind == "DaemonSet"):
                     room.subtract(daemon.cohort.requests)
                 self.shapes[self._types[number]] = Counter({name: room[name] for name in SIZED if name in room})
+        own, size = self._nodes.real & ~buffer & ~self._nodes.fargate, cluster.objects.size
+        self.own_nodes, self.own_cpus = own.bit_count(), self._nodes.capacity(own)["cpu"] // ONE
+        samples = {self._types[number]: number for number in bits(own)}
+        self.cpus = {name: self._nodes.capacity(1 << number)["cpu"] // ONE for name, number in samples.items()}
+        new_names = set(size.new_nodes)
+        self._new = {number for number in bits(own) if self._nodes.nodes[number].name in new_names}
+        self.launched = Counter(self._types[number] for number in self._new)  # for the growth, by instance type
+        self._waiting_in: dict[Ref, Counter[str]] = {}
+        self.waiting = {zone: Share("", zone) for zone in self.zones}
+        for group in (self.groups[ref] for ref in size.resized if ref in self.groups):
+            self._waiting_in[group.ref] = self._spread(group, group.successors[-1], group.desired, self.waiting)
+        grown = [self.groups[ref] for ref in self._waiting_in]
+        self.pods_waiting = sum(max(g.desired - sum(bool(m.zone) for m in g.members), 0) for g in grown)
+        for share in self.waiting.values():
+            self._find_room(share, ())
 
-    def shares(self, size: Mapping[Ref, int], last: Collection[Ref] = ()) -> list[Share]:
-        """Returns each zone's share of each loss, at the replicas in `size`, and otherwise at today's.
-
-        The workloads in `last` get only the room that the rest leave.
-        """
+    def shares(self, last: Collection[Ref] = ()) -> list[Share]:
+        """Returns each zone's share of each loss. The workloads in `last` get only the room that the rest leave."""
         shares: list[Share] = []
         for lost in self.zones:
             by_zone = {zone: Share(lost, zone) for zone in self.zones if zone != lost}
-            for ref, group in self.groups.items():
-                self._share_out(group, size.get(ref, group.desired), lost, by_zone)
+            for group in self.groups.values():
+                self._share_out(group, lost, by_zone)
             for share in by_zone.values():
                 self._find_room(share, last)
             shares += by_zone.values()
         return shares
 
     def type_of(self, ref: Ref) -> str:
-        """Returns the most common instance type among the workload's nodes."""
-        in_use = (self._types[member.node] for member in self.groups[ref].members if member.zone)
+        """Returns the most common instance type among the nodes that the workload has today."""
+        in_use = (self._types[m.node] for m in self.groups[ref].members if m.zone and m.node not in self._new)
         types = Counter(name for name in in_use if name in self.shapes)
         return max(sorted(types or self.shapes), key=types.__getitem__)
 
@@ -105,19 +121,23 @@ class Shortfall:
         launchable = {zone for pool in self._cluster.pools for zone in pool.zones if pool.takes(pod.spec, zone)}
         return [z for z in self._nodes.zones_in(by_volumes) if selected & self._nodes.in_zone[z] or z in launchable]
 
-    def _share_out(self, group: Group, wanted: int, lost: str, shares: dict[str, Share]) -> None:
-        placed = (m for m in group.members if m.zone not in ("", lost) and not m.terminating)
-        staying = Counter(
-            m.zone for m in placed if not self._buffer >> m.node & 1
-        )  # a pod on a spare node does not count
+    def _share_out(self, group: Group, lost: str, shares: dict[str, Share]) -> None:
         pinned = [m for m in group.members if m.zone == lost and not shares.keys() & self.zones_for(m.cohort)]
         self.stranded |= {group.ref} if pinned else set()
         pod = next((m.cohort for m in group.members if m.zone == lost and m not in pinned), group.successors[-1])
-        zones = [zone for zone in self.zones_for(pod) if zone in shares]
-        for _ in range(wanted - staying.total() - len(pinned) if zones else 0):
-            zone = min(zones, key=lambda zone: (staying[zone], len(shares[zone].pods)))
-            staying[zone] += 1
+        self._spread(group, pod, group.desired - len(pinned), shares, lost)
+
+    def _spread(self, group: Group, pod: Cohort, wanted: int, shares: dict[str, Share], lost: str = "") -> Counter[str]:
+        """Adds the pods that the workload lacks to the zones where it has fewest. Returns how many each zone got."""
+        placed = (m for m in group.members if m.zone and not m.terminating and not self._buffer >> m.node & 1)
+        staying = Counter(m.zone for m in placed) + self._waiting_in.get(group.ref, Counter())
+        del staying[lost]
+        zones, added = [zone for zone in self.zones_for(pod) if zone in shares], Counter[str]()
+        for _ in range(wanted - staying.total() if zones else 0):
+            zone = min(zones, key=lambda zone: (staying[zone] + added[zone], len(shares[zone].pods)))
+            added[zone] += 1
             shares[zone].pods.append(pod)
+        return added
 
     def _find_room(self, share: Share, last: Collection[Ref]) -> None:
         cluster, free = self._cluster, self._free.copy()
