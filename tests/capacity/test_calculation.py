@@ -72,6 +72,7 @@ def test_the_sum_today_and_at_the_hpas_maximum(capfd):
     said = run_here(capfd, "capacity", "--from", "cluster.json").err
     assert "its maximum, the cluster needs 3 nodes to grow, and 6 more to survive" in " ".join(said.split())
     assert capacity(capfd, FULL, hpa(18), flags=("--peak", "now")).json["peak"] is None
+    assert capacity(capfd, FULL, hpa(6000)).json["peak"] is None
 
 
 @pytest.mark.parametrize("peak", ["hpa", "shop/web=24", "2x"])

@@ -4,7 +4,6 @@ import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -40,6 +39,7 @@ from shiftbook.settings import Settings
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
+_MOST_PODS_UNASKED = 5000  # growing by more takes longer than all the rest, so it needs --peak hpa
 _CRITICAL = 1_000_000_000  # such pods preempt for themselves
 
 
@@ -119,12 +119,13 @@ class _Planner:
         """Returns the needs today, and at a peak. If no peak is known or asked for, that is the HPAs' maximums."""
         if self.needs.shortfall is not self.sizes.today:
             return self.sizes.needs_today(self.named), self.needs
-        objects = self.forecasts.objects
-        if not (self.request.peak or objects.peak) and objects.all(HorizontalPodAutoscaler):
-            with suppress(BadInput):  # the maximums may be more pods than Shiftbook simulates
-                at_most = self.sizes.needs_at(["hpa"], self.named)
-                return self.needs, None if at_most.shortfall is self.sizes.today else at_most
-        return self.needs, None
+        objects, groups = self.forecasts.objects, self.forecasts.cluster.groups
+        hpas = (hpa for hpa in objects.all(HorizontalPodAutoscaler) if hpa.target in groups)
+        more = sum(max(hpa.spec.max_replicas - groups[hpa.target].desired, 0) for hpa in hpas)
+        if self.request.peak or objects.peak or not 0 < more <= _MOST_PODS_UNASKED:
+            return self.needs, None
+        at_most = self.sizes.needs_at(["hpa"], self.named)
+        return self.needs, None if at_most.shortfall is self.sizes.today else at_most
 
     def _nodes(self, instance_type: str, count: int) -> Nodes:
         return Nodes({instance_type: count}, count * self._cpus_of(instance_type))
