@@ -40,6 +40,7 @@ from shiftbook.runtime.run import Run, step
 from shiftbook.suggested_command import suggest
 from shiftbook.waiting import RETRIES, wait_until
 from shiftbook.zone_health.reading import HealthReading
+from shiftbook.zone_health.usage_reading import UsageReading
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None
     if run.yes:  # only now, since it asks STS who the caller is
         run.result.approvals.append(in_advance(run, f"Shift cluster {run.clients.name} away from {shifter.zone}"))
     others = OtherResources(run, shifter, report)
-    has_kubernetes, journal, objects, planned = False, None, None, None
+    has_kubernetes, journal, objects, usage, planned = False, None, None, None, None
 
     with continue_on_error(run, "hold the cluster, or forecast. Run this again when you can"):
         _reach_kubernetes(run, shifter, others)
@@ -92,6 +93,7 @@ def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None
     if has_kubernetes:
         with continue_on_error(run, "finish the hold. Run this again when you can"):
             objects = read_objects(run)
+            usage = UsageReading(run.clients, objects)  # now, since the hold's pods will take a part of the load
             if journal:
                 planned = hold_cluster(run, journal, objects, reapply=True)
                 _check_hold(run, planned)
@@ -101,7 +103,7 @@ def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None
     health = HealthReading(run.clients)
     _check_expiry(run, shifter, after=run.settings.timing.poll)
     with continue_on_error(run, "forecast"):
-        brief_after_the_shift(run, health, objects, report, journal, planned)
+        brief_after_the_shift(run, health, objects, usage, report, journal, planned)
     _record_the_reason(run, shifter, health, report, journal)
     with continue_on_error(run, "finish the journal"):
         _warn_if_unwatched(run, shifter, report, has_kubernetes)

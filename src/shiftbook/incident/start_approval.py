@@ -21,7 +21,9 @@ from shiftbook.render.document import Document, Heading, Styled
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.run import Run
 from shiftbook.waiting import read_with_timeout, start_reading
+from shiftbook.zone_health.assessment import after_the_hold, overloads_if_left
 from shiftbook.zone_health.reading import HealthReading
+from shiftbook.zone_health.usage_reading import UsageReading
 
 
 def ask_to_shift(run: Run, shifter: Shifter, report: IncidentReport) -> ShiftDecision | None:
@@ -44,25 +46,33 @@ def _preview_others(run: Run, shifter: Shifter, first: list[ShiftDecision]) -> S
 
 def _preview(run: Run, shifter: Shifter, report: IncidentReport) -> HoldSteps | None:
     """Shows as much of the forecast as its budget allows, and returns the hold if there was time to plan it."""
-    briefing: Document = []
-    dangers, reasons = list[str](), list[str]()
+    briefings: list[Document] = []  # each is more complete than the last
+    dangers, reasons, holds = list[str](), list[str](), list[HoldSteps]()
 
-    def read() -> HoldSteps:
+    def read() -> None:
         health_reading = HealthReading(run.clients, budget / 2)
         zone, objects, journals = run.clients.zone(shifter.zone.id), read_objects(run), read_journals(run.clients)
-        found = assess_leaving(health_reading, objects, zone, journals.replicas_before)
-        briefing.extend(describe_assessment(found, zone))
+        usage = UsageReading(run.clients, objects)
+        found = assess_leaving(health_reading.finish(objects, [zone.name]), objects, zone, journals.replicas_before)
+        briefings.append(describe_assessment(found, zone, overloads_if_left(found)))
         dangers.extend(found.dangers)
         reasons.append(health_reading.verdict.evidence_summary(zone.name))
-        return plan_hold_from(run, objects, zone, journals.that_are("held")[::-1])
+        holds.append(plan_hold_from(run, objects, zone, journals.that_are("held")[::-1]))
+        # The load comes last, so that all of the above is shown even if the budget ends here.
+        if readings := usage.usage():
+            health_reading.add_usage(readings)
+            found = assess_leaving(health_reading, objects, zone, journals.replicas_before)
+        after = after_the_hold(found, holds[0].replicas_after) if overloads_if_left(found) else None
+        briefings.append(describe_assessment(found, zone, overloads_if_left(found, after)))
 
-    held, budget = None, run.settings.incident.forecast_budget
+    budget = run.settings.incident.forecast_budget
     try:
-        held = run.step("Forecast", lambda: read_with_timeout(budget, "the cluster", read), retry=False)
-        run.briefing = briefing
+        run.step("Forecast", lambda: read_with_timeout(budget, "the cluster", read), retry=False)
+        run.briefing = briefings[-1]
     except Exception as error:  # nothing here may stand in the shift's way
         why = Styled(f"{describe_error(error)} The forecast will follow the shift.", "yellow")
-        run.briefing = briefing.copy() or [Heading("There is no forecast"), why]
+        run.briefing = briefings[-1] if briefings else [Heading("There is no forecast"), why]
+    held = holds[0] if holds else None
     shifter.request.reason, report.dangers = shifter.request.reason or "".join(reasons), dangers.copy()
     run.show("incident-forecast", f"Without {shifter.zone}", run.briefing)
     return held

@@ -1,11 +1,13 @@
 """What a journal remembers of an incident, and what its write-up tells."""
 
 from datetime import datetime
+from typing import Literal
 
 from msgspec import Struct, field
 
 from shiftbook import clock
 from shiftbook.model.aws import Zone
+from shiftbook.model.load import LoadSource
 from shiftbook.model.observations import Stretch, TroublePeriod
 
 
@@ -94,6 +96,24 @@ class Stuck(Struct):
     next_step: str
 
 
+class Overload(Struct):
+    """A workload that is overloaded without the zone, at today's size. Loads are shares of its CPU request."""
+
+    workload: str
+    now: float
+    after: float
+    source: LoadSource
+    ceiling: Literal["limit", "request", "tested maximum"]
+    maximum: float
+    with_hold: float | None = None  # once the hold's added pods serve. None if the hold was not planned
+    stays: bool | None = None  # overloaded, in spite of the hold and its HPA
+    detail: str = ""
+
+    @property
+    def past_a_limit(self) -> bool:
+        return self.ceiling != "request"
+
+
 class IncidentReport(Struct):
     zone: Zone
     shifted: bool = False
@@ -106,4 +126,5 @@ class IncidentReport(Struct):
     reason: str = ""
     write_up: WriteUp | None = None
     earlier_write_ups: list[WriteUp] = []  # of the zones that the incident left before --replace
+    overloads: list[Overload] = []
     notes: list[str] = []  # on the evidence, and on what the forecast rests on

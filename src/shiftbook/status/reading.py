@@ -1,10 +1,10 @@
 """Reads what `status` shows. Each source may fail without hiding the others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 from shiftbook import clock
@@ -12,17 +12,20 @@ from shiftbook.changes.incident import incident_shifts
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.clients.collect import balancer_hostnames, read_cluster
-from shiftbook.clients.conditions import read_alarms
+from shiftbook.clients.conditions import read_alarms, read_hold_targets
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.shiftables import find_shiftables, listed_but_missing
 from shiftbook.errors import ApiError, ShiftbookError, TimedOut, Transient
 from shiftbook.hold.checks import reverted
 from shiftbook.hold.expiry import is_watched, shift_has_ended
+from shiftbook.hold.plan import Earlier, plan_hold
 from shiftbook.incident.shift_decision import how_to_leave
 from shiftbook.model.aws import ManagedResource, Zone, applied
+from shiftbook.model.conditions import HoldTargets
 from shiftbook.model.health import Health, health_by_zone
-from shiftbook.model.kube import Node, Pod
+from shiftbook.model.kube import Node, Pod, Ref
 from shiftbook.model.labels import ZONE_ID
+from shiftbook.model.objects import Objects
 from shiftbook.model.shiftables import LOAD_BALANCER, SCALING_GROUP
 from shiftbook.settings import Settings
 from shiftbook.status.mismatches import mismatches
@@ -32,6 +35,7 @@ from shiftbook.suggested_command import suggest
 from shiftbook.waiting import outcomes, read_with_timeout, retrying, start_reading
 from shiftbook.zone_health.reading import HealthReading
 from shiftbook.zone_health.suspect import reason_from
+from shiftbook.zone_health.usage_reading import UsageReading
 
 T = TypeVar("T")
 
@@ -69,9 +73,12 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
         if got(zones := start(partial(_zones, clients, settings, status)), "Kubernetes", _CLUSTER_READ_TIMEOUT):
             found, health = _in_time(status, settings, objects.result), zones.result()
         got(journals, "Kubernetes", _CLUSTER_READ_TIMEOUT)
+    usage = UsageReading(clients, found) if found else None
     _add_evidence(clients, status, health_reading.finish(found, health=health))
+    health_reading.add_usage(usage.usage() if usage else [])
     if forecasts := health_reading.forecasts:
-        _in_time(status, settings, partial(add_forecasts, status, forecasts, clock.now()))
+        held_replicas = _hold_planner(clients, status, forecasts.objects)
+        _in_time(status, settings, partial(add_forecasts, status, forecasts, held_replicas, clock.now()))
     status.arn = vars(clients).get("arn", "")
     has_evidence = any(one.state != "unknown" for found in status.evidence.values() for one in found)
     if not (status.arn or reachable or has_evidence) and identity.done() and (error := identity.exception()):
@@ -79,6 +86,26 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
     status.registered = status.registered or getattr(vars(clients).get("cluster"), "registered", status.registered)
     status.unknown += wrong_settings
     return deepcopy(status)  # since a read that was abandoned may still end
+
+
+def _hold_planner(clients: Clients, status: Status, objects: Objects) -> Callable[[str], Mapping[Ref, int] | None]:
+    """Returns a function that gives the replicas that a hold would set for a zone. It reads only when it is called."""
+    settings = clients.settings
+
+    @cache
+    def targets() -> HoldTargets | None:
+        with suppress(ShiftbookError):
+            read = partial(read_hold_targets, clients, settings, objects)
+            return read_with_timeout(settings.incident.forecast_budget, "Kubernetes", read)
+        return None
+
+    def replicas(zone: str) -> Mapping[Ref, int] | None:
+        if status.replicas_before:  # a hold is in place, and today's replicas include its pods
+            return {} if any(row.name == zone and row.state == "shifted away" for row in status.zones or ()) else None
+        found = targets()
+        return plan_hold(objects, found, settings, zone, "", Earlier(), []).replicas_after if found else None
+
+    return replicas
 
 
 def _refuse_the_wrong_cluster(clients: Clients, identity: Future[Clients], seconds: float) -> None:

@@ -2,28 +2,30 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from itertools import groupby
 from typing import TypeVar
 
 from msgspec import Struct
 
-from shiftbook.audit.forecast_report import STYLES, State, state_of
+from shiftbook.audit.forecast_report import STYLES, State, size_and_load, state_of
 from shiftbook.changes.lock import Holder
 from shiftbook.errors import Exit
 from shiftbook.model.aws import Shift, Shiftable, resource_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.data_stores import DataStore
-from shiftbook.model.incident import Stuck
+from shiftbook.model.incident import Overload, Stuck
+from shiftbook.model.load import Size
 from shiftbook.model.signals import Reading, ZoneHealth
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural, sentence
 from shiftbook.zone_health.assessment import Assessment
 from shiftbook.zone_health.current_outage import UnhealthyWorkload
-from shiftbook.zone_health.report import describe_stuck
+from shiftbook.zone_health.report import describe_overloads, describe_stuck
 
 T = TypeVar("T")
 
-_MOST_ROWS = 20
+_MOST_ROWS, _MOST_OVERLOADS = 20, 5
 _COLOURS = {"healthy": "", "unhealthy": "red", "unknown": "yellow"}
 
 
@@ -43,6 +45,7 @@ class ZoneStatus(Struct):
     evidence: list[Reading] = []
     stops: list[str] = []  # the workloads that have too few pods outside the zone
     doubts: list[str] = []  # what is not known of the other zones, or of the cluster
+    overloads: list[Overload] = []  # if the zone is left
 
 
 class OpenJournal(Struct):
@@ -89,6 +92,7 @@ class Status(Struct, kw_only=True):
     cannot_help: list[Stuck] = []
     not_judged: list[str] = []
     no_forecast: str = ""
+    unknown_loads: int | None = None  # how many workloads behind a Service have no known load. None with no forecast
     unknown: list[str] = []
 
     @property
@@ -105,13 +109,16 @@ class Status(Struct, kw_only=True):
         return [zone for zone, health in self.health.items() if health.state == "unhealthy"]
 
 
-def states_if_left(found: Assessment) -> dict[str, State]:
+def states_if_left(found: Assessment, overloads: list[Overload]) -> dict[str, State]:
     outlooks = [outlook for outlook in found.if_left.workloads.values() if outlook.desired]
-    return {str(o.ref): state_of(o, found.minimums.get(o.ref, 1)) for o in outlooks}
+    states = {str(o.ref): state_of(o, found.minimums.get(o.ref, 1)) for o in outlooks}
+    # The forecast alone misses pods that are throttled at their limit, in a shift that is already on.
+    return states | {one.workload: "OVERLOADED" for one in overloads if states.get(one.workload) in ("SHORT", "FINE")}
 
 
 def if_left(states: dict[str, State]) -> str:
-    named = {label: listing((ref for ref in states if states[ref] == label), most=3) for label in ("DOWN", "SHORT")}
+    troubles = (label for label in STYLES if label != "FINE")
+    named = {label: listing((ref for ref in states if states[ref] == label), most=3) for label in troubles}
     return "; ".join(f"{label.lower()}: {refs}" for label, refs in named.items() if refs) or "all fine"
 
 
@@ -143,6 +150,7 @@ def describe_status(status: Status) -> Document:
     if status.zones:
         headers = ["Zone", "Id", "Ready nodes", "Ready pods", "Cordoned", "State", "If you leave it"]
         document.append(Table(headers, [_zone(zone, zone.name in status.unhealthy) for zone in status.zones]))
+        document += _about_load(status, status.zones)
     if status.journals:
         document.append(Table(["Journal", "State", "To undo"], [_journal(j) for j in status.journals]))
     if status.exit_code == Exit.NOT_RESTORED:
@@ -150,6 +158,24 @@ def describe_status(status: Status) -> Document:
     document += [Styled(line, "red") for line in status.mismatches + status.reverted]
     document += [Styled(f"Not judged: {gap}", "dim") for gap in status.not_judged[:_MOST_ROWS]]
     return document + [Styled(f"Could not tell: {why}", "yellow") for why in status.unknown]
+
+
+def _about_load(status: Status, zones: list[ZoneStatus]) -> Document:
+    """Returns the overloads without each zone, or only those without a zone that is in trouble or is shifted."""
+    if status.unknown_loads is None:
+        return []
+    document: Document = [
+        Styled(f'"If you leave it" is a forecast. {size_and_load(Size(), status.unknown_loads)}.', "dim")
+    ]
+    shifted = [zone for zone in zones if zone.state in ("shift starting", "shifted away")]
+    shown = shifted or [zone for zone in zones if zone.name == status.suspect] or zones
+    for overloads, alike in groupby(shown, key=lambda zone: zone.overloads):
+        document += describe_overloads(_any_of([zone.name for zone in alike]), overloads, _MOST_OVERLOADS)
+    return document
+
+
+def _any_of(zones: list[str]) -> str:
+    return zones[0] if len(zones) == 1 else f"any one of {listing(zones)}"
 
 
 def _verdict(status: Status) -> Document:
@@ -180,9 +206,10 @@ def _is_it_safe(status: Status, row: ZoneStatus | None) -> Styled:
     if not row or row.safe_to_leave is None:
         return Styled(f"Whether it is safe to leave {zone} is not known. {doubts}", "yellow")
     if row.safe_to_leave:
-        return Styled(
-            f"It is safe to leave {zone}: the other zones look healthy, and have room or can launch it.", "green"
-        )
+        safe = f"It is safe to leave {zone}: the other zones look healthy, and have room or can launch it."
+        if busy := [f"{one.workload} ({one.after:.0%})" for one in row.overloads]:
+            return Styled(f"{safe} Expect a high load, as a share of the CPU request, on {listing(busy, 3)}.", "yellow")
+        return Styled(safe, "green")
     opening = f"It may not be safe to leave {zone}."
     if row.stops:
         opening = f"If you leave {zone}, {plural(len(row.stops), 'workload')} will be down: {listing(row.stops)}."

@@ -1,15 +1,19 @@
 """Each zone's row in `status`: its state, its evidence, and whether it is safe to leave."""
 
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.aws import Zone
 from shiftbook.model.health import Health, cordoned_zones
-from shiftbook.model.kube import Node
+from shiftbook.model.incident import Overload
+from shiftbook.model.kube import Node, Ref
 from shiftbook.status.report import Status, ZoneStatus, if_left, states_if_left
 from shiftbook.text import listing
-from shiftbook.zone_health.assessment import assess
+from shiftbook.zone_health.assessment import Assessment, after_the_hold, assess, overloads_if_left
 from shiftbook.zone_health.decision import other_zones_in_trouble
+
+_MOST_DANGERS = 3  # of the overloads
 
 
 def zone_statuses(
@@ -32,7 +36,10 @@ def _state(zone: Zone, nodes: list[Node], status: Status) -> str:
     return "cordoned" if cordoned_zones(nodes) else "in service"  # by a person, or by EKS with no taint
 
 
-def add_forecasts(status: Status, forecasts: ClusterForecasts, now: datetime) -> None:
+def add_forecasts(
+    status: Status, forecasts: ClusterForecasts, held_replicas: Callable[[str], Mapping[Ref, int] | None], now: datetime
+) -> None:
+    """Fills in what leaving each zone would do. `held_replicas` gives what a hold would scale to, if that is known."""
     if unread := [*forecasts.objects.unread, *(["ARC"] if status.region_autoshifts is None else [])]:
         status.no_forecast = f"Not read: {listing(unread)}."
     for zone in sorted(status.zones or (), key=lambda zone: zone.name != status.suspect):  # the suspect first
@@ -45,8 +52,18 @@ def add_forecasts(status: Status, forecasts: ClusterForecasts, now: datetime) ->
         others = {other.name for other in status.zones or () if other is not zone}
         troubled = list(other_zones_in_trouble(zone.name, status.health, status.suspect))
         doubts = [f"{name} is not proven healthy." for name in sorted(others) if status.health[name].state == "unknown"]
-        states = states_if_left(found)
+        zone.overloads = _overloads(found, held_replicas)
+        states = states_if_left(found, zone.overloads)
         zone.dangers, zone.if_left = [*troubled, *away, *found.dangers], if_left(states)
+        lasting = [one.detail for one in zone.overloads if one.past_a_limit and one.stays is not False]
+        zone.dangers += lasting[:_MOST_DANGERS]
+        status.unknown_loads = found.if_left.unknown_loads
         zone.stops = [name for name, state in states.items() if state == "DOWN"]
         zone.doubts = [*filter(None, [status.no_forecast]), *doubts]
         zone.safe_to_leave = False if zone.dangers or zone.stops else None if zone.doubts else True
+
+
+def _overloads(found: Assessment, held_replicas: Callable[[str], Mapping[Ref, int] | None]) -> list[Overload]:
+    if not (overloads := overloads_if_left(found)) or (replicas := held_replicas(found.if_left.zone)) is None:
+        return overloads
+    return overloads_if_left(found, after_the_hold(found, replicas))

@@ -8,12 +8,15 @@ from msgspec.structs import replace
 
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
-from shiftbook.forecast.outlook import Forecast, forecast
-from shiftbook.model.health import health_by_zone
+from shiftbook.forecast.outlook import Forecast
+from shiftbook.model.health import cordoned_zones, health_by_zone
+from shiftbook.model.incident import Overload
 from shiftbook.model.kube import Ref
 from shiftbook.model.objects import Objects
+from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
 from shiftbook.zone_health.current_outage import CurrentOutage, find_current_outage
+from shiftbook.zone_health.overloads import overloads
 
 
 class Assessment(Struct):
@@ -24,6 +27,7 @@ class Assessment(Struct):
     cautions: list[str]
     current_outage: CurrentOutage
     objects: Objects
+    settings: Settings
 
 
 def assess(
@@ -70,6 +74,7 @@ def assess(
         cautions,
         find_current_outage(forecasts, now),
         forecasts.objects,
+        forecasts.settings,
     )
 
 
@@ -77,7 +82,13 @@ def after_the_hold(found: Assessment, replicas: Mapping[Ref, int]) -> Forecast:
     """Returns what leaving the zone will do, once the hold has scaled the workloads to `replicas`."""
     if not replicas:
         return found.if_left
-    return forecast(Cluster(found.objects, replicas), found.if_left.zone, found.if_left.scenario, trials=None)
+    held = ClusterForecasts(Cluster(found.objects, replicas), found.settings, with_certainty=False)
+    return held.forecast(found.if_left.zone, found.if_left.scenario)
+
+
+def overloads_if_left(found: Assessment, after: Forecast | None = None) -> list[Overload]:
+    """Returns what leaving the zone overloads. With the forecast `after` the hold, each says whether that ends it."""
+    return overloads(found.if_left, after, has_left=found.if_left.zone in cordoned_zones(found.objects.nodes))
 
 
 def left_short(found: Assessment, after: Forecast, needed: Mapping[Ref, int]) -> Iterator[str]:

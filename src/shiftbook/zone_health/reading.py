@@ -19,6 +19,7 @@ from shiftbook.model.conditions import AlarmState
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.incident import Stuck
 from shiftbook.model.kube import moment
+from shiftbook.model.load import Usage
 from shiftbook.model.objects import Objects
 from shiftbook.model.observations import Observations, TroublePeriod
 from shiftbook.model.readiness import ReadinessLog
@@ -64,6 +65,12 @@ class HealthReading:
         emptied = self.current_outage.zones.keys() - (health or {}).keys()
         self.verdict = find_suspect(health, self.signals.sources(), [*zones, *self._clients.settings.zones], emptied)
         return self
+
+    def add_usage(self, usage: list[Usage]) -> None:
+        """Makes the forecasts use these readings, where they would have used the HPAs' own."""
+        if self.forecasts and usage:
+            self.forecasts.objects.usage = usage
+            self.forecasts = ClusterForecasts(self.forecasts.cluster, self._clients.settings, with_certainty=False)
 
     def health(self, shifted: Collection[str]) -> dict[str, ZoneHealth]:
         return health_of_zones(self.verdict, self._earlier, shifted, clock.now())
