@@ -40,7 +40,9 @@ class Past:
             self._pod(f"{name}-{self._pods[name]}", owner, times, cores, **more)
         return self
 
-    def _pod(self, pod, owner, times, cores, requests=(1, 2**30), ready=1, phase="Running", restart=None):
+    def _pod(self, pod, owner, times, cores, requests=(1, 2**30), ready=1, phase="Running", restart=None, node=""):
+        if node:
+            self._steady("kube_pod_info", 1, times, pod=pod, node=node)
         self._steady("kube_pod_owner", 1, times, pod=pod, owner_kind=owner[0], owner_name=owner[1])
         self._steady("kube_pod_status_ready", ready, times, pod=pod, condition="true")
         self._steady("kube_pod_status_phase", int(phase == "Running"), times, pod=pod, phase="Running")

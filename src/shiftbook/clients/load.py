@@ -1,4 +1,4 @@
-"""Adds the workloads' load to a snapshot. A source that fails leaves it unknown: nothing here raises or retries."""
+"""Adds the workloads' load to a snapshot. A source that fails leaves it unknown: no `add_` raises or retries."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,7 @@ from shiftbook.model.pod_metrics import (
     METRICS_GROUP,
     PodMetrics,
     Reading,
+    TimedPodMetrics,
     most_for_a_pod,
     ready_pods,
     scaled_up,
@@ -62,6 +63,17 @@ def add_peak(objects: Objects, prometheus: Prometheus | None, left_out: Sequence
             objects.peak, objects.why_no_peak = _peak(objects, prometheus, left_out), ""
         except Exception as error:
             objects.peak, objects.why_no_peak = None, why_unread(error)
+
+
+def read_timed_metrics(kube: Kube) -> list[TimedPodMetrics]:
+    return kube.listing_as(_POD_METRICS, TimedPodMetrics, lambda one: one, {})[0]
+
+
+def usage_outside(zone: str, objects: Objects, prometheus: Prometheus) -> list[Usage]:
+    """Returns what Prometheus has of the pods outside the zone."""
+    there = {node.name for node in objects.nodes if node.zone == zone}
+    ready = Counter(workload for pod, workload in ready_pods(objects.pods) if pod.spec.node_name not in there)
+    return _usage(objects, read_cpu(find_series(prometheus, objects), not_on=sorted(there)), ready)
 
 
 def _from_metrics_api(objects: Objects, kube: Kube, seconds: float) -> list[Usage]:

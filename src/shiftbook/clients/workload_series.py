@@ -4,17 +4,20 @@ The server adds up the pods, so that neither the queries nor the answers grow wi
 Every series passes through `max` or `topk` first, since a second exporter or replica would double a sum.
 """
 
+import json
 import math
+import re
 from collections import defaultdict
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
 from functools import partial
 
 from shiftbook.clients.cluster_series import ClusterSeries
 from shiftbook.model.kube import Ref
 from shiftbook.model.pod_metrics import Reading
 
-_WINDOW = "[5m]"
+RATE_WINDOW = timedelta(minutes=5)
+_WINDOW = f"[{RATE_WINDOW.seconds // 60}m]"
 _WORKLOAD = ("owner_kind", "namespace", "owner_name")
 _CONTROLLER = 'owner_is_controller!="false"'
 
@@ -25,9 +28,13 @@ def cpu_of_containers(series: ClusterSeries) -> str:
     return f"max by (namespace,pod,container) (rate({used}{_WINDOW}))"
 
 
-def read_cpu(series: ClusterSeries, at: datetime | None = None) -> dict[Ref, Reading]:
-    """Returns what each workload's pods used in the five minutes before that moment."""
+def read_cpu(series: ClusterSeries, at: datetime | None = None, not_on: Collection[str] = ()) -> dict[Ref, Reading]:
+    """Returns what each workload's pods used in the five minutes before that moment. `not_on` are nodes."""
     serving = f"({cpu_of_containers(series)} unless on (namespace,pod) {_readiness(series)} == 0)"
+    if not_on:
+        there = series.of("kube_pod_info", f"node=~{json.dumps('|'.join(map(re.escape, not_on)))}")
+        # Only the pods whose node is known count, or a missing series would let the idle pods in.
+        serving = f"({serving} and on (namespace,pod) ({series.of('kube_pod_info')} unless {there}))"
     joined, labels = f"{serving} * on (namespace,pod) group_left (owner_kind,owner_name)", (*_WORKLOAD, "container")
     # A pod that was replaced in those minutes did a part of the work, so it is in the sum but not in the count.
     used = f"round(1000 * {_by('sum', f'{joined} {_owners(series, lately=True)}', labels)}, 0.01)"

@@ -10,7 +10,8 @@ from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
 _MOST_NAMED = 5
-_OF_WORKLOADS: set[CheckKind] = {"target", "platform", "state"}  # the audit has a fix for these
+_NEAR_THE_PEAK = 0.9
+_OF_WORKLOADS: set[CheckKind] = {"target", "load", "platform", "state"}  # the audit has a fix for these
 
 
 def conclude_drill(result: Result, fail_on_gaps: bool) -> None:
@@ -78,15 +79,19 @@ def _not_tested(drill: DrillReport) -> Iterator[str]:
     if not (drill.balancers or any(check.kind == "load-balancer" for check in drill.checks)):
         what = "measured" if drill.balancers is None else "shifted"
         yield f"Traffic from outside, since no load balancer was {what}."
+    if any((check.kind, check.result) == ("load", "not-applicable") for check in drill.checks):
+        yield "The load on the pods that kept serving, since it could not be measured."
+    if drill.size and drill.size.share is not None and drill.size.share < _NEAR_THE_PEAK:
+        yield f"The peak, since the cluster was at {drill.size}. To forecast the peak, run `{suggest('forecast')}`."
     if drill.with_hold is False:
         rehearse = suggest("drill", "--hold")
         yield f"The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `{rehearse}`."
     outage, states = "A real outage, since a shift evicts nothing.", [found.state for found in drill.outage]
     counts = {"stop": states.count("down"), "stay short": states.count("short")}
     if harm := listing(f"{plural(count, 'workload')} would {what}" for what, count in counts.items() if count):
-        yield f"{outage} The forecast of one is worse: {harm}."
+        yield f"{outage} The forecast of one is worse at today's size: {harm}."
     else:
-        yield f"{outage} By the forecast, every workload would survive one."
+        yield f"{outage} By the forecast, every workload would survive one at today's size."
 
 
 def _unseen_by_balancers(drill: DrillReport) -> Iterator[str]:
@@ -117,7 +122,7 @@ def next_step(drill: DrillReport, outcome: str) -> tuple[str, str]:
         return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
     if drill.uneven and not failed:
         return f"These are uneven over the zones: {listing(drill.uneven, 3)}. Even them out.", suggest("rebalance")
-    if failed or drill.outage or any(gap.state != "gap" for gap in gaps_of(drill)):
+    if failed or drill.outage or any(gap.state != "gap" or gap.subject == "load" for gap in gaps_of(drill)):
         return "See the fix for each workload.", suggest("audit")
     if outcome != "passed":
         return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)

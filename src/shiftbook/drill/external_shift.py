@@ -7,6 +7,7 @@ from contextlib import suppress
 from shiftbook import clock
 from shiftbook.changes.zone import still_away
 from shiftbook.errors import NoGo, TimedOut
+from shiftbook.load.reading import add_cluster_peak
 from shiftbook.measure.runbook import Measurement, expect_of, measuring, refresh_outage_forecast, wait_for_workloads
 from shiftbook.model.aws import Shift, applied
 from shiftbook.runtime.reading import read_snapshot
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 def observe_shift(run: Run, seconds: float | None) -> None:
     snapshot = read_snapshot(run)
+    add_cluster_peak(snapshot, run.clients)
     shift = _find_shift(run, patience=seconds or 0)
     expected = expect_of(run, snapshot, shift)
 

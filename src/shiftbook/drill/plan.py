@@ -10,6 +10,7 @@ from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemp
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.shift import ShiftCluster, shift_kind
 from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
+from shiftbook.drill.load_plan import load_forbids, load_notes
 from shiftbook.drill.preconditions import (
     calendar_forbids,
     credentials_forbid,
@@ -107,11 +108,11 @@ def plan_drill(
 ) -> DrillPlan:
     """Plans a drill. With `once_onboarded`, the plan is a preview of the drill that will follow an onboarding."""
     zones = [find_zone(snapshot.zones, request.zone)] if request.zone else _least_recently_shifted_first(snapshot)
-    plans = map(_Planner(snapshot, conditions, settings, run, request, once_onboarded).plan, zones)
+    planner = _Planner(snapshot, conditions, settings, run, request, once_onboarded)
+    plans = map(planner.plan, zones)
     first = next(plans)
     # A zone is passed over, or else a workload that lives in that zone would keep the others from ever being drilled.
-    for_workloads = workloads_forbid(snapshot, settings, first.expected.goals, first.expected.shift)
-    if first.no_go and first.no_go == list(for_workloads):
+    if first.no_go and first.no_go == planner.workloads_forbid(first.expected):
         for plan in (plan for plan in plans if not plan.blockers):
             plan.notes.insert(0, f"It is the turn of {first.zone.name}, but that is a no-go. {' '.join(first.no_go)}")
             plan.passed_over = plan.notes[0]
@@ -162,7 +163,7 @@ class _Planner(Struct):
                 *errors_forbid(errors),
                 *credentials_forbid(conditions, settings, request.seconds),
                 *calendar_forbids(snapshot, settings, conditions.now, self._longest, request.via),
-                *workloads_forbid(snapshot, settings, expected.goals, expected.shift),
+                *self.workloads_forbid(expected),
             ],
             request=replace(request, zone=zone.name, node=node),
             expected=expected,
@@ -173,6 +174,10 @@ class _Planner(Struct):
             drain=drain,
             hold=hold,
         )
+
+    def workloads_forbid(self, expected: Expectations) -> list[str]:
+        too_few = workloads_forbid(self.snapshot, self.settings, expected.goals, expected.shift)
+        return [*too_few, *load_forbids(expected, self.request.hold)]
 
     def _shift_balancers(self, zone: Zone) -> Step:
         name, minutes = "Shift load balancers", int(self.settings.timing.shift_expiry // 60)
@@ -232,6 +237,7 @@ class _Planner(Struct):
         )
         if launching:
             notes.append(f"These reach their target only if Karpenter launches nodes: {listing(launching)}.")
+        notes += load_notes(expected)
         if not expected.has_pods:
             notes.append(f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing.")
         notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]

@@ -4,13 +4,13 @@ from shiftbook.drill.chart import chart_figure, guard_figure
 from shiftbook.drill.conclusion import next_step
 from shiftbook.drill.verdict import other_cause, real_workloads
 from shiftbook.durations import format_duration
-from shiftbook.model.drill_report import DrillCheck, DrillReport, WorkloadResult
+from shiftbook.model.drill_report import DrillCheck, DrillReport, LoadResult, WorkloadResult
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.render.status_word import status_word
 from shiftbook.runtime.result import Result
 from shiftbook.text import plural
 
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_LOADS = 200, 8
 _TERMS = (
     "Only Ready pods outside the zone count. Down: fewer than its minimum, which is one pod or its quorum. "
     "Short: fewer than its target, the other zones' share of its replicas."
@@ -36,7 +36,27 @@ def summarise_drill(drill: DrillReport) -> Document:
     if shown:
         document.append(Table(["", "Workload", "Ready", "Why"], [_workload_row(workload) for workload in shown]))
         document.append(Styled("Ready: before the shift → outside the zone during it → afterwards.", "dim"))
-    return document
+    return document + _loads(drill, _MOST_LOADS, only_measured=True)
+
+
+def _loads(drill: DrillReport, most: int, only_measured: bool = False) -> Document:
+    """Returns the forecast and the measured load of each workload, the busiest first."""
+    found = [(one.label, one.load) for one in drill.workloads if one.load]
+    found = [(label, load) for label, load in found if load.measured is not None or not only_measured]
+    found.sort(key=lambda item: -(item[1].measured or item[1].forecast) / item[1].maximum)
+    if not found:
+        return []
+    rows = [_load_row(label, load) for label, load in found[:most]]
+    legend = "Load: the CPU use of a pod that serves traffic, as a share of its CPU request."
+    more = f" {len(found) - most} more are in the JSON record." if len(found) > most else ""
+    return [Table(["Workload", "Load before", "Forecast", "Measured", "Maximum"], rows), Styled(legend + more, "dim")]
+
+
+def _load_row(label: str, load: LoadResult) -> Row:
+    forecast = f"{load.at_first:.0%}" + (f", then {load.forecast:.0%}" if load.forecast != load.at_first else "")
+    measured = "not measured" if load.measured is None else f"{load.measured:.0%} on {plural(load.pods or 0, 'pod')}"
+    ceiling = {"limit": "CPU limit", "request": "request, with no limit", "tested maximum": "tested"}[load.ceiling]
+    return [label, f"{load.before:.0%}", forecast, measured, f"{load.maximum:.0%} ({ceiling})"]
 
 
 def describe_limits(result: Result) -> Document:
@@ -99,6 +119,10 @@ def describe_drill(drill: DrillReport) -> Document:
         headers = ["Probe", "When", "Requests", "Answered", "Median", "95th percentile"]
         document += [Heading("Probes"), Table(headers, served)]
 
+    if size := drill.size:
+        document += [Heading("Load"), Styled(f"The cluster was at {size}. {size.why_unknown}".strip())]
+        document += _loads(drill, _MOST_ROWS)
+
     workloads = sorted(real_workloads(drill), key=lambda one: one.state == "fine" and one.as_forecast)
     matched = sum(workload.as_forecast for workload in workloads)
     compared = list(map(_beside_forecast, workloads[:_MOST_ROWS]))
@@ -110,7 +134,8 @@ def describe_drill(drill: DrillReport) -> Document:
         Styled(_TERMS, "dim"),
         Heading("What an outage would add"),
     ]
-    when = f"This forecast is of the cluster as it was {'after' if drill.looked_again else 'before'} the drill."
+    moment = "after" if drill.looked_again else "before"
+    when = f"This forecast is of the cluster as it was {moment} the drill, and not at its peak."
     if not drill.outage:
         return [*document, Styled(f"Nothing: every workload would survive and recover. {when}")]
     shown = drill.outage[:_MOST_ROWS]

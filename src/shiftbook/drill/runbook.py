@@ -3,11 +3,14 @@
 import logging
 import time
 
+from msgspec.structs import replace
+
 from shiftbook import clock
 from shiftbook.audit.runbook import show_audit
 from shiftbook.changes.last_ended import last_ended
 from shiftbook.clients.conditions import credentials_end, read_conditions
 from shiftbook.clients.error_counts import read_error_counts
+from shiftbook.clients.load import add_cluster_usage
 from shiftbook.drill.exercises import check_hold, run_exercises
 from shiftbook.drill.plan import DrillPlan, DrillRequest, plan_drill, spacing_left
 from shiftbook.drill.preconditions import seconds_needed
@@ -22,6 +25,7 @@ from shiftbook.drill.shift import (
     wait_for_cordon,
 )
 from shiftbook.durations import format_duration
+from shiftbook.load.reading import add_cluster_peak
 from shiftbook.measure.error_rate import stops_on_errors
 from shiftbook.measure.runbook import refresh_outage_forecast, wait_for_workloads
 from shiftbook.model.snapshot import Snapshot
@@ -40,7 +44,12 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
     show_audit(run, snapshot)
     if shown.passed_over and not run.dry_run:
         run.result.problems.append(shown.passed_over)
-    if not (plan := authorize(run, shown, lambda: make_plan(run, read_again(run), shown.request), _lock_and_wait)):
+
+    def plan_again() -> DrillPlan:
+        fresh = replace(read_again(run), peak=snapshot.peak, why_no_peak=snapshot.why_no_peak)
+        return make_plan(run, fresh, shown.request)
+
+    if not (plan := authorize(run, shown, plan_again, _lock_and_wait)):
         return
 
     with active_drill(run, plan) as drill:
@@ -60,6 +69,9 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
 
 @step("Plan the drill")
 def make_plan(run: Run, snapshot: Snapshot, request: DrillRequest, once_onboarded: bool = False) -> DrillPlan:
+    add_cluster_usage(snapshot, run.clients)
+    if not (snapshot.peak or snapshot.why_no_peak):  # two weeks of history are costly to query, so that is done once
+        add_cluster_peak(snapshot, run.clients)
     conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
     conditions.signals = signals_for_a_drill(run.clients)
     if stops_on_errors(run.settings, conditions):

@@ -57,10 +57,11 @@ def verdict_of(drill: DrillReport, outcome: Outcome, *, was_declined: bool, fail
 
 
 def gaps_of(drill: DrillReport) -> list[Gap]:
-    """Returns the gaps, worst first. A check is listed only if no listed workload explains its gap."""
+    """Returns the gaps, worst first. A check is listed only if no listed workload's pods explain its gap."""
     gaps = [_gap(one) for one in real_workloads(drill) if one.state != "fine" or one.was_down]
     named = {gap.subject for gap in gaps}
-    unexplained = (check for check in drill.checks if check.shown == "gap" and named.isdisjoint(check.workloads))
+    with_gaps = (check for check in drill.checks if check.shown == "gap")
+    unexplained = (check for check in with_gaps if check.kind == "load" or named.isdisjoint(check.workloads))
     return gaps + [Gap(check.name, "gap", check.detail) for check in unexplained]
 
 

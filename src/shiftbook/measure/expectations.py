@@ -7,11 +7,14 @@ from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.workloads import DeletePod
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
+from shiftbook.forecast.load import Load
 from shiftbook.forecast.outlook import Forecast, forecast
 from shiftbook.hold.plan import replicas_after
+from shiftbook.measure.day_size import day_size
 from shiftbook.measure.goals import Goal, goals_for
 from shiftbook.model.aws import Zone
 from shiftbook.model.conditions import Conditions
+from shiftbook.model.drill_report import DaySize
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
@@ -28,21 +31,28 @@ class Expectations(Struct):
     conditions: Conditions
     has_pods: bool  # whether the zone has any that a shift would take traffic from
     unmeasured: list[Ref]  # with pods in the zone, and of a kind whose events a drill does not follow
+    loads: dict[Ref, Load]  # of the workloads whose other pods get more traffic
+    unknown_loads: list[Ref]  # the workloads of that kind whose load is not known
+    size: DaySize
     not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
 
 
 def expect(
     snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, exercises: list[AnyChange]
 ) -> Expectations:
-    today = Cluster(snapshot)
-    goals = goals_for(ClusterForecasts(today, settings), zone.name, len(snapshot.zones))
+    today = ClusterForecasts(Cluster(snapshot), settings)
+    goals = goals_for(today, zone.name, len(snapshot.zones))
     for descheduler in conditions.deschedulers:
         goals.pop(descheduler.ref, None)
-    exercised = _exercised(snapshot, exercises) if exercises else today
-    shift, outage = forecast(exercised, zone.name, "shift"), forecast(today, zone.name, "outage")
+    exercised = ClusterForecasts(_exercised(snapshot, exercises), settings) if exercises else today
+    shift, outage = exercised.forecast(zone.name, "shift"), forecast(today.cluster, zone.name, "outage")
     there = _with_pods_in(snapshot, zone, goals)
     unmeasured = sorted(ref for ref in there if ref.kind not in ("Deployment", "StatefulSet", "Job", "Pod"))
-    return Expectations(zone, goals, shift, outage, conditions, bool(there), unmeasured)
+    known = ((ref, load) for ref in sorted(goals) if (load := shift.workloads[ref].load))
+    loads = {ref: load for ref, load in known if load.after and load.shared.surviving < load.shared.ready}
+    unknown = [ref for ref in today.load.unknown if ref in there and ref in goals and shift.workloads[ref].surviving]
+    size = day_size(snapshot, today.load.demands.services, bool(settings.prometheus.url))
+    return Expectations(zone, goals, shift, outage, conditions, bool(there), unmeasured, loads, unknown, size)
 
 
 def _with_pods_in(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> set[Ref]:

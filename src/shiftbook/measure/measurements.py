@@ -11,6 +11,7 @@ from shiftbook.measure.chart import chart_of
 from shiftbook.measure.descheduler import has_run, next_run
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.guard_results import guard_results
+from shiftbook.measure.load_results import load_check, load_results
 from shiftbook.measure.timeline import ClusterEvent, NodeState, Timeline, should_leave
 from shiftbook.measure.workload_results import (
     WorkloadHistory,
@@ -36,6 +37,9 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     guards = list(guard_results(timeline, settings.guards, shift.end))
     began, ended = timeline.time_of(shift.start), timeline.time_of(shift.end)
     errors, error_rates = timeline.errors.result(began, ended) if timeline.errors else (None, [])
+    loads = load_results(timeline, expected, shift.end)
+    for workload in shift.workloads:
+        workload.load = loads.get(Ref(workload.kind, workload.namespace, workload.name))
     by_kind: dict[CheckKind, Iterable[DrillCheck]] = {
         "pods": _no_pods(expected),
         "workloads": _removed(expected, shift.during),
@@ -43,6 +47,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         "cordon": [shift.cordon()],
         "endpoints": [shift.endpoints()],
         "target": [shift.targets()],
+        "load": load_check(loads, timeline, expected),
         "launches": [shift.launches()],
         "platform": [shift.platform()],
         "state": [shift.state()],
@@ -80,6 +85,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
             now,
         ),
         guards=[trace for _, trace in guards],
+        size=expected.size,
         error_rates=error_rates,
         alarms=[alarm.name for alarm in expected.conditions.alarms],
         balancers=timeline.balancers_shifted,

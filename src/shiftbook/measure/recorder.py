@@ -1,7 +1,7 @@
 """Follows the cluster through event streams, polls and probes, and records each change in a timeline."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -9,9 +9,11 @@ from shiftbook import clock
 from shiftbook.clients.conditions import read_guards
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.kube import R, path_to
+from shiftbook.clients.load import prometheus_of
 from shiftbook.clients.mirror import Mirror
 from shiftbook.clients.probes import fetch
 from shiftbook.errors import ApiError, TimedOut
+from shiftbook.measure.load_sampler import LoadSampler
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.measure.supervised_thread import PATIENCE, SupervisedThread
 from shiftbook.measure.timeline import ClusterEvent, NodeState, Timeline
@@ -25,6 +27,7 @@ from shiftbook.waiting import read_with_timeout
 
 _RESOLUTION = 0.1  # seconds; a burst of events becomes one sample
 _EVENTS_EVERY = 900
+_POLLS_PER_LOAD = 3  # metrics-server has new figures every 15 s at best
 _LAST_READ = 5  # seconds
 _DISRUPTIONS: dict[str, Literal["evicted", "preempted"]] = {
     "EvictionByEvictionAPI": "evicted",
@@ -49,6 +52,15 @@ class Recorder:
             self._stop.set()
             raise
         return self
+
+    def follow_load(self, zone: str, workloads: Collection[Ref]) -> None:
+        """Samples the load of the workloads' pods outside the zone. These sources are not among the `unreadable`."""
+        clients, every = self._clients, _POLLS_PER_LOAD * self._settings.timing.poll
+        sampler = LoadSampler(self.timeline, zone, workloads, lambda: (self._nodes.items(), self._pods.items()))
+        SupervisedThread("the metrics API", partial(sampler.read_metrics_api, clients.kube), every, self._stop)
+        if prometheus := prometheus_of(clients):
+            read = partial(sampler.read_prometheus, prometheus)
+            SupervisedThread("the load in Prometheus", read, self._settings.watch.look, self._stop)
 
     @property
     def unreadable(self) -> dict[str, str]:

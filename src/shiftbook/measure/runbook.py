@@ -28,6 +28,7 @@ from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.run import Run, step
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
+from shiftbook.zone_health.usage_reading import UsageReading
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,11 @@ class Measurement:
 def expect_of(run: Run, snapshot: Snapshot, shift: Shift) -> Expectations:
     log.info("Observing %s.", shift)
     run.zone = (zone := find_zone(snapshot.zones, shift.zone_id)).name
+    usage = UsageReading(
+        run.clients, snapshot
+    )  # the shift is on already, so a slow source must not delay the recording
     conditions = read_conditions(run.clients, run.settings, snapshot)
+    snapshot.usage = usage.usage()
     return expect(snapshot, conditions, run.settings, zone, [])
 
 
@@ -82,6 +87,8 @@ def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None
     recorder = run.step("Start recording", lambda: Recorder(run.clients, run.settings, expected.conditions).start())
     cut_short = True
     try:
+        if expected.loads:
+            recorder.follow_load(expected.zone.name, expected.loads)
         yield recorder
         cut_short = False
     finally:

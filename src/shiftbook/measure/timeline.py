@@ -12,6 +12,7 @@ from shiftbook.model.aws import Proof
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.drill_report import Phase
 from shiftbook.model.kube import Ref
+from shiftbook.model.load import Usage
 from shiftbook.model.signals import GuardState
 from shiftbook.model.snapshot import Placement
 
@@ -32,6 +33,12 @@ class ClusterEvent(NamedTuple):
     what: str
     workload: Ref | None = None
     should_stay: bool = False
+
+
+class LoadSample(NamedTuple):
+    at: float
+    pods: int  # Ready, outside the zone
+    usage: Usage  # of those pods
 
 
 class ChangeLog(Generic[K, V]):
@@ -86,6 +93,8 @@ class Timeline:
         self.descheduler_jobs: ChangeLog[Ref, Ref] = ChangeLog()  # the Jobs that have not ended, and their CronJobs
         self.events: list[ClusterEvent] = []
         self.probes: list[ProbeLog] = []
+        self.loads: dict[Ref, list[LoadSample]] = {}  # the last few, during the shift
+        self.load_unread = ""
         self.errors: ErrorLog | None = None
         self.capacity_events_unread = ""
         self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what blocked it

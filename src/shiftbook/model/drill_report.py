@@ -1,10 +1,13 @@
 """What a drill showed. These are the keys under `drill` in its JSON, and in its stored record."""
 
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
+from shiftbook.durations import format_time
 from shiftbook.model.aws import Zone
+from shiftbook.model.load import LoadSource
 
 CheckKind = Literal[
     "pods",
@@ -13,6 +16,7 @@ CheckKind = Literal[
     "cordon",
     "endpoints",
     "target",
+    "load",
     "launches",
     "platform",
     "state",
@@ -67,6 +71,35 @@ class Predicted(Struct):
     certain: bool
 
 
+class LoadResult(Struct):
+    """The load on a workload's serving pods, as shares of their CPU request."""
+
+    before: float
+    at_first: float  # the forecast for the moment of the shift
+    forecast: float  # and for when the pods that the drill adds serve too
+    forecast_source: LoadSource
+    ceiling: Literal["limit", "request", "tested maximum"]
+    maximum: float
+    measured: float | None = None  # the median of the shift's last readings. None if no reading was late enough
+    pods: int | None = None  # that were serving then
+    source: LoadSource | None = None
+
+
+class DaySize(Struct):
+    """The cluster's size as the drill began, as a share of its observed peak."""
+
+    share: float | None = None
+    by: Literal["cpu", "pods"] | None = None
+    peak_at: datetime | None = None
+    why_unknown: str = ""
+
+    def __str__(self) -> str:
+        if self.share is None:
+            return "an unknown share of the peak"
+        by = "CPU use" if self.by == "cpu" else "number of pods"
+        return f"{self.share:.0%} of the peak of {format_time(self.peak_at)}, by {by}"
+
+
 class WorkloadResult(Struct):
     """One workload's result. `ready`, `outside` and `pending` are from the shift's end.
 
@@ -93,6 +126,7 @@ class WorkloadResult(Struct):
     forecast: Predicted | None
     already_short: bool = False  # pods that were missing before the shift explain its whole shortfall
     created: bool = False  # after the drill was planned, so it is not protected
+    load: LoadResult | None = None  # None if it is unknown, or the shift does not add to it
 
     @property
     def label(self) -> str:
@@ -180,6 +214,7 @@ class DrillReport(Struct, kw_only=True):
     outage: list[OutageResult]
     chart: Chart
     guards: list[GuardTrace] = []
+    size: DaySize | None = None  # older records do not say
     error_rates: list[BalancerErrors] = []
     alarms: list[str] | None = None  # the alarms that were watched. Older records do not say
     balancers: list[str] | None = None  # the load balancers that were shifted. None if that is not known

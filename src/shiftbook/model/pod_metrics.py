@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from shiftbook.model.kube import WORKLOAD_KINDS, Node, Pod, Ref
+from shiftbook.durations import parse_duration
+from shiftbook.model.kube import WORKLOAD_KINDS, Node, Pod, Ref, moment
 from shiftbook.model.load import LoadSource, Usage
 from shiftbook.model.quantities import Quantity, milli
 
@@ -40,6 +42,19 @@ class _Container(Struct, gc=False):
 class PodMetrics(Struct, gc=False):
     metadata: _Name
     containers: tuple[_Container, ...] | None = None
+
+
+class TimedPodMetrics(PodMetrics, gc=False):
+    timestamp: str | None = None
+    window: str = ""
+
+    @property
+    def began(self) -> datetime | None:
+        """The start of the time over which the CPU use is averaged, if the reading says."""
+        try:
+            return ended - timedelta(seconds=parse_duration(self.window)) if (ended := moment(self.timestamp)) else None
+        except ValueError:
+            return None
 
 
 class Reading(Struct):
