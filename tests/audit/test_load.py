@@ -8,7 +8,7 @@ import yaml
 from shiftbook.audit.patches import merged
 from shiftbook.audit.pipeline import audit
 from support.builders import settings
-from support.clusters import deployment, dump, nodes
+from support.clusters import deployment, dump, nodes, thing
 from support.commands import run_here
 from support.loads import as_manifests, container, hpa, measured, read, served, service
 
@@ -29,7 +29,7 @@ def test_a_lower_target_is_proven_and_priced(limit, severity):
     assert "In an outage, the overload lasts about 6 min. In a shift, the overload lasts until" in found.message
     assert found.fix == (
         "In HPA web, lower its CPU target from 80% to 60%. That costs 2 more pods at this size. "
-        "Forecast with the fix: 8 → 5 → 8 pods, and a load of 96% without a zone."
+        "Forecast with the fix: 8 → 5 → 8 pods, and a load of 96% after one zone is lost."
     )
 
 
@@ -77,11 +77,11 @@ def test_kedas_hpa_is_not_patched():
     (keda,) = hpa()
     keda["metadata"]["ownerReferences"] = [{"kind": "ScaledObject", "name": "web"}]
     found, _ = finding(read(ROOMY, served(), [keda]))
-    assert "minReplicaCount to 8" in found.fix
+    assert "In ScaledObject web, lower its CPU target from 80% to 60%. That costs 2 more pods" in found.fix
     assert found.patch is None
 
 
-@pytest.mark.parametrize("peak", [[], ["--peak", "hpa"]])
+@pytest.mark.parametrize("peak", [[], ["--peak", "hpa"], ["--peak", "2x"], ["--peak", "shop/web=7"]])
 @pytest.mark.parametrize("least", [2, 3, 4, 6])
 @pytest.mark.parametrize("version", [{}, {"metrics": None, "targetCPUUtilizationPercentage": 80}])
 def test_a_manifest_passes_once_its_patch_is_applied(capfd, version, least, peak):
@@ -90,7 +90,8 @@ def test_a_manifest_passes_once_its_patch_is_applied(capfd, version, least, peak
     patch = yaml.safe_load(Path("fixes/horizontalpodautoscaler_shop_web.yaml").read_text())
     assert patch["apiVersion"] == ("autoscaling/v1" if version else "autoscaling/v2")
     again = run_here(capfd, "audit", "--from", dump(workload, [merged(autoscaler, patch)]), "--format", "json", *peak)
-    assert again.json["findings"] == []
+    at_this_size = [one for one in again.json["findings"] if not one["message"].startswith("At today's size")]
+    assert at_this_size == []
 
 
 def test_an_overload_that_only_the_peak_has_is_found_at_the_peak():
@@ -114,3 +115,59 @@ def test_the_headline_has_the_size_and_the_unknown_loads(capfd):
     text = " ".join(ran.text.split())
     assert "This is at 2 times today's size. The load of 1 workload is unknown" in text
     assert "OVERLOADED 12 → 8 → 12, load 120%" in text
+
+
+def test_growth_does_not_hide_what_is_wrong_today():
+    found, is_proven = finding(read(ROOMY, deployment("api", "a")), "single-zone", peak=["3x"])
+    assert found.message.startswith("At today's size, and not at the peak: its only Ready pod is in a.")
+    assert is_proven
+
+
+def test_a_fix_at_a_peak_does_not_keep_the_peaks_pods_all_day():
+    on_requests = hpa(target=None, others=[{"type": "External"}])
+    found, _ = finding(read(ROOMY, served(), on_requests), peak=["hpa"])
+    assert "lower its targets by 17% and raise its maxReplicas from 30 to 36." in found.fix
+    assert found.patch is None
+    assert finding(read(ROOMY, served(), usage=[measured(app=2400)]), peak=["2x"])[0].patch is None
+
+
+def test_pods_that_cannot_run_are_the_fault_where_all_of_them_would_be_enough():
+    found, _ = finding(read(nodes(cpu=1), served(), hpa(target=50, at=50, most=10)), peak=["hpa"])
+    assert found.fix.startswith("Only 6 of its 10 pods are Ready at this size")
+
+
+def test_a_zone_that_the_workload_cannot_use_does_not_count():
+    gpu = nodes("d", taints=[{"key": "gpu", "effect": "NoSchedule"}])
+    found, is_proven = finding(read(ROOMY, gpu, served(on="a b c " * 4), hpa(target=70, at=70)))
+    assert "lower its CPU target from 70% to 60%" in found.fix
+    assert is_proven
+
+
+def test_a_canary_does_not_take_the_fix_away():
+    canary = deployment("canary", "a", labels={"app": "web"}, containers=[container()])
+    found, _ = finding(read(ROOMY, served(), canary, hpa()))
+    assert "lower its CPU target from 80% to 60%" in found.fix
+
+
+def test_a_workload_that_the_growth_preempts_is_named():
+    important = thing("PriorityClass", "important", value=10)
+    web = served(on="a b c", priority=10, priorityClassName="important")
+    batch = deployment("batch", "a b c", containers=[container()])
+    found = audit(read(nodes(cpu=1), [important], web, batch), settings(), peak=["shop/web=6"])
+    assert "At this size, 3 pods of shop/batch cannot run even with every zone." in found.forecasts.objects.notes
+
+
+def test_nothing_is_fixed_since_a_baseline_of_another_size(capfd):
+    command = ["audit", "--from", dump(ROOMY, served(), hpa(at=30)), "--format", "json"]
+    run_here(capfd, *command, "--peak", "hpa", "--output", "baseline.json")
+    later = run_here(capfd, *command, "--baseline", "baseline.json").json
+    assert later["fixed"] == []
+    assert "The baseline is at a peak with each HPA at its maximum" in " ".join(later["notes"])
+
+
+def test_an_hpa_of_version_1_gets_the_default_target_only_if_it_has_no_other_metric():
+    (plain,) = as_manifests(hpa(least=6, metrics=None))
+    plain["apiVersion"] = "autoscaling/v1"
+    assert finding(read(as_manifests(served()), [plain]))[0].patch.body["spec"]["targetCPUUtilizationPercentage"] == 60
+    plain["metadata"]["annotations"] = {"autoscaling.alpha.kubernetes.io/metrics": '[{"type": "External"}]'}
+    assert finding(read(as_manifests(served()), [plain]))[0] is None

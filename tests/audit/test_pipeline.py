@@ -37,6 +37,7 @@ def test_the_command_the_task_and_the_flow_give_the_same_advice(capfd, monkeypat
     published = []
     monkeypatch.setattr("shiftbook.audit.runbook.read_snapshot", lambda run: read_objects([file]))
     monkeypatch.setattr("shiftbook.audit.runbook.with_surroundings", lambda run, snapshot, node_groups: snapshot)
+    monkeypatch.setattr("shiftbook.audit.runbook.with_load", lambda run, snapshot, peak: snapshot)
     monkeypatch.setattr(Run, "publish", lambda run, key, title, document: published.append(as_text(document)))
     audit_flow.audit.fn(cluster="prod", region="us-west-2")
     assert "".join(printed["fix"].split()) in "".join(published[0].split())

@@ -116,7 +116,8 @@ def test_every_load_is_unknown_if_the_services_could_not_be_read():
 
 def test_a_sidecar_that_reaches_its_own_limit_overloads_the_pod():
     web = served(containers=[container(limit="2"), container("proxy", "100m", "100m")])
-    assert Forecasted(read(ROOMY, web, usage=[measured(app=1200, proxy=480)]))["web"].overloaded
+    found = Forecasted(read(ROOMY, web, usage=[measured(app=1200, proxy=480)]))
+    assert "to 70% of its CPU request, which is past the 58% at which container proxy reaches" in found.why()
     assert not Forecasted(read(ROOMY, web, usage=[measured(app=3000, proxy=60)]))["web"].overloaded
 
 
@@ -163,14 +164,14 @@ def test_an_unclear_maximum_is_named_and_not_used(most):
 def test_in_a_shift_the_hpa_does_nothing_and_the_overload_does_not_end():
     found = Forecasted(read(ROOMY, served(), hpa()), "shift")
     assert (found["web"].hpa_replicas, found["web"].overload_seconds) == (6, None)
-    assert "counts the zone's idle pods" in found.why()
+    assert "counts the zone's pods as idle" in found.why()
     assert "lasts until the shift ends" in found.why()
 
 
 def test_in_a_shift_throttling_makes_the_hpa_remove_pods():
     found = Forecasted(read(ROOMY, served(limit="500m"), hpa()), "shift")
     assert found["web"].hpa_replicas == 5
-    assert "may later shrink it to 5 pods" in found.why()
+    assert "may even shrink it to 5 pods" in found.why()
 
 
 def test_in_an_outage_the_overload_lasts_until_the_pods_are_replaced():
@@ -213,3 +214,12 @@ def test_an_older_snapshots_hpa_is_not_given_the_default_target(tmp_path):
         json.dumps({"schema": 1, "kind": "List", "shiftbook": {}, "items": items})
     )
     assert Forecasted(read_objects([saved]), zone="us-west-2a")["web"].load is None
+
+
+def test_an_hpa_does_not_end_an_overload_where_its_pods_have_no_room():
+    assert Forecasted(read(nodes(cpu=1), served(), hpa(target=50, at=90)))["web"].overload_seconds is None
+
+
+def test_a_short_workload_that_is_past_its_limit_already_is_counted_as_overloaded():
+    found = Forecasted(read(nodes(cpu=1), served(limit="500m"), hpa(most=30)), peak=["hpa"])
+    assert "0 stay short, 0 are fine, 1 was overloaded already" in found.text

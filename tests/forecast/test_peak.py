@@ -86,10 +86,33 @@ def test_at_the_hpas_maximum_a_quiet_workload_runs_at_its_target():
 @pytest.mark.parametrize("factor", ["2", "2x", "2X", " 2.0 x "])
 def test_a_factor_multiplies_the_traffic_and_stops_at_the_hpas_maximum(factor):
     dns = deployment("coredns", "a b", namespace="kube-system")
-    found = Forecasted(read(ROOMY, served(), hpa(at=60, most=9), served("api"), dns), peak=[factor])
+    found = Forecasted(read(ROOMY, served(), hpa(target=60, at=60, most=9), served("api"), dns), peak=[factor])
     assert [found.counts(name)[0] for name in ("web", "api", "coredns")] == [9, 12, 2]
     assert found.load() == (0.8, 1.2, "hpa")
     assert found.json.size == "2 times today's size"
+
+
+def test_an_hpa_that_a_factor_grows_is_at_its_target():
+    assert Forecasted(read(ROOMY, served(), hpa(at=30)), peak=["1.5x"]).load() == (0.8, 1.2, "hpa")
+
+
+def test_a_factor_applies_over_the_hpas_maximums():
+    found = Forecasted(read(ROOMY, served(), hpa()), peak=["2x", "hpa"])
+    assert (found.counts()[0], found.load()) == (30, (1.6, 2.4, "hpa"))
+    assert found.json.size == "a peak with each HPA at its maximum and 2 times that traffic"
+
+
+def test_a_factor_does_not_multiply_what_does_not_grow_with_traffic():
+    fixed = [deployment("karpenter", "a b"), deployment("placeholder", "a b", priority=-10), stateful_set("db", "a b")]
+    found = Forecasted(read(ROOMY, *fixed), peak=["2x"])
+    assert [row.desired for row in found.json.workloads] == [2, 2, 2]
+
+
+def test_an_hpa_whose_workload_cannot_be_grown_is_named():
+    operated = hpa(scaleTargetRef={"kind": "Kafka", "name": "events"})
+    assert (
+        "no pod template for it: Kafka shop/events" in Forecasted(read(ROOMY, served(), operated), peak=["hpa"]).notes
+    )
 
 
 def test_manifests_grow_too():

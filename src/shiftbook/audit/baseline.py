@@ -1,5 +1,6 @@
 """Compares an audit with an earlier one. A finding is the same one if its rule and its subject are."""
 
+import re
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,7 @@ from shiftbook.errors import BadInput
 from shiftbook.inputs.manifests import at, one_document, plainly
 
 _HOW = "A baseline is what `shiftbook audit --format json` prints, for one cluster."
+_TIME = re.compile(r"\S+ \S+ UTC")  # the observed peak moves, and is still the same question
 
 
 class Baseline(msgspec.Struct):
@@ -18,6 +20,7 @@ class Baseline(msgspec.Struct):
 
     findings: list[Finding]
     not_judged: list[Subject] = []
+    size: str = ""
 
 
 def read_baseline(path: Path) -> Baseline:
@@ -52,6 +55,10 @@ def compare(audit: Audit, baseline: Baseline) -> None:
     gaps = {one.subject for one in audit.not_judged}
     has_new_gap = bool(gaps - known_gaps)
     audit.has_baseline, audit.fixed = True, []
+    size = audit.forecasts.objects.size.description
+    if _TIME.sub("", baseline.size or size) != _TIME.sub("", size):
+        audit.notes.append(f"The baseline is at {baseline.size}, and this audit is not. So nothing counts as fixed.")
+        return
     for was in (one for key, one in earlier.items() if key not in still and one.rule not in audit.skipped):
         may_be_hidden = was.ref in gaps or (has_new_gap and was.ref not in audit.forecasts.cluster.groups)
         if audit.covers(was.namespace) and not may_be_hidden:

@@ -35,7 +35,7 @@ STYLES: dict[State, str] = {  # the worst first
     "ALREADY OVERLOADED": "yellow",
     "FINE": "green",
 }
-LEGEND = "Ready today → outside the zone as it is lost → once all has settled."
+LEGEND = "Ready before → outside the zone as it is lost → once all has settled."
 _EVENTS = {"shift": "is shifted away", "outage": "goes down", "removed": "has its nodes deleted"}
 
 
@@ -44,7 +44,7 @@ def state_of(outlook: Outlook, minimum: int) -> State:
         return "DOWN"
     if outlook.load and outlook.load.overloaded:
         return "OVERLOADED"
-    if outlook.with_launches < outlook.desired:
+    if outlook.with_launches < outlook.desired and not (outlook.load and outlook.load.passes_a_limit):
         return "SHORT"
     return "ALREADY OVERLOADED" if outlook.load and outlook.load.was_overloaded else "FINE"
 

@@ -36,5 +36,4 @@ def patch_file(finding: RuleFinding) -> tuple[str, str]:
     """Returns the name and the text of the file for a finding's patch."""
     assert finding.patch
     comments = [f"{finding.rule}: {finding.message}", finding.fix]
-    ref = finding.patch.target or finding.subject
-    return file_name(ref), patch_text(ref, finding.patch.body, comments)
+    return file_name(finding.patched), patch_text(finding.patched, finding.patch.body, comments)

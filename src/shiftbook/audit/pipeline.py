@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shiftbook.audit.baseline import Baseline, compare
 from shiftbook.audit.proof import mark_unproven, prove_patches
-from shiftbook.audit.run_rules import Audit, run_rules
+from shiftbook.audit.run_rules import Audit, run_rules, worst_first
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.peak import at_size
 from shiftbook.model.objects import Objects
@@ -13,6 +13,7 @@ from shiftbook.settings import Settings
 from shiftbook.suggested_command import suggest
 
 MOST_PODS_TO_PROVE = 3000  # each round of the proof runs the rules again
+_ON_LOAD = ("overloaded", "already-overloaded")
 
 
 def audit(
@@ -33,15 +34,36 @@ def audit(
     if not is_an_empty_cluster:  # such a cluster still has its ARC set-up to audit, unlike an empty file
         objects = ready_to_forecast(objects)
     sized = at_size(objects, peak)
-    found = run_rules(sized, settings, with_certainty, today=objects if sized.size.resized else None)
-    if prove_at_any_size or len(objects.pods) <= MOST_PODS_TO_PROVE:
+    must_prove = prove_at_any_size or len(objects.pods) <= MOST_PODS_TO_PROVE
+    found = _with_proofs(run_rules(sized, settings, with_certainty), must_prove)
+    if sized.size.is_a_peak:
+        _add_todays_findings(found, run_rules(objects, settings, with_certainty=False), must_prove)
+    if baseline:
+        compare(found, baseline)
+    return found
+
+
+def _with_proofs(found: Audit, must_prove: bool) -> Audit:
+    if must_prove:
         found.proven = prove_patches(found)
     else:
         command = suggest("audit", "--patches", "fixes")
         mark_unproven(found.findings, f"Above {MOST_PODS_TO_PROVE:,} pods, only `{command}` checks it.")
-    if baseline:
-        compare(found, baseline)
     return found
+
+
+def _add_todays_findings(at_peak: Audit, today: Audit, must_prove: bool) -> None:
+    """A zone can fail at any hour, and growth hides some faults: one pod in one zone becomes ten in three."""
+    at_peak.present = today.present
+    known = {(one.rule, one.subject) for one in at_peak.findings}
+    overloaded = {subject for rule, subject in known if rule in _ON_LOAD}
+    known |= {(rule, subject) for rule in _ON_LOAD for subject in overloaded}
+    today.findings = [one for one in today.findings if (one.rule, one.subject) not in known]
+    for finding in _with_proofs(today, must_prove).findings:
+        finding.message = f"At today's size, and not at the peak: {finding.message[:1].lower()}{finding.message[1:]}"
+    at_peak.findings = sorted(at_peak.findings + today.findings, key=worst_first)
+    patched = {one.patched for one in at_peak.proven}
+    at_peak.proven += [one for one in today.proven if one.patched not in patched]
 
 
 def with_audit_options(settings: Settings, **options: object) -> Settings:

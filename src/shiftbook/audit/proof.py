@@ -30,9 +30,7 @@ def prove_patches(before: Audit) -> list[RuleFinding]:
     The patches are tried together, as they would be applied, until all that are left help.
     """
     chosen = {finding.subject: finding for finding in reversed(before.findings) if finding.patch}
-    by_object = {
-        (f.patch and f.patch.target) or f.subject: f for f in reversed(before.findings) if f is chosen.get(f.subject)
-    }
+    by_object = {one.patched: one for one in reversed(before.findings) if one is chosen.get(one.subject)}
     chosen = {finding.subject: finding for finding in by_object.values()}  # an HPA may be patched for its workload too
     waiting = (finding for finding in before.findings if chosen.get(finding.subject) is not finding)
     mark_unproven(waiting, "Apply the fix for this object's earlier finding first, and then audit again.")
@@ -112,7 +110,7 @@ def _outcome(finding: RuleFinding, after: Audit) -> str:
     if finding.rule != "overloaded":
         return f"{counts}."
     load = max(outlook.load.after or 0 for outlook in outlooks if outlook.load)
-    return f"{counts} pods, and a load of {load:.0%} without a zone."
+    return f"{counts} pods, and a load of {load:.0%} after one zone is lost."
 
 
 def _patched(forecasts: ClusterForecasts, patches: dict[Ref, Patch]) -> Objects:

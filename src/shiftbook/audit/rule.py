@@ -35,6 +35,11 @@ class RuleFinding(Struct):
     rule: str = ""
     baseline: Literal["", "new", "worse", "known"] = ""
 
+    @property
+    def patched(self) -> Ref:
+        """The object that its patch changes."""
+        return (self.patch and self.patch.target) or self.subject
+
     def reaches(self, threshold: str) -> bool:
         """Returns whether the finding fails the audit at this threshold.
 

@@ -45,6 +45,7 @@ AREAS = {
     "ARC": arc.RULES,
 }
 RULES = {rule.id: rule for rules in AREAS.values() for rule in rules}
+_ORDER = {name: place for place, name in enumerate([*SEVERITIES, *RULES])}
 NOT_JUDGED = "not-judged"  # users accept a gap under this id, as they accept a finding under its rule
 _ACCEPTABLE, _ACCEPT = [*RULES, NOT_JUDGED], "shiftbook/accept"
 
@@ -97,11 +98,8 @@ class Audit(Struct):
         return namespace not in wanted.exclude_namespaces and (not wanted.namespaces or namespace in wanted.namespaces)
 
 
-def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True, today: Objects | None = None) -> Audit:
-    """Returns findings whose fixes are not proven yet. To show findings to a user, call `pipeline.audit`.
-
-    If the objects are the cluster at another size, `today` is the real one, which tells what is down now.
-    """
+def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True) -> Audit:
+    """Returns findings whose fixes are not proven yet. To show findings to a user, call `pipeline.audit`."""
     for accepted in settings.audit.accept:
         if accepted.rule not in _ACCEPTABLE:
             known = ", ".join(_ACCEPTABLE)
@@ -112,7 +110,7 @@ def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True,
         raise BadInput(f"The input has no namespace {listing(sorted(unknown))}.")
 
     skipped = {rule.id: why for rule in RULES.values() if (why := _why_skipped(rule, objects))}
-    present = find_current_outage(ClusterForecasts(Cluster(today), settings) if today else forecasts, clock.now())
+    present = find_current_outage(forecasts, clock.now())
     result = Audit(forecasts, [], [], skipped, forecasts.notes, present=present)
     result.present.workloads = [one for one in result.present.workloads if result.covers(one.namespace)]
     by_annotation = dict(_accepted_by_annotation(forecasts))
@@ -133,8 +131,7 @@ def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True,
                 result.accepted.append((finding, reason))
             else:
                 result.findings.append(finding)
-    order = {name: place for place, name in enumerate([*SEVERITIES, *RULES])}
-    result.findings.sort(key=lambda f: (order[f.severity or ""], order[f.rule], f.subject.namespace, f.subject.name))
+    result.findings.sort(key=worst_first)
     for subject, why in _not_judged(result).items():
         reason = why_accepted(subject, NOT_JUDGED)
         result.not_judged.append(Unjudged(subject, why, reason and f"Accepted: {reason}"))
@@ -148,6 +145,10 @@ def run_rules(objects: Objects, settings: Settings, with_certainty: bool = True,
     needed = {part for rule in RULES.values() for part in rule.needs}
     result.notes += [f"{part} could not be read. {why}" for part, why in objects.unread.items() if part not in needed]
     return result
+
+
+def worst_first(finding: RuleFinding) -> tuple[int, int, str, str]:
+    return _ORDER[finding.severity or ""], _ORDER[finding.rule], finding.subject.namespace, finding.subject.name
 
 
 def _as_far_as_known(forecasts: ClusterForecasts, finding: RuleFinding) -> str:

@@ -15,7 +15,7 @@ from shiftbook.settings.schema import parse_load
 from shiftbook.text import listing, plural
 
 _SEVERAL_SERVICES = "Its Services divide traffic in different ways. The worst way is assumed."
-_RESIZED = "Which zones its pods would be in at this size is an estimate."
+_RESIZED = "The zones of its pods at this size are an estimate."
 
 
 class ClusterLoad:
@@ -29,7 +29,7 @@ class ClusterLoad:
         self.demands = Demands(cluster)
         self._cluster, self._settings = cluster, settings
         self._annotation, self._workload_groups = annotation, workload_groups
-        self._resized = set(cluster.objects.size.resized)
+        self.replicas_today = dict(cluster.objects.size.replicas_today)  # of the workloads that were resized
         self._ignored: list[str] = []
 
     def add_to(self, found: Forecast) -> None:
@@ -40,7 +40,7 @@ class ClusterLoad:
             ways = [together([_counts(found.workloads[one]) for one in way]) for way in self._sharing.get(ref, ())]
             shared = min(ways, key=_share_left, default=own)
             assumptions = [_SEVERAL_SERVICES] if len({_share_left(way) for way in ways}) > 1 else []
-            assumptions += [_RESIZED] if ref in self._resized else []
+            assumptions += [_RESIZED] if ref in self.replicas_today else []
             outlook.load = Load(demand, self.ceilings[ref], found.scenario, own, shared, hpa, assumptions)
 
     @cached_property

@@ -64,6 +64,11 @@ class Group:
     assumptions: list[str] = field(default_factory=list)
 
     @property
+    def is_a_placeholder(self) -> bool:
+        """Returns whether its pods only keep room for others, which a negative priority shows."""
+        return bool(self.successors) and self.successors[-1].priority < 0
+
+    @property
     def reported(self) -> bool:
         """Returns whether forecasts list this workload.
 

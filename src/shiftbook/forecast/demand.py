@@ -19,13 +19,16 @@ class Ceiling(NamedTuple):
 
     share: float
     kind: Literal["limit", "request", "tested maximum"]
+    container: str = ""  # whose limit it is, in a pod that has several
 
     def is_passed_by(self, load: float) -> bool:
         return load > self.share + _ROUNDING
 
     def __str__(self) -> str:
+        if self.container:
+            return f"the {self.share:.0%} at which container {self.container} reaches its CPU limit"
         if self.kind == "request":
-            return "its CPU request (it has no limit)"
+            return "its CPU request"
         return f"its {'CPU limit' if self.kind == 'limit' else self.kind} of {self.share:.0%}"
 
 
@@ -64,9 +67,11 @@ class Demand(NamedTuple):
         if WHOLE_POD in used or not total:  # each container is then taken to be equally busy, for its request
             main = max((name for name in requests if name != WHOLE_POD), key=requests.__getitem__, default=WHOLE_POD)
             used, total = {main: requests[main] or self.request}, self.request
-        shares = [limits[name] * total / cpu / self.request for name, cpu in used.items() if cpu and limits.get(name)]
-        shares += [limits[WHOLE_POD] / self.request] if limits[WHOLE_POD] else []
-        found = [Ceiling(min(shares), "limit")] if shares else []
+        limited = {name: limits[name] * total / cpu for name, cpu in used.items() if cpu and limits.get(name)}
+        limited |= {WHOLE_POD: limits[WHOLE_POD]} if limits[WHOLE_POD] else {}
+        has_several = len(requests.keys() - {WHOLE_POD}) > 1
+        first = sorted(limited, key=limited.__getitem__)[:1]
+        found = [Ceiling(limited[name] / self.request, "limit", name if has_several else "") for name in first]
         is_limited = limits[WHOLE_POD] or limits.get(max(used, key=used.__getitem__))
         return found if is_limited and found else [*found, Ceiling(1, "request")]
 

@@ -30,7 +30,8 @@ def resized(objects: Objects, replicas: Mapping[Ref, int], usage: list[Usage]) -
     `objects.size` gains the workloads that changed and the nodes that were launched.
     """
     changed = {w.ref: n for w in objects.pod_makers if (n := replicas.get(w.ref, w.spec.replicas)) != w.spec.replicas}
-    size = replace(objects.size, resized=sorted({*objects.size.resized, *changed}))
+    today = {w.ref: w.spec.replicas for w in objects.pod_makers if w.ref in changed} | dict(objects.size.replicas_today)
+    size = replace(objects.size, replicas_today=sorted(today.items()))
     objects = replace(objects, usage=usage, size=size)
     if not changed:
         return objects
@@ -56,7 +57,7 @@ def resized(objects: Objects, replicas: Mapping[Ref, int], usage: list[Usage]) -
         ResourceQuota=[replace(quota, status=QuotaStatus()) for quota in objects.all(ResourceQuota)],
     )
     grown.size = replace(size, new_nodes=size.new_nodes + [node.name for node in nodes.made])
-    grown.notes = grown.notes + _without_room(run, changed)
+    grown.notes = grown.notes + _without_room(run, [*changed, *(group.ref for group in run.preempted)])
     if launcher and isinstance(grown, Snapshot):
         _take_reservations(grown, launcher.reservations_taken)
     claims = [(pod.cohort.namespace, claim, pod.zone) for pod in added for claim in pod.cohort.spec.claims]
@@ -153,7 +154,7 @@ def _take_reservations(snapshot: Snapshot, taken: Counter[str]) -> None:
 
 
 def _without_room(run: Simulation, refs: Iterable[Ref]) -> list[str]:
-    groups = (run.cluster.groups[ref] for ref in refs)
+    groups = (group for ref in refs if (group := run.cluster.groups[ref]).reported and not group.is_a_placeholder)
     lacking = {str(group.ref): count for group in groups if (count := group.desired - run.counts(group)[0]) > 0}
     pods = plural(sum(lacking.values()), "pod")
     return [f"At this size, {pods} of {listing(lacking)} cannot run even with every zone."] if lacking else []

@@ -9,7 +9,7 @@ from shiftbook.forecast.demand import Ceiling, Demand
 from shiftbook.forecast.scheduler_state import Scenario
 from shiftbook.model.kube import HorizontalPodAutoscaler
 from shiftbook.model.load import LoadSource
-from shiftbook.text import listing
+from shiftbook.text import listing, plural
 
 _HPA_SECONDS = 120  # a round guess: for metrics to arrive, for the HPA to act, and for its pods to start
 
@@ -90,10 +90,10 @@ class Load:
         """How long the overload lasts. None if there is none, or if it does not end by itself."""
         if not self.overloaded:
             return None
-        shared, added = self.shared, max((self.hpa_replicas or 0) - self.own.desired, 0)
-        if self._is_enough(shared.surviving + added):
+        added = self._added_by_hpa()
+        if self._is_enough(self.shared.surviving + added):
             return _HPA_SECONDS
-        return shared.recovery_seconds if self._is_enough(shared.recovered + added) else None
+        return self.shared.recovery_seconds if self._is_enough(self.shared.recovered + added) else None
 
     @property
     def certain(self) -> bool:
@@ -103,7 +103,11 @@ class Load:
     def summary(self) -> str:
         """One sentence with the figures. It is empty unless the workload is overloaded, or was already."""
         if self.overloaded:
-            return f"Its load goes from {self.now:.0%} to {self.after:.0%} of its CPU request{self._past()}."
+            is_close = f"{self.after:.0%}" == f"{self.ceiling.share:.0%}"
+            after = f"{self.after:.1%}" if is_close else f"{self.after:.0%}"
+            is_shared = self.shared.ready - self.shared.surviving > self.own.ready - self.own.surviving
+            its = "It takes the traffic of other workloads behind its Service, so its" if is_shared else "Its"
+            return f"{its} load goes from {self.now:.0%} to {after} of its CPU request{self._past()}."
         if not self.was_overloaded:
             return ""
         rise = f" It would rise to {self.after:.0%}." if self.after and self.after > self.now else ""
@@ -118,7 +122,8 @@ class Load:
     @property
     def duration(self) -> str:
         if self.seconds is not None:
-            return f"The overload lasts about {rough_duration(self.seconds)}."
+            if_there_is_room = ", if the HPA's new pods find room" if self._added_by_hpa() else ""
+            return f"The overload lasts about {rough_duration(self.seconds)}{if_there_is_room}."
         end = "the shift ends" if self.scenario == "shift" else "the zone returns"
         return f"The overload lasts until {end}, or until someone adds pods that can run."
 
@@ -129,13 +134,13 @@ class Load:
         others = listing(unchecked_metrics(self.hpa))
         if wanted is not None and wanted > desired:
             yield f"Its HPA goes to {wanted} pods{', which is its maximum' if wanted == most else ''}."
-        elif wanted is not None and wanted < desired and self._is_throttled() and not others:
-            yield f"Throttling lowers its average CPU, so its HPA may later shrink it to {wanted} pods."
+        elif wanted is not None and wanted < desired and self._is_throttled_in_a_shift() and not others:
+            pods = plural(wanted, "pod")
+            yield f"In a shift, throttling lowers its average CPU, so its HPA may even shrink it to {pods}."
         elif desired >= most:
             yield f"Its HPA is at its maximum of {most} pods."
         elif wanted is not None:
-            lost = "the zone's idle pods" if self.scenario == "shift" else "the lost pods as idle"
-            yield f"Its HPA adds no pod for CPU, because it counts {lost} in its average."
+            yield "Its HPA adds no pod for CPU, because it counts the zone's pods as idle in its average."
         if others:
             yield f"Its HPA scales on {others}, which is not checked."
 
@@ -145,8 +150,15 @@ class Load:
     def _is_enough(self, serving: int) -> bool:
         return not self.ceiling.is_passed_by(self.now * self.shared.ready / serving)
 
-    def _is_throttled(self) -> bool:
-        return any(one.kind == "limit" and one.is_passed_by(self.after or 0) for one in self.demand.ceilings)
+    def _added_by_hpa(self) -> int:
+        """Where the pods that it wants today cannot all run, more pods cannot run either."""
+        own = self.own
+        running = own.ready if self.scenario == "shift" else own.recovered
+        return max((self.hpa_replicas or 0) - own.desired, 0) if running >= own.desired else 0
+
+    def _is_throttled_in_a_shift(self) -> bool:
+        limits = (one for one in self.demand.ceilings if one.kind == "limit")
+        return self.scenario == "shift" and any(one.is_passed_by(self.after or 0) for one in limits)
 
 
 def together(counts: list[Counts]) -> Counts:

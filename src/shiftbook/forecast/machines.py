@@ -40,7 +40,7 @@ _MIB = 2**20 * ONE
 _VM_OVERHEAD = 0.075  # Karpenter's default
 _CPUS = {"medium": 1, "large": 2, "xlarge": 4} | {f"{n}xlarge": 4 * n for n in (2, 4, 8, 12, 16, 24, 48)}
 _GIB_PER_CPU = {"c": 2, "m": 4, "t": 4, "g": 4}
-_USUAL_FAMILIES = [f"{category}{number}{arm}" for category in "cmr" for number in (5, 7) for arm in ("", "g")] + ["g5"]
+_USUAL_FAMILIES = [category + generation for category in "cmr" for generation in ("5", "6g", "7", "7g")] + ["g5"]
 
 
 @dataclass(eq=False, frozen=True)

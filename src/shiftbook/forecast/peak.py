@@ -12,18 +12,19 @@ from shiftbook.forecast.autoscaler import Pods, target_load, wanted_replicas, wi
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.demand import Demands
 from shiftbook.forecast.growth import resized
+from shiftbook.forecast.platform import platform_part
 from shiftbook.forecast.pod_index import parse_scales
 from shiftbook.model.kube import Ref
 from shiftbook.model.load import WHOLE_POD, ObservedPeak, Size
 from shiftbook.model.objects import Objects
-from shiftbook.text import listing
+from shiftbook.text import listing, plural
 
 _FACTOR = re.compile(r"(\d{1,3}(?:\.\d{1,3})?) ?x?", re.ASCII)
 _CHOICES = "observed, now, hpa, a factor like 1.5x, or a size like shop/web=12"
 
 
 class PeakRequest:
-    """The values of `--peak`. Each applies over those before it here, in whatever order they were given."""
+    """The values of `--peak`. They apply in the order of these fields, in whatever order they were given."""
 
     def __init__(self, given: Sequence[str]) -> None:
         words = [text.strip().lower() for text in given if "=" not in text]
@@ -56,34 +57,37 @@ def at_size(objects: Objects, wanted: Sequence[str], only: Collection[Ref] = ())
     if not peak and objects.why_no_peak and (request.observed or not wanted):
         start += ", because the peak is unknown"
         objects = replace(objects, notes=[*objects.notes, f"The peak is unknown. {objects.why_no_peak}"])
-    if not (peak or request.hpa or request.factor or request.sizes):
+    if not (peak or request.hpa or request.factor > 1 or request.sizes):
         return replace(objects, size=Size(start))
 
     sizing, steps = _Sizing(objects), []
     if peak:
         sizing.as_observed(peak)
         start = f"the peak of {format_time(peak.at)}"
-    if request.factor:
-        sizing.multiply(request.factor, only)
-        start = f"{request.factor:g} times {start}"
     if request.hpa:
         sizing.to_hpa_maximums()
         steps.append("each HPA at its maximum")
+    if request.factor > 1:
+        sizing.multiply(request.factor, only)
+        steps += [f"{request.factor:g} times that traffic"] if steps else []
+        start = start if steps else f"{request.factor:g} times {start}"
     for ref, count in parse_scales(request.sizes, objects, "--peak").items():
         sizing.set(ref, count)
-        steps.append(f"{ref} at {count} pods")
+        steps.append(f"{ref} at {plural(count, 'pod')}")
     description = f"{start}, with {listing(steps, most=4)}" if steps else start
     if steps and start == Size().description:
         description = f"a peak with {listing(steps, most=4)}"
-    size = Size(description, at_hpa_maximums=request.hpa)
-    return resized(replace(objects, size=size), sizing.replicas, list(sizing.usage.values()))
+    size = Size(description, is_a_peak=True, at_hpa_maximums=request.hpa)
+    objects = replace(objects, size=size, notes=objects.notes + sizing.notes)
+    return resized(objects, sizing.replicas, list(sizing.usage.values()))
 
 
 class _Sizing:
     """Each workload's replicas, and the CPU that they use together."""
 
     def __init__(self, objects: Objects) -> None:
-        demands = Demands(Cluster(objects))
+        demands = Demands(cluster := Cluster(objects))
+        self._groups, self.notes = cluster.groups, list[str]()
         self._hpas, self._today = demands.hpas, demands.known
         self.replicas = {workload.ref: workload.spec.replicas for workload in objects.pod_makers}
         self.usage = {ref: demand.usage for ref, demand in self._today.items()}
@@ -103,18 +107,25 @@ class _Sizing:
                     self.replicas[ref] = max(count, wanted_replicas(hpa, demand, demand.load, Pods(count, count)) or 0)
 
     def multiply(self, factor: float, only: Collection[Ref]) -> None:
-        """Multiplies the traffic. A Deployment grows with it, up to its HPA's maximum. Other pods get busier."""
-        for ref in (ref for ref in only or {*self.replicas, *self.usage} if ref.namespace != "kube-system"):
-            self._multiply_usage(ref, factor)
-            hpa, count = self._hpas.get(ref), self.replicas.get(ref)
-            if count and (hpa or ref.kind in ("Deployment", "Rollout")):
-                grown = math.ceil(round(count * factor, 6))
-                self.replicas[ref] = max(count, min(grown, hpa.spec.max_replicas)) if hpa else grown
+        """Multiplies the pods, up to an HPA's maximum. Where pods cannot be added, those that exist get busier."""
+        for ref in (ref for ref in only or self._groups if ref.namespace != "kube-system"):
+            group, hpa, count = self._groups[ref], self._hpas.get(ref), self.replicas.get(ref, 0)
+            if not group.successors or group.is_a_placeholder or (not hpa and platform_part(ref, group.successors[-1])):
+                continue
+            is_stateless = ref.kind in ("Deployment", "Rollout") and not group.successors[-1].spec.claims
+            if not (count and (hpa or is_stateless)):
+                self._multiply_usage(ref, factor)
+                continue
+            grown = math.ceil(round(count * factor, 6))
+            self.set(ref, grown := max(count, min(grown, hpa.spec.max_replicas)) if hpa else grown)
+            self._multiply_usage(ref, max(count * factor / grown, 1))
 
     def to_hpa_maximums(self) -> None:
         for ref, hpa in self._hpas.items():
             if count := self.replicas.get(ref):  # an HPA leaves a workload of zero pods alone
                 self.set(ref, max(hpa.spec.max_replicas, count))
+        if others := [ref.key for ref in self._hpas if ref not in self.replicas]:
+            self.notes.append(f"Not grown, since the input has no pod template for it: {listing(sorted(others))}.")
 
     def set(self, ref: Ref, count: int) -> None:
         """Sets the replicas. Each pod is as busy as before, or at the HPA's target if that is what makes it grow."""

@@ -14,7 +14,7 @@ from shiftbook.inputs.folders import File, Sources
 from shiftbook.inputs.keda import autoscaler_of, minimum_of, scaled_by
 from shiftbook.inputs.manifests import Manifest, at, is_json, json_view, parse, plainly, within_memory, without_nulls
 from shiftbook.inputs.snapshot_file import API_VERSIONS, STORED, VERSION, about_snapshot
-from shiftbook.model.autoscaling import DEFAULT_METRIC
+from shiftbook.model.autoscaling import DEFAULT_CPU_TARGET, DEFAULT_METRIC, Metric
 from shiftbook.model.descheduler import Policy, as_policy, policies_in
 from shiftbook.model.karpenter import Json, Karpenter, describe_controller
 from shiftbook.model.kube import Deployment, HorizontalPodAutoscaler, Pod, Ref, Resource, Rollout, Workload
@@ -30,6 +30,7 @@ _POD_METRICS = msgspec.json.Decoder(PodMetrics)
 _WHOLE_WITH = dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet", "Rollout"], ("selector", "workloadRef"))
 _WHOLE_WITH |= {"HorizontalPodAutoscaler": ("scaleTargetRef", ""), "NodePool": ("template", "")}
 _SIZED_OR_NAMED = ("Deployment", "StatefulSet", "Rollout", "ReplicaSet", "DaemonSet", "CronJob")
+_HPA_V1 = "autoscaling/v1"
 _PLACEHOLDER = re.compile(r"\$\{|\$\(|\{\{")
 _ITEMS_IN_MEMORY = 4096  # how many items of a mapped file are read before its pages are released
 
@@ -126,6 +127,8 @@ class _Reader:
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             return False
         is_a_manifest = head.kind in _SIZED_OR_NAMED and not resource.metadata.uid
+        if head.api_version == _HPA_V1:
+            return False
         if not resource.name or is_a_manifest or _is_karpenter(resource) or is_proportional_autoscaler(resource):
             return False
         self._keep(resource, source, 0)
@@ -144,7 +147,9 @@ class _Reader:
         try:
             body = without_nulls(body | {"metadata": body["metadata"] | {"name": ref.name}})
             resource = msgspec.convert(body, STORED[kind], strict=False)
-        except (msgspec.ValidationError, RecursionError) as error:
+            if isinstance(resource, HorizontalPodAutoscaler) and body.get("apiVersion") == _HPA_V1:
+                _read_v1_metrics(resource, body)
+        except (msgspec.DecodeError, RecursionError) as error:
             if self._file.is_named or not _PLACEHOLDER.search(str(spec)):
                 raise BadInput(f"{where}: {kind} {ref.name}: {plainly(error)}.") from None
             why = f"It has a placeholder that is not filled in: {plainly(error)}."
@@ -272,6 +277,14 @@ class _Reader:
         except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
             self._objects.unread["Karpenter"] = f"{manifest.source}: its Deployment has no well-formed container."
             return None
+
+
+def _read_v1_metrics(hpa: HorizontalPodAutoscaler, body: Json) -> None:
+    """autoscaling/v1 has a field for the CPU target, and keeps any other metric in an annotation."""
+    others = body["metadata"].get("annotations", {}).get("autoscaling.alpha.kubernetes.io/metrics")
+    hpa.spec.metrics = msgspec.json.decode(others, type=list[Metric]) if others else hpa.spec.metrics
+    if not hpa.spec.metrics:
+        hpa.spec.target_cpu = hpa.spec.target_cpu or DEFAULT_CPU_TARGET
 
 
 def _as_list(raw: bytes) -> _List | None:

@@ -44,8 +44,8 @@ class Metric(Object):
         return found if found and found.name == "cpu" else None
 
 
-# The API server gives this metric to an HPA that names none.
-DEFAULT_METRIC = Metric("Resource", ResourceMetric("cpu", target=MetricValue("Utilization", 80)))
+DEFAULT_CPU_TARGET = 80  # percent. The API server gives it to an HPA that names no metric
+DEFAULT_METRIC = Metric("Resource", ResourceMetric("cpu", target=MetricValue("Utilization", DEFAULT_CPU_TARGET)))
 
 
 class ScalingRules(Object):

@@ -36,17 +36,20 @@ def overloaded(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 @rule(
     "high",
     (*FORECAST, "Service"),
-    "Raise its CPU request to what it uses, or run more pods. If it is known to cope, set shiftbook/max-load.",
+    "Run more pods, or give each pod more CPU. If it is known to cope, set shiftbook/max-load.",
 )
 def already_overloaded(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
     """The workload is past its CPU limit or its tested maximum while every zone is healthy. Low where it has no limit,
-    and is past its request.
+    and is past its request today. Medium if that is so at a peak.
     """
+    past_its_request: Severity = "medium" if forecasts.objects.size.is_a_peak else "low"
     for ref, loads in _loads(forecasts):
         if not any(load.overloaded for load in loads.values()):
             worst = max(loads.values(), key=lambda load: load.after or 0)
             if worst.was_overloaded:
-                yield RuleFinding(ref, [], worst.summary, "low" if worst.ceiling.kind == "request" else "high")
+                yield RuleFinding(
+                    ref, [], worst.summary, past_its_request if worst.ceiling.kind == "request" else "high"
+                )
 
 
 def _loads(forecasts: ClusterForecasts) -> Iterator[tuple[Ref, dict[str, Load]]]:

@@ -47,7 +47,7 @@ def hpa_ceiling(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
             worst = max(zones, key=needs.__getitem__)
             message = (
                 f"In a shift away from {worst}, {hpa.target} needs {needs[worst]} replicas to serve with as many as "
-                f"today, and maxReplicas is {hpa.spec.max_replicas}."
+                f"before, and maxReplicas is {hpa.spec.max_replicas}."
             )
             patch = None if hpa.metadata.controller else Patch({"spec": {"maxReplicas": needs[worst]}})
             yield RuleFinding(hpa.ref, zones, message, fix=f"Raise maxReplicas to {needs[worst]} or more.", patch=patch)
