@@ -11,7 +11,7 @@ from shiftbook.sandbox.handle import Sandbox
 from shiftbook.sandbox.settling import fail_zone
 from support.bench import ROOT, ZONE_A, Bench, start_sandbox
 from support.commands import Command, Forked, run_here
-from support.holds import autoscaler
+from support.holds import HPAS, autoscaler
 from support.shared import outside_file
 from support.waiting import eventually
 
@@ -55,12 +55,18 @@ def test_a_copy_of_a_snapshot_is_the_same_cluster_and_takes_the_runbooks(registe
         return places(bench), found["workloads"], {(f["rule"], f["name"]) for f in found["findings"]}
 
     autoscaler(registered, "absent")
+    queue = {"metric": {"name": "queue"}, "target": {"type": "AverageValue", "averageValue": "5"}}
+    proxy = {"name": "cpu", "container": "proxy", "target": {"type": "AverageValue", "averageValue": "50m"}}
+    metrics = [{"type": "Pods", "pods": queue}, {"type": "ContainerResource", "containerResource": proxy}]
+    registered.patch(f"{HPAS}/absent", {"spec": {"metrics": metrics, "behavior": {"scaleUp": {"selectPolicy": "Min"}}}})
     assert registered.run("snapshot", "--output", "snapshot.json").code == 0
     original, environment = seen_by(registered), dict(os.environ)
     copy, said = copy_of("snapshot.json")
     with copy:
         assert "Left out" not in said
         assert seen_by(copy) == original
+        copy.demand("strict", "480m")
+        eventually(lambda: copy.usage("strict") == [80] * 6)
         assert copy.do("drill", "--zone", ZONE_A).code == 0
         assert copy.run("sandbox", "fail-zone", "nowhere").code == 2
         failed = copy.run("sandbox", "fail-zone", ZONE_A, "--format", "json")

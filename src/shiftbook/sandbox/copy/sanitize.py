@@ -76,6 +76,8 @@ def sanitize(original: Json, follows_shifts: bool) -> Json:
             body["spec"] = _without(spec, "healthCheckNodePort", "ipFamil") | {"ports": ports}
         case "HorizontalPodAutoscaler":
             spec["scaleTargetRef"].setdefault("apiVersion", "apps/v1")
+            if body["apiVersion"] == "autoscaling/v2":
+                _autoscaler(spec)
         case "CSINode":
             spec["drivers"] = [{"nodeID": about["name"]} | driver for driver in spec.get("drivers", [])]
         case "RuntimeClass":
@@ -154,6 +156,18 @@ def _pod_volume(volume: Json) -> None:
         volume["awsElasticBlockStore"].setdefault("volumeID", f"vol-{volume['name']}")
     elif "ephemeral" in volume:
         _claim(volume["ephemeral"]["volumeClaimTemplate"]["spec"])
+
+
+def _autoscaler(spec: Json) -> None:
+    """A snapshot has only the type of a custom metric, and may have the fields of an older API version."""
+    if percent := spec.pop("targetCPUUtilizationPercentage", None):
+        spec["metrics"] = [{"type": "Resource", "resource": {"name": "cpu", "target": {"averageUtilization": percent}}}]
+    for metric in spec.get("metrics", []):
+        if target := (metric.get("resource") or metric.get("containerResource") or {}).get("target"):
+            target.setdefault("type", "Utilization" if "averageUtilization" in target else "AverageValue")
+        elif metric.keys() == {"type"}:
+            stand_in = {"metric": {"name": _FILLER}, "target": {"type": "AverageValue", "averageValue": "1"}}
+            metric |= {"type": "External", "external": stand_in}
 
 
 def _claim(spec: Json) -> None:
