@@ -188,8 +188,12 @@ class Karpenter:
 
     def _remove_empty(self) -> None:
         busy = {pod["spec"].get("nodeName") for pod in self._world.all("pods") if is_live(pod) and not _is_daemon(pod)}
+        pools = self._world.all("nodepools")
+        kept = {
+            p["metadata"]["name"] for p in pools if p["spec"].get("disruption", {}).get("consolidateAfter") == "Never"
+        }
         for node in self._world.all("nodes"):
-            if (name := node["metadata"]["name"]) not in self._last_busy:
+            if (name := node["metadata"]["name"]) not in self._last_busy or labels(node).get(POOL) in kept:
                 continue
             if name in busy:
                 self._last_busy[name] = time.time()

@@ -1,0 +1,1 @@
+"""The forecast of load against the real HorizontalPodAutoscaler (HPA) controller."""

@@ -1,0 +1,1 @@
+"""`--peak` against a sandbox that has really grown to that size."""
