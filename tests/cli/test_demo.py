@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support.commands import Forked
@@ -10,4 +12,6 @@ def test_the_demo_passes_its_drill_and_undoes_its_onboarding(tmp_path, prefect):
     assert ran.code == 0, ran.text
     assert ran.json["drill"]["no_pod_outside"] == ["shop/ledger"]
     assert ran.steps["Undo the onboarding"]["status"] == "undone"
+    for stage in (r"Before the shift\W+6\W+80%", r"In the shift\W+4\W+120%", r"the hold's extra pods\W+6\W+80%"):
+        assert re.search(stage, ran.err), ran.err
     assert "The sandbox is gone" in ran.err

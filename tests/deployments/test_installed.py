@@ -112,7 +112,7 @@ def test_demo(wheel, venv, tmp_path):
     assert processes_under(tmp_path) == []
 
     states = sorted(workload["state"] for workload in ran.json["drill"]["workloads"])
-    assert states == ["down", "fine", "fine", "fine", "fine"]
+    assert states == ["down", *["fine"] * 5]
     assert ran.json["drill"]["with_hold"] is True
     assert ran.steps["Check the hold"]["status"] == "done"
     for served in map(ran.workload, ("flexible", "strict")):

@@ -40,8 +40,10 @@ def demo(
 
     With --from, it then fails the zone outright and runs the incident, on a copy of your cluster.
     """
+    from shiftbook.cli.sandbox_report import describe_load
     from shiftbook.deployments.local import LocalServer
     from shiftbook.model.aws import find_zone
+    from shiftbook.sandbox.demo_load import following_load
     from shiftbook.sandbox.handle import Sandbox
     from shiftbook.settings import home
 
@@ -57,7 +59,10 @@ def demo(
         stack.enter_context(chdir(sandbox.folder))  # away from any .env that is meant for a real cluster
         outage = bool(paths) and not dry_run
         given = {"zone": lost, "keep": outage, "hold": True, "dry_run": dry_run, "yes": yes}
+        moments = [] if paths else stack.enter_context(following_load(sandbox.admin()))
         result = flow_result("lifecycle", FROM_SETTINGS, format, True, **given)
+        if measured := describe_load(moments):
+            show(measured)
         code = result.exit_code
         if outage and all(approval.approved for approval in result.approvals):
             code = max(code, _rehearse_outage(sandbox, lost, yes, onboarded=result.drill is not None))

@@ -127,6 +127,7 @@ def sandbox_spec(paths: list[Path] | None, zones: int, target: Target, attached:
 
     from shiftbook.sandbox.copy.original import read_input
     from shiftbook.sandbox.handle import SandboxSpec, require_extra
+    from shiftbook.sandbox.loading import packaged
     from shiftbook.sandbox.programs import find_programs
     from shiftbook.settings import home
 
@@ -134,7 +135,7 @@ def sandbox_spec(paths: list[Path] | None, zones: int, target: Target, attached:
     if os.environ.get("SHIFTBOOK_CONFIG") == str(home() / "sandbox" / "shiftbook.toml"):
         del os.environ["SHIFTBOOK_CONFIG"]  # left in this shell by an earlier sandbox
     settings = target.settings()
-    original, manifests = read_input(paths) if paths else (None, None)
+    original, manifests = read_input(paths or [packaged("demo.yaml"), packaged("demo-load.yaml")])
     own = settings.model_dump(include=_OWN_SETTINGS, exclude_unset=True, exclude_none=True) if original else {}
     programs, prefect_home = str(find_programs(settings.sandbox.programs)), None if attached else str(home())
     karpenter = str(settings.sandbox.karpenter.expanduser().absolute()) if settings.sandbox.karpenter else ""

@@ -34,7 +34,7 @@ class SandboxSpec(msgspec.Struct):
 
     programs: str
     zones: int
-    manifests: list[Manifest] | None  # None for the demo's
+    manifests: list[Manifest] | None  # None for the demo's, without the workload that has load
     prefect_home: str | None  # to keep the local Prefect server running as well
     attached: bool  # to stop when the process that started it does
     original: Original | None = None  # to copy, before the manifests are applied
