@@ -74,7 +74,9 @@ def _throttled(demand: Demand, load: float) -> dict[str, float]:
         whole = min(load, most) * demand.request
         containers = [name for name in demand.pod.requests if name != WHOLE_POD]
         return dict.fromkeys([WHOLE_POD, *containers] if len(containers) == 1 else [WHOLE_POD], whole)
-    used = {name: min(cpu * scale, limits.get(name) or math.inf) for name, cpu in measured.items()}
+    # The HPA rounds each container up to a whole millicore.
+    asked = {name: math.ceil(round(cpu * scale, 2)) for name, cpu in measured.items()}
+    used = {name: min(cpu, limits.get(name) or math.inf) for name, cpu in asked.items()}
     if demand.request == demand.pod.requests[WHOLE_POD]:
         used[WHOLE_POD] = min(sum(used.values()), limits[WHOLE_POD] or math.inf)
     return used
