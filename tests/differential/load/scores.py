@@ -24,6 +24,8 @@ def score(records, with_metrics=True):
                 rise = (real["after"] or real["now"]) / real["now"]
                 margin = MARGIN if with_metrics else MARGIN_OF_A_STATUS * rise
                 said = {key: getattr(load, key) for key in real}
+                if real.get("hpa_replicas") == _largest_step(seen):
+                    said["hpa_replicas"] = min(said["hpa_replicas"], real["hpa_replicas"])
                 differs = {key: (said[key], real[key]) for key in real if not _agree(said[key], real[key], margin)}
                 totals.update(known=1, certain=load.certain, right=not differs, overloaded=real["overloaded"])
                 totals.update(autoscaled="hpa_replicas" in real)
@@ -51,6 +53,11 @@ def reactions(records):
                         way,
                     ] += 1
     return found
+
+
+def _largest_step(seen):
+    """An HPA goes no higher in one decision, and takes the rest 15 seconds later."""
+    return max(2 * seen["before"]["replicas"], 4)
 
 
 def _measured(seen, load):
