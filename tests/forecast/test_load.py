@@ -5,6 +5,8 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.inputs.files import read_objects
 from shiftbook.inputs.snapshot_file import snapshot_file
 from support.builders import settings
@@ -223,3 +225,18 @@ def test_an_hpa_does_not_end_an_overload_where_its_pods_have_no_room():
 def test_a_short_workload_that_is_past_its_limit_already_is_counted_as_overloaded():
     found = Forecasted(read(nodes(cpu=1), served(limit="500m"), hpa(most=30)), peak=["hpa"])
     assert "0 stay short, 0 are fine, 1 was overloaded already" in found.text
+
+
+@pytest.mark.parametrize(
+    ("containers", "usage", "doubt"),
+    [
+        ([container(limit="500m")], [measured(app=3000)], "near its CPU limit already"),
+        ([container(), container("proxy", "100m")], [], "each container is unknown"),
+        ([container(limit="600m")], [], "a whole percent"),
+    ],
+)
+def test_a_load_that_the_real_controller_showed_to_be_in_doubt(containers, usage, doubt):
+    objects = read(ROOMY, served(containers=containers), hpa(), usage=usage)
+    (outlook,) = ClusterForecasts(Cluster(objects), settings()).forecast("c", "shift").workloads.values()
+    (assumption,) = outlook.load.assumptions
+    assert doubt in assumption

@@ -16,6 +16,7 @@ from shiftbook.text import listing, plural
 
 _SEVERAL_SERVICES = "Its Services divide traffic in different ways. The worst way is assumed."
 _RESIZED = "The zones of its pods at this size are an estimate."
+_ROUNDED = "Its HPA reports a whole percent, which is too rough to tell whether it passes its ceiling."
 
 
 class ClusterLoad:
@@ -41,7 +42,10 @@ class ClusterLoad:
             shared = min(ways, key=_share_left, default=own)
             assumptions = [_SEVERAL_SERVICES] if len({_share_left(way) for way in ways}) > 1 else []
             assumptions += [_RESIZED] if ref in self.replicas_today else []
+            assumptions += demand.assumptions
             outlook.load = Load(demand, self.ceilings[ref], found.scenario, own, shared, hpa, assumptions)
+            if _rests_on_rounding(outlook.load):
+                outlook.load.assumptions.append(_ROUNDED)
 
     @cached_property
     def unknown(self) -> list[Ref]:
@@ -92,6 +96,13 @@ class ClusterLoad:
         except ValueError as error:
             self._ignored.append(f"{ref}: shiftbook/max-load was ignored: {error}.")
             return None
+
+
+def _rests_on_rounding(load: Load) -> bool:
+    if load.source != "hpa" or not load.now:
+        return False
+    error = 0.01 / load.now
+    return any(abs(share - one.share) < share * error for one in load.ceilings for share in (load.now, load.after or 0))
 
 
 def _counts(outlook: Outlook) -> Counts:

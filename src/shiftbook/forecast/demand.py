@@ -12,6 +12,7 @@ from shiftbook.model.podspec import Container, PodSpec, Resources
 from shiftbook.model.quantities import milli
 
 _ROUNDING = 1e-6
+_THROTTLED = 0.95  # of a CPU limit. A pod cannot use more than its limit, so a measured load stops just below it
 
 
 class Ceiling(NamedTuple):
@@ -74,6 +75,15 @@ class Demand(NamedTuple):
         found = [Ceiling(limited[name] / self.request, "limit", name if has_several else "") for name in first]
         is_limited = limits[WHOLE_POD] or limits.get(max(used, key=used.__getitem__))
         return found if is_limited and found else [*found, Ceiling(1, "request")]
+
+    @property
+    def assumptions(self) -> list[str]:
+        found = []
+        if any(one.kind == "limit" and self.load >= _THROTTLED * one.share for one in self.ceilings):
+            found.append("It is near its CPU limit already, so its traffic may ask for more CPU than was measured.")
+        if len(containers := self.pod.requests.keys() - {WHOLE_POD}) > 1 and not containers <= self.usage.cpu.keys():
+            found.append("The CPU use of each container is unknown, so its ceiling is an estimate.")
+        return found
 
 
 class Demands:
