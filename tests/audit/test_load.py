@@ -114,7 +114,7 @@ def test_the_headline_has_the_size_and_the_unknown_loads(capfd):
     ran = run_here(capfd, "audit", "--from", dump(ROOMY, served(), served("api"), hpa()), "--peak", "2x")
     text = " ".join(ran.text.split())
     assert "This is at 2 times today's size. The load of 1 workload is unknown" in text
-    assert "OVERLOADED 12 → 8 → 12, load 120%" in text
+    assert "OVERLOADED 12 → 8 → 12 ?, load 120%" in text
 
 
 def test_growth_does_not_hide_what_is_wrong_today():

@@ -73,7 +73,12 @@ def test_a_stateful_sets_new_pods_get_volumes_in_their_zones():
 
 
 def test_added_pods_do_not_look_like_a_rollout():
-    assert Forecasted(read(ROOMY, served()), peak=["2"])["web"].certain
+    assert Forecasted(read(ROOMY, served(**spread())), peak=["2"])["web"].certain
+
+
+@pytest.mark.parametrize(("placement", "replicas"), [({}, 12), (spread(), 13)])
+def test_counts_are_not_certain_where_the_scheduler_may_choose_the_zone(placement, replicas):
+    assert not Forecasted(read(ROOMY, served(**placement)), peak=[f"shop/web={replicas}"])["web"].certain
 
 
 def test_at_the_hpas_maximum_a_quiet_workload_runs_at_its_target():

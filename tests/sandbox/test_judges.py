@@ -31,7 +31,8 @@ def test_a_peak_is_what_the_sandbox_really_grows_to(tmp_path):
         assert {key: getattr(outlook, key) for key in real} == real
         assert len(objects.nodes) == 6
 
-    totals, _ = peak_scores.score(others)
+    totals, wrong = peak_scores.score(others)
+    assert wrong == []
     assert totals["ready"] == totals["workloads"]
     assert totals["real_new_nodes"]
     assert totals["nodes_within_one"] == totals["clusters"]

@@ -5,8 +5,12 @@ from collections.abc import Iterator
 from shiftbook.forecast.cohorts import NO_NODE, Cohort, Group
 from shiftbook.forecast.gates import Gate
 from shiftbook.forecast.simulation import Simulation
+from shiftbook.model.labels import ZONE
+from shiftbook.model.podspec import Spread
 from shiftbook.text import listing
 
+RESIZED = "The zones of its pods at this size are an estimate."
+_ROOM = "Where the cluster has room at this size is an estimate."
 _MATTERS = ("Deployment", "StatefulSet", "ResourceQuota", "LimitRange", "CSINode", "Namespace")
 
 
@@ -19,6 +23,10 @@ def model_assumptions(run: Simulation, group: Group) -> Iterator[str]:
             yield "Some of its pods are still starting, and are taken to become Ready."
     if moved or group.ref.kind in ("Deployment", "StatefulSet") or any(pod.zone == run.zone for pod in group.members):
         yield from group.assumptions
+    if group.ref in run.cluster.resized and not _must_be_even(run, group):
+        yield RESIZED
+    elif run.cluster.resized and moved and not _is_held_by_its_spread(run, group):
+        yield _ROOM
     for store in run.cluster.stores.get(group.ref, ()):
         if store.zone in ("", run.zone):
             yield f"{store} The counts are of pods, which all lose their storage with that zone."
@@ -28,6 +36,25 @@ def model_assumptions(run: Simulation, group: Group) -> Iterator[str]:
         yield "If a quota refuses its pods today, its controller may wait up to 17 min before it tries again."
     if moved and (unread := [kind for kind in _MATTERS if kind in run.cluster.objects.unread]):
         yield f"{listing(unread)} could not be read."
+
+
+def _zonal_spreads(group: Group) -> list[Spread]:
+    spreads = group.members[0].cohort.spec.topology_spread_constraints if group.members else []
+    return [one for one in spreads if one.hard and one.topology_key == ZONE and one.max_skew == 1]
+
+
+def _must_be_even(run: Simulation, group: Group) -> bool:
+    """Returns whether a spread leaves the scheduler no choice of how many pods each zone gets."""
+    zones, ready = run.cluster.objects.node_zones, run.cluster.ready_by_zone[group]
+    return bool(_zonal_spreads(group)) and all(ready[zone.name] * len(zones) == group.desired for zone in zones)
+
+
+def _is_held_by_its_spread(run: Simulation, group: Group) -> bool:
+    """Returns whether a spread, and not the room, decides how many pods run."""
+    ready = run.cluster.ready_by_zone[group]
+    counts_the_lost_zone = any(one.node_taints_policy == "Ignore" for one in _zonal_spreads(group))
+    no_pod_returns = run.counts(group)[0] == ready.total() - ready[run.zone or ""]
+    return run.scenario == "outage" and counts_the_lost_zone and no_pod_returns and _must_be_even(run, group)
 
 
 def _may_be_backing_off(run: Simulation, group: Group) -> bool:

@@ -61,6 +61,11 @@ class Cluster:
         return options
 
     @cached_property
+    def resized(self) -> set[Ref]:
+        """Returns the workloads that `--peak` has resized. The forecast has chosen where their pods are."""
+        return set(self.objects.size.resized)
+
+    @cached_property
     def ready_by_zone(self) -> dict[Group, Counter[str]]:
         return {group: Counter(pod.zone for pod in group.members if pod.ready) for group in self.groups.values()}
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
+from shiftbook.forecast.assumptions import RESIZED
 from shiftbook.forecast.autoscaler import unchecked_metrics
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.demand import Ceiling, Demands
@@ -15,7 +16,6 @@ from shiftbook.settings.schema import parse_load
 from shiftbook.text import listing, plural
 
 _SEVERAL_SERVICES = "Its Services divide traffic in different ways. The worst way is assumed."
-_RESIZED = "The zones of its pods at this size are an estimate."
 _ROUNDED = "Its HPA reports a whole percent, which is too rough to tell whether it passes its ceiling."
 
 
@@ -41,7 +41,7 @@ class ClusterLoad:
             ways = [together([_counts(found.workloads[one]) for one in way]) for way in self._sharing.get(ref, ())]
             shared = min(ways, key=_share_left, default=own)
             assumptions = [_SEVERAL_SERVICES] if len({_share_left(way) for way in ways}) > 1 else []
-            assumptions += [_RESIZED] if ref in self.replicas_today else []
+            assumptions += [RESIZED] if ref in self.replicas_today else []
             assumptions += demand.assumptions
             outlook.load = Load(demand, self.ceilings[ref], found.scenario, own, shared, hpa, assumptions)
             if _rests_on_rounding(outlook.load):

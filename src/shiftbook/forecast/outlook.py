@@ -56,7 +56,7 @@ class Outlook(Struct):
         reasons, obstacles = [reason.text for reason in self.reasons], [reason.text for reason in self.obstacles]
         cut_off = [self.cut_off] if self.cut_off else []
         load = self.load.explanation if self.load else []
-        assumptions = dict.fromkeys(self.assumptions + self.launch_assumptions)
+        assumptions = (one for one in dict.fromkeys(self.assumptions + self.launch_assumptions) if one not in load)
         return [*cut_off, *load, *reasons, *launches, *obstacles, *assumptions]
 
 
