@@ -127,6 +127,18 @@ def test_applying_asks_prometheus_for_the_peak_and_says_if_it_is_unknown(full):
     assert "At today's size, because the peak is unknown" in " ".join(ran.text.split())
 
 
+def test_capacity_is_not_resized_while_the_peak_is_unknown(full):
+    with Site() as site:
+        full.configure(prometheus={"url": f"http://{site.address}"})
+        assert full.do("capacity", "--apply", "--peak", "observed").code == 3
+        assert full.do(*SEATS, "--apply").code == 0
+        full.forget_calls()
+        ran = full.do("capacity", "--apply", "--workload", "shop/flexible")
+    assert ran.code == 3
+    assert "The peak is unknown, so the spare capacity was not changed." in ran.text
+    assert full.writes() == []
+
+
 def test_with_no_capacity_only_the_reserved_pool_gets_nodes(full):
     deploy(full, "checkout", 2, cpu="2")
     insurance = ("capacity", "--option", "launch-insurance", "--workload", "shop/checkout", "--format", "json")

@@ -10,6 +10,7 @@ from shiftbook.capacity.result import Capacity
 from shiftbook.clients.managers import Managers
 from shiftbook.clients.prices import read_list_prices
 from shiftbook.errors import Exit, NoGo
+from shiftbook.forecast.peak import PeakRequest
 from shiftbook.load.reading import with_load
 from shiftbook.model.gitops import Manager
 from shiftbook.model.instance_types import ListPrices
@@ -29,9 +30,18 @@ from shiftbook.text import listing
 def provide_capacity(run: Run, request: CapacityRequest, apply: bool) -> None:
     before = with_surroundings(run, preflight(run) if apply else read_snapshot(run))
     needed = _work_out(run, with_load(run, before, request.peak), request)
+    if apply and before.why_no_peak:
+        _refuse_to_guess(run, before.why_no_peak, request)
     if apply and (plan := _authorize(run, before, needed, plan_applying)):
         _apply(run, plan, before, needed, request)
         _check_placement(run, before, with_surroundings(run, read_again(run)))
+
+
+def _refuse_to_guess(run: Run, why_no_peak: str, request: CapacityRequest) -> None:
+    """Today's size is no stand-in for a peak that was asked for, or that the existing capacity may be sized for."""
+    if PeakRequest(request.peak).observed or (not request.peak and kept_journals(run, "capacity")):
+        way_on = "Try again when Prometheus can tell, or give another size, such as --peak now."
+        raise NoGo(f"The peak is unknown, so the spare capacity was not changed. {why_no_peak} {way_on}")
 
 
 def _work_out(run: Run, snapshot: Snapshot, request: CapacityRequest) -> Capacity:
