@@ -218,6 +218,17 @@ def test_an_older_snapshots_hpa_is_not_given_the_default_target(tmp_path):
     assert Forecasted(read_objects([saved]), zone="us-west-2a")["web"].load is None
 
 
+def test_a_reading_at_the_edge_of_the_hpas_tolerance_is_not_certain():
+    def web(at):
+        return Forecasted(read(ROOMY, served(on="a b c " * 4, limit="2"), hpa(target=50, at=at)), "shift")["web"]
+
+    assert [(web(at).hpa_replicas, web(at).load_certain) for at in (55, 56, 58)] == [
+        (12, True),
+        (14, False),
+        (14, True),
+    ]
+
+
 def test_an_hpa_does_not_end_an_overload_where_its_pods_have_no_room():
     assert Forecasted(read(nodes(cpu=1), served(), hpa(target=50, at=90)))["web"].overload_seconds is None
 

@@ -193,6 +193,7 @@ def outlook_json(found: Forecast, outlook: Outlook) -> WorkloadForecast:
     )
     if load := outlook.load:
         row.load = WorkloadLoad(round(load.now, 3), load.after and round(load.after, 3), load.source)
+        row.load_certain = load.certain
         row.overloaded, row.already_overloaded = load.overloaded, load.was_overloaded
         row.overload_seconds, row.hpa_replicas = load.seconds, load.hpa_replicas
     return row

@@ -39,6 +39,7 @@ class WorkloadForecast(Subject):
     reasons: list[str]
     launches_certain: bool = False
     load: WorkloadLoad | None = None
+    load_certain: bool = False
     overloaded: bool = False
     already_overloaded: bool = False
     overload_seconds: int | None = None  # None if it is not overloaded, or if that does not end by itself

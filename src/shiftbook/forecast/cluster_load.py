@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
+
+from msgspec import structs
 
 from shiftbook.forecast.assumptions import RESIZED
 from shiftbook.forecast.autoscaler import unchecked_metrics
@@ -16,7 +19,8 @@ from shiftbook.settings.schema import parse_load
 from shiftbook.text import listing, plural
 
 _SEVERAL_SERVICES = "Its Services divide traffic in different ways. The worst way is assumed."
-_ROUNDED = "Its HPA reports a whole percent, which is too rough to tell whether it passes its ceiling."
+_ALMOST_A_PERCENT = 0.0099
+_ROUNDED = "Its HPA reports a whole percent, and this answer could change within that percent."
 
 
 class ClusterLoad:
@@ -99,10 +103,17 @@ class ClusterLoad:
 
 
 def _rests_on_rounding(load: Load) -> bool:
+    """An HPA rounds each container up to a millicore, and their average down to a percent of the request."""
     if load.source != "hpa" or not load.now:
         return False
-    error = 0.01 / load.now
-    return any(abs(share - one.share) < share * error for one in load.ceilings for share in (load.now, load.after or 0))
+
+    def answer(error: float) -> tuple[object, ...]:
+        usage = load.demand.usage
+        cpu = {name: used * max(1 + error / load.now, 0) for name, used in usage.cpu.items()}
+        other = replace(load, demand=load.demand._replace(usage=structs.replace(usage, cpu=cpu)))
+        return other.overloaded, other.was_overloaded, other.hpa_replicas
+
+    return not answer(-_ALMOST_A_PERCENT) == answer(0) == answer(_ALMOST_A_PERCENT)
 
 
 def _counts(outlook: Outlook) -> Counts:

@@ -116,7 +116,7 @@ class Load:
     @property
     def explanation(self) -> list[str]:
         if not self.overloaded:
-            return [self.summary] if self.was_overloaded else []
+            return [self.summary, *self.assumptions] if self.was_overloaded else list(self.assumptions)
         return [self.summary, *self.hpa_reaction(), self.duration, *self.assumptions]
 
     @property
@@ -136,7 +136,7 @@ class Load:
             yield f"Its HPA goes to {wanted} pods{', which is its maximum' if wanted == most else ''}."
         elif wanted is not None and wanted < desired and self._is_throttled_in_a_shift() and not others:
             pods = plural(wanted, "pod")
-            yield f"In a shift, throttling lowers its average CPU, so its HPA may even shrink it to {pods}."
+            yield f"In a shift, throttling lowers its average CPU, so its HPA may even shrink it to {pods}, or fewer."
         elif desired >= most:
             yield f"Its HPA is at its maximum of {most} pods."
         elif wanted is not None:
