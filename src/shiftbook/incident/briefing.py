@@ -71,10 +71,12 @@ def brief_after_the_shift(
         before = hold.replicas_before if hold else {}
 
         def assess_with_load() -> Assessment:
-            health_reading.finish(objects, [zone.name]).add_usage(usage.usage() if usage else [])
+            health_reading.finish(objects, [zone.name])
+            health_reading.add_usage(usage.usage(health_reading.forecasts) if usage else [])
             return assess_leaving(health_reading, objects, zone, before)
 
         found = run.step("Forecast", assess_with_load, retry=False)
+        found.cautions += usage.notes if usage else []
         report.now, report.notes = found.current_outage.headline(clock.now()), found.cautions
         report.dangers += found.dangers
         after = after_the_hold(found, planned.replicas_after if planned else {})
@@ -83,7 +85,7 @@ def brief_after_the_shift(
         _note_still_overloaded(run, report, [one for one in report.overloads if one.stays])
         report.cannot_help = health_reading.cannot_help(zone.name)
         if run.yes:
-            document = describe_assessment(found, zone, overloads=[])  # the closing report has those
+            document = describe_assessment(found, zone, report.overloads, in_full=False)  # the closing report is full
             if planned and planned.add_pods.changes:
                 document.append(Styled("These counts leave out the pods that the hold has just added."))
             run.show("incident-forecast", f"Without {zone}", document)

@@ -1,8 +1,22 @@
 """An incident: what to know before leaving a zone, what that cannot help, and the timeline."""
 
-from shiftbook.audit.forecast_report import LEGEND, describe_forecast, describe_present, describe_stores
+from msgspec.structs import replace
+
+from shiftbook.audit.forecast_report import (
+    LEGEND,
+    STYLES,
+    State,
+    counts_of,
+    describe_forecast,
+    describe_present,
+    describe_stores,
+    headline,
+    size_and_load,
+)
+from shiftbook.audit.workload_states import states_if_left
 from shiftbook.model.aws import Zone
 from shiftbook.model.incident import Overload, TimelineEvent
+from shiftbook.model.kube import Ref
 from shiftbook.render.document import Document, Heading, Rows, Styled, Table
 from shiftbook.runtime.reporter import Reporter
 from shiftbook.runtime.result import Result
@@ -14,17 +28,37 @@ _ROWS = 8
 _MOST_NOTIFIED = 5  # workloads that a shift cannot help
 
 
-def describe_assessment(found: Assessment, zone: Zone, overloads: list[Overload]) -> Document:
-    outlooks = found.if_left.workloads.values()
-    heading, *tables = describe_forecast(found.if_left, zone, lambda ref: found.minimums.get(ref, 1), outlooks)
-    document: Document = [*describe_present(found.current_outage), heading]
-    for table in (table for table in tables if isinstance(table, Table)):
-        more = f" {len(table.rows) - _ROWS} more: `{suggest('forecast')}`." if len(table.rows) > _ROWS else ""
-        document += [Table(table.headers, table.rows[:_ROWS]), Styled(LEGEND + more, "dim")]
-    document += describe_overloads(zone.name, overloads, _ROWS)
+def describe_assessment(found: Assessment, zone: Zone, overloads: list[Overload], in_full: bool = True) -> Document:
+    """Without `in_full`, the overloads are only rows of the table."""
+    states, forecast = states_if_left(found, overloads), found.if_left
+    counts = headline(zone, forecast.scenario, list(states.values()), not_judged=0)
+    document: Document = describe_present(found.current_outage)
+    document.append(Heading(f"{counts}. {size_and_load(forecast.size, forecast.unknown_loads)}"))
+    if rows := _rows(found, zone, states, overloads):
+        more = f" {len(rows) - _ROWS} more: `{suggest('forecast')}`." if len(rows) > _ROWS else ""
+        document += [Table(["", "", "", ""], rows[:_ROWS]), Styled(LEGEND + more, "dim")]
+    document += describe_overloads(zone.name, overloads if in_full else [], _ROWS)
     document += describe_stores(found.objects, zone.name)
     dangers = (Styled(f"WARNING: {danger}", "bold red") for danger in found.dangers)
     return [*document, *map(Styled, found.cautions), *dangers]
+
+
+def _rows(found: Assessment, zone: Zone, states: dict[Ref, State], overloads: list[Overload]) -> Rows:
+    """An overloaded workload's row does not say how long the overload lasts, since the hold changes that."""
+
+    def rows_of(*wanted: State) -> Rows:
+        listed = (found.if_left.workloads[ref] for ref, state in states.items() if state in wanted)
+        parts = describe_forecast(found.if_left, zone, lambda ref: found.minimums.get(ref, 1), listed)
+        return [row for part in parts if isinstance(part, Table) for row in part.rows]
+
+    outlooks = {str(ref): found.if_left.workloads[ref] for ref, state in states.items() if state == "OVERLOADED"}
+    overloaded: Rows = []
+    for one in (one for one in overloads if one.workload in outlooks):
+        outlook = replace(outlooks[one.workload], load=None)
+        load = f"Without the zone, its load is {'at least ' if one.at_least else ''}{one.after:.0%} of its CPU request."
+        why = " ".join([load, *outlook.explanation])
+        overloaded.append([Styled("OVERLOADED", STYLES["OVERLOADED"]), one.workload, counts_of(outlook), why])
+    return [*rows_of("DOWN"), *overloaded, *rows_of("SHORT", "ALREADY OVERLOADED", "FINE")]
 
 
 class IncidentReporter(Reporter):

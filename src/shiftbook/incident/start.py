@@ -32,6 +32,7 @@ from shiftbook.incident.shift_report import open_incident, reporting_the_shift
 from shiftbook.incident.shifter import Shifter
 from shiftbook.incident.start_approval import ask_to_shift
 from shiftbook.model.incident import Hold, IncidentReport, TimelineEvent
+from shiftbook.model.objects import Objects
 from shiftbook.runtime.applying import continue_on_error
 from shiftbook.runtime.approval import in_advance
 from shiftbook.runtime.ending import cleaning_up
@@ -93,7 +94,7 @@ def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None
     if has_kubernetes:
         with continue_on_error(run, "finish the hold. Run this again when you can"):
             objects = read_objects(run)
-            usage = UsageReading(run.clients, objects)  # now, since the hold's pods will take a part of the load
+            usage = _start_reading_usage(run, shifter, journal, objects)  # now, before the hold's pods take some load
             if journal:
                 planned = hold_cluster(run, journal, objects, reapply=True)
                 _check_hold(run, planned)
@@ -109,6 +110,11 @@ def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None
         _warn_if_unwatched(run, shifter, report, has_kubernetes)
         if journal and not journal.lock.lost:
             _journal_shifts(run, journal, shifter, report.timeline)
+
+
+def _start_reading_usage(run: Run, shifter: Shifter, journal: Engine | None, objects: Objects) -> UsageReading:
+    hold, shift = journal.journal.hold if journal else None, shifter.shifts.get(run.clients.arn)
+    return UsageReading(run.clients, objects, (hold or shifter).zone.name, shift.started if shift else None)
 
 
 def _reach_kubernetes(run: Run, shifter: Shifter, others: OtherResources) -> None:

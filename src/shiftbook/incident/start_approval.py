@@ -1,5 +1,6 @@
 """The question that `incident start` asks without --yes, and the forecast that is shown with it."""
 
+from datetime import datetime
 from functools import partial
 
 from shiftbook.changes.journal import read_journals
@@ -30,7 +31,8 @@ def ask_to_shift(run: Run, shifter: Shifter, report: IncidentReport) -> ShiftDec
     """Returns what to do about the cluster's shift, or None after a dry run. It takes no lock."""
     decision, balancers = shifter.decide_for_cluster(), preview_first_shifts(shifter)
     finding = start_reading(partial(_preview_others, run, shifter, balancers or []))
-    held = _preview(run, shifter, report) if decision.action != "refuse" else None
+    shifted_at = decision.found.started if decision.found and decision.found.zone_id == shifter.zone.id else None
+    held = _preview(run, shifter, report, shifted_at) if decision.action != "refuse" else None
     plan_for = partial(plan_start, balancers=balancers, others=finding.result(), spacing=shifter.spacing, hold=held)
     plan = authorize(run, plan_for(decision), lambda: plan_for(shifter.decide_for_cluster()), lock=None)
     return plan.decision if plan else None
@@ -44,7 +46,7 @@ def _preview_others(run: Run, shifter: Shifter, first: list[ShiftDecision]) -> S
     return sort_others(found, shifter.zone.name, [decision.shift.arn for decision in first])
 
 
-def _preview(run: Run, shifter: Shifter, report: IncidentReport) -> HoldSteps | None:
+def _preview(run: Run, shifter: Shifter, report: IncidentReport, shifted_at: datetime | None) -> HoldSteps | None:
     """Shows as much of the forecast as its budget allows, and returns the hold if there was time to plan it."""
     briefings: list[Document] = []  # each is more complete than the last
     dangers, reasons, holds = list[str](), list[str](), list[HoldSteps]()
@@ -52,16 +54,17 @@ def _preview(run: Run, shifter: Shifter, report: IncidentReport) -> HoldSteps | 
     def read() -> None:
         health_reading = HealthReading(run.clients, budget / 2)
         zone, objects, journals = run.clients.zone(shifter.zone.id), read_objects(run), read_journals(run.clients)
-        usage = UsageReading(run.clients, objects)
+        usage = UsageReading(run.clients, objects, zone.name, shifted_at)
         found = assess_leaving(health_reading.finish(objects, [zone.name]), objects, zone, journals.replicas_before)
         briefings.append(describe_assessment(found, zone, overloads_if_left(found)))
         dangers.extend(found.dangers)
         reasons.append(health_reading.verdict.evidence_summary(zone.name))
         holds.append(plan_hold_from(run, objects, zone, journals.that_are("held")[::-1]))
         # The load comes last, so that all of the above is shown even if the budget ends here.
-        if readings := usage.usage():
+        if readings := usage.usage(health_reading.forecasts):
             health_reading.add_usage(readings)
             found = assess_leaving(health_reading, objects, zone, journals.replicas_before)
+        found.cautions += usage.notes
         after = after_the_hold(found, holds[0].replicas_after) if overloads_if_left(found) else None
         briefings.append(describe_assessment(found, zone, overloads_if_left(found, after)))
 

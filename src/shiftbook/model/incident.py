@@ -106,7 +106,8 @@ class Overload(Struct):
     ceiling: Literal["limit", "request", "tested maximum"]
     maximum: float
     with_hold: float | None = None  # once the hold's added pods serve. None if the hold was not planned
-    stays: bool | None = None  # overloaded, in spite of the hold and its HPA
+    stays: bool | None = None  # overloaded, or it may be, in spite of the hold and its HPA
+    at_least: bool = False  # the pods were read at their CPU limit, so the real loads may be higher
     detail: str = ""
 
     @property

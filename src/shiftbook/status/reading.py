@@ -73,9 +73,10 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
         if got(zones := start(partial(_zones, clients, settings, status)), "Kubernetes", _CLUSTER_READ_TIMEOUT):
             found, health = _in_time(status, settings, objects.result), zones.result()
         got(journals, "Kubernetes", _CLUSTER_READ_TIMEOUT)
-    usage = UsageReading(clients, found) if found else None
+    usage = _start_reading_usage(clients, status, found) if found else None
     _add_evidence(clients, status, health_reading.finish(found, health=health))
-    health_reading.add_usage(usage.usage() if usage else [])
+    health_reading.add_usage(usage.usage(health_reading.forecasts) if usage else [])
+    status.load_notes = usage.notes if usage else []
     if forecasts := health_reading.forecasts:
         held_replicas = _hold_planner(clients, status, forecasts.objects)
         _in_time(status, settings, partial(add_forecasts, status, forecasts, held_replicas, clock.now()))
@@ -86,6 +87,13 @@ def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
     status.registered = status.registered or getattr(vars(clients).get("cluster"), "registered", status.registered)
     status.unknown += wrong_settings
     return deepcopy(status)  # since a read that was abandoned may still end
+
+
+def _start_reading_usage(clients: Clients, status: Status, objects: Objects) -> UsageReading:
+    if not (shift := applied(one for one in status.shifts or () if one.resource == status.arn)):
+        return UsageReading(clients, objects)
+    zone = next((row.name for row in status.zones or () if row.id == shift.zone_id), "")
+    return UsageReading(clients, objects, zone, shift.started)
 
 
 def _hold_planner(clients: Clients, status: Status, objects: Objects) -> Callable[[str], Mapping[Ref, int] | None]:

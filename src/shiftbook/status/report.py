@@ -7,19 +7,19 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from shiftbook.audit.forecast_report import STYLES, State, size_and_load, state_of
+from shiftbook.audit.forecast_report import STYLES, State, size_and_load
 from shiftbook.changes.lock import Holder
 from shiftbook.errors import Exit
 from shiftbook.model.aws import Shift, Shiftable, resource_name
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.data_stores import DataStore
 from shiftbook.model.incident import Overload, Stuck
+from shiftbook.model.kube import Ref
 from shiftbook.model.load import Size
 from shiftbook.model.signals import Reading, ZoneHealth
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural, sentence
-from shiftbook.zone_health.assessment import Assessment
 from shiftbook.zone_health.current_outage import UnhealthyWorkload
 from shiftbook.zone_health.report import describe_overloads, describe_stuck
 
@@ -93,6 +93,7 @@ class Status(Struct, kw_only=True):
     not_judged: list[str] = []
     no_forecast: str = ""
     unknown_loads: int | None = None  # how many workloads behind a Service have no known load. None with no forecast
+    load_notes: list[str] = []  # why a source of load was left out
     unknown: list[str] = []
 
     @property
@@ -109,16 +110,9 @@ class Status(Struct, kw_only=True):
         return [zone for zone, health in self.health.items() if health.state == "unhealthy"]
 
 
-def states_if_left(found: Assessment, overloads: list[Overload]) -> dict[str, State]:
-    outlooks = [outlook for outlook in found.if_left.workloads.values() if outlook.desired]
-    states = {str(o.ref): state_of(o, found.minimums.get(o.ref, 1)) for o in outlooks}
-    # The forecast alone misses pods that are throttled at their limit, in a shift that is already on.
-    return states | {one.workload: "OVERLOADED" for one in overloads if states.get(one.workload) in ("SHORT", "FINE")}
-
-
-def if_left(states: dict[str, State]) -> str:
+def if_left(states: dict[Ref, State]) -> str:
     troubles = (label for label in STYLES if label != "FINE")
-    named = {label: listing((ref for ref in states if states[ref] == label), most=3) for label in troubles}
+    named = {label: listing((str(ref) for ref in states if states[ref] == label), most=3) for label in troubles}
     return "; ".join(f"{label.lower()}: {refs}" for label, refs in named.items() if refs) or "all fine"
 
 
@@ -165,7 +159,8 @@ def _about_load(status: Status, zones: list[ZoneStatus]) -> Document:
     if status.unknown_loads is None:
         return []
     document: Document = [
-        Styled(f'"If you leave it" is a forecast. {size_and_load(Size(), status.unknown_loads)}.', "dim")
+        Styled(f'"If you leave it" is a forecast. {size_and_load(Size(), status.unknown_loads)}.', "dim"),
+        *(Styled(note, "yellow") for note in status.load_notes),
     ]
     shifted = [zone for zone in zones if zone.state in ("shift starting", "shifted away")]
     shown = shifted or [zone for zone in zones if zone.name == status.suspect] or zones

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
+from shiftbook.audit.workload_states import states_if_left
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.aws import Zone
 from shiftbook.model.health import Health, cordoned_zones
 from shiftbook.model.incident import Overload
 from shiftbook.model.kube import Node, Ref
-from shiftbook.status.report import Status, ZoneStatus, if_left, states_if_left
+from shiftbook.status.report import Status, ZoneStatus, if_left
 from shiftbook.text import listing
 from shiftbook.zone_health.assessment import Assessment, after_the_hold, assess, overloads_if_left
 from shiftbook.zone_health.decision import other_zones_in_trouble
@@ -58,7 +59,7 @@ def add_forecasts(
         lasting = [one.detail for one in zone.overloads if one.past_a_limit and one.stays is not False]
         zone.dangers += lasting[:_MOST_DANGERS]
         status.unknown_loads = found.if_left.unknown_loads
-        zone.stops = [name for name, state in states.items() if state == "DOWN"]
+        zone.stops = [str(ref) for ref, state in states.items() if state == "DOWN"]
         zone.doubts = [*filter(None, [status.no_forecast]), *doubts]
         zone.safe_to_leave = False if zone.dangers or zone.stops else None if zone.doubts else True
 

@@ -1,13 +1,14 @@
 """What leaving a zone would overload, and whether added pods end the overload. Pure."""
 
-from collections.abc import Iterator
-
+from shiftbook.durations import rough_duration
 from shiftbook.forecast.demand import Ceiling
 from shiftbook.forecast.load import Load
 from shiftbook.forecast.outlook import Forecast, Outlook
 from shiftbook.model.incident import Overload
 
 _THROTTLED = 0.95  # of a CPU limit. A pod cannot use more than its limit, so a measured load stops just below it
+_ROUNDING = 1e-6
+_MAY_BE_HIGHER = "A pod cannot use more than its limit, so the demand is at least this, and may be higher."
 
 
 def settled_load(load: Load) -> float:
@@ -18,8 +19,7 @@ def settled_load(load: Load) -> float:
 def ceiling_passed(load: Load, share: float, is_measured: bool = False) -> Ceiling | None:
     """Returns the most serious ceiling that this load passes."""
     for ceiling in load.ceilings:
-        is_throttled = is_measured and ceiling.kind == "limit" and share >= _THROTTLED * ceiling.share
-        if is_throttled or ceiling.is_passed_by(share):
+        if (is_measured and _is_at_limit(ceiling, share)) or ceiling.is_passed_by(share):
             return ceiling
     return None
 
@@ -46,38 +46,78 @@ def _overload(outlook: Outlook, after_the_hold: Forecast | None, has_left: bool)
     has_lost_pods = load.scenario == "outage" and load.shared.ready < load.shared.desired
     if after <= load.now and not has_lost_pods:
         return None
-    if not (ceiling := ceiling_passed(load, after, is_measured=has_left or has_lost_pods)):
+    # A tested maximum replaces the limit as a ceiling, but the limit still throttles the pods.
+    measured = after if has_left else load.now
+    throttling = next((one for one in load.demand.ceilings if _is_at_limit(one, measured)), None)
+    if not (ceiling := ceiling_passed(load, after, is_measured=has_left or has_lost_pods) or throttling):
         return None
+    at_least = "at least " if throttling else ""
     if has_left or after <= load.now:
         figures = f"{outlook.ref} is at {after:.0%}"
     else:
-        figures = f"{outlook.ref} goes from {load.now:.0%} to {after:.0%}"
-    sentences = [f"{figures} of its CPU request, {past(ceiling, after)}."]
+        figures = f"{outlook.ref} goes from {load.now:.0%} to {at_least}{after:.0%}"
+    sentences = [f"{figures} of its CPU request, {past(ceiling, after)}.", *([_MAY_BE_HIGHER] if throttling else [])]
     overload = Overload(
         str(outlook.ref), round(load.now, 3), round(after, 3), load.source, ceiling.kind, round(ceiling.share, 3)
     )
+    overload.at_least = throttling is not None
     if (held := after_the_hold.workloads.get(outlook.ref) if after_the_hold else None) and held.load:
-        settled = settled_load(held.load)
-        is_eased = settled < after and not ceiling.is_passed_by(settled)
-        overload.with_hold, overload.stays = round(settled, 3), not (is_eased or load.seconds is not None)
-        sentences += _with_the_hold(load, held, settled, is_eased)
+        overload.with_hold = round(_with_the_holds_pods(load, held.load), 3)
+        overload.stays, said = _after_the_hold(load, held.load, ceiling, overload.at_least)
+        sentences.append(said)
     overload.detail = " ".join(sentences)
     return overload
 
 
-def _with_the_hold(load: Load, held: Outlook, settled: float, is_eased: bool) -> Iterator[str]:
-    assert held.load
-    gets_pods = held.load.shared.desired > load.shared.desired
-    if is_eased:
-        pods = "The hold's added pods" if gets_pods else "The pods that are on their way"
-        yield f"{pods} bring the load to {settled:.0%}, which ends the overload."
-    elif load.seconds is not None:
-        yield f"Its HPA should add enough pods. {load.duration}"
-    elif held.with_launches < held.desired - (held.ready - held.surviving if load.scenario == "shift" else 0):
-        yield f"The workload stays overloaded, at {settled:.0%}, because not all of its new pods can run."
-    elif load.hpa and held.desired >= (most := load.hpa.spec.max_replicas):
-        yield f"The workload stays overloaded, at {settled:.0%}, because its HPA allows at most {most} pods."
-    elif gets_pods:
-        yield f"The workload stays overloaded, at {settled:.0%}, even with the hold's added pods."
-    else:
-        yield "The workload stays overloaded, because the hold adds no more pods to it."
+def _with_the_holds_pods(load: Load, held: Load) -> float:
+    """Returns the load once the hold's pods serve. In an outage, the lost pods are replaced only minutes later."""
+    serving = held.shared.recovered
+    if load.scenario != "shift":
+        serving = min(serving, load.shared.surviving + max(held.shared.desired - load.shared.desired, 0))
+    return held.now * held.shared.ready / max(serving, 1)
+
+
+def _after_the_hold(load: Load, held: Load, ceiling: Ceiling, is_throttled: bool) -> tuple[bool, str]:
+    """Returns whether the workload stays overloaded, or may, and the sentences that say so."""
+    after, soon, settled = load.after or 0, _with_the_holds_pods(load, held), settled_load(held)
+    gets_pods = held.shared.desired > load.shared.desired
+    pods = "The hold's added pods" if gets_pods else "The pods that are on their way"
+
+    def is_eased(share: float) -> bool:
+        return share < after - _ROUNDING and not (ceiling.is_passed_by(share) or _is_at_limit(ceiling, share))
+
+    def figure(share: float) -> str:
+        return f"{share:.0%} or more" if is_throttled else f"{share:.0%}"
+
+    later = ""
+    if settled < soon - _ROUNDING and (seconds := held.shared.recovery_seconds) is not None:
+        wait = f"Replacing the lost pods takes up to about {rough_duration(seconds)}"
+        later = f" {wait}, and brings the load to {figure(settled)}."
+    cause = _why_too_few(load, held)
+    if is_eased(soon) and not is_throttled:
+        return False, f"{pods} bring the load to {figure(soon)}, which ends the overload.{later}"
+    if is_eased(soon):
+        because = f", because {cause}" if cause else ""
+        return True, f"{pods} bring the load to {figure(soon)}. The workload may stay overloaded{because}.{later}"
+    if load.scenario == "shift" and load.seconds is not None and not is_throttled:
+        return False, f"Its HPA should add enough pods. {load.duration}"
+    stays = f"The workload stays overloaded{' for now' if later else ''}"
+    if cause:
+        return True, f"{stays}, at {figure(soon)}, because {cause}.{later}"
+    if gets_pods:
+        return True, f"{stays}, at {figure(soon)}, even with the hold's added pods.{later}"
+    return True, f"{stays}, because the hold adds no more pods to it.{later}"
+
+
+def _why_too_few(load: Load, held: Load) -> str:
+    """Returns what keeps the workload from having more pods, if anything does."""
+    own = held.own
+    if own.recovered < own.desired - (own.ready - own.surviving if load.scenario == "shift" else 0):
+        return "not all of its new pods can run"
+    if load.hpa and own.desired >= (most := load.hpa.spec.max_replicas):
+        return f"its HPA allows at most {most} pods"
+    return ""
+
+
+def _is_at_limit(ceiling: Ceiling, share: float) -> bool:
+    return ceiling.kind == "limit" and share >= _THROTTLED * ceiling.share - _ROUNDING
