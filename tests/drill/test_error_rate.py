@@ -37,6 +37,7 @@ def nlb(before, **during):
 
 def log_of(first, *later, read_at=10):
     log = ErrorLog(Conditions(now=NOW, error_counts=first), "a", margin=0.02)
+    log.note_start(NOW)
     for counts in later:
         log.record(counts, at(read_at))
     return log
@@ -137,24 +138,113 @@ def test_steady_errors_are_a_note_and_new_errors_are_a_no_go():
     assert "Wait until the errors have ended" in why
 
 
+def series(counts_at, until):
+    """What CloudWatch shows at that minute, three minutes late."""
+    found = [Minute(at(number), *counts_at(number)) for number in range(until - 30, until - 3)]
+    return [ErrorCounts("web", "ALB", Metrics({ALL_ZONES: found}, {}))]
+
+
+def drilled(counts_at):
+    """Returns whether a drill of ten minutes is stopped, and its check. The shift begins 10 s into minute 0."""
+    log, end = ErrorLog(Conditions(now=NOW, error_counts=series(counts_at, 0)), "a", margin=0.02), 0
+    assert not log.breach
+    log.note_start(began := NOW + timedelta(seconds=10))
+    while end < 10 and not log.stopped_for:
+        end += 1
+        log.record(series(counts_at, end), at(end))
+        log.stopped_for = log.breach
+    return bool(log.stopped_for), log.result(began, at(end))[0]
+
+
+def percents(*spans):
+    """Each span has its minutes and their percentage of errors. Other minutes have 0.1%."""
+    return lambda number: (next((percent * 100 for when, percent in spans if number in when), 10), 10_000)
+
+
+def every(period, *offsets):
+    return {number for number in range(-30, 30) if number % period in offsets}
+
+
+@pytest.mark.parametrize(
+    ("counts_at", "stops", "shown", "detail"),
+    [
+        (lambda number: (4 if number >= 0 else 0, 20), False, "fail", "20.0% of requests with 5xx over 7 minutes"),
+        (percents(({1, 3, 5}, 60)), False, "fail", "Its worst minute had 60.0%."),
+        (percents(({1}, 80)), False, "fail", "11.5%"),
+        (percents(({0}, 80)), False, "fail", "11.5%"),
+        (percents(({0, 1}, 80)), True, "fail", "for two minutes"),
+        (percents(({2}, 5)), False, "pass", "Its worst minute had 5.0%."),
+        (lambda number: (int(0 <= number < 4), 20), False, "gap", "may be chance"),
+        # Errors that CloudWatch had not shown when the plan was made.
+        (percents(({-3, -2}, 5)), True, "unknown", "began before the shift"),
+        (percents((range(-1, 9), 50)), True, "unknown", "began before the shift"),
+        (percents(({-1}, 50)), False, "pass", "0.1%"),
+        # Errors that come and go.
+        (percents((every(10, 1, 2), 3)), False, "pass", "a limit of 5.0%"),
+        (percents((every(10, 7, 8), 3)), False, "pass", "a limit of 5.0%"),
+        (percents(({3, 4}, 8), (every(10, 1, 2), 3)), True, "fail", "a limit of 5.0%"),
+        (percents((every(5, 2), 30)), False, "pass", ""),
+        (percents((every(3, 1), 30)), False, "pass", ""),
+        # An outage that has ended does not raise the limit.
+        (percents((range(-20, -12), 9), ({1, 2}, 4)), True, "fail", "a limit of 2.1%"),
+        (percents(({-20, -19, -16, -15}, 9), ({1, 2}, 4)), True, "fail", "a limit of 2.1%"),
+        (percents(({-25, -24, -15, -14}, 60), ({1, 2}, 4)), True, "fail", "a limit of 2.1%"),
+        (percents((range(-30, -9), 100), ({1, 2}, 4)), True, "fail", "a limit of 2.1%"),
+        (percents((range(-30, -9), 100), ({1}, 80)), False, "fail", "a limit of 2.1%"),
+        (percents((range(-18, -13), 90), ({6}, 80), (every(10, 1, 2), 3)), False, "fail", "a limit of 5.0%"),
+    ],
+)
+def test_the_verdict_is_about_all_the_errors_that_the_shift_added(counts_at, stops, shown, detail):
+    stopped, check = drilled(counts_at)
+    assert (stopped, check.shown) == (stops, shown), check.detail
+    assert detail in check.detail
+
+
+@pytest.mark.parametrize(("first_minute", "shown"), [(QUIET, "not-applicable"), (BAD, "fail")])
+def test_the_minute_in_which_the_shift_began_can_fail_a_drill_but_cannot_pass_it(first_minute, shown):
+    check, _ = log_of([alb()], [alb(during=[first_minute])]).result(at(0.5), at(0.9))
+    assert check.shown == shown
+
+
+def test_the_plan_names_repeated_bursts():
+    notes = " ".join(planned(series(percents((every(10, 1, 2), 3)), 0)).notes)
+    assert "3.0% of requests with 5xx in repeated bursts in the last half hour. The drill stops above 5.0%." in notes
+
+
 def errors_of(ran):
     return next(check for check in ran.json["drill"]["checks"] if check["kind"] == "error-rate")
 
 
 @pytest.mark.parametrize("errors", ["reset 30.0% of connections", "30.0% of requests with 5xx"])
-def test_errors_in_every_zone_end_a_drill_with_the_default_settings(registered, errors):
+def test_errors_in_every_zone_end_a_drill_with_the_default_settings(registered, monkeypatch, errors):
     if "5xx" in errors:
         tags = [{"Key": "elbv2.k8s.aws/cluster", "Value": CLUSTER}]
         created = registered.elb.create_load_balancer(Name="web", Subnets=subnets(registered), Tags=tags)
         arn = created["LoadBalancers"][0]["LoadBalancerArn"]
         registered.callback(registered.elb.delete_load_balancer, LoadBalancerArn=arn)
     registered.configure(drill=AS_INIT_LEAVES_IT, watch={"look": "0.5s"})
-    drill = start_drill(registered)
-    registered.switch(error_rate=0.3)
-    ran = drill.finish()
+    note_start = ErrorLog.note_start
+
+    def start_earlier(log, now):
+        """The sandbox shows errors as if they had lasted for minutes, so the shift must seem older too."""
+        note_start(log, now - timedelta(minutes=10))
+        registered.switch(error_rate=0.3)
+
+    monkeypatch.setattr(ErrorLog, "note_start", start_earlier)
+    ran = registered.do("drill", "--zone", ZONE_A, "--duration", "5m")
     assert (ran.code, ran.json["verdict"], registered.shifts()) == (1, "aborted", []), ran.text
     assert errors in ran.problems
     assert errors_of(ran)["result"] == "fail"
+
+
+def test_errors_from_before_the_shift_stop_a_drill_and_do_not_fail_it(registered):
+    registered.configure(drill=AS_INIT_LEAVES_IT, watch={"look": "0.5s"})
+    drill = start_drill(registered)
+    registered.switch(error_rate=0.3)  # as if for the last few minutes
+    ran = drill.finish()
+    assert (ran.code, ran.json["verdict"], registered.shifts()) == (3, "stopped", []), ran.text
+    assert "The errors began before the shift" in ran.problems
+    assert errors_of(ran)["result"] == "unknown"
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def _why_it_must_be_ok(alarm: AlarmState, conditions: Conditions, via: Via) -> s
 
 def errors_forbid(errors: ErrorLog | None) -> Iterator[str]:
     if errors and errors.breach:
-        yield f"{errors.breach} Wait until the errors have ended, or raise drill.error_margin."
+        yield f"{errors.breach.what} Wait until the errors have ended, or raise drill.error_margin."
 
 
 def seconds_needed(settings: Settings, seconds: float) -> float:

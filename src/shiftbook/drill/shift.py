@@ -105,6 +105,8 @@ def prepare(run: Run, drill: ActiveDrill) -> None:
 
 
 def start_shift(run: Run, drill: ActiveDrill) -> None:
+    if errors := drill.timeline.errors:
+        errors.note_start(clock.now())
     apply_step(run, drill.engine, drill.plan.shift_balancers, check=drill.stop_conditions.raise_trouble)
     drill.timeline.balancers_shifted = [shift.name for shift in drill.engine.shifts if takes_traffic(shift.arn)]
     drill.stop_conditions.check()

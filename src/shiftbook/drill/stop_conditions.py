@@ -104,7 +104,7 @@ class StopConditions:
     def _check_error_rate(self) -> None:
         if (errors := self._timeline.errors) and (breach := errors.breach):
             errors.stopped_for = breach
-            raise Aborted(f"{breach} The drill was ended.")
+            raise (Refused if breach.came_first else Aborted)(f"{breach} The drill was ended.")
 
     def _check_workloads_and_gaps(self, grace: float) -> None:
         goals, zone = self._expected.goals, self._expected.zone.name

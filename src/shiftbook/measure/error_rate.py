@@ -1,10 +1,11 @@
 """The error rate of the cluster's load balancers during a drill, against its level before the drill. Pure."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import median
+from typing import NamedTuple
 
 from shiftbook.durations import format_duration
 from shiftbook.model.conditions import Conditions
@@ -17,7 +18,9 @@ from shiftbook.zone_health.suspect import LEAST_TRAFFIC, wilson_bound
 _MINUTE = timedelta(minutes=1)
 _DELAY = timedelta(minutes=3)  # until CloudWatch has a minute that has ended
 _RECENT = timedelta(minutes=6)  # errors that ended before this are no reason to stop
-_LEAST_ERRORS = 5  # in a minute
+_LEAST_ERRORS = 5  # in a minute, or in the whole shift
+_CALM = 3  # minutes without errors, which end a burst or an outage
+_WORST_BURST = 0.1  # above the usual rate. Worse errors are an outage, however often they come
 _MOST_NAMED = 3
 _HIGH = 0.01  # the plan names a usual rate from here on
 
@@ -29,15 +32,32 @@ def stops_on_errors(settings: Settings, conditions: Conditions) -> bool:
     return not (settings.probes or settings.guards or any(alarm.role == "outcome" for alarm in conditions.alarms))
 
 
+class Breach(NamedTuple):
+    came_first: bool  # the errors began before the shift
+    what: str
+
+    def __str__(self) -> str:
+        first = " The errors began before the shift, so they are not counted against it."
+        return self.what + (first if self.came_first else "")
+
+
 class _Balancer:
-    """One load balancer's minutes. Its usual rate is fixed when it is first read."""
+    """One load balancer's minutes. Its usual rate and its limits are fixed when it is first read."""
 
     def __init__(self, counts: ErrorCounts, minutes: list[Minute], planned: datetime, margin: float) -> None:
         self.name, self.type, self.minutes = counts.balancer, counts.type, list[Minute]()
-        earlier = [_rate([minute]) for minute in minutes if minute.at < planned]
-        self.usual = median(earlier) if earlier else None
+        earlier = [minute for minute in minutes if minute.at < planned]
+        self.usual = _usual(earlier, margin) if earlier else None
         # Resets also end healthy connections, so their rate varies more than that of 5xx answers.
-        self.limit = (self.usual or 0) * (2 if self.type == "NLB" else 1) + margin
+        steady = (self.usual or 0) * (2 if self.type == "NLB" else 1) + margin
+        bursts = _bursts(earlier, steady)
+        self.burst = _repeated_rate(bursts, at_most=(self.usual or 0) + _WORST_BURST)
+        self.limit = max(steady, self.burst + margin)
+        # Bursts of one minute add to a shift's total too.
+        outage = _outage(bursts, earlier)
+        others = [minute for minute in earlier if minute not in outage]
+        has_bursts = any(burst != outage for burst in bursts)
+        self.total_limit = max(self.limit, _rate(others) + margin) if has_bursts else self.limit
 
     def add(self, minutes: list[Minute]) -> None:
         self.minutes = sorted({minute.at: minute for minute in [*self.minutes, *minutes]}.values())
@@ -46,21 +66,32 @@ class _Balancer:
         did = f"reset {rate:.1%} of connections" if self.type == "NLB" else f"answered {rate:.1%} of requests with 5xx"
         return f"Load balancer {self.name} {did}"
 
-    @property
-    def levels(self) -> str:
+    def levels(self, limit: float) -> str:
         usual = "no traffic before the drill" if self.usual is None else f"{self.usual:.1%} before the drill"
-        return f"against {usual} and a limit of {min(self.limit, 1):.1%}"
+        return f"against {usual} and a limit of {min(limit, 1):.1%}"
 
-    def breach(self, start: datetime, end: datetime) -> str:
-        """Describes the last two minutes in a row that were past the limit, if the second overlaps that time."""
+    def breaches(self, start: datetime, end: datetime, shifted: datetime) -> Iterator[Breach]:
+        """Yields each two minutes in a row past the limit, if the second overlaps that time. The last come first."""
+        inherited = self.inherited(shifted)
         for first, second in reversed(list(pairwise(self.minutes))):
             is_in_time = start - _MINUTE < second.at < end and second.at - first.at == _MINUTE
-            if is_in_time and self._is_past_limit(first) and self._is_past_limit(second):
-                return f"{self.describe(_rate([first, second]))} for two minutes, {self.levels}."
-        return ""
+            if is_in_time and _is_past([first], self.limit) and _is_past([second], self.limit):
+                what = f"{self.describe(_rate([first, second]))} for two minutes, {self.levels(self.limit)}."
+                yield Breach(first.at in inherited, what)
 
-    def _is_past_limit(self, minute: Minute) -> bool:
-        return minute.value >= _LEAST_ERRORS and wilson_bound(minute.value, minute.traffic, sigmas=-2) > self.limit
+    def inherited(self, shifted: datetime) -> set[datetime]:
+        """Returns the minutes past the limit that ended before the shift, and those that follow with no break."""
+        found = set[datetime]()
+        for minute in self.minutes:
+            if (minute.at + _MINUTE <= shifted or minute.at - _MINUTE in found) and _is_past([minute], self.limit):
+                found.add(minute.at)
+        return found
+
+    def total(self, minutes: list[Minute]) -> str:
+        rate = _rate(minutes)
+        said = f"{self.describe(rate)} over {plural(len(minutes), 'minute')}, {self.levels(self.total_limit)}."
+        worst = max((_rate([minute]) for minute in minutes if _is_past([minute], self.limit)), default=0)
+        return f"{said} Its worst minute had {worst:.1%}." if worst > rate else said
 
 
 class ErrorLog:
@@ -70,9 +101,14 @@ class ErrorLog:
         self._planned, self._zone, self._margin = conditions.now, zone, margin
         self._balancers: dict[str, _Balancer] = {}
         self._unread, self._read_at = "", conditions.now
-        self.breach = ""  # why the drill must stop, or not start
-        self.stopped_for = ""  # the breach that ended the drill, whose minutes may be from just before the shift
+        self._shifted: datetime | None = None
+        self.breach: Breach | None = None  # why the drill must stop, or not start
+        self.stopped_for: Breach | None = None  # the breach that ended the drill
         self.record(conditions.error_counts, conditions.now)
+
+    def note_start(self, now: datetime) -> None:
+        """Notes when the drill first moves traffic. Its load balancers are shifted before the cluster."""
+        self._shifted = now
 
     def record(self, found: list[ErrorCounts] | str, now: datetime) -> None:
         """Adds a read, or why it failed."""
@@ -90,7 +126,8 @@ class ErrorLog:
                 self._balancers = self._balancers | {new.name: new}  # another thread may be reading
             self._balancers[counts.balancer].add(minutes)
         self._unread, self._read_at = unread, now
-        self.breach = next(filter(None, (one.breach(now - _RECENT, now) for one in self._balancers.values())), "")
+        recent = (one.breaches(now - _RECENT, now, self._shifted or now) for one in self._balancers.values())
+        self.breach = _worst(chain.from_iterable(recent))
 
     @property
     def stop_condition(self) -> str:
@@ -105,24 +142,37 @@ class ErrorLog:
         if idle := [one.name for one in self._balancers.values() if one.usual is None]:
             yield f"No traffic in the last half hour, so no error rate to measure: load balancer {listing(idle)}."
         for one in self._balancers.values():
-            if one.usual is not None and one.usual >= _HIGH:
-                stop = f"The drill stops above {one.limit:.1%}." if one.limit < 1 else "That cannot stop the drill."
+            stop = f"The drill stops above {one.limit:.1%}." if one.limit < 1 else "That cannot stop the drill."
+            if one.burst:
+                yield f"{one.describe(one.burst)} in repeated bursts in the last half hour. {stop}"
+            elif one.usual is not None and one.usual >= _HIGH:
                 yield f"{one.describe(one.usual)} in a usual minute of the last half hour. {stop}"
 
     def result(self, began: datetime, ended: datetime) -> tuple[DrillCheck, list[BalancerErrors]]:
         """Returns the measurement of the shift. What CloudWatch did not show is a gap."""
+        shifted = min(began, self._shifted or began)
         first_whole = began.replace(second=0, microsecond=0) + _MINUTE
         is_too_early = first_whole + _MINUTE > min(ended, self._read_at - _DELAY)
-        rates, breaches, seen, quiet, saturated = [], list[str](), [], [], []
+        rates, breaches, seen, quiet, unclear = [], list[Breach](), [], [], []
         for one in self._balancers.values():
-            during = [minute for minute in one.minutes if began <= minute.at <= ended - _MINUTE]
-            rate = _rate(during) if sum(minute.traffic for minute in during) >= LEAST_TRAFFIC else None
+            until = max(ended, first_whole) - _MINUTE
+            during = [minute for minute in one.minutes if shifted - _MINUTE < minute.at <= until]
+            breaches += filter(None, [_worst(one.breaches(shifted, ended, shifted))])
+            inherited = one.inherited(shifted)
+            own = [minute for minute in during if minute.at not in inherited]
+            if is_past := _is_past(own, one.total_limit):
+                breaches.append(Breach(False, one.total(own)))
+            # Most of the first minute may be from before the shift, so that minute alone cannot pass a drill.
+            has_whole_minute = any(began <= minute.at <= ended - _MINUTE for minute in during)
+            is_enough = has_whole_minute and sum(minute.traffic for minute in during) >= LEAST_TRAFFIC
+            rate = _rate(during) if is_enough or is_past else None
             rates.append(BalancerErrors(one.name, one.type, one.usual, rate, min(one.limit, 1), len(during)))
-            breaches += filter(None, [one.breach(began, ended)])
             if one.limit >= 1:
-                saturated.append(f"{one.describe(one.usual or 0)} before the drill, so a rise would not show.")
+                unclear.append(f"{one.describe(one.usual or 0)} before the drill, so a rise would not show.")
             elif rate is not None:
-                seen.append((rate, f"{one.describe(rate)} over {plural(len(during), 'minute')}, {one.levels}."))
+                seen.append((rate, one.total(during)))
+                if rate > one.total_limit:
+                    unclear.append(f"{one.total(during)} So few errors may be chance.")
             elif one.usual is None or not is_too_early:
                 quiet.append(one.name)
         gaps = [_cannot_read(self._unread)] if self._unread else []
@@ -130,17 +180,18 @@ class ErrorLog:
             gaps.append(f"Too little traffic to measure at load balancer {listing(quiet, _MOST_NAMED)}.")
         measured = [text for _, text in sorted(seen, reverse=True)]
         result: CheckResult = "pass"
-        if breaches := breaches or ([self.stopped_for] if self.stopped_for else []):
-            result, detail = "fail", breaches[0]
-        elif gaps := gaps + saturated:
+        if breach := _worst(filter(None, [*breaches, self.stopped_for])):
+            result, detail = "unknown" if breach.came_first else "fail", str(breach)
+        elif gaps := gaps + unclear:
             detail = " ".join(gaps[:_MOST_NAMED])
         elif measured:
             detail = measured[0]
         else:
             lasted = format_duration((ended - began).total_seconds())
             result, detail = "not-applicable", f"The shift lasted {lasted}, and CloudWatch has no whole minute of it."
-        objective = f"no rise of {self._margin * 100:g} percentage points for two minutes"
-        return DrillCheck("error rate", result, detail, None, objective, breaches + measured, bool(gaps)), rates
+        objective = f"no rise of {self._margin * 100:g} percentage points, for two minutes or over the whole shift"
+        evidence = list(dict.fromkeys([*map(str, breaches), *measured]))
+        return DrillCheck("error rate", result, detail, None, objective, evidence, bool(gaps)), rates
 
 
 def error_log(conditions: Conditions, settings: Settings, zone: str) -> ErrorLog | None:
@@ -158,6 +209,51 @@ def _whole_minutes(counts: ErrorCounts, shifted: str, now: datetime) -> list[Min
     # An NLB also counts the resets of old connections, so a minute can have more errors than traffic.
     added = (Minute(at, errors[at], max(errors[at], traffic[at])) for at in sorted(traffic))
     return [minute for minute in added if minute.traffic and minute.at + _MINUTE <= now]
+
+
+def _worst(breaches: Iterable[Breach]) -> Breach | None:
+    """Returns the first breach that the shift may have caused, or else the first."""
+    return min(breaches, key=lambda breach: breach.came_first, default=None)
+
+
+def _usual(minutes: list[Minute], margin: float) -> float:
+    """Returns the median minute's rate, or the last minutes' if the median is that of an outage that has ended."""
+    usual, last = median(_rate([minute]) for minute in minutes), minutes[-_CALM:]
+    has_ended = all(wilson_bound(minute.value, minute.traffic, sigmas=2) < usual - margin for minute in last)
+    return _rate(last) if has_ended else usual
+
+
+def _bursts(minutes: list[Minute], limit: float) -> list[list[Minute]]:
+    """Groups the minutes that were above the limit. A short pause does not divide a burst."""
+    bursts: list[list[Minute]] = []
+    for minute in minutes:
+        if minute.value >= _LEAST_ERRORS and _rate([minute]) > limit:
+            if not bursts or minute.at - bursts[-1][-1].at > _CALM * _MINUTE:
+                bursts.append([])
+            bursts[-1].append(minute)
+    return bursts
+
+
+def _outage(bursts: list[list[Minute]], minutes: list[Minute]) -> list[Minute]:
+    """Returns the worst burst, which may have been an outage. Errors that came and went all the time were not one."""
+    half = len(minutes) / 2
+    single = (burst for burst in bursts if not len(burst) <= half + 1 < (burst[-1].at - burst[0].at) / _MINUTE)
+    return max(single, key=lambda burst: sum(minute.value for minute in burst), default=[])
+
+
+def _repeated_rate(bursts: list[list[Minute]], at_most: float) -> float:
+    """Returns the highest rate that two bursts each kept for two minutes, or 0. What happened once is not usual."""
+    kept = []
+    for burst in bursts:
+        in_a_row = [(first, second) for first, second in pairwise(burst) if second.at - first.at == _MINUTE]
+        kept.append(max((min(_rate([first]), _rate([second])) for first, second in in_a_row), default=0))
+    mild = sorted(rate for rate in kept if rate <= at_most)
+    return mild[-2] if len(mild) > 1 else 0
+
+
+def _is_past(minutes: list[Minute], limit: float) -> bool:
+    errors, traffic = sum(minute.value for minute in minutes), sum(minute.traffic for minute in minutes)
+    return errors >= _LEAST_ERRORS and wilson_bound(errors, traffic, sigmas=-2) > limit
 
 
 def _rate(minutes: list[Minute]) -> float:
