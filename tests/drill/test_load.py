@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from shiftbook.drill.conclusion import conclude_drill
 from shiftbook.drill.plan import DrillRequest, plan_drill
 from shiftbook.drill.record_report import describe_record
+from shiftbook.measure.load_log import LoadLog, LoadSample
+from shiftbook.measure.load_results import record_load
 from shiftbook.measure.measurements import measure
-from shiftbook.measure.timeline import LoadSample, NodeState, Timeline
+from shiftbook.measure.timeline import NodeState, Timeline
 from shiftbook.model.conditions import Conditions, HoldTargets
 from shiftbook.model.load import ObservedPeak
 from shiftbook.model.snapshot import Placement
@@ -66,8 +68,11 @@ def test_the_no_go_has_the_figures_and_what_to_do():
     (why,) = plan(served(limit="500m"), hpa()).no_go
     assert why.startswith(
         "Without c, shop/web would go from 80% to 120% of its CPU request, which is past its CPU limit of 100%. "
-        "To go ahead, pass --hold"
+        "To add pods as an incident would, pass --hold. "
     )
+    assert "The forecast assumes that CPU use follows traffic." in why
+    assert 'set max_load above the forecast under [workloads."shop/web"]' in why
+    assert not plan(served(limit="500m"), hpa(), **web(max_load="125%")).no_go
     (why,) = plan(served(limit="500m"), hpa(), hold=True, room=nodes(cpu=1)).no_go
     assert "None of its new pods can run" in why
     assert "--hold" not in why
@@ -84,16 +89,25 @@ def test_an_unknown_load_is_said_in_the_plan():
 
 
 def drilled(planned, *samples, **wanted):
-    """A shift from 10 to 100. Each sample has its time, the serving pods, and the millicores of each."""
+    """A shift from 10 to 100. Each sample has its time, the serving pods, and the millicores of each, if read."""
     timeline = Timeline()
     timeline.nodes.record(0, {zone: NodeState(zone, cordoned=False) for zone in "abc"})
     timeline.workloads.record(0, {ref("web"): Placement(6, {"a": 2, "b": 2, "c": 2}, 0)})
     timeline.shifted, timeline.cancelled, timeline.returned = 10, 100, 130
-    timeline.loads[ref("web")] = [LoadSample(at, pods, measured(app=pods * each)) for at, pods, each in samples]
+    for at, pods, each in samples:
+        timeline.workloads.record(at, {ref("web"): Placement(6, {"a": 2, "b": pods - 2, "c": 2}, 0)})
+        if each:
+            record_load(timeline, "c", planned.expected.loads[ref("web")], measured(app=pods * each), at, pods)
     report = measure(timeline, planned.expected, settings(**wanted), "shift", now=140)
     report.checks = [check for check in report.checks if check.kind == "load"]
     conclude_drill(result := Result(flow="drill", run="1", drill=report), fail_on_gaps=False)
     return result
+
+
+def readings(*stretches):
+    """One a second. Each stretch has its seconds, the serving pods, and the millicores of each."""
+    each_second = (rest for seconds, *rest in stretches for _ in range(seconds))
+    return [(at, *rest) for at, rest in enumerate(each_second, 11)]
 
 
 @pytest.mark.parametrize(
@@ -103,7 +117,12 @@ def drilled(planned, *samples, **wanted):
         ("500m", {}, [(50, 4, 490)], "failed", 0.98),  # throttled: it cannot use more than its limit
         ("500m", {"expected": True}, [(50, 4, 490)], "passed with gaps", 0.98),
         ("500m", {}, [(40, 4, 450), (50, 4, 440), (60, 4, 500)], "passed", 0.9),  # one spike
-        ("500m", {}, [(40, 4, 500), (50, 4, 500), (60, 6, 300)], "passed", 0.6),  # the added pods came
+        ("500m", {}, [(40, 4, 500), (50, 4, 500), (60, 6, 300)], "failed", 1.0),  # the drill did not add these pods
+        ("500m", {}, readings((10, 4, 450), (45, 4, 500), (30, 4, 450)), "failed", 1.0),
+        ("500m", {}, readings((3, 4, 500), (80, 4, 450)), "failed", 1.0),
+        ("500m", {}, readings((10, 4, 450), (2, 4, 500), (70, 4, 450)), "passed", 0.9),
+        ("500m", {}, readings(*[(1, 4, 500), (1, 3, 500)] * 5, (70, 4, 450)), "failed", 1.0),  # a pod came and went
+        ("500m", {}, readings((90, 4, 450), (10, 4, 500)), "passed", 0.9),  # the rise is from after the shift
         ("500m", {}, [(50, 4, 450), (110, 6, 300)], "passed", 0.9),  # the second is from after the shift
         (None, {}, [(50, 4, 600)], "passed", 1.2),
         (None, {"max_load": "110%"}, [(50, 4, 540)], "passed", 1.08),
@@ -114,6 +133,52 @@ def test_a_load_that_is_measured_at_a_limit_decides_the_verdict(limit, own, samp
     result = drilled(plan(served(limit=limit), hpa(at=60), **web(**own)), *samples)
     (found,) = (workload.load for workload in result.drill.workloads)
     assert (result.verdict, found.before, found.forecast, found.measured) == (verdict, 0.6, 0.9, load)
+
+
+def test_a_long_shift_keeps_few_readings_and_its_busiest_stretch():
+    log = LoadLog()
+    for at in range(5000):
+        log = log.plus(LoadSample(1.0 if 100 <= at < 103 else 0.5, at, 4, "metrics-api"))
+    assert (len(log.recent) + len(log.earlier), log.busiest(5000).share) == (21, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("stretches", "shown", "at_first", "load"),
+    [
+        ([(40, 4, 500), (40, 6, 400)], "pass", 1.0, 0.8),
+        ([(40, 4, 500), (1, 6, None)], "not-applicable", 1.0, None),  # the pods came too late for a reading
+        ([(80, 4, 500)], "fail", None, 1.0),  # the pods never came
+        ([(40, 4, 500), (10, 6, 500), (30, 6, 400)], "fail", 1.0, 1.0),
+        ([(40, 4, 500), (10, 6, 400), (10, 4, 500), (20, 6, 400)], "fail", 1.0, 1.0),  # the pods were lost again
+    ],
+)
+def test_the_wait_for_the_holds_pods_is_reported_and_does_not_fail(stretches, shown, at_first, load):
+    drill = drilled(plan(served(limit="500m"), hpa(at=80), hold=True), *readings(*stretches)).drill
+    (check,), found = drill.checks, drill.workloads[0].load
+    assert (check.shown, found.measured_at_first, found.measured) == (shown, at_first, load)
+    said = "Until its added pods were Ready, 41s into the shift, shop/web ran at 100% of its CPU request"
+    assert (said in " ".join(check.evidence), said in check.detail) == (bool(at_first), shown != "fail")
+
+
+@pytest.mark.parametrize(
+    ("before", "each", "verdict", "said"),
+    [
+        (64, 480, "passed with gaps", "96% of its CPU request on 4 pods, which is within 5% of its CPU limit of 100%"),
+        (66, 500, "passed with gaps", "which is at its CPU limit"),
+        (63, 476, "passed with gaps", "within 5%"),
+        (64, 500, "failed", "The forecast was 96%."),
+        (80, 500, "failed", "The forecast was 120%."),  # only an observer gets this far
+    ],
+)
+def test_a_load_near_a_limit_is_a_gap_where_the_plan_forecast_it_and_went_ahead(before, each, verdict, said):
+    result = drilled(plan(served(limit="500m"), hpa(at=before)), (50, 4, each))
+    assert result.verdict == verdict
+    assert said in result.drill.checks[0].detail
+
+
+def test_the_plan_says_that_a_load_is_near_a_limit():
+    notes = " ".join(plan(served(limit="500m"), hpa(at=64)).notes)
+    assert "from 64% to 96% of its CPU request, which is within 5% of its CPU limit of 100%." in notes
 
 
 def test_a_load_with_no_reading_is_not_tested_and_never_a_pass():
@@ -130,7 +195,7 @@ def test_the_record_has_the_days_size_as_a_share_of_the_peak(usage_then, said):
     planned = plan(served(), usage=[measured(app=1200)], peak=peak)
     stored = msgspec.json.decode(msgspec.json.encode(drilled(planned, (50, 4, 300))), type=Result)
     page = " ".join(as_text(describe_record(stored)).split())
-    assert f"The forecast is at today's size, which is {said}" in " ".join(planned.notes)
+    assert f"The forecast is for the cluster as it is now. The cluster is at {said}" in " ".join(planned.notes)
     assert f"The peak, since the cluster was at {said} of 2027-01-02 10:00 UTC" in page
     assert "shop/web 40% 60% 60% on 4 pods" in page
 

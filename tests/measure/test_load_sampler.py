@@ -8,12 +8,15 @@ import pytest
 from shiftbook import clock
 from shiftbook.clients.kube import Kube
 from shiftbook.clients.prometheus import Prometheus
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.measure.load_sampler import LoadSampler
 from shiftbook.measure.timeline import Timeline
 from shiftbook.model.snapshot import Placement
 from shiftbook.settings.schema import PrometheusSettings
+from support.builders import settings
 from support.clusters import deployment, nodes, pod_metrics, ref
-from support.loads import read
+from support.loads import hpa, read, served
 from support.prometheus import running_prometheus
 from support.series import Past
 from support.servers import Site
@@ -31,11 +34,14 @@ def sampler_of(moved, changed=None):
         timeline.endpoints.record(now - moved, {SERVICE: {"a": 1, "b": 1}})
     if changed:
         timeline.workloads.record(now - changed, {WEB: Placement(4, {"a": 1, "b": 1, "c": 1}, 1)})
-    return LoadSampler(timeline, "c", [WEB], lambda: (objects.nodes, objects.pods)), timeline
+    forecasts = ClusterForecasts(Cluster(read(nodes(), served(on="a b c"), hpa())), settings())
+    loads = {WEB: forecasts.forecast("c", "shift").workloads[WEB].load}
+    return LoadSampler(timeline, "c", loads, lambda: (objects.nodes, objects.pods)), timeline
 
 
 def samples(timeline):
-    return [(sample.pods, sample.usage.cpu) for sample in timeline.loads.get(WEB, [])]
+    """Each reading's pods, and the millicores that they use together. A pod requests 500."""
+    return [(one.pods, round(one.share * one.pods * 500)) for log in timeline.loads.values() for one in log.recent]
 
 
 def kube_at(site, folder):
@@ -65,7 +71,7 @@ def test_a_reading_counts_only_if_all_of_it_is_from_after_the_traffic_moved(tmp_
         sampler, timeline = sampler_of(moved, changed)
         sampler.read_metrics_api(kube_at(site, tmp_path))
     assert timeline.load_unread == ""
-    assert samples(timeline) == ([(2, {"app": 300})] if counts else [])
+    assert samples(timeline) == ([(2, 300)] if counts else [])
 
 
 def test_a_cluster_with_no_metrics_api_says_so(tmp_path):
@@ -82,7 +88,7 @@ def test_prometheus_gives_the_pods_outside_the_zone_once_its_window_has_passed(t
     with running_prometheus(tmp_path) as server:
         server.backfill(past)
         prometheus = Prometheus(PrometheusSettings(url=server.url, timeout="60s"), None)
-        for moved, expected in ((200, []), (400, [(2, {"app": 300})])):
+        for moved, expected in ((200, []), (400, [(2, 300)])):
             sampler, timeline = sampler_of(moved)
             sampler.read_prometheus(prometheus)
             assert samples(timeline) == expected

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from shiftbook.forecast.load import Load
 from shiftbook.measure.expectations import Expectations
+from shiftbook.measure.load_results import near_or_past
 from shiftbook.model.kube import Ref
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
-from shiftbook.zone_health.overloads import ceiling_passed, past, settled_load
+from shiftbook.zone_health.overloads import ceiling_passed, settled_load
 
 _MOST_NAMED = 5
 _ROUNDING = 1e-6
@@ -16,10 +17,20 @@ _ROUNDING = 1e-6
 def load_forbids(expected: Expectations, with_hold: bool) -> Iterator[str]:
     for ref, load in expected.loads.items():
         if expected.goals[ref].can_fail_drill and _ends_past_a_limit(load):
-            ways = [] if with_hold else ["pass --hold, which adds pods as an incident would"]
-            ways += ["drill at a quieter time", f"apply the fix that `{suggest('audit')}` gives"]
-            way_out = f'To accept the overload, set expected = true under [workloads."{ref}"].'
-            yield f"{_describe(ref, load, expected)} To go ahead, {', '.join(ways[:-1])}, or {ways[-1]}. {way_out}"
+            yield " ".join([_describe(ref, load, expected), *_ways_out(ref, with_hold)])
+
+
+def _ways_out(ref: Ref, with_hold: bool) -> Iterator[str]:
+    if not with_hold:
+        yield "To add pods as an incident would, pass --hold."
+    yield f"For a lasting fix, run `{suggest('audit')}`."
+    yield "You can also drill at a quieter time."
+    yield "The forecast assumes that CPU use follows traffic."
+    yield (
+        "If this workload's CPU use does not, or if you know that it can take this load, "
+        f'set max_load above the forecast under [workloads."{ref}"].'
+    )
+    yield "To accept both an overload and too few pods, set expected = true there."
 
 
 def load_notes(expected: Expectations) -> Iterator[str]:
@@ -35,7 +46,7 @@ def load_notes(expected: Expectations) -> Iterator[str]:
     if unknown := expected.unknown_loads:
         yield f"The load of {listing(map(str, unknown), _MOST_NAMED)} is unknown, so an overload cannot be ruled out."
     if expected.size.share is not None:
-        yield f"The forecast is at today's size, which is {expected.size}."
+        yield f"The forecast is for the cluster as it is now. The cluster is at {expected.size}."
 
 
 def _ends_past_a_limit(load: Load) -> bool:
@@ -47,9 +58,10 @@ def _ends_past_a_limit(load: Load) -> bool:
 
 def _describe(ref: Ref, load: Load, expected: Expectations) -> str:
     after, settled = load.after or 0, settled_load(load)
+    ceiling = ceiling_passed(load, after, is_measured=True) or load.ceiling
     said = (
         f"Without {expected.zone.name}, {ref} would go from {load.now:.0%} to {after:.0%} of its CPU request, "
-        f"{past(load.ceiling, after)}."
+        f"{near_or_past(ceiling, after)}."
     )
     if settled < after - _ROUNDING:
         return f"{said} The pods that the drill adds bring the load to {settled:.0%}, once they are Ready."

@@ -1,7 +1,7 @@
 """Reads the CPU use of the pods that serve during a shift. A source that fails never stops a drill."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -11,13 +11,14 @@ from shiftbook.clients.load import read_timed_metrics, usage_outside
 from shiftbook.clients.prometheus import Prometheus
 from shiftbook.clients.workload_series import RATE_WINDOW
 from shiftbook.errors import NotFound, ShiftbookError
-from shiftbook.measure.timeline import LoadSample, Timeline, should_leave
+from shiftbook.forecast.load import Load
+from shiftbook.measure.load_results import record_load
+from shiftbook.measure.timeline import Timeline, should_leave
 from shiftbook.model.kube import Node, Pod, Ref
 from shiftbook.model.load import Usage
 from shiftbook.model.objects import Objects, by_kind
 from shiftbook.model.pod_metrics import ready_pods, usage_from_metrics
 
-_MOST_SAMPLES = 9  # of each workload
 _SCRAPE = timedelta(minutes=1)  # Prometheus's default interval
 
 
@@ -28,11 +29,11 @@ class LoadSampler:
         self,
         timeline: Timeline,
         zone: str,
-        workloads: Collection[Ref],
+        loads: Mapping[Ref, Load],
         cluster: Callable[[], tuple[list[Node], list[Pod]]],
     ) -> None:
         self._timeline, self._zone = timeline, zone
-        self._workloads, self._cluster = set(workloads), cluster
+        self._loads, self._cluster = loads, cluster
         self._in_metrics_api: set[Ref] = set()
 
     def read_metrics_api(self, kube: Kube) -> None:
@@ -76,16 +77,13 @@ class LoadSampler:
         left, still_there = timeline.endpoints.cleared(has_to_leave, timeline.shifted, math.inf)
         if left is None or still_there:
             return {}
-        moments = dict.fromkeys(self._workloads & timeline.workloads.latest.keys(), left)
+        moments = dict.fromkeys(self._loads.keys() & timeline.workloads.latest.keys(), left)
         moments |= {ref: at for at, ref, _ in timeline.workloads.between(left, math.inf) if ref in moments}
         return {ref: timeline.time_of(at) for ref, at in moments.items()}
 
     def _record(self, found: list[Usage]) -> None:
         timeline, now = self._timeline, clock.monotonic()
         for usage in found:
-            if (placement := timeline.workloads.latest.get(usage.workload)) and placement.outside(self._zone):
-                samples = [
-                    *timeline.loads.get(usage.workload, []),
-                    LoadSample(now, placement.outside(self._zone), usage),
-                ]
-                timeline.loads[usage.workload] = samples[-_MOST_SAMPLES:]
+            placement = timeline.workloads.latest.get(usage.workload)
+            if placement and (pods := placement.outside(self._zone)):
+                record_load(timeline, self._zone, self._loads[usage.workload], usage, now, pods)

@@ -1,7 +1,7 @@
 """Follows the cluster through event streams, polls and probes, and records each change in a timeline."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -13,6 +13,7 @@ from shiftbook.clients.load import prometheus_of
 from shiftbook.clients.mirror import Mirror
 from shiftbook.clients.probes import fetch
 from shiftbook.errors import ApiError, TimedOut
+from shiftbook.forecast.load import Load
 from shiftbook.measure.load_sampler import LoadSampler
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.measure.supervised_thread import PATIENCE, SupervisedThread
@@ -53,10 +54,10 @@ class Recorder:
             raise
         return self
 
-    def follow_load(self, zone: str, workloads: Collection[Ref]) -> None:
+    def follow_load(self, zone: str, loads: Mapping[Ref, Load]) -> None:
         """Samples the load of the workloads' pods outside the zone. These sources are not among the `unreadable`."""
         clients, every = self._clients, _POLLS_PER_LOAD * self._settings.timing.poll
-        sampler = LoadSampler(self.timeline, zone, workloads, lambda: (self._nodes.items(), self._pods.items()))
+        sampler = LoadSampler(self.timeline, zone, loads, lambda: (self._nodes.items(), self._pods.items()))
         SupervisedThread("the metrics API", partial(sampler.read_metrics_api, clients.kube), every, self._stop)
         if prometheus := prometheus_of(clients):
             read = partial(sampler.read_prometheus, prometheus)

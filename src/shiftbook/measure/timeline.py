@@ -7,12 +7,12 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from shiftbook import clock
 from shiftbook.measure.error_rate import ErrorLog
+from shiftbook.measure.load_log import LoadLog
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.model.aws import Proof
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.drill_report import Phase
 from shiftbook.model.kube import Ref
-from shiftbook.model.load import Usage
 from shiftbook.model.signals import GuardState
 from shiftbook.model.snapshot import Placement
 
@@ -33,12 +33,6 @@ class ClusterEvent(NamedTuple):
     what: str
     workload: Ref | None = None
     should_stay: bool = False
-
-
-class LoadSample(NamedTuple):
-    at: float
-    pods: int  # Ready, outside the zone
-    usage: Usage  # of those pods
 
 
 class ChangeLog(Generic[K, V]):
@@ -93,7 +87,8 @@ class Timeline:
         self.descheduler_jobs: ChangeLog[Ref, Ref] = ChangeLog()  # the Jobs that have not ended, and their CronJobs
         self.events: list[ClusterEvent] = []
         self.probes: list[ProbeLog] = []
-        self.loads: dict[Ref, list[LoadSample]] = {}  # the last few, during the shift
+        self.loads: dict[Ref, LoadLog] = {}  # during the shift
+        self.early_loads: dict[Ref, LoadLog] = {}  # the same, until the pods that the drill adds were Ready
         self.load_unread = ""
         self.errors: ErrorLog | None = None
         self.capacity_events_unread = ""

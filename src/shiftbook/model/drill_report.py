@@ -80,9 +80,11 @@ class LoadResult(Struct):
     forecast_source: LoadSource
     ceiling: Literal["limit", "request", "tested maximum"]
     maximum: float
-    measured: float | None = None  # the median of the shift's last readings. None if no reading was late enough
+    measured: float | None = None  # in the shift's busiest stretch. None if no reading was late enough
     pods: int | None = None  # that were serving then
     source: LoadSource | None = None
+    measured_at_first: float | None = None  # the same, until the added pods were Ready. `measured` leaves that out
+    added_after: float | None = None  # seconds from the shift's start until the added pods were Ready
 
 
 class DaySize(Struct):
@@ -198,7 +200,7 @@ class BalancerErrors(Struct):
     before: float | None  # in the median minute of the half hour before the drill. None with no traffic
     during: float | None  # None with too little traffic
     limit: float
-    minutes: int  # the shift's whole minutes that CloudWatch had
+    minutes: int  # the shift's minutes that CloudWatch had, with the one in which the shift began
 
 
 class DrillReport(Struct, kw_only=True):
