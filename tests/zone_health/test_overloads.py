@@ -73,7 +73,7 @@ def test_pods_that_are_throttled_in_a_shift_are_overloaded_although_they_use_no_
     shifted = nodes("a b", cpu=64) + nodes("c", cpu=64, unschedulable=True)
     usage = [measured(app=4 * 495)]
     (one,) = overloads(shifted, served(limit="500m"), usage=usage)
-    assert one.detail.startswith("shop/web is at 99% of its CPU request, which is at its CPU limit of 100%.")
+    assert one.detail.startswith("shop/web is at 99% of its CPU request, which is within 5% of its CPU limit")
     assert overloads(ROOMY, served(limit="500m"), usage=usage) == []
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from shiftbook.forecast.load import Load
 from shiftbook.measure.expectations import Expectations
-from shiftbook.measure.load_results import near_or_past
 from shiftbook.model.kube import Ref
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
-from shiftbook.zone_health.overloads import ceiling_passed, settled_load
+from shiftbook.zone_health.overloads import ceiling_passed, past, settled_load
 
 _MOST_NAMED = 5
 _ROUNDING = 1e-6
@@ -61,7 +60,7 @@ def _describe(ref: Ref, load: Load, expected: Expectations) -> str:
     ceiling = ceiling_passed(load, after, is_measured=True) or load.ceiling
     said = (
         f"Without {expected.zone.name}, {ref} would go from {load.now:.0%} to {after:.0%} of its CPU request, "
-        f"{near_or_past(ceiling, after)}."
+        f"{past(ceiling, after)}."
     )
     if settled < after - _ROUNDING:
         return f"{said} The pods that the drill adds bring the load to {settled:.0%}, once they are Ready."

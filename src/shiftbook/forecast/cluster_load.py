@@ -110,7 +110,7 @@ def _rests_on_rounding(load: Load) -> bool:
     def answer(error: float) -> tuple[object, ...]:
         usage = load.demand.usage
         cpu = {name: used * max(1 + error / load.now, 0) for name, used in usage.cpu.items()}
-        other = replace(load, demand=load.demand._replace(usage=structs.replace(usage, cpu=cpu)))
+        other = replace(load, demand=replace(load.demand, usage=structs.replace(usage, cpu=cpu))) if error else load
         return other.overloaded, other.was_overloaded, other.hpa_replicas
 
     return not answer(-_ALMOST_A_PERCENT) == answer(0) == answer(_ALMOST_A_PERCENT)

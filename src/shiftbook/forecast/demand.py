@@ -1,6 +1,7 @@
 """How much CPU each workload behind a Service uses, and how much one of its pods can take."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -25,6 +26,10 @@ class Ceiling(NamedTuple):
     def is_passed_by(self, load: float) -> bool:
         return load > self.share + _ROUNDING
 
+    def may_throttle(self, load: float) -> bool:
+        """Returns whether a measured load is so near a CPU limit that the real demand may be higher."""
+        return self.kind == "limit" and load >= _THROTTLED * self.share - _ROUNDING
+
     def __str__(self) -> str:
         if self.container:
             return f"the {self.share:.0%} at which container {self.container} reaches its CPU limit"
@@ -40,18 +45,19 @@ class PodCpu(NamedTuple):
     limits: dict[str, int]
 
 
-class Demand(NamedTuple):
+@dataclass(frozen=True)
+class Demand:
     usage: Usage
     pod: PodCpu
     ready: int
 
-    @property
+    @cached_property
     def request(self) -> int:
         """One pod's request. An HPA may measure a single container, and then only that container counts."""
         measured = self.usage.cpu.keys()
         return self.pod.requests.get(min(measured), 0) if len(measured) == 1 else self.pod.requests[WHOLE_POD]
 
-    @property
+    @cached_property
     def in_pods(self) -> float:
         """How many pods the demand would fill to their request."""
         return sum(self.usage.cpu.values()) / self.request
@@ -60,7 +66,7 @@ class Demand(NamedTuple):
     def load(self) -> float:
         return self.in_pods / self.ready
 
-    @property
+    @cached_property
     def ceilings(self) -> list[Ceiling]:
         """The load at which the first container reaches its limit, and the request if the busiest has no limit."""
         requests, limits = self.pod
@@ -76,10 +82,10 @@ class Demand(NamedTuple):
         is_limited = limits[WHOLE_POD] or limits.get(max(used, key=used.__getitem__))
         return found if is_limited and found else [*found, Ceiling(1, "request")]
 
-    @property
+    @cached_property
     def assumptions(self) -> list[str]:
         found = []
-        if any(one.kind == "limit" and self.load >= _THROTTLED * one.share for one in self.ceilings):
+        if any(one.may_throttle(self.load) for one in self.ceilings):
             found.append("It is near its CPU limit already, so its traffic may ask for more CPU than was measured.")
         if len(containers := self.pod.requests.keys() - {WHOLE_POD}) > 1 and not containers <= self.usage.cpu.keys():
             found.append("The CPU use of each container is unknown, so its ceiling is an estimate.")

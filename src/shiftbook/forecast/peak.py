@@ -10,7 +10,7 @@ from shiftbook.durations import format_time
 from shiftbook.errors import BadInput
 from shiftbook.forecast.autoscaler import Pods, target_load, wanted_replicas, within_bounds
 from shiftbook.forecast.cluster import Cluster
-from shiftbook.forecast.demand import Demands
+from shiftbook.forecast.demand import Demand, Demands
 from shiftbook.forecast.growth import resized
 from shiftbook.forecast.platform import platform_part
 from shiftbook.forecast.pod_index import parse_scales
@@ -103,7 +103,7 @@ class _Sizing:
             self.usage[ref] = usage
             if (hpa := self._hpas.get(ref)) and (today_demand := self._today.get(ref)) and ref in self.replicas:
                 count = self.replicas[ref]
-                if (demand := today_demand._replace(usage=usage, ready=count)).request:
+                if (demand := Demand(usage, today_demand.pod, count)).request:
                     self.replicas[ref] = max(count, wanted_replicas(hpa, demand, demand.load, Pods(count, count)) or 0)
 
     def multiply(self, factor: float, only: Collection[Ref]) -> None:
@@ -133,7 +133,7 @@ class _Sizing:
         if count == before or not (today := self._today.get(ref)):
             return
         serving = today.ready if self.usage[ref] is today.usage else before
-        demand = today._replace(usage=self.usage[ref], ready=serving)
+        demand = Demand(self.usage[ref], today.pod, serving)
         target = target_load(hpa, demand) if (hpa := self._hpas.get(ref)) and count > before else None
         if target and demand.request and not demand.load:
             self.usage[ref] = replace(demand.usage, cpu={WHOLE_POD: target * demand.pod.requests[WHOLE_POD] * count})

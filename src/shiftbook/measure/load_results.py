@@ -69,12 +69,6 @@ def _share(usage: Usage, pods: int, load: Load) -> float:
     return (used.get(min(forecast_of), 0) if is_of_one else sum(used.values())) / pods / load.demand.request
 
 
-def near_or_past(ceiling: Ceiling, share: float) -> str:
-    """Returns the end of a sentence that has given a load which `ceiling_passed` counts as measured."""
-    is_below = ceiling.kind == "limit" and round(share, 2) < round(ceiling.share, 2)
-    return f"which is within 5% of {ceiling}" if is_below else past(ceiling, share)
-
-
 def _excuse(load: Load, result: LoadResult, ceiling: Ceiling, can_fail_drill: bool) -> str:
     """Returns why a load that reached a limit is only a gap, or nothing if it fails the drill.
 
@@ -96,7 +90,7 @@ def _until_added(results: dict[Ref, LoadResult], expected: Expectations) -> Iter
         if share is not None and (ceiling := ceiling_passed(expected.loads[ref], share, is_measured=True)):
             yield (
                 f"Until its added pods were Ready, {format_duration(one.added_after or 0)} into the shift, {ref} ran "
-                f"at {share:.0%} of its CPU request, {near_or_past(ceiling, share)}. That wait is expected."
+                f"at {share:.0%} of its CPU request, {past(ceiling, share)}. That wait is expected."
             )
 
 
@@ -110,7 +104,7 @@ def load_check(results: dict[Ref, LoadResult], timeline: Timeline, expected: Exp
     for ref in sorted(measured, key=lambda ref: -measured[ref] / results[ref].maximum):
         load, result = expected.loads[ref], results[ref]
         ceiling = ceiling_passed(load, measured[ref], is_measured=True)
-        where = f", {near_or_past(ceiling, measured[ref])}" if ceiling else ""
+        where = f", {past(ceiling, measured[ref])}" if ceiling else ""
         lines[ref] = (
             f"{ref} ran at {measured[ref]:.0%} of its CPU request on {plural(result.pods or 0, 'pod')}{where}. "
             f"The forecast was {result.forecast:.0%}."

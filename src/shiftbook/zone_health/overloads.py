@@ -6,7 +6,6 @@ from shiftbook.forecast.load import Load
 from shiftbook.forecast.outlook import Forecast, Outlook
 from shiftbook.model.incident import Overload
 
-_THROTTLED = 0.95  # of a CPU limit. A pod cannot use more than its limit, so a measured load stops just below it
 _ROUNDING = 1e-6
 _MAY_BE_HIGHER = "A pod cannot use more than its limit, so the demand is at least this, and may be higher."
 
@@ -19,7 +18,7 @@ def settled_load(load: Load) -> float:
 def ceiling_passed(load: Load, share: float, is_measured: bool = False) -> Ceiling | None:
     """Returns the most serious ceiling that this load passes."""
     for ceiling in load.ceilings:
-        if (is_measured and _is_at_limit(ceiling, share)) or ceiling.is_passed_by(share):
+        if (is_measured and ceiling.may_throttle(share)) or ceiling.is_passed_by(share):
             return ceiling
     return None
 
@@ -28,6 +27,8 @@ def past(ceiling: Ceiling, share: float) -> str:
     """Returns the end of a sentence that has given a load as a share of the CPU request."""
     if ceiling.kind == "request":
         return "with no CPU limit"
+    if round(share, 2) < round(ceiling.share, 2):
+        return f"which is within 5% of {ceiling}"
     return f"which is {'past' if ceiling.is_passed_by(share) else 'at'} {ceiling}"
 
 
@@ -48,7 +49,7 @@ def _overload(outlook: Outlook, after_the_hold: Forecast | None, has_left: bool)
         return None
     # A tested maximum replaces the limit as a ceiling, but the limit still throttles the pods.
     measured = after if has_left else load.now
-    throttling = next((one for one in load.demand.ceilings if _is_at_limit(one, measured)), None)
+    throttling = next((one for one in load.demand.ceilings if one.may_throttle(measured)), None)
     if not (ceiling := ceiling_passed(load, after, is_measured=has_left or has_lost_pods) or throttling):
         return None
     at_least = "at least " if throttling else ""
@@ -84,7 +85,7 @@ def _after_the_hold(load: Load, held: Load, ceiling: Ceiling, is_throttled: bool
     pods = "The hold's added pods" if gets_pods else "The pods that are on their way"
 
     def is_eased(share: float) -> bool:
-        return share < after - _ROUNDING and not (ceiling.is_passed_by(share) or _is_at_limit(ceiling, share))
+        return share < after - _ROUNDING and not (ceiling.is_passed_by(share) or ceiling.may_throttle(share))
 
     def figure(share: float) -> str:
         return f"{share:.0%} or more" if is_throttled else f"{share:.0%}"
@@ -117,7 +118,3 @@ def _why_too_few(load: Load, held: Load) -> str:
     if load.hpa and own.desired >= (most := load.hpa.spec.max_replicas):
         return f"its HPA allows at most {most} pods"
     return ""
-
-
-def _is_at_limit(ceiling: Ceiling, share: float) -> bool:
-    return ceiling.kind == "limit" and share >= _THROTTLED * ceiling.share - _ROUNDING
