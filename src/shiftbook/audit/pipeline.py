@@ -1,9 +1,12 @@
 """The whole audit, for every command, flow and task that shows findings."""
 
+import gc
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from shiftbook.audit.baseline import Baseline, compare
 from shiftbook.audit.proof import mark_unproven, prove_patches
+from shiftbook.audit.rule import RuleFinding
 from shiftbook.audit.run_rules import Audit, run_rules, worst_first
 from shiftbook.forecast.manifest_placement import ready_to_forecast
 from shiftbook.forecast.peak import at_size
@@ -11,9 +14,16 @@ from shiftbook.model.objects import Objects
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
 from shiftbook.suggested_command import suggest
+from shiftbook.zone_health.current_outage import CurrentOutage
 
 MOST_PODS_TO_PROVE = 3000  # each round of the proof runs the rules again
 _ON_LOAD = ("overloaded", "already-overloaded")
+
+
+class _Today(NamedTuple):
+    findings: list[RuleFinding]
+    proven: list[RuleFinding]
+    present: CurrentOutage
 
 
 def audit(
@@ -35,9 +45,12 @@ def audit(
         objects = ready_to_forecast(objects)
     sized = at_size(objects, peak)
     must_prove = prove_at_any_size or len(objects.pods) <= MOST_PODS_TO_PROVE
+    today = _audit_today(objects, settings, must_prove) if sized.size.is_a_peak else None
+    if today:
+        gc.collect()  # frees today's forecasts before those at the peak are made. The command pauses the collector
     found = _with_proofs(run_rules(sized, settings, with_certainty), must_prove)
-    if sized.size.is_a_peak:
-        _add_todays_findings(found, run_rules(objects, settings, with_certainty=False), must_prove)
+    if today:
+        _add_todays_findings(found, today)
     if baseline:
         compare(found, baseline)
     return found
@@ -52,18 +65,23 @@ def _with_proofs(found: Audit, must_prove: bool) -> Audit:
     return found
 
 
-def _add_todays_findings(at_peak: Audit, today: Audit, must_prove: bool) -> None:
+def _audit_today(objects: Objects, settings: Settings, must_prove: bool) -> _Today:
+    found = _with_proofs(run_rules(objects, settings, with_certainty=False), must_prove)
+    return _Today(found.findings, found.proven, found.present)
+
+
+def _add_todays_findings(at_peak: Audit, today: _Today) -> None:
     """A zone can fail at any hour, and growth hides some faults: one pod in one zone becomes ten in three."""
     at_peak.present = today.present
     known = {(one.rule, one.subject) for one in at_peak.findings}
     overloaded = {subject for rule, subject in known if rule in _ON_LOAD}
     known |= {(rule, subject) for rule in _ON_LOAD for subject in overloaded}
-    today.findings = [one for one in today.findings if (one.rule, one.subject) not in known]
-    for finding in _with_proofs(today, must_prove).findings:
+    only_today = [one for one in today.findings if (one.rule, one.subject) not in known]
+    for finding in only_today:
         finding.message = f"At today's size, and not at the peak: {finding.message[:1].lower()}{finding.message[1:]}"
-    at_peak.findings = sorted(at_peak.findings + today.findings, key=worst_first)
+    at_peak.findings = sorted(at_peak.findings + only_today, key=worst_first)
     patched = {one.patched for one in at_peak.proven}
-    at_peak.proven += [one for one in today.proven if one.patched not in patched]
+    at_peak.proven += [one for one in only_today if one in today.proven and one.patched not in patched]
 
 
 def with_audit_options(settings: Settings, **options: object) -> Settings:

@@ -45,8 +45,8 @@ def _zonal_spreads(group: Group) -> list[Spread]:
 
 def _must_be_even(run: Simulation, group: Group) -> bool:
     """Returns whether a spread leaves the scheduler no choice of how many pods each zone gets."""
-    zones, ready = run.cluster.objects.node_zones, run.cluster.ready_by_zone[group]
-    return bool(_zonal_spreads(group)) and all(ready[zone.name] * len(zones) == group.desired for zone in zones)
+    zones, ready = run.cluster.zones, run.cluster.ready_by_zone[group]
+    return bool(_zonal_spreads(group)) and all(ready[zone] * len(zones) == group.desired for zone in zones)
 
 
 def _is_held_by_its_spread(run: Simulation, group: Group) -> bool:

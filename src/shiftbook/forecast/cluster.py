@@ -61,6 +61,11 @@ class Cluster:
         return options
 
     @cached_property
+    def zones(self) -> list[str]:
+        """Returns the zones that have a node."""
+        return self.nodes.zones_in(self.nodes.real)
+
+    @cached_property
     def resized(self) -> set[Ref]:
         """Returns the workloads that `--peak` has resized. The forecast has chosen where their pods are."""
         return set(self.objects.size.resized)

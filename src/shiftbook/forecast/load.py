@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from shiftbook.durations import rough_duration
 from shiftbook.forecast.autoscaler import Pods, unchecked_metrics, wanted_replicas
@@ -25,7 +26,7 @@ class Counts:
     recovery_seconds: int | None
 
 
-@dataclass(slots=True)
+@dataclass
 class Load:
     """Loads are shares of the CPU request. They say what is asked of a pod, which may be more than its limit gives."""
 
@@ -45,7 +46,7 @@ class Load:
     def now(self) -> float:
         return self.demand.load
 
-    @property
+    @cached_property
     def after(self) -> float | None:
         """The load at the moment of the loss. None if no pod is left to carry it."""
         return self.with_pods(self.own.surviving) if self.own.surviving else None
@@ -54,7 +55,7 @@ class Load:
         """Returns the load when this many of the workload's pods serve."""
         return self.now * self.shared.ready / (self.shared.surviving + serving - self.own.surviving)
 
-    @property
+    @cached_property
     def ceiling(self) -> Ceiling:
         """The most serious ceiling that the load passes, or else the lowest."""
         load = self.after or self.now
@@ -75,7 +76,7 @@ class Load:
         after = self.after or 0
         return after > self.now and self.ceiling.kind != "request" and self.ceiling.is_passed_by(after)
 
-    @property
+    @cached_property
     def hpa_replicas(self) -> int | None:
         """The replicas that the HPA wants just after the loss. None if there is no HPA, or that cannot be told."""
         if not self.hpa or self.after is None:
