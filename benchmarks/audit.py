@@ -53,12 +53,13 @@ def dumps(folder):
     print(f"The large dump is {large.stat().st_size / 1e6:.0f} MB.")
     tenth, _ = measure("Audit of 15,000 pods", [*AUDIT, "--from", small], folder)
     seconds, memory = measure("Audit of 150,000 pods", [*AUDIT, "--from", large], folder)
-    at_peak, _ = measure("Audit of them at 1.5 times the size", [*AUDIT, "--from", large, "--peak", "1.5x"], folder)
-    print(f"Time at that peak, against today's size: {at_peak / seconds:.2f}")
+    at_peak = measure("Audit of them at 1.5 times the size", [*AUDIT, "--from", large, "--peak", "1.5x"], folder)
     load_seconds, load_memory = measure("json.load of 150,000 pods", [*LOAD, large], folder)
     return [
         within("Time against json.load", seconds / load_seconds, 2),
         within("Memory against json.load", memory / load_memory, 0.25),
+        within("Time at the peak, against json.load", at_peak[0] / load_seconds, 2),
+        within("Memory at the peak, against json.load", at_peak[1] / load_memory, 0.25),
         within("Time for ten times the cluster", seconds / tenth, 12),
     ]
 
