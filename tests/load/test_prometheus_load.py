@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -195,8 +196,11 @@ def test_with_no_requests_the_replicas_decide(store):
     assert (replicas(found), found.usage) == ({"web": 7}, [])
 
 
-def test_a_cluster_of_fixed_size_peaks_when_it_uses_most(store):
-    past = Past(WEEK).pods("web", 3, 0.1, until=80).pods("web", 3, 0.8, 80, 79).pods("web", 3, 0.1, 79)
+@pytest.mark.parametrize("seconds_before_a_step", [0, 5, 150])
+def test_a_cluster_of_fixed_size_peaks_when_it_uses_most(store, seconds_before_a_step):
+    """The busy pods are replaced at that time. Just afterwards they still have a rate, and the new pods have none."""
+    past = Past(WEEK, now=int(time.time()) // 300 * 300 - seconds_before_a_step)
+    past.pods("web", 3, 0.1, until=80).pods("web", 3, 0.8, 80, 79).pods("web", 3, 0.1, 79)
     past.pods("api", 1, 0, 30, 29, requests=(0.01, 1))  # a little larger, and idle
     found = peak(store(past))
     assert (replicas(found), cpu(found.usage)) == ({"web": 3}, {"web": {"app": 2400}})

@@ -11,8 +11,8 @@ _SIZES = {"Deployment": "kube_deployment_spec_replicas", "StatefulSet": "kube_st
 class Past:
     """Times are in hours before its creation. It goes on for a while after that, for the tests that come late."""
 
-    def __init__(self, hours, nodes="a b c", created=None, copies=1, **labels):
-        self._now, self._hours, self._labels, self._copies = int(time.time()), hours, labels, copies
+    def __init__(self, hours, nodes="a b c", created=None, copies=1, now=None, **labels):
+        self._now, self._hours, self._labels, self._copies = now or int(time.time()), hours, labels, copies
         self._series, self._sizes, self._pods, self._gaps = {}, defaultdict(Counter), Counter(), []
         for node in nodes.split():
             self._steady("kube_node_info", 1, self._times(0.1), node=node)

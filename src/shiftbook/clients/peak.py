@@ -55,7 +55,9 @@ def _queries(series: ClusterSeries) -> list[str]:
         f"max by (namespace,deployment) ({series.of('kube_deployment_spec_replicas')})"
         f" or max by (namespace,statefulset) ({series.of('kube_statefulset_replicas')})"
     )
-    of_pods = (requested("cpu"), requested("memory"), cpu_of_containers(series))
+    # A pod that is gone keeps a rate for minutes. It must not make the peak a moment whose pods have no reading yet.
+    in_use = f"{cpu_of_containers(series)} and on (namespace,pod) {series.of('kube_pod_owner')}"
+    of_pods = (requested("cpu"), requested("memory"), in_use)
     cpu, memory, used = (f"sum(({query}) unless on (namespace,pod) {jobs})" for query in of_pods)
     return [cpu, memory, f"sum({replicas})", used]
 
