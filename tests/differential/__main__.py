@@ -1,20 +1,16 @@
 """PYTHONPATH=tests uv run python -m differential --clusters 400"""
 
-import argparse
 import sys
-from pathlib import Path
 
 from differential.compare import judge_into, score
+from differential.options import seeds_and_folder
 
 BATCH = 50
 
-parser = argparse.ArgumentParser(description="Compare the forecast with the real scheduler on random clusters.")
-parser.add_argument("--clusters", type=int, default=400)
-parser.add_argument("--first-seed", type=int, default=0)
-parser.add_argument("--folder", type=Path, default=Path("build/differential"), help="judged cases are kept here")
-options = parser.parse_args()
+seeds, folder = seeds_and_folder(
+    "Compare the forecast with the real scheduler on random clusters.", 400, "build/differential"
+)
 
-folder, seeds = options.folder.absolute(), range(options.first_seed, options.first_seed + options.clusters)
 missing = [seed for seed in seeds if not (folder / f"case-{seed}/expected.json").exists()]
 for start in range(0, len(missing), BATCH):
     print(f"Judging from seed {missing[start]}", file=sys.stderr, flush=True)

@@ -51,7 +51,7 @@ class _Sizer:
         by_volumes, selected, tolerated = cluster.reach(cluster.groups[ref].members[0].cohort)
         self._zones = max(len(cluster.nodes.zones_in(by_volumes & selected & tolerated)), 2)
         self._size = forecasts.objects.size
-        self.is_resized = ref in forecasts.load.replicas_today
+        self.is_resized = ref in cluster.resized
         self._can_be_tried = ref.kind in ("Deployment", "StatefulSet", "Rollout")
 
     def copes(self, pods: int, load: float | None = None, in_one_zone: int | None = None) -> bool:

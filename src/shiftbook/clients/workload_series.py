@@ -16,8 +16,10 @@ from shiftbook.clients.cluster_series import ClusterSeries
 from shiftbook.model.kube import Ref
 from shiftbook.model.pod_metrics import Reading
 
-RATE_WINDOW = timedelta(minutes=5)
-_WINDOW = f"[{RATE_WINDOW.seconds // 60}m]"
+_RATE_WINDOW = timedelta(minutes=5)
+# How far back a reading of CPU use reaches: the window, and Prometheus's default time between scrapes.
+READING_SPAN = _RATE_WINDOW + timedelta(minutes=1)
+_WINDOW = f"[{_RATE_WINDOW.seconds // 60}m]"
 _WORKLOAD = ("owner_kind", "namespace", "owner_name")
 _CONTROLLER = 'owner_is_controller!="false"'
 

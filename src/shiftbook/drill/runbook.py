@@ -70,8 +70,7 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
 @step("Plan the drill")
 def make_plan(run: Run, snapshot: Snapshot, request: DrillRequest, once_onboarded: bool = False) -> DrillPlan:
     add_cluster_usage(snapshot, run.clients)
-    if not (snapshot.peak or snapshot.why_no_peak):  # two weeks of history are costly to query, so that is done once
-        add_cluster_peak(snapshot, run.clients)
+    add_cluster_peak(snapshot, run.clients)
     conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
     conditions.signals = signals_for_a_drill(run.clients)
     if stops_on_errors(run.settings, conditions):

@@ -34,7 +34,6 @@ class ClusterLoad:
         self.demands = Demands(cluster)
         self._cluster, self._settings = cluster, settings
         self._annotation, self._workload_groups = annotation, workload_groups
-        self.replicas_today = dict(cluster.objects.size.replicas_today)  # of the workloads that were resized
         self._ignored: list[str] = []
 
     def add_to(self, found: Forecast) -> None:
@@ -45,7 +44,7 @@ class ClusterLoad:
             ways = [together([_counts(found.workloads[one]) for one in way]) for way in self._sharing.get(ref, ())]
             shared = min(ways, key=_share_left, default=own)
             assumptions = [_SEVERAL_SERVICES] if len({_share_left(way) for way in ways}) > 1 else []
-            assumptions += [RESIZED] if ref in self.replicas_today else []
+            assumptions += [RESIZED] if ref in self._cluster.resized else []
             assumptions += demand.assumptions
             outlook.load = Load(demand, self.ceilings[ref], found.scenario, own, shared, hpa, assumptions)
             if _rests_on_rounding(outlook.load):

@@ -30,8 +30,7 @@ def resized(objects: Objects, replicas: Mapping[Ref, int], usage: list[Usage]) -
     `objects.size` gains the workloads that changed and the nodes that were launched.
     """
     changed = {w.ref: n for w in objects.pod_makers if (n := replicas.get(w.ref, w.spec.replicas)) != w.spec.replicas}
-    today = {w.ref: w.spec.replicas for w in objects.pod_makers if w.ref in changed} | dict(objects.size.replicas_today)
-    size = replace(objects.size, replicas_today=sorted(today.items()))
+    size = replace(objects.size, resized=sorted({*objects.size.resized, *changed}))
     objects = replace(objects, usage=usage, size=size)
     if not changed:
         return objects

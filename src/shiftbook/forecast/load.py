@@ -49,11 +49,11 @@ class Load:
     @cached_property
     def after(self) -> float | None:
         """The load at the moment of the loss. None if no pod is left to carry it."""
-        return self.with_pods(self.own.surviving) if self.own.surviving else None
+        return self.with_pods(self.shared.surviving) if self.own.surviving else None
 
     def with_pods(self, serving: int) -> float:
-        """Returns the load when this many of the workload's pods serve."""
-        return self.now * self.shared.ready / (self.shared.surviving + serving - self.own.surviving)
+        """Returns the load when this many pods share the Service's traffic."""
+        return self.now * self.shared.ready / serving
 
     @cached_property
     def ceiling(self) -> Ceiling:
@@ -149,7 +149,7 @@ class Load:
         return ", and it has no CPU limit" if self.ceiling.kind == "request" else f", which is past {self.ceiling}"
 
     def _is_enough(self, serving: int) -> bool:
-        return not self.ceiling.is_passed_by(self.now * self.shared.ready / serving)
+        return not self.ceiling.is_passed_by(self.with_pods(serving))
 
     def _added_by_hpa(self) -> int:
         """Where the pods that it wants today cannot all run, more pods cannot run either."""

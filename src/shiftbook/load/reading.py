@@ -47,7 +47,7 @@ def add_load(objects: Objects, clients: Clients, peak: Sequence[str] | None = No
 
 def add_cluster_peak(objects: Objects, clients: Clients) -> None:
     """Sets `objects.peak` or `why_no_peak`, where Prometheus is configured. Drills and incidents are left out."""
-    was_asked = objects.peak or objects.why_no_peak  # as by a drill's plan, before its audit
+    was_asked = objects.peak or objects.why_no_peak  # two weeks of history are costly to query, so ask once
     if not was_asked and (prometheus := prometheus_of(clients)):
         add_peak(objects, prometheus, _left_out(objects, clients.settings, clients))
 

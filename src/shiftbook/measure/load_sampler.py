@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 from shiftbook import clock
 from shiftbook.clients.kube import Kube
 from shiftbook.clients.load import read_timed_metrics, usage_outside
 from shiftbook.clients.prometheus import Prometheus
-from shiftbook.clients.workload_series import RATE_WINDOW
+from shiftbook.clients.workload_series import READING_SPAN
 from shiftbook.errors import NotFound, ShiftbookError
 from shiftbook.forecast.load import Load
 from shiftbook.measure.load_results import record_load
@@ -18,8 +18,6 @@ from shiftbook.model.kube import Node, Pod, Ref
 from shiftbook.model.load import Usage
 from shiftbook.model.objects import Objects, by_kind
 from shiftbook.model.pod_metrics import ready_pods, usage_from_metrics
-
-_SCRAPE = timedelta(minutes=1)  # Prometheus's default interval
 
 
 class LoadSampler:
@@ -57,7 +55,7 @@ class LoadSampler:
 
     def read_prometheus(self, prometheus: Prometheus) -> None:
         """Reads the workloads that the metrics API lacks. A rate in Prometheus covers several minutes."""
-        began = clock.now() - RATE_WINDOW - _SCRAPE
+        began = clock.now() - READING_SPAN
 
         def due() -> set[Ref]:
             return {ref for ref, since in self._steady_since().items() if since <= began} - self._in_metrics_api

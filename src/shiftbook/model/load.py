@@ -33,9 +33,5 @@ class Size(Struct):
     description: str = "today's size"  # it follows "at"
     is_a_peak: bool = False
     at_hpa_maximums: bool = False  # the size then rises with any maximum that is raised
-    replicas_today: list[tuple[Ref, int]] = []  # of each workload that has another number at this size
+    resized: list[Ref] = []  # the workloads whose number of pods is not today's
     new_nodes: list[str] = []  # the nodes that Karpenter would launch to reach this size
-
-    @property
-    def resized(self) -> list[Ref]:
-        return [ref for ref, _ in self.replicas_today]

@@ -64,7 +64,7 @@ def find_current_outage(forecasts: ClusterForecasts, now: datetime) -> CurrentOu
     health = health_by_zone(objects.nodes, (), now)
     lost = {zone: "is down" for zone, found in health.items() if found.is_down}
     groups = forecasts.cluster.groups.values()
-    wanted = [g for g in groups if g.reported and g.desired and g.ref.kind != "Pod" and g.successors[-1].priority >= 0]
+    wanted = [g for g in groups if g.reported and g.desired and g.ref.kind != "Pod" and not g.is_a_placeholder]
     ready = {group.ref: sum(member.ready for member in group.members) for group in wanted}
     lacking = {group.ref for group in wanted if ready[group.ref] < group.desired} - set(objects.redefined)
     for ref in lacking:

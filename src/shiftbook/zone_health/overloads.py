@@ -12,7 +12,7 @@ _MAY_BE_HIGHER = "A pod cannot use more than its limit, so the demand is at leas
 
 def settled_load(load: Load) -> float:
     """Returns the load once the pods that are added or replaced serve too."""
-    return load.now * load.shared.ready / max(load.shared.recovered, 1)
+    return load.with_pods(max(load.shared.recovered, 1))
 
 
 def ceiling_passed(load: Load, share: float, is_measured: bool = False) -> Ceiling | None:
@@ -75,7 +75,7 @@ def _with_the_holds_pods(load: Load, held: Load) -> float:
     serving = held.shared.recovered
     if load.scenario != "shift":
         serving = min(serving, load.shared.surviving + max(held.shared.desired - load.shared.desired, 0))
-    return held.now * held.shared.ready / max(serving, 1)
+    return held.with_pods(max(serving, 1))
 
 
 def _after_the_hold(load: Load, held: Load, ceiling: Ceiling, is_throttled: bool) -> tuple[bool, str]:

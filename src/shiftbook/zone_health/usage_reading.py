@@ -11,7 +11,7 @@ from shiftbook import clock
 from shiftbook.clients.cluster_series import why_unread
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.load import add_usage, prometheus_of, read_timed_metrics, usage_outside
-from shiftbook.clients.workload_series import RATE_WINDOW
+from shiftbook.clients.workload_series import READING_SPAN
 from shiftbook.errors import NotFound, TimedOut, describe_error
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.model.health import cordoned_zones
@@ -23,7 +23,6 @@ from shiftbook.waiting import outcomes, read_with_timeout, start_reading
 
 _SHARE_OF_THE_BUDGET = 0.25
 _SECONDS_TO_MOVE = 30  # a round guess, since Kubernetes does not record when a shift moved the traffic
-_SCRAPE = timedelta(minutes=1)  # Prometheus's default interval
 
 
 class Moved(NamedTuple):
@@ -124,7 +123,7 @@ def _read_metrics_api(clients: Clients, objects: Objects, moved: Moved | None) -
 def _read_prometheus(clients: Clients, objects: Objects, moved: Moved | None) -> Answer:
     if not (prometheus := prometheus_of(clients)):
         return Answer()
-    if moved and moved.since <= clock.now() - RATE_WINDOW - _SCRAPE:
+    if moved and moved.since <= clock.now() - READING_SPAN:
         return Answer(outside_the_zone=usage_outside(moved.zone, objects, prometheus))
     own = replace(objects, notes=[])  # a copy, since the read may be abandoned
     add_usage(own, None, prometheus, clients.timing.request_timeout)

@@ -50,7 +50,7 @@ class WorkloadOutages:
 
     def _troubles(self, ref: Ref, count: ReadyCount) -> Iterator[TroublePeriod]:
         group = self._forecasts.cluster.groups.get(ref)
-        if not (group and group.reported and group.desired and group.successors[-1].priority >= 0):
+        if not (group and group.reported and group.desired and not group.is_a_placeholder):
             return
         if not (shortages := count.shortages(min(group.desired, count.now))):
             return

@@ -1,25 +1,20 @@
 """PYTHONPATH=tests uv run python -m differential.load --clusters 200"""
 
-import argparse
 import sys
-from pathlib import Path
 
 from differential.load.generate import Case
 from differential.load.judge import judge
 from differential.load.scores import reactions, score
+from differential.options import seeds_and_folder
 from differential.records import judged
 
 BATCH = 50
 
-parser = argparse.ArgumentParser(description="Compare the forecast of load with the real HPA controller.")
-parser.add_argument("--clusters", type=int, default=200)
-parser.add_argument("--first-seed", type=int, default=0)
-parser.add_argument("--folder", type=Path, default=Path("build/load"), help="judged cases are kept here")
-options = parser.parse_args()
+seeds, folder = seeds_and_folder("Compare the forecast of load with the real HPA controller.", 200, "build/load")
 
-cases = [Case(seed) for seed in range(options.first_seed, options.first_seed + options.clusters)]
+cases = [Case(seed) for seed in seeds]
 batches = [same[start : start + BATCH] for same in (cases[::2], cases[1::2]) for start in range(0, len(same), BATCH)]
-records, failed = judged(batches, judge, options.folder.absolute()), False
+records, failed = judged(batches, judge, folder), False
 for source, with_metrics in {"From the metrics API": True, "From the HPAs' status": False}.items():
     totals, wrong = score(records, with_metrics)
     print(*wrong, f"{source}: {totals['clusters']} clusters, {totals['workloads']} workloads.", sep="\n")

@@ -1,9 +1,8 @@
 """PYTHONPATH=tests uv run python -m differential.peak --clusters 60"""
 
-import argparse
 import sys
-from pathlib import Path
 
+from differential.options import seeds_and_folder
 from differential.peak.generate import random_case
 from differential.peak.judge import judge
 from differential.peak.scores import at_peak, really_grown, score
@@ -11,15 +10,11 @@ from differential.records import judged
 
 BATCH = 30
 
-parser = argparse.ArgumentParser(description="Compare --peak with a sandbox that has really grown to that size.")
-parser.add_argument("--clusters", type=int, default=60)
-parser.add_argument("--first-seed", type=int, default=0)
-parser.add_argument("--folder", type=Path, default=Path("build/peak"), help="judged cases are kept here")
-options = parser.parse_args()
+seeds, folder = seeds_and_folder("Compare --peak with a sandbox that has really grown to that size.", 60, "build/peak")
 
-cases = [random_case(seed) for seed in range(options.first_seed, options.first_seed + options.clusters)]
+cases = [random_case(seed) for seed in seeds]
 batches = [cases[start : start + BATCH] for start in range(0, len(cases), BATCH)]
-records, failed = judged(batches, judge, options.folder.absolute()), False
+records, failed = judged(batches, judge, folder), False
 for method, cluster_of in {"With --peak": at_peak, "From a dump of the grown cluster": really_grown}.items():
     totals, wrong = score(records, cluster_of)
     print(*wrong, f"{method}: {totals['clusters']} clusters, {totals['workloads']} workloads.", sep="\n")
