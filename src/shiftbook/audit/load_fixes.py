@@ -34,7 +34,7 @@ def fix_overload(forecasts: ClusterForecasts, ref: Ref, load: Load) -> Fix:
         return f"{lack} `{suggest('forecast')}` says why the others cannot run.", None
     if sizer.copes(own.ready, in_one_zone=0):
         fix = patches.instead_of_a_spread(forecasts, ref) or "Give it a zone spread that is ScheduleAnyway."
-        return f"It has enough pods, if they are evenly spread. {fix}", patches.spread_out(forecasts, ref)
+        return f"The workload has enough pods, if they are evenly spread. {fix}", patches.spread_out(forecasts, ref)
     if load.hpa:
         return sizer.change_hpa(load.hpa)
     needed = sizer.fewest_pods(own.desired + 1)

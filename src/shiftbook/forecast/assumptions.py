@@ -10,7 +10,7 @@ from shiftbook.model.podspec import Spread
 from shiftbook.text import listing
 
 RESIZED = "The zones of its pods at this size are an estimate."
-_ROOM = "Where the cluster has room at this size is an estimate."
+_ROOM = "The free room on each node at this size is an estimate."
 _MATTERS = ("Deployment", "StatefulSet", "ResourceQuota", "LimitRange", "CSINode", "Namespace")
 
 

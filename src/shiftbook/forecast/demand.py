@@ -86,7 +86,7 @@ class Demand:
     def assumptions(self) -> list[str]:
         found = []
         if any(one.may_throttle(self.load) for one in self.ceilings):
-            found.append("It is near its CPU limit already, so its traffic may ask for more CPU than was measured.")
+            found.append("The workload is near its CPU limit already, so it may need more CPU than was measured.")
         if len(containers := self.pod.requests.keys() - {WHOLE_POD}) > 1 and not containers <= self.usage.cpu.keys():
             found.append("The CPU use of each container is unknown, so its ceiling is an estimate.")
         return found

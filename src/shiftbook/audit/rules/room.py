@@ -35,8 +35,8 @@ def no_room(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
 
 @rule("medium", (*FORECAST, "HorizontalPodAutoscaler"), "Raise maxReplicas.")
 def hpa_ceiling(forecasts: ClusterForecasts) -> Iterator[RuleFinding]:
-    """In a shift the zone's pods still count as replicas, so maxReplicas must allow as many again elsewhere. It is
-    not tried with `--peak hpa`, where no maximum could pass.
+    """In a shift the zone's pods still count as replicas, so maxReplicas must allow as many again elsewhere. This
+    rule is not tried with `--peak hpa`, where no maximum could pass.
     """
     if forecasts.objects.size.at_hpa_maximums:
         return
