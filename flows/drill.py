@@ -3,6 +3,7 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
+from shiftbook.drill.evacuation import offer_rebalance
 from shiftbook.drill.external_shift import observe_shift
 from shiftbook.drill.plan import drill_request
 from shiftbook.drill.reporter import report_as_a_drill
@@ -20,6 +21,7 @@ def drill(
     zone: flags.Zone = None,
     duration: flags.Duration = None,
     via: flags.Via = None,
+    depth: flags.Depth = None,
     observe: flags.Observe = False,
     hold: flags.Hold = False,
     scheduled: flags.Scheduled = False,
@@ -33,12 +35,14 @@ def drill(
 
     def runbook(run: Run) -> None:
         report_as_a_drill(run)
-        request = drill_request(run.settings, zone, duration, via, observe, hold)
+        request = drill_request(run.settings, zone, duration, via, observe, hold, depth)
         if scheduled:
             keep_to_the_schedule(run)
         if observe:
             observe_shift(run, request.seconds if duration else None)
         else:
             drill_zone(run, preflight(run), request)
+            if request.depth != "shift":
+                offer_rebalance(run)
 
     return run_flow("drill", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

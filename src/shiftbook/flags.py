@@ -32,6 +32,10 @@ Zone = Annotated[str | None, Help(help="The zone to leave, by name or id. Defaul
 Duration = Annotated[str | None, Help(help="How long the shift lasts, like 90s or 30m. Default: 10m.")]
 Keep = Annotated[bool, Help(help="Stay onboarded at the end.")]
 Via = Annotated[Literal["shift", "practice-run", "fis"] | None, Help(help="How to shift. Default: shift.")]
+Depth = Annotated[
+    Literal["shift", "evacuate", "power"] | None,
+    Help(help="shift moves the traffic, evacuate also evicts the pods, and power stops the instances. Default: shift."),
+]
 Observe = Annotated[bool, Help(help="Measure a shift that someone else started, and change nothing.")]
 Hold = Annotated[bool, Help(help="Rehearse the incident's hold too.")]
 Scheduled = Annotated[bool, Help(help="Set by the schedule: skip if late, and follow drill.approval.")]

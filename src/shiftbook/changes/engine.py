@@ -16,6 +16,7 @@ from shiftbook.changes.journal import AnyChange, Entry, Journal, key_of
 from shiftbook.changes.journal_validation import could_be_ours, refuse_if_forged
 from shiftbook.changes.lock import Lock
 from shiftbook.changes.orphans import unmark_copies
+from shiftbook.changes.power import InterruptPower
 from shiftbook.changes.shift import DrillShift, TakenOver
 from shiftbook.errors import (
     ApiError,
@@ -98,6 +99,11 @@ class Engine:
         """Returns the drill's shifts that are not yet undone: the cluster's first, then its load balancers'."""
         shifts = (entry.change for entry in self.journal.to_undo if isinstance(entry.change, DrillShift))
         return [shift for shift in shifts if could_be_ours(shift, self.clients.arn)]
+
+    @property
+    def interruptions(self) -> list[InterruptPower]:
+        """Returns the power interruptions that are not yet undone."""
+        return [entry.change for entry in self.journal.to_undo if isinstance(entry.change, InterruptPower)]
 
     def apply(
         self,
@@ -222,8 +228,17 @@ class Engine:
             self._retrying(partial(shift.cancel, self.clients), of=shift)
             self.cancelled.append(shift)
 
+    def restore_power(self) -> None:
+        """Stops the drill's power interruption. This needs no lock, since no other run wants the power to stay off."""
+        for interruption in self.interruptions:
+            try:
+                self._retrying(partial(interruption.cancel, self.clients), of=interruption)
+            except ShiftbookError as error:
+                log.error("FIS restores the power by itself within %s minutes. %s", interruption.minutes, error)
+
     def cancel_shifts(self, except_from: Zone | None = None) -> None:
-        """Cancels the drill's shifts, and stops at one that has been taken over. It needs only ARC or FIS."""
+        """Restores the power and cancels the drill's shifts, up to one that was taken over. Needs only ARC and FIS."""
+        self.restore_power()
         for shift in self.shifts:
             try:
                 if shift.ends_by_itself or not (self.taken_over or shift.zone == except_from):

@@ -22,10 +22,12 @@ from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaMin
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal_validation import why_invalid
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
+from shiftbook.changes.power import CreatePowerTemplate, InterruptPower
 from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import RegisterCluster, RegisterLoadBalancer, RegisterScalingGroup
 from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.changes.shift import DrillShift, ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
+from shiftbook.changes.steps import RunTeamStep
 from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseHpaMinimum, RestartWorkload, Scale
 from shiftbook.model.incident import Hold, TimelineEvent
 
@@ -76,6 +78,9 @@ AnyChange = (
     | RegisterScalingGroup
     | ShiftScalingGroup
     | FenceNode
+    | CreatePowerTemplate
+    | InterruptPower
+    | RunTeamStep
 )
 
 

@@ -11,6 +11,7 @@ def drill(
     zone: flags.Zone = None,
     duration: flags.Duration = None,
     via: flags.Via = None,
+    depth: flags.Depth = None,
     observe: flags.Observe = False,
     hold: flags.Hold = False,
     dry_run: flags.DryRun = False,

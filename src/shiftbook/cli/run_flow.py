@@ -24,7 +24,8 @@ def flow_result(name: str, target: Target, format: str, local: bool = False, **p
     # The flow checks these too, but a typo should not have to wait for Prefect to start.
     settings = target.settings()
     if "duration" in parameters:
-        drill_request(settings, *(parameters.get(name) for name in ("zone", "duration", "via", "observe", "hold")))  # type: ignore[arg-type]
+        names = ("zone", "duration", "via", "observe", "hold", "depth")
+        drill_request(settings, *map(parameters.get, names))  # type: ignore[arg-type]
     cluster_name(settings)
 
     token = command_terminal.set(Terminal(format))

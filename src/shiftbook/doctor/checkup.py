@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from shiftbook.clients.connection import Clients, cluster_name
-from shiftbook.doctor import access, cluster, machine
+from shiftbook.doctor import access, cluster, depths, machine, steps
 from shiftbook.doctor.check import LOG_IN, CheckedMachine, DoctorCheck, NotSetUp, verdict
 from shiftbook.doctor.feedback import Answers
 from shiftbook.doctor.report import Checkup, Line
@@ -76,4 +76,4 @@ def _checks(here: CheckedMachine, prefect: DoctorCheck) -> list[DoctorCheck]:
         checks.append(cluster.KARPENTER)
     if here.shifts:
         checks += [cluster.GUARDS, cluster.HOLD_REHEARSAL, cluster.WATCHED, machine.RECORDS, machine.NOTIFICATIONS]
-    return checks
+    return checks + depths.checks(here) + steps.checks(here)

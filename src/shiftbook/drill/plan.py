@@ -9,8 +9,11 @@ from msgspec.structs import replace
 from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.shift import ShiftCluster, shift_kind
+from shiftbook.changes.workloads import EvictPod
+from shiftbook.drill.evacuation_plan import Evacuation, plan_evacuation
 from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
 from shiftbook.drill.load_plan import load_forbids, load_notes
+from shiftbook.drill.power_plan import plan_power
 from shiftbook.drill.preconditions import (
     calendar_forbids,
     credentials_forbid,
@@ -20,13 +23,17 @@ from shiftbook.drill.preconditions import (
 )
 from shiftbook.durations import format_duration, parse_duration
 from shiftbook.errors import BadInput
+from shiftbook.forecast.cluster import Cluster
+from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.hold.plan import Earlier, HoldSteps, ReplicaIncrease, pause_descheduler, plan_hold
 from shiftbook.measure.error_rate import ErrorLog, error_log
 from shiftbook.measure.expectations import Expectations, expect
 from shiftbook.model.aws import Shift, Zone, find_zone
 from shiftbook.model.conditions import Conditions
+from shiftbook.model.drill_report import Depth
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.plan import Plan, Step, brief_shift_warning
+from shiftbook.runtime.team_steps import plan_team_steps
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Via as Via
 from shiftbook.text import listing, plural, sentence
@@ -38,6 +45,7 @@ class DrillRequest(Struct):
     via: Via
     hold: bool = False
     node: str | None = None  # to drain; the plan that is made again after the approval keeps this node
+    depth: Depth = "shift"
 
 
 class DrillPlan(Plan, kw_only=True):
@@ -48,6 +56,9 @@ class DrillPlan(Plan, kw_only=True):
     shift_cluster: Step
     exercises: Step
     drain: Step
+    team_steps: list[Step] = []
+    evacuation: Evacuation | None = None
+    power: Step | None = None
     hold: HoldSteps | None = None
     passed_over: str = ""  # why the zone whose turn it was is not drilled
 
@@ -65,6 +76,7 @@ class DrillPlan(Plan, kw_only=True):
             return [
                 c.describe_undo() if self.hold and isinstance(c, ReplicaIncrease) else c.describe()
                 for c in plan.changes
+                if not isinstance(c, EvictPod)
             ]
 
         return described(self) == described(approved)
@@ -77,6 +89,7 @@ def drill_request(
     via: Via | None = None,
     observe: bool = False,
     hold: bool = False,
+    depth: Depth | None = None,
 ) -> DrillRequest:
     if observe and (zone or via):
         raise BadInput("--observe follows the shift that there is, so it takes neither --zone nor --via.")
@@ -95,7 +108,9 @@ def drill_request(
         raise BadInput(f"A practice run lasts at most {PRACTICE_MINUTES}m.")
     if via == "fis" and not settings.drill.fis_role_arn:
         raise BadInput("An FIS experiment needs a role to run as. Set drill.fis_role_arn.")
-    return DrillRequest(zone or settings.drill.zone, seconds, via, hold or settings.drill.hold)
+    return DrillRequest(
+        zone or settings.drill.zone, seconds, via, hold or settings.drill.hold, depth=depth or settings.drill.depth
+    )
 
 
 def plan_drill(
@@ -146,11 +161,23 @@ class _Planner(Struct):
             descheduler = descheduler if descheduler.changes else hold.descheduler
             before, after = [hold.gitops], [hold.add_pods, hold.reserved]
         scale_ups = hold.add_pods.changes if hold else []
-        expected = expect(snapshot, conditions, settings, zone, exercises.changes + scale_ups)
+        today = ClusterForecasts(Cluster(snapshot), settings)
+        evacuation = plan_evacuation(today, zone) if request.depth == "evacuate" else None
+        evictions = evacuation.step.changes if evacuation else []
+        expected = expect(
+            snapshot, conditions, settings, zone, exercises.changes + scale_ups + evictions, request.depth, today
+        )
+        power = None
+        if request.depth == "power":
+            power = plan_power(
+                snapshot, conditions, settings, zone, self.run, settings.power.shift_after + self._longest
+            )
+        team_steps = plan_team_steps(settings, "drill", zone, self.run)
         expected.not_shifted = self._not_shifted(zone)
         balancers, cluster = self._shift_balancers(zone), self._shift_cluster(zone)
         drain = plan_drain(snapshot, settings, zone, expected.goals, request.node)
-        steps = [*before, descheduler, balancers, cluster, *after, exercises]
+        steps = [*before, descheduler, *filter(None, [power]), balancers, cluster, *team_steps, *after, exercises]
+        steps += [evacuation.step] if evacuation else []
         node = next((getattr(change, "node", None) for change in drain.changes), None)
         errors = error_log(conditions, settings, zone.name)
         return DrillPlan(
@@ -172,6 +199,9 @@ class _Planner(Struct):
             shift_cluster=cluster,
             exercises=exercises,
             drain=drain,
+            team_steps=team_steps,
+            evacuation=evacuation,
+            power=power,
             hold=hold,
         )
 

@@ -11,6 +11,8 @@ from shiftbook.changes.last_ended import last_ended
 from shiftbook.clients.conditions import credentials_end, read_conditions
 from shiftbook.clients.error_counts import read_error_counts
 from shiftbook.clients.load import add_cluster_usage
+from shiftbook.clients.power_targets import read_power_targets
+from shiftbook.drill.evacuation import evacuate
 from shiftbook.drill.exercises import check_hold, run_exercises
 from shiftbook.drill.plan import DrillPlan, DrillRequest, plan_drill, spacing_left
 from shiftbook.drill.preconditions import seconds_needed
@@ -24,6 +26,7 @@ from shiftbook.drill.shift import (
     start_shift,
     wait_for_cordon,
 )
+from shiftbook.drill.team_steps import run_team_steps
 from shiftbook.durations import format_duration
 from shiftbook.load.reading import add_cluster_peak
 from shiftbook.measure.error_rate import stops_on_errors
@@ -55,8 +58,10 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
     with active_drill(run, plan) as drill:
         prepare(run, drill)
         start_shift(run, drill)
+        run_team_steps(run, drill)
         wait_for_cordon(run, drill)
         run_exercises(run, drill)
+        evacuate(run, drill)
         observe(run, drill)
         check_balancers(run, drill)
         check_hold(run, drill)
@@ -75,6 +80,8 @@ def make_plan(run: Run, snapshot: Snapshot, request: DrillRequest, once_onboarde
     conditions.signals = signals_for_a_drill(run.clients)
     if stops_on_errors(run.settings, conditions):
         conditions.error_counts = read_error_counts(run.clients)
+    if request.depth == "power":
+        conditions.power_targets = read_power_targets(run.clients, snapshot)
     conditions.credentials_end = credentials_end(run.clients, seconds_needed(run.settings, request.seconds))
     return plan_drill(snapshot, conditions, run.settings, run.id, request, once_onboarded)
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shiftbook.changes.journal import AnyChange
-from shiftbook.changes.workloads import DeletePod
+from shiftbook.changes.workloads import DeletePod, EvictPod
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
 from shiftbook.forecast.load import Load
@@ -14,7 +14,7 @@ from shiftbook.measure.day_size import day_size
 from shiftbook.measure.goals import Goal, goals_for
 from shiftbook.model.aws import Zone
 from shiftbook.model.conditions import Conditions
-from shiftbook.model.drill_report import DaySize
+from shiftbook.model.drill_report import DaySize, Depth
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.settings import Settings
@@ -35,12 +35,19 @@ class Expectations(Struct):
     unknown_loads: list[Ref]  # the workloads of that kind whose load is not known
     size: DaySize
     not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
+    depth: Depth = "shift"
 
 
 def expect(
-    snapshot: Snapshot, conditions: Conditions, settings: Settings, zone: Zone, exercises: list[AnyChange]
+    snapshot: Snapshot,
+    conditions: Conditions,
+    settings: Settings,
+    zone: Zone,
+    exercises: list[AnyChange],
+    depth: Depth = "shift",
+    today: ClusterForecasts | None = None,
 ) -> Expectations:
-    today = ClusterForecasts(Cluster(snapshot), settings)
+    today = today or ClusterForecasts(Cluster(snapshot), settings)
     goals = goals_for(today, zone.name, len(snapshot.zones))
     for descheduler in conditions.deschedulers:
         goals.pop(descheduler.ref, None)
@@ -52,7 +59,9 @@ def expect(
     loads = {ref: load for ref, load in known if load.after and load.shared.surviving < load.shared.ready}
     unknown = [ref for ref in today.load.unknown if ref in there and ref in goals and shift.workloads[ref].surviving]
     size = day_size(snapshot, today.load.demands.services, bool(settings.prometheus.url))
-    return Expectations(zone, goals, shift, outage, conditions, bool(there), unmeasured, loads, unknown, size)
+    return Expectations(
+        zone, goals, shift, outage, conditions, bool(there), unmeasured, loads, unknown, size, depth=depth
+    )
 
 
 def _with_pods_in(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> set[Ref]:
@@ -65,6 +74,6 @@ def _with_pods_in(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> set
 
 
 def _exercised(snapshot: Snapshot, exercises: list[AnyChange]) -> Cluster:
-    deleted = {change.pod for change in exercises if isinstance(change, DeletePod)}
+    deleted = {change.pod for change in exercises if isinstance(change, DeletePod | EvictPod)}
     pods = [pod for pod in snapshot.pods if not deleted or pod.ref not in deleted]
     return Cluster(replace(snapshot, by_kind=snapshot.by_kind | {"Pod": [*pods]}), replicas_after(snapshot, exercises))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from shiftbook.durations import format_duration, format_time
 from shiftbook.measure.chart import chart_of
 from shiftbook.measure.descheduler import has_run, next_run
+from shiftbook.measure.evacuation import evacuation_check
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.guard_results import guard_results
 from shiftbook.measure.load_results import load_check, load_results
@@ -54,6 +55,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         "capacity": [shift.capacity()],
         "descheduler": [shift.descheduler()],
         "drain": shift.drain(),
+        "evacuation": evacuation_check(timeline.evacuation),
         "probe": shift.probes(),
         "load-balancer": shift.balancers(),
         "not-shifted": [DrillCheck(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()],
@@ -70,6 +72,8 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     return DrillReport(
         zone=expected.zone,
         via=via,
+        depth=expected.depth,
+        left_in_zone=timeline.evacuation.left if timeline.evacuation else [],
         seconds=round(shift.end - shift.start, 1),
         checks=checks,
         workloads=shift.workloads,

@@ -7,6 +7,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from shiftbook import clock
 from shiftbook.measure.error_rate import ErrorLog
+from shiftbook.measure.evacuation import EvacuationLog
 from shiftbook.measure.load_log import LoadLog
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.model.aws import Proof
@@ -93,6 +94,7 @@ class Timeline:
         self.errors: ErrorLog | None = None
         self.capacity_events_unread = ""
         self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what blocked it
+        self.evacuation: EvacuationLog | None = None
         self.observed_only = False
         self.late_by = 0.0  # how long a shift that someone else started had run before it was first seen
         self.resumed: float | None = None  # when the descheduler was resumed

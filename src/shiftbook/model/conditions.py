@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from shiftbook.model.gitops import Manager
 from shiftbook.model.kube import Ref, ScaledObject
 from shiftbook.model.observations import Observations
+from shiftbook.model.power_targets import PowerTargets
 from shiftbook.model.signals import ErrorCounts, GuardState, Sources
 
 
@@ -53,6 +54,7 @@ class Conditions(Struct, kw_only=True):
     signals: DrillSignals = field(default_factory=DrillSignals)  # read only for a drill
     error_counts: list[ErrorCounts] | str = []  # read only for a drill that stops on them. A text says why it failed
     hold_targets: HoldTargets | None = None  # read only for a drill that holds
+    power_targets: PowerTargets | None = None  # read only for a power interruption
 
     def lacks_data(self, alarm: AlarmState) -> bool:
         """Returns whether an outcome alarm cannot fire for lack of data. For a sparse alarm, no data is healthy."""

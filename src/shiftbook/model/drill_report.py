@@ -8,6 +8,7 @@ from msgspec import Struct
 from shiftbook.durations import format_time
 from shiftbook.model.aws import Zone
 from shiftbook.model.load import LoadSource
+from shiftbook.model.power import PowerResult
 
 CheckKind = Literal[
     "pods",
@@ -23,6 +24,11 @@ CheckKind = Literal[
     "capacity",
     "descheduler",
     "drain",
+    "evacuation",
+    "power",
+    "detection",
+    "recovery",
+    "users",
     "probe",
     "load-balancer",
     "not-shifted",
@@ -33,6 +39,7 @@ CheckKind = Literal[
 ]
 CheckResult = Literal["pass", "fail", "unknown", "not-applicable"]
 DrillResult = Literal["pass", "fail", "unknown"]
+Depth = Literal["shift", "evacuate", "power"]  # the least deep first
 Phase = Literal["before", "during", "after"]
 
 
@@ -203,9 +210,18 @@ class BalancerErrors(Struct):
     minutes: int  # the shift's minutes that CloudWatch had, with the one in which the shift began
 
 
+class LeftInZone(Struct):
+    """A workload whose pods an evacuation does not evict, so that their replacement is not tested."""
+
+    workload: str  # as NAMESPACE/NAME
+    why: str  # completes "Not evicted, because ...", such as "it has only one replica"
+    pods: int
+
+
 class DrillReport(Struct, kw_only=True):
     zone: Zone
     via: str
+    depth: Depth = "shift"
     verdict: DrillResult = "unknown"  # until the run ends
     seconds: float
     checks: list[DrillCheck]
@@ -224,6 +240,8 @@ class DrillReport(Struct, kw_only=True):
     uneven: list[str] = []
     cut_short: bool = False
     with_hold: bool | None = None  # None for the shift of someone else, and in older records
+    left_in_zone: list[LeftInZone] = []
+    power: PowerResult | None = None
 
 
 class Gap(Struct):

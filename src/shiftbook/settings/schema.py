@@ -91,6 +91,7 @@ ClusterName = Annotated[str, _shaped(r"[0-9A-Za-z][\w-]{0,99}", "a cluster's nam
 Cron = Annotated[str, _shaped(r"off|(?:[\w*/,#-]+\s+){4}[\w*/,#-]+", '"0 10 * * 2", or "off"')]
 Region = Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "us-west-2")]
 Account = Annotated[str, _shaped(r"\d{12}", '"012345678901" (12 digits, quoted)')]
+SubnetId = Annotated[str, _shaped(r"subnet-[0-9a-f]+", "subnet-0123456789abcdef0")]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
 Statistic = Literal["Average", "Sum", "Minimum", "Maximum", "SampleCount"]
 MissingData = Literal["missing", "breaching", "notBreaching", "ignore"]
@@ -173,6 +174,12 @@ class DrillSettings(Section):
     zone: str | None = Field(None, description="The zone to leave. Default: the least recently shifted.")
     duration: Duration = Field(600, description="How long the shift lasts.")
     via: Via = Field("shift", description="shift, practice-run or fis.")
+    depth: Literal["shift", "evacuate"] = Field(
+        "shift", description="The [depth](drill-depths.md): shift or evacuate. `power` is never a default."
+    )
+    also_evict: Annotated[list[WorkloadPattern], CommaSeparated] = Field(
+        [], description="Workloads that `evacuate` would leave in the zone, and should evict, like `shop/*`."
+    )
     fis_role_arn: RoleArn | None = Field(None, description="The role that an FIS experiment runs as.")
     grace: Duration = Field(
         30, description="How long a protected workload may be below its minimum, or the drill blind."
@@ -195,6 +202,24 @@ class DrillSettings(Section):
     )
     approval: bool = Field(True, description="Whether a scheduled drill waits for an approval.")
     late_after: Duration = Field(900, description="A scheduled drill that starts later than this is skipped.")
+
+
+class PowerSettings(Section):
+    allow: bool = Field(False, description="Allow `drill --depth power`, which [stops instances](power.md).")
+    stop_alarms: Annotated[list[str], CommaSeparated] = Field(
+        [], max_length=5, description="The outcome alarms that end the interruption, by name. Default: all of them."
+    )
+    shift_after: Duration = Field(300, description="The time from the power interruption until the shift.")
+    cut_subnets: Annotated[list[SubnetId], CommaSeparated] = Field(
+        [], description="Subnets whose network is cut too, if they are in the zone. The cut hits all their users."
+    )
+    cut_duration: Duration = Field(120, description="How long those subnets are cut.")
+    rds_clusters: Annotated[list[str], CommaSeparated] = Field(
+        [], description="RDS clusters to fail over, by name, if their writer is in the zone."
+    )
+    cache_groups: Annotated[list[str], CommaSeparated] = Field(
+        [], description="ElastiCache replication groups whose nodes in the zone lose power too, by name."
+    )
 
 
 class IncidentSettings(Section):
@@ -250,6 +275,9 @@ class WatchSettings(Section):
 class Objectives(Section):
     endpoints: Duration = Field(120, description="From the shift's start until Services have left the zone.")
     floor: Duration = Field(300, description="How long a protected workload may be below its target.")
+    recovery: Duration = Field(
+        600, description="In an `evacuate` or `power` drill, how long a workload may be down, short or overloaded."
+    )
     drain: Duration = Field(300, description="How long the drain of a node may take.")
     zone_return: Duration = Field(1800, description="From the shift's end until the cluster shows the zone back.")
     skew: Duration = Field(600, description="How long the descheduler has to restore the spread, once it runs.")
@@ -366,6 +394,9 @@ class WorkloadSettings(Section):
         None,
         description='The [most load that you have tested](load.md#your-own-maximum), like `"150%"` of its CPU request.',
     )
+    recovery: Annotated[float, BeforeValidator(parse_duration)] | None = Field(
+        None, description="Its own recovery time. Default: `objectives.recovery`."
+    )
     expected: bool = Field(False, description="Show a shortfall without stopping or failing the drill.")
     scale_to: int | None = Field(None, ge=1, description="Exercise: scale up to this during the shift.")
     delete_pod: bool = Field(False, description="Exercise: delete one volume-bound pod in the zone. It bypasses PDBs.")
@@ -476,6 +507,7 @@ class Settings(Section):
     alarms: list[AlarmSettings] = []
     practice: PracticeSettings = PracticeSettings()
     drill: DrillSettings = DrillSettings()
+    power: PowerSettings = PowerSettings()
     incident: IncidentSettings = IncidentSettings()
     hold: HoldSettings = HoldSettings()
     watch: WatchSettings = WatchSettings()
