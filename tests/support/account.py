@@ -2,8 +2,9 @@
 
 import os
 
-from shiftbook.sandbox import CLUSTER
+from shiftbook.sandbox import CLUSTER, FIS_ROLE_ARN
 from shiftbook.sandbox.cluster.nodes import USUAL, new_node, zone_labels
+from support.bench import ALARM
 from support.roles import make_role
 
 
@@ -42,6 +43,40 @@ def add_node(bench, name, zone, **labels):
     node["metadata"]["name"] = node["metadata"]["labels"]["kubernetes.io/hostname"] = name
     del node["metadata"]["labels"]["topology.k8s.aws/zone-id"]
     bench.create("/api/v1/nodes", node)
+
+
+def outcome_alarm(bench):
+    """Creates the alarm, in the state OK, unless it exists. Returns its ARN."""
+    if not (found := bench.cloudwatch.describe_alarms(AlarmNames=[ALARM["name"]])["MetricAlarms"]):
+        bench.cloudwatch.put_metric_alarm(
+            AlarmName=ALARM["name"],
+            Namespace=ALARM["namespace"],
+            MetricName=ALARM["metric"],
+            Threshold=ALARM["threshold"],
+            Statistic="Average",
+            Period=60,
+            EvaluationPeriods=1,
+            ComparisonOperator="GreaterThanThreshold",
+        )
+        return outcome_alarm(bench)
+    return found[0]["AlarmArn"]
+
+
+def power_settings(bench, **more):
+    """Returns what `bench.configure` needs for `drill --depth power`. Tables in `more` are merged into these."""
+    outcome_alarm(bench)
+    own = {"power": {"allow": True, "shift_after": "1s"}, "drill": {"fis_role_arn": FIS_ROLE_ARN}}
+    return {"alarms": [{"name": ALARM["name"]}]} | more | {key: own[key] | more.get(key, {}) for key in own}
+
+
+def engage_safety_lever(bench, status="engaged"):
+    bench.client("fis").update_safety_lever_state(id="default", state={"status": status, "reason": "A freeze."})
+
+
+def instance_states(bench, zone):
+    """Returns the state of each instance in the zone, by its id."""
+    found = bench.client("ec2").describe_instances(Filters=[{"Name": "availability-zone", "Values": [zone]}])
+    return {one["InstanceId"]: one["State"]["Name"] for group in found["Reservations"] for one in group["Instances"]}
 
 
 def use_profile(bench, text):

@@ -137,6 +137,7 @@ class Bench(ExitStack):
         )
         self._karpenter = self.kube.find(KARPENTER)
         self._commands, self._nodes, self._pods = [], self._node_names(), len(self.items("/api/v1/pods"))
+        self._first_nodes = self.items("/api/v1/nodes")
         self.callback(self._kill_commands)
         self.switch(update_delay=0.1, registration_delay=0.1, cordon_delay=0.2, uncordon_delay=0.2, alarm_delay=0)
         self.switch(karpenter_poll=0)  # or Karpenter might learn of a shift only after that quicker cordon
@@ -242,6 +243,19 @@ class Bench(ExitStack):
         return sorted(
             node["metadata"]["name"] for node in self.items("/api/v1/nodes") if node["spec"].get("unschedulable")
         )
+
+    def unreachable(self):
+        nodes = self.items("/api/v1/nodes")
+        return sorted(node["metadata"]["name"] for node in nodes if node["status"]["conditions"][0]["status"] != "True")
+
+    def experiments(self):
+        """FIS's experiments in full, from the oldest to the newest."""
+        fis = self.client("fis")
+        return [fis.get_experiment(id=found["id"])["experiment"] for found in fis.list_experiments()["experiments"]]
+
+    def age_experiments(self, seconds):
+        """Brings the end of each running FIS action nearer, since none may be shorter than a minute."""
+        self.sandbox.control("age-experiments", seconds=seconds)
 
     def deployment(self, name, namespace="shop"):
         return self.kube.send("GET", f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}")
@@ -399,6 +413,7 @@ class Bench(ExitStack):
         self.kube.send("PUT", KARPENTER, {"metadata": original, "spec": self._karpenter["spec"]})
         eventually(lambda: not any(node["spec"].get("taints") for node in self.items("/api/v1/nodes")))
         if self._node_names() != self._nodes:
+            self._restore_terminated_nodes()
             self._remove_launched_nodes()
         if len({pod["spec"].get("nodeName") for pod in self.items("/api/v1/pods", labelSelector="app=flexible")}) < 6:
             self.empty("flexible")  # two of them fill a node
@@ -410,6 +425,13 @@ class Bench(ExitStack):
 
     def _node_names(self):
         return {node["metadata"]["name"] for node in self.items("/api/v1/nodes")}
+
+    def _restore_terminated_nodes(self):
+        present = self._node_names()
+        for node in self._first_nodes:
+            if node["metadata"]["name"] not in present:
+                about = {key: node["metadata"][key] for key in ("name", "labels")}
+                self.kube.send("POST", "/api/v1/nodes", node | {"metadata": about})
 
     def _remove_launched_nodes(self):
         """Karpenter keeps one for as long as any pod is on it, and the next test would find more room."""

@@ -6,4 +6,6 @@ ACCOUNT = "123456789012"  # moto's
 CLUSTER_ARN = f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{CLUSTER}"
 KARPENTER_ROLE = "sandbox-karpenter"
 KARPENTER_ROLE_ARN = f"arn:aws:iam::{ACCOUNT}:role/{KARPENTER_ROLE}"
+FIS_ROLE = "fis"
+FIS_ROLE_ARN = f"arn:aws:iam::{ACCOUNT}:role/{FIS_ROLE}"
 ACCESS_KEY = "sandbox"

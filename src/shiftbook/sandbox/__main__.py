@@ -55,7 +55,8 @@ def build(spec: SandboxSpec, stack: ExitStack) -> tuple[Started, ControlPlane]:
     control_plane.start(token_webhook=f"{aws.url}/_sandbox/token-review")
     zone_ids = adopt_zones(original.zones) if original else own_zones(spec.zones)
     account = Account(zone_ids, original.groups if original else {"system": list(zone_ids)})
-    aws.eks.vpc = account.vpc
+    aws.eks.vpc = aws.instances.vpc = account.vpc
+    aws.instances.subnets = account.subnets
     aws.zone_ids |= zone_ids
     kube = control_plane.finish_starting()
     aws.eks.endpoint, aws.eks.certificate = control_plane.endpoint, control_plane.certificate

@@ -9,7 +9,7 @@ from moto.backends import get_backend
 from moto.ec2.models.availability_zones_and_regions import RegionsAndZonesBackend, Zone
 
 from shiftbook.clients.aws import Aws
-from shiftbook.sandbox import ACCOUNT, CLUSTER, CLUSTER_ARN, KARPENTER_ROLE, REGION
+from shiftbook.sandbox import ACCOUNT, CLUSTER, CLUSTER_ARN, FIS_ROLE, KARPENTER_ROLE, REGION
 
 
 class Account:
@@ -22,6 +22,7 @@ class Account:
         for index, zone in enumerate(zone_ids):
             created = aws.ec2.create_subnet(VpcId=vpc, AvailabilityZone=zone, CidrBlock=f"10.0.{index * 32}.0/19")
             self._subnets.append(created["Subnet"]["SubnetId"])
+        self.subnets = dict(zip(zone_ids, self._subnets, strict=True))
         group = aws.ec2.create_security_group(GroupName="nodes", Description="nodes", VpcId=vpc)["GroupId"]
         aws.ec2.create_tags(
             Resources=[group, *self._subnets], Tags=[{"Key": "karpenter.sh/discovery", "Value": CLUSTER}]
@@ -37,7 +38,7 @@ class Account:
             aws.eks.create_nodegroup(
                 clusterName=CLUSTER,
                 nodegroupName=name,
-                subnets=[subnet for zone, subnet in zip(zone_ids, self._subnets, strict=True) if zone in zones],
+                subnets=[subnet for zone, subnet in self.subnets.items() if zone in zones],
                 nodeRole=node_role,
                 scalingConfig={"minSize": len(zones), "desiredSize": len(zones), "maxSize": 2 * len(zones)},
             )
@@ -45,6 +46,10 @@ class Account:
         self._role(KARPENTER_ROLE, "pods.eks.amazonaws.com")
         allow = {"Effect": "Allow", "Action": "eks:DescribeCluster", "Resource": CLUSTER_ARN}
         aws.iam.put_role_policy(RoleName=KARPENTER_ROLE, PolicyName="controller", PolicyDocument=_policy(allow))
+        self._role(FIS_ROLE, "fis.amazonaws.com")
+        services = ("arc-zonal-shift", "autoscaling", "ec2", "elasticache", "kms", "rds", "tag")
+        faults = {"Effect": "Allow", "Action": [f"{service}:*" for service in services], "Resource": "*"}
+        aws.iam.put_role_policy(RoleName=FIS_ROLE, PolicyName="faults", PolicyDocument=_policy(faults))
         aws.cloudwatch.put_metric_data(Namespace="Shop", MetricData=[{"MetricName": "ErrorRate", "Value": 0}])
 
     def register_cluster(self) -> None:

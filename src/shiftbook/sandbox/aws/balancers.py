@@ -6,7 +6,7 @@ from moto.backends import get_backend
 
 from shiftbook.sandbox import ACCOUNT, REGION
 from shiftbook.sandbox.aws.arc import Arc
-from shiftbook.sandbox.aws.ec2 import Ec2
+from shiftbook.sandbox.aws.instances import Instances
 from shiftbook.sandbox.aws.protocol import AwsError, Json
 from shiftbook.sandbox.switches import Switches
 
@@ -14,8 +14,8 @@ _CROSS_ZONE = "load_balancing.cross_zone.enabled"
 
 
 class Balancers:
-    def __init__(self, switches: Switches, arc: Arc, ec2: Ec2, zone_ids: dict[str, str]) -> None:
-        self._switches, self._arc, self._ec2, self._zone_ids = switches, arc, ec2, zone_ids
+    def __init__(self, switches: Switches, arc: Arc, instances: Instances, zone_ids: dict[str, str]) -> None:
+        self._switches, self._arc, self._instances, self._zone_ids = switches, arc, instances, zone_ids
         # For each node port of a Service with `externalTrafficPolicy: Local`, the instances that have a Ready pod.
         self.local_ports: dict[int, set[str]] = {}
 
@@ -40,7 +40,9 @@ class Balancers:
         away = {shift["awayFrom"] for arn in group.load_balancer_arns if (shift := self._arc.applied(arn))}
         for found in answer["TargetHealthDescriptions"]:
             target = found["Target"]
-            if not (zone := self._ec2.instances.get(target["Id"])):  # ELB gives a zone only for an address
+            if instance := self._instances.live.get(target["Id"]):
+                zone = instance.zone
+            else:  # ELB gives a zone only for an address
                 zone = list(self._zone_ids)[int(target["Id"].split(".")[2]) // 32]  # as the subnets are cut
                 target["AvailabilityZone"] = zone
             is_away = self._zone_ids[zone] in away and not self._switches.balancers_fail_open
@@ -48,8 +50,8 @@ class Balancers:
             found["AdministrativeOverride"] = {"State": "zonal_shift_delegated_to_dns" if is_away else "no_override"}
 
     def _health_of(self, target: Json, zone: str, attributes: dict[str, str]) -> Json:
-        is_instance, has_failed = target["Id"] in self._ec2.instances, zone == self._switches.failed_zone
-        if is_instance and has_failed and self._switches.instances_stop:
+        is_instance, has_failed = target["Id"] in self._instances.live, zone == self._switches.failed_zone
+        if is_instance and self._instances.state(target["Id"]) == "stopped":
             return {"State": "unused", "Reason": "Target.InvalidState"}
         has_no_pod = is_instance and target["Id"] not in self.local_ports.get(int(target["Port"]), [target["Id"]])
         if not (has_failed or has_no_pod):

@@ -7,15 +7,15 @@ from moto.backends import get_backend
 
 from shiftbook.sandbox import ACCOUNT, REGION
 from shiftbook.sandbox.aws.catalogue import Catalogue
+from shiftbook.sandbox.aws.instances import Instances
 from shiftbook.sandbox.aws.protocol import Json
 from shiftbook.sandbox.switches import Switches
 
 
 class Ec2(Catalogue):
-    def __init__(self, switches: Switches, zone_ids: dict[str, str]) -> None:
+    def __init__(self, switches: Switches, instances: Instances, zone_ids: dict[str, str]) -> None:
         super().__init__(zone_ids)
-        self._switches = switches
-        self.instances: dict[str, str] = {}  # the zone of each
+        self._switches, self._instances = switches, instances
         self.reset()
 
     def reset(self) -> None:
@@ -23,21 +23,19 @@ class Ec2(Catalogue):
         self._regional: dict[str, list[str]] = {}  # by gateway, the zones that it was given
 
     def DescribeInstances(self, form: Json) -> Json:
-        wanted = {value for key, value in form.items() if key.startswith("Filter.1.Value.")}
-        found = [
-            {"InstanceId": name, "State": {"Name": self._state(zone)}, "Placement": {"AvailabilityZone": zone}}
-            for name, zone in self.instances.items()
-            if name in wanted or not wanted
-        ]
-        return {"Reservations": [{"Instances": found}] if found else []}
+        found = self._instances.matching(form)
+        return {"Reservations": [{"OwnerId": ACCOUNT, "Instances": found}] if found else []}
+
+    def amend_DescribeNetworkInterfaces(self, form: Json, answer: Json) -> None:
+        answer["NetworkInterfaces"] = answer.get("NetworkInterfaces", []) + self._instances.interfaces(form)
 
     def DescribeInstanceStatus(self, form: Json) -> Json:
         """Answers for running instances only, as AWS does."""
         status = {self._switches.failed_zone: "impaired"}
         statuses = [
             {"InstanceId": name, "AvailabilityZone": zone, "SystemStatus": {"Status": status.get(zone, "ok")}}
-            for name, zone in self.instances.items()
-            if self._state(zone) == "running"
+            for name, (zone, _) in self._instances.live.items()
+            if self._instances.state(name) == "running"
         ]
         return {"InstanceStatuses": statuses}
 
@@ -46,9 +44,6 @@ class Ec2(Catalogue):
         volumes = (value for key, value in form.items() if key.startswith("Filter.1.Value."))
         taken = {"State": "completed", "StartTime": datetime.now(UTC).replace(hour=0, minute=0, second=0)}
         return {"Snapshots": [{"SnapshotId": v.replace("vol-", "snap-"), "VolumeId": v, **taken} for v in volumes]}
-
-    def _state(self, zone: str) -> str:
-        return "stopped" if zone == self._switches.failed_zone and self._switches.instances_stop else "running"
 
     def CreateCapacityReservation(self, form: Json) -> Json:
         tags = [{"Key": k, "Value": form[n.replace(".Key", ".Value")]} for n, k in form.items() if n.endswith(".Key")]

@@ -24,6 +24,7 @@ from shiftbook.sandbox.aws.eks import Eks
 from shiftbook.sandbox.aws.fis import Fis
 from shiftbook.sandbox.aws.groups import ScalingGroups
 from shiftbook.sandbox.aws.iam import Iam
+from shiftbook.sandbox.aws.instances import Instances
 from shiftbook.sandbox.aws.prices import PriceList
 from shiftbook.sandbox.aws.protocol import AwsError, Call, Json, call_in, json_response
 from shiftbook.sandbox.aws.serving import serve
@@ -66,11 +67,12 @@ class AwsServer:
     def __init__(self) -> None:
         self.switches = switches = Switches()
         self.zone_ids: dict[str, str] = {}
-        self.eks, self.ec2, self.sts = Eks(switches), Ec2(switches, self.zone_ids), Sts(switches)
-        self.alarms, self.groups = Alarms(switches), ScalingGroups()
+        self.instances = instances = Instances(switches)
+        self.eks, self.ec2, self.sts = Eks(switches), Ec2(switches, instances, self.zone_ids), Sts(switches)
+        self.alarms, self.groups = Alarms(switches), ScalingGroups(instances)
         self.arc = Arc(switches, self.eks, self.alarms, self.groups, self.zone_ids)
-        self.fis = Fis(self.arc, self.alarms)
-        self.balancers = Balancers(switches, self.arc, self.ec2, self.zone_ids)
+        self.fis = Fis(switches, self.arc, self.alarms, instances, self.groups, self.zone_ids)
+        self.balancers = Balancers(switches, self.arc, instances, self.zone_ids)
         self._traffic = Traffic(switches, self.arc, self.zone_ids)
         given = ("elasticache", "elasticfilesystem", "es", "fsx", "health", "kafka", "memorydb", "mq", "rds")
         self._stand_ins: dict[str, object] = {
@@ -184,6 +186,8 @@ class AwsServer:
                 return json_response(self._calls)
             case "age":
                 self.arc.age(body["seconds"])
+            case "age-experiments":
+                self.fis.age(body["seconds"])
             case "autoshift":
                 self.arc.impair(body["zone_id"])
             case "log-out":
@@ -195,7 +199,7 @@ class AwsServer:
                 return json_response(msgspec.to_builtins(self.switches))
             case "reset":
                 self._switch({})
-                for stand_in in (self.alarms, self.arc, self.ec2, self.eks, self.fis, self.groups):
+                for stand_in in (self.alarms, self.arc, self.ec2, self.eks, self.fis, self.groups, self.instances):
                     stand_in.reset()
                 self._calls.clear()
                 breaches, self._breaches = self._breaches, set()

@@ -39,7 +39,9 @@ def breaches(value: Any, shape: Any, name: str) -> Iterator[Breach]:
     elif kind in ("list", "map"):
         for item in value if kind == "list" else value.values():
             yield from breaches(item, shape.member if kind == "list" else shape.value, name)
-    if kind in ("string", "list", "integer"):
+        for key in value if kind == "map" else ():
+            yield from breaches(key, shape.key, f"a key of {name}")
+    if kind in ("string", "list", "map", "integer"):
         size = value if kind == "integer" else len(value)
         if not limits.get("min", size) <= size <= limits.get("max", size):
             yield Breach(name, "is out of range")
@@ -57,6 +59,8 @@ def as_json(value: Any, shape: Any) -> Any:
         return {member.serialization.get("name", name): as_json(value[name], member) for name, member in present}
     if shape.type_name == "list":
         return [as_json(item, shape.member) for item in value]
+    if shape.type_name == "map":
+        return {key: as_json(item, shape.value) for key, item in value.items()}
     return value.timestamp() if isinstance(value, datetime) else value
 
 

@@ -16,14 +16,19 @@ def follows_shifts(pod: Json) -> bool:
     return variable in container.get("env", []) or "--enable-zonal-shift" in container.get("args", [])
 
 
+def role_of(world: World, pod: Json) -> str:
+    namespace, name = pod["metadata"]["namespace"], pod["spec"].get("serviceAccountName", "default")
+    account = world.named("serviceaccounts", name, namespace) or {"metadata": {}}
+    role = account["metadata"].get("annotations", {}).get("eks.amazonaws.com/role-arn")
+    with world.aws.state:
+        return str(role or world.aws.eks.pod_identity_role(namespace, name) or "")
+
+
 def would_crash(world: World, pod: Json) -> bool:
     if not (is_controller(pod) and follows_shifts(pod)):
         return False
-    namespace, name = pod["metadata"]["namespace"], pod["spec"].get("serviceAccountName", "default")
-    account = world.named("serviceaccounts", name, namespace) or {"metadata": {}}
+    role = role_of(world, pod)
     with world.aws.state:
-        role = account["metadata"].get("annotations", {}).get("eks.amazonaws.com/role-arn")
-        role = role or world.aws.eks.pod_identity_role(namespace, name) or ""
         context = {"arc-zonal-shift:ResourceIdentifier": CLUSTER_ARN}
         return (
             world.switches.karpenter_crashes

@@ -10,10 +10,10 @@ from kubernetes.utils.quantity import parse_quantity
 
 from shiftbook.clients.kube import Json
 from shiftbook.sandbox import CLUSTER_ARN
-from shiftbook.sandbox.cluster.controller import follows_shifts, is_controller
+from shiftbook.sandbox.cluster.controller import follows_shifts, is_controller, role_of
 from shiftbook.sandbox.cluster.node_claims import POOL, NodeClaims
 from shiftbook.sandbox.cluster.nodes import TYPE, USUAL, Shape, new_node, zone_labels
-from shiftbook.sandbox.cluster.world import ZONE, World, condition, is_live, is_ready, labels, meets
+from shiftbook.sandbox.cluster.world import ZONE, World, condition, instance_of, is_live, is_ready, labels, meets
 
 # In seconds, far shorter than the real ones.
 _BETWEEN_LAUNCHES, _CONSOLIDATE_AFTER, _TRY_AGAIN = 1.5, 3.0, 12.0
@@ -39,7 +39,9 @@ class Karpenter:
         elif time.time() - self._polled >= self._world.switches.karpenter_poll:
             self._poll_arc()
         if time.time() - self._launched_at >= _BETWEEN_LAUNCHES:
-            self._launch_one()
+            self._launch_one(self._refused_zones(controllers))
+        if self._world.switches.interruption_queue:
+            self._remove_stopped()
         self._remove_empty()
         self._claims()
 
@@ -53,14 +55,25 @@ class Karpenter:
     def _is_blocked(self, zone: str) -> bool:
         return self._blocked.get(self._world.account.zone_ids.get(zone, ""), 0) > time.time()
 
-    def _launch_one(self) -> None:
+    def _refused_zones(self, controllers: list[Json]) -> set[str]:
+        """Returns the zones in which FIS answers the controller's launches with a capacity error."""
+        if not controllers or self._world.switches.capacity_error_misses:
+            return set()
+        role = role_of(self._world, controllers[0])
+        with self._world.aws.state:
+            return self._world.aws.fis.zones_refused_to(role)
+
+    def _launch_one(self, refused: set[str]) -> None:
         for pod in self._world.all("pods"):
             unschedulable = condition(pod, "PodScheduled").get("reason") == "Unschedulable"
             needs_a_node = unschedulable and is_live(pod) and "nominatedNodeName" not in pod["status"]
             is_due = time.time() - self._tried.get(pod["metadata"]["uid"], 0) > _TRY_AGAIN
-            if needs_a_node and is_due and (node := self._node_for(pod)):
+            if needs_a_node and is_due and (node := self._node_for(pod, set())):
                 self._tried[pod["metadata"]["uid"]] = time.time()
-                if self._world.switches.no_capacity and labels(node)[_CAPACITY_TYPE] != "reserved":
+                if labels(node)[ZONE] in refused:  # EC2 refuses the first choice, so it tries the other zones
+                    node = self._node_for(pod, refused) or node
+                is_sold_out = self._world.switches.no_capacity and labels(node)[_CAPACITY_TYPE] != "reserved"
+                if is_sold_out or labels(node)[ZONE] in refused:
                     self._report_no_capacity(node)
                     return
                 self._launched_at = self._last_busy[node["metadata"]["name"]] = time.time()
@@ -79,7 +92,7 @@ class Karpenter:
         }
         self._world.kube.send("POST", "/api/v1/namespaces/default/events", event)
 
-    def _node_for(self, pod: Json) -> Json | None:
+    def _node_for(self, pod: Json, refused: set[str]) -> Json | None:
         spec, nodes = pod["spec"], self._world.all("nodes")
         if _is_daemon(pod):
             return None
@@ -91,7 +104,7 @@ class Karpenter:
                 size = sum(map(_cpus, [*own, shape]))
                 fits = all(_requested(spec, r) <= parse_quantity(shape.allocatable.get(r, 0)) for r in _RESOURCES)
                 within = size <= parse_quantity(pool["spec"].get("limits", {}).get("cpu", size))
-                if fits and within and (offer := self._best_offer(pod, pool, shape, with_soft)):
+                if fits and within and (offer := self._best_offer(pod, pool, shape, with_soft, refused)):
                     return new_node(shape, offer, taints)
         return None
 
@@ -108,7 +121,9 @@ class Karpenter:
             by_type.setdefault(shape.labels.get(TYPE), shape)
         return list(by_type.values())
 
-    def _best_offer(self, pod: Json, pool: Json, shape: Shape, with_soft: bool) -> dict[str, str] | None:
+    def _best_offer(
+        self, pod: Json, pool: Json, shape: Shape, with_soft: bool, refused: set[str]
+    ) -> dict[str, str] | None:
         spec, template = pod["spec"], pool["spec"]["template"]
         own = template.get("metadata", {}).get("labels", {}) | {POOL: pool["metadata"]["name"]}
         given = _custom_labels(template, spec) | _from_its_name(shape) | shape.labels | own
@@ -128,7 +143,8 @@ class Karpenter:
                 fewest = min((counts[offer[ZONE]] for offer in offers), default=0)
                 is_allowed = fewest + 1 - min(counts.values(), default=0) <= spread["maxSkew"]
                 offers = [offer for offer in offers if is_allowed and counts[offer[ZONE]] == fewest]
-        usable = [o for o in offers if not self._is_blocked(o[ZONE]) and o[ZONE] != self._world.switches.failed_zone]
+        closed = {*refused, self._world.switches.failed_zone}
+        usable = [offer for offer in offers if not self._is_blocked(offer[ZONE]) and offer[ZONE] not in closed]
         return min(usable, key=lambda offer: (offer[_CAPACITY_TYPE] != "reserved", counts[offer[ZONE]]), default=None)
 
     def _capacity_type(self, template: Json, spec: Json, offer: dict[str, str]) -> str:
@@ -185,6 +201,13 @@ class Karpenter:
                 if bound and not _any_term(bound["spec"].get("nodeAffinity", {}).get("required"), offer):
                     return False
         return True
+
+    def _remove_stopped(self) -> None:
+        """Terminates its stopped instances. Like the real one, it leaves those in a shifted zone alone."""
+        for node in self._world.all("nodes"):
+            is_stopped = POOL in labels(node) and instance_of(node) in self._world.aws.instances.stopped
+            if is_stopped and not self._is_blocked(labels(node)[ZONE]):
+                self._claims.remove(node)
 
     def _remove_empty(self) -> None:
         busy = {pod["spec"].get("nodeName") for pod in self._world.all("pods") if is_live(pod) and not _is_daemon(pod)}

@@ -4,9 +4,10 @@ import itertools
 import time
 
 from shiftbook.clients.kube import Json
+from shiftbook.sandbox.aws.instances import Instance
 from shiftbook.sandbox.cluster.controller import would_crash
 from shiftbook.sandbox.cluster.nodes import UNREADY, joined
-from shiftbook.sandbox.cluster.world import ZONE, World, labels, timestamp
+from shiftbook.sandbox.cluster.world import ZONE, World, instance_of, labels, timestamp
 
 
 class Kubelet:
@@ -16,16 +17,17 @@ class Kubelet:
         self._addresses = (f"10.1.{n // 250}.{n % 250 + 1}" for n in itertools.cycle(range(250 * 250)))
 
     def __call__(self) -> None:
-        world, nodes = self._world, self._world.zone_of_node()
-        ids = ((node["spec"].get("providerID", ""), labels(node).get(ZONE, "")) for node in world.all("nodes"))
-        world.aws.ec2.instances = {provider.rpartition("/")[2]: zone for provider, zone in ids if provider}
+        world, nodes = self._world, self._world.zone_of_node().keys() - self._world.dead_nodes()
+        instances = {instance_of(n): Instance(labels(n).get(ZONE, ""), labels(n)) for n in world.all("nodes")}
+        with world.aws.state:
+            world.aws.instances.follow({name: instance for name, instance in instances.items() if name})
         for node in (
             node for node in world.all("nodes") if not node["status"].get("conditions") and ZONE in labels(node)
         ):
             if node["metadata"]["name"].startswith("kwok-"):  # of a real Karpenter, which leaves the rest to a kubelet
                 world.patch("nodes", node, joined(node), "/status")
         for pod in world.all("pods"):
-            if nodes.get(pod["spec"].get("nodeName", "")) in (None, world.switches.failed_zone):
+            if pod["spec"].get("nodeName") not in nodes:
                 continue
             if "deletionTimestamp" in pod["metadata"]:
                 world.delete("pods", pod)

@@ -62,12 +62,12 @@ class _Readings:
 
     def __init__(self, world: World) -> None:
         self._world, self._lock = world, threading.Lock()
-        self._as_of: tuple[int, str | None] | None = None
+        self._as_of: tuple[int, set[str]] | None = None
         self._by_namespace: dict[str, list[tuple[Json, Cores]]] = {}
 
     def of(self, namespace: str | None) -> list[tuple[Json, Cores]]:
         with self._lock:
-            if (now := (self._world.version, self._world.switches.failed_zone)) != self._as_of:
+            if (now := (self._world.version, self._world.dead_nodes())) != self._as_of:
                 found = defaultdict(list)
                 for pod, cores in sorted(usage(self._world), key=lambda pair: pair[0]["metadata"]["name"]):
                     found[pod["metadata"]["namespace"]].append((pod, cores))

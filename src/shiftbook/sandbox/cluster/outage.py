@@ -1,9 +1,9 @@
-"""A zone that fails outright, as the node lifecycle controller would show it, but sooner."""
+"""Nodes that lose their zone or their power, as the node lifecycle controller would show them, but sooner."""
 
 import time
 
 from shiftbook.clients.kube import Json
-from shiftbook.sandbox.cluster.world import ZONE, World, condition, is_live, labels, timestamp
+from shiftbook.sandbox.cluster.world import World, condition, is_live, timestamp
 
 _UNREACHABLE = "node.kubernetes.io/unreachable"
 
@@ -15,17 +15,18 @@ class Outage:
         self._silenced: set[str] = set()  # pods
 
     def __call__(self) -> None:
-        world, zone = self._world, self._world.switches.failed_zone
-        if not (zone or self._since or self._silenced):
+        world, dead = self._world, self._world.dead_nodes()
+        if not (dead or self._since or self._silenced):
             return
         down = {}
         for node in world.all("nodes"):
-            name, fails = node["metadata"]["name"], labels(node).get(ZONE) == zone
+            fails = (name := node["metadata"]["name"]) in dead
             if (fails or name in self._since) and (self._mark(node, fails) or fails):
                 down[name] = self._since.get(name, time.time())
         self._since, silenced = down, set()
         for pod in filter(is_live, world.all("pods")):
-            uid, since = pod["metadata"]["uid"], down.get(pod["spec"].get("nodeName", "")) if zone else None
+            uid, host = pod["metadata"]["uid"], pod["spec"].get("nodeName", "")
+            since = down.get(host) if host in dead else None
             if since is not None and condition(pod, "Ready").get("status") == "True":
                 self._set_ready(pod, "False")
                 silenced.add(uid)

@@ -27,11 +27,11 @@ def usage(world: World) -> Iterator[tuple[Json, Cores]]:
             selectors[namespace].append(selector)
             for name in names:
                 asked[namespace, name].append({container: cores / len(names) for container, cores in demand.items()})
-    zones = world.zone_of_node()
+    reachable = world.zone_of_node().keys() - world.dead_nodes()
     for pod in world.all("pods"):
         namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
         is_selected = any(selector.items() <= labels(pod).items() for selector in selectors[namespace])
-        is_reachable = zones.get(pod["spec"].get("nodeName", "")) not in (None, world.switches.failed_zone)
+        is_reachable = pod["spec"].get("nodeName") in reachable
         if is_selected and is_reachable and pod["status"]["phase"] == "Running":
             yield pod, _used(pod["spec"], asked[namespace, name])
 

@@ -59,6 +59,12 @@ class World:
     def zone_of_node(self) -> dict[str, str]:
         return {node["metadata"]["name"]: labels(node).get(ZONE, "") for node in self.all("nodes")}
 
+    def dead_nodes(self) -> set[str]:
+        """Returns the names of the nodes in the failed zone, and of those whose instance FIS has stopped."""
+        zone, stopped = self.switches.failed_zone, self.aws.instances.stopped
+        nodes = self.all("nodes") if zone or stopped else []
+        return {n["metadata"]["name"] for n in nodes if labels(n).get(ZONE, "") == zone or instance_of(n) in stopped}
+
     def create(self, plural: str, body: Json) -> None:
         self._send("POST", self._path(plural, body).rpartition("/")[0], body)
 
@@ -102,6 +108,10 @@ def timestamp() -> str:
 
 def labels(target: Json) -> dict[str, str]:
     return dict(target["metadata"].get("labels", {}))
+
+
+def instance_of(node: Json) -> str:
+    return str(node["spec"].get("providerID", "").rpartition("/")[2])
 
 
 def is_live(pod: Json) -> bool:

@@ -5,6 +5,7 @@ placeholders fill what the API server insists on.
 """
 
 from collections.abc import Iterator
+from hashlib import sha256
 
 from shiftbook.clients.kube import Json
 from shiftbook.model.labels import APP_NAME, BETA_ZONE, ZONE
@@ -50,6 +51,9 @@ def sanitize(original: Json, follows_shifts: bool) -> Json:
             about.pop("annotations", None)
             if BETA_ZONE in (labels := about.get("labels", {})):
                 labels.setdefault(ZONE, labels[BETA_ZONE])
+            if ZONE in labels and labels.get("eks.amazonaws.com/compute-type", "ec2") in ("ec2", "auto"):
+                made_up = f"aws:///{labels[ZONE]}/i-{sha256(about['name'].encode()).hexdigest()[:17]}"
+                body["spec"] = spec | {"providerID": spec.get("providerID") or made_up}
             body["status"] = _without(original.get("status", {}), "images", "volumes", "addresses")
         case "EC2NodeClass" | "NodePool":
             body["status"] = original.get("status", {})
