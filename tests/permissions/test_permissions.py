@@ -32,10 +32,11 @@ EVERYTHING = {
     "watch": {"events": True},
     "karpenter": {"add_permission": True, "role_arn": KARPENTER_ROLE_ARN},
     "drill": {"fis_role_arn": FIS_ROLE, "drain_node": True},
+    "power": {"allow": True},
     "hold": HOLD,
     "workloads": EXERCISES,
 }
-ONBOARDING = {key: value for key, value in EVERYTHING.items() if key not in ("drill", "hold", "workloads")}
+ONBOARDING = {key: value for key, value in EVERYTHING.items() if key not in ("drill", "power", "hold", "workloads")}
 
 
 def test_every_kind_of_change_is_some_roles_and_says_what_it_needs():

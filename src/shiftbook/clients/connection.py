@@ -164,7 +164,10 @@ class Clients:
         return client
 
     def instance(self, instance_id: str) -> Instance | None:
-        return read_instances(self.aws, [instance_id]).get(instance_id)
+        return self.instances([instance_id]).get(instance_id)
+
+    def instances(self, ids: list[str]) -> dict[str, Instance]:
+        return read_instances(self.aws, ids)
 
     def manager_of(self, kind: type[Resource], raw: dict[str, Any]) -> Manager | None:
         from shiftbook.clients.managers import Managers

@@ -17,9 +17,13 @@ class Instance(NamedTuple):
 
 
 def read_instances(aws: Aws, ids: Iterable[str]) -> dict[str, Instance]:
-    reservations = _by_filter(aws, "describe_instances", "Reservations", "instance-id", ids)
-    found = (instance for reservation in reservations for instance in reservation["Instances"])
+    found = describe_instances(aws, ids)
     return {one["InstanceId"]: Instance(one["State"]["Name"], one["Placement"]["AvailabilityZone"]) for one in found}
+
+
+def describe_instances(aws: Aws, ids: Iterable[str]) -> list[Any]:
+    reservations = by_filter(aws, "describe_instances", "Reservations", "instance-id", ids)
+    return [instance for reservation in reservations for instance in reservation["Instances"]]
 
 
 def status_checks(aws: Aws) -> dict[str, tuple[int, int]]:
@@ -34,12 +38,12 @@ def status_checks(aws: Aws) -> dict[str, tuple[int, int]]:
 
 
 def newest_snapshots(aws: Aws, volumes: Iterable[str]) -> dict[str, tuple[str, datetime]]:
-    found = _by_filter(aws, "describe_snapshots", "Snapshots", "volume-id", volumes, OwnerIds=["self"])
+    found = by_filter(aws, "describe_snapshots", "Snapshots", "volume-id", volumes, OwnerIds=["self"])
     usable = sorted((one for one in found if one["State"] == "completed"), key=lambda one: one["StartTime"])
     return {one["VolumeId"]: (one["SnapshotId"], one["StartTime"]) for one in usable}
 
 
-def _by_filter(aws: Aws, operation: str, key: str, name: str, values: Iterable[str], **more: Any) -> list[Any]:
+def by_filter(aws: Aws, operation: str, key: str, name: str, values: Iterable[str], **more: Any) -> list[Any]:
     """Returns the items that match one of the values.
 
     Naming a deleted item would fail the call, and a filter does not.

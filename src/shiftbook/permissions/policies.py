@@ -9,6 +9,8 @@ from shiftbook.errors import BadInput
 from shiftbook.model.aws import EventRoute
 from shiftbook.model.needs import Iam, Rbac, Scope
 from shiftbook.model.shiftables import ALL, SHIFTABLE_KINDS, ShiftableKind, kind_of_arn
+from shiftbook.permissions.home import Home
+from shiftbook.permissions.power import cache_arns, power_actions, power_statements
 from shiftbook.permissions.roles import Role, needs_of
 from shiftbook.settings import Settings
 
@@ -25,6 +27,8 @@ def iam_policy(roles: list[Role], settings: Settings, partition: str, real_arns:
     if "iam:PutRolePolicy" in actions["karpenter role"] and not settings.karpenter.role_arn:
         why = "so that only that role can be edited"
         raise BadInput(f"With karpenter.add_permission, set karpenter.role_arn too, {why}.")
+    if "iam:PassRole" in actions.get("fis role", ()) and not settings.drill.fis_role_arn:
+        raise BadInput("With power.allow, set drill.fis_role_arn too, so that only that role can be passed to FIS.")
     return _policy(actions, _targets(settings, partition, real_arns))
 
 
@@ -42,7 +46,10 @@ def fis_policies(settings: Settings, partition: str) -> tuple[Json, Json]:
         "Action": "sts:AssumeRole",
         "Condition": {"ArnLike": {"aws:SourceArn": targets["experiments"][0]["Resource"][-1]}},
     }
-    return _policy(actions, targets), {"Version": "2012-10-17", "Statement": [trust]}
+    policy = _policy(actions, targets)
+    if settings.power.allow:
+        policy["Statement"] += power_statements(settings, Home.of(settings, partition))
+    return policy, {"Version": "2012-10-17", "Statement": [trust]}
 
 
 def _policy(actions: dict[Scope, set[str]], targets: dict[Scope, list[Json]]) -> Json:
@@ -61,13 +68,8 @@ def _policy(actions: dict[Scope, set[str]], targets: dict[Scope, list[Json]]) ->
 
 def _targets(settings: Settings, partition: str, real_arns: Sequence[str] = ()) -> dict[Scope, list[Json]]:
     """Returns, for each scope, the resources and the condition of each of its statements."""
-    name, stored = settings.cluster, (settings.cluster_arn or "").split(":")
-    region, account = settings.region or "*", settings.account or (settings.role_arn or "::::*").split(":")[4]
-    if len(stored) == 6:
-        _, partition, _, region, account, _ = stored
-
-    def arn(service: str, resource: str) -> str:
-        return f"arn:{partition}:{service}:{'' if service == 'iam' else region}:{account}:{resource}"
+    name, home = settings.cluster, Home.of(settings, partition)
+    arn, partition = home.arn, home.partition
 
     def on(*resources: str, **conditions: Json) -> list[Json]:
         return [{"Resource": list(resources)} | ({"Condition": conditions} if conditions else {})]
@@ -111,7 +113,11 @@ def _targets(settings: Settings, partition: str, real_arns: Sequence[str] = ()) 
         "experiments": on(
             arn("fis", "action/aws:arc:*"), arn("fis", "experiment-template/*"), arn("fis", "experiment/*")
         ),
+        "power actions": on(*(arn("fis", f"action/{action}") for action in power_actions(settings.power))),
+        "safety lever": on(arn("fis", "safety-lever/default")),
+        "caches": on(*cache_arns(settings.power, home)),
         "fis role": on(settings.drill.fis_role_arn or "", StringEquals={"iam:PassedToService": "fis.amazonaws.com"}),
+        "fis role to check": on(settings.drill.fis_role_arn or ""),
         "arc service role": service_role("practice-run.arc-zonal-shift.amazonaws.com"),
         "fis service role": service_role("fis.amazonaws.com"),
         "bucket": on(f"arn:{partition}:s3:::{records.partition('/')[0]}"),

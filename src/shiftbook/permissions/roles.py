@@ -12,6 +12,7 @@ from shiftbook.changes.fence import FenceNode
 from shiftbook.changes.hold import MoveToReservedPool, PauseGitOps, RaiseKedaMinimum
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.karpenter import EnableKarpenter, GrantKarpenter
+from shiftbook.changes.power import CreatePowerTemplate, InterruptPower
 from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAlarm
 from shiftbook.changes.registration import REGISTRATIONS, RegisterCluster
 from shiftbook.changes.repair import ConfigureRepair
@@ -23,7 +24,7 @@ from shiftbook.model.objects import KINDS
 from shiftbook.model.pod_metrics import METRICS_GROUP
 from shiftbook.model.shiftables import SHIFTABLE_KINDS
 from shiftbook.settings import Settings
-from shiftbook.settings.schema import HoldSettings
+from shiftbook.settings.schema import HoldSettings, PowerSettings
 
 Role = Literal["audit", "drill", "incident", "onboard", "rebalance"]
 Kinds = list[type[Change]]
@@ -88,6 +89,8 @@ def needs_of(role: Role, settings: Settings) -> Iterator[Iam | Rbac]:
         yield Iam("aps", "QueryMetrics")
     if role == "drill" and settings.drill.stop_on_errors is not False:
         yield Iam("cloudwatch", "GetMetricData")
+    if role == "drill" and settings.power.allow:
+        yield from _to_plan_power(settings.power)
     observes, in_s3 = role in ("drill", "incident"), (settings.records or "").startswith("s3://")
     if role in ("audit", "onboard"):  # the roles that run `capacity`
         yield Iam("pricing", "GetProducts")
@@ -107,6 +110,17 @@ def needs_of(role: Role, settings: Settings) -> Iterator[Iam | Rbac]:
         yield from kind.needs + kind.needs_to_make
     for kind in made_by("drill", settings) if role == "incident" else ():  # it inherits a drill's journal
         yield from kind.needs
+
+
+def _to_plan_power(power: PowerSettings) -> Iterator[Iam]:
+    yield Iam("autoscaling", "DescribeAutoScalingGroups")
+    yield Iam("ec2", "DescribeNetworkInterfaces")
+    yield Iam("iam", "GetRole SimulatePrincipalPolicy", "fis role to check")  # for `doctor`
+    if power.rds_clusters:
+        yield _IF_ASKED["rds"]
+    if power.cache_groups:
+        yield Iam("elasticache", "DescribeReplicationGroups")
+        yield Iam("elasticache", "ListTagsForResource", "caches")
 
 
 def made_by(role: Role, settings: Settings) -> Kinds:
@@ -141,6 +155,7 @@ def _of_a_drill(settings: Settings) -> Kinds:
         EvictPod,
         *(DRILL_SHIFTS[kind] for kind in settings.shifted_kinds),
         *_if(drill.fis_role_arn, CreateExperimentTemplate, StartExperiment),
+        *_if(settings.power.allow, CreatePowerTemplate, InterruptPower),
         *_if(drill.pause_descheduler, PauseDescheduler),
         *_if(drill.drain_node, CordonNode),
         *_if(any(workload.scale_to for workload in workloads), Scale, RaiseHpaMinimum),

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 def account_for_late_writes(run: Run, engines: list[Engine]) -> Journals:
     """Undoes a late change and repeats a change that was undone late. Returns the stored journals."""
+    for engine in engines:
+        engine.restore_power()  # an incident keeps a drill's other changes, but never wants this one
     clients, stored = run.clients, read_journals(run.clients)
     idle = {engine.journal.started for engine in engines if engine.journal.run == run.id and not engine.has_written}
     for journal in (one for one in stored.that_are("running") if one.run == run.id and one.started in idle):

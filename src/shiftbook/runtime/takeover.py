@@ -9,6 +9,7 @@ from shiftbook.changes.comments import drill_that_started, is_incident_of, reaso
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.incident import IncidentShift
 from shiftbook.changes.journal import Entry
+from shiftbook.changes.power import CreatePowerTemplate, InterruptPower
 from shiftbook.changes.shift import ShiftCluster, TakenOver
 from shiftbook.changes.workloads import CordonNode
 from shiftbook.errors import Displaced, Exit, ShiftbookError
@@ -19,7 +20,11 @@ from shiftbook.waiting import retrying
 
 
 def convert_drill_to_incident(run: Run, engine: Engine, taken: TakenOver, with_kubernetes: bool = True) -> None:
-    """Makes the drill an incident: its other shifts last as long as the taken one, and its changes stay."""
+    """Makes the drill an incident: its other shifts last as long as the taken one, and its changes stay.
+
+    A power interruption does not stay, since it would only add to the incident.
+    """
+    engine.restore_power()
     journal, zone = engine.journal, engine.shifts[0].zone
     if str(taken) not in run.result.problems:
         run.result.note_problem(Exit.REFUSED, str(taken))
@@ -45,12 +50,20 @@ def convert_drill_to_incident(run: Run, engine: Engine, taken: TakenOver, with_k
     try:
         retrying(engine.save_as_held, run.settings.timing.retry, retries=2)
         engine.undo([entry for entry in journal.to_undo if isinstance(entry.change, CordonNode)])  # to free the node
+        _check_power_is_back(run, engine)
     except Displaced:
         return  # an incident has inherited the journal
     except ShiftbookError as error:
         run.result.note_problem(
             Exit.NOT_RESTORED, f"Its journal does not say so yet. Run `{suggest('recover')}`. {error}"
         )
+
+
+def _check_power_is_back(run: Run, engine: Engine) -> None:
+    entries = [e for e in engine.journal.to_undo if isinstance(e.change, InterruptPower | CreatePowerTemplate)]
+    engine.undo(entries)
+    for entry in (entry for entry in entries if entry.outstanding):
+        run.result.note_problem(Exit.NOT_RESTORED, f"Not restored: {entry}")
 
 
 def _keep_shifted(engine: Engine, wanted: IncidentShift) -> IncidentShift | None:
