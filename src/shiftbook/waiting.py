@@ -23,7 +23,7 @@ _JITTER = 0.3
 _LEAST_RETRY_SECONDS = 120
 _REMIND_EVERY = 30.0
 _THREADS = 8
-_write_check: ContextVar[Callable[[], None] | None] = ContextVar("write_check", default=None)
+_write_checks: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("write_checks", default=())
 _write_deadline: ContextVar[float] = ContextVar("write_deadline", default=math.inf)
 
 
@@ -68,21 +68,24 @@ def retrying(work: Callable[[], T], first_delay: float, retries: int = RETRIES) 
 
 def check_may_write(call: str) -> None:
     """Raises if this thread may not write now. The clients call this before each write."""
-    if check := _write_check.get():
-        with checking_writes(None):  # since the check may write
+    checks, before = _write_checks.get(), _write_checks.set(())  # since a check may write
+    try:
+        for check in checks:
             check()
+    finally:
+        _write_checks.reset(before)
     if clock.monotonic() > _write_deadline.get():
         raise TimedOut(f"{call} was not sent, since its deadline had passed.")
 
 
 @contextmanager
-def checking_writes(check: Callable[[], None] | None) -> Iterator[None]:
-    """Calls `check` just before each write in the block. The check may raise."""
-    before = _write_check.set(check)
+def checking_writes(check: Callable[[], None]) -> Iterator[None]:
+    """Calls `check` just before each write in the block, and then the checks of the outer blocks. A check may raise."""
+    before = _write_checks.set((check, *_write_checks.get()))
     try:
         yield
     finally:
-        _write_check.reset(before)
+        _write_checks.reset(before)
 
 
 def side_by_side(works: Sequence[Callable[[], None]], report: Callable[[int], None]) -> None:

@@ -132,6 +132,7 @@ class DeletePod(_RemovePod, tag="delete-pod"):
 
 class EvictPod(_RemovePod, tag="evict-pod"):
     needs_to_make: ClassVar[Needs] = (Rbac("create", "", "pods/eviction"),)
+    batch: ClassVar[str] = "evictions"
 
     zone: str
 

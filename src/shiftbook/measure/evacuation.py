@@ -1,17 +1,59 @@
 """What an evacuation did, and its measurement. Pure."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from msgspec import Struct
 
+from shiftbook.durations import format_duration
 from shiftbook.model.drill_report import DrillCheck, LeftInZone
 from shiftbook.model.kube import Ref
+from shiftbook.text import listing, plural
+
+_MOST_NAMED = 3
 
 
 class EvacuationLog(Struct):
     left: list[LeftInZone]  # the plan's, and any that were found later
     evicted: dict[Ref, Ref] = {}  # each pod that the drill evicted, and its workload
+    unfinished: list[LeftInZone] = []  # those of `left` that the drill meant to evict
+    seconds: float = 0  # from the first eviction to the last
+    refused: dict[Ref, str] = {}  # the workloads whose replacements were still refused at the end, and the reason
+    returned: list[Ref] = []  # the workloads with a replacement in the zone
 
 
 def evacuation_check(log: EvacuationLog | None) -> Iterator[DrillCheck]:
-    yield from ()
+    if log is None:
+        return
+    stuck = [f"{plural(one.pods, 'pod')} of {one.workload} stayed, because {one.why}." for one in log.unfinished]
+    if not log.evicted:
+        why = _first_of(stuck) or "To evict pods that stay by default, name their workloads in drill.also_evict."
+        detail = f"No pod was evicted, so no replacement was tested. {why}"
+        yield DrillCheck("evacuation", "unknown", detail, evidence=stuck)
+        return
+
+    counts, seconds = Counter(log.evicted.values()), round(log.seconds, 1)
+    refused = [f"The replacements of {ref} were refused: {why.rstrip('.')}." for ref, why in log.refused.items()]
+    returned = [str(ref) for ref in log.returned]
+    took = f" in {format_duration(seconds)}" if seconds >= 1 else ""
+    parts = [f"Evicted {plural(len(log.evicted), 'pod')} of {plural(len(counts), 'workload')}{took}."]
+    parts += [_first_of(refused)] if refused else []
+    parts += [f"Not tested: {_first_of(stuck)}"] if stuck else []
+    if returned:
+        parts.append(f"Not tested, since a replacement was placed in the shifted zone: {listing(returned)}.")
+    troubled = [*map(str, log.refused), *(one.workload for one in log.unfinished), *returned]
+    yield DrillCheck(
+        "evacuation",
+        "pass",  # the recovery check decides whether a missing replacement fails the drill
+        " ".join(parts),
+        seconds,
+        "every planned pod evicted",
+        [*refused, *stuck, *(f"{ref}: {plural(count, 'pod')} evicted." for ref, count in counts.items())],
+        gap=bool(troubled),
+        workloads=list(dict.fromkeys(troubled)),
+    )
+
+
+def _first_of(sentences: list[str]) -> str:
+    more = len(sentences) - _MOST_NAMED
+    return " ".join(sentences[:_MOST_NAMED]) + (f" The report has {more} more like this." if more > 0 else "")

@@ -20,6 +20,7 @@ _ANNOTATIONS_USED = {
     "argocd.argoproj.io/tracking-id",
     "autoscaling.keda.sh/paused",
     "autoscaling.keda.sh/paused-replicas",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "descheduler.alpha.kubernetes.io/evict",
     "descheduler.alpha.kubernetes.io/prefer-no-eviction",
     "helm.toolkit.fluxcd.io/driftDetection",
@@ -226,11 +227,20 @@ class Pod(Resource):
 
     @property
     def should_stay(self) -> bool:
-        """Whether the pod has a volume, or asks not to be evicted."""
+        """Whether the pod has a volume, or asks Karpenter or the descheduler not to evict it."""
+        return bool(self.spec.claims) or self._opts_out_of_disruption
+
+    @property
+    def asks_to_stay(self) -> bool:
+        """Whether the pod asks Karpenter, the descheduler or the Cluster Autoscaler not to evict it."""
+        is_unsafe = self.metadata.annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict") == "false"
+        return is_unsafe or self._opts_out_of_disruption
+
+    @property
+    def _opts_out_of_disruption(self) -> bool:
         annotations = self.metadata.annotations
-        return bool(
-            self.spec.claims
-            or annotations.get("karpenter.sh/do-not-disrupt", "false") != "false"
+        return (
+            annotations.get("karpenter.sh/do-not-disrupt", "false") != "false"
             or "descheduler.alpha.kubernetes.io/prefer-no-eviction" in annotations
         )
 

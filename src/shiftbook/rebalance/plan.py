@@ -1,6 +1,6 @@
 """The plan of a rebalance: the pods to move so that workloads are spread as they ask to be, and as a drill needs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 from shiftbook.audit.rules.descheduler import unsafe_settings_in
@@ -32,6 +32,7 @@ class Skewed(Uneven):
 class Rebalance(Plan, kw_only=True):
     method: Method
     skewed: list[Skewed]
+    only: Collection[Ref] | None = None  # the workloads that it is limited to
 
 
 def unevenness(counts: Mapping[str, int]) -> int:
@@ -43,11 +44,13 @@ def format_change(before: Mapping[str, int], after: Mapping[str, int]) -> str:
     return f"{format_counts(before)} → {format_counts(after)}, skew {skew(before)} → {skew(after)}"
 
 
-def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evict", run: str = "") -> Rebalance:
+def plan_rebalance(
+    snapshot: Snapshot, settings: Settings, method: Method = "evict", run: str = "", only: Collection[Ref] | None = None
+) -> Rebalance:
     forecasts = ClusterForecasts(cluster := Cluster(snapshot), settings)
     owned, wanted = pods_by_workload(snapshot.pods), settings.rebalance
     mover, budget, skewed = Mover(cluster), wanted.max_evictions, []
-    for uneven in uneven_workloads(forecasts):
+    for uneven in (one for one in uneven_workloads(forecasts) if only is None or one.workload in only):
         ref, counts = uneven.workload, uneven.counts
         name, at = f"Rebalance {ref}", format_counts(counts)
         ready = [member for member in cluster.groups[ref].members if member.ready]
@@ -85,6 +88,7 @@ def plan_rebalance(snapshot: Snapshot, settings: Settings, method: Method = "evi
         no_go=list(_not_yet(snapshot)),
         method=method,
         skewed=skewed,
+        only=only,
     )
 
 

@@ -24,7 +24,10 @@ def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> b
 
 
 def apply_rebalance(run: Run, plan: Rebalance) -> bool:
-    if fresh := authorize(run, plan, lambda: plan_rebalance(read_again(run), run.settings, plan.method, run.id)):
+    def plan_again() -> Rebalance:
+        return plan_rebalance(read_again(run), run.settings, plan.method, run.id, plan.only)
+
+    if fresh := authorize(run, plan, plan_again):
         engine = run.journal("rebalance")
         _METHODS[plan.method](run, engine, fresh)
         undo_own_journal(run, engine, "Clean up")
