@@ -159,13 +159,12 @@ class _Evacuator:
         return owned
 
     def _readiness(self, owned: dict[Ref, list[Pod]]) -> dict[Ref, Readiness]:
-        latest = self._drill.timeline.workloads.latest
-        return {
-            ref: Readiness(
-                sum(pod.ready for pod in owned[ref]), min(was, latest[ref].desired if ref in latest else was)
-            )
-            for ref, was in self._ready_before.items()
-        }
+        latest, found = self._drill.timeline.workloads.latest, {}
+        for ref, before in self._ready_before.items():
+            desired = latest[ref].desired if ref in latest else before
+            may_stop = desired < 2 and naming(self._run.settings.drill.also_evict, ref) > Naming.NONE
+            found[ref] = Readiness(sum(pod.ready for pod in owned[ref]), min(before, desired), may_stop)
+        return found
 
     def _give_up(self, pods: list[Pod], why: str) -> None:
         found = left_in_zone(

@@ -39,6 +39,7 @@ class Readiness(NamedTuple):
 
     now: int
     usual: int  # as the evacuation began, or fewer if the workload has been scaled down since
+    may_stop: bool = False  # the settings name it, and it has one replica, which cannot leave without going down
 
 
 def next_evictions(
@@ -50,8 +51,7 @@ def next_evictions(
     """
     is_stateless = workload.kind in ("Deployment", "Rollout", "DaemonSet") and not (goal and goal.quorum)
     at_once = max(int(ready.usual * _AT_ONCE), 1) if is_stateless else 1
-    # A single pod is here only because the settings name it, and it cannot leave without going down.
-    minimum = 0 if not goal else goal.minimum if ready.usual > 1 else goal.quorum
+    minimum = 0 if not goal else goal.quorum if ready.may_stop else goal.minimum
     chosen, left = list[Pod](), ready.now
     for pod in sorted(waiting, key=lambda pod: not pod.ready):  # one that is not Ready may be about to serve
         if left - pod.ready < ready.usual - at_once or len(chosen) >= at_once:
