@@ -23,7 +23,7 @@ from support.builders import NOW, ZONES, app, settings, snapshot
 
 WEB, SERVICE = Ref("Deployment", "shop", "web"), Ref("Service", "shop", "web")
 NODES = {"a1": NodeState("a", cordoned=False), "b1": NodeState("b", cordoned=False)}
-NEVER_STORED_WITHOUT_A_KIND = {"error-rate", "load"}
+NEVER_STORED_WITHOUT_A_KIND = {"error-rate", "load", "power", "detection", "evacuation", "recovery", "users"}
 SHIFTED = NODES | {"a1": NodeState("a", cordoned=True)}
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from html import escape
 
 from shiftbook.durations import format_duration
+from shiftbook.measure.chart import POWER_CUT, POWER_RESTORED
 from shiftbook.model.drill_report import Chart, DrillReport, GuardTrace
 from shiftbook.render.document import Figure, printable
 from shiftbook.text import listing
@@ -96,12 +97,13 @@ def _x(chart: Chart, seconds: float) -> float:
 def _background(chart: Chart, height: int, top: int, bottom: int) -> list[str]:
     """Draws the background: the shaded shift, and the time axis."""
     last, x = max([1, *chart.seconds]), partial(_x, chart)
-    ended = next((mark.seconds for mark in chart.marks if mark.what == "The shift ends"), last)
+    ended = next((mark.seconds for mark in chart.marks if mark.what in (POWER_RESTORED, "The shift ends")), last)
+    shaded = "the outage" if any(mark.what == POWER_CUT for mark in chart.marks) else "the shift"
     every = next((n for n in (1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600) if last / n <= 6), 12 * 3600)
     return [
         f'<rect width="{_WIDTH}" height="{height}" fill="#fff"/>',
         f'<rect x="{x(0)}" y="{top}" width="{x(ended) - x(0):.1f}" height="{bottom - top}" fill="#fdeee3"/>',
-        _text((x(0) + x(ended)) / 2, bottom - 14, "the shift", colour=_SHIFTED),
+        _text((x(0) + x(ended)) / 2, bottom - 14, shaded, colour=_SHIFTED),
         *(_text(x(at), bottom + 24, format_duration(at)) for at in range(0, math.floor(last) + 1, every)),
     ]
 

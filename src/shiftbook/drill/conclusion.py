@@ -1,17 +1,20 @@
 """Puts a drill's verdict into words: its headline, what was not tested, and the next step. Pure."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from shiftbook.drill.verdict import Verdict, gaps_of, verdict_of
 from shiftbook.errors import Exit
 from shiftbook.model.drill_report import CheckKind, DrillReport
+from shiftbook.model.power import PowerResult
 from shiftbook.runtime.result import GAPS, Result
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
 _MOST_NAMED = 5
 _NEAR_THE_PEAK = 0.9
-_OF_WORKLOADS: set[CheckKind] = {"target", "load", "platform", "state"}  # the audit has a fix for these
+_BESIDE_INSTANCES = {"network": "subnets", "rds": "databases", "elasticache": "caches"}  # by FIS's name for each
+_OF_WORKLOADS: set[CheckKind] = {"target", "load", "platform", "state", "recovery"}  # the audit has a fix for these
 
 
 def conclude_drill(result: Result, fail_on_gaps: bool) -> None:
@@ -33,22 +36,23 @@ def state_verdict(result: Result, drill: DrillReport, verdict: Verdict) -> None:
     """Fills in the keys of the result that every report takes its words from."""
     result.conclude(verdict.word)
     result.zone, result.gaps, result.not_tested = drill.zone.name, verdict.gaps, list(_not_tested(drill))
-    result.drill_headline = _headline(result, name_gaps(drill)).strip()
+    result.drill_headline = _headline(result, drill, name_gaps(drill)).strip()
 
 
-def _headline(result: Result, gaps: str) -> str:
+def _headline(result: Result, drill: DrillReport, gaps: str) -> str:
     verdict = result.verdict
+    subject = result.subject if drill.depth == "shift" else f"{result.subject}, at depth {drill.depth},"
     with_gaps = f"{verdict}: {gaps}" if verdict == GAPS else f"{verdict}. {gaps}"
     if result.summary and verdict in ("passed", GAPS, "failed"):  # of a shift that `watch` followed
         return f"{result.summary} Judged as a drill, the shift {with_gaps}"
     if result.summary:
         return f"{result.summary} {gaps}"
     if result.outcome == "passed":
-        return f"{result.subject} {with_gaps}"
+        return f"{subject} {with_gaps}"
     if verdict in ("passed", GAPS):
         passed = "passed its drill with gaps" if gaps else "passed its drill"
-        return f"{result.subject} {passed}, but a later step was not approved. {gaps}"
-    return f"{result.subject} {result.ending}. {gaps}"
+        return f"{subject} {passed}, but a later step was not approved. {gaps}"
+    return f"{subject} {result.ending}. {gaps}"
 
 
 def name_gaps(drill: DrillReport, most: int = _MOST_NAMED) -> str:
@@ -59,10 +63,12 @@ def name_gaps(drill: DrillReport, most: int = _MOST_NAMED) -> str:
     short = [gap.subject for gap in gaps if gap.state == "short"]
     before = {one.label for one in drill.workloads if one.already_short}
     earlier = [name for name in short if name in before]
+    late = {one.label for one in drill.workloads if one.missed_recovery} - before
     kinds = {
         f"{'has' if len(stranded) == 1 else 'have'} no pod outside {zone}": stranded,
         f"had too few pods outside {zone} to work": [name for name in down if name not in drill.no_pod_outside],
-        "fell short": [name for name in short if name not in before],
+        "did not recover in time": [name for name in short if name in late],
+        "fell short": [name for name in short if name not in before | late],
         f"{'was' if len(earlier) == 1 else 'were'} already short before the shift": earlier,
         "went down for a time": [gap.subject for gap in gaps if gap.state == "was down"],
     }
@@ -86,12 +92,38 @@ def _not_tested(drill: DrillReport) -> Iterator[str]:
     if drill.with_hold is False:
         rehearse = suggest("drill", "--hold")
         yield f"The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `{rehearse}`."
-    outage, states = "A real outage, since a shift evicts nothing.", [found.state for found in drill.outage]
+    yield from _left_in_the_zone(drill)
+    yield from _not_interrupted(drill.power) if drill.power else [_real_outage(drill)]
+
+
+def _left_in_the_zone(drill: DrillReport) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for left in drill.left_in_zone:
+        by_reason[left.why].append(left.workload)
+    for why, workloads in by_reason.items():
+        yield f"The replacement of {listing(workloads, _MOST_NAMED)}. Not evicted, because {why}."
+
+
+def _not_interrupted(power: PowerResult) -> Iterator[str]:
+    for action in (action for action in power.actions if not action.has_acted):
+        yield f'The action "{action.what}", since FIS has it as {action.status}.'
+    planned = {action.action.split(":")[1] for action in power.actions}
+    if others := [what for service, what in _BESIDE_INSTANCES.items() if service not in planned]:
+        yield f"The loss of the zone's {listing(others)}, since the settings name none in the zone under [power]."
+
+
+def _real_outage(drill: DrillReport) -> str:
+    if drill.depth == "shift":
+        outage = "A real outage, since a shift evicts nothing."
+        deeper = f"To test that pods are replaced, run `{suggest('drill', '--depth', 'evacuate')}`."
+    else:
+        outage = "A real outage, since the nodes kept running and the pods left gracefully."
+        deeper = f"To stop the nodes, see `{suggest('drill', '--depth', 'power', '--dry-run')}`."
+    states = [found.state for found in drill.outage]
     counts = {"stop": states.count("down"), "stay short": states.count("short")}
     if harm := listing(f"{plural(count, 'workload')} would {what}" for what, count in counts.items() if count):
-        yield f"{outage} The forecast of one is worse at today's size: {harm}."
-    else:
-        yield f"{outage} By the forecast, every workload would survive one at today's size."
+        return f"{outage} The forecast of one is worse at today's size: {harm}. {deeper}"
+    return f"{outage} By the forecast, every workload would survive one at today's size. {deeper}"
 
 
 def _unseen_by_balancers(drill: DrillReport) -> Iterator[str]:
@@ -114,16 +146,17 @@ def _unseen_by_balancers(drill: DrillReport) -> Iterator[str]:
 def next_step(drill: DrillReport, outcome: str) -> tuple[str, str]:
     """Returns what to do next, and the command that does it."""
     failed = {check.kind for check in drill.checks if check.result == "fail"}
+    again = suggest("drill", "--zone", drill.zone.name, *(["--depth", drill.depth] if drill.depth != "shift" else []))
     if "capacity" in failed:
         return "Work out how much room is missing.", suggest("capacity")
     if "launches" in failed:
         return "Turn on Karpenter's zonal shift setting.", suggest("onboard")
     if outcome != "passed" and not failed & _OF_WORKLOADS and (failed or outcome != "failed"):
-        return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
+        return "Clear the cause, and drill this zone again.", again
     if drill.uneven and not failed:
         return f"These are uneven over the zones: {listing(drill.uneven, 3)}. Even them out.", suggest("rebalance")
     if failed or drill.outage or any(gap.state != "gap" or gap.subject == "load" for gap in gaps_of(drill)):
         return "See the fix for each workload.", suggest("audit")
     if outcome != "passed":
-        return "Clear the cause, and drill this zone again.", suggest("drill", "--zone", drill.zone.name)
+        return "Clear the cause, and drill this zone again.", again
     return "See which zone is due.", suggest("history")

@@ -10,10 +10,11 @@ from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemp
 from shiftbook.changes.journal import AnyChange
 from shiftbook.changes.shift import ShiftCluster, shift_kind
 from shiftbook.changes.workloads import EvictPod
+from shiftbook.drill.depth_plan import default_seconds, head_start, outage_forbids, recovery_notes
 from shiftbook.drill.evacuation_plan import Evacuation, plan_evacuation
 from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
 from shiftbook.drill.load_plan import load_forbids, load_notes
-from shiftbook.drill.power_plan import plan_power
+from shiftbook.drill.power_plan import plan_power, stop_alarms
 from shiftbook.drill.preconditions import (
     calendar_forbids,
     credentials_forbid,
@@ -37,6 +38,8 @@ from shiftbook.runtime.team_steps import plan_team_steps
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Via as Via
 from shiftbook.text import listing, plural, sentence
+
+_TO_START_THE_SHIFTS = 60  # seconds. FIS must not restore the power before the drill has ended
 
 
 class DrillRequest(Struct):
@@ -95,13 +98,18 @@ def drill_request(
         raise BadInput("--observe follows the shift that there is, so it takes neither --zone nor --via.")
     if observe and hold:
         raise BadInput("--observe changes nothing, so it does not take --hold.")
+    if observe and depth:
+        raise BadInput("--observe changes nothing, so it does not take --depth.")
+    depth = "shift" if observe else depth or settings.drill.depth
     try:
-        seconds = settings.drill.duration if duration is None else parse_duration(duration)
+        seconds = default_seconds(settings, depth) if duration is None else parse_duration(duration)
     except ValueError as error:
         raise BadInput(f"Bad duration: {error}.") from None
     if observe:
         return DrillRequest(None, seconds, "shift")
-    via = via or settings.drill.via
+    if depth == "power" and via not in (None, "shift"):
+        raise BadInput(f"--depth power shifts as an incident would, so it does not take --via {via}.")
+    via = "shift" if depth == "power" else via or settings.drill.via
     if seconds < (spacing := settings.timing.shift_spacing):
         raise BadInput(f"A drill lasts at least {format_duration(spacing)}: EKS can mishandle a quicker cancel.")
     if via == "practice-run" and seconds > PRACTICE_MINUTES * 60:
@@ -148,6 +156,10 @@ class _Planner(Struct):
         """Returns how long the shift can last. The duration counts only from when the zone is cordoned."""
         return self.request.seconds + self.settings.timing.cordon_lag
 
+    @property
+    def _head_start(self) -> float:
+        return head_start(self.settings, self.request.depth)
+
     def plan(self, zone: Zone) -> DrillPlan:
         snapshot, conditions, settings, request = self.snapshot, self.conditions, self.settings, self.request
         exercises = plan_exercises(snapshot, settings, zone)
@@ -163,15 +175,11 @@ class _Planner(Struct):
         scale_ups = hold.add_pods.changes if hold else []
         today = ClusterForecasts(Cluster(snapshot), settings)
         evacuation = plan_evacuation(today, zone) if request.depth == "evacuate" else None
-        evictions = evacuation.step.changes if evacuation else []
-        expected = expect(
-            snapshot, conditions, settings, zone, exercises.changes + scale_ups + evictions, request.depth, today
-        )
-        power = None
+        changes = [*exercises.changes, *scale_ups, *(evacuation.step.changes if evacuation else [])]
+        expected = expect(snapshot, conditions, settings, zone, changes, request.depth, today)
+        lasts, power = self._head_start + self._longest, None
         if request.depth == "power":
-            power = plan_power(
-                snapshot, conditions, settings, zone, self.run, settings.power.shift_after + self._longest
-            )
+            power = plan_power(snapshot, conditions, settings, zone, self.run, lasts + _TO_START_THE_SHIFTS)
         team_steps = plan_team_steps(settings, "drill", zone, self.run)
         expected.not_shifted = self._not_shifted(zone)
         balancers, cluster = self._shift_balancers(zone), self._shift_cluster(zone)
@@ -182,14 +190,14 @@ class _Planner(Struct):
         errors = error_log(conditions, settings, zone.name)
         return DrillPlan(
             key="shift",
-            title=f"Shift {snapshot.cluster.name} away from {zone} for {format_duration(request.seconds)}",
+            title=self._title(zone),
             steps=[*steps, drain] if settings.drill.drain_node else steps,
-            notes=self._notes(expected, errors),
+            notes=[*self._recovery_notes(expected, evacuation), *self._notes(expected, errors)],
             no_go=[
                 *surroundings_forbid(snapshot, conditions, zone, request.via, self.once_onboarded),
                 *errors_forbid(errors),
-                *credentials_forbid(conditions, settings, request.seconds),
-                *calendar_forbids(snapshot, settings, conditions.now, self._longest, request.via),
+                *credentials_forbid(conditions, settings, self._head_start + request.seconds),
+                *calendar_forbids(snapshot, settings, conditions.now, lasts, request.via),
                 *self.workloads_forbid(expected),
             ],
             request=replace(request, zone=zone.name, node=node),
@@ -206,8 +214,42 @@ class _Planner(Struct):
         )
 
     def workloads_forbid(self, expected: Expectations) -> list[str]:
-        too_few = workloads_forbid(self.snapshot, self.settings, expected.goals, expected.shift)
-        return [*too_few, *load_forbids(expected, self.request.hold)]
+        too_few = workloads_forbid(self.snapshot, self.settings, expected.goals, expected.forecast)
+        return [*too_few, *outage_forbids(expected, self.settings), *load_forbids(expected, self.request.hold)]
+
+    def _title(self, zone: Zone) -> str:
+        name, lasts = self.snapshot.cluster.name, format_duration(self.request.seconds)
+        if self.request.depth == "power":
+            delay = format_duration(self._head_start)
+            return f"Cut the power of {name} in {zone}, and after {delay} shift away from it for {lasts}"
+        evict = ", and evict its pods from that zone" if self.request.depth == "evacuate" else ""
+        return f"Shift {name} away from {zone} for {lasts}{evict}"
+
+    def _recovery_notes(self, expected: Expectations, evacuation: Evacuation | None) -> list[str]:
+        if self.request.depth == "shift":
+            return []
+        lost = {ref for ref, outlook in expected.forecast.workloads.items() if outlook.surviving < outlook.ready}
+        if evacuation:
+            evicted = {change.pod for change in evacuation.step.changes if isinstance(change, EvictPod)}
+            lost &= {pod.workload for pod in self.snapshot.pods if pod.ref in evicted}
+        lost -= {ref for ref, goal in expected.goals.items() if goal.placeholder}
+        return list(recovery_notes(expected, self.settings, lost, self._head_start + self.request.seconds))
+
+    def _stop_notes(self, errors: ErrorLog | None) -> list[str]:
+        at_once = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
+        signals = [f"probe {probe.name}" for probe in self.settings.probes]
+        signals += [f"guard {guard.name}" for guard in self.settings.guards]
+        signals += [errors.stop_condition] if errors and errors.stop_condition else []
+        later = []
+        if self.request.depth == "power":
+            stops = stop_alarms(self.conditions, self.settings)
+            others = [f"alarm {a.name}" for a in self.conditions.alarms if a.role == "outcome" and a.name not in stops]
+            at_once, later, signals = [name for name in at_once if name not in others], others + signals, []
+        notes = [f"It ends early for {listing([*at_once, *signals, 'a protected workload below its minimum'])}."]
+        if later:
+            allowed = format_duration(self.settings.objectives.recovery)
+            notes.append(f"These end the drill only from {allowed} after the power is cut: {listing(later)}.")
+        return notes
 
     def _shift_balancers(self, zone: Zone) -> Step:
         name, minutes = "Shift load balancers", int(self.settings.timing.shift_expiry // 60)
@@ -253,7 +295,7 @@ class _Planner(Struct):
     def _notes(self, expected: Expectations, errors: ErrorLog | None) -> list[str]:
         stranded, below_target, launching = [], [], []
         for ref, goal in sorted(expected.goals.items()):
-            outlook = expected.shift.workloads[ref]
+            outlook = expected.forecast.workloads[ref]
             if not outlook.surviving and not goal.placeholder:
                 stranded.append(str(ref))
             target = max(goal.target_for(outlook.desired), goal.quorum)
@@ -272,13 +314,8 @@ class _Planner(Struct):
             notes.append(f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing.")
         notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]
         notes += brief_shift_warning(self.request.seconds, self.settings)
-        stop_conditions = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
-        stop_conditions += [f"probe {probe.name}" for probe in self.settings.probes]
-        stop_conditions += [f"guard {guard.name}" for guard in self.settings.guards]
-        if errors:
-            notes += errors.notes()
-            stop_conditions += filter(None, [errors.stop_condition])
-        notes.append(f"It ends early for {listing([*stop_conditions, 'a protected workload below its minimum'])}.")
+        notes += errors.notes() if errors else []
+        notes += self._stop_notes(errors)
         if self.snapshot.karpenter and self.snapshot.karpenter.setting == "off" and not self.once_onboarded:
             notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")
         return notes

@@ -79,8 +79,8 @@ def compare_with_last_drill(result: Result, store: Folder | Bucket) -> None:
     runs = read_drills(store, store.names(f"{result.cluster}/"), Period(None, None, clock.now()), [])
     earlier = islice((run for run in runs if run.run != result.run), _MOST_SEARCHED)
     # A drill that was cut short has too little to compare with.
-    same = (r for r in earlier if r.drill and r.drill.zone == now.zone and not r.drill.cut_short)
-    whole = (r for r in same if r.verdict in ("passed", GAPS, "failed"))
+    same = (r for r in earlier if r.drill and (r.drill.zone, r.drill.depth) == (now.zone, now.depth))
+    whole = (r for r in same if r.drill and not r.drill.cut_short and r.verdict in ("passed", GAPS, "failed"))
     if (last := next(whole, None)) and last.drill:
         result.worse, result.better = what_got_worse(last.drill, now), what_got_better(last.drill, now)
         result.compared_with = last.started

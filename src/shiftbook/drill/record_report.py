@@ -65,6 +65,7 @@ def about(result: Result) -> str:
     if drill := result.drill:
         lasted = "for" if kind_of(result) == "drill" else "and observed for"
         where = f", away from {drill.zone} {lasted} {format_duration(drill.seconds)}, via {drill.via}"
+        where += "" if drill.depth == "shift" else f", at depth {drill.depth}"
     who = f" Started by {result.started_by}." if result.started_by else ""
     why = f" Reason: {result.reason.rstrip('.')}." if result.reason else ""
     return f"Cluster {result.cluster}{where}, {format_time(result.started)}.{who}{why}"
@@ -77,7 +78,8 @@ def since_last_time(result: Result) -> str:
         return f"{'Worse' if result.worse else 'Better'} than last time: {changed[0]}{others}"
     if result.compared_with:
         return f"No change since last time, on {result.compared_with:%Y-%m-%d}."
-    return "There is no earlier drill of this zone to compare with."
+    depth = f" at depth {result.drill.depth}" if result.drill and result.drill.depth != "shift" else ""
+    return f"There is no earlier drill of this zone{depth} to compare with."
 
 
 def what_got_worse(before: DrillReport, now: DrillReport) -> list[str]:
@@ -110,6 +112,8 @@ def _changes(before: DrillReport, now: DrillReport) -> Iterator[tuple[float, str
 
 
 def _state_of(one: WorkloadResult) -> str:
+    if one.state == "fine" and one.missed_recovery:
+        return "short"
     return "down for a time" if one.state == "fine" and one.was_down else one.state
 
 

@@ -3,8 +3,9 @@
 from shiftbook.drill.chart import chart_figure, guard_figure
 from shiftbook.drill.conclusion import next_step
 from shiftbook.drill.verdict import other_cause, real_workloads
-from shiftbook.durations import format_duration
-from shiftbook.model.drill_report import DrillCheck, DrillReport, LoadResult, WorkloadResult
+from shiftbook.durations import format_duration, rough_duration
+from shiftbook.measure.recovery import why_pending
+from shiftbook.model.drill_report import DrillCheck, DrillReport, LoadResult, Recovery, WorkloadResult
 from shiftbook.render.document import Code, Document, Heading, Row, Rows, Styled, Table
 from shiftbook.render.status_word import status_word
 from shiftbook.runtime.result import Result
@@ -15,6 +16,10 @@ _TERMS = (
     "Only Ready pods outside the zone count. Down: fewer than its minimum, which is one pod or its quorum. "
     "Short: fewer than its target, the other zones' share of its replicas."
 )
+_RECOVERY_TERMS = (
+    "Down: fewer pods than its minimum. Short: fewer than before the drill. Overloaded: past its CPU limit or tested "
+    "maximum, by the forecast until the load was measured. Recovered: its longest stretch in any of these states."
+)
 _PROTECTED = (
     "Protected: it has two or more replicas, or the settings list it. Expected: the settings say that it falls short. "
     "Trouble that is expected, not protected, or older than the shift is a gap, and does not fail the drill."
@@ -24,19 +29,48 @@ _PROTECTED = (
 def summarise_drill(drill: DrillReport) -> Document:
     states = [workload.state for workload in real_workloads(drill)]
     counts = f"{states.count('down')} down, {states.count('short')} short, {states.count('fine')} fine"
+    if recoveries := [workload.recovery for workload in drill.workloads if workload.recovery]:
+        in_time = sum(recovery.result == "pass" for recovery in recoveries)
+        counts = f"{in_time} of {plural(len(recoveries), 'workload')} recovered in time"
     shown = [
         one
         for one in real_workloads(drill)
-        if one.state != "fine" or one.was_down or one.pending or one.desired != one.before
+        if not one.recovery and (one.state != "fine" or one.was_down or one.pending or one.desired != one.before)
     ]
     document: Document = [
         Heading(f"{format_duration(drill.seconds)} without {drill.zone}: {counts}"),
         Table(["Check", "Result", "Details"], [[c.name, status_word(c.shown), c.detail] for c in drill.checks]),
     ]
+    document += _recoveries(drill, _MOST_LOADS)
     if shown:
         document.append(Table(["", "Workload", "Ready", "Why"], [_workload_row(workload) for workload in shown]))
         document.append(Styled("Ready: before the shift → outside the zone during it → afterwards.", "dim"))
     return document + _loads(drill, _MOST_LOADS, only_measured=True)
+
+
+def _recoveries(drill: DrillReport, most: int) -> Document:
+    """Returns how long each workload took to recover, beside the forecast. The worst come first."""
+    found = [(one.label, one.recovery) for one in drill.workloads if one.recovery]
+    found.sort(key=lambda item: (item[1].result == "pass", item[1].result != "fail", -item[1].seconds))
+    if not found:
+        return []
+    headers = ["", "Workload", "Down", "Short", "Overloaded", "Recovered", "Forecast", "Allowed"]
+    more = f" {len(found) - most} more are in the JSON record." if len(found) > most else ""
+    rows = [_recovery_row(label, recovery) for label, recovery in found[:most]]
+    return [Table(headers, rows), Styled(_RECOVERY_TERMS + more, "dim")]
+
+
+def _recovery_row(label: str, recovery: Recovery) -> Row:
+    times = [recovery.down, recovery.short, recovery.overloaded]
+    forecast = recovery.forecast_seconds
+    return [
+        status_word(recovery.result),
+        label,
+        *("unknown" if seconds is None else format_duration(seconds) for seconds in times),
+        f"in {format_duration(recovery.seconds)}" if recovery.recovered else "no",
+        "no" if forecast is None else f"in {rough_duration(forecast)}",
+        format_duration(recovery.objective),
+    ]
 
 
 def _loads(drill: DrillReport, most: int, only_measured: bool = False) -> Document:
@@ -88,14 +122,17 @@ def _why(workload: WorkloadResult) -> str:
     elif workload.was_down:
         why.append(f"For a time it had {workload.lowest} outside the zone.")
     if workload.pending:
-        reason = workload.why_pending.partition("available: ")[2] or workload.why_pending or "no reason given yet"
-        why.append(f"{workload.pending} Pending: {reason}.")
+        why.append(f"{workload.pending} Pending: {why_pending(workload.why_pending)}.")
     return " ".join(filter(None, why))
 
 
 def describe_drill(drill: DrillReport) -> Document:
     marks = (f"({n}) {mark.what}, {format_duration(mark.seconds)}." for n, mark in enumerate(drill.chart.marks, 1))
-    shading = f"In the shaded time, traffic was shifted away from {drill.zone.name}, and its pods kept running."
+    shading = {
+        "shift": f"In the shaded time, traffic was shifted away from {drill.zone.name}, and its pods kept running.",
+        "evacuate": f"In the shaded time, traffic was shifted away from {drill.zone.name}, and its pods were evicted.",
+        "power": f"In the shaded time, the cluster's instances in {drill.zone.name} were stopped.",
+    }[drill.depth]
     if drill.chart.down:
         shading += " A red bar is a workload with too few pods elsewhere."
     document: Document = [
@@ -103,6 +140,8 @@ def describe_drill(drill: DrillReport) -> Document:
         chart_figure(drill),
         Styled(" ".join([shading, *marks]), "dim"),
     ]
+    if recoveries := _recoveries(drill, _MOST_ROWS):
+        document += [Heading("Recovery"), *recoveries]
     for guard in drill.guards:
         document += [Heading(f"Guard {guard.name}"), guard_figure(drill.chart, guard)]
     checks = list(map(_check, drill.checks))
@@ -132,7 +171,7 @@ def describe_drill(drill: DrillReport) -> Document:
         Table(["Workload", "State", "Forecast", "Observed", "Target", "Notes"], compared),
         *_more(len(workloads)),
         Styled(_TERMS, "dim"),
-        Heading("What an outage would add"),
+        Heading("What the next outage would do" if drill.depth == "power" else "What an outage would add"),
     ]
     moment = "after" if drill.looked_again else "before"
     when = f"This forecast is of the cluster as it was {moment} the drill, and not at its peak."
@@ -142,7 +181,9 @@ def describe_drill(drill: DrillReport) -> Document:
     hidden: Rows = [
         [o.workload, status_word(o.state), f"{o.ready} → {o.surviving} → {o.settled}", o.why] for o in shown
     ]
-    lead = Styled(f"A shift leaves the zone's pods running, and an outage would not. {when}")
+    lead = Styled(
+        when if drill.depth != "shift" else f"A shift leaves the zone's pods running, and an outage would not. {when}"
+    )
     table = Table(["Workload", "State", "Ready → left at once → in the end", "Why"], hidden)
     return [*document, lead, table, *_more(len(drill.outage))]
 

@@ -12,9 +12,11 @@ from shiftbook.clients.conditions import credentials_end, read_conditions
 from shiftbook.clients.error_counts import read_error_counts
 from shiftbook.clients.load import add_cluster_usage
 from shiftbook.clients.power_targets import read_power_targets
+from shiftbook.drill.depth_plan import head_start
 from shiftbook.drill.evacuation import evacuate
 from shiftbook.drill.exercises import check_hold, run_exercises
 from shiftbook.drill.plan import DrillPlan, DrillRequest, plan_drill, spacing_left
+from shiftbook.drill.power import ask_about_power, cut_power, restore_power
 from shiftbook.drill.preconditions import seconds_needed
 from shiftbook.drill.shift import (
     active_drill,
@@ -52,11 +54,16 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
         fresh = replace(read_again(run), peak=snapshot.peak, why_no_peak=snapshot.why_no_peak)
         return make_plan(run, fresh, shown.request)
 
-    if not (plan := authorize(run, shown, plan_again, _lock_and_wait)):
+    def ask_and_lock(run: Run) -> None:
+        ask_about_power(run, shown)
+        _lock_and_wait(run)
+
+    if not (plan := authorize(run, shown, plan_again, ask_and_lock)):
         return
 
     with active_drill(run, plan) as drill:
         prepare(run, drill)
+        cut_power(run, drill)
         start_shift(run, drill)
         run_team_steps(run, drill)
         wait_for_cordon(run, drill)
@@ -65,6 +72,7 @@ def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
         observe(run, drill)
         check_balancers(run, drill)
         check_hold(run, drill)
+        restore_power(run, drill)
         cancel_shift(run, drill)
         undo_own_journal(run, drill.engine, "Put the rest back")
         wait_for_workloads(run, drill)
@@ -78,11 +86,12 @@ def make_plan(run: Run, snapshot: Snapshot, request: DrillRequest, once_onboarde
     add_cluster_peak(snapshot, run.clients)
     conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
     conditions.signals = signals_for_a_drill(run.clients)
-    if stops_on_errors(run.settings, conditions):
-        conditions.error_counts = read_error_counts(run.clients)
     if request.depth == "power":
         conditions.power_targets = read_power_targets(run.clients, snapshot)
-    conditions.credentials_end = credentials_end(run.clients, seconds_needed(run.settings, request.seconds))
+    if stops_on_errors(run.settings, conditions):
+        conditions.error_counts = read_error_counts(run.clients)
+    lasts = head_start(run.settings, request.depth) + request.seconds
+    conditions.credentials_end = credentials_end(run.clients, seconds_needed(run.settings, lasts))
     return plan_drill(snapshot, conditions, run.settings, run.id, request, once_onboarded)
 
 

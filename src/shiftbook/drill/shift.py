@@ -40,7 +40,7 @@ class ActiveDrill(Measurement):
 
     @property
     def over(self) -> bool:
-        return clock.monotonic() >= self.ends
+        return clock.monotonic() >= self.ends or self.timeline.power_restored is not None
 
     def keep_shifted(self, until: Callable[[], bool] = lambda: False, seconds: float = math.inf) -> None:
         """Keeps the shift on until `until` is true, `seconds` have passed, or the drill is over.
@@ -78,7 +78,9 @@ def active_drill(run: Run, plan: DrillPlan) -> Iterator[ActiveDrill]:
                 drill.engine.taken_over = error
             recorder.note_early_end()
             is_displaced = isinstance(error, Displaced) and not isinstance(error, LockDeleted)
-            if not is_displaced and not drill.engine.lock.was_taken_by_another_run:
+            if is_displaced or drill.engine.lock.was_taken_by_another_run:
+                drill.engine.restore_power()
+            else:
                 drill.engine.cancel_shifts()  # before anything is measured
             if isinstance(error, Refused) and drill.stop_conditions.trouble:  # which is why the shift had ended
                 raise drill.stop_conditions.trouble from None

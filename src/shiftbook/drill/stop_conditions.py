@@ -8,11 +8,13 @@ from functools import partial
 from shiftbook import clock
 from shiftbook.changes.engine import Engine
 from shiftbook.clients.error_counts import read_error_counts
+from shiftbook.drill.power_plan import stop_alarms
 from shiftbook.durations import format_duration
 from shiftbook.errors import Aborted, Displaced, Refused, ShiftbookError, Transient
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.supervised_thread import PATIENCE, SupervisedThread
+from shiftbook.measure.user_signals import bad_signals
 from shiftbook.measure.workload_results import below_minimum
 from shiftbook.model.signals import NODES
 from shiftbook.settings import Settings
@@ -20,6 +22,7 @@ from shiftbook.text import plural
 from shiftbook.waiting import start_reading
 from shiftbook.zone_health.decision import unhealthy_besides
 from shiftbook.zone_health.sources import signals_for_a_drill
+from shiftbook.zone_health.suspect import find_suspect
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +33,8 @@ class StopConditions:
     def __init__(self, engine: Engine, recorder: Recorder, expected: Expectations, settings: Settings) -> None:
         self._engine, self._recorder, self._timeline, self._expected = engine, recorder, recorder.timeline, expected
         self._grace, self._poll = settings.drill.grace, settings.timing.poll
+        self._recovery_time = settings.objectives.recovery
+        self._stop_alarms = {f"alarm {name}" for name in stop_alarms(expected.conditions, settings)}
         self._asked_arc = self._last_seen = -math.inf
         self._arc_problem = ""
         self.trouble: ShiftbookError | None = None
@@ -80,31 +85,46 @@ class StopConditions:
         try:
             self._check_alarms_and_probes()
             self._check_workloads_and_gaps(self._grace)
+            self._note_suspicion()
             self._check_error_rate()  # last, since a failing zone also causes errors, and is not the drill's fault
         except Exception as error:
             failed = Refused(f"The drill was blind, so it was ended. Error in its guard: {error!r}.")
             self.trouble = error if isinstance(error, ShiftbookError) else failed
             self._stopped.set()
             self._recorder.note_early_end()
-            if not self._engine.lock.was_taken_by_another_run:
+            if self._engine.lock.was_taken_by_another_run:
+                self._engine.restore_power()
+            else:
                 self._engine.cancel_shifts()
 
     def _check_alarms_and_probes(self) -> None:
-        for alarm in self._timeline.alarms.latest.values():
-            if alarm.state == "ALARM":
-                ending = Aborted if alarm.role == "outcome" else Refused
-                raise ending(f"The {alarm.role} alarm {alarm.name} fired, so the drill was ended.")
-        for guard in (history[-1][1] for history in self._timeline.guards.values()):
-            if guard.state == "breached":
-                raise Aborted(f"{guard.detail.rstrip('.')}, so the drill was ended.")
-        for probe in self._timeline.probes:
-            if why := probe.over_budget():
+        """Raises for a bad signal. An outage is expected to hurt, so it gives all but the stop alarms their time."""
+        bad = bad_signals(self._timeline)
+        self._timeline.bad_signals.record(clock.monotonic(), dict.fromkeys(bad, True))
+        for name, why in bad.items():
+            if name in self._stop_alarms or self._timeline.power_cut is None:
                 raise Aborted(f"{why}, so the drill was ended.")
+            if clock.monotonic() - self._timeline.power_cut > self._recovery_time:
+                raise Aborted(f"{why}, {self._too_late}")
+        for alarm in self._timeline.alarms.latest.values():
+            if alarm.state == "ALARM" and alarm.role == "blocking":
+                raise Refused(f"The blocking alarm {alarm.name} fired, so the drill was ended.")
 
     def _check_error_rate(self) -> None:
-        if (errors := self._timeline.errors) and (breach := errors.breach):
+        timeline = self._timeline
+        if not ((errors := timeline.errors) and (breach := errors.breach)):
+            return
+        if timeline.power_cut is None:
             errors.stopped_for = breach
             raise (Refused if breach.came_first else Aborted)(f"{breach} The drill was ended.")
+        # A minute counts only if all of it is after the recovery time.
+        due = timeline.time_of(timeline.power_cut + self._recovery_time + 60)
+        if any(errors.minutes_past_the_limit(due, clock.now()).values()):
+            raise Aborted(f"{breach.what.rstrip('.')}, {self._too_late}")
+
+    @property
+    def _too_late(self) -> str:
+        return f"more than {format_duration(self._recovery_time)} after the power was cut, so the drill was ended."
 
     def _check_workloads_and_gaps(self, grace: float) -> None:
         goals, zone = self._expected.goals, self._expected.zone.name
@@ -143,6 +163,13 @@ class StopConditions:
             with_grace[name] = ending
         return with_grace
 
+    def _note_suspicion(self) -> None:
+        timeline, zone = self._timeline, self._expected.zone.name
+        if timeline.power_cut is not None and not timeline.zone_suspected:
+            verdict = find_suspect(self._recorder.zones, self._signals.sources)
+            if verdict.suspect == zone:
+                timeline.zone_suspected = (clock.monotonic(), verdict.evidence_summary(zone))
+
     def _read_signals(self) -> None:
         clients, errors = self._engine.clients, self._timeline.errors
         counts = start_reading(partial(read_error_counts, clients)) if errors else None
@@ -157,11 +184,26 @@ class StopConditions:
                 raise Refused(f"The drill stood down: AWS started an autoshift away from {autoshifts[0]}.")
             for shift in self._engine.shifts:
                 shift.keep_alive(clients, renew=not self._recorder.unreadable)
+            if self._timeline.power and self._timeline.power_restored is None:
+                self._ask_fis()
             self._arc_problem, self._last_seen = "", asked
         except Transient as error:
             log.warning("%s", error)
             self._arc_problem = str(error)
-        except (Refused, Displaced):  # someone else has ended the shift, or has started one that outranks it
+        except (Aborted, Refused, Displaced):  # someone else has ended the shift, or has started one that outranks it
             self._timeline.last_known_on = self._last_seen
             raise
         self._asked_arc = clock.monotonic()
+
+    def _ask_fis(self) -> None:
+        """Raises if the power interruption has ended early, or if someone has shifted the cluster before the drill."""
+        clients, timeline = self._engine.clients, self._timeline
+        if not self._engine.shifts and (others := clients.arc.active_shifts(clients.arn)):
+            raise Refused(f"The drill was ended, because the cluster now has {others[0]}.")
+        timeline.power = power = self._engine.interruptions[0].read(clients)
+        if power.status == "completed" and timeline.shifted is not None:
+            timeline.power_restored = self._last_seen
+        elif power.status not in ("pending", "initiating", "running"):
+            ending = Aborted if "stop condition" in power.reason.lower() else Refused
+            said = f"FIS has ended the power interruption early, and its experiment is {power.status}. {power.reason}"
+            raise ending(said.strip())

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from shiftbook.changes.records import NAMESPACE
+from shiftbook.durations import format_duration
 from shiftbook.errors import Exit
 from shiftbook.model.drill_report import DrillReport, DrillResult, Gap, WorkloadResult
 from shiftbook.runtime.result import GAPS, Outcome
@@ -58,7 +59,7 @@ def verdict_of(drill: DrillReport, outcome: Outcome, *, was_declined: bool, fail
 
 def gaps_of(drill: DrillReport) -> list[Gap]:
     """Returns the gaps, worst first. A check is listed only if no listed workload's pods explain its gap."""
-    gaps = [_gap(one) for one in real_workloads(drill) if one.state != "fine" or one.was_down]
+    gaps = [_gap(one) for one in real_workloads(drill) if one.state != "fine" or one.was_down or one.missed_recovery]
     named = {gap.subject for gap in gaps}
     with_gaps = (check for check in drill.checks if check.shown == "gap")
     unexplained = (check for check in with_gaps if check.kind == "load" or named.isdisjoint(check.workloads))
@@ -71,6 +72,11 @@ def real_workloads(drill: DrillReport) -> list[WorkloadResult]:
 
 
 def _gap(one: WorkloadResult) -> Gap:
+    if one.recovery and one.state == "fine" and one.recovery.down:
+        down = f"The workload was down for {format_duration(one.recovery.down)}."
+        return Gap(one.label, "was down", f"{down} {one.recovery.detail}")
+    if one.recovery and one.missed_recovery:
+        return Gap(one.label, "short" if one.state == "fine" else one.state, one.recovery.detail)
     if one.state == "fine":
         return Gap(
             one.label, "was down", f"For a time it had {one.lowest} outside the zone, and it needs {one.minimum}."

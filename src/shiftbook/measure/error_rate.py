@@ -26,10 +26,14 @@ _HIGH = 0.01  # the plan names a usual rate from here on
 
 
 def stops_on_errors(settings: Settings, conditions: Conditions) -> bool:
-    """Returns whether the error rate is a stop condition. By default it is, if nothing else shows what users see."""
+    """Returns whether the error rate is a stop condition. By default it is, if nothing else shows what users see.
+
+    A power interruption always has a stop alarm, which cannot show when users were served again.
+    """
     if settings.drill.stop_on_errors is not None:
         return settings.drill.stop_on_errors
-    return not (settings.probes or settings.guards or any(alarm.role == "outcome" for alarm in conditions.alarms))
+    has_alarm = conditions.power_targets is None and any(alarm.role == "outcome" for alarm in conditions.alarms)
+    return not (settings.probes or settings.guards or has_alarm)
 
 
 class Breach(NamedTuple):
@@ -108,7 +112,7 @@ class ErrorLog:
 
     def note_start(self, now: datetime) -> None:
         """Notes when the drill first moves traffic. Its load balancers are shifted before the cluster."""
-        self._shifted = now
+        self._shifted = self._shifted or now
 
     def record(self, found: list[ErrorCounts] | str, now: datetime) -> None:
         """Adds a read, or why it failed."""
@@ -128,6 +132,14 @@ class ErrorLog:
         self._unread, self._read_at = unread, now
         recent = (one.breaches(now - _RECENT, now, self._shifted or now) for one in self._balancers.values())
         self.breach = _worst(chain.from_iterable(recent))
+
+    def minutes_past_the_limit(self, start: datetime, end: datetime) -> dict[datetime, bool]:
+        """Returns whether any load balancer was past its limit, by the end of each minute that CloudWatch has."""
+        found: dict[datetime, bool] = {}
+        for one in self._balancers.values():
+            for minute in (minute for minute in one.minutes if start < minute.at + _MINUTE <= end and one.limit < 1):
+                found[minute.at + _MINUTE] = found.get(minute.at + _MINUTE) or _is_past([minute], one.limit)
+        return found
 
     @property
     def stop_condition(self) -> str:
@@ -196,6 +208,8 @@ class ErrorLog:
 
 def error_log(conditions: Conditions, settings: Settings, zone: str) -> ErrorLog | None:
     """Returns None if the error rate is not a stop condition, or the cluster has no load balancer."""
+    if conditions.power_targets is not None:
+        zone = ""  # until the shift, the errors in the zone are what users see, so no zone is left out
     return ErrorLog(conditions, zone, settings.drill.error_margin) if conditions.error_counts else None
 
 

@@ -26,7 +26,7 @@ class Expectations(Struct):
 
     zone: Zone
     goals: dict[Ref, Goal]
-    shift: Forecast
+    forecast: Forecast  # of the drill itself, at its depth and with its exercises
     outage: Forecast
     conditions: Conditions
     has_pods: bool  # whether the zone has any that a shift would take traffic from
@@ -51,17 +51,33 @@ def expect(
     goals = goals_for(today, zone.name, len(snapshot.zones))
     for descheduler in conditions.deschedulers:
         goals.pop(descheduler.ref, None)
-    exercised = ClusterForecasts(_exercised(snapshot, exercises), settings) if exercises else today
-    shift, outage = exercised.forecast(zone.name, "shift"), forecast(today.cluster, zone.name, "outage")
+    drilled, outage = (
+        _forecast_drill(today, snapshot, zone, exercises, depth),
+        forecast(today.cluster, zone.name, "outage"),
+    )
     there = _with_pods_in(snapshot, zone, goals)
     unmeasured = sorted(ref for ref in there if ref.kind not in ("Deployment", "StatefulSet", "Job", "Pod"))
-    known = ((ref, load) for ref in sorted(goals) if (load := shift.workloads[ref].load))
+    known = ((ref, load) for ref in sorted(goals) if (load := drilled.workloads[ref].load))
     loads = {ref: load for ref, load in known if load.after and load.shared.surviving < load.shared.ready}
-    unknown = [ref for ref in today.load.unknown if ref in there and ref in goals and shift.workloads[ref].surviving]
+    unknown = [ref for ref in today.load.unknown if ref in there and ref in goals and drilled.workloads[ref].surviving]
     size = day_size(snapshot, today.load.demands.services, bool(settings.prometheus.url))
     return Expectations(
-        zone, goals, shift, outage, conditions, bool(there), unmeasured, loads, unknown, size, depth=depth
+        zone, goals, drilled, outage, conditions, bool(there), unmeasured, loads, unknown, size, depth=depth
     )
+
+
+def _forecast_drill(
+    today: ClusterForecasts, snapshot: Snapshot, zone: Zone, changes: list[AnyChange], depth: Depth
+) -> Forecast:
+    exercises: list[AnyChange] = [change for change in changes if not isinstance(change, EvictPod)]
+    exercised = ClusterForecasts(_exercised(snapshot, exercises), today.settings) if exercises else today
+    if len(exercises) == len(changes):
+        return exercised.forecast(zone.name, "outage" if depth == "power" else "shift")
+    evacuated = forecast(_exercised(snapshot, changes), zone.name, "shift")
+    for ref, outlook in evacuated.workloads.items():  # the evicted pods carry their share of today's load
+        outlook.ready = exercised.cluster.ready_by_zone[exercised.cluster.groups[ref]].total()
+    exercised.load.add_to(evacuated)
+    return evacuated
 
 
 def _with_pods_in(snapshot: Snapshot, zone: Zone, goals: dict[Ref, Goal]) -> set[Ref]:

@@ -12,7 +12,7 @@ _MOST_POINTS = 400
 
 
 def guard_results(timeline: Timeline, guards: list[Query], end: float) -> Iterator[tuple[DrillCheck, GuardTrace]]:
-    start = timeline.shifted or 0
+    start = timeline.began or 0
     for guard in (guard for guard in guards if guard.name in timeline.guards):
         history = timeline.guards[guard.name][:]
         earlier = [state for at, state in history if at <= start]

@@ -7,7 +7,7 @@ from shiftbook.forecast.demand import Ceiling
 from shiftbook.forecast.load import Load
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.load_log import LoadLog, LoadSample
-from shiftbook.measure.timeline import Timeline
+from shiftbook.measure.timeline import LoadReading, Timeline
 from shiftbook.model.drill_report import CheckResult, DrillCheck, LoadResult
 from shiftbook.model.kube import Ref
 from shiftbook.model.load import WHOLE_POD, Usage
@@ -24,7 +24,18 @@ def record_load(timeline: Timeline, zone: str, load: Load, usage: Usage, at: flo
     ref = usage.workload
     is_early = _gets_pods(load) and _added_at(timeline, zone, ref, load, at) is None
     logs = timeline.early_loads if is_early else timeline.loads
-    logs[ref] = logs.get(ref, LoadLog()).plus(LoadSample(_share(usage, pods, load), at, pods, usage.source))
+    share = _share(usage, pods, load)
+    logs[ref] = logs.get(ref, LoadLog()).plus(LoadSample(share, at, pods, usage.source))
+    reading = LoadReading(at, pods, passes_a_limit(load, share, is_measured=True))
+    readings = timeline.overloads.setdefault(ref, [])
+    if not readings or readings[-1]._replace(at=at) != reading:
+        readings.append(reading)
+
+
+def passes_a_limit(load: Load, share: float, is_measured: bool = False) -> bool:
+    """Returns whether that load is past a CPU limit or a tested maximum. A pod with no limit may pass its request."""
+    ceiling = ceiling_passed(load, share, is_measured)
+    return ceiling is not None and ceiling.kind != "request"
 
 
 def _gets_pods(load: Load) -> bool:
@@ -33,7 +44,7 @@ def _gets_pods(load: Load) -> bool:
 
 def _added_at(timeline: Timeline, zone: str, ref: Ref, load: Load, end: float) -> float | None:
     """Returns when all the pods that the forecast adds were first Ready, or None if that was not by `end`."""
-    changes = timeline.workloads.between(timeline.shifted or 0, end)
+    changes = timeline.workloads.between(timeline.began or 0, end)
     pods = ((at, placement.outside(zone)) for at, changed, placement in changes if changed == ref and placement)
     return next((at for at, outside in pods if outside >= load.own.recovered), None)
 
@@ -55,7 +66,7 @@ def load_results(timeline: Timeline, expected: Expectations, end: float) -> dict
                 busiest = early  # the wait for the pods is expected only if the pods came
             else:
                 result.measured_at_first = round(early.share, 3)
-                result.added_after = round(added - (timeline.shifted or 0), 1)
+                result.added_after = round(added - (timeline.began or 0), 1)
         if busiest:
             result.measured, result.pods, result.source = round(busiest.share, 3), busiest.pods, busiest.source
         results[ref] = result
@@ -85,11 +96,12 @@ def _excuse(load: Load, result: LoadResult, ceiling: Ceiling, can_fail_drill: bo
 
 
 def _until_added(results: dict[Ref, LoadResult], expected: Expectations) -> Iterator[str]:
+    what = "outage" if expected.depth == "power" else "shift"
     for ref, one in results.items():
         share = one.measured_at_first
         if share is not None and (ceiling := ceiling_passed(expected.loads[ref], share, is_measured=True)):
             yield (
-                f"Until its added pods were Ready, {format_duration(one.added_after or 0)} into the shift, {ref} ran "
+                f"Until its added pods were Ready, {format_duration(one.added_after or 0)} into the {what}, {ref} ran "
                 f"at {share:.0%} of its CPU request, {past(ceiling, share)}. That wait is expected."
             )
 

@@ -69,10 +69,10 @@ class LoadSampler:
     def _steady_since(self) -> dict[Ref, datetime]:
         """Returns since when each workload's traffic has gone to the pods that it has now. Empty outside the shift."""
         timeline = self._timeline
-        if timeline.shifted is None or timeline.cancelled is not None:
+        if timeline.began is None or timeline.cancelled is not None or timeline.power_restored:
             return {}
         has_to_leave = partial(should_leave, self._zone)
-        left, still_there = timeline.endpoints.cleared(has_to_leave, timeline.shifted, math.inf)
+        left, still_there = timeline.endpoints.cleared(has_to_leave, timeline.began, math.inf)
         if left is None or still_there:
             return {}
         moments = dict.fromkeys(self._loads.keys() & timeline.workloads.latest.keys(), left)

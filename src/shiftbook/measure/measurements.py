@@ -13,7 +13,10 @@ from shiftbook.measure.evacuation import evacuation_check
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.guard_results import guard_results
 from shiftbook.measure.load_results import load_check, load_results
+from shiftbook.measure.power_results import detection_check, power_check
+from shiftbook.measure.recovery import add_recoveries, recovery_check
 from shiftbook.measure.timeline import ClusterEvent, NodeState, Timeline, should_leave
+from shiftbook.measure.user_signals import leave_to_the_users_check, signal_recoveries, users_check
 from shiftbook.measure.workload_results import (
     WorkloadHistory,
     histories,
@@ -24,7 +27,7 @@ from shiftbook.measure.workload_results import (
     workload_results,
     worse_in_an_outage,
 )
-from shiftbook.model.drill_report import CheckKind, CheckResult, DrillCheck, DrillReport
+from shiftbook.model.drill_report import CheckKind, CheckResult, DrillCheck, DrillReport, WorkloadResult
 from shiftbook.model.kube import Ref
 from shiftbook.settings import Settings
 from shiftbook.text import listing, plural
@@ -41,13 +44,20 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     loads = load_results(timeline, expected, shift.end)
     for workload in shift.workloads:
         workload.load = loads.get(Ref(workload.kind, workload.namespace, workload.name))
+    add_recoveries(shift.workloads, shift.during, timeline, expected, settings, shift.end)
+    signals = signal_recoveries(timeline, shift.start, shift.end) if shift.takes_pods else []
     by_kind: dict[CheckKind, Iterable[DrillCheck]] = {
         "pods": _no_pods(expected),
         "workloads": _removed(expected, shift.during),
         "other-kinds": _other_kinds(expected),
+        "power": power_check(timeline.power),
+        "detection": detection_check(timeline, shift.zone, shift.end),
         "cordon": [shift.cordon()],
         "endpoints": [shift.endpoints()],
-        "target": [shift.targets()],
+        "evacuation": evacuation_check(timeline.evacuation),
+        "recovery": recovery_check(shift.workloads, settings),
+        "users": users_check(signals, settings.objectives.recovery, shift.end - shift.start),
+        "target": shift.targets(),
         "load": load_check(loads, timeline, expected),
         "launches": [shift.launches()],
         "platform": [shift.platform()],
@@ -55,7 +65,6 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         "capacity": [shift.capacity()],
         "descheduler": [shift.descheduler()],
         "drain": shift.drain(),
-        "evacuation": evacuation_check(timeline.evacuation),
         "probe": shift.probes(),
         "load-balancer": shift.balancers(),
         "not-shifted": [DrillCheck(name, "pass", why, gap=True) for name, why in expected.not_shifted.items()],
@@ -65,6 +74,8 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         "watches": shift.watches(),
     }
     checks = [replace(check, kind=kind) for kind, found in by_kind.items() for check in found]
+    if expected.depth == "power":
+        leave_to_the_users_check(checks, signals)
     for check in checks:
         check.gap &= check.result == "pass"
         if len(check.evidence) > _MOST_EVIDENCE:
@@ -72,6 +83,8 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     return DrillReport(
         zone=expected.zone,
         via=via,
+        power=timeline.power,
+        signals=signals,
         depth=expected.depth,
         left_in_zone=timeline.evacuation.left if timeline.evacuation else [],
         seconds=round(shift.end - shift.start, 1),
@@ -120,7 +133,9 @@ class _Shift:
     def __init__(self, timeline: Timeline, expected: Expectations, settings: Settings, now: float) -> None:
         self.timeline, self.goals, self.zone = timeline, expected.goals, expected.zone.name
         self.settings, self.objectives, self.conditions = settings, settings.objectives, expected.conditions
-        self.start, self.end, self.now = timeline.shifted or 0, timeline.shift_end(self.zone, now), now
+        self.start, self.now = timeline.began or 0, now
+        self.end = min(timeline.shift_end(self.zone, now), timeline.power_restored or now)
+        self.takes_pods, self.cuts_power = expected.depth != "shift", expected.depth == "power"
         self.during = histories(timeline, self.start, self.end)
         self.workloads = workload_results(timeline, expected, self.during, self.end - self.objectives.floor)
         known = timeline.nodes.at(self.start)
@@ -130,7 +145,9 @@ class _Shift:
                 self.joined[name] = (self.joined.get(name, (at,))[0], node)
 
     def cordon(self) -> DrillCheck:
-        _, there = self.timeline.cordoned(self.zone, self.start)
+        if (shifted := self.timeline.shifted) is None:
+            return DrillCheck("cordon", "unknown", "The drill ended before the shift.")
+        _, there = self.timeline.cordoned(self.zone, shifted)
         at, left = self.timeline.cordoned(self.zone, self.end)
         if uncordoned := self._uncordoned():
             when, names = self._since(min(uncordoned.values())), listing(sorted(uncordoned))
@@ -138,11 +155,13 @@ class _Shift:
             return DrillCheck("cordon", "unknown", f"{detail} Find what uncordons them, and drill again.")
         if not there and self.timeline.late_by:
             return DrillCheck("cordon", "pass", f"{self.zone} was cordoned before the watch began.")
+        if not there and self.cuts_power:
+            return DrillCheck("cordon", "not-applicable", f"No node in {self.zone} was left for the shift to cordon.")
         if not there:
             return DrillCheck("cordon", "unknown", f"No node in {self.zone} was schedulable to begin with.")
         if at is None:
             return DrillCheck("cordon", "unknown", f"EKS never cordoned {listing(sorted(left))}, so little was tested.")
-        check = self._timed("cordon", f"{plural(len(there), 'node')} cordoned", at - self.start)
+        check = self._timed("cordon", f"{plural(len(there), 'node')} cordoned", at - shifted)
         if still_open := sorted(left & self.joined.keys()):
             check.detail += f" Joined later, and not cordoned by the end: {listing(still_open)}."
         return check
@@ -172,6 +191,9 @@ class _Shift:
         elif left:
             detail = f"Still sending traffic to {self.zone}: {listing(sorted(map(str, left)))}."
             check = DrillCheck("endpoints", "fail", detail, objective=_within(most))
+        elif self.cuts_power and at is not None and at > self.start:
+            # Services should not need the shift to leave dead nodes, so the time counts from the power interruption.
+            check = self._timed("endpoints", "Services left the zone", at - self.start)
         elif at is None or (at == self.start and not self.timeline.late_by):
             check = DrillCheck(
                 "endpoints", "not-applicable", f"No Service had endpoints both in and out of {self.zone}."
@@ -184,10 +206,15 @@ class _Shift:
         check.evidence = evidence
         return check
 
-    def targets(self) -> DrillCheck:
-        most, protected = self.objectives.floor, [workload for workload in self.workloads if workload.protected]
-        if not protected:
-            return DrillCheck("floor", "not-applicable", "No workload is protected.")
+    def targets(self) -> Iterator[DrillCheck]:
+        """Yields the check of the protected workloads, without those whose recovery is measured instead."""
+        if protected := [workload for workload in self.workloads if workload.protected and not workload.recovery]:
+            yield self._targets(protected)
+        elif not any(workload.recovery for workload in self.workloads):
+            yield DrillCheck("floor", "not-applicable", "No workload is protected.")
+
+    def _targets(self, protected: list[WorkloadResult]) -> DrillCheck:
+        most = self.objectives.floor
         times = {one.label: one.seconds_to_floor for one in protected if one.can_fail_drill and not one.fails}
         below_target = [workload for workload in protected if workload.state != "fine"]
         fine = f"{len(protected) - len(below_target)} of {len(protected)} protected"
@@ -221,10 +248,13 @@ class _Shift:
         by_zone = listing(f"{count} in {name}" for name, count in sorted(counts.items()))
         lag, late_by = self.settings.timing.karpenter_lag, self.timeline.late_by
         there = {name: at for name, (at, node) in self.joined.items() if node.zone == self.zone}
-        late = sorted(name for name, at in there.items() if at - self.start + late_by > lag)
+        shifted = self.timeline.shifted or self.end
+        late = sorted(name for name, at in there.items() if at - shifted + late_by > lag)
         result: CheckResult = "fail" if late else "pass" if self.joined else "not-applicable"
         if late:
             detail = f"New nodes joined the shifted zone, {self.zone}: {listing(late)}."
+        elif there and self.cuts_power:
+            detail = f"New nodes: {by_zone}. FIS did not keep launches out of {self.zone}, as a real outage would."
         elif counts[self.zone]:
             detail = f"New nodes: {by_zone}. Those in {self.zone} were already on their way."
         elif self.joined:
@@ -232,7 +262,8 @@ class _Shift:
         else:
             detail = "No node joined during the shift."
         detail += f" Karpenter drained {plural(len(drained), 'node')}." if drained else ""
-        return DrillCheck("launches", result, detail, None, f"none in the zone after {format_duration(lag)}", evidence)
+        objective = f"none in the zone after {format_duration(lag)}"
+        return DrillCheck("launches", result, detail, None, objective, evidence, gap=bool(there) and self.cuts_power)
 
     def platform(self) -> DrillCheck:
         parts = {ref: history for ref, history in self.during.items() if ref in self.goals and self.goals[ref].platform}
@@ -244,6 +275,8 @@ class _Shift:
             outside = history[-1][1].outside(self.zone)
             evidence.append(f"{ref}: {before} Ready, never below {lowest}, and {outside} outside the zone.")
             least = max(before, 1) if self.timeline.observed_only else before  # an observer may have missed the loss
+            if self.takes_pods:  # the drill itself takes the pods that are in the zone
+                least -= history[0][1].ready.get(self.zone, 0)
             if any(now.total < min(least, now.desired) for _, now in history):
                 dipped.append(ref)
             elif history[-1][1].desired and not outside:
@@ -251,13 +284,16 @@ class _Shift:
         found = {
             "Lost Ready pods": list(map(str, dipped)),
             f"No pod outside {self.zone}": list(map(str, stranded)),
-            "Stayed Ready": [ref.name for ref in parts if ref not in dipped + stranded and parts[ref][-1][1].total],
+            "Ready outside the zone" if self.takes_pods else "Stayed Ready": [
+                ref.name for ref in parts if ref not in dipped + stranded and parts[ref][-1][1].total
+            ],
         }
         detail = " ".join(f"{what}: {listing(names)}." for what, names in found.items() if names) or "None was running."
         fails = any(not self.goals[ref].expected for ref in dipped) or any(
             self.goals[ref].can_fail_drill for ref in stranded
         )
-        objective, harmed = "no Ready pod lost, and one outside the zone", [str(ref) for ref in dipped + stranded]
+        objective = f"no {'other ' if self.takes_pods else ''}Ready pod lost, and one outside the zone"
+        harmed = [str(ref) for ref in dipped + stranded]
         result: CheckResult = "fail" if fails else "pass"
         return DrillCheck("platform", result, detail, None, objective, evidence, bool(harmed), workloads=harmed)
 
@@ -275,12 +311,16 @@ class _Shift:
         troubles += [
             (workload, f"{workload.label} had {plural(workload.pending, 'pod')} Pending on a volume.")
             for workload, _ in stateful
-            if workload.pending and "volume" in workload.why_pending.lower()
+            if workload.pending and "volume" in workload.why_pending.lower() and not workload.recovery
         ]
         failing = [text for workload, text in troubles if workload.can_fail_drill]
         excuse = "Each of these workloads is expected to fall short, is not protected, or was already short."
         excused = " ".join([*(text for _, text in troubles[:3]), excuse])
-        otherwise = excused if troubles else "No quorum was lost, and no pod waited for a volume."
+        otherwise = (
+            excused
+            if troubles
+            else f"No quorum was lost{'' if self.takes_pods else ', and no pod waited for a volume'}."
+        )
         detail = " ".join(failing[:3]) or otherwise
         objective, evidence = "no quorum lost, and no pod Pending on a volume", [text for _, text in troubles]
         harmed = list(dict.fromkeys(workload.label for workload, _ in troubles))
@@ -297,13 +337,14 @@ class _Shift:
         waiting = [
             one for one in waiting if one.can_fail_drill or Ref(one.kind, one.namespace, one.name) not in placeholders
         ]
-        starved = [one.label for one in waiting if one.can_fail_drill]
+        starved = [one.label for one in waiting if one.can_fail_drill and not one.recovery]
         surge = sum(max(history[-1][1].desired - history[0][1].desired, 0) for history in self.during.values())
+        surge += sum(workload.recovery is not None for workload in self.workloads)
         sources = {"placeholder": len(preempted), "reserved node": reserved, "unreserved node": unreserved}
         used = listing(plural(count, name) for name, count in sources.items() if count) or "spare room alone"
         limit = "" if most is None else f", and at most {plural(most, 'unreserved node')}"
         result: CheckResult
-        if refusals:
+        if refusals and not self.cuts_power:  # in a power interruption, FIS refuses launches on purpose
             result, detail = "fail", f"EC2 had no capacity for {plural(len(refusals), 'launch attempt')}."
         elif starved:
             result, detail = "fail", f"Still Pending for lack of room: {listing(starved)}."
@@ -316,7 +357,7 @@ class _Shift:
         elif waiting:
             result, detail = "pass", f"Still Pending for lack of room: {listing(one.label for one in waiting)}."
         else:
-            result, detail = "pass", f"The surge took {used}, with no capacity error."
+            result, detail = "pass", f"The surge took {used}{'' if refusals else ', with no capacity error'}."
         evidence = refusals + [f"{event.what} gave way." for event in preempted]
         objective, pending = f"no capacity error{limit}", [one.label for one in waiting]
         return DrillCheck("capacity", result, detail, None, objective, evidence, bool(pending), workloads=pending)
@@ -325,7 +366,8 @@ class _Shift:
         timeline, most = self.timeline, self.objectives.skew
         running = {ref for ref, on in timeline.deschedulers.at(self.start).items() if on}
         running |= {ref for _, ref, on in timeline.deschedulers.between(self.start, self.end) if on}
-        evicted = self._happened("evicted", self.now)
+        ours = set(map(str, timeline.evacuation.evicted)) if timeline.evacuation else set()
+        evicted = [event for event in self._happened("evicted", self.now) if event.what not in ours]
         harmed = [event.what for event in evicted if event.should_stay]
         workloads = [str(ref) for ref in newly_skewed(timeline, self.goals)]
         skewed = listing(workloads)

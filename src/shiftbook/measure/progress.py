@@ -31,8 +31,10 @@ class ProgressReporter:
         timeline, zone = self._timeline, self._zone
         nodes = timeline.nodes.latest
         cordoned = [node.cordoned for node in nodes.values() if node.zone == zone]
+        down = sum(not node.ready for node in nodes.values() if node.zone == zone)
         serving = sum(bool(by_zone.get(zone)) for by_zone in timeline.endpoints.latest.values())
         return {
+            "not ready": f"{zone}: {plural(down, 'node')} not Ready.",
             "cordon": f"{zone}: {sum(cordoned)} of {plural(len(cordoned), 'node')} cordoned.",
             "endpoints": f"{zone}: endpoints of {plural(serving, 'Service')}.",
             **{name: f"Node {name} joined in {node.zone}." for name, node in nodes.items() if node.zone},

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from shiftbook import clock
 from shiftbook.clients.conditions import read_guards
@@ -17,7 +17,7 @@ from shiftbook.forecast.load import Load
 from shiftbook.measure.load_sampler import LoadSampler
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.measure.supervised_thread import PATIENCE, SupervisedThread
-from shiftbook.measure.timeline import ClusterEvent, NodeState, Timeline
+from shiftbook.measure.timeline import ClusterEvent, EventKind, NodeState, Timeline
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.health import Health, health_by_zone
 from shiftbook.model.kube import CronJob, Deployment, EndpointSlice, Event, Job, Node, Pod, Ref, StatefulSet
@@ -30,7 +30,7 @@ _RESOLUTION = 0.1  # seconds; a burst of events becomes one sample
 _EVENTS_EVERY = 900
 _POLLS_PER_LOAD = 3  # metrics-server has new figures every 15 s at best
 _LAST_READ = 5  # seconds
-_DISRUPTIONS: dict[str, Literal["evicted", "preempted"]] = {
+_DISRUPTIONS: dict[str, EventKind] = {
     "EvictionByEvictionAPI": "evicted",
     "PreemptionByScheduler": "preempted",
 }
@@ -149,7 +149,10 @@ class Recorder:
         return mirror
 
     def _note_disruption(self, pod: Pod) -> None:
-        if (kind := _DISRUPTIONS.get(pod.disrupted_by)) and pod.metadata.uid not in self._disrupted:
+        node = self.timeline.nodes.latest.get(pod.spec.node_name)
+        is_lost = pod.metadata.deletion_timestamp and node and not node.ready
+        kind: EventKind | None = "lost" if is_lost else _DISRUPTIONS.get(pod.disrupted_by)
+        if kind and pod.metadata.uid not in self._disrupted:
             self._disrupted.add(pod.metadata.uid)
             self.timeline.events.append(
                 ClusterEvent(clock.monotonic(), kind, str(pod.ref), pod.workload, pod.should_stay)
@@ -164,7 +167,7 @@ class Recorder:
         for event in events:
             if self._counts.get(event.metadata.uid) != event.count and not first:
                 age = (clock.now() - event.last_timestamp).total_seconds() if event.last_timestamp else 0
-                at = max(clock.monotonic() - age, (self.timeline.shifted or 0) + _RESOLUTION)  # ages are whole seconds
+                at = max(clock.monotonic() - age, (self.timeline.began or 0) + _RESOLUTION)  # ages are whole seconds
                 self.timeline.events.append(ClusterEvent(at, "no-capacity", event.message[:300]))
             self._counts[event.metadata.uid] = event.count
 
@@ -202,6 +205,5 @@ class Recorder:
 
 def _state_of(node: Node) -> NodeState:
     reserved = node.labels.get("karpenter.sh/capacity-type") == "reserved"
-    return NodeState(
-        node.zone, node.cordoned, reserved, any(t.key == "karpenter.sh/disrupted" for t in node.spec.taints)
-    )
+    draining = any(taint.key == "karpenter.sh/disrupted" for taint in node.spec.taints)
+    return NodeState(node.zone, node.cordoned, reserved, draining, node.ready)

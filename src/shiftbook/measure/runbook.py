@@ -93,7 +93,7 @@ def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None
         cut_short = False
     finally:
         recorder.finish()
-        if recorder.timeline.shifted is not None:
+        if recorder.timeline.began is not None:
             run.result.drill = measure(recorder.timeline, expected, run.settings, via, clock.monotonic())
             run.result.drill.cut_short, run.result.drill.with_hold = cut_short, with_hold
 

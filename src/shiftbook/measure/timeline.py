@@ -14,11 +14,13 @@ from shiftbook.model.aws import Proof
 from shiftbook.model.conditions import AlarmState
 from shiftbook.model.drill_report import Phase
 from shiftbook.model.kube import Ref
+from shiftbook.model.power import PowerResult
 from shiftbook.model.signals import GuardState
 from shiftbook.model.snapshot import Placement
 
 K = TypeVar("K")
 V = TypeVar("V")
+EventKind = Literal["evicted", "preempted", "lost", "no-capacity", "exercise"]  # a pod is lost with its node
 
 
 class NodeState(NamedTuple):
@@ -26,14 +28,21 @@ class NodeState(NamedTuple):
     cordoned: bool
     reserved: bool = False
     draining: bool = False  # by Karpenter
+    ready: bool = True
 
 
 class ClusterEvent(NamedTuple):
     at: float
-    kind: Literal["evicted", "preempted", "no-capacity", "exercise"]
+    kind: EventKind
     what: str
     workload: Ref | None = None
     should_stay: bool = False
+
+
+class LoadReading(NamedTuple):
+    at: float
+    pods: int  # Ready, outside the zone
+    is_overloaded: bool
 
 
 class ChangeLog(Generic[K, V]):
@@ -90,7 +99,9 @@ class Timeline:
         self.probes: list[ProbeLog] = []
         self.loads: dict[Ref, LoadLog] = {}  # during the shift
         self.early_loads: dict[Ref, LoadLog] = {}  # the same, until the pods that the drill adds were Ready
+        self.overloads: dict[Ref, list[LoadReading]] = {}  # each reading that differs from the one before
         self.load_unread = ""
+        self.bad_signals: ChangeLog[str, bool] = ChangeLog()  # the alarms, probes and guards that are bad
         self.errors: ErrorLog | None = None
         self.capacity_events_unread = ""
         self.drain: tuple[str, float | None, str] | None = None  # the node, how long it took, and what blocked it
@@ -99,10 +110,19 @@ class Timeline:
         self.late_by = 0.0  # how long a shift that someone else started had run before it was first seen
         self.resumed: float | None = None  # when the descheduler was resumed
         self.balancers_shifted: list[str] | None = None
+        self.power: PowerResult | None = None
+        self.power_cut: float | None = None
+        self.zone_suspected: tuple[float, str] | None = None  # when `status` would first have named it, and why
+        self.power_restored: float | None = None
         self.shifted: float | None = None
         self.last_known_on: float | None = None  # of a shift that ends early, or that someone else may end
         self.cancelled: float | None = None
         self.returned: float | None = None
+
+    @property
+    def began(self) -> float | None:
+        """Returns when the zone was first disturbed, by the power interruption or else by the shift."""
+        return self.shifted if self.power_cut is None else self.power_cut
 
     def shift_end(self, zone: str, now: float) -> float:
         """Returns the last moment at which the shift is known to have been on.
@@ -111,8 +131,9 @@ class Timeline:
         """
         if self.cancelled is not None or self.last_known_on is None:
             return self.cancelled or now
+        if (start := self.shifted) is None:
+            return self.last_known_on
         # A cordon, or endpoints that leave the zone, prove that the shift was on as well as ARC does.
-        start = self.shifted or 0
         cordoned, _ = self.cordoned(zone, now)
         left, _ = self.endpoints.cleared(lambda by_zone: should_leave(zone, by_zone), start, now)
         return max(start, self.last_known_on, cordoned or start, left or start)
@@ -125,4 +146,4 @@ class Timeline:
         return self.epoch + timedelta(seconds=at)
 
     def phase(self) -> Phase:
-        return "before" if self.shifted is None else "during" if self.cancelled is None else "after"
+        return "before" if self.began is None else "during" if self.cancelled is None else "after"

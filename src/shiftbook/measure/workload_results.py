@@ -27,7 +27,7 @@ def below_minimum(timeline: Timeline, goals: Mapping[Ref, Goal], zone: str) -> d
 
 def not_recovered(timeline: Timeline) -> list[Ref]:
     """Workloads that, since the zone returned, have at no moment been as Ready as before the shift."""
-    before = timeline.workloads.at(timeline.shifted or 0)
+    before = timeline.workloads.at(timeline.began or 0)
     return [
         ref
         for ref, history in histories(timeline, timeline.returned or math.inf, math.inf).items()
@@ -41,7 +41,7 @@ def still_scaling_down(timeline: Timeline, expected: Expectations, scaled_from: 
     `scaled_from` has the replicas that were just undone. The timeline may still show those for a moment.
     """
     today, latest = expected.outage.workloads, timeline.workloads.latest
-    exercised = (ref for ref, outlook in expected.shift.workloads.items() if outlook.desired != today[ref].desired)
+    exercised = (ref for ref, outlook in expected.forecast.workloads.items() if outlook.desired != today[ref].desired)
     return [
         ref
         for ref in sorted({*exercised, *scaled_from})
@@ -51,7 +51,7 @@ def still_scaling_down(timeline: Timeline, expected: Expectations, scaled_from: 
 
 def newly_skewed(timeline: Timeline, goals: Mapping[Ref, Goal]) -> list[Ref]:
     """Returns the workloads that were within their maxSkew before the shift, and are not now."""
-    before, now = timeline.workloads.at(timeline.shifted or 0), timeline.workloads.latest
+    before, now = timeline.workloads.at(timeline.began or 0), timeline.workloads.latest
     zones = {node.zone for node in timeline.nodes.latest.values() if node.zone}
 
     def skew(placement: Placement) -> int:
@@ -97,7 +97,7 @@ def workload_results(
 def _result(
     ref: Ref, goal: Goal, timeline: Timeline, expected: Expectations, history: WorkloadHistory, recent: float
 ) -> WorkloadResult:
-    zone, outlook, end = expected.zone.name, expected.shift.workloads.get(ref), timeline.workloads.latest.get(ref)
+    zone, outlook, end = expected.zone.name, expected.forecast.workloads.get(ref), timeline.workloads.latest.get(ref)
     created = ref not in expected.outage.workloads
     (_, before), (_, ending) = history[0], history[-1]
     desired = [placement.desired for at, placement in history if at <= recent]

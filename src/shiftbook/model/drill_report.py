@@ -14,8 +14,13 @@ CheckKind = Literal[
     "pods",
     "workloads",
     "other-kinds",
+    "power",
+    "detection",
     "cordon",
     "endpoints",
+    "evacuation",
+    "recovery",
+    "users",
     "target",
     "load",
     "launches",
@@ -24,11 +29,6 @@ CheckKind = Literal[
     "capacity",
     "descheduler",
     "drain",
-    "evacuation",
-    "power",
-    "detection",
-    "recovery",
-    "users",
     "probe",
     "load-balancer",
     "not-shifted",
@@ -109,6 +109,28 @@ class DaySize(Struct):
         return f"{self.share:.0%} of the peak of {format_time(self.peak_at)}, by {by}"
 
 
+class Recovery(Struct, kw_only=True):
+    """How a workload fared after it lost pods in an `evacuate` or `power` drill. Times are in seconds."""
+
+    result: Literal["pass", "gap", "fail", "unknown"]
+    detail: str
+    objective: float
+    seconds: float  # its longest stretch of being down, short or overloaded
+    recovered: bool  # if false, that stretch had not ended when the drill did
+    down: float  # this time and the next two are totals. A workload that is down is not also short
+    short: float
+    overloaded: float | None  # None if its load is unknown
+    wanted: int  # serving pods
+    forecast_seconds: float | None  # None if the forecast was that it would not recover
+
+
+class SignalRecovery(Struct):
+    """When an alarm, a probe, a guard or the load balancers' error rate was good again."""
+
+    name: str
+    good_after: float | None  # seconds from the drill's start. 0 if it was never bad, and None if it ended bad
+
+
 class WorkloadResult(Struct):
     """One workload's result. `ready`, `outside` and `pending` are from the shift's end.
 
@@ -136,6 +158,7 @@ class WorkloadResult(Struct):
     already_short: bool = False  # pods that were missing before the shift explain its whole shortfall
     created: bool = False  # after the drill was planned, so it is not protected
     load: LoadResult | None = None  # None if it is unknown, or the shift does not add to it
+    recovery: Recovery | None = None  # None if the drill took no pod from it
 
     @property
     def label(self) -> str:
@@ -148,6 +171,10 @@ class WorkloadResult(Struct):
     @property
     def fails(self) -> bool:
         return self.state != "fine" and self.can_fail_drill
+
+    @property
+    def missed_recovery(self) -> bool:
+        return self.recovery is not None and self.recovery.result != "pass"
 
     @property
     def was_down(self) -> bool:
@@ -242,6 +269,7 @@ class DrillReport(Struct, kw_only=True):
     with_hold: bool | None = None  # None for the shift of someone else, and in older records
     left_in_zone: list[LeftInZone] = []
     power: PowerResult | None = None
+    signals: list[SignalRecovery] = []
 
 
 class Gap(Struct):
