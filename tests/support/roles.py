@@ -1,6 +1,7 @@
 """IAM roles in the sandbox, and judging the calls made under them."""
 
 import json
+import uuid
 from urllib.parse import urlsplit
 
 from shiftbook.inputs.manifests import Manifest
@@ -28,6 +29,15 @@ def become(bench, role, **settings):
     bench.iam.put_role_policy(RoleName=name, PolicyName="printed", PolicyDocument=json.dumps(printed["iam"]))
     bench.configure(role_arn=arn, **settings)
     return arn
+
+
+def printed_fis_role(bench, settings):
+    """Creates a role with exactly what `shiftbook permissions fis` prints for these settings. Returns its ARN."""
+    bench.configure(**settings)
+    printed, name = bench.run("permissions", "fis", "--format", "json").json, f"fis-{uuid.uuid4().hex[:8]}"
+    role = bench.iam.create_role(RoleName=name, AssumeRolePolicyDocument=json.dumps(printed["trust"]))["Role"]
+    bench.iam.put_role_policy(RoleName=name, PolicyName="printed", PolicyDocument=json.dumps(printed["iam"]))
+    return role["Arn"]
 
 
 def refused(bench):
@@ -85,10 +95,14 @@ def _request(call, shifts):
             return action, given["LoadBalancerArn"]
         case "autoscaling" if operation.startswith("Update"):
             return action, f"{here}autoScalingGroup:id:autoScalingGroupName/{given['AutoScalingGroupName']}"
+        case "elasticache" if "ResourceName" in given:
+            return action, given["ResourceName"]
         case "sqs":
             return action, here + (given.get("QueueName") or given["QueueUrl"].rpartition("/")[2])
         case "events":
             return action, f"{here}rule/{given.get('Name') or given['Rule']}"
+        case "fis" if operation == "GetSafetyLever":
+            return action, f"{here}safety-lever/{given['id']}"
         case "fis" if not operation.startswith("List"):
             return action, f"{here}{'experiment-template' if 'Template' in operation else 'experiment'}/id"
     return action, "*"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar, cast
 
 from shiftbook.clients.aws import Aws
@@ -76,6 +77,17 @@ class IamClient:
             return caller
         return self._if_in_reach(lambda: self._aws.iam.get_role(RoleName=caller.split("/")[1])["Role"]["Arn"])
 
+    def trusts(self, role_arn: str, service: str) -> bool:
+        """Returns whether the role's trust policy names the service. Its conditions are not tested."""
+        role = self._if_in_reach(lambda: self._aws.iam.get_role(RoleName=_name(role_arn))["Role"])
+        effects = {
+            statement["Effect"]
+            for statement in _many(cast(dict[str, Any], role["AssumeRolePolicyDocument"])["Statement"])
+            if isinstance(who := statement.get("Principal"), dict) and service in _many(who.get("Service", []))
+            if any(fnmatchcase("sts:assumerole", action.lower()) for action in _many(statement.get("Action", [])))
+        }
+        return effects == {"Allow"}
+
     def _if_in_reach(self, read: Callable[[], T]) -> T:
         """Reads with a time limit, and not again after a timeout. IAM has a VPC endpoint only in us-east-1."""
         if not self._unreachable:
@@ -111,6 +123,11 @@ def _is_denied_by_scp(result: Mapping[str, Any]) -> bool:
         return not detail["AllowedByOrganizations"]
     within_boundary = result.get("PermissionsBoundaryDecisionDetail", {}).get("AllowedByPermissionsBoundary", True)
     return result["EvalDecision"] == "explicitDeny" and not result.get("MatchedStatements") and within_boundary
+
+
+def _many(value: Any) -> list[Any]:
+    """Returns a policy's element as a list. A policy may leave the brackets off a single item."""
+    return value if isinstance(value, list) else [value]
 
 
 def _name(role_arn: str) -> str:

@@ -135,6 +135,26 @@ ASSUMPTIONS = [
         "The experiment fails, and the drill puts its load balancers back and exits 3",
     ),
     Assumption(
+        "power-by-arn",
+        "FIS's quota on the instances that one action stops counts only those that it finds by tag, and not by ARN",
+        "With over five instances in the zone, the experiment fails, and the drill shows FIS's reason",
+    ),
+    Assumption(
+        "power-restart",
+        "FIS starts the instances again when an experiment is stopped early, or when another of its actions fails",
+        "The drill or `recover` names the instances that are still stopped, with the command that starts them",
+    ),
+    Assumption(
+        "power-launches",
+        "FIS refuses launches for a managed node group's Auto Scaling group, and for Karpenter's role in one zone",
+        "New nodes can join the zone before the shift starts, so the drill is easier than an outage",
+    ),
+    Assumption(
+        "power-fis-role",
+        "The policy that `permissions fis` prints is enough for each action, and for its clean-up",
+        "The experiment fails, and the drill shows FIS's reason. A subnet may keep FIS's network ACL",
+    ),
+    Assumption(
         "repair-replaced",
         "An update of a node group's repair settings replaces them",
         "A limit that was to be removed stays, and `node-repair` reports that when it reads them back",

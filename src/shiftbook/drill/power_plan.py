@@ -11,21 +11,26 @@ from shiftbook.drill.power_template import (
     ARNS_PER_TARGET,
     MOST_MINUTES,
     MOST_PARALLEL_ACTIONS,
-    MOST_STOP_ALARMS,
     price_note,
     template_of,
 )
 from shiftbook.model.aws import Zone
-from shiftbook.model.conditions import AlarmState, Conditions
+from shiftbook.model.conditions import Conditions
 from shiftbook.model.power import power_tags
 from shiftbook.model.power_targets import PowerTargets, Runner
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.plan import Step
+from shiftbook.runtime.power_refusals import (
+    AUTO_MODE,
+    alarms_forbid,
+    chosen_stop_alarms,
+    lever_forbids,
+    settings_forbid,
+)
 from shiftbook.settings import Settings
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
-AUTO_MODE = "EKS Auto Mode does not let anyone stop its instances. Use `--depth evacuate` instead."
 _PARTS = {
     "instances": "the cluster's instances",
     "groups": "the Auto Scaling groups",
@@ -91,52 +96,7 @@ def plan_power(
 
 def stop_alarms(conditions: Conditions, settings: Settings) -> list[str]:
     """Returns the names of the alarms that end the interruption."""
-    return [alarm.name for alarm in _chosen(conditions.alarms, settings)]
-
-
-def _chosen(alarms: list[AlarmState], settings: Settings) -> list[AlarmState]:
-    named = settings.power.stop_alarms
-    return [alarm for alarm in alarms if alarm.role == "outcome" and (alarm.name in named or not named)]
-
-
-def settings_forbid(settings: Settings) -> Iterator[str]:
-    if not settings.power.allow:
-        yield "This cluster's settings do not allow a power interruption. To allow one, set power.allow = true."
-    if not settings.drill.fis_role_arn:
-        yield f"FIS needs a role to run as. Create one from `{suggest('permissions fis')}`, and set drill.fis_role_arn."
-
-
-def alarms_forbid(alarms: list[AlarmState], settings: Settings) -> Iterator[str]:
-    chosen = _chosen(alarms, settings)
-    if unknown := [name for name in settings.power.stop_alarms if name not in {alarm.name for alarm in chosen}]:
-        yield (
-            f"power.stop_alarms names {listing(unknown)}, but only an outcome alarm can stop the interruption. "
-            "Correct the name, or add the alarm to [[alarms]]."
-        )
-    elif not chosen:
-        yield (
-            "A power interruption needs a stop alarm, which FIS watches even if this run dies. "
-            f"Add an outcome alarm to [[alarms]], and run `{suggest('onboard')}`."
-        )
-    if len(chosen) > MOST_STOP_ALARMS:
-        yield (
-            f"FIS takes at most {MOST_STOP_ALARMS} stop alarms, and the cluster has {len(chosen)} outcome alarms. "
-            "Choose among them in power.stop_alarms."
-        )
-    for alarm in chosen:
-        if alarm.state == "MISSING":
-            yield f"The stop alarm {alarm.name} does not exist. Create it, or run `{suggest('onboard')}`."
-        elif alarm.state != "OK":
-            yield f"The stop alarm {alarm.name} is in {alarm.state}. Wait until the alarm is OK, or choose another."
-
-
-def lever_forbids(status: str, reason: str) -> Iterator[str]:
-    if status not in ("", "disengaged"):  # a lever that was not read is refused with the other unread parts
-        why = f' ("{reason}")' if reason else ""
-        yield (
-            f"FIS's safety lever is {status}{why}, which stops every experiment in this account and Region. "
-            "Ask the person who engaged the lever to disengage it."
-        )
+    return [alarm.name for alarm in chosen_stop_alarms(conditions.alarms, settings)]
 
 
 def _runner_forbids(runner: Runner, zone: Zone) -> Iterator[str]:

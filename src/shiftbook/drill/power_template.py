@@ -11,7 +11,6 @@ from shiftbook.model.aws import Zone
 # Quotas that AWS does not raise.
 ARNS_PER_TARGET = 5
 MOST_PARALLEL_ACTIONS = 10
-MOST_STOP_ALARMS = 5
 MOST_MINUTES = 12 * 60
 
 DOLLARS_PER_ACTION_MINUTE = 0.10

@@ -10,6 +10,7 @@ from shiftbook.settings.schema import PowerSettings
 
 Json = dict[str, Any]
 
+FOR_ENCRYPTED_VOLUMES = "kms:CreateGrant"
 _LAUNCH_ERRORS = [power.REFUSE_ROLE_LAUNCHES, power.REFUSE_GROUP_LAUNCHES]
 
 
@@ -38,9 +39,9 @@ def power_statements(settings: Settings, home: Home) -> Iterator[Json]:
     )
     yield _allow(
         "StartEncryptedInstances",
-        "kms:CreateGrant",
+        FOR_ENCRYPTED_VOLUMES,
         [home.arn("kms", "key/*")],
-        StringLike={"kms:ViaService": "ec2.*.amazonaws.com*"},
+        StringLike={"kms:ViaService": "ec2.*.amazonaws.com"},
         Bool={"kms:GrantIsForAWSResource": "true"},
     )
     # The FIS guide's own example has one statement for each of the two condition keys.
@@ -61,7 +62,7 @@ def power_statements(settings: Settings, home: Home) -> Iterator[Json]:
         yield _allow("FindDatabases", "rds:DescribeDBClusters", ["*"])
         yield _allow("FailOverDatabases", "rds:FailoverDBCluster", clusters)
     if wanted.cache_groups:
-        yield _allow("FindCaches", "elasticache:DescribeReplicationGroups", ["*"])
+        yield _allow("FindCaches", "elasticache:DescribeReplicationGroups tag:GetResources", ["*"])
         yield _allow("InterruptCaches", "elasticache:InterruptClusterAzPower", cache_arns(wanted, home))
 
 
