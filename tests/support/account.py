@@ -1,8 +1,9 @@
 """Things that an ordinary AWS account has, and the sandbox's starts without."""
 
 import os
+import uuid
 
-from shiftbook.sandbox import CLUSTER, FIS_ROLE_ARN
+from shiftbook.sandbox import ACCOUNT, CLUSTER, FIS_ROLE_ARN, REGION
 from shiftbook.sandbox.cluster.nodes import USUAL, new_node, zone_labels
 from support.bench import ALARM
 from support.roles import make_role
@@ -41,6 +42,7 @@ def add_node(bench, name, zone, **labels):
     """Only pods that tolerate the taint `apart` go there."""
     node = new_node(USUAL, zone_labels(zone, "") | labels, [{"key": "apart", "effect": "NoSchedule"}])
     node["metadata"]["name"] = node["metadata"]["labels"]["kubernetes.io/hostname"] = name
+    node["spec"]["providerID"] = f"aws:///{zone}/i-{uuid.uuid4().hex[:17]}"  # the sandbox counts its own from 10 too
     del node["metadata"]["labels"]["topology.k8s.aws/zone-id"]
     bench.create("/api/v1/nodes", node)
 
@@ -67,6 +69,31 @@ def power_settings(bench, **more):
     outcome_alarm(bench)
     own = {"power": {"allow": True, "shift_after": "1s"}, "drill": {"fis_role_arn": FIS_ROLE_ARN}}
     return {"alarms": [{"name": ALARM["name"]}]} | more | {key: own[key] | more.get(key, {}) for key in own}
+
+
+def stores_to_fail(bench, zone, other_zone):
+    """Adds the RDS cluster `orders` and the ElastiCache group `sessions`, which has the tag Name=sessions.
+
+    Each has its writer in the first zone. Returns the RDS cluster's ARN.
+    """
+    arn, zones = f"arn:aws:rds:{REGION}:{ACCOUNT}:cluster:orders", (zone, other_zone)
+    members = [{"DBInstanceIdentifier": f"orders-{one}", "IsClusterWriter": one == zone} for one in zones]
+    cluster = {"DBClusterIdentifier": "orders", "DBClusterArn": arn, "DBClusterMembers": members}
+    instances = [{"DBInstanceIdentifier": f"orders-{one}", "AvailabilityZone": one} for one in zones]
+    cache = {
+        "ReplicationGroupId": "sessions",
+        "ARN": f"arn:aws:elasticache:{REGION}:{ACCOUNT}:replicationgroup:sessions",
+        "MultiAZ": "enabled",
+        "NodeGroups": [{"NodeGroupMembers": [{"PreferredAvailabilityZone": one} for one in zones]}],
+        "Tags": [{"Key": "Name", "Value": "sessions"}],
+    }
+    answers = {
+        "rds:DescribeDBClusters": {"DBClusters": [cluster]},
+        "rds:DescribeDBInstances": {"DBInstances": instances},
+        "elasticache:DescribeReplicationGroups": {"ReplicationGroups": [cache]},
+    }
+    bench.switch(answers=answers)
+    return arn
 
 
 def engage_safety_lever(bench, status="engaged"):

@@ -26,6 +26,12 @@ class Ec2(Catalogue):
         found = self._instances.matching(form)
         return {"Reservations": [{"OwnerId": ACCOUNT, "Instances": found}] if found else []}
 
+    def StartInstances(self, form: Json) -> Json:
+        """Starts what FIS has left stopped."""
+        names = [instance["InstanceId"] for instance in self._instances.matching(form)]
+        self._instances.stopped -= {*names}
+        return {"StartingInstances": [{"InstanceId": name} for name in names]}
+
     def amend_DescribeNetworkInterfaces(self, form: Json, answer: Json) -> None:
         answer["NetworkInterfaces"] = answer.get("NetworkInterfaces", []) + self._instances.interfaces(form)
 

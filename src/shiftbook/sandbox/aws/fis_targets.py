@@ -66,7 +66,8 @@ class Targets:
             case fis.DATABASE:
                 return {one.get("DBClusterArn", ""): one for one in self._given("rds:DescribeDBClusters", "DBClusters")}
         groups = self._given("elasticache:DescribeReplicationGroups", "ReplicationGroups")
-        return {group.get("ARN", ""): group for group in groups if group.get("MultiAZ") == "enabled"}
+        tags = {"Tags": self._given("elasticache:ListTagsForResource", "TagList")}
+        return {group.get("ARN", ""): tags | group for group in groups if group.get("MultiAZ") == "enabled"}
 
     def _is_in_zone(self, resource: Json, parameters: dict[str, str]) -> bool:
         if zone := parameters.get(fis.ZONE):

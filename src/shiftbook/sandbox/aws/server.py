@@ -28,7 +28,7 @@ from shiftbook.sandbox.aws.instances import Instances
 from shiftbook.sandbox.aws.prices import PriceList
 from shiftbook.sandbox.aws.protocol import AwsError, Call, Json, call_in, json_response
 from shiftbook.sandbox.aws.serving import serve
-from shiftbook.sandbox.aws.signals import Given, Traffic
+from shiftbook.sandbox.aws.signals import Caches, Given, Traffic
 from shiftbook.sandbox.aws.sts import Session, Sts
 from shiftbook.sandbox.switches import Switches
 
@@ -74,13 +74,14 @@ class AwsServer:
         self.fis = Fis(switches, self.arc, self.alarms, instances, self.groups, self.zone_ids)
         self.balancers = Balancers(switches, self.arc, instances, self.zone_ids)
         self._traffic = Traffic(switches, self.arc, self.zone_ids)
-        given = ("elasticache", "elasticfilesystem", "es", "fsx", "health", "kafka", "memorydb", "mq", "rds")
+        given = ("elasticfilesystem", "es", "fsx", "health", "kafka", "memorydb", "mq", "rds")
         self._stand_ins: dict[str, object] = {
             **{service: Given(switches, service) for service in given},
             "arc-zonal-shift": self.arc,
             "autoscaling": self.groups,
             "ec2": self.ec2,
             "eks": self.eks,
+            "elasticache": Caches(switches, "elasticache"),
             "elasticloadbalancing": self.balancers,
             "fis": self.fis,
             "iam": Iam(switches),

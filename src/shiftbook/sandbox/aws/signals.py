@@ -84,6 +84,15 @@ class Given:
         return self._switches.answers.get(call, {})
 
 
+class Caches(Given):
+    """A replication group in the switches may have `Tags`, which ElastiCache gives only in a call of their own."""
+
+    def ListTagsForResource(self, request: Json) -> Json:
+        groups = self._answer("elasticache:DescribeReplicationGroups", request).get("ReplicationGroups", [])
+        own = next((group.get("Tags") for group in groups if group.get("ARN") == request["ResourceName"]), None)
+        return {"TagList": own} if own else self._answer("elasticache:ListTagsForResource", request)
+
+
 def _zone_of_gateway(gateway: str) -> str:
     ec2 = _backend("ec2")
     return str(ec2.get_subnet(ec2.nat_gateways[gateway].subnet_id).availability_zone)

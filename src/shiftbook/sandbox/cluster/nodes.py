@@ -49,10 +49,12 @@ def zone_labels(zone: str, zone_id: str) -> dict[str, str]:
 
 
 def new_node(shape: Shape, own: dict[str, str], taints: list[Json]) -> Json:
-    name = f"ip-10-0-{(ord(own[ZONE][-1]) - ord('a')) % 8 * 32}-{(number := next(_numbers))}"
+    block, number = (ord(own[ZONE][-1]) - ord("a")) % 8 * 32, next(_numbers)
+    # A copy of a sandbox has nodes with these numbers already, so an id must be as unique as its node's name.
+    name, instance = f"ip-10-0-{block}-{number}", f"i-{block:03x}{number:014x}"
     return {
         "metadata": {"name": name, "labels": shape.labels | own | {"kubernetes.io/hostname": name}},
-        "spec": {"taints": taints, "providerID": f"aws:///{own[ZONE]}/i-{number:017x}"},
+        "spec": {"taints": taints, "providerID": f"aws:///{own[ZONE]}/{instance}"},
         "status": {
             "capacity": shape.capacity,
             "allocatable": shape.allocatable,
