@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from shiftbook.model.labels import HOST, ZONE
 from shiftbook.rebalance.plan import plan_rebalance
 from support.builders import SOFT_SPREAD, app, node, settings, snapshot
-from support.clusters import PREFERRED, containers, deployment, load, node_class, nodes, pool, spread, terms
+from support.clusters import PREFERRED, containers, deployment, load, node_class, nodes, pool, ref, spread, terms
 
 
 @given(st.lists(st.integers(0, 9), min_size=3, max_size=3))
@@ -119,3 +119,11 @@ def test_with_no_spread_a_much_fuller_node_would_not_be_chosen():
     (step,) = planned(nodes("a b1 b2 b3 c1 c2"), filler, deployment("web", "b1 b2 c1")).steps
     assert step.changes == []
     assert "might not choose a" in step.skipped
+
+
+@pytest.mark.parametrize(("own", "evictions"), [({}, 24), ({"max_evictions": 5}, 5)])
+def test_after_a_drill_only_its_workloads_move_and_the_default_cap_has_room_for_them(own, evictions):
+    picture = snapshot(app("web", "bc" * 36, **SOFT_SPREAD), app("other", "bbbccc", **SOFT_SPREAD))
+    plan = plan_rebalance(picture, settings(rebalance=own), moved={ref("web"): 24})
+    assert [one.workload.name for one in plan.skewed] == ["web"]
+    assert len(plan.changes) == evictions

@@ -246,6 +246,8 @@ class _Evacuator:
                 is_new = event.last_timestamp and event.last_timestamp >= self._began - timedelta(seconds=1)
                 for ref in unexplained.intersection(_workloads_of(event)) if is_new else ():
                     refused[ref] = event.message[:_LONGEST_MESSAGE]
+        for ref in sorted(unexplained & refused.keys()):
+            log.warning("The replacements of %s are refused. %s", ref, refused[ref])
 
 
 def _workloads_of(event: Event) -> list[Ref]:

@@ -30,19 +30,25 @@ def offer_rebalance(run: Run) -> None:
     run.release_lock()
     _store_verdict(run)
     try:
-        offered = offer(run, only_show=not (run.yes or run.unattended or run.terminal), only=moved)
+        offered = offer(run, only_show=not (run.yes or run.unattended or run.terminal), moved=moved)
     except Interrupted:  # the drill is over, so the signal stops only the rebalance
+        if run.interrupts.sent_for:  # a run that is cancelled in Prefect must end as cancelled
+            raise
         run.result.problems.append(f"The rebalance was stopped. To finish it, run `{suggest('rebalance')}`.")
         return
     if not run.result.approvals[-1].approved:  # as the run's last answer, a no would read as the drill's own
         run.result.steps.append(StepOutcome("Rebalance", "rejected", [describe_approval(run.result.approvals.pop())]))
     if offered.was_taken:
         refresh_outage_forecast(run)
-    run.result.problems += filter(None, [offered.warning, _still_away(run, drill.zone.name, moved)])
+    if not offered.warning and (uneven := listing(run.result.still_uneven)):
+        run.result.problems.append(f"Left uneven over the zones: {uneven}. To see why, run `{suggest('rebalance')}`.")
+    run.result.problems += filter(None, [offered.warning, _still_away(run, drill.zone.name, set(moved))])
 
 
-def _were_in_the_zone(drill: DrillReport) -> set[Ref]:
-    return {Ref(one.kind, one.namespace, one.name) for one in drill.workloads if one.lowest < one.before}
+def _were_in_the_zone(drill: DrillReport) -> dict[Ref, int]:
+    """Returns about how many Ready pods each workload had in the zone, if it had any."""
+    there = (one for one in drill.workloads if one.lowest < one.before)
+    return {Ref(one.kind, one.namespace, one.name): one.before - one.lowest for one in there}
 
 
 def _store_verdict(run: Run) -> None:

@@ -46,7 +46,7 @@ def evacuation_check(log: EvacuationLog | None) -> Iterator[DrillCheck]:
         "evacuation",
         "pass",  # the recovery check decides whether a missing replacement fails the drill
         " ".join(parts),
-        seconds,
+        None,  # the time depends on the number of pods, so it is not compared with the last drill's
         "every planned pod evicted",
         [*refused, *stuck, *(f"{ref}: {plural(count, 'pod')} evicted." for ref, count in counts.items())],
         gap=bool(troubled),

@@ -1,6 +1,6 @@
 """Offers a rebalance at the end of another runbook. Neither a no nor a failure changes that run's exit code."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from shiftbook.errors import Rejected, ShiftbookError
@@ -18,13 +18,13 @@ class Offer(NamedTuple):
     warning: str = ""  # why pods that could have moved did not
 
 
-def offer(run: Run, only_show: bool, only: Collection[Ref] | None = None) -> Offer:
+def offer(run: Run, only_show: bool, moved: Mapping[Ref, int] | None = None) -> Offer:
     """Plans a rebalance, asks, and applies it. Release the lock first, since the question may stay open for long.
 
-    With `only_show`, the plan is shown and nobody is asked. `only` limits the rebalance to those workloads.
+    With `only_show`, the plan is shown and nobody is asked. `moved` is as for `plan_rebalance`.
     """
     try:
-        if not (plan := plan_rebalance(read_again(run), run.settings, only=only)).changes:
+        if not (plan := plan_rebalance(read_again(run), run.settings, moved=moved)).changes:
             return Offer()
         if only_show:
             show(run, plan)

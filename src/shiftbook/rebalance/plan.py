@@ -1,6 +1,6 @@
 """The plan of a rebalance: the pods to move so that workloads are spread as they ask to be, and as a drill needs."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from shiftbook.audit.rules.descheduler import unsafe_settings_in
@@ -32,7 +32,7 @@ class Skewed(Uneven):
 class Rebalance(Plan, kw_only=True):
     method: Method
     skewed: list[Skewed]
-    only: Collection[Ref] | None = None  # the workloads that it is limited to
+    moved: Mapping[Ref, int] | None = None
 
 
 def unevenness(counts: Mapping[str, int]) -> int:
@@ -45,12 +45,19 @@ def format_change(before: Mapping[str, int], after: Mapping[str, int]) -> str:
 
 
 def plan_rebalance(
-    snapshot: Snapshot, settings: Settings, method: Method = "evict", run: str = "", only: Collection[Ref] | None = None
+    snapshot: Snapshot,
+    settings: Settings,
+    method: Method = "evict",
+    run: str = "",
+    moved: Mapping[Ref, int] | None = None,
 ) -> Rebalance:
+    """Plans a rebalance. After a drill, `moved` has the pods that each workload had in the zone, and no other moves."""
     forecasts = ClusterForecasts(cluster := Cluster(snapshot), settings)
     owned, wanted = pods_by_workload(snapshot.pods), settings.rebalance
     mover, budget, skewed = Mover(cluster), wanted.max_evictions, []
-    for uneven in (one for one in uneven_workloads(forecasts) if only is None or one.workload in only):
+    if moved and "max_evictions" not in wanted.model_fields_set:  # or most of a large zone would stay empty
+        budget = max(budget, sum(moved.values()))
+    for uneven in (one for one in uneven_workloads(forecasts) if moved is None or one.workload in moved):
         ref, counts = uneven.workload, uneven.counts
         name, at = f"Rebalance {ref}", format_counts(counts)
         ready = [member for member in cluster.groups[ref].members if member.ready]
@@ -88,7 +95,7 @@ def plan_rebalance(
         no_go=list(_not_yet(snapshot)),
         method=method,
         skewed=skewed,
-        only=only,
+        moved=moved,
     )
 
 

@@ -25,7 +25,7 @@ def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> b
 
 def apply_rebalance(run: Run, plan: Rebalance) -> bool:
     def plan_again() -> Rebalance:
-        return plan_rebalance(read_again(run), run.settings, plan.method, run.id, plan.only)
+        return plan_rebalance(read_again(run), run.settings, plan.method, run.id, plan.moved)
 
     if fresh := authorize(run, plan, plan_again):
         engine = run.journal("rebalance")
