@@ -23,7 +23,7 @@ from shiftbook.drill.record_report import (
     what_got_worse,
 )
 from shiftbook.errors import Exit, ShiftbookError
-from shiftbook.records.names import drill_names
+from shiftbook.records.names import drill_names, with_depth
 from shiftbook.records.period import Period
 from shiftbook.records.reading import read_newest_first
 from shiftbook.records.saving import save_record, store_of
@@ -58,7 +58,7 @@ def record_of_dead_drill(run: Run, journal: Journal) -> Record:
 
 
 def _drill_record(run: Run, result: Result) -> Record:
-    name = record_name(result).rpartition("/")[2]
+    name = with_depth(record_name(result).rpartition("/")[2], result.drill.depth if result.drill else "shift")
     result.report = store_of(run).address(f"{result.cluster}/{name}.html")
     files = {
         f"{name}.html": to_html(title_of(result), describe_record(result)),

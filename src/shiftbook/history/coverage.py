@@ -8,13 +8,22 @@ from typing import Literal
 from msgspec import Struct
 
 from shiftbook.drill.record_report import is_a_whole_drill, kind_of
+from shiftbook.history.depths import (
+    FAILED,
+    PastDrill,
+    deepest_passed,
+    not_replaced,
+    rank,
+    standing_failure,
+    users_measured_by,
+)
+from shiftbook.history.risks import Risks, risks_on_record
+from shiftbook.model.drill_report import Depth
 from shiftbook.model.incident import WriteUp
 from shiftbook.records.period import Period
 from shiftbook.runtime.result import Result
 
 CoverageStatus = Literal["drilled", "overdue", "never drilled"]
-
-_BAD = ("failed", "aborted")
 
 
 class Records(Struct):
@@ -28,12 +37,20 @@ class Records(Struct):
     unreadable: list[str] = []
     is_all: bool = True
     outside: list[Result] = []  # the newest of any time, if nothing else names the zones
+    older: list[Result] = []  # drills deeper than a shift, from before `runs`
+    audited: dict[str, Risks] = {}  # by zone, from a live audit
+    not_audited: str = ""  # why an audit that was asked for is missing
 
     @property
     def zone_names(self) -> list[str]:
-        """Returns the zones in the settings, and the zones that had pods at the last drill."""
+        """Returns the zones in the settings and in the audit, and the zones that had pods at the last drill."""
         last = next((run.drill for run in (*self.runs, *self.outside) if run.drill), None)
-        return sorted({*self.zones, *((last.zone.name, *last.chart.ready) if last else ())})
+        return sorted({*self.zones, *self.audited, *((last.zone.name, *last.chart.ready) if last else ())})
+
+    def results_of(self, zone: str) -> list[Result]:
+        """Returns the zone's drills that ran to their end, or failed before it, with the older and deeper ones."""
+        ours = (run for run in (*self.runs, *self.older) if run.zone == zone and kind_of(run) == "drill")
+        return [run for run in ours if is_a_whole_drill(run) or run.verdict in FAILED]
 
     def drills_of(self, zone: str) -> list[Result]:
         return [run for run in self.runs if is_a_whole_drill(run) and run.drill and run.drill.zone.name == zone]
@@ -43,9 +60,7 @@ class Records(Struct):
 
         A drill that was cut short does not count as a drill of its zone, but its failure outranks an earlier pass.
         """
-        ours = (run for run in self.runs if run.zone == zone and kind_of(run) == "drill")
-        verdicts = (run.verdict for run in ours if is_a_whole_drill(run) or run.verdict in _BAD)
-        return next(verdicts, "") in _BAD
+        return any(run.verdict in FAILED for run in self.results_of(zone)[:1])
 
 
 class OpenGap(Struct):
@@ -54,6 +69,7 @@ class OpenGap(Struct):
     since: datetime  # the first of the drills in a row that had it
     days: int
     at_least: bool  # older records were not read
+    depth: Depth = "shift"  # of the last drill that had it
 
 
 class ZoneCoverage(Struct):
@@ -70,6 +86,15 @@ class ZoneCoverage(Struct):
     open_gaps: list[OpenGap] = []
     due_within_days: int = 0
     failed: bool = False  # its last drill failed, or was aborted because it did harm
+    depth: Depth | None = None  # of its last drill, like the next key
+    users_measured_by: list[str] = []
+    deepest_passed: PastDrill | None = None
+    standing_failure: PastDrill | None = None  # no later drill was as deep
+    risks: Risks | None = None  # None if they are unknown
+
+    @property
+    def open_risks(self) -> int | None:
+        return self.risks.count if self.risks else None
 
 
 def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:
@@ -84,17 +109,28 @@ def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:
         found.observed = sum(run.zone == zone and kind_of(run) != "drill" for run in records.runs)
         found.incidents = sum(incident.zone.name == zone for incident in records.incidents)
         found.failed = records.last_drill_failed(zone)
+        results = records.results_of(zone)
+        whole = list(filter(is_a_whole_drill, results))
+        found.deepest_passed, found.standing_failure = deepest_passed(whole), standing_failure(results)
+        found.risks = records.audited.get(zone) or risks_on_record(records.runs, zone)
         if drills and (last := drills[0]).drill:
             found.status = "drilled" if last.started >= due_since else "overdue"
             found.last_drill, found.verdict, found.run = last.started, last.verdict, last.run
             found.seconds, found.drills = last.drill.seconds, len(drills)
-            found.open_gaps = list(_open_gaps(drills, period.end, records.is_all))
+            found.depth, found.users_measured_by = last.drill.depth, users_measured_by(last.drill)
+            found.open_gaps = list(_open_gaps(whole, period.end, records.is_all))
         yield found
 
 
 def _open_gaps(drills: list[Result], now: datetime, is_all: bool) -> Iterator[OpenGap]:
-    each = [{gap.subject: gap.detail for gap in run.gaps} for run in drills]
-    for subject, detail in each[0].items():
-        in_a_row = sum(takewhile(bool, (subject in gaps for gaps in each)))
-        since = drills[in_a_row - 1].started
-        yield OpenGap(subject, detail, since, max((now - since).days, 0), in_a_row == len(drills) and not is_all)
+    """Yields the gaps of the last drill of each depth. A drill says nothing of a gap that a deeper one found."""
+    seen = set[str]()
+    for last in not_replaced(drills):
+        comparable = [run for run in drills[drills.index(last) :] if rank(run) >= rank(last)]
+        each = [{gap.subject: gap.detail for gap in run.gaps} for run in comparable]
+        for subject, detail in each[0].items():
+            if last.drill and subject not in seen:
+                in_a_row = sum(takewhile(bool, (subject in gaps for gaps in each)))
+                since, at_least = comparable[in_a_row - 1].started, in_a_row == len(comparable) and not is_all
+                yield OpenGap(subject, detail, since, max((now - since).days, 0), at_least, last.drill.depth)
+        seen.update(each[0])

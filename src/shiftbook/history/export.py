@@ -11,7 +11,9 @@ from prometheus_client.openmetrics.exposition import generate_latest
 
 from shiftbook.drill.record_report import kind_of
 from shiftbook.history.coverage import ZoneCoverage
+from shiftbook.history.depths import DEPTHS, users_measured_by
 from shiftbook.history.report import History
+from shiftbook.history.risks_report import source_of
 from shiftbook.render.document import printable
 
 _COLUMNS = (
@@ -27,6 +29,13 @@ _COLUMNS = (
     "notes",
     "run",
     "report",
+    "depth",
+    "users_measured_by",
+    "zone_deepest_passed",
+    "zone_deepest_passed_on",
+    "zone_standing_failure",
+    "zone_open_risks",
+    "zone_risks_from",
 )
 # Some spreadsheets also start a new cell at a semicolon, whatever the quotes say.
 _FORMULA = re.compile(r"(^|[;\n])(?=[\s\"]*[=+@\uff1d\uff0b\uff20\uff0d-])")
@@ -35,16 +44,37 @@ _METRICS = {
     "last_drill_timestamp_seconds": "When the zone's last drill started.",
     "last_drill_duration_seconds": "How long its shift lasted.",
     "last_drill_failed": "1 if the zone's last drill failed or was aborted.",
-    "open_gaps": "How many workloads were down or short in it.",
+    "open_gaps": "How many workloads were down or short in a drill that no drill as deep has followed.",
+    "last_drill_users_measured": "1 if anything measured what users saw in the zone's last drill.",
+    "deepest_passed_depth": "The deepest drill that passed: 0 for none, 1 for shift, 2 for evacuate, 3 for power.",
+    "deepest_passed_timestamp_seconds": "When that drill started.",
+    "standing_failure_depth": "The deepest failed drill that no drill as deep has followed, or 0.",
+    "open_risks": "How many risks are open. It is absent if they are unknown.",
+    "open_risks_timestamp_seconds": "When the risks were found.",
+    "open_risks_from_audit": "1 if the risks are from a live audit, and 0 if they are from a drill's forecast.",
 }
 
 
 def to_csv(history: History) -> str:
     writer = csv.DictWriter(text := io.StringIO(), _COLUMNS)
     writer.writeheader()
+    of_zones = {(zone.cluster, zone.zone): _zone_columns(zone) for zone in history.zones}
     for row in _rows(history):
+        row |= of_zones.get((str(row.get("cluster")), str(row.get("zone"))), {})
         writer.writerow({column: _FORMULA.sub(r"\1'", printable(str(value))) for column, value in row.items()})
     return text.getvalue()
+
+
+def _zone_columns(zone: ZoneCoverage) -> dict[str, object]:
+    passed, failure, risks = zone.deepest_passed, zone.standing_failure, zone.risks
+    found = "; ".join(f"{risk.subject} ({risk.rule or risk.level})" for risk in risks.found) if risks else ""
+    return {
+        "zone_deepest_passed": passed.depth if passed else "",
+        "zone_deepest_passed_on": f"{passed.started.astimezone(UTC):%Y-%m-%d}" if passed else "",
+        "zone_standing_failure": f"{failure.depth} on {failure.started.astimezone(UTC):%Y-%m-%d}" if failure else "",
+        "zone_open_risks": "unknown" if zone.open_risks is None else found or "none found",
+        "zone_risks_from": f"{source_of(risks)}. {risks.incomplete}".strip(" .") if risks else "",
+    }
 
 
 def _rows(history: History) -> Iterator[dict[str, object]]:
@@ -62,6 +92,8 @@ def _rows(history: History) -> Iterator[dict[str, object]]:
             "notes": " ".join([*run.problems, *run.limits]),
             "run": run.run,
             "report": run.report,
+            "depth": run.drill.depth if run.drill and kind_of(run) == "drill" else "",
+            "users_measured_by": (", ".join(users_measured_by(run.drill)) or "nothing") if run.drill else "",
         }
     for one in history.incidents:
         yield {
@@ -79,6 +111,8 @@ def _rows(history: History) -> Iterator[dict[str, object]]:
         yield {"cluster": zone.cluster, "zone": zone.zone, "kind": "missing drill", "verdict": zone.status}
     for problem in history.unreadable:
         yield {"kind": "unreadable", "notes": problem}
+    for problem in history.not_audited:
+        yield {"kind": "not audited", "notes": problem}
 
 
 def to_openmetrics(history: History) -> str:
@@ -97,6 +131,13 @@ def to_openmetrics(history: History) -> str:
 
 def _samples(zone: ZoneCoverage) -> dict[str, float]:
     samples = {"drill_overdue": float(zone.status != "drilled")}
+    for name, drill in {"deepest_passed": zone.deepest_passed, "standing_failure": zone.standing_failure}.items():
+        samples[f"{name}_depth"] = DEPTHS.index(drill.depth) + 1 if drill else 0
+    if zone.deepest_passed:
+        samples["deepest_passed_timestamp_seconds"] = zone.deepest_passed.started.timestamp()
+    if zone.risks and zone.open_risks is not None:
+        samples["open_risks"], samples["open_risks_from_audit"] = zone.open_risks, float(zone.risks.source == "audit")
+        samples["open_risks_timestamp_seconds"] = zone.risks.as_of.timestamp()
     if zone.last_drill or zone.failed:
         samples["last_drill_failed"] = float(zone.failed)
     if not zone.last_drill:
@@ -105,4 +146,5 @@ def _samples(zone: ZoneCoverage) -> dict[str, float]:
         "last_drill_timestamp_seconds": zone.last_drill.timestamp(),
         "last_drill_duration_seconds": zone.seconds or 0,
         "open_gaps": len(zone.open_gaps),
+        "last_drill_users_measured": float(bool(zone.users_measured_by)),
     }

@@ -9,8 +9,10 @@ from shiftbook.clients.store import Bucket, Folder
 from shiftbook.drill.record import read_drills
 from shiftbook.drill.record_report import is_a_whole_drill
 from shiftbook.history.coverage import Records
+from shiftbook.history.depths import DEPTHS, PASSED, rank
+from shiftbook.model.drill_report import Depth
 from shiftbook.model.incident import WriteUp
-from shiftbook.records.names import ENDINGS, time_in_name, write_up_names
+from shiftbook.records.names import ENDINGS, depth_in_name, time_in_name, write_up_names
 from shiftbook.records.period import Period
 from shiftbook.records.reading import read_newest_first
 from shiftbook.runtime.result import Result
@@ -23,7 +25,8 @@ def clusters_in(store: Folder | Bucket) -> list[str]:
 def read_records(store: Folder | Bucket, records: Records, period: Period, least: int, zone: str) -> None:
     """Fills in `records`.
 
-    With no start to the period, reads back to `least` runs of `zone` and each zone's last drill.
+    With no start to the period, reads back to `least` runs of `zone` and each zone's last drill. Of the older
+    records, it then reads only drills that are deeper than a shift.
     """
     names = store.names(f"{records.cluster}/", ENDINGS)
     records.is_all = not any((at := time_in_name(name)) and at not in period for name in names)
@@ -35,6 +38,7 @@ def read_records(store: Folder | Bucket, records: Records, period: Period, least
     for run in read_drills(store, names, period, records.unreadable):
         if not period.since and wanted >= least and drilled.issuperset(records.zone_names):
             records.is_all = False
+            _read_deeper_drills(store, names, records, period)
             break
         if run.started in period:
             records.runs.append(run)
@@ -43,6 +47,24 @@ def read_records(store: Folder | Bucket, records: Records, period: Period, least
     if not records.zone_names:
         any_time = read_drills(store, names, Period(None, None, period.now), [])
         records.outside = list(islice((run for run in any_time if run.drill), 1))
+
+
+def _read_deeper_drills(store: Folder | Bucket, names: list[str], records: Records, period: Period) -> None:
+    """Reads older drills of each greater depth, until every zone has passed one that is at least as deep."""
+    oldest = records.runs[-1].started.replace(microsecond=0)
+    known = {run.run for run in records.runs}
+    for depth in DEPTHS[1:]:
+        of_depth = [name for name in names if depth_in_name(name) == depth and (time_in_name(name) or oldest) <= oldest]
+        runs = (run for run in read_drills(store, of_depth, period, records.unreadable) if run.run not in known)
+        due = set(records.zone_names) - {run.zone for run in records.runs if _has_passed(run, depth)}
+        while due and (run := next(runs, None)):
+            records.older.append(run)
+            due -= {run.zone} if _has_passed(run, depth) else set()
+    records.older.sort(key=lambda run: run.started, reverse=True)
+
+
+def _has_passed(run: Result, depth: Depth) -> bool:
+    return is_a_whole_drill(run) and run.verdict in PASSED and rank(run) > DEPTHS.index(depth)
 
 
 def is_of_zone(run: Result, zone: str) -> bool:

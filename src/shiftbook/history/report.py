@@ -1,6 +1,7 @@
 """The history of drills, observed shifts and incidents: for a terminal, and as a page to hand over."""
 
 from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, timedelta
 from itertools import groupby
 from statistics import median
@@ -10,7 +11,10 @@ from msgspec import Struct
 from shiftbook.drill.conclusion import name_gaps
 from shiftbook.drill.record_report import is_a_whole_drill, kind_of
 from shiftbook.durations import format_duration, format_time
+from shiftbook.errors import Exit
 from shiftbook.history.coverage import OpenGap, ZoneCoverage
+from shiftbook.history.depths import DEPTHS, rank
+from shiftbook.history.risks_report import describe_risks, risks_in_brief
 from shiftbook.incident.write_up_report import incident_headline
 from shiftbook.model.drill_report import CheckKind
 from shiftbook.model.incident import WriteUp
@@ -23,7 +27,10 @@ from shiftbook.text import listing, plural, sentence
 _VERDICT_STYLES = {"passed": "green", GAPS: "yellow", "stopped": "yellow", "skipped": "dim"}  # the rest are red
 _TIMES: dict[CheckKind, str] = {"endpoints": "Services left", "target": "Back at target", "return": "Zone back"}
 _COUNTED = "Only a drill that ran to its end counts, whatever its verdict. Others' shifts and incidents do not."
-_GAPS = "A gap is a workload that was down or short in its zone's last drill. Its age is from the first drill in a row."
+_GAPS = (
+    "A gap is a workload that was down or short in a drill. The gap stays open until a drill that is at least as deep "
+    "does not have it. Its age is from the first drill in a row."
+)
 
 
 class History(Struct, kw_only=True):
@@ -36,6 +43,12 @@ class History(Struct, kw_only=True):
     incidents: list[WriteUp]
     unreadable: list[str]
     has_more: bool = False  # `--last` has left older ones out
+    not_audited: list[str] = []  # the clusters that `--audit` could not read, each with the reason
+
+    def exit_code_with(self, check: bool) -> Exit:
+        if check and (self.overdue or self.failed or not self.zones):
+            return Exit.FAILED
+        return Exit.REFUSED if self.unreadable or self.not_audited else Exit.FINE
 
     @property
     def overdue(self) -> list[ZoneCoverage]:
@@ -46,8 +59,9 @@ class History(Struct, kw_only=True):
         return [zone for zone in self.zones if zone.failed]
 
 
-def describe_history(history: History, most_gaps: int | None = None) -> Document:
-    document = [*_verdict(history), _grid(history), Styled(_COUNTED, "dim"), *_open_gaps(history, most_gaps)]
+def describe_history(history: History, most_rows: int | None = None) -> Document:
+    document = [*_verdict(history), _grid(history), Styled(_COUNTED, "dim"), *_open_gaps(history, most_rows)]
+    document += describe_risks(history.zones, most_rows)
     groups: dict[tuple[str, str], Rows] = {}
     with_ids = {(run.cluster, run.drill.zone.name): str(run.drill.zone) for run in history.drills if run.drill}
     for run in history.drills:
@@ -57,7 +71,7 @@ def describe_history(history: History, most_gaps: int | None = None) -> Document
         zone = with_ids.get((run.cluster, run.zone), run.zone) if was_shifted else "with no shift"
         groups.setdefault((run.cluster, zone), []).append(_run_row(run))
     for (cluster, zone), rows in sorted(groups.items()):
-        headers = ["When (UTC)", "What", "Verdict", "Lasted", *_TIMES.values(), "Notes"]
+        headers = ["When (UTC)", "What", "Depth", "Verdict", "Lasted", *_TIMES.values(), "Notes"]
         document += [Heading(f"{cluster}, {zone}"), Table(headers, rows)]
     if history.has_more:
         document.append(Styled(f"Only the last {len(history.drills)} are listed. See --last.", "dim"))
@@ -94,16 +108,15 @@ def _verdict(history: History) -> Document:
         verb = "is" if len(overdue) == 1 else "are"
         said, style = f"Of {where}, {len(overdue)} {verb} overdue: {_names(overdue)}.", "red"
     elif zones:
-        said, style = (
-            f"All {where} were drilled in time.",
-            "green" if {*verdicts} == {"passed"} and not history.unreadable else "yellow",
-        )
+        is_clear = all(map(_is_clear, zones)) and not (history.unreadable or history.not_audited)
+        said, style = f"All {where} were drilled in time.", "green" if is_clear else "yellow"
     else:
         said, style = "No drill is on record, and the settings name no cluster.", "yellow"
     if history.failed:
         said, style = f"{said} The last drill failed or was aborted in {_names(history.failed)}.", "red"
     if verdicts:
         said += f" Last drills: {listing(f'{n} {verdict}' for verdict, n in sorted(verdicts.items()))}."
+    said = " ".join([said, *_reservations(zones)])
     if history.unreadable:
         said += f" {plural(len(history.unreadable), 'record')} could not be read."
     end = format_time(period.end - timedelta(seconds=1) if period.end == period.until else period.end)
@@ -114,8 +127,24 @@ def _verdict(history: History) -> Document:
         if period.since
         else f"Up to {end}. {rule}"
     )
-    problems = (Styled(problem, "yellow") for problem in history.unreadable)
+    problems = (Styled(problem, "yellow") for problem in (*history.unreadable, *history.not_audited))
     return [Heading(said, f"bold {style}"), Styled(span, "dim"), *problems]
+
+
+def _reservations(zones: list[ZoneCoverage]) -> Iterator[str]:
+    """Yields what a reader of the last verdicts alone would miss."""
+    if failed := [zone for zone in zones if zone.standing_failure and not zone.failed]:
+        yield f"An earlier, deeper drill failed in {_names(failed)}."
+    if at_risk := sum(bool(zone.open_risks) for zone in zones):
+        yield f"{plural(at_risk, 'zone')} {'has' if at_risk == 1 else 'have'} open risks."
+    if unknown := sum(zone.open_risks is None for zone in zones):
+        yield f"The risks of {plural(unknown, 'zone')} are unknown."
+    if unmeasured := sum(bool(zone.last_drill) and not zone.users_measured_by for zone in zones):
+        yield f"Nothing measured what users saw in the last drill of {plural(unmeasured, 'zone')}."
+
+
+def _is_clear(zone: ZoneCoverage) -> bool:
+    return zone.verdict == "passed" and not zone.open_gaps and not any(_reservations([zone]))
 
 
 def _names(zones: list[ZoneCoverage]) -> str:
@@ -135,20 +164,40 @@ def _cell(zone: ZoneCoverage, period: Period) -> Styled:
         is_bounded = bool(period.since or (period.until and not zone.last_drill)) and zone.status == "overdue"
         lines.append("OVERDUE: none in the period" if is_bounded else zone.status.upper())
     if zone.last_drill:
-        lines += [sentence(zone.verdict), f"{zone.last_drill:%Y-%m-%d}, for {format_duration(zone.seconds or 0)}"]
+        lasted = f"{zone.last_drill:%Y-%m-%d}, {zone.depth} for {format_duration(zone.seconds or 0)}"
+        verdict = sentence(zone.verdict) + (", with open risks" if zone.verdict == "passed" and zone.open_risks else "")
+        lines += [verdict, lasted, _users(zone.users_measured_by)]
     if zone.failed and zone.verdict != "failed":
         lines.append("The last drill FAILED before its end")
+    lines += [*_depth_lines(zone), *risks_in_brief(zone.risks)]
     others = {"observed shift": zone.observed, "incident": zone.incidents}
     lines += [f"Also {plural(count, kind)}" for kind, count in others.items() if count]
     is_fine = zone.status == "drilled" and not zone.failed
-    return Styled("\n".join(lines), _VERDICT_STYLES.get(zone.verdict, "red") if is_fine else "bold red")
+    style = "yellow" if zone.verdict == "passed" and not _is_clear(zone) else _VERDICT_STYLES.get(zone.verdict, "red")
+    return Styled("\n".join(lines), style if is_fine else "bold red")
+
+
+def _users(measured_by: list[str]) -> str:
+    return f"What users saw: measured by {listing(measured_by)}" if measured_by else "What users saw: not measured"
+
+
+def _depth_lines(zone: ZoneCoverage) -> Iterator[str]:
+    if passed := zone.deepest_passed:
+        yield f"Deepest pass: {passed.depth}, {passed.started.astimezone(UTC):%Y-%m-%d}"
+        if passed.run != zone.run:
+            gaps = "with gaps, " if passed.verdict == GAPS else ""
+            yield f"({gaps}users {'measured' if passed.users_measured_by else 'not measured'})"
+    elif zone.last_drill:
+        yield "Deepest pass: none found"
+    if (failure := zone.standing_failure) and failure.run != zone.run:
+        yield f"{failure.verdict.upper()}: {failure.depth}, {failure.started.astimezone(UTC):%Y-%m-%d}"
 
 
 def _open_gaps(history: History, most: int | None) -> Document:
     gaps = sorted(((zone, gap) for zone in history.zones for gap in zone.open_gaps), key=lambda pair: pair[1].since)
-    rows: Rows = [[zone.cluster, zone.zone, gap.subject, _age(gap), gap.detail] for zone, gap in gaps[:most]]
+    rows: Rows = [[zone.cluster, zone.zone, gap.subject, _age(gap), gap.depth, gap.detail] for zone, gap in gaps[:most]]
     more = f" {len(gaps) - len(rows)} more are in --format html." if len(gaps) > len(rows) else ""
-    table = Table(["Cluster", "Zone", "What", "Open for", "In the last drill"], rows)
+    table = Table(["Cluster", "Zone", "What", "Open for", "Depth", "In that drill"], rows)
     return [Heading("Open gaps"), table, Styled(_GAPS + more, "dim")] if rows else []
 
 
@@ -172,6 +221,7 @@ def _run_row(run: Result) -> Row:
     return [
         f"{run.started.astimezone(UTC):%Y-%m-%d %H:%M}",
         what,
+        run.drill.depth if run.drill and is_ours else "",
         styled,
         lasted,
         *times,
@@ -181,13 +231,19 @@ def _run_row(run: Result) -> Row:
 
 def _trends(history: History) -> Document:
     rows: Rows = []
-    for month, grouped in groupby(filter(is_a_whole_drill, history.drills), lambda run: f"{run.started:%Y-%m}"):
+
+    def month_and_rank(run: Result) -> tuple[str, int]:
+        return f"{run.started:%Y-%m}", rank(run)
+
+    whole = sorted(filter(is_a_whole_drill, history.drills), key=month_and_rank)
+    for (month, depth), grouped in groupby(whole, month_and_rank):
         drills = list(grouped)
         verdicts, seconds = Counter(run.verdict for run in drills), list(map(_seconds, drills))
         times = ([one[kind] for one in seconds if kind in one] for kind in _TIMES)
         counts = (str(count) for count in (len(drills), verdicts["passed"], verdicts[GAPS], verdicts["failed"]))
-        rows.append([month, *counts, *(format_duration(median(found)) if found else "" for found in times)])
-    table = Table(["Month", "Drills", "Passed", "With gaps", "Failed", *_TIMES.values()], rows)
+        medians = (format_duration(median(found)) if found else "" for found in times)
+        rows.append([month, DEPTHS[depth - 1], *counts, *medians])
+    table = Table(["Month", "Depth", "Drills", "Passed", "With gaps", "Failed", *_TIMES.values()], rows)
     terms = (
         "Times are medians: from the shift's start until Services had left the zone; the longest that a workload had "
         "fewer pods than the other zones' share; and from the shift's end until the zone was back."
