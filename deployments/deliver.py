@@ -1,4 +1,4 @@
-"""Tells Prefect of the runs in the outbox. As a program, it can be given up on when the server hangs."""
+"""Tells Prefect of the events and the runs in the outbox. As a program, it can be given up on when the server hangs."""
 
 import logging
 import sys
@@ -14,6 +14,7 @@ from shiftbook.deployments.local import LocalServer
 from shiftbook.durations import format_duration
 from shiftbook.errors import Exit
 from shiftbook.orchestration.buttons import run_name
+from shiftbook.orchestration.events import send_events
 from shiftbook.orchestration.flows import final_state
 from shiftbook.orchestration.server import configured_api, using
 from shiftbook.runtime.outbox import VERSION, OfflineRun, folder, waiting
@@ -26,15 +27,22 @@ _LINES_AT_ONCE = 200
 
 def deliver() -> None:
     with FileLock(folder() / "sending").own(), get_client(sync_client=True) as client:
-        for path in waiting():
-            try:
-                record = msgspec.json.decode(path.read_bytes(), type=OfflineRun)
-            except (ValueError, RecursionError) as error:
-                log.warning("%s is not the record of a run: %s.", path, error)
-                continue
-            if record.version <= VERSION:
-                _send(client, record)
-                path.unlink()
+        try:
+            send_events(client)  # first, since an automation may be waiting for one
+        finally:
+            _send_runs(client)
+
+
+def _send_runs(client: SyncPrefectClient) -> None:
+    for path in waiting():
+        try:
+            record = msgspec.json.decode(path.read_bytes(), type=OfflineRun)
+        except (ValueError, RecursionError) as error:
+            log.warning("%s is not the record of a run: %s.", path, error)
+            continue
+        if record.version <= VERSION:
+            _send(client, record)
+            path.unlink()
 
 
 def _send(client: SyncPrefectClient, record: OfflineRun) -> None:

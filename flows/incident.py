@@ -6,11 +6,10 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
-from shiftbook.incident.end import end_incident
+from shiftbook.incident.events import end_with_event, start_with_event
 from shiftbook.incident.extend import extend_incident
 from shiftbook.incident.fence import fence_zone
 from shiftbook.incident.shifter import Shifter, ShiftRequest
-from shiftbook.incident.start import start_incident
 from shiftbook.orchestration.flows import run_flow
 from shiftbook.runtime.run import Run
 
@@ -32,7 +31,7 @@ def incident_start(
 
     def runbook(run: Run) -> None:
         request = ShiftRequest(zone, reason or "", expires, now, replace)
-        start_incident(run, Shifter.connect(run.settings, request, run.id))
+        start_with_event(run, Shifter.connect(run.settings, request, run.id))
 
     return run_flow("incident-start", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)
 
@@ -79,5 +78,5 @@ def incident_end(
     reason: flags.Reason = None,
 ) -> State[Any]:
     """Bring the zone back, release the hold, and write the incident up."""
-    runbook = partial(end_incident, force=force, now=now, rebalance=rebalance)
+    runbook = partial(end_with_event, force=force, now=now, rebalance=rebalance)
     return run_flow("incident-end", runbook, cluster, region, dry_run=dry_run, yes=yes, reason=reason)

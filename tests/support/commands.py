@@ -76,6 +76,7 @@ def without_prefect():
     with (
         patch("shiftbook.cli.run_flow.launch_flow", launch),
         patch("shiftbook.cli.incident.send_outbox", return_value=False),
+        patch("shiftbook.cli.recover.send_outbox", return_value=False),
     ):
         yield states
 

@@ -69,8 +69,8 @@ def start(
                     if yes and not dry_run:
                         shift_at_once(shifter)
                 finally:  # only now, since these are slow to import
+                    from shiftbook.incident.events import start_with_event
                     from shiftbook.incident.shift_report import open_incident, reporting_the_shift
-                    from shiftbook.incident.start import start_incident
         except Interrupted:
             advice = f"see `{suggest('status')}`, or run this again."
             raise Refused(f"Interrupted. A shift that has started stays: {advice}") from None
@@ -79,7 +79,7 @@ def start(
                 raise  # into a run, so that the failure has a record, a notification and an exit code
         else:
             with open_run() as run:
-                start_incident(run, shifter)
+                start_with_event(run, shifter)
     return run.result.exit_code
 
 
@@ -140,7 +140,7 @@ def end(
     target: Target = FROM_SETTINGS,
 ) -> Exit:
     """Bring the zone back, release the hold, and write the incident up."""
-    from shiftbook.incident.end import end_incident
+    from shiftbook.incident.events import end_with_event
 
     given = {"force": force, "now": now, "rebalance": rebalance}
     if _is_for_all(everything, zone):
@@ -151,7 +151,7 @@ def end(
         )
     settings, wrong = target.usable_settings()
     with _offline("incident-end", settings, wrong, format, given, dry_run=dry_run, yes=yes, reason=reason) as run:
-        end_incident(run, force, now, rebalance)
+        end_with_event(run, force, now, rebalance)
     return run.result.exit_code
 
 

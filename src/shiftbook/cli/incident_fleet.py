@@ -11,12 +11,11 @@ from shiftbook.cli.options import Target
 from shiftbook.cli.servers import send_outbox
 from shiftbook.clients.connection import Clients
 from shiftbook.errors import BadInput, Exit, NoGo, ShiftbookError
-from shiftbook.incident.end import end_incident
+from shiftbook.incident.events import end_with_event, start_with_event
 from shiftbook.incident.extend import extend_incident
 from shiftbook.incident.fleet_report import describe_incidents, incident_answer
 from shiftbook.incident.fleet_zone import is_in_region, why_no_incident, why_not_to_start, zone_id_for
 from shiftbook.incident.shifter import Shifter, ShiftRequest
-from shiftbook.incident.start import start_incident
 from shiftbook.render.fleet import ClusterResult, fleet_json, worst_code
 from shiftbook.runtime import console
 from shiftbook.runtime.fleet import FleetMember, FleetRun, ask_once, run_on_each
@@ -121,7 +120,7 @@ def _answer_of(member: FleetMember) -> ClusterResult:
 
 def starting(request: ShiftRequest) -> FleetCommand:
     def runbook(run: Run, clients: Clients, zone_id: str) -> None:
-        start_incident(run, Shifter(clients, replace(request, zone=zone_id), run.id))
+        start_with_event(run, Shifter(clients, replace(request, zone=zone_id), run.id))
 
     return FleetCommand(
         "incident-start",
@@ -148,7 +147,7 @@ def ending(force: bool, now: bool, rebalance: bool) -> FleetCommand:
     return FleetCommand(
         "incident-end",
         why_no_incident,
-        lambda run, clients, _: end_incident(run, force, now, rebalance, clients),
+        lambda run, clients, _: end_with_event(run, force, now, rebalance, clients),
         lambda run: bool(run.resolves) and run.result.exit_code != Exit.NOT_RESTORED,
         question="End the incident on {clusters}, as the plans above say",
         headline="The incident is over on {clusters}.",

@@ -1,11 +1,13 @@
 """The `recover` command."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from shiftbook import flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
+from shiftbook.cli.servers import send_outbox
 from shiftbook.errors import Exit
 
 Abandon = Annotated[bool, Parameter(help="Try once more, then leave as it is whatever cannot be restored.")]
@@ -23,6 +25,7 @@ def recover(
     from shiftbook.clients.connection import cluster_name
     from shiftbook.recover import runbook
     from shiftbook.runtime.ending import run_with_cleanup
+    from shiftbook.runtime.outbox import waiting_events
     from shiftbook.runtime.run import Run
     from shiftbook.runtime.terminal import Terminal
 
@@ -33,4 +36,7 @@ def recover(
     )
     with run_with_cleanup(run):
         runbook.recover(run, abandon)
+    with suppress(KeyboardInterrupt):
+        if waiting_events() and not (dry_run or run.stopped_by):  # such as the verdict on a drill that died
+            send_outbox()
     return run.result.exit_code

@@ -23,7 +23,7 @@ def prefect_server(local: bool = False, start: bool = True) -> Iterator[None]:
 
     os.environ.update(NO_TELEMETRY)
     from shiftbook.orchestration import server
-    from shiftbook.runtime.outbox import waiting
+    from shiftbook.runtime.outbox import is_empty
     from shiftbook.settings import home
 
     # Prefect's own lines, tracebacks among them, still reach the UI.
@@ -42,7 +42,7 @@ def prefect_server(local: bool = False, start: bool = True) -> Iterator[None]:
                     "To log in to the Prefect UI, paste the output of: cat %s", shlex.quote(str(password_file(home())))
                 )
         with server.using(api or "", is_local):
-            if not local and waiting():
+            if not local and not is_empty():
                 _deliver_here()
             yield
 
@@ -53,15 +53,15 @@ def _deliver_here() -> None:
     try:
         deliver()
     except Exception as error:
-        log.warning("Prefect did not take the records of earlier runs, which stay in the outbox: %r", error)
+        log.warning("Prefect did not take the records or events of earlier runs, which stay in the outbox: %r", error)
 
 
 def send_outbox() -> bool:
     """Sends the outbox, and returns whether it is empty. Another process does it, so Prefect cannot hang this one."""
     from shiftbook.deployments.local import NO_TELEMETRY
-    from shiftbook.runtime.outbox import waiting
+    from shiftbook.runtime.outbox import is_empty
 
-    if waiting():
+    if not is_empty():
         with suppress(subprocess.TimeoutExpired):
             subprocess.run(
                 [sys.executable, "-P", "-m", "shiftbook.deployments.deliver"],
@@ -71,4 +71,4 @@ def send_outbox() -> bool:
                 timeout=_DELIVERY_SECONDS,
                 check=False,
             )
-    return not waiting()
+    return is_empty()

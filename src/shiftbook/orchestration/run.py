@@ -18,6 +18,7 @@ from prefect.runtime import flow_run
 
 from shiftbook.changes.journal import Approval
 from shiftbook.orchestration.buttons import following_prefect, stop_for
+from shiftbook.orchestration.events import send_events_of
 from shiftbook.orchestration.pausing import ask_everywhere
 from shiftbook.render.document import Document
 from shiftbook.render.markdown import to_markdown
@@ -97,9 +98,14 @@ def new_run(flow: str, settings: Settings, **options: Any) -> Run:
 
 @contextmanager
 def supervised(run: Run, stop_on_cancel: bool = True) -> Iterator[None]:
-    """Adds to `run_with_cleanup` that the log goes to Prefect, and that Prefect's buttons stop the run."""
-    with _logging_to_prefect(), run_with_cleanup(run), following_prefect(run, stop_on_cancel):
-        yield
+    """Adds to `run_with_cleanup` that the log and the events go to Prefect, and that its buttons stop the run."""
+    with _logging_to_prefect():
+        try:
+            with run_with_cleanup(run), following_prefect(run, stop_on_cancel):
+                yield
+        finally:
+            if isinstance(run, PrefectRun):
+                send_events_of(run.result.cluster)
 
 
 @contextmanager

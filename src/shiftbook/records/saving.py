@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from shiftbook.clients.store import Bucket, Folder, local_store, store_for
 from shiftbook.errors import ShiftbookError
+from shiftbook.records.events import verdict_event
 from shiftbook.records.unsaved import Record, put_aside, save, save_unsaved_records
+from shiftbook.runtime import outbox
 from shiftbook.suggested_command import suggest
 
 if TYPE_CHECKING:
@@ -22,6 +24,13 @@ def store_of(run: Run) -> Folder | Bucket:
 
 
 def save_record(run: Run, record: Record, is_draft: bool) -> None:
+    """Saves the record, and fills in the result's `report`. A drill's verdict also becomes an event for Prefect."""
+    _save_or_put_aside(run, record, is_draft)
+    if not run.result.incident:
+        outbox.add_event(verdict_event(run.result), replace=True)
+
+
+def _save_or_put_aside(run: Run, record: Record, is_draft: bool) -> None:
     result, store, clients = run.result, store_of(run), run.clients if run.lock else None
     report = f"{record.cluster}/{next(iter(record.files))}"
     try:

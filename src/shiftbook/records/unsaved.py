@@ -15,8 +15,12 @@ from shiftbook.changes.lock import lock_holder
 from shiftbook.clients.connection import Clients
 from shiftbook.clients.store import Bucket, Folder, store_for, why_not_durable
 from shiftbook.errors import ApiError, Refused, ShiftbookError
+from shiftbook.model.incident import WriteUp
 from shiftbook.model.notices import digest
-from shiftbook.records.names import ENDINGS, present_name
+from shiftbook.records.events import end_event, verdict_event
+from shiftbook.records.names import ENDINGS, drill_names, present_name, write_up_names
+from shiftbook.runtime import outbox
+from shiftbook.runtime.result import Result
 from shiftbook.settings import Settings, home
 from shiftbook.waiting import retrying
 
@@ -80,10 +84,24 @@ def save_unsaved_records(clients: Clients, run: str = "", just_saved: str = "") 
                 if not _is_superseded(record, store):
                     save(record, store, settings)
                     retried.saved.append(store.address(f"{record.cluster}/{next(iter(record.files))}"))
+                    if record.unless_stored:
+                        _add_events_of_dead_run(record)
             remove()
         except (ShiftbookError, OSError, ValueError, RecursionError, zlib.error) as error:
             retried.problems.append(f"The record {name} is still not saved in {store}. {error}")
     return retried
+
+
+def _add_events_of_dead_run(draft: Record) -> None:
+    """Leaves the events that a drill or an `incident end` would have left, had it lived."""
+    with suppress(ValueError):  # `history` names a record that cannot be read
+        for name in drill_names(name for name in draft.files if name.endswith(".json")):
+            result = msgspec.json.decode(draft.files[name], type=Result)
+            result.cluster = draft.cluster
+            outbox.add_event(verdict_event(result))
+        for name in write_up_names(draft.files):
+            one = msgspec.json.decode(draft.files[name], type=WriteUp)
+            outbox.add_event(end_event(draft.cluster, one.zone, one.ended, None, {"report": one.report}))
 
 
 def _is_superseded(record: Record, store: Folder | Bucket) -> bool:

@@ -1,8 +1,10 @@
-"""Runs that happened without Prefect, waiting to be sent to it. docs/safety.md describes the format."""
+"""What waits to be sent to Prefect: events, and runs that happened without it. docs/safety.md has the formats."""
 
 import logging
 from datetime import datetime
 from pathlib import Path
+from typing import Annotated
+from uuid import UUID
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +16,7 @@ from shiftbook.settings import home
 log = logging.getLogger(__name__)
 
 VERSION = 1
+CLUSTER_LABEL = "shiftbook.cluster"
 
 
 class LogLine(Struct):
@@ -45,6 +48,17 @@ class OfflineRun(Struct, kw_only=True):
     parameters: dict[str, object] = {}
 
 
+class Event(Struct, kw_only=True):
+    """An event, with the keys that Prefect's API takes."""
+
+    version: int = VERSION
+    id: UUID
+    event: str
+    occurred: Annotated[datetime, msgspec.Meta(tz=True)]
+    resource: dict[str, str]
+    payload: dict[str, object]
+
+
 def folder() -> Path:
     return home() / "outbox"
 
@@ -58,3 +72,21 @@ def add(record: OfflineRun) -> None:
 
 def waiting() -> list[Path]:
     return sorted(folder().glob("*.json"))
+
+
+def add_event(event: Event, replace: bool = False) -> None:
+    """Keeps an event for Prefect. Without `replace`, a waiting event with the same id stays as it is."""
+    if not replace and any(path.stem == str(event.id) for path in waiting_events()):
+        return
+    try:
+        Folder(folder() / "events").put(f"{event.id}.json", msgspec.json.encode(event).decode())
+    except (ApiError, UnicodeError) as error:
+        log.warning("Prefect will not get the event %s. %s", event.event, error)
+
+
+def waiting_events() -> list[Path]:
+    return sorted((folder() / "events").glob("*.json"))
+
+
+def is_empty() -> bool:
+    return not (waiting() or waiting_events())
