@@ -17,13 +17,15 @@ from shiftbook.audit.report import audit_json
 from shiftbook.audit.runbook import publish_audit
 from shiftbook.errors import BadInput
 from shiftbook.forecast.scheduler_state import Scenario
+from shiftbook.history.runbook import LAST, history_of, period_of
 from shiftbook.inputs.files import read_objects
 from shiftbook.load.reading import add_load_to_files, with_load
 from shiftbook.orchestration.run import new_run
 from shiftbook.runtime.reading import read_snapshot, with_surroundings
-from shiftbook.settings import GivenSettings, resolve_settings
+from shiftbook.settings import GivenSettings, Settings, load_usable_settings, resolve_settings
+from shiftbook.status.reading import status_of
 from shiftbook.suggested_command import suggesting_for
-from shiftbook.tasks.results import AuditResult, ForecastResult, Snapshot
+from shiftbook.tasks.results import AuditResult, ForecastResult, HistoryResult, Snapshot, Status
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
@@ -87,6 +89,41 @@ def forecast(
     objects = snapshot or take_snapshot(peak=peak, settings=settings, session=session)
     scales = [f"{name}={replicas}" for name, replicas in (scale or {}).items()]
     return forecast_report(objects, resolve_settings(settings), zone, scenario, scales, _one_or_many(peak))[0]
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def status(*, settings: GivenSettings = None) -> Status:
+    """Say which zone is unhealthy and whether it is safe to leave, with any shifts and holds."""
+    usable, wrong = usable_settings(settings)
+    with suggesting_for(usable.fleet_name):
+        return status_of(usable, wrong)
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def history(
+    *,
+    zone: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    last: int | None = None,
+    check: bool = False,
+    audit: bool = False,
+    settings: GivenSettings = None,
+    session: boto3.Session | None = None,
+) -> HistoryResult:
+    """Say which zones have been drilled, how deep, and what is still open. It covers a fleet unless one is chosen."""
+    if last is not None and (not isinstance(last, int) or last < 1):
+        raise BadInput(f"last cannot be {last!r}. It is a whole number, and at least 1.")
+    period, given = period_of(since, until), resolve_settings(settings)
+    overrides = {} if isinstance(settings, Settings) else dict(settings or {})
+    fleet = [resolve_settings(overrides | {"cluster": name}) for name in given.fleet] or [given]
+    found = history_of(fleet, period, zone, last or (None if since else LAST), audit, session)
+    return HistoryResult(exit_code=int(found.exit_code_with(check)), **asdict(found))
+
+
+def usable_settings(given: GivenSettings) -> tuple[Settings, list[str]]:
+    """Returns the settings for an outage, which go on without those that are wrong, and what was wrong."""
+    return (given, []) if isinstance(given, Settings) else load_usable_settings(**given or {})
 
 
 def _one_or_many(peak: str | Sequence[str]) -> Sequence[str]:

@@ -11,12 +11,15 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from shiftbook import flags
+from shiftbook.drill.evacuation import offer_rebalance
 from shiftbook.drill.plan import Via, drill_request
 from shiftbook.drill.reporter import report_as_a_drill
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.errors import Refused
-from shiftbook.incident import end, start
+from shiftbook.incident import extend, fence
+from shiftbook.incident.events import end_with_event, start_with_event
 from shiftbook.incident.shifter import Shifter, ShiftRequest
+from shiftbook.model.drill_report import Depth
 from shiftbook.orchestration.restarts import task_keeps_yes
 from shiftbook.orchestration.run import new_run, supervised
 from shiftbook.rebalance.plan import Method
@@ -24,8 +27,8 @@ from shiftbook.rebalance.runbook import rebalance_zones
 from shiftbook.recover import runbook
 from shiftbook.runtime.reading import preflight
 from shiftbook.runtime.run import Run
-from shiftbook.settings import GivenSettings, Settings, load_usable_settings, resolve_settings
-from shiftbook.tasks.reading import check_choice
+from shiftbook.settings import GivenSettings, resolve_settings
+from shiftbook.tasks.reading import check_choice, usable_settings
 from shiftbook.tasks.results import Result
 
 
@@ -35,6 +38,7 @@ def drill(
     zone: flags.Zone = None,
     duration: flags.Duration = None,
     via: flags.Via = None,
+    depth: flags.Depth = None,
     hold: flags.Hold = False,
     dry_run: flags.DryRun = False,
     yes: flags.Yes = False,
@@ -45,9 +49,12 @@ def drill(
     """Shift away from one zone, measure what happens, and restore everything."""
     with _transaction("drill", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
         check_choice("via", via or "shift", Via)
+        check_choice("depth", "shift" if depth is None else depth, Depth)
         report_as_a_drill(run)
-        request = drill_request(run.settings, zone, duration, via, hold=hold)
+        request = drill_request(run.settings, zone, duration, via, hold=hold, depth=depth)
         drill_zone(run, preflight(run), request)
+        if request.depth != "shift":
+            offer_rebalance(run)
     return run.result
 
 
@@ -67,7 +74,39 @@ def start_incident(
     """Shift away from a failing zone and hold the cluster. Both outlive the flow, until the incident is ended."""
     request = ShiftRequest(zone, reason or "", expires, now, replace)
     with _transaction("incident-start", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
-        start.start_incident(run, Shifter.connect(run.settings, request, run.id, session))
+        start_with_event(run, Shifter.connect(run.settings, request, run.id, session))
+    return run.result
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def extend_incident(
+    *,
+    expires: flags.Expires = None,
+    shorten: flags.Shorten = False,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
+    settings: GivenSettings = None,
+    session: boto3.Session | None = None,
+) -> Result:
+    """Move the expiry of the incident's shift."""
+    with _transaction("incident-extend", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
+        extend.extend_incident(run, expires, shorten)
+    return run.result
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def fence_incident(
+    *,
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    reason: flags.Reason = None,
+    settings: GivenSettings = None,
+    session: boto3.Session | None = None,
+) -> Result:
+    """Mark the shifted zone's stopped nodes as out of service, so that StatefulSets' pods are replaced."""
+    with _transaction("incident-fence", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
+        fence.fence_zone(run)
     return run.result
 
 
@@ -85,7 +124,7 @@ def end_incident(
 ) -> Result:
     """Bring the zone back, release the hold, and write the timeline."""
     with _transaction("incident-end", settings, session=session, dry_run=dry_run, yes=yes, reason=reason) as run:
-        end.end_incident(run, force, now, rebalance)
+        end_with_event(run, force, now, rebalance)
     return run.result
 
 
@@ -129,10 +168,7 @@ def _transaction(name: str, given: GivenSettings, **options: Any) -> Iterator[Ru
             f"Shiftbook's {name} task was not started. Call it directly, from the main thread, and not with .submit() "
             "or .map(): a cancel is a signal, which reaches only that thread, so the task could not stop cleanly."
         )
-    if name in ("drill", "rebalance") or isinstance(given, Settings):
-        settings, wrong = resolve_settings(given), list[str]()
-    else:  # in an outage, a setting that is wrong is left out
-        settings, wrong = load_usable_settings(**given or {})
+    settings, wrong = (resolve_settings(given), []) if name in ("drill", "rebalance") else usable_settings(given)
     options["yes"] = options["yes"] and task_keeps_yes(name)
     # A flow that has been cancelled may call these two to clean up.
     is_clean_up = name in ("incident-end", "recover")

@@ -28,6 +28,7 @@ from support.bench import ID_A, PAUSES, ROOT, ZONE_A, ZONE_B
 from support.commands import run_here
 from support.deployments import start_run
 from support.drills import template
+from support.holds import hours_left
 from support.roles import make_role
 from support.waiting import eventually
 
@@ -35,6 +36,8 @@ DEMO = packaged("demo.yaml")
 WRITERS = {
     "drill": {},
     "start_incident": {"zone": ZONE_A, "reason": "a"},
+    "extend_incident": {},
+    "fence_incident": {},
     "end_incident": {},
     "rebalance": {},
     "recover": {},
@@ -119,6 +122,34 @@ def test_a_session_and_settings_take_the_place_of_the_environment(registered):
     assert [task.fn(yes=True, **given).exit_code for task in (tasks.rebalance, tasks.recover)] == [0, 0]
     assert session.region_name == "eu-west-1"
     assert session.get_credentials().method == "explicit"
+
+
+def test_an_incident_is_seen_extended_and_fenced_through_tasks(registered):
+    assert tasks.status.fn().shifts == []
+    assert [task.fn(yes=True).exit_code for task in (tasks.extend_incident, tasks.fence_incident)] == [3, 3]
+    assert tasks.start_incident.fn(zone=ZONE_A, expires="1h", yes=True).exit_code == 0
+    found = tasks.status.fn(settings={"drill": {"duration": "soon"}})
+    assert ([shift.zone_id for shift in found.shifts], found.journals[0].state) == ([ID_A], "held")
+    assert (found.exit_code, "drill.duration" in found.unknown[0]) == (3, True)
+
+    assert tasks.extend_incident.fn(expires="9h", dry_run=True).exit_code == 0
+    assert hours_left(registered) == [1]
+    assert tasks.extend_incident.fn(expires="9h", yes=True).exit_code == 0
+    assert tasks.extend_incident.fn(expires="2h", yes=True).exit_code != 0
+    assert hours_left(registered) == [9]
+    assert tasks.extend_incident.fn(expires="2h", shorten=True, yes=True).exit_code == 0
+    assert hours_left(registered) == [2]
+    fenced, by_command = tasks.fence_incident.fn(yes=True), registered.do("incident", "fence")
+    assert (fenced.flow, fenced.incident.zone.name) == ("incident-fence", ZONE_A)
+    assert (fenced.exit_code, fenced.summary) == (by_command.code, by_command.json["summary"])
+    assert tasks.end_incident.fn(now=True, yes=True).exit_code == 0
+
+
+@pytest.mark.parametrize("depth", ["deep", "", "Power"])
+def test_a_drill_of_an_unknown_depth_does_not_start(depth):
+    result = tasks.drill.fn(depth=depth, yes=True)
+    assert result.exit_code == 2
+    assert "It is one of: shift, evacuate, power." in result.message
 
 
 def test_the_example_that_gates_a_deployment(in_prefect):
