@@ -93,6 +93,7 @@ def _not_tested(drill: DrillReport) -> Iterator[str]:
         rehearse = suggest("drill", "--hold")
         yield f"The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `{rehearse}`."
     yield from _left_in_the_zone(drill)
+    yield from (f"Part of the outage. {why}" for why in drill.kept_power)
     yield from _not_interrupted(drill.power) if drill.power else [_real_outage(drill)]
 
 

@@ -29,63 +29,88 @@ def head_start(settings: Settings, depth: Depth) -> float:
 
 
 def outage_forbids(expected: Expectations, settings: Settings) -> Iterator[str]:
-    """Yields a no-go for each workload that a power interruption would keep down for too long, protected or not."""
-    for ref, seconds in _going_down(expected).items():
+    """Yields a no-go for each workload that would not recover from a power interruption in time.
+
+    A workload that is not protected counts too if it would be down, since its downtime would be real.
+    """
+    if expected.depth != "power":
+        return
+    fix, without = f"For the fix, run `{suggest('audit')}`.", f"Without power in {expected.zone.name},"
+    for ref, seconds in going_down(expected).items():
         goal, objective = expected.goals[ref], recovery_objective(settings, ref)
         if not (goal.protected or goal.expected) and (seconds is None or seconds > objective):
             yield (
-                f"Without power in {expected.zone.name}, {ref} would be down {_how_long(seconds)}, and its recovery "
-                f"time is {format_duration(objective)}. For the fix, run `{suggest('audit')}`. "
-                f'To accept that downtime, set expected = true under [workloads."{ref}"].'
+                f"{without} {ref} would be down {_how_long(seconds)}, and its recovery time is "
+                f'{format_duration(objective)}. {fix} To accept that, set expected = true under [workloads."{ref}"].'
             )
+    for ref, why in _failing(expected, settings, losing_pods(expected)).items():
+        if ref not in going_down(expected):  # a protected workload below its minimum is refused at every depth
+            accept = f'To accept that, set floor, recovery or expected under [workloads."{ref}"].'
+            yield f"{without} {why} {fix} {accept}"
+
+
+def losing_pods(expected: Expectations) -> set[Ref]:
+    """Returns the workloads with a Ready pod in the zone, without placeholders."""
+    outlooks = ((ref, expected.forecast.workloads[ref]) for ref, goal in expected.goals.items() if not goal.placeholder)
+    return {ref for ref, outlook in outlooks if outlook.surviving < outlook.ready}
 
 
 def recovery_notes(expected: Expectations, settings: Settings, lost: set[Ref], seconds: float) -> Iterator[str]:
     """Yields what the forecast expects of the workloads that are to lose pods. `seconds` is how long they are lost."""
     yield from _downtime_warnings(expected)
-    outlooks = {ref: expected.forecast.workloads[ref] for ref in sorted(lost & expected.goals.keys())}
-    times = {ref: forecast_recovery(outlook, expected.goals[ref]) for ref, outlook in outlooks.items()}
-    late = [ref for ref, took in times.items() if took is None or took > recovery_objective(settings, ref)]
-    failing = [
-        ref
-        for ref in late
-        if (goal := expected.goals[ref]).can_fail_drill and not waits_for_the_zone(ref, goal, expected)
-    ]
-    for ref in failing[:_MOST_NAMED]:
-        outlook, took = outlooks[ref], times[ref]
-        said = f"would take about {rough_duration(took)} to recover" if took else "would not recover"
-        yield (
-            f"WARNING: by the forecast, {ref} {said}, which fails this drill. It ends with {outlook.with_launches} of "
-            f"{plural(outlook.desired, 'pod')}. {' '.join(outlook.explanation[:2])}"
-        ).strip()
-    if others := failing[_MOST_NAMED:]:
+    failing = _failing(expected, settings, lost) if expected.depth == "evacuate" else {}
+    for why in list(failing.values())[:_MOST_NAMED]:
+        yield f"WARNING: this drill is forecast to fail, because {why}"
+    if others := list(failing)[_MOST_NAMED:]:
         yield f"WARNING: by the forecast, these would not recover in time either: {listing(map(str, others))}."
-    if in_time := [took or 0 for ref, took in times.items() if ref not in late]:
+    times = {ref: forecast_recovery(expected.forecast.workloads[ref], expected.goals[ref]) for ref in lost}
+    in_time = [took for ref, took in times.items() if took is not None and took <= recovery_objective(settings, ref)]
+    if in_time:
         yield (
-            f"By the forecast, {len(in_time)} of {plural(len(times), 'workload')} that lose pods recover in time, "
-            f"within about {rough_duration(max(in_time))}."
+            f"Of {plural(len(lost), 'workload')} with pods to replace, the forecast is that {len(in_time)} will "
+            f"recover in time, within about {rough_duration(max(in_time))}."
         )
-    longest = max((recovery_objective(settings, ref) for ref in times), default=0)
+    longest = max((recovery_objective(settings, ref) for ref in lost), default=0)
     if seconds < longest:
         yield (
             f"The zone is lost for {format_duration(seconds)}, and a workload may take {format_duration(longest)} to "
-            "recover. If one has not recovered by the end, its result is unknown."
+            "recover. If one has not recovered by the end, its result may be unknown."
         )
 
 
+def _failing(expected: Expectations, settings: Settings, lost: set[Ref]) -> dict[Ref, str]:
+    """Returns the workloads that are forecast to fail the drill, each with a few sentences on why."""
+    found = {}
+    for ref in sorted(lost):
+        outlook, goal, objective = (
+            expected.forecast.workloads[ref],
+            expected.goals[ref],
+            recovery_objective(settings, ref),
+        )
+        if not goal.can_fail_drill or waits_for_the_zone(ref, goal, expected):
+            continue
+        if (took := forecast_recovery(outlook, goal)) is None:
+            pods = f"{outlook.with_launches} of {plural(outlook.desired, 'pod')}"
+            found[ref] = f"{ref} would not recover, and would have {pods}. {' '.join(outlook.explanation[:3])}".strip()
+        elif took > objective:
+            allowed = f"its recovery time is {format_duration(objective)}"
+            found[ref] = f"{ref} would take about {rough_duration(took)} to recover, and {allowed}."
+    return found
+
+
 def power_question(cluster: str, interruption: Step, expected: Expectations) -> Plan:
-    down = list(map(str, _going_down(expected)))
+    down = list(map(str, going_down(expected)))
     harm = f"taking down {listing(down, _MOST_NAMED)}" if down else "which users may notice"
     title = f"Really stop the instances of {cluster} in {expected.zone}, {harm}"
     return Plan(key="power", title=title, steps=[interruption], notes=list(_downtime_warnings(expected)))
 
 
 def _downtime_warnings(expected: Expectations) -> Iterator[str]:
-    if down := [f"{ref} ({_how_long(seconds)})" for ref, seconds in _going_down(expected).items()]:
+    if down := [f"{ref} ({_how_long(seconds)})" for ref, seconds in going_down(expected).items()]:
         yield f"WARNING: these workloads will really be down: {listing(down, most=30)}."
 
 
-def _going_down(expected: Expectations) -> dict[Ref, int | None]:
+def going_down(expected: Expectations) -> dict[Ref, int | None]:
     """Returns each workload that a power interruption takes down, and for how many seconds. None means to the end."""
     found: dict[Ref, int | None] = {}
     for ref, goal in sorted(expected.goals.items()) if expected.depth == "power" else ():

@@ -63,7 +63,8 @@ def _describe(ref: Ref, load: Load, expected: Expectations) -> str:
         f"{past(ceiling, after)}."
     )
     if settled < after - _ROUNDING:
-        return f"{said} The pods that the drill adds bring the load to {settled:.0%}, once they are Ready."
+        pods = "The pods that the drill adds" if expected.depth == "shift" else "Its new pods"
+        return f"{said} {pods} bring the load to {settled:.0%}, once they are Ready."
     if load.shared.desired > load.shared.ready:
         return f"{said} None of its new pods can run outside the zone."
     return said

@@ -8,9 +8,17 @@ from msgspec.structs import replace
 
 from shiftbook.changes.experiments import PRACTICE_MINUTES, CreateExperimentTemplate, StartExperiment, StartPracticeRun
 from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.power import InterruptPower
 from shiftbook.changes.shift import ShiftCluster, shift_kind
 from shiftbook.changes.workloads import EvictPod
-from shiftbook.drill.depth_plan import default_seconds, head_start, outage_forbids, recovery_notes
+from shiftbook.drill.depth_plan import (
+    default_seconds,
+    going_down,
+    head_start,
+    losing_pods,
+    outage_forbids,
+    recovery_notes,
+)
 from shiftbook.drill.evacuation_plan import Evacuation, plan_evacuation
 from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
 from shiftbook.drill.load_plan import load_forbids, load_notes
@@ -32,6 +40,7 @@ from shiftbook.measure.expectations import Expectations, expect
 from shiftbook.model.aws import Shift, Zone, find_zone
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.drill_report import Depth
+from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.plan import Plan, Step, brief_shift_warning
 from shiftbook.runtime.team_steps import plan_team_steps
@@ -49,6 +58,7 @@ class DrillRequest(Struct):
     hold: bool = False
     node: str | None = None  # to drain; the plan that is made again after the approval keeps this node
     depth: Depth = "shift"
+    may_evict: frozenset[Ref] | None = None  # the workloads that the approver saw
 
 
 class DrillPlan(Plan, kw_only=True):
@@ -73,6 +83,7 @@ class DrillPlan(Plan, kw_only=True):
         """Compares the changes by their descriptions, and a hold's added pods by their undo.
 
         The changes also list nodes, which come and go all day, and the number of added pods follows the load.
+        Evictions are not compared, since `may_evict` limits them. No further workload may go down.
         """
 
         def described(plan: Plan) -> list[str]:
@@ -82,7 +93,9 @@ class DrillPlan(Plan, kw_only=True):
                 if not isinstance(c, EvictPod)
             ]
 
-        return described(self) == described(approved)
+        assert isinstance(approved, DrillPlan)
+        is_no_worse = going_down(self.expected).keys() <= going_down(approved.expected).keys()
+        return is_no_worse and described(self) == described(approved)
 
 
 def drill_request(
@@ -174,12 +187,13 @@ class _Planner(Struct):
             before, after = [hold.gitops], [hold.add_pods, hold.reserved]
         scale_ups = hold.add_pods.changes if hold else []
         today = ClusterForecasts(Cluster(snapshot), settings)
-        evacuation = plan_evacuation(today, zone) if request.depth == "evacuate" else None
+        evacuation = plan_evacuation(today, zone, request.may_evict) if request.depth == "evacuate" else None
         changes = [*exercises.changes, *scale_ups, *(evacuation.step.changes if evacuation else [])]
         expected = expect(snapshot, conditions, settings, zone, changes, request.depth, today)
         lasts, power = self._head_start + self._longest, None
         if request.depth == "power":
             power = plan_power(snapshot, conditions, settings, zone, self.run, lasts + _TO_START_THE_SHIFTS)
+            expected.kept_power = [why for c in power.changes if isinstance(c, InterruptPower) for why in c.not_tested]
         team_steps = plan_team_steps(settings, "drill", zone, self.run)
         expected.not_shifted = self._not_shifted(zone)
         balancers, cluster = self._shift_balancers(zone), self._shift_cluster(zone)
@@ -200,7 +214,7 @@ class _Planner(Struct):
                 *calendar_forbids(snapshot, settings, conditions.now, lasts, request.via),
                 *self.workloads_forbid(expected),
             ],
-            request=replace(request, zone=zone.name, node=node),
+            request=replace(request, zone=zone.name, node=node, may_evict=evacuation.workloads if evacuation else None),
             expected=expected,
             descheduler=descheduler,
             shift_balancers=balancers,
@@ -228,11 +242,7 @@ class _Planner(Struct):
     def _recovery_notes(self, expected: Expectations, evacuation: Evacuation | None) -> list[str]:
         if self.request.depth == "shift":
             return []
-        lost = {ref for ref, outlook in expected.forecast.workloads.items() if outlook.surviving < outlook.ready}
-        if evacuation:
-            evicted = {change.pod for change in evacuation.step.changes if isinstance(change, EvictPod)}
-            lost &= {pod.workload for pod in self.snapshot.pods if pod.ref in evicted}
-        lost -= {ref for ref, goal in expected.goals.items() if goal.placeholder}
+        lost = losing_pods(expected) & evacuation.workloads if evacuation else losing_pods(expected)
         return list(recovery_notes(expected, self.settings, lost, self._head_start + self.request.seconds))
 
     def _stop_notes(self, errors: ErrorLog | None) -> list[str]:

@@ -45,7 +45,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     for workload in shift.workloads:
         workload.load = loads.get(Ref(workload.kind, workload.namespace, workload.name))
     add_recoveries(shift.workloads, shift.during, timeline, expected, settings, shift.end)
-    signals = signal_recoveries(timeline, shift.start, shift.end) if shift.takes_pods else []
+    signals = signal_recoveries(timeline, shift.start, shift.end, error_rates) if shift.takes_pods else []
     by_kind: dict[CheckKind, Iterable[DrillCheck]] = {
         "pods": _no_pods(expected),
         "workloads": _removed(expected, shift.during),
@@ -84,6 +84,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         zone=expected.zone,
         via=via,
         power=timeline.power,
+        kept_power=expected.kept_power,
         signals=signals,
         depth=expected.depth,
         left_in_zone=timeline.evacuation.left if timeline.evacuation else [],

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from shiftbook.durations import format_duration
 from shiftbook.measure.timeline import Timeline
-from shiftbook.model.drill_report import CheckResult, DrillCheck, SignalRecovery
+from shiftbook.model.drill_report import BalancerErrors, CheckResult, DrillCheck, SignalRecovery
 from shiftbook.text import listing, sentence
 
 ERROR_RATE = "error rate"
@@ -21,7 +21,9 @@ def bad_signals(timeline: Timeline) -> dict[str, str]:
     }
 
 
-def signal_recoveries(timeline: Timeline, start: float, end: float) -> list[SignalRecovery]:
+def signal_recoveries(
+    timeline: Timeline, start: float, end: float, rates: list[BalancerErrors]
+) -> list[SignalRecovery]:
     names = [f"alarm {alarm.name}" for alarm in timeline.alarms.latest.values() if alarm.role == "outcome"]
     names += [f"guard {name}" for name in timeline.guards] + [f"probe {log.probe.name}" for log in timeline.probes]
     good_after: dict[str, float | None] = dict.fromkeys(names, 0.0)
@@ -31,10 +33,11 @@ def signal_recoveries(timeline: Timeline, start: float, end: float) -> list[Sign
     if timeline.errors:
         minutes = timeline.errors.minutes_past_the_limit(timeline.time_of(start), timeline.time_of(end))
         last_bad = max((until for until, is_bad in minutes.items() if is_bad), default=None)
-        if minutes and last_bad == max(minutes):
-            good_after[ERROR_RATE] = None
-        elif minutes:
-            good_after[ERROR_RATE] = round((last_bad - timeline.time_of(start)).total_seconds(), 1) if last_bad else 0
+        if last_bad:
+            seconds = round((last_bad - timeline.time_of(start)).total_seconds(), 1)
+            good_after[ERROR_RATE] = None if last_bad == max(minutes) else seconds
+        elif any(rate.during is not None for rate in rates):
+            good_after[ERROR_RATE] = 0
     return [SignalRecovery(name, seconds) for name, seconds in good_after.items()]
 
 

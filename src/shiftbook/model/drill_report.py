@@ -269,6 +269,7 @@ class DrillReport(Struct, kw_only=True):
     with_hold: bool | None = None  # None for the shift of someone else, and in older records
     left_in_zone: list[LeftInZone] = []
     power: PowerResult | None = None
+    kept_power: list[str] = []  # a sentence for each thing that a real outage would hit, and the interruption did not
     signals: list[SignalRecovery] = []
 
 
