@@ -16,7 +16,7 @@ MAY_SPELL_A_COMMAND = {
     "changes/comments.py",
     "cli/sandbox.py",
     "clients/connection.py",
-    "clients/fis.py",
+    "changes/experiments.py",
     "doctor/machine.py",
     "drill/record_report.py",
     "onboard/settings_file.py",

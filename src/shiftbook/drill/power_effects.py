@@ -86,8 +86,8 @@ def _stop_instances(effects: Effects, zone: Zone, snapshot: Snapshot, targets: P
     effects.notes.append(f"FIS stops {plural(len(effects.nodes), 'instance')}: {_every(stopped)}.")
     who = listing(name for name, nodes in (("Karpenter", pools), ("Auto Scaling", others)) if nodes)
     effects.notes.append(
-        f"WARNING: {who} may terminate the stopped instances, with their local data. That cannot be undone. "
-        "A stop always erases an instance store."
+        f"WARNING: {who} may terminate the stopped instances, with their local data. "
+        "A termination cannot be undone. A stop always erases an instance store."
     )
 
 

@@ -77,7 +77,7 @@ def plan_power(
         zone,
         role=settings.drill.fis_role_arn or "the role in drill.fis_role_arn",
         alarms=[alarm.arn for alarm in conditions.alarms if alarm.name in names and alarm.arn],
-        description=f"shiftbook drill {run}: interrupt the power of {cluster.name} in {zone.name}",
+        description=f"Interrupt the power of {cluster.name} in {zone.name}, for the Shiftbook drill {run}",
         tags=power_tags(cluster.name, attempt),
     )
     nodes = [node.name for node in effects.nodes]
