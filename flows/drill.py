@@ -3,9 +3,9 @@ from typing import Any
 from prefect import State, flow
 
 from shiftbook import flags
-from shiftbook.drill.evacuation import offer_rebalance
 from shiftbook.drill.external_shift import observe_shift
 from shiftbook.drill.plan import drill_request
+from shiftbook.drill.rebalance_offer import offer_rebalance
 from shiftbook.drill.reporter import report_as_a_drill
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.orchestration.flows import keep_to_the_schedule, run_flow

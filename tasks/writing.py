@@ -11,8 +11,8 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from shiftbook import flags
-from shiftbook.drill.evacuation import offer_rebalance
 from shiftbook.drill.plan import Via, drill_request
+from shiftbook.drill.rebalance_offer import offer_rebalance
 from shiftbook.drill.reporter import report_as_a_drill
 from shiftbook.drill.runbook import drill_zone
 from shiftbook.errors import Refused

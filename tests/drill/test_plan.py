@@ -8,6 +8,8 @@ from shiftbook.drill.plan import DrillRequest, drill_request, plan_drill, spacin
 from shiftbook.errors import BadInput
 from shiftbook.model.conditions import Conditions
 from shiftbook.model.kube import HorizontalPodAutoscaler
+from shiftbook.render.markdown import to_markdown
+from shiftbook.runtime.plan_report import describe_plan
 from support.builders import NOW, app, settings, shift, snapshot
 from support.clusters import containers, deployment, load, node_class, nodes, pool, stateful_set
 
@@ -206,3 +208,22 @@ def test_a_node_that_is_booting_is_no_sign_of_a_bad_zone(minutes, goes):
 def test_the_node_to_drain_has_no_pod_that_cannot_be_spared():
     drill = plan(snapshot(app("web", "bbbcc"), app("dns", "ab")), drill={"drain_node": True})
     assert [change.node for change in drill.drain.changes] == ["c"]
+
+
+def evacuating(picture, request=None):
+    request = request or DrillRequest("a", 600, "shift", depth="evacuate")
+    return plan_drill(picture, Conditions(now=NOW), settings(), "run", request)
+
+
+def test_the_plan_after_an_approval_evicts_no_workload_that_the_approver_did_not_see():
+    shown = evacuating(snapshot(app("web", "abc"), app("api", "bc")))
+    fresh = evacuating(snapshot(app("web", "aabc"), app("api", "abc")), shown.request)
+    assert not fresh.why_dropped(shown)
+    assert [change.pod.name for change in fresh.evacuation.step.changes] == ["web-00", "web-01"]
+
+
+def test_the_plan_of_a_large_zone_names_each_workload_and_not_each_pod():
+    text = to_markdown(describe_plan(evacuating(snapshot(*(app(f"w{n}", "abc" * 10) for n in range(200))))))
+    assert "Evict 2000 pods" in text
+    assert "w199" in text
+    assert len(text.splitlines()) < 40

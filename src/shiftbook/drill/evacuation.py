@@ -21,7 +21,6 @@ from shiftbook.drill.evacuation_plan import (
     naming,
     owner_of,
 )
-from shiftbook.drill.rebalance_offer import offer_rebalance as offer_rebalance
 from shiftbook.drill.shift import ActiveDrill
 from shiftbook.errors import ApiError
 from shiftbook.measure.evacuation import EvacuationLog
@@ -115,7 +114,7 @@ class _Evacuator:
                 self._drill.engine.forget(change)
 
     def _pods(self) -> list[Pod]:
-        return [pod for pod in self._drill.recorder._pods.items() if pod.active]
+        return [pod for pod in self._drill.recorder.pods if pod.active]
 
     def _is_in_zone(self, pod: Pod) -> bool:
         node = self._drill.timeline.nodes.latest.get(pod.spec.node_name)

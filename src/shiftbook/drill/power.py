@@ -40,7 +40,8 @@ def cut_power(run: Run, drill: ActiveDrill) -> None:
     if timeline.errors:
         timeline.errors.note_start(clock.now())
     try:
-        apply_step(run, drill.engine, drill.plan.power, check=drill.stop_conditions.raise_trouble)
+        shown_already = replace(drill.plan.power, snippet="")
+        apply_step(run, drill.engine, shown_already, check=drill.stop_conditions.raise_trouble)
         timeline.power = run.step("Read the experiment", lambda: drill.engine.interruptions[0].read(run.clients))
     except BaseException:
         timeline.power_cut = None  # nothing is known to have been tested

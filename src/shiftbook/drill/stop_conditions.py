@@ -18,7 +18,7 @@ from shiftbook.measure.user_signals import bad_signals
 from shiftbook.measure.workload_results import below_minimum
 from shiftbook.model.signals import NODES
 from shiftbook.settings import Settings
-from shiftbook.text import plural
+from shiftbook.text import plural, sentence
 from shiftbook.waiting import start_reading
 from shiftbook.zone_health.decision import unhealthy_besides
 from shiftbook.zone_health.sources import signals_for_a_drill
@@ -99,13 +99,17 @@ class StopConditions:
 
     def _check_alarms_and_probes(self) -> None:
         """Raises for a bad signal. An outage is expected to hurt, so it gives all but the stop alarms their time."""
-        bad = bad_signals(self._timeline)
+        bad, were_bad = bad_signals(self._timeline), self._timeline.bad_signals.latest
         self._timeline.bad_signals.record(clock.monotonic(), dict.fromkeys(bad, True))
         for name, why in bad.items():
             if name in self._stop_alarms or self._timeline.power_cut is None:
                 raise Aborted(f"{why}, so the drill was ended.")
             if clock.monotonic() - self._timeline.power_cut > self._recovery_time:
                 raise Aborted(f"{why}, {self._too_late}")
+            if name not in were_bad:
+                log.warning("%s. The drill goes on until the recovery time has passed.", why)
+        for name in were_bad.keys() - bad.keys():
+            log.info("%s is good again.", sentence(name))
         for alarm in self._timeline.alarms.latest.values():
             if alarm.state == "ALARM" and alarm.role == "blocking":
                 raise Refused(f"The blocking alarm {alarm.name} fired, so the drill was ended.")

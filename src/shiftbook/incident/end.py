@@ -22,7 +22,6 @@ from shiftbook.errors import (
     Exit,
     NoGo,
     Refused,
-    Rejected,
     ShiftbookError,
     TimedOut,
     describe_error,
@@ -42,12 +41,10 @@ from shiftbook.incident.write_up import draft_write_up, write_up
 from shiftbook.model.aws import Zone, resource_name
 from shiftbook.model.incident import Hold, IncidentReport, TimelineEvent
 from shiftbook.model.notices import EXPIRED, EXPIRING, zone_trouble
-from shiftbook.rebalance.plan import plan_rebalance
-from shiftbook.rebalance.runbook import apply_rebalance
+from shiftbook.rebalance.offer import offer
 from shiftbook.records.unsaved import put_aside
-from shiftbook.runtime.approval import authorize, show
+from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.ending import cleaning_up
-from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.suggested_command import suggest
@@ -267,14 +264,5 @@ def _offer_rebalance(run: Run, ended: EndPlan, report: IncidentReport, asked_for
         later = f"When all zones are healthy, run `{suggest('rebalance')}`."
         report.warnings.append(f"No rebalance is offered, because it could move pods into {unhealthy}. {later}")
         return
-    try:
-        if not (plan := plan_rebalance(read_again(run), run.settings)).changes:
-            return
-        if not (run.yes and asked_for) and (run.yes or run.is_one_of_many):
-            show(run, plan)
-            raise Rejected
-        apply_rebalance(run, plan)
-    except Rejected:
-        report.warnings.append(f"Some workloads are still skewed. When you are ready, run `{suggest('rebalance')}`.")
-    except ShiftbookError as error:
-        report.warnings.append(f"No rebalance was made. {error}")
+    only_show = not (run.yes and asked_for) and (run.yes or run.is_one_of_many)
+    report.warnings += filter(None, [offer(run, only_show).warning])

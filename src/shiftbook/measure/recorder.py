@@ -64,6 +64,10 @@ class Recorder:
             SupervisedThread("the load in Prometheus", read, self._settings.watch.look, self._stop)
 
     @property
+    def pods(self) -> list[Pod]:
+        return self._pods.items()
+
+    @property
     def unreadable(self) -> dict[str, str]:
         """Returns the sources that cannot be read now, and why. Asks each directly, in case the sampler has died."""
         unreadable = {source.name: why for source in self._sources if (why := source.problem)}

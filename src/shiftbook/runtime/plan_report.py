@@ -1,9 +1,12 @@
 """A plan, as it is shown for `--dry-run` and for an approval."""
 
 from shiftbook.changes.journal import AnyChange
+from shiftbook.changes.workloads import EvictPod
 from shiftbook.render.document import Code, Document, Heading, Rows, Styled, Table
 from shiftbook.runtime.plan import Plan, Step
 from shiftbook.text import listing
+
+_MOST_EVICTIONS = 20  # that a step lists one by one. Its name or its notes give the workloads
 
 
 def describe_plan(plan: Plan) -> Document:
@@ -23,6 +26,8 @@ def describe_plan(plan: Plan) -> Document:
 
 def _lines(step: Step, undoing: bool) -> list[Styled]:
     lines = [Styled(_change(change, undoing)) for change in step.changes]
+    if len(lines) > _MOST_EVICTIONS and all(isinstance(change, EvictPod) for change in step.changes):
+        lines = [Styled(f"Evict {len(lines)} pods. This cannot be undone.")]
     reasons = [
         ("Skipped.", step.skipped, "dim"),
         ("Left to you.", step.left_to_you, "yellow"),
