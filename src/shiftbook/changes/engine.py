@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -18,6 +19,7 @@ from shiftbook.changes.lock import Lock
 from shiftbook.changes.orphans import unmark_copies
 from shiftbook.changes.power import InterruptPower
 from shiftbook.changes.shift import DrillShift, TakenOver
+from shiftbook.changes.steps import RunTeamStep
 from shiftbook.errors import (
     ApiError,
     Conflict,
@@ -26,6 +28,7 @@ from shiftbook.errors import (
     NotFound,
     Refused,
     ShiftbookError,
+    TimedOut,
     Transient,
     describe_error,
 )
@@ -93,6 +96,14 @@ class Engine:
         self.before_waiting: Callable[[], None] = lambda: None  # called before an undo waits for the zone
         self._given_up: list[object] = []
         self._cancelling = threading.Lock()  # a drill's guard cancels from a thread of its own
+        self._saving = threading.Lock()
+        self._zones_not_back: dict[str, TimedOut] = {}
+
+    def for_another_thread(self) -> Engine:
+        """Returns a second engine for the journal. The two never save it at the same moment."""
+        other = Engine(self.clients, self.lock, self.journal)
+        other._saving = self._saving
+        return other
 
     @property
     def shifts(self) -> list[DrillShift]:
@@ -149,6 +160,7 @@ class Engine:
         known = {key_of(entry.change): entry for entry in reversed(self.journal.entries) if entry.state != "undone"}
         begun: dict[int, Entry] = {}
         untried: set[int] = set()
+        unchecked = copy_context()  # a drill renews its shift during a team's step, which must not need the lock
 
         def begin(index: int) -> None:
             if not (entry := known.get(key_of(changes[index]))) and not lookup.is_applied(changes[index]):
@@ -168,7 +180,12 @@ class Engine:
                     raise Conflict("Someone has set another value since the plan was made, and that value stays.")
                 return
             try:
-                change.apply(self.clients, lookup) if isinstance(change, FieldChange) else change.apply(self.clients)
+                if isinstance(change, FieldChange):
+                    change.apply(self.clients, lookup)
+                elif isinstance(change, RunTeamStep):
+                    change.apply(self.clients, partial(unchecked.run, self._while_a_step_runs, meanwhile))
+                else:
+                    change.apply(self.clients)
             except (Conflict, NoGo):
                 if is_first_try:  # nothing was written, so what was found there is not ours to report or undo
                     begun[index].close_as_never_made()
@@ -253,6 +270,8 @@ class Engine:
         for batch in (entries[part] for part in _batches([entry.change for entry in entries])):
             changes = [entry.change for entry in batch]
             self._even_if_unreachable(self.lock.confirm)
+            if isinstance(changes[0], RunTeamStep) and batch[0].state == "begun":
+                self._even_if_unreachable(self._save)  # a step that ended a drill has output that is not stored yet
             if changes[0].slow_to_undo:
                 self.before_waiting()
             if not isinstance(changes[0], DrillShift):  # a shift logs its own cancel
@@ -285,11 +304,12 @@ class Engine:
             if self._retrying(partial(self._was_overtaken, entry, lookup), of=change):
                 entry.close_as_never_made()
                 return
-            undo = (
-                partial(change.undo, clients, lookup)
-                if isinstance(change, FieldChange)
-                else partial(change.undo, clients)
-            )
+            if isinstance(change, FieldChange):
+                undo = partial(change.undo, clients, lookup)
+            elif isinstance(change, RunTeamStep):
+                undo = partial(self._undo_team_step, change)
+            else:
+                undo = partial(change.undo, clients)
             self._retrying(undo, of=change)
             entry.state, entry.note = "undone", ""
         except TakenOver as error:
@@ -302,6 +322,25 @@ class Engine:
             entry.state = "conflict" if is_conflict else "unsafe" if is_unsafe else "failed"
             entry.note = describe_error(error)
             log.error("Not restored: %s", entry)
+
+    def _undo_team_step(self, change: RunTeamStep) -> None:
+        """Undoes the step once its zone is back. If the zone does not return, only the first step waits for it."""
+        change.check_can_undo(self.clients)
+        if late := self._zones_not_back.get(change.zone.id):
+            raise late
+        try:
+            for interruption in self.interruptions:  # its entry is older, so its own undo comes later
+                interruption.undo(self.clients)
+            change.wait_for_zone(self.clients)
+        except TimedOut as error:
+            self._zones_not_back[change.zone.id] = error
+            raise
+        change.undo(self.clients, self._while_a_step_runs)
+
+    def _while_a_step_runs(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        if self.lock.lost:  # the run that has the lock now may run the same step, or its undo
+            raise self.lock.lost
+        meanwhile()
 
     def _was_overtaken(self, entry: Entry, lookup: Lookup) -> bool:
         """Returns whether the entry's write failed, and someone else has changed or deleted its object since."""
@@ -326,7 +365,8 @@ class Engine:
         self.has_written = True
 
     def _save(self) -> None:
-        self.journal.save(self.clients, self.lock.confirm)
+        with self._saving:
+            self.journal.save(self.clients, self.lock.confirm)
         self.making, self.undoing = [], []
 
     def _retrying(self, work: Callable[[], T], of: AnyChange | DrillShift | None = None) -> T:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shiftbook.changes import records
 from shiftbook.changes.capacity import AdmitToBuffer, CreateObject, PinToReservedPool, UpdateObject
@@ -34,7 +35,7 @@ from shiftbook.model.incident import Hold, TimelineEvent
 if TYPE_CHECKING:
     from shiftbook.clients.connection import Clients
 
-VERSION = 5
+VERSION = 6
 # Version 4 had separate kinds for the ARC settings of load balancers and groups. Their fields are the same.
 _RENAMED_KINDS = {"configure-other-practice": "configure-practice", "enable-other-autoshift": "enable-autoshift"}
 _KEY, _PACKED_KEY = "journal.json", "journal.json.zlib.base64"
@@ -86,6 +87,8 @@ AnyChange = (
 
 def key_of(change: AnyChange) -> bytes:
     """Returns a key for the change in sets and dicts, since a change cannot be hashed."""
+    if isinstance(change, RunTeamStep):  # which is the same change before and after it has run
+        change = replace(change, output="", has_finished=False)
     return msgspec.json.encode(change)
 
 
@@ -110,8 +113,12 @@ class Entry(Struct):
         return self.change.reversible and self.state not in ("undone", "abandoned")
 
     @property
+    def was_never_made(self) -> bool:
+        return self.note == _NEVER_MADE
+
+    @property
     def was_put_back(self) -> bool:
-        return self.state == "undone" and self.note != _NEVER_MADE
+        return self.state == "undone" and not self.was_never_made
 
     def close_as_never_made(self) -> None:
         self.state, self.note = "undone", _NEVER_MADE
@@ -147,6 +154,10 @@ class Journal(Struct, kw_only=True):
     def to_undo(self) -> list[Entry]:
         outstanding = (entry for entry in reversed(self.entries) if entry.outstanding)
         return sorted(outstanding, key=lambda entry: entry.change.undone_last)
+
+    @property
+    def team_steps(self) -> list[tuple[Entry, RunTeamStep]]:
+        return [(entry, entry.change) for entry in self.entries if isinstance(entry.change, RunTeamStep)]
 
     @property
     def changed_the_cluster(self) -> bool:

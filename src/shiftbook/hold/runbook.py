@@ -1,6 +1,7 @@
 """The steps that open, apply and release a hold. Incidents and `watch` share them."""
 
 import logging
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
@@ -12,6 +13,7 @@ from shiftbook.changes.journal_validation import could_be_ours
 from shiftbook.changes.orphans import read_journals_and_marks
 from shiftbook.changes.records import fail_pending_updates
 from shiftbook.changes.registration import RegisterLoadBalancer
+from shiftbook.changes.steps import RunTeamStep
 from shiftbook.changes.workloads import CordonNode
 from shiftbook.changes.zone import cordoned_before
 from shiftbook.clients.collect import read_cluster
@@ -112,8 +114,13 @@ def plan_hold_from(run: Run, objects: Objects, zone: Zone, held: list[Journal], 
     )
 
 
-def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> HoldSteps:
-    """Applies the hold. With `reapply`, it also applies again what someone has reverted."""
+def hold_cluster(
+    run: Run, own: Engine, objects: Objects, reapply: bool, before_finishing: Callable[[], None] = lambda: None
+) -> HoldSteps:
+    """Applies the hold. With `reapply`, it also applies again what someone has reverted.
+
+    The journal says that the hold is complete only after `before_finishing`.
+    """
     hold = own.journal.hold
     assert hold
     plan, done = plan_hold_from(run, objects, hold.zone, [engine.journal for engine in run.engines], hold), set[str]()
@@ -139,8 +146,9 @@ def hold_cluster(run: Run, own: Engine, objects: Objects, reapply: bool) -> Hold
     # After --replace, today's replicas include the pods that the first hold added.
     earlier = Journals([engine.journal for engine in reversed(run.engines)], []).replicas_before
     hold.replicas_before = {ref.key: count for ref, count in plan.replicas_now.items()} | earlier
+    before_finishing()
     begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
-    hold.applied = all(isinstance(change, RegisterLoadBalancer) for change in begun)  # not part of the hold
+    hold.applied = all(isinstance(change, RegisterLoadBalancer | RunTeamStep) for change in begun)  # not the hold's
     hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
     save_as_held(run, own)
     return plan

@@ -19,7 +19,7 @@ from shiftbook.model.shiftables import LOAD_BALANCER, ShiftableKind, kind_of_arn
 from shiftbook.model.signals import ZoneHealth
 from shiftbook.runtime.plan import Plan, Step, step_of
 from shiftbook.suggested_command import suggest
-from shiftbook.text import listing, sentence
+from shiftbook.text import listing, plural, sentence
 
 _TO_ACCEPT = "To leave it there with no warning, add it to never_shift."
 _HOLD_NOT_PLANNED = (
@@ -72,6 +72,7 @@ def plan_start(
     others: SortedOthers | None,
     spacing: float,
     hold: HoldSteps | None,
+    team_steps: Sequence[Step] = (),
 ) -> StartPlan:
     """Plans the cluster's shift. The other steps are a preview, and are planned again after that shift."""
     theirs = [item for decision in balancers or () for item in _items(decision)]
@@ -84,6 +85,8 @@ def plan_start(
     later = [Step(name="Hold the cluster", skipped=_HOLD_NOT_PLANNED, notes=[hotfix_note()])]
     shifting = f"Shift {resource_name(cluster.shift.arn)} away from {cluster.shift.zone}"
     effects = hold.effects if hold else ["apply the hold"]
+    if due := sum(len(step.changes) for step in team_steps):
+        effects = [f"run {plural(due, 'step')} of your own", *effects]
     return StartPlan(
         key="incident",
         decision=cluster,
@@ -93,6 +96,7 @@ def plan_start(
             step_of("Shift load balancers", theirs, if_none),
             ours,
             *_after_the_cluster(cluster.shift, others),
+            *team_steps,
             *(hold.steps if hold else later),
         ],
         notes=[f"WARNING: {warning}" for warning in others.warnings] if others else [],

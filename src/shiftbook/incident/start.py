@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from functools import partial
 
@@ -23,6 +23,7 @@ from shiftbook.hold.runbook import (
     read_objects,
     save_as_held,
 )
+from shiftbook.hold.team_steps import running_team_steps
 from shiftbook.incident.briefing import NO_REASON, brief_after_the_shift, default_reason
 from shiftbook.incident.final_check import check_start
 from shiftbook.incident.other_resources import OtherResources
@@ -38,7 +39,9 @@ from shiftbook.runtime.approval import in_advance
 from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.interrupts import outliving_the_terminal
 from shiftbook.runtime.run import Run, step
+from shiftbook.settings.sources import is_about_steps
 from shiftbook.suggested_command import suggest
+from shiftbook.text import listing
 from shiftbook.waiting import RETRIES, wait_until
 from shiftbook.zone_health.reading import HealthReading
 from shiftbook.zone_health.usage_reading import UsageReading
@@ -91,25 +94,41 @@ def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None
 
     with continue_on_error(run, "shift every load balancer"):
         others.shift(journal, has_kubernetes)
-    if has_kubernetes:
-        with continue_on_error(run, "finish the hold. Run this again when you can"):
-            objects = read_objects(run)
-            usage = _start_reading_usage(run, shifter, journal, objects)  # now, before the hold's pods take some load
-            if journal:
-                planned = hold_cluster(run, journal, objects, reapply=True)
-                _check_hold(run, planned)
-    with continue_on_error(run, "check the load balancers"):
-        others.finish()
+    with _team_steps(run, shifter, journal):
+        if has_kubernetes:
+            with continue_on_error(run, "finish the hold. Run this again when you can"):
+                objects = read_objects(run)
+                usage = _start_reading_usage(
+                    run, shifter, journal, objects
+                )  # now, before the hold's pods take some load
+                if journal:
+                    planned = hold_cluster(run, journal, objects, reapply=True)
+                    _check_hold(run, planned)
+        with continue_on_error(run, "check the load balancers"):
+            others.finish()
 
-    health = HealthReading(run.clients)
-    _check_expiry(run, shifter, after=run.settings.timing.poll)
-    with continue_on_error(run, "forecast"):
-        brief_after_the_shift(run, health, objects, usage, report, journal, planned)
+        health = HealthReading(run.clients)
+        _check_expiry(run, shifter, after=run.settings.timing.poll)
+        with continue_on_error(run, "forecast"):
+            brief_after_the_shift(run, health, objects, usage, report, journal, planned)
     _record_the_reason(run, shifter, health, report, journal)
     with continue_on_error(run, "finish the journal"):
         _warn_if_unwatched(run, shifter, report, has_kubernetes)
         if journal and not journal.lock.lost:
             _journal_shifts(run, journal, shifter, report.timeline)
+
+
+def _team_steps(run: Run, shifter: Shifter, journal: Engine | None) -> AbstractContextManager[object]:
+    """Returns a block beside which the team's steps run. A step that cannot be journalled is not run."""
+    if any(map(is_about_steps, run.wrong_settings)):
+        wrong = "A step with a wrong setting was left out, and did not run. Correct the setting, and run this again."
+        run.result.note_problem(Exit.REFUSED, wrong)
+    if journal:
+        return running_team_steps(run, journal, "incident", shifter.request.reason or NO_REASON)
+    if names := [f'"{step.name}"' for step in run.settings.steps if "incident" in step.during]:
+        why = "Without a journal, nothing would undo a step. Run this again when you can, or do the steps by hand."
+        run.result.note_problem(Exit.REFUSED, f"These steps were not run: {listing(names, len(names))}. {why}")
+    return nullcontext()
 
 
 def _start_reading_usage(run: Run, shifter: Shifter, journal: Engine | None, objects: Objects) -> UsageReading:

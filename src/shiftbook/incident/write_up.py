@@ -10,15 +10,16 @@ from msgspec.structs import replace
 from shiftbook import clock
 from shiftbook.audit.pipeline import audit
 from shiftbook.changes.comments import reason_in
-from shiftbook.changes.journal import Journal
+from shiftbook.changes.journal import Entry, Journal
 from shiftbook.changes.lock import lock_holder
 from shiftbook.changes.observations import read_observations
+from shiftbook.changes.steps import RunTeamStep
 from shiftbook.errors import BadInput, NoGo, TimedOut
 from shiftbook.incident.plan import EndPlan
 from shiftbook.incident.shift_periods import shift_periods
 from shiftbook.incident.to_fix import to_fix
 from shiftbook.model.aws import Shift, Zone
-from shiftbook.model.incident import Expiry, Hold, WriteUp
+from shiftbook.model.incident import Expiry, Hold, TeamStepRecord, WriteUp
 from shiftbook.model.kube import moment
 from shiftbook.model.observations import AFTERMATH, Observations, Stretch, TroublePeriod
 from shiftbook.runtime.run import Run
@@ -66,6 +67,11 @@ def _for_each_zone(run: Run, plan: EndPlan, observations: Observations) -> list[
     just_cancelled = [shift for shift in plan.found.ours if shift.resource == clients.arn]  # ARC lists them late
     shifts = list({shift.id: shift for shift in (*just_cancelled, *past)}.values())
     found = [_for_zone(run, plan, zone, held, shifts, observations) for zone, held in by_zone]
+    steps = [pair for engine in run.engines for pair in engine.journal.team_steps]
+    for one in found:  # the first also has the steps of a drill in another zone, which has no write-up
+        elsewhere = {other.zone.id for other in found if other is not one}
+        own = (pair for pair in steps if pair[1].zone.id == one.zone.id or one is found[0])
+        one.steps = [_step_record(entry, step) for entry, step in own if step.zone.id not in elsewhere]
     for one in found:  # what went down with another zone of the incident is in that zone's write-up
         others = {zone.name for zone, _ in by_zone} - {one.zone.name}
         one.spells = [trouble for trouble in one.spells if not trouble.sources or set(trouble.sources) - others]
@@ -113,6 +119,20 @@ def _for_zone(
         ],
         periods=periods,
         overruled=hold.overruled,
+    )
+
+
+def _step_record(entry: Entry, step: RunTeamStep) -> TeamStepRecord:
+    if entry.was_never_made:
+        return TeamStepRecord(step.name, step.during, "Could not be started.", "Not needed.", "")
+    if not step.has_undo:
+        undo = "The step has no undo."
+    elif entry.state in ("begun", "made"):
+        undo = "Not undone yet."
+    else:
+        undo = "Undone." if entry.was_put_back else f"Not undone. {entry.note}"
+    return TeamStepRecord(
+        step.name, step.during, "Done." if step.has_finished else "Did not finish.", undo, step.output
     )
 
 

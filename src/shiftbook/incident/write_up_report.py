@@ -10,6 +10,7 @@ from shiftbook.suggested_command import suggest
 from shiftbook.text import listing, plural
 
 _MOST_NAMED = 12
+_MOST_SHOWN = 200  # characters of a step's output
 
 
 def describe_write_ups(by_zone: list[WriteUp]) -> Document:
@@ -29,6 +30,9 @@ def _describe(found: WriteUp) -> Document:
         _spells(found, workloads, "No workload was seen to be down or short."),
     ]
     document += [Heading("Alarms and guards"), _spells(found, signals, "None was seen to fire or be breached.")]
+    steps: Rows = [[one.name, one.during, one.result, one.undo, one.output[:_MOST_SHOWN]] for one in found.steps]
+    if steps:
+        document += [Heading("Your own steps"), Table(["Step", "During", "Result", "Undo", "Output"], steps)]
     document += [Heading("The forecast, and what happened"), _comparison(found, workloads)]
     fixes: Rows = [[subject, fix] for subject, fix in found.to_fix]
     fixes += [["Watching", f"Run `{suggest('watch')}`, so that nothing goes unseen."]] if found.unwatched else []

@@ -62,6 +62,16 @@ class ShiftPeriod(Struct):
     is_exact: bool  # if not, the shift was cancelled at some time before `until`
 
 
+class TeamStepRecord(Struct):
+    """One of a team's own steps, as the incident left it."""
+
+    name: str
+    during: str
+    result: str
+    undo: str
+    output: str
+
+
 class WriteUp(Struct, kw_only=True):
     """As JSON, this is an incident's record in the history."""
 
@@ -83,6 +93,7 @@ class WriteUp(Struct, kw_only=True):
     cut_short: bool = False  # `incident end` was stopped during the release, so the last reading is missing
     periods: list[ShiftPeriod] = []
     overruled: list[str] | None = None  # as in Hold
+    steps: list[TeamStepRecord] = []
 
     def seconds(self, trouble: TroublePeriod) -> float:
         return ((trouble.until or self.ended) - trouble.since).total_seconds()

@@ -42,6 +42,10 @@ class Interrupts:
     @contextmanager
     def deferred(self, deferred: bool = True) -> Iterator[None]:
         """Delays a signal until the block's edge, for code that an exception at any instruction would break."""
+        if threading.current_thread() is not threading.main_thread():  # which no signal interrupts
+            self.check()
+            yield
+            return
         before, self._deferred = self._deferred, deferred
         try:
             self.check()

@@ -9,7 +9,17 @@ from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
 
 from shiftbook.durations import parse_duration
 from shiftbook.model.data_stores import Service as StoreService
@@ -71,6 +81,22 @@ def _day(value: object) -> date:
         raise ValueError(f"{str(value)!r} is not a date like 2027-11-26") from None
 
 
+def _command(value: object) -> object:
+    if not isinstance(value, list):
+        raise ValueError('there is no shell, so write a list of the program and its arguments, like ["./page", "open"]')
+    if not value or value[0] == "":
+        raise ValueError("the list must start with a program")
+    if any(isinstance(word, str) and "\0" in word for word in value):
+        raise ValueError("a command cannot contain a NUL character")
+    return value
+
+
+def _one_line(text: str) -> str:
+    if not (text := text.strip()) or not text.isprintable():
+        raise ValueError("a name must be one line of printable text")
+    return text
+
+
 def parse_load(value: object) -> float:
     """Returns a load as a share of the CPU request. A bare 90 is refused, since it may mean 90% or 90 times."""
     found = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?(%?)", str(value).strip(), re.ASCII)
@@ -97,7 +123,10 @@ Statistic = Literal["Average", "Sum", "Minimum", "Maximum", "SampleCount"]
 MissingData = Literal["missing", "breaching", "notBreaching", "ignore"]
 Threshold = Literal["critical", "high", "medium", "low", "never"]
 Via = Literal["shift", "practice-run", "fis"]
+During = Literal["incident", "drill", "watch"]
+Command = Annotated[list[str], BeforeValidator(_command)]
 CommaSeparated = BeforeValidator(_one_or_many)
+ONLY_IN_THE_FILE = "steps run commands, so only the settings file can have them"
 
 
 class Section(BaseModel):
@@ -270,6 +299,35 @@ class WatchSettings(Section):
     hold_rehearsals: bool = Field(
         False, description="Apply the whole hold for practice runs and FIS experiments, not only the descheduler's."
     )
+
+
+class StepSettings(Section):
+    model_config = ConfigDict(str_strip_whitespace=False)  # an argument is passed as it is written
+
+    name: Annotated[str, AfterValidator(_one_line)] = Field(
+        max_length=100, description="What plans and journals call [the step](steps.md). Its undo is found by this name."
+    )
+    during: Annotated[list[During], CommaSeparated] = Field(
+        min_length=1, description="When it runs: any of `incident`, `drill` and `watch`."
+    )
+    run: Command = Field(description="The program and its arguments. There is no shell.")
+    undo: Command | None = Field(None, description="The same, to run once the zone is back.")
+    timeout: Duration = Field(60, description="How long each of the two may take.")
+    _file: Path | None = PrivateAttr(None)
+
+    @property
+    def file(self) -> Path:
+        """Returns the settings file that has the step."""
+        assert self._file
+        return self._file
+
+    @model_validator(mode="after")
+    def _is_from_the_file(self, info: ValidationInfo) -> Self:
+        """Refuses a step that is built from other data, as Prefect would build one from a flow's parameters."""
+        self._file = self._file or (info.context or {}).get("file")
+        if not self._file:
+            raise ValueError(ONLY_IN_THE_FILE)
+        return self
 
 
 class Objectives(Section):
@@ -511,6 +569,7 @@ class Settings(Section):
     incident: IncidentSettings = IncidentSettings()
     hold: HoldSettings = HoldSettings()
     watch: WatchSettings = WatchSettings()
+    steps: list[StepSettings] = []
     objectives: Objectives = Objectives()
     probes: list[Probe] = []
     prometheus: PrometheusSettings = PrometheusSettings()
@@ -555,6 +614,9 @@ class Settings(Section):
     def opts_out(self, kind: ShiftableKind, name: str, arn: str) -> bool:
         return kind not in self.shifted_kinds or name in self.never_shift or arn in self.never_shift
 
+    def step_named(self, name: str) -> StepSettings | None:
+        return next((step for step in self.steps if step.name == name), None)
+
     def deployment(self, flow: str) -> str:
         return f"shiftbook-{flow}" + (f"-{self.name}" if self.clusters else "")
 
@@ -565,6 +627,9 @@ class Settings(Section):
         for key, queries in {"guards": self.guards, "evidence.queries": self.evidence.queries}.items():
             if len({query.name for query in queries}) < len(queries):
                 raise ValueError(f"{key}: two have the same name")
+        names = [step.name for step in self.steps]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"steps: two have the name {twice!r}")
         roles = [alarm.role for alarm in self.alarms]
         if len({alarm.name for alarm in self.alarms}) < len(roles):
             raise ValueError("alarms: two have the same name")

@@ -17,11 +17,12 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from shiftbook.errors import BadInput, UnusableSettingsFile
-from shiftbook.settings.schema import Settings
+from shiftbook.settings.schema import ONLY_IN_THE_FILE, Settings
 from shiftbook.settings.toml_file import read_toml
 from shiftbook.text import read_text
 
 PREFIX = "SHIFTBOOK_"
+STEP_PREFIX = "SHIFTBOOK_STEP_"  # what a team's step is told. The step may itself run `shiftbook`
 DEFAULT_FILE = Path("shiftbook.toml")
 _NOT_SETTINGS = {"SHIFTBOOK_CONFIG", "SHIFTBOOK_HOME"}
 _WHICH_CLUSTER = {"cluster", "region", "account", "cluster_arn", "clusters", "profile", "role_arn"}
@@ -47,7 +48,7 @@ def home() -> Path:
 def load_settings(**flags: Any) -> Settings:
     layers = _layers(flags, _refuse)
     try:
-        return Settings.model_validate(_merge(layers))
+        return _validate(_merge(layers))
     except ValidationError as error:
         raise BadInput("\n".join(_explain(problem, layers) for problem in error.errors())) from None
 
@@ -75,7 +76,8 @@ def load_usable_settings(**flags: Any) -> tuple[Settings, list[str]]:
     problems: list[str] = []
 
     def leave_out(key: str, problem: str) -> None:
-        if key.lower().removeprefix(PREFIX.lower()) in _WHICH_CLUSTER or len(problems) == _MOST_LEFT_OUT:
+        others = sum(not is_about_steps(one) for one in problems)
+        if key.lower().removeprefix(PREFIX.lower()) in _WHICH_CLUSTER or others >= _MOST_LEFT_OUT:
             raise BadInput(problem)
         problems.append(problem)
 
@@ -83,8 +85,14 @@ def load_usable_settings(**flags: Any) -> tuple[Settings, list[str]]:
     merged = copy.deepcopy(_merge(layers))
     while True:
         try:
-            return Settings.model_validate(merged), problems
+            return _validate(merged), problems
         except ValidationError as error:
+            if of_steps := [one for one in error.errors() if one["loc"][:1] == ("steps",) and one["loc"][1:]]:
+                # A whole step is left out, or a misspelt `undo` would let it run with none.
+                problems += [_explain(one, layers) for one in of_steps]
+                wrong = {one["loc"][1] for one in of_steps}
+                merged["steps"] = [step for index, step in enumerate(merged["steps"]) if index not in wrong]
+                continue
             location, _ = _locate(problem := error.errors()[0])
             # A misspelt `region` would leave the shared one in force, and that may have a cluster of this name too.
             is_unknown = problem["type"] == "extra_forbidden" and "cluster_arn" not in merged
@@ -95,6 +103,19 @@ def load_usable_settings(**flags: Any) -> tuple[Settings, list[str]]:
             for part in parents:
                 table = table[part]
             del table[last]
+
+
+def is_about_steps(problem: str) -> bool:
+    """Returns whether a problem from `load_usable_settings` has left a step out. `[[step]]` is a likely slip."""
+    return bool(re.match(r"Setting steps?\b", problem))
+
+
+def _validate(values: dict[str, Any]) -> Settings:
+    role = os.environ.get(f"{STEP_PREFIX}ROLE_ARN")
+    if role and values.get("role_arn") == role and not values.get("profile"):
+        # In a step, the credentials are that role's already, and few roles may assume themselves.
+        values = values | {"role_arn": None}
+    return Settings.model_validate(values, context={"file": _file_path().absolute()})
 
 
 def _refuse(key: str, problem: str) -> None:
@@ -109,6 +130,10 @@ def _layers(flags: dict[str, Any], complain: Complain) -> list[_Layer]:
         _from_variables(os.environ, "the variable {variable}", complain),
         _from_variables(_dotenv(complain), "{variable} in .env", complain),
     ]
+    for layer in (layer for layer in above if "steps" in layer.values):
+        origin = layer.origin.format(variable=f"{PREFIX}STEPS")
+        complain("steps", f"Setting steps, from {origin}: {ONLY_IN_THE_FILE}.")
+        del layer.values["steps"]
     if "clusters" in (given := _merge(above)):
         raise BadInput("Setting clusters: a fleet is set in the settings file, and not by a variable.")
     chosen = str(given["cluster"]).strip() if "cluster" in given else None
@@ -166,7 +191,10 @@ def _from_variables(variables: Mapping[str, str | None], origin: str, complain: 
     ours = {
         name.lower(): value
         for name, value in variables.items()
-        if value and name.upper().startswith(PREFIX) and name.upper() not in _NOT_SETTINGS
+        if value
+        and name.upper().startswith(PREFIX)
+        and name.upper() not in _NOT_SETTINGS
+        and not name.upper().startswith(STEP_PREFIX)
     }
     if not ours:
         return _Layer({}, origin)
@@ -188,10 +216,14 @@ def _from_variables(variables: Mapping[str, str | None], origin: str, complain: 
     return _Layer(values, origin)
 
 
-def _from_file() -> _Layer:
+def _file_path() -> Path:
     named = _variable("SHIFTBOOK_CONFIG")
-    path = Path(named).expanduser() if named else DEFAULT_FILE
-    if not named and not path.exists():
+    return Path(named).expanduser() if named else DEFAULT_FILE
+
+
+def _from_file() -> _Layer:
+    path = _file_path()
+    if not _variable("SHIFTBOOK_CONFIG") and not path.exists():
         return _Layer({}, "")
     try:
         return _Layer(read_toml(path), _as_text(path))

@@ -22,6 +22,7 @@ from shiftbook.hold.runbook import (
     read_objects,
     release_hold,
 )
+from shiftbook.hold.team_steps import running_team_steps
 from shiftbook.measure.expectations import Expectations
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.runbook import (
@@ -64,7 +65,12 @@ def hold_for(run: Run, shift: Shift) -> None:
     whole = needs_the_whole_hold(shift, run.settings.watch)
     wanted = Hold(run.clients.zone(shift.zone_id), str(shift), whole, soak=not shift.is_rehearsal)
     journal = run.step("Take any journals", lambda: open_hold(run, "watch", wanted, shift.started, by_force=False))
-    hold_cluster(run, journal, read_objects(run), reapply=False)
+    if whole:
+        with running_team_steps(run, journal, "watch", str(shift), shift.is_rehearsal) as wait_for_steps:
+            # A watcher that is killed during a step must find the hold incomplete, so that it runs the rest.
+            hold_cluster(run, journal, read_objects(run), reapply=False, before_finishing=wait_for_steps)
+    else:
+        hold_cluster(run, journal, read_objects(run), reapply=False)
     if any(engine.journal.changed_the_cluster for engine in run.engines):
         state = "is partly held" if run.result.problems else "is held"
     else:
