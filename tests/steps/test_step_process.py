@@ -33,6 +33,11 @@ def test_arguments_reach_no_shell():
     assert run(["echo", "$HOME; `id` *"]) == "$HOME; `id` *"
 
 
+def test_text_that_the_locale_lacks_is_passed_as_utf_8():
+    with patch("os.fsencode", lambda text: text.encode("ascii") if isinstance(text, str) else bytes(text)):
+        assert run(["echo", "é"]) == "é"
+
+
 def test_a_step_gets_neither_input_nor_a_terminal():
     assert run("cat; test -t 0 || (: < /dev/tty) 2> /dev/null || echo none") == "none"
 

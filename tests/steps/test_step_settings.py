@@ -40,6 +40,11 @@ def test_a_step_belongs_to_its_file_and_a_clusters_own_list_replaces_the_shared_
     assert (shared.run, shared.undo, shared.timeout) == (["./page", " secret "], None, 60)
 
 
+def test_a_name_may_have_any_letter():
+    name = "status\N{NO-BREAK SPACE}page \N{WOMAN}\N{ZERO WIDTH JOINER}\N{PERSONAL COMPUTER}"
+    assert loaded(PAGE.replace('"page"', f'"{name}"')).step_named(name)
+
+
 WRONG = {
     'undo = "./page close"': r"steps\[1\].undo, .*there is no shell",
     "undo = []": "must start with a program",

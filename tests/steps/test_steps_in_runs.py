@@ -1,13 +1,18 @@
 import json
+import os
 import signal
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+import tomli_w
 
 from shiftbook.sandbox import CLUSTER_ARN
+from support.account import instance_states, power_settings
 from support.bench import ID_A, RECORDS, ZONE_A, ZONE_B
 from support.holds import FLOOR, STARTING, end, practice_run, replicas, start
+from support.roles import become, refused
 from support.steps import Steps, is_alive
 from support.waiting import eventually
 
@@ -179,6 +184,36 @@ def test_an_incidents_step_is_a_task_of_its_flow(registered, prefect, steps):
     assert logged_by(registered, run, "Step: page", output("page"))
     assert end(registered).code == 0
     assert steps.order == ["run page", "undo page"]
+
+
+def test_a_fleets_step_acts_as_the_runs_role_and_finds_the_same_cluster(registered, steps):
+    caller = "import boto3; print(boto3.client('sts').get_caller_identity()['Arn'])"
+    status = f"{sys.executable} -m shiftbook status --format json | grep -m1 '\"arn\"'"
+    commands = {"caller": [sys.executable, "-c", caller], "status": ["sh", "-c", status]}
+    entries = [steps.entry(name, "incident", run=command) for name, command in commands.items()]
+    become(registered, "incident", steps=entries)
+    own = tomllib.loads((path := Path(os.environ["SHIFTBOOK_CONFIG"])).read_text())
+    path.write_text(tomli_w.dumps({"clusters": {"one": own}}))
+    registered.forget_calls()
+    for command in (STARTING, ("incident", "end", "--now")):
+        ran = registered.do(*command, "--all")
+        assert ran.code == 0, ran.text
+    assert CLUSTER_ARN in steps.calls[0]["output"]
+    assert "assumed-role/shiftbook-incident/" in steps.calls[1]["output"]
+    assert refused(registered) == []
+
+
+def test_a_step_is_undone_only_once_the_power_is_back(registered, steps):
+    demo = ("shop/strict", "shop/flexible", "shop/ledger", "kube-system/coredns", "karpenter/karpenter")
+    more = {"steps": [steps.entry("db", "drill")], "objectives": {"recovery": "10m"}}
+    registered.configure(**power_settings(registered, workloads={name: {"expected": True} for name in demo}, **more))
+    steps.make_it("fail run db")
+    unblock = steps.make_it("block undo db")
+    command = registered.start(*DRILL, "--depth", "power", "--duration", "5m", "--yes")
+    steps.wait_for("undo db")
+    assert set(instance_states(registered, ZONE_A).values()) == {"running"}
+    unblock()
+    assert command.finish().code == 1
 
 
 def test_an_incident_with_no_journal_shifts_and_runs_no_step(registered, steps):

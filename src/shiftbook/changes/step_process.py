@@ -135,9 +135,9 @@ def _start(command: Sequence[str], folder: Path, variables: Mapping[str, str]) -
     try:
         # A session of its own gives it a process group to signal, and no terminal to ask a question on.
         return subprocess.Popen(
-            command,
+            [_encoded(word) for word in command],
             cwd=folder,
-            env=variables,
+            env={_encoded(name): _encoded(value) for name, value in variables.items()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -146,6 +146,13 @@ def _start(command: Sequence[str], folder: Path, variables: Mapping[str, str]) -
     except OSError as error:
         hint = _HINTS.get(error.errno or 0, "")
         raise NoGo(f"{command[0]} could not be started in {folder}: {error.strerror}. {hint}".strip()) from None
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # a locale that lacks one of the output's letters must not stop the undo
+        return text.encode(errors="replace")
 
 
 def _read(pipes: selectors.BaseSelector, seconds: float) -> bool:

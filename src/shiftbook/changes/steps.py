@@ -115,7 +115,7 @@ class RunTeamStep(Change, tag="run-team-step"):
 
     def _variables(self, clients: Clients, step: StepSettings, output: str) -> dict[str, str]:
         """Returns the step's environment. The journal's text is only ever the value of a documented variable."""
-        zone, settings, region = clients.zone(self.zone.id), clients.settings, clients.aws.region
+        zone, settings = clients.zone(self.zone.id), clients.settings
         told = {
             "NAME": step.name,
             "DURING": self.during,
@@ -136,19 +136,21 @@ class RunTeamStep(Change, tag="run-team-step"):
             "SHIFTBOOK_CONFIG": str(step.file),
             "SHIFTBOOK_HOME": str(home()),
             "SHIFTBOOK_CLUSTER": settings.name or "",
-            "SHIFTBOOK_REGION": region,
+            "SHIFTBOOK_REGION": "" if settings.clusters else clients.aws.region,  # a fleet may span Regions
         }
 
 
 def _aws_variables(clients: Clients) -> dict[str, str]:
     """Returns the run's own credentials and Region. With the machine's, a step could act on another account."""
-    aws = clients.aws
+    aws, settings = clients.aws, clients.settings
     with aws._translated("logging in"):
         keys = aws._login.get_frozen_credentials()
     variables = {
         "AWS_ACCESS_KEY_ID": keys.access_key,
         "AWS_SECRET_ACCESS_KEY": keys.secret_key,
         "AWS_SESSION_TOKEN": keys.token,
+        # A profile may also name an endpoint. But some SDKs prefer a profile to keys, and would then skip the role.
+        "AWS_PROFILE": None if settings.role_arn else settings.profile or os.environ.get("AWS_PROFILE"),
         "AWS_REGION": aws.region,
         "AWS_DEFAULT_REGION": aws.region,
     }

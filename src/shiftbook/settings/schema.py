@@ -92,8 +92,8 @@ def _command(value: object) -> object:
 
 
 def _one_line(text: str) -> str:
-    if not (text := text.strip()) or not text.isprintable():
-        raise ValueError("a name must be one line of printable text")
+    if not (text := text.strip()) or re.search(r"[\x00-\x1f\x7f-\x9f]", text):
+        raise ValueError("a name must be one line of text")
     return text
 
 
