@@ -87,6 +87,17 @@ def test_an_end_that_is_killed_gets_its_event_from_recover(held):
     assert taken("zone", "restored") == [("shiftbook.incident.ended", ZONE_A, "unknown")]
 
 
+def test_an_end_that_leaves_a_change_to_recover_says_so_in_its_only_event(held):
+    assert start(held).code == 0
+    held.scale("plain", 5)  # so the undo finds someone else's value
+    assert taken() == [("shiftbook.incident.started",)]
+    assert end(held).code == 4
+    assert taken("restored") == [("shiftbook.incident.ended", "false")]
+    assert end(held).code == 3
+    assert held.do("recover", "--abandon").code == 0
+    assert waiting() == []
+
+
 def test_each_verdict_on_a_drill_is_one_event(registered):
     labels = ("zone", "verdict", "depth", "kind")
     assert registered.do("drill", "--zone", ZONE_A, "--dry-run").code == 0

@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -44,7 +45,8 @@ def test_kill_9_in_mid_drill(bench, expired):
     assert ran.code == 0, ran.text
     assert [(a["question"], a["via"]) for a in ran.json["approvals"]] == [("Recover sandbox", "with --yes")]
     assert bench.state() == before
-    assert not (bench.folder / "empty").exists()
+    (left,) = (path for path in (bench.folder / "empty").rglob("*") if path.is_file())  # since Prefect is down
+    assert (left.parent.name, json.loads(left.read_text())["event"]) == ("events", "shiftbook.drill.stopped")
 
 
 @pytest.mark.fault

@@ -28,7 +28,7 @@ from support.bench import ID_A, PAUSES, ROOT, ZONE_A, ZONE_B
 from support.commands import run_here
 from support.deployments import start_run
 from support.drills import template
-from support.holds import hours_left
+from support.holds import fail_zone, hours_left
 from support.roles import make_role
 from support.waiting import eventually
 
@@ -139,9 +139,12 @@ def test_an_incident_is_seen_extended_and_fenced_through_tasks(registered):
     assert hours_left(registered) == [9]
     assert tasks.extend_incident.fn(expires="2h", shorten=True, yes=True).exit_code == 0
     assert hours_left(registered) == [2]
-    fenced, by_command = tasks.fence_incident.fn(yes=True), registered.do("incident", "fence")
-    assert (fenced.flow, fenced.incident.zone.name) == ("incident-fence", ZONE_A)
-    assert (fenced.exit_code, fenced.summary) == (by_command.code, by_command.json["summary"])
+
+    fail_zone(registered, ZONE_A)
+    assert tasks.status.fn().exit_code == 1
+    fenced = tasks.fence_incident.fn(yes=True)
+    assert (fenced.exit_code, fenced.summary.startswith("Fenced 3 nodes")) == (0, True), fenced.message
+    fail_zone(registered, None)
     assert tasks.end_incident.fn(now=True, yes=True).exit_code == 0
 
 
