@@ -6,6 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from shiftbook.sandbox import ACCOUNT, CLUSTER, FIS_ROLE_ARN, KARPENTER_ROLE_ARN, REGION
+from shiftbook.sandbox.copy.sanitize import sanitize
 from support.account import add_node, engage_safety_lever, instance_states, outcome_alarm, stores_to_fail, subnets
 from support.bench import ALARM, ID_A, ZONE_A, ZONE_B, ZONE_C
 from support.drills import deploy
@@ -56,7 +57,7 @@ def statuses(experiment):
 def nodes_of(bench, zone):
     """The zone's nodes by their instance's id. The first is the node group's, and the others are Karpenter's."""
     nodes = bench.items("/api/v1/nodes", labelSelector=f"topology.kubernetes.io/zone={zone}")
-    return dict(sorted((node["spec"]["providerID"].rpartition("/")[2], node["metadata"]["name"]) for node in nodes))
+    return {node["spec"]["providerID"].rpartition("/")[2]: node["metadata"]["name"] for node in nodes}
 
 
 def test_the_nodes_are_in_ec2_as_they_would_be_on_aws(bench):
@@ -77,6 +78,18 @@ def test_the_nodes_are_in_ec2_as_they_would_be_on_aws(bench):
     assert sorted(one["Description"].split()[0] for one in users if one["Description"]) == ["Amazon", "ELB"]
     with pytest.raises(ClientError, match=r"InvalidInstanceID\.NotFound"):
         ec2.describe_instances(InstanceIds=["i-0123456789abcdef0"])
+
+
+def test_a_copied_node_keeps_its_instance_or_is_given_one():
+    def provider(name, labels=None, **spec):
+        about = {"name": name, "labels": {"topology.kubernetes.io/zone": ZONE_A} | (labels or {})}
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": about, "spec": spec}
+        return sanitize(node, follows_shifts=False)["spec"].get("providerID")
+
+    assert provider("one", providerID="aws:///us-west-2a/i-0abc") == "aws:///us-west-2a/i-0abc"
+    assert provider("one").startswith("aws:///us-west-2a/i-")
+    assert provider("one") != provider("two")
+    assert provider("one", {"eks.amazonaws.com/compute-type": "fargate"}) is None
 
 
 def test_only_the_targets_stop_and_fis_starts_them_again_by_itself(bench):

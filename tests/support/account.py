@@ -1,7 +1,6 @@
 """Things that an ordinary AWS account has, and the sandbox's starts without."""
 
 import os
-import uuid
 
 from shiftbook.sandbox import ACCOUNT, CLUSTER, FIS_ROLE_ARN, REGION
 from shiftbook.sandbox.cluster.nodes import USUAL, new_node, zone_labels
@@ -42,7 +41,6 @@ def add_node(bench, name, zone, **labels):
     """Only pods that tolerate the taint `apart` go there."""
     node = new_node(USUAL, zone_labels(zone, "") | labels, [{"key": "apart", "effect": "NoSchedule"}])
     node["metadata"]["name"] = node["metadata"]["labels"]["kubernetes.io/hostname"] = name
-    node["spec"]["providerID"] = f"aws:///{zone}/i-{uuid.uuid4().hex[:17]}"  # the sandbox counts its own from 10 too
     del node["metadata"]["labels"]["topology.k8s.aws/zone-id"]
     bench.create("/api/v1/nodes", node)
 

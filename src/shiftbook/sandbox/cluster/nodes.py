@@ -1,6 +1,7 @@
 """Made-up nodes."""
 
 import itertools
+import uuid
 from typing import NamedTuple
 
 from shiftbook.clients.kube import Json
@@ -49,9 +50,8 @@ def zone_labels(zone: str, zone_id: str) -> dict[str, str]:
 
 
 def new_node(shape: Shape, own: dict[str, str], taints: list[Json]) -> Json:
-    block, number = (ord(own[ZONE][-1]) - ord("a")) % 8 * 32, next(_numbers)
-    # A copy of a sandbox has nodes with these numbers already, so an id must be as unique as its node's name.
-    name, instance = f"ip-10-0-{block}-{number}", f"i-{block:03x}{number:014x}"
+    name = f"ip-10-0-{(ord(own[ZONE][-1]) - ord('a')) % 8 * 32}-{next(_numbers)}"
+    instance = f"i-{uuid.uuid4().hex[:17]}"  # a copy or a test may bring nodes that were counted from 10 too
     return {
         "metadata": {"name": name, "labels": shape.labels | own | {"kubernetes.io/hostname": name}},
         "spec": {"taints": taints, "providerID": f"aws:///{own[ZONE]}/{instance}"},
