@@ -92,11 +92,11 @@ def forecast(
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def status(*, settings: GivenSettings = None) -> Status:
+def status(*, settings: GivenSettings = None, session: boto3.Session | None = None) -> Status:
     """Say which zone is unhealthy and whether it is safe to leave, with any shifts and holds."""
     usable, wrong = usable_settings(settings)
     with suggesting_for(usable.fleet_name):
-        return status_of(usable, wrong)
+        return status_of(usable, wrong, session)
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)

@@ -115,6 +115,7 @@ def test_a_session_and_settings_take_the_place_of_the_environment(registered):
     assert started.exit_code == 0
     assert started.incident.shifted is True
     assert len(registered.shifts()) == 1
+    assert [shift.zone_id for shift in tasks.status.fn(**given).shifts] == [ID_A]
     given["settings"] = settings.model_copy(update={"role_arn": role})
     ended = tasks.end_incident.fn(now=True, yes=True, **given)
     assert ended.exit_code == 0

@@ -7,6 +7,8 @@ from copy import deepcopy
 from functools import cache, partial
 from typing import TypeVar
 
+import boto3
+
 from shiftbook import clock
 from shiftbook.changes.incident import incident_shifts
 from shiftbook.changes.lock import lock_holder
@@ -42,8 +44,8 @@ T = TypeVar("T")
 _CLUSTER_READ_TIMEOUT = 120  # seconds. A large cluster takes a while to list
 
 
-def status_of(settings: Settings, wrong_settings: list[str]) -> Status:
-    clients = Clients(settings)
+def status_of(settings: Settings, wrong_settings: list[str], session: boto3.Session | None = None) -> Status:
+    clients = Clients(settings, session)
     status, health_reading = Status(cluster=clients.name, arn=""), HealthReading(clients)
 
     def start(read: Callable[[], T]) -> Future[T]:
