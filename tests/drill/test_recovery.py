@@ -133,6 +133,7 @@ def test_a_workload_that_arrives_after_the_approval_is_not_evicted():
     [
         (None, {}, 600),
         (None, {"drill": {"depth": "evacuate"}}, 720),
+        ("evacuate", {"drill": {"duration": "10m"}}, 600),
         ("power", {}, 600),
         ("power", {"objectives": {"recovery": "30m"}}, 1860),
     ],
@@ -178,6 +179,12 @@ def test_the_verdict_is_against_the_recovery_time(workload, pods, how, verdict, 
     recovery = result.drill.workloads[0].recovery
     assert (result.verdict, (recovery.seconds, recovery.down, recovery.short)) == (verdict, times)
     assert ("shop/web" in result.headline) == (verdict != "passed")
+
+
+def test_the_headline_tells_a_late_recovery_from_one_that_the_drill_did_not_wait_for():
+    late, unfinished = Drilled(WEB, LOST | {700: (6, 0)}).result(), Drilled(WEB, LOST, lasts=200).result()
+    assert late.headline.endswith("failed. 1 workload recovered too late: shop/web.")
+    assert unfinished.headline.endswith("did not finish. 1 workload had not recovered when the drill ended: shop/web.")
 
 
 def test_the_report_has_the_forecast_beside_what_happened():

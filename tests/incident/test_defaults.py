@@ -62,7 +62,7 @@ def test_the_sandbox_is_no_kinder_than_a_users_first_day(bench):
     written = bench.run("init", "--cluster", CLUSTER, "--dry-run").out
     inits = Settings.model_validate(tomllib.loads(written))
     may_differ = {"timing": True, "watch": {"poll", "soak"}, "drill": {"duration"}, "karpenter": {"add_permission"}}
-    may_differ |= {"power": {"shift_after"}, "objectives": {"recovery"}}
+    may_differ |= {"power": {"shift_after"}}
     assert sandboxes.model_dump(exclude=may_differ) == inits.model_dump(exclude=may_differ)
     assert sandboxes.notify.is_declined == inits.notify.is_declined is False
     assert inits.cluster_resources == [balancer_of(bench)["LoadBalancerArn"]]

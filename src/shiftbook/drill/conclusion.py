@@ -63,12 +63,14 @@ def name_gaps(drill: DrillReport, most: int = _MOST_NAMED) -> str:
     short = [gap.subject for gap in gaps if gap.state == "short"]
     before = {one.label for one in drill.workloads if one.already_short}
     earlier = [name for name in short if name in before]
-    late = {one.label for one in drill.workloads if one.missed_recovery} - before
+    missed = {one.label: one.recovery for one in drill.workloads if one.missed_recovery and one.label not in before}
+    late = [name for name in short if (recovery := missed.get(name)) and recovery.recovered]
     kinds = {
         f"{'has' if len(stranded) == 1 else 'have'} no pod outside {zone}": stranded,
         f"had too few pods outside {zone} to work": [name for name in down if name not in drill.no_pod_outside],
-        "did not recover in time": [name for name in short if name in late],
-        "fell short": [name for name in short if name not in before | late],
+        "had not recovered when the drill ended": [name for name in short if name in missed and name not in late],
+        "recovered too late": late,
+        "fell short": [name for name in short if name not in before and name not in missed],
         f"{'was' if len(earlier) == 1 else 'were'} already short before the shift": earlier,
         "went down for a time": [gap.subject for gap in gaps if gap.state == "was down"],
     }

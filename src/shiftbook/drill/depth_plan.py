@@ -18,7 +18,7 @@ _MOST_NAMED = 5
 
 def default_seconds(settings: Settings, depth: Depth) -> float:
     """Returns how long the shift lasts, where no duration is given."""
-    if depth == "shift":
+    if depth == "shift" or "duration" in settings.drill.model_fields_set:
         return settings.drill.duration
     return max(settings.drill.duration, settings.objectives.recovery * _MARGIN - head_start(settings, depth))
 
