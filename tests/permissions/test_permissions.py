@@ -42,7 +42,8 @@ ONBOARDING = {key: value for key, value in EVERYTHING.items() if key not in ("dr
 def test_every_kind_of_change_is_some_roles_and_says_what_it_needs():
     kinds = {kind for role in ROLES for kind in made_by(role, settings(**EVERYTHING))}
     assert kinds == set(typing.get_args(AnyChange))
-    assert all(kind.needs or kind.needs_to_make for kind in kinds)
+    # What a team's own program needs is not known.
+    assert {kind.__name__ for kind in kinds if not (kind.needs or kind.needs_to_make)} == {"RunTeamStep"}
 
 
 def printed(capfd, *arguments, text='cluster = "prod"'):

@@ -30,6 +30,13 @@ def output(name, zone=ZONE_A):
     return f"<b>{name}</b> left {zone}"
 
 
+def test_a_drill_does_not_start_a_step_that_it_could_not_undo(registered, steps):
+    registered.configure(steps=[steps.entry("database", "drill", undo=["./gone"])])
+    ran = registered.do(*DRILL)
+    assert (ran.code, steps.order, registered.calls("StartZonalShift")) == (3, [], [])
+    assert 'The step "database" cannot run on this machine' in ran.problems
+
+
 @pytest.mark.fault
 def test_recover_undoes_the_steps_of_a_drill_that_was_killed(registered, steps):
     both = [steps.entry("database", "drill"), steps.entry("page", "drill", timeout="10m")]

@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import sys
@@ -75,6 +76,17 @@ class Output:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text
+
+
+def why_unusable(program: str, folder: Path) -> str:
+    if "/" not in program:
+        if shutil.which(program):
+            return ""
+        beside = f" For the file beside the settings, write ./{program}." if (folder / program).is_file() else ""
+        return f"{program} is not on PATH.{beside}"
+    if shutil.which(path := folder / program):
+        return ""
+    return f"{path} is not an executable file." if path.exists() else f"{path} does not exist."
 
 
 def run_program(

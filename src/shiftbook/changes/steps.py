@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from shiftbook.changes.base import Change
 from shiftbook.changes.comments import is_still_a_drills
-from shiftbook.changes.step_process import MOST_OUTPUT, Output, as_variable, run_program
+from shiftbook.changes.step_process import MOST_OUTPUT, Output, as_variable, run_program, why_unusable
 from shiftbook.changes.zone import still_away, wait_for_late_cordon
 from shiftbook.errors import NoGo, Refused, ShiftbookError
 from shiftbook.model.aws import Zone
@@ -140,11 +140,15 @@ class RunTeamStep(Change, tag="run-team-step"):
         }
 
 
+def unusable_programs(step: StepSettings) -> list[str]:
+    """Returns why this machine could not start the step or its undo, without starting either."""
+    return [why for program in step.programs if (why := why_unusable(program, step.file.parent))]
+
+
 def _aws_variables(clients: Clients) -> dict[str, str]:
     """Returns the run's own credentials and Region. With the machine's, a step could act on another account."""
     aws, settings = clients.aws, clients.settings
-    with aws._translated("logging in"):
-        keys = aws._login.get_frozen_credentials()
+    keys = aws.credentials()
     variables = {
         "AWS_ACCESS_KEY_ID": keys.access_key,
         "AWS_SECRET_ACCESS_KEY": keys.secret_key,

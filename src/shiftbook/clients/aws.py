@@ -18,6 +18,7 @@ from botocore import exceptions
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
+from botocore.credentials import ReadOnlyCredentials
 from botocore.parsers import ResponseParserError
 
 from shiftbook import clock
@@ -152,6 +153,10 @@ class Aws:
     def lifetime(self) -> Lifetime:
         with self._translated(_LOGGING_IN):
             return self._login.lifetime()
+
+    def credentials(self) -> ReadOnlyCredentials:
+        with self._translated(_LOGGING_IN):
+            return self._login.get_frozen_credentials()
 
     def renew_login(self) -> None:
         with self._translated(_LOGGING_IN):

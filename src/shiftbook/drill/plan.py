@@ -27,6 +27,7 @@ from shiftbook.drill.preconditions import (
     calendar_forbids,
     credentials_forbid,
     errors_forbid,
+    steps_seconds,
     surroundings_forbid,
     workloads_forbid,
 )
@@ -211,7 +212,7 @@ class _Planner(Struct):
                 *surroundings_forbid(snapshot, conditions, zone, request.via, self.once_onboarded),
                 *errors_forbid(errors),
                 *credentials_forbid(conditions, settings, self._head_start + request.seconds),
-                *calendar_forbids(snapshot, settings, conditions.now, lasts, request.via),
+                *calendar_forbids(snapshot, settings, conditions.now, lasts + steps_seconds(settings), request.via),
                 *self.workloads_forbid(expected),
             ],
             request=replace(request, zone=zone.name, node=node, may_evict=evacuation.workloads if evacuation else None),

@@ -40,6 +40,7 @@ def surroundings_forbid(
     yield from (f"The outcome alarm {name} has had no data for two weeks." for name in conditions.dead_alarms)
     yield from (f"{update}." for update in conditions.updates)
     yield from conditions.failing_probes
+    yield from conditions.unusable_steps
     yield from (guard.detail for guard in conditions.guards if guard.state != "pass")
     counts = health_by_zone(snapshot.nodes, snapshot.pods, conditions.now)
     unhealthy = unhealthy_besides(zone.name, counts, conditions.signals, conditions.now)
@@ -66,7 +67,13 @@ def seconds_needed(settings: Settings, seconds: float) -> float:
     """Returns the time from the approval of a drill of that duration until everything is put back."""
     timing, warm_up = settings.timing, settings.drill.baseline if settings.probes or settings.guards else 0
     restoring = min(timing.zone_timeout + timing.rollout_timeout, _MOST_TO_RESTORE)
-    return timing.shift_spacing + warm_up + timing.cordon_lag + seconds + restoring
+    steps = 2 * steps_seconds(settings)  # each has a timeout to run, and another to be undone
+    return timing.shift_spacing + warm_up + timing.cordon_lag + seconds + restoring + steps
+
+
+def steps_seconds(settings: Settings) -> float:
+    """Returns the most time that a team's own steps can add to a drill's shift."""
+    return sum(step.timeout for step in settings.steps if "drill" in step.during)
 
 
 def credentials_forbid(conditions: Conditions, settings: Settings, seconds: float) -> Iterator[str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from shiftbook import clock
 from shiftbook.audit.runbook import show_audit
 from shiftbook.changes.last_ended import last_ended
+from shiftbook.changes.steps import unusable_programs
 from shiftbook.clients.conditions import credentials_end, read_conditions
 from shiftbook.clients.error_counts import read_error_counts
 from shiftbook.clients.load import add_cluster_usage
@@ -85,6 +86,12 @@ def make_plan(run: Run, snapshot: Snapshot, request: DrillRequest, once_onboarde
     add_cluster_usage(snapshot, run.clients)
     add_cluster_peak(snapshot, run.clients)
     conditions = read_conditions(run.clients, run.settings, snapshot, for_a_hold=request.hold)
+    conditions.unusable_steps = [
+        f'The step "{step.name}" cannot run on this machine: {why}'
+        for step in run.settings.steps
+        if "drill" in step.during
+        for why in unusable_programs(step)
+    ]
     conditions.signals = signals_for_a_drill(run.clients)
     if request.depth == "power":
         conditions.power_targets = read_power_targets(run.clients, snapshot)

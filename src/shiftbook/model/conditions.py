@@ -51,6 +51,7 @@ class Conditions(Struct, kw_only=True):
     deschedulers: list[Descheduler] = []
     guards: list[GuardState] = []
     failing_probes: list[str] = []
+    unusable_steps: list[str] = []  # why this machine could not run or undo one of the drill's steps
     signals: DrillSignals = field(default_factory=DrillSignals)  # read only for a drill
     error_counts: list[ErrorCounts] | str = []  # read only for a drill that stops on them. A text says why it failed
     hold_targets: HoldTargets | None = None  # read only for a drill that holds

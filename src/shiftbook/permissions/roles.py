@@ -17,6 +17,7 @@ from shiftbook.changes.practice import ConfigurePractice, EnableAutoshift, PutAl
 from shiftbook.changes.registration import REGISTRATIONS, RegisterCluster
 from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.changes.shift import DRILL_SHIFTS, ShiftCluster
+from shiftbook.changes.steps import RunTeamStep
 from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseHpaMinimum, RestartWorkload, Scale
 from shiftbook.model.kube import Application, Event, Ingress, Job, Resource, ScaledObject
 from shiftbook.model.needs import Iam, Needs, Rbac
@@ -131,7 +132,7 @@ def made_by(role: Role, settings: Settings) -> Kinds:
             return _of_a_drill(settings)
         case "incident":
             registrations = (REGISTRATIONS[kind] for kind in settings.shifted_kinds)
-            return [IncidentShift, FenceNode, EvictPod, *registrations, *of_a_hold(settings.hold)]
+            return [IncidentShift, FenceNode, EvictPod, RunTeamStep, *registrations, *of_a_hold(settings.hold)]
         case "onboard":
             return _of_onboarding(settings)
         case "rebalance":
@@ -153,6 +154,7 @@ def _of_a_drill(settings: Settings) -> Kinds:
         ShiftCluster,
         StartPracticeRun,
         EvictPod,
+        RunTeamStep,
         *(DRILL_SHIFTS[kind] for kind in settings.shifted_kinds),
         *_if(drill.fis_role_arn, CreateExperimentTemplate, StartExperiment),
         *_if(settings.power.allow, CreatePowerTemplate, InterruptPower),

@@ -321,6 +321,10 @@ class StepSettings(Section):
         assert self._file
         return self._file
 
+    @property
+    def programs(self) -> list[str]:
+        return list(dict.fromkeys(command[0] for command in (self.run, self.undo) if command))
+
     @model_validator(mode="after")
     def _is_from_the_file(self, info: ValidationInfo) -> Self:
         """Refuses a step that is built from other data, as Prefect would build one from a flow's parameters."""
