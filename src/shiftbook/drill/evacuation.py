@@ -79,6 +79,7 @@ class _Evacuator:
         self._why_waiting: dict[Ref, str] = {}
         self._refused_until: dict[Ref, float] = {}
         self._first_eviction: float | None = None
+        self._round_began = clock.monotonic()
         self._events_read, self._began = -math.inf, clock.now()
 
     def empty_the_zone(self) -> None:
@@ -145,7 +146,8 @@ class _Evacuator:
 
     def _look(self) -> dict[Ref, list[Pod]]:
         """Updates what is known of each workload, and returns its pods. An evicted pod may still look active."""
-        owned = pods_by_workload(pod for pod in self._pods() if pod.metadata.uid not in self._evicted)
+        self._note_lost_replies(pods := self._pods())
+        owned = pods_by_workload(pod for pod in pods if pod.metadata.uid not in self._evicted)
         ours = [pod for ref in self._plan.workloads for pod in owned[ref]]
         self._waiting = {pod.metadata.uid: pod for pod in ours if pod.metadata.uid in self._waiting}
         self._give_up([pod for pod in self._waiting.values() if _is_this_process(pod)], RUNS_THE_DRILL)
@@ -198,7 +200,8 @@ class _Evacuator:
         drill.keep_shifted(seconds=0)
         if not pods or drill.over:
             return
-        changes, began = [EvictPod(pod.ref, pod.metadata.uid, self._zone) for pod in pods], clock.monotonic()
+        changes = [EvictPod(pod.ref, pod.metadata.uid, self._zone) for pod in pods]
+        self._round_began = clock.monotonic()
         try:
             # The evictions are sent from several threads, and each looks for a broken stop condition just before.
             with checking_writes(drill.stop_conditions.raise_trouble):
@@ -206,7 +209,7 @@ class _Evacuator:
         except ApiError as error:
             refusal = error
         finally:
-            self._note_evicted(began)
+            self._note_evicted()
         if refusal:
             self._note_refusal([pod for pod in pods if pod.metadata.uid not in self._evicted], refusal)
 
@@ -214,13 +217,21 @@ class _Evacuator:
         entries = self._drill.engine.journal.entries
         return [entry.change for entry in entries if isinstance(entry.change, EvictPod) and entry.state == state]
 
-    def _note_evicted(self, began: float) -> None:
+    def _note_lost_replies(self, pods: list[Pod]) -> None:
+        """Counts each eviction that seemed to fail, and whose pod has left all the same."""
+        gone = self._waiting.keys() - {pod.metadata.uid for pod in pods}
+        if in_doubt := [change for change in self._evictions("begun") if change.uid in gone]:
+            with suppress(ApiError):
+                self._drill.engine.apply(in_doubt)  # which finds the pods gone, and only writes the journal
+            self._note_evicted()
+
+    def _note_evicted(self) -> None:
         if not (made := [change for change in self._evictions("made") if change.uid in self._waiting]):
             return
         for change in made:
             self._evicted.add(change.uid)
             self.record.evicted[change.pod] = owner_of(self._waiting.pop(change.uid))
-        self._first_eviction = self._first_eviction or began
+        self._first_eviction = self._first_eviction or self._round_began
         self.record.seconds = clock.monotonic() - self._first_eviction
         log.info("Evicted %s of %s pods.", len(self._evicted), len(self._evicted) + len(self._waiting))
 
