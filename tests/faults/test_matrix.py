@@ -6,6 +6,7 @@ A sample of the writes is tried by default, and every one with --all-faults.
 import itertools
 import json
 import os
+import re
 import signal
 import typing
 from collections.abc import Callable
@@ -15,7 +16,7 @@ import pytest
 
 from shiftbook.changes.journal import AnyChange
 from support.account import registered_group, scaling_group
-from support.bench import ALARM, DEFAULTS, ID_A, ZONE_A, ZONE_B, ZONE_C
+from support.bench import ALARM, DEFAULTS, ID_A, ZONE_A, ZONE_B, ZONE_C, Bench
 from support.drills import deploy, descheduler
 from support.holds import (
     HOLD,
@@ -23,7 +24,9 @@ from support.holds import (
     configure_practice,
     everything,
     fail_zone,
+    for_a_power_drill,
     furnish,
+    power_faults,
     register_all,
     set_aside,
     skew,
@@ -37,6 +40,12 @@ QUICK = {"poll": "50ms", "retry": "1ms", "lease": "60s", "cordon_lag": "1ms", "s
 DRILL = ("drill", "--zone", ZONE_A, "--duration", "5m")
 CAPACITY = ("capacity", "--apply", "--peak", "shop/checkout=7", "--workload", "shop/checkout")
 END, OFFBOARD = ("incident", "end", "--now"), ("offboard",)
+ALL_CORDONED = r": (\d+) of \1 nodes cordoned"
+ONLY_THE_CLUSTER = {"load_balancers": [], "auto_scaling_groups": [], "hold": {"raise_floors": []}}
+STEPS = [  # each keeps its state in a file beside the settings
+    {"name": name, "during": ["drill", "incident"], "run": ["touch", f"{name}.on"], "undo": ["rm", "-f", f"{name}.on"]}
+    for name in ("freeze", "failover")
+]
 
 
 def with_a_hold(bench):
@@ -82,14 +91,42 @@ def with_a_zone_down(bench):
     fail_zone(bench, ZONE_A)
 
 
+def with_one_pod_to_evict(bench):
+    """The demo's own pods ask to stay, since they could not be put back where they were."""
+    bench.register()
+    for pod in bench.items("/api/v1/pods"):
+        path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+        bench.patch(path, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
+        bench.callback(bench.patch, path, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": None}}})
+    spread = {"topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    spread |= {"nodeTaintsPolicy": "Honor", "labelSelector": {"matchLabels": {"app": "free"}}}
+    deploy(bench, "free", 3, topologySpreadConstraints=[spread])
+
+
+def move_the_pod_back(bench):
+    """`recover` does not undo an eviction."""
+    if bench.spread("free") != [1, 1, 1, 0]:
+        bench.empty("free")
+        bench.scale("free", 3)
+        eventually(lambda: bench.spread("free") == [1, 1, 1, 0])
+
+
+def wait_for_the_nodes(bench):
+    eventually(lambda: not any(node["spec"].get("taints") for node in bench.items("/api/v1/nodes")))
+
+
 def end_the_drill(bench, command):
     command.time_is_up()
 
 
-def end_the_drill_once_drained(bench, command):
-    """A drill that ends in the middle of its drain cannot tell how that went, and rightly exits 3."""
-    eventually(lambda: command.code is not None or "Drained node" in command.so_far)
-    command.time_is_up()
+def end_the_drill_after(said):
+    """A drill that ends in the middle of its work cannot tell how that went, and rightly exits 3."""
+
+    def end(bench, command):
+        eventually(lambda: command.code is not None or re.search(said, command.so_far))
+        command.time_is_up()
+
+    return end
 
 
 def finish_the_job(bench, command):
@@ -107,9 +144,10 @@ def finish_the_job(bench, command):
 class Subject(NamedTuple):
     commands: list[tuple[str, ...]]  # if there are several, the last one undoes the others
     prepare: Callable
-    settings: dict
+    settings: dict | Callable  # or a function of the bench that returns them
     kinds: str  # of change, that the commands make
     hurry: Callable | None = None  # ends a command that would go on waiting once it has made them all
+    between_cases: Callable = lambda bench: None
 
     @property
     def is_an_incident(self):
@@ -131,7 +169,7 @@ SUBJECTS = {
         with_a_group,
         {"drill": {"drain_node": True}, "workloads": EXERCISES},
         "ShiftLoadBalancer ShiftScalingGroup ShiftCluster Scale DeletePod CordonNode",
-        end_the_drill_once_drained,
+        end_the_drill_after("Drained node"),
     ),
     "drill --hold": Subject(
         [(*DRILL, "--hold")],
@@ -178,6 +216,32 @@ SUBJECTS = {
         {"load_balancers": [], "hold": {"raise_floors": []}},
         "FenceNode",
     ),
+    "drill --depth evacuate": Subject(
+        [(*DRILL, "--depth", "evacuate")],
+        with_one_pod_to_evict,
+        ONLY_THE_CLUSTER,
+        "ShiftCluster EvictPod",
+        end_the_drill_after("Every evicted pod has a Ready replacement"),
+        move_the_pod_back,
+    ),
+    "drill --depth power": Subject(
+        [(*DRILL, "--depth", "power")],
+        Bench.register,
+        lambda bench: for_a_power_drill(bench, power={"shift_after": "1ms"}, **ONLY_THE_CLUSTER),
+        "CreatePowerTemplate InterruptPower ShiftCluster",
+        end_the_drill_after(ALL_CORDONED),
+        wait_for_the_nodes,
+    ),
+    "drill, with steps": Subject(
+        [DRILL],
+        Bench.register,
+        ONLY_THE_CLUSTER | {"steps": STEPS},
+        "ShiftCluster RunTeamStep",
+        end_the_drill_after(ALL_CORDONED),
+    ),
+    "incident, with steps": Subject(
+        [STARTING, END], Bench.register, ONLY_THE_CLUSTER | {"steps": STEPS}, "IncidentShift RunTeamStep"
+    ),
 }
 
 
@@ -199,6 +263,11 @@ def pytest_generate_tests(metafunc):
         every = [(name, share) for name, shares in SHARES.items() for share in range(shares)]
         sample = [(name, None) for name in SUBJECTS]
         metafunc.parametrize(("name", "share"), every if metafunc.config.getoption("--all-faults") else sample)
+
+
+def whole_state(bench):
+    steps = sorted(path.name for path in bench.folder.glob("*.on"))
+    return everything(bench) | {"power": power_faults(bench), "steps": steps}
 
 
 def run_command(bench, subject, number, **wire):
@@ -244,11 +313,11 @@ def kills_to_try(name, share, counts):
 def put_back(bench, subject, number):
     """Does what the docs advise once command `number` has been killed."""
     is_undoing = 0 < number == len(subject.commands) - 1
-    held = everything(bench) | {"cordoned": 0} if subject.is_an_incident and not is_undoing else None
+    held = whole_state(bench) | {"cordoned": 0} if subject.is_an_incident and not is_undoing else None
     recovered = bench.do("recover")
     assert recovered.code == 0, recovered.text
     if held:
-        assert everything(bench) | {"cordoned": 0} == held
+        assert whole_state(bench) | {"cordoned": 0} == held
     if subject.is_an_incident or (is_undoing and any(journal["state"] == "kept" for journal in bench.journals())):
         undone = bench.do(*subject.commands[-1])
         assert undone.code == 0 or "There is no incident" in undone.problems, undone.text
@@ -260,14 +329,16 @@ def test_a_command_may_be_killed_anywhere_or_lose_any_reply(bench, name, share, 
     subject = SUBJECTS[name]
     bench.switch(update_delay=0, registration_delay=0, cordon_delay=0, uncordon_delay=0)
     subject.prepare(bench)
-    bench.configure(timing=QUICK, **DEFAULTS | subject.settings)
-    before = everything(bench)
+    settings = subject.settings(bench) if callable(subject.settings) else subject.settings
+    bench.configure(timing=QUICK, **DEFAULTS | settings)
+    before = whole_state(bench)
 
     counts = run_losing_every_reply(bench, subject)
-    assert everything(bench) == before
+    assert whole_state(bench) == before
 
     killed = 0
     for case, (number, point) in enumerate(kills := kills_to_try(name, share, counts)):
+        subject.between_cases(bench)
         if subject.prepare is not with_a_zone_down:
             eventually(bench.all_ready)
         for earlier in range(number):
@@ -284,7 +355,7 @@ def test_a_command_may_be_killed_anywhere_or_lose_any_reply(bench, name, share, 
             put_back(bench, subject, number)
         elif number < len(subject.commands) - 1:  # without lost replies, it had fewer writes
             bench.do(*subject.commands[-1])
-        assert everything(bench) == before, (subject.commands[number], writes[-1:])
+        assert whole_state(bench) == before, (subject.commands[number], writes[-1:])
 
     assert killed >= (max(len(kills) // 2, 2) if share is not None else 2)
     record_property("faults", killed + (0 if share else sum(counts)))

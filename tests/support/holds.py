@@ -18,6 +18,7 @@ from shiftbook.inputs.manifests import Manifest
 from shiftbook.sandbox import CLUSTER, CLUSTER_ARN
 from shiftbook.sandbox.cluster.nodes import USUAL, new_node, zone_labels
 from shiftbook.sandbox.loading import load
+from support.account import instance_states, power_settings
 from support.bench import ZONE_A, ZONE_B
 from support.drills import APPS, CRON_JOBS, JOBS, deploy, descheduler, put_alarm
 from support.servers import DEAD, Proxy, dead_address, resolving
@@ -159,6 +160,22 @@ def everything(bench):
     state["rules"] = bench.client("events").list_rules()["Rules"]
     state["templates"] = bench.client("fis").list_experiment_templates()["experimentTemplates"]
     return state
+
+
+def power_faults(bench):
+    """Returns the ids of the experiments that have not ended, and of the first zone's instances that are stopped."""
+    ended = ("completed", "stopped", "failed", "cancelled")
+    experiments = bench.client("fis").list_experiments()["experiments"]
+    stopped = [name for name, state in instance_states(bench, ZONE_A).items() if state in ("stopping", "stopped")]
+    return [one["id"] for one in experiments if one["state"]["status"] not in ended] + sorted(stopped)
+
+
+def for_a_power_drill(bench, **more):
+    """Returns settings with which no workload forbids the drill. No pod is evicted, so each is back with its node."""
+    bench.switch(eviction_delay=600, experiment_start_delay=0, experiment_stop_delay=0)
+    found = (w["metadata"] for kind in ("deployments", "statefulsets") for w in bench.items(f"/apis/apps/v1/{kind}"))
+    expected = {f"{one['namespace']}/{one['name']}": {"expected": True} for one in found}
+    return power_settings(bench, workloads=expected, **more)
 
 
 def through_a_proxy(bench, **settings):
