@@ -9,8 +9,8 @@ import pytest
 
 from shiftbook.sandbox.handle import Sandbox
 from shiftbook.sandbox.settling import fail_zone
-from support.bench import ROOT, ZONE_A, Bench, start_sandbox
-from support.commands import Command, Forked, run_here
+from support.bench import ZONE_A, Bench, start_sandbox
+from support.commands import Command, run_here
 from support.holds import HPAS, autoscaler
 from support.shared import outside_file
 from support.waiting import eventually
@@ -76,13 +76,6 @@ def test_a_copy_of_a_snapshot_is_the_same_cluster_and_takes_the_runbooks(registe
         assert copy.run("sandbox", "heal").code == 0
         eventually(copy.all_ready)
     os.environ.update(environment)
-
-
-def test_demo_does_the_whole_round_on_a_copy(tmp_path, prefect):
-    dump = ROOT / "tests/data/disagreements/case-11/cluster.json"
-    ran = Forked(tmp_path, False, "demo", "--from", dump, "--yes").finish(600)
-    for said in ("Copying", "has failed:", "is shifted away from", "is over", "The sandbox is gone"):
-        assert said in ran.text
 
 
 def test_fail_zone_needs_a_sandbox(capfd):

@@ -7,24 +7,29 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
+from msgspec.structs import asdict
 
-from shiftbook import flags
+from shiftbook import clock, flags
 from shiftbook.cli.options import FROM_SETTINGS, Format, Target
 from shiftbook.cli.run_flow import flow_result
 from shiftbook.cli.sandbox import SandboxPaths, sandbox_spec, start_sandbox
 from shiftbook.errors import Exit
-from shiftbook.runtime.console import show, tell
+from shiftbook.runtime.console import report, show, tell
 from shiftbook.runtime.interrupts import interruptible_once
 
 if TYPE_CHECKING:
+    from shiftbook.model.drill_report import Depth
+    from shiftbook.runtime.result import Result
     from shiftbook.sandbox.handle import Sandbox
 
 log = logging.getLogger(__name__)
+
+_INTERRUPTED = ("Stopped by ", "The rebalance was stopped.")  # how a result says so
 
 
 def demo(
@@ -38,7 +43,7 @@ def demo(
 ) -> Exit:
     """Run the whole lifecycle in a sandbox. It needs no AWS account.
 
-    With --from, it then fails the zone outright and runs the incident, on a copy of your cluster.
+    With --from, it drills a copy of your cluster at each depth, and then fails the zone and runs the incident.
     """
     from shiftbook.cli.sandbox_report import describe_load
     from shiftbook.deployments.local import LocalServer
@@ -48,6 +53,7 @@ def demo(
     from shiftbook.settings import home
 
     spec = sandbox_spec(paths, 3, target, attached=True)
+    recovery = target.settings().objectives.recovery
     with interruptible_once(), ExitStack() as stack:
         sandbox = Sandbox(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shiftbook-")), "sandbox"))
         stack.enter_context(LocalServer(home()).in_use())
@@ -57,40 +63,98 @@ def demo(
         lost = (find_zone(zones, zone) if zone else zones[0]).name
         stack.enter_context(_environment(sandbox.environment(dict(os.environ)) | {"SHIFTBOOK_HOME": str(home())}))
         stack.enter_context(chdir(sandbox.folder))  # away from any .env that is meant for a real cluster
-        outage = bool(paths) and not dry_run
-        given = {"zone": lost, "keep": outage, "hold": True, "dry_run": dry_run, "yes": yes}
-        moments = [] if paths else stack.enter_context(following_load(sandbox.admin()))
-        result = flow_result("lifecycle", FROM_SETTINGS, format, True, **given)
-        if measured := describe_load(moments):
-            show(measured)
-        code = result.exit_code
-        if outage and all(approval.approved for approval in result.approvals):
-            code = max(code, _rehearse_outage(sandbox, lost, yes, onboarded=result.drill is not None))
+        if paths and not dry_run:
+            # Every sandbox has one name, so a drill would be compared with an earlier demo of some other cluster.
+            os.environ["SHIFTBOOK_RECORDS"] = str(home() / "demos" / f"{clock.now():%Y%m%dT%H%M%SZ}")
+            code, drills = _Rehearsal(sandbox, lost, recovery, yes, as_json=format == "json").run()
+            reports = {f"{depth} drill": result.report for depth, result in drills.items() if result.drill}
+        else:
+            given = {"zone": lost, "keep": False, "hold": True, "dry_run": dry_run, "yes": yes}
+            moments = [] if paths else stack.enter_context(following_load(sandbox.admin()))
+            result = flow_result("lifecycle", FROM_SETTINGS, format, True, **given)
+            if measured := describe_load(moments):
+                show(measured)
+            code, reports = result.exit_code, {"drill": result.report}
     local = " --local" if "PREFECT_API_URL" in os.environ else ""
     tell(f"\nThe sandbox is gone. To see this run in Prefect: shiftbook ui{local}")
-    if result.report:
-        tell(f"Open the drill's report: {Path(result.report).as_uri()}", "bold")
+    for name, path in reports.items():
+        if path:
+            tell(f"Open the {name}'s report: {Path(path).as_uri()}", "bold")
     return code
 
 
-def _rehearse_outage(sandbox: Sandbox, zone: str, yes: bool, onboarded: bool) -> Exit:
-    from shiftbook.cli.sandbox_report import describe_failure
-    from shiftbook.sandbox import settling
+class _Rehearsal:
+    """Drills a copy at each depth, and then runs an incident. `recovery` is the user's own recovery time."""
 
-    def flow(name: str, **parameters: Any) -> Exit:
-        with redirect_stdout(sys.stderr):  # stdout has the drill's result, which may be JSON
-            return flow_result(name, FROM_SETTINGS, "text", True, yes=yes, **parameters).exit_code
+    def __init__(self, sandbox: Sandbox, zone: str, recovery: float, yes: bool, as_json: bool) -> None:
+        self._sandbox, self._zone, self._recovery, self._yes, self._as_json = sandbox, zone, recovery, yes, as_json
+        self._drills: dict[Depth, Result] = {}
+        self._later: list[Result] = []
 
-    # A drill that was refused has onboarded nothing, and a real outage would not ask.
-    if not onboarded and (code := flow("onboard")) != Exit.FINE:
-        return code
-    log.info("Failing %s outright, which a shift never does.", zone)
-    show(describe_failure(settling.fail_zone(sandbox, zone)))
-    if (code := flow("incident_start", zone=zone, reason="a rehearsal", now=True)) == Exit.REFUSED:
-        return code
-    log.info("Bringing %s back.", zone)
-    settling.heal(sandbox)
-    return max(code, flow("incident_end", rebalance=True))
+    def run(self) -> tuple[Exit, dict[Depth, Result]]:
+        """Returns the highest exit code, and the result of each depth that was tried."""
+        from shiftbook.cli.sandbox_report import describe_ladder
+
+        try:
+            with redirect_stdout(sys.stderr) if self._as_json else nullcontext():
+                self._climb_the_ladder()
+                if not any(map(_was_stopped, self._drills.values())):
+                    self._run_an_incident()
+        finally:
+            if self._as_json and self._drills:
+                first, *deeper = self._drills.values()
+                report(asdict(first) | {"deeper_drills": deeper}, [], as_json=True)
+        show(describe_ladder(self._zone, self._drills))
+        return max(result.exit_code for result in (*self._drills.values(), *self._later)), self._drills
+
+    def _climb_the_ladder(self) -> None:
+        """A drill that fails does not end the climb, since this is only a copy. A no-go does."""
+        from shiftbook.sandbox.demo_power import allow_power
+
+        self._drills["shift"] = last = self._flow("lifecycle", zone=self._zone, keep=True, hold=True)
+        variables = {"SHIFTBOOK_OBJECTIVES__RECOVERY": f"{self._recovery}s"}  # the go depends on it
+        for depth in ("evacuate", "power"):
+            if not last.drill or _was_stopped(last):
+                return
+            log.info("Drilling %s again, at depth %s.", self._zone, depth)
+            if depth == "power":
+                log.info("For this sandbox only, the demo sets power.allow, a role, and an alarm that never fires.")
+                variables |= allow_power(self._sandbox)
+            with _environment(os.environ | variables):
+                last = self._flow("drill", zone=self._zone, depth=depth, hold=True)
+            self._drills[depth] = last
+
+    def _run_an_incident(self) -> None:
+        from shiftbook.cli.sandbox_report import describe_failure
+        from shiftbook.sandbox import settling
+
+        def flow(name: str, **parameters: Any) -> Exit:
+            self._later.append(result := self._flow(name, **parameters))
+            return result.exit_code
+
+        # A drill that was refused has onboarded nothing, and a real outage would not ask.
+        if not self._drills["shift"].drill and flow("onboard") != Exit.FINE:
+            return
+        if (power := self._drills.get("power")) and power.drill:
+            log.info("Failing %s again, to rehearse the incident.", self._zone)
+            settling.fail_zone(self._sandbox, self._zone)  # its counts would mislead, since not every pod went back
+        else:
+            log.info("No drill could cut the power of %s, so the sandbox now fails that zone by itself.", self._zone)
+            show(describe_failure(settling.fail_zone(self._sandbox, self._zone)))
+        if flow("incident_start", zone=self._zone, reason="a rehearsal", now=True) == Exit.REFUSED:
+            return
+        log.info("Bringing %s back.", self._zone)
+        settling.heal(self._sandbox)
+        flow("incident_end", rebalance=True)
+
+    def _flow(self, name: str, **parameters: Any) -> Result:
+        return flow_result(name, FROM_SETTINGS, "text", True, yes=self._yes, **parameters)
+
+
+def _was_stopped(result: Result) -> bool:
+    """Returns whether the user answered no, or pressed Ctrl-C. A run ends normally after either."""
+    was_interrupted = any(problem.startswith(_INTERRUPTED) for problem in result.problems)
+    return was_interrupted or not all(approval.approved for approval in result.approvals)
 
 
 @contextmanager
