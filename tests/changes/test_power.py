@@ -108,6 +108,29 @@ def test_every_action_runs_and_is_undone_with_only_the_printed_permissions(ready
     assert refused(ready) == []
 
 
+def test_a_subnet_that_keeps_the_acl_of_fis_is_not_put_back(ready):
+    ready.configure(**power_settings(ready, power=(opted_in := with_stores(ready))))
+    engine, ec2, (subnet,) = interrupt(open_run(ready)), ready.client("ec2"), opted_in["cut_subnets"]
+
+    def associate(acl):
+        (now,) = ec2.describe_network_acls(Filters=[{"Name": "association.subnet-id", "Values": [subnet]}])[
+            "NetworkAcls"
+        ]
+        own = next(one["NetworkAclAssociationId"] for one in now["Associations"] if one["SubnetId"] == subnet)
+        ec2.replace_network_acl_association(AssociationId=own, NetworkAclId=acl)
+        return now["NetworkAclId"]
+
+    tags = [{"ResourceType": "network-acl", "Tags": [{"Key": "managedByFIS", "Value": "true"}]}]
+    vpc = ec2.describe_subnets(SubnetIds=[subnet])["Subnets"][0]["VpcId"]
+    former = associate(ec2.create_network_acl(VpcId=vpc, TagSpecifications=tags)["NetworkAcl"]["NetworkAclId"])
+    roll_back([engine])
+    (left,) = engine.journal.to_undo
+    associate(former)
+    assert f"still have FIS's network ACL, which cuts them off: {subnet}" in left.note
+    roll_back([engine])
+    assert ready.journals() == []
+
+
 @pytest.mark.fault
 def test_lost_replies_make_one_experiment_and_a_retry_of_the_run_makes_its_own(ready):
     for call in ("CreateExperimentTemplate", "StartExperiment", "StopExperiment", "DeleteExperimentTemplate"):

@@ -1,10 +1,12 @@
 """`drill --depth power` on the sandbox's control plane, with the stand-in for FIS."""
 
+import signal
+
 import pytest
 
 from support.account import instance_states, power_settings
 from support.bench import ALARM, ID_B, ZONE_A
-from support.drills import deploy, put_alarm
+from support.drills import deploy, put_alarm, stop
 from support.servers import Site
 from support.waiting import eventually
 
@@ -71,10 +73,7 @@ def test_the_zone_fails_then_the_shift_follows_and_the_recovery_is_timed(bench):
     recovery = ran.workload("web")["recovery"]
     assert (recovery["result"], recovery["down"]) == ("pass", 0)
     assert 1 <= recovery["short"] <= ran.json["drill"]["seconds"]
-    assert {one["name"]: one["good_after"] > 0 for one in ran.json["drill"]["signals"]} == {
-        f"alarm {ALARM['name']}": False,
-        "probe home": True,
-    }
+    assert [(one["name"], one["good_after"] > 0) for one in ran.json["drill"]["signals"]] == [("probe home", True)]
     assert "saw 3 of 3 nodes fail" in ran.check("detection")["detail"]
     assert_the_power_is_back(bench)
 
@@ -88,6 +87,35 @@ def test_the_stop_alarm_ends_it_before_the_shift_with_a_report(bench):
     assert (ran.code, ran.json["verdict"]) == (1, "aborted"), ran.text
     assert ran.check("cordon")["detail"] == "The drill ended before the shift."
     assert not bench.calls("StartZonalShift")
+    assert_the_power_is_back(bench)
+
+
+@pytest.mark.fault
+@pytest.mark.parametrize("ending", ["alarm", "signal"])
+def test_after_an_early_end_the_shift_stays_until_the_nodes_are_back(bench, ending):
+    configure(bench)
+    bench.switch(experiment_stop_delay=600)
+    command = bench.start(*DRILL, "--yes")
+    command.said("3 of 3 nodes cordoned")
+    put_alarm(bench, ALARM["name"], "ALARM") if ending == "alarm" else command.send(signal.SIGINT)
+    command.said("The shift stays until the nodes")
+    assert (len(bench.shifts()), bench.experiments()[0]["state"]["status"]) == (1, "stopping")
+    bench.switch(experiment_stop_delay=0)
+    ran = command.finish()
+    assert (ran.code, bench.shifts()) == (1 if ending == "alarm" else 3, []), ran.text
+    assert_the_power_is_back(bench)
+
+
+@pytest.mark.fault
+def test_the_stop_is_sent_although_the_experiment_cannot_be_read(bench):
+    configure(bench, power={"shift_after": "5m"})
+    command = bench.start(*DRILL, "--yes")
+    command.said("3 nodes not Ready")
+    bench.fault("fis:GetExperiment", "denied", times=1000)
+    assert command.finish().code == 4
+    bench.switch(faults=[])
+    eventually(lambda: not bench.unreachable())
+    assert bench.do("recover").code == 0
     assert_the_power_is_back(bench)
 
 
@@ -112,6 +140,18 @@ def test_someone_elses_shift_gives_the_power_back(bench):
     theirs = bench.shift(ID_B)
     ran = command.finish()
     assert (ran.code, [shift["zonalShiftId"] for shift in bench.shifts()]) == (3, [theirs]), ran.text
+    assert_the_power_is_back(bench)
+
+
+def test_watch_says_that_the_failing_zone_is_a_drill(bench):
+    site = bench.enter_context(Site())
+    configure(bench, power={"shift_after": "5m"}, notify={"urls": [f"json://{site.address}"]}, watch={"look": "0.5s"})
+    command = bench.start(*DRILL, "--yes")
+    command.said("3 nodes not Ready")
+    watcher = bench.start("watch")
+    page = eventually(lambda: next((post for post in site.posts if f"{ZONE_A} is down" in post), None))
+    stop(watcher), stop(command)
+    assert "A drill has cut its power." in page
     assert_the_power_is_back(bench)
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from shiftbook.drill.conclusion import conclude_drill
+from shiftbook.drill.conclusion import conclude_drill, next_step
 from shiftbook.drill.depth_plan import power_question
 from shiftbook.drill.plan import DrillRequest, drill_request, plan_drill
 from shiftbook.drill.record_report import describe_record
@@ -16,7 +16,7 @@ from shiftbook.measure.load_results import record_load
 from shiftbook.measure.measurements import measure
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.measure.timeline import NodeState, Timeline
-from shiftbook.model.conditions import Conditions
+from shiftbook.model.conditions import AlarmState, Conditions
 from shiftbook.model.kube import Ref
 from shiftbook.model.power import CUT_SUBNETS, STOP_INSTANCES, ActionResult, PowerResult
 from shiftbook.model.power_targets import PowerTargets
@@ -162,7 +162,8 @@ ONE_BY_ONE = {0: (4, 2), 200: (4, 1), 230: (5, 1), 700: (5, 0), 720: (6, 0)}  # 
         (WEB, LOST | {700: (6, 0)}, {}, "failed", (700, 0, 700)),
         (WEB, LOST | {700: (6, 0)}, own(recovery="15m"), "passed", (700, 0, 700)),
         (WEB, LOST | {700: (6, 0)}, own(expected=True), "passed with gaps", (700, 0, 700)),
-        (WEB, LOST | {400: (6, 0), 500: (5, 0), 800: (6, 0)}, {}, "passed", (400, 0, 700)),
+        (WEB, LOST | {400: (6, 0), 500: (5, 0), 800: (6, 0)}, {}, "failed", (700, 0, 700)),
+        (WEB, LOST | {400: (6, 0), 800: (5, 0), 820: (6, 0)}, {}, "passed", (420, 0, 420)),
         (WEB, LOST, {}, "failed", (900, 0, 900)),  # pods that return with the power have not recovered
         (WEB, LOST, {"lasts": 200}, "stopped", (200, 0, 200)),
         (STRICT, LOST, {"lasts": 200}, "failed", (200, 0, 200)),
@@ -240,7 +241,8 @@ def test_a_signal_must_be_good_again_in_time(bad, lasts, good_after, verdict):
 
 
 @pytest.mark.parametrize(
-    ("bad_minutes", "good_after", "verdict"), [(0, 0, "passed"), (5, 300, "passed"), (12, 720, "failed")]
+    ("bad_minutes", "good_after", "verdict"),
+    [(0, 0, "passed"), (5, 300, "passed"), (11, 660, "passed"), (12, 720, "failed"), (15, None, "failed")],
 )
 def test_the_errors_in_the_zone_itself_count_in_an_outage(bad_minutes, good_after, verdict):
     def counts(until):
@@ -270,3 +272,42 @@ def test_nodes_that_never_failed_prove_nothing():
     drilled.timeline.nodes.record(0, {"c": NodeState("c", False)})
     result = drilled.result()
     assert (check(result, "detection").result, result.verdict) == ("unknown", "stopped")
+
+
+def test_errors_whose_end_cloudwatch_does_not_have_yet_are_unknown():
+    minutes = [Minute(NOW + timedelta(minutes=n), 300 * (n >= 0), 1000) for n in range(-20, 9)]
+    drilled = Drilled(WEB, LOST | {400: (6, 0)}, lasts=660)
+    counts = [ErrorCounts("web", "ALB", Metrics({"all": minutes}, {}))]
+    drilled.timeline.errors = error_log(replace(drilled.expected.conditions, error_counts=counts), drilled.wanted, "c")
+    drilled.timeline.errors.record(counts, NOW + timedelta(minutes=12))
+    assert check(drilled.result(), "users").result == "unknown"
+
+
+def test_a_pod_that_was_starting_at_the_cut_excuses_nothing():
+    drilled = Drilled(WEB, {0: (4, 2)})
+    drilled.timeline.workloads = type(drilled.timeline.workloads)()
+    for at, ready in {0: {"a": 2, "b": 1, "c": 2}, CUT + 45: {"a": 2, "b": 1}}.items():
+        drilled.timeline.workloads.record(at, {drilled.ref: Placement(6, ready, 0)})
+    (workload,) = drilled.result().drill.workloads
+    assert (workload.already_short, workload.recovery.wanted, workload.recovery.result) == (True, 5, "fail")
+
+
+def test_a_node_that_karpenter_removed_did_not_test_kubernetes_own_eviction():
+    drilled = Drilled(WEB, LOST | {60: (6, 0)})
+    drilled.timeline.nodes.record(drilled.end - 1, {})
+    result = drilled.result()
+    assert (result.verdict, "own eviction was not tested" in result.headline) == ("passed with gaps", True)
+
+
+def test_a_silent_stop_alarm_does_not_show_what_users_saw():
+    drilled = Drilled(WEB, LOST | {400: (6, 0)})
+    alarm = AlarmState("errors", "outcome", "OK")
+    drilled.expected.conditions.alarms, drilled.expected.stop_alarms = [alarm], ["errors"]
+    drilled.timeline.alarms.record(0, {"errors": alarm})
+    result = drilled.result()
+    assert (result.drill.signals, result.not_tested[0]) == ([], "What users saw, since no guard or probe was watching.")
+
+
+def test_a_drill_that_ended_early_says_that_its_pods_have_not_moved_back():
+    drill = replace(Drilled(WEB, LOST | {400: (6, 0)}).result().drill, cut_short=True)
+    assert next_step(drill, "aborted")[1] == "shiftbook rebalance"

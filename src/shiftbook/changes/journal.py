@@ -212,6 +212,12 @@ class Journals(Struct):
         return [journal for journal in self.that_are("held") if journal.hold]
 
     @property
+    def power_drills(self) -> dict[str, Journal]:
+        """Returns the journal of each drill that may have cut a zone's power, by that zone's name."""
+        changes = ((entry.change, journal) for journal in self.that_are("running") for entry in journal.to_undo)
+        return {change.zone.name: journal for change, journal in changes if isinstance(change, InterruptPower)}
+
+    @property
     def hold_has_changes(self) -> bool:
         return any(journal.changed_the_cluster for journal in self.that_are("held"))
 

@@ -61,7 +61,7 @@ class CreatePowerTemplate(TemplateChange, tag="create-power-template"):
 
 
 class InterruptPower(Change, tag="interrupt-power"):
-    needs: ClassVar[Needs] = TO_STOP_AN_EXPERIMENT
+    needs: ClassVar[Needs] = (*TO_STOP_AN_EXPERIMENT, Iam("ec2", "DescribeNetworkAcls"))
     needs_to_make: ClassVar[Needs] = (*TO_START_AN_EXPERIMENT, Iam("fis", "GetSafetyLever", "safety lever"))
     slow_to_undo: ClassVar[bool] = True
 
@@ -116,7 +116,13 @@ class InterruptPower(Change, tag="interrupt-power"):
 
         self.cancel(clients)
         wait_until("FIS to restore the power", obstacle, clients.timing.aws_timeout, clients.timing.poll)
-        if stopped := _still_stopped(clients, (found := self.read(clients)).instances):
+        if cut := clients.subnets_cut_by_fis((found := self.read(clients)).subnets):
+            raise ShiftbookError(
+                f"These subnets still have FIS's network ACL, which cuts them off: "
+                f"{listing(f'{subnet} ({acl})' for subnet, acl in cut.items())}. {_why(found)} "
+                "Give each its former ACL back, with `aws ec2 replace-network-acl-association`."
+            )
+        if stopped := _still_stopped(clients, found.instances):
             start = ["aws", "ec2", "start-instances", "--region", clients.aws.region, "--instance-ids", *stopped]
             raise ShiftbookError(
                 f"FIS left {plural(len(stopped), 'instance')} stopped: {listing(stopped)}. {_why(found)} "

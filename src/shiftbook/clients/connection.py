@@ -21,7 +21,7 @@ from shiftbook.clients.eks import Eks
 from shiftbook.clients.events import Events
 from shiftbook.clients.fis import Fis
 from shiftbook.clients.iam import IamClient
-from shiftbook.clients.instances import Instance, read_instances
+from shiftbook.clients.instances import Instance, read_instances, subnets_cut_by_fis
 from shiftbook.clients.scaling import ScalingGroups
 from shiftbook.errors import ApiError, BadInput, NotFound, Refused, ShiftbookError, TimedOut
 from shiftbook.model.aws import EksCluster, Zone, find_zone, is_zone_id
@@ -168,6 +168,9 @@ class Clients:
 
     def instances(self, ids: list[str]) -> dict[str, Instance]:
         return read_instances(self.aws, ids)
+
+    def subnets_cut_by_fis(self, subnets: list[str]) -> dict[str, str]:
+        return subnets_cut_by_fis(self.aws, subnets)
 
     def manager_of(self, kind: type[Resource], raw: dict[str, Any]) -> Manager | None:
         from shiftbook.clients.managers import Managers

@@ -52,10 +52,13 @@ class Fis:
 
     def stop(self, key: Key) -> bool:
         """Asks FIS to stop the experiment. Returns False if it had ended already."""
-        if (found := self.read(key)).status not in UNFINISHED:
+        if not (experiment := self._experiment(key)):
             return False
+        with suppress(ApiError):  # a read that fails must not keep the stop from being sent
+            if self.why_ended(key):
+                return False
         try:
-            self._aws.fis.stop_experiment(id=found.experiment)
+            self._aws.fis.stop_experiment(id=experiment)
         except ApiError as error:
             if error.status != 400 or not self.why_ended(key):  # an alarm may have stopped it just now
                 raise

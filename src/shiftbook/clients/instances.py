@@ -26,6 +26,14 @@ def describe_instances(aws: Aws, ids: Iterable[str]) -> list[Any]:
     return [instance for reservation in reservations for instance in reservation["Instances"]]
 
 
+def subnets_cut_by_fis(aws: Aws, subnets: list[str]) -> dict[str, str]:
+    """Returns each of those subnets that has a network ACL of FIS's, and that ACL's id."""
+    acls = by_filter(aws, "describe_network_acls", "NetworkAcls", "association.subnet-id", subnets)
+    theirs = (acl for acl in acls if any(tag["Key"].lower() == "managedbyfis" for tag in acl.get("Tags", [])))
+    cut = {one["SubnetId"]: acl["NetworkAclId"] for acl in theirs for one in acl["Associations"]}
+    return {subnet: acl for subnet, acl in cut.items() if subnet in subnets}
+
+
 def status_checks(aws: Aws) -> dict[str, tuple[int, int]]:
     """Returns, by zone, how many instances fail a status check, and how many run.
 

@@ -62,8 +62,8 @@ def name_gaps(drill: DrillReport, most: int = _MOST_NAMED) -> str:
     stranded = [name for name in down if name in drill.no_pod_outside]
     short = [gap.subject for gap in gaps if gap.state == "short"]
     before = {one.label for one in drill.workloads if one.already_short}
-    earlier = [name for name in short if name in before]
-    missed = {one.label: one.recovery for one in drill.workloads if one.missed_recovery and one.label not in before}
+    missed = {one.label: one.recovery for one in drill.workloads if one.missed_recovery}
+    earlier = [name for name in short if name in before and name not in missed]
     late = [name for name in short if (recovery := missed.get(name)) and recovery.recovered]
     kinds = {
         f"{'has' if len(stranded) == 1 else 'have'} no pod outside {zone}": stranded,
@@ -134,7 +134,7 @@ def _unseen_by_balancers(drill: DrillReport) -> Iterator[str]:
     errors = next((check for check in drill.checks if check.kind == "error-rate"), None)
     measured = [one for one in drill.error_rates if one.during is not None]
     if errors is None:
-        watchers = "guard or probe" if drill.alarms is None else "guard, probe or alarm"
+        watchers = "guard or probe" if drill.alarms is None or drill.power else "guard, probe or alarm"
         yield f"What users saw, since no {watchers} was watching."
     elif errors.result == "not-applicable":
         yield "What users saw, since the shift was too short for CloudWatch to show the load balancers' errors."
@@ -150,6 +150,11 @@ def next_step(drill: DrillReport, outcome: str) -> tuple[str, str]:
     """Returns what to do next, and the command that does it."""
     failed = {check.kind for check in drill.checks if check.result == "fail"}
     again = suggest("drill", "--zone", drill.zone.name, *(["--depth", drill.depth] if drill.depth != "shift" else []))
+    if drill.cut_short and any(workload.recovery for workload in drill.workloads):
+        moved = (
+            f"Pods that have left {drill.zone.name} do not move back by themselves, so workloads may be in fewer zones."
+        )
+        return f"{moved} Clear the cause, and then even them out.", suggest("rebalance")
     if "capacity" in failed:
         return "Work out how much room is missing.", suggest("capacity")
     if "launches" in failed:

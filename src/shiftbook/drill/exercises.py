@@ -64,7 +64,9 @@ def check_hold(run: Run, drill: ActiveDrill) -> None:
         made = {key_of(entry.change) for entry in journal.entries if entry.state == "made"}
         missing = no_longer_applied(run.clients, [change for change in planned if key_of(change) not in made])
         touched = workloads_of(run.clients, planned)
-        lagging, before = unsettled(run.clients, touched), pods.at(drill.timeline.shifted or 0)
+        # A deeper drill also has the lost pods replaced, and the recovery check covers those.
+        lagging = unsettled(run.clients, touched) if drill.expected.depth == "shift" else {}
+        before = pods.at(drill.timeline.began or 0)
         for ref in (ref for ref in touched if ref in before and ref in pods.latest):
             if (now := pods.latest[ref]).outside(zone) < now.desired - before[ref].ready.get(zone, 0):
                 lagging.setdefault(ref, f"its new pods are not all Ready outside {zone}")

@@ -194,6 +194,7 @@ class _Planner(Struct):
         lasts, power = self._head_start + self._longest, None
         if request.depth == "power":
             power = plan_power(snapshot, conditions, settings, zone, self.run, lasts + _TO_START_THE_SHIFTS)
+            expected.stop_alarms = stop_alarms(conditions, settings)
             expected.kept_power = [why for c in power.changes if isinstance(c, InterruptPower) for why in c.not_tested]
         team_steps = plan_team_steps(settings, "drill", zone, self.run)
         expected.not_shifted = self._not_shifted(zone)

@@ -15,7 +15,6 @@ from shiftbook.measure.runbook import TICK
 from shiftbook.runtime.applying import apply_step
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.run import Run
-from shiftbook.text import listing
 from shiftbook.waiting import wait_until
 
 log = logging.getLogger(__name__)
@@ -58,14 +57,12 @@ def restore_power(run: Run, drill: ActiveDrill) -> None:
     if not drill.plan.power:
         return
     timeline, zone = drill.timeline, drill.plan.zone.name
-    were_ready = {name for name, node in timeline.nodes.at(timeline.power_cut or 0).items() if node.ready}
 
     def still_down() -> str:
         run.interrupts.check()
         drill.stop_conditions.check()
         drill.log_progress()
-        down = [name for name, node in timeline.nodes.latest.items() if node.zone == zone and not node.ready]
-        return f"not Ready: {listing(down)}" if (down := [name for name in down if name in were_ready]) else ""
+        return drill.nodes_without_power()
 
     def restore_and_wait() -> None:
         (interruption,) = drill.engine.interruptions

@@ -113,7 +113,8 @@ def _refuse_karpenter(effects: Effects, snapshot: Snapshot, minutes: int) -> Non
         effects.approved_as.append(f"refuse the launches of Karpenter's role {role}")
         effects.notes.append(
             "FIS refuses only launches that name this zone alone. Karpenter usually names several, so it may still "
-            "launch in the zone until the shift starts. Any other user of Karpenter's role is refused too."
+            "launch in the zone until the shift starts. To prevent that, set power.shift_after to a few seconds. "
+            "Any other user of Karpenter's role is refused too."
         )
     elif snapshot.karpenter or snapshot.all(NodePool) or "Karpenter" in snapshot.unread:
         effects.not_tested.append(

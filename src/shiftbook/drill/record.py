@@ -74,7 +74,7 @@ def read_drills(store: Folder | Bucket, names: list[str], period: Period, unread
 
 
 def compare_with_last_drill(result: Result, store: Folder | Bucket) -> None:
-    if not (now := result.drill):
+    if not (now := result.drill) or (now.cut_short and now.depth != "shift"):  # nothing had its time to recover
         return
     runs = read_drills(store, store.names(f"{result.cluster}/"), Period(None, None, clock.now()), [])
     earlier = islice((run for run in runs if run.run != result.run), _MOST_SEARCHED)

@@ -78,6 +78,8 @@ def since_last_time(result: Result) -> str:
         return f"{'Worse' if result.worse else 'Better'} than last time: {changed[0]}{others}"
     if result.compared_with:
         return f"No change since last time, on {result.compared_with:%Y-%m-%d}."
+    if result.drill and result.drill.cut_short and result.drill.depth != "shift":
+        return "The drill ended early, so it is not compared with the last one."
     depth = f" at depth {result.drill.depth}" if result.drill and result.drill.depth != "shift" else ""
     return f"There is no earlier drill of this zone{depth} to compare with."
 

@@ -16,9 +16,11 @@ _TERMS = (
     "Only Ready pods outside the zone count. Down: fewer than its minimum, which is one pod or its quorum. "
     "Short: fewer than its target, the other zones' share of its replicas."
 )
+_DEEPER_TERMS = "Only Ready pods outside the zone count. A workload that lost pods has the result of its recovery."
 _RECOVERY_TERMS = (
     "Down: fewer pods than its minimum. Short: fewer than before the drill. Overloaded: past its CPU limit or tested "
-    "maximum, by the forecast until the load was measured. Recovered: its longest stretch in any of these states."
+    "maximum, by the forecast until the load was measured. Recovered: its time in any of these states. In an "
+    "evacuation, which takes a few pods at a time, that is the longest stretch."
 )
 _PROTECTED = (
     "Protected: it has two or more replicas, or the settings list it. Expected: the settings say that it falls short. "
@@ -162,7 +164,9 @@ def describe_drill(drill: DrillReport) -> Document:
         document += [Heading("Load"), Styled(f"The cluster was at {size}. {size.why_unknown}".strip())]
         document += _loads(drill, _MOST_ROWS)
 
-    workloads = sorted(real_workloads(drill), key=lambda one: one.state == "fine" and one.as_forecast)
+    workloads = sorted(
+        real_workloads(drill), key=lambda one: one.state == "fine" and one.as_forecast and not one.missed_recovery
+    )
     matched = sum(workload.as_forecast for workload in workloads)
     compared = list(map(_beside_forecast, workloads[:_MOST_ROWS]))
     document += [
@@ -170,7 +174,7 @@ def describe_drill(drill: DrillReport) -> Document:
         Styled(f"{matched} of {plural(len(workloads), 'workload')} ended as forecast, in Ready pods outside the zone."),
         Table(["Workload", "State", "Forecast", "Observed", "Target", "Notes"], compared),
         *_more(len(workloads)),
-        Styled(_TERMS, "dim"),
+        Styled(_TERMS if drill.depth == "shift" else _DEEPER_TERMS, "dim"),
         Heading("What the next outage would do" if drill.depth == "power" else "What an outage would add"),
     ]
     moment = "after" if drill.looked_again else "before"
@@ -205,4 +209,6 @@ def _beside_forecast(workload: WorkloadResult) -> Row:
     if predicted := workload.forecast:
         forecast = counts(predicted.outside, predicted.pending) + ("" if predicted.certain else " (not certain)")
     observed = Styled(counts(workload.outside, workload.pending), "" if workload.as_forecast else "bold yellow")
+    if recovery := workload.recovery:
+        return [workload.label, status_word(recovery.result), forecast, observed, str(recovery.wanted), recovery.detail]
     return [workload.label, status_word(workload.state), forecast, observed, str(workload.floor), _why(workload)]

@@ -1,5 +1,6 @@
 """A drill's own shift, from the last checks before it to the zone's return."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -13,8 +14,8 @@ from shiftbook.changes.shift import DrillShift, ShiftCluster, TakenOver
 from shiftbook.clients.conditions import proofs_of_shift
 from shiftbook.clients.error_counts import read_error_counts
 from shiftbook.drill.plan import DrillPlan
-from shiftbook.drill.stop_conditions import StopConditions
-from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftEnded, TimedOut
+from shiftbook.drill.stop_conditions import StopConditions, is_own_harm
+from shiftbook.errors import Aborted, ApiError, Displaced, NoGo, Refused, ShiftbookError, ShiftEnded, TimedOut
 from shiftbook.measure.error_rate import error_log
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.runbook import TICK, Measurement, measuring
@@ -22,7 +23,10 @@ from shiftbook.model.shiftables import takes_traffic
 from shiftbook.runtime.applying import apply_step
 from shiftbook.runtime.run import Run, step
 from shiftbook.runtime.undoing import record_undone
+from shiftbook.text import listing
 from shiftbook.waiting import wait_until
+
+log = logging.getLogger(__name__)
 
 _NEARLY_OVER = 30  # ARC may end a practice run a little before our own clock does
 
@@ -61,6 +65,13 @@ class ActiveDrill(Measurement):
                 return
             time.sleep(TICK)
 
+    def nodes_without_power(self) -> str:
+        """Names the zone's nodes that were Ready before the power interruption, and are neither Ready nor gone."""
+        before, zone = self.timeline.nodes.at(self.timeline.power_cut or 0), self.plan.zone.name
+        down = (name for name, node in self.timeline.nodes.latest.items() if node.zone == zone and not node.ready)
+        names = listing(name for name in down if name in before and before[name].ready)
+        return f"not Ready: {names}" if names else ""
+
     def was_cordoned(self) -> bool:
         """Returns whether the zone was fully cordoned at any moment. A node that joins later does not change that."""
         at, _ = self.timeline.cordoned(self.plan.zone.name, clock.monotonic())
@@ -78,15 +89,36 @@ def active_drill(run: Run, plan: DrillPlan) -> Iterator[ActiveDrill]:
                 drill.engine.taken_over = error
             recorder.note_early_end()
             is_displaced = isinstance(error, Displaced) and not isinstance(error, LockDeleted)
-            if is_displaced or drill.engine.lock.was_taken_by_another_run:
-                drill.engine.restore_power()
-            else:
+            drill.engine.restore_power()
+            if drill.engine.shifts and (is_own_harm(drill.stop_conditions.trouble or error) or run.stopped_by):
+                _keep_shift_until_powered(run, drill)
+            if not is_displaced and not drill.engine.lock.was_taken_by_another_run:
                 drill.engine.cancel_shifts()  # before anything is measured
             if isinstance(error, Refused) and drill.stop_conditions.trouble:  # which is why the shift had ended
                 raise drill.stop_conditions.trouble from None
             raise
         finally:
             drill.stop_conditions.stop()
+
+
+def _keep_shift_until_powered(run: Run, drill: ActiveDrill) -> None:
+    """Waits for the nodes of a drill that ends early, so that traffic does not return to a zone with no power.
+
+    The shift is not renewed meanwhile. Any other shift, or an error, ends the wait.
+    """
+
+    def obstacle() -> str:
+        if drill.engine.lock.lost or run.clients.arc.region_autoshifts():
+            return ""
+        for shift in drill.engine.shifts:
+            shift.keep_alive(run.clients, renew=False)
+        return drill.nodes_without_power()
+
+    if drill.engine.interruptions and drill.nodes_without_power():
+        timing = run.settings.timing
+        log.info("The shift stays until the nodes in %s are back, or until it expires.", drill.plan.zone)
+        with suppress(ShiftbookError):
+            wait_until(f"the nodes in {drill.plan.zone.name} to return", obstacle, timing.shift_expiry, timing.poll)
 
 
 def prepare(run: Run, drill: ActiveDrill) -> None:

@@ -8,7 +8,6 @@ from functools import partial
 from shiftbook import clock
 from shiftbook.changes.engine import Engine
 from shiftbook.clients.error_counts import read_error_counts
-from shiftbook.drill.power_plan import stop_alarms
 from shiftbook.durations import format_duration
 from shiftbook.errors import Aborted, Displaced, Refused, ShiftbookError, Transient
 from shiftbook.measure.expectations import Expectations
@@ -29,12 +28,17 @@ log = logging.getLogger(__name__)
 _TICK = 0.1
 
 
+def is_own_harm(error: BaseException) -> bool:
+    """Returns whether the drill ends for harm that it did itself. Other trouble may need the shift gone at once."""
+    return isinstance(error, Aborted)
+
+
 class StopConditions:
     def __init__(self, engine: Engine, recorder: Recorder, expected: Expectations, settings: Settings) -> None:
         self._engine, self._recorder, self._timeline, self._expected = engine, recorder, recorder.timeline, expected
         self._grace, self._poll = settings.drill.grace, settings.timing.poll
         self._recovery_time = settings.objectives.recovery
-        self._stop_alarms = {f"alarm {name}" for name in stop_alarms(expected.conditions, settings)}
+        self._stop_alarms = {f"alarm {name}" for name in expected.stop_alarms}
         self._asked_arc = self._last_seen = -math.inf
         self._arc_problem = ""
         self.trouble: ShiftbookError | None = None
@@ -92,8 +96,8 @@ class StopConditions:
             self.trouble = error if isinstance(error, ShiftbookError) else failed
             self._stopped.set()
             self._recorder.note_early_end()
-            if self._engine.lock.was_taken_by_another_run:
-                self._engine.restore_power()
+            if self._engine.lock.was_taken_by_another_run or (self._engine.interruptions and is_own_harm(error)):
+                self._engine.restore_power()  # the drill's own thread ends the shift, or else it expires
             else:
                 self._engine.cancel_shifts()
 

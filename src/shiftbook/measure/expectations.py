@@ -36,6 +36,7 @@ class Expectations(Struct):
     size: DaySize
     not_shifted: dict[str, str] = {}  # the load balancers and groups that stay in the zone, and why
     depth: Depth = "shift"
+    stop_alarms: list[str] = []  # of a power interruption
     kept_power: list[str] = []  # as in the report
 
 

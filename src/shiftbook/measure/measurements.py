@@ -45,7 +45,12 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
     for workload in shift.workloads:
         workload.load = loads.get(Ref(workload.kind, workload.namespace, workload.name))
     add_recoveries(shift.workloads, shift.during, timeline, expected, settings, shift.end)
-    signals = signal_recoveries(timeline, shift.start, shift.end, error_rates) if shift.takes_pods else []
+    alarms = [alarm.name for alarm in expected.conditions.alarms]
+    if shift.cuts_power:  # a stop alarm is set for unbearable harm, so its silence does not show that users were served
+        alarms = [
+            a.name for a in expected.conditions.alarms if a.role == "outcome" and a.name not in expected.stop_alarms
+        ]
+    signals = signal_recoveries(timeline, shift.start, shift.end, alarms, error_rates) if shift.takes_pods else []
     by_kind: dict[CheckKind, Iterable[DrillCheck]] = {
         "pods": _no_pods(expected),
         "workloads": _removed(expected, shift.during),
@@ -56,7 +61,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         "endpoints": [shift.endpoints()],
         "evacuation": evacuation_check(timeline.evacuation),
         "recovery": recovery_check(shift.workloads, settings),
-        "users": users_check(signals, settings.objectives.recovery, shift.end - shift.start),
+        "users": users_check(signals, settings.objectives.recovery),
         "target": shift.targets(),
         "load": load_check(loads, timeline, expected),
         "launches": [shift.launches()],
@@ -105,7 +110,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         guards=[trace for _, trace in guards],
         size=expected.size,
         error_rates=error_rates,
-        alarms=[alarm.name for alarm in expected.conditions.alarms],
+        alarms=alarms,
         balancers=timeline.balancers_shifted,
         uneven=[str(ref) for ref in newly_skewed(timeline, expected.goals)] if timeline.returned else [],
     )
@@ -255,7 +260,7 @@ class _Shift:
         if late:
             detail = f"New nodes joined the shifted zone, {self.zone}: {listing(late)}."
         elif there and self.cuts_power:
-            detail = f"New nodes: {by_zone}. FIS did not keep launches out of {self.zone}, as a real outage would."
+            detail = f"New nodes: {by_zone}. A real outage allows no launch in {self.zone}, but FIS let these through."
         elif counts[self.zone]:
             detail = f"New nodes: {by_zone}. Those in {self.zone} were already on their way."
         elif self.joined:

@@ -30,9 +30,12 @@ def detection_check(timeline: Timeline, zone: str, end: float) -> Iterator[Drill
 
     running = {name for name, node in timeline.nodes.at(start).items() if node.zone == zone and node.ready}
     noticed: dict[str, float] = {}
+    removed = set[str]()
     for at, name, node in timeline.nodes.between(start, end):
         if name in running and not (node and node.ready):
             noticed.setdefault(name, at)
+        if name in running and (not node or node.draining):
+            removed.add(name)
     if not noticed:
         detail = f"Every node in {zone} was still Ready {after(end)}, so the cluster never showed the interruption."
         yield DrillCheck("detection", "unknown", detail)
@@ -41,9 +44,14 @@ def detection_check(timeline: Timeline, zone: str, end: float) -> Iterator[Drill
     sentences = [f"Kubernetes saw {len(noticed)} of {plural(len(running), 'node')} fail, the last one {after(last)}."]
     if unharmed := sorted(running - noticed.keys()):
         sentences.append(f"These stayed Ready, so their loss was not tested: {listing(unharmed)}.")
+    if removed:
+        sentences.append(
+            f"Karpenter or Auto Scaling drained or removed {plural(len(removed), 'node')}, so Kubernetes' own eviction "
+            "was not tested there. A real outage may give no such notice, and its recovery would take minutes longer."
+        )
     if timeline.zone_suspected:
         at, evidence = timeline.zone_suspected
         sentences.append(f"Shiftbook's evidence pointed at the zone {after(at)}: {evidence}.")
     if evicted := [event.at for event in timeline.events if event.kind == "lost" and start < event.at <= end]:
         sentences.append(f"{plural(len(evicted), 'pod')} on those nodes got evicted, the first {after(min(evicted))}.")
-    yield DrillCheck("detection", "pass", " ".join(sentences), round(last - start, 1), gap=bool(unharmed))
+    yield DrillCheck("detection", "pass", " ".join(sentences), round(last - start, 1), gap=bool(unharmed or removed))

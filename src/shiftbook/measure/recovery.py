@@ -22,6 +22,7 @@ Trouble = Literal["down", "short", "overloaded"]
 Result = Literal["pass", "gap", "fail", "unknown"]
 
 _MOST_NAMED = 3
+_KEEP_LAUNCHES_OUT = "If those nodes are new, set power.shift_after to a few seconds: the shift keeps launches out."
 
 
 class _Period(NamedTuple):
@@ -95,6 +96,8 @@ class _Recovering:
             stretch = stretch + period.seconds if period.troubles else 0
             longest = max(longest, stretch)
         left = periods[-1].troubles
+        if self.expected.depth == "power":  # or pods that crash again and again would pass
+            longest = sum(period.seconds for period in periods if period.troubles)
 
         def total(trouble: Trouble) -> float:
             return round(sum(period.seconds for period in periods if trouble in period.troubles), 1)
@@ -142,12 +145,14 @@ class _Recovering:
         return placement.outside(self.zone) if self.expected.depth == "power" else placement.total
 
     def _wanted(self, placement: Placement) -> int:
-        """Returns the pods that it had before the drill. A target from the settings or a scale-up replaces that."""
-        before = self.workload.before if self.goal.target is None else 0
-        return min(max(before, self.workload.floor), placement.desired)
+        """Returns the pods that it had before the drill. Its `floor` lowers that, and a scale-up raises it."""
+        before, target = self.workload.before, self.goal.target
+        was_scaled_up = placement.desired > self.history[0][1].desired
+        wanted = max(before if target is None else min(before, target), self.workload.floor if was_scaled_up else 0)
+        return min(wanted, placement.desired)
 
     def _lack_of_pods(self, placement: Placement) -> list[Trouble]:
-        if (serving := self._serving(placement)) < min(self.goal.minimum, placement.desired):
+        if (serving := self._serving(placement)) < min(self.goal.minimum, placement.desired, self.workload.before):
             return ["down"]
         return ["short"] if serving < self._wanted(placement) else []
 
@@ -168,7 +173,8 @@ class _Recovering:
         if is_only_short and (why := waits_for_the_zone(self.ref, self.goal, self.expected)):
             return "gap", f"{said} {why}"
         if self.expected.depth == "power" and ending.ready.get(self.zone) and ending.total >= self._wanted(ending):
-            return self._excused("unknown", f"{said} Its pods in {self.zone} were Ready, so their loss was not tested.")
+            there = f"It had Ready pods in {self.zone}, on nodes that had power, so its recovery was not tested."
+            return self._excused("unknown", f"{said} {there} {_KEEP_LAUNCHES_OUT}")
         if longest > objective:
             return self._excused("fail", f"{said} {allowed}")
         if forecast is None:
@@ -176,10 +182,9 @@ class _Recovering:
         return self._excused("unknown", f"{said} {allowed} To see whether it recovers in time, make the drill longer.")
 
     def _excused(self, result: Result, detail: str) -> tuple[Result, str]:
-        if self.workload.can_fail_drill:
+        if self.goal.can_fail_drill:
             return result, detail
-        why = "expected to fall short" if self.workload.expected else "not protected"
-        return "gap", f"{detail} The workload {'was already short' if self.workload.already_short else f'is {why}'}."
+        return "gap", f"{detail} The workload is {'expected to fall short' if self.goal.expected else 'not protected'}."
 
 
 def why_pending(message: str) -> str:

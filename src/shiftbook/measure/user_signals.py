@@ -22,40 +22,45 @@ def bad_signals(timeline: Timeline) -> dict[str, str]:
 
 
 def signal_recoveries(
-    timeline: Timeline, start: float, end: float, rates: list[BalancerErrors]
+    timeline: Timeline, start: float, end: float, alarms: list[str], rates: list[BalancerErrors]
 ) -> list[SignalRecovery]:
-    names = [f"alarm {alarm.name}" for alarm in timeline.alarms.latest.values() if alarm.role == "outcome"]
+    """Returns how each signal fared. An alarm that is not among `alarms` is listed only if it fired."""
+    outcomes = (alarm for alarm in timeline.alarms.latest.values() if alarm.role == "outcome" and alarm.name in alarms)
+    names = [f"alarm {alarm.name}" for alarm in outcomes]
     names += [f"guard {name}" for name in timeline.guards] + [f"probe {log.probe.name}" for log in timeline.probes]
     good_after: dict[str, float | None] = dict.fromkeys(names, 0.0)
     good_after |= dict.fromkeys(timeline.bad_signals.at(start))
     for at, name, is_bad in timeline.bad_signals.between(start, end):
         good_after[name] = None if is_bad else round(max(at - start, 0.1), 1)
-    if timeline.errors:
-        minutes = timeline.errors.minutes_past_the_limit(timeline.time_of(start), timeline.time_of(end))
-        last_bad = max((until for until, is_bad in minutes.items() if is_bad), default=None)
-        if last_bad:
-            seconds = round((last_bad - timeline.time_of(start)).total_seconds(), 1)
-            good_after[ERROR_RATE] = None if last_bad == max(minutes) else seconds
-        elif any(rate.during is not None for rate in rates):
-            good_after[ERROR_RATE] = 0
-    return [SignalRecovery(name, seconds) for name, seconds in good_after.items()]
+    found = [SignalRecovery(name, at, end - start if at is None else at) for name, at in good_after.items()]
+    return found + list(_error_rate(timeline, start, end, rates))
 
 
-def users_check(signals: list[SignalRecovery], objective: float, lasted: float) -> Iterator[DrillCheck]:
+def _error_rate(timeline: Timeline, start: float, end: float, rates: list[BalancerErrors]) -> Iterator[SignalRecovery]:
+    began = timeline.time_of(start)
+    minutes = timeline.errors.minutes_past_the_limit(began, timeline.time_of(end)) if timeline.errors else {}
+    if last_bad := max((until for until, is_bad in minutes.items() if is_bad), default=None):
+        seconds = round((last_bad - began).total_seconds(), 1)
+        yield SignalRecovery(ERROR_RATE, None if last_bad == max(minutes) else seconds, max(seconds - 60, 0))
+    elif any(rate.during is not None for rate in rates):
+        yield SignalRecovery(ERROR_RATE, 0)
+
+
+def users_check(signals: list[SignalRecovery], objective: float) -> Iterator[DrillCheck]:
     """Yields the check, unless nothing was watching. A signal must be good again in time, and stay good."""
     if not signals:
         return
     slowest = max(signal.good_after or 0 for signal in signals)
     were_bad = [signal for signal in signals if signal.good_after != 0]
     lines = [
-        f"{sentence(signal.name)} was still bad after {format_duration(lasted)}."
+        f"{sentence(signal.name)} was still bad after {format_duration(signal.last_bad)}, its last reading."
         if signal.good_after is None
         else f"{sentence(signal.name)} was good again after {format_duration(signal.good_after)}."
         for signal in were_bad
     ]
     is_still_bad = any(signal.good_after is None for signal in signals)
     result: CheckResult = "pass"
-    if slowest > objective or (is_still_bad and lasted > objective):
+    if any(signal.last_bad > objective for signal in signals):
         result = "fail"
     elif is_still_bad:
         result = "unknown"

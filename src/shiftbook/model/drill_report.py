@@ -115,8 +115,8 @@ class Recovery(Struct, kw_only=True):
     result: Literal["pass", "gap", "fail", "unknown"]
     detail: str
     objective: float
-    seconds: float  # its longest stretch of being down, short or overloaded
-    recovered: bool  # if false, that stretch had not ended when the drill did
+    seconds: float  # down, short or overloaded: in all, or the longest stretch in an evacuation
+    recovered: bool  # if false, it was still in one of those states when the drill ended
     down: float  # this time and the next two are totals. A workload that is down is not also short
     short: float
     overloaded: float | None  # None if its load is unknown
@@ -129,6 +129,7 @@ class SignalRecovery(Struct):
 
     name: str
     good_after: float | None  # seconds from the drill's start. 0 if it was never bad, and None if it ended bad
+    last_bad: float = 0  # the last moment at which it is known to have been bad. CloudWatch has only whole minutes
 
 
 class WorkloadResult(Struct):
@@ -261,7 +262,7 @@ class DrillReport(Struct, kw_only=True):
     guards: list[GuardTrace] = []
     size: DaySize | None = None  # older records do not say
     error_rates: list[BalancerErrors] = []
-    alarms: list[str] | None = None  # the alarms that were watched. Older records do not say
+    alarms: list[str] | None = None  # the alarms that were watched, without stop alarms. Older records do not say
     balancers: list[str] | None = None  # the load balancers that were shifted. None if that is not known
     looked_again: bool = False  # if true, `outage` and `uneven` are of the cluster as the run left it
     uneven: list[str] = []

@@ -49,6 +49,10 @@ class PowerResult(Struct):
         return min((one.started for one in stops if one.started), default=None)
 
     @property
+    def subnets(self) -> list[str]:
+        return [arn.rpartition("/")[2] for one in self.actions if one.action == CUT_SUBNETS for arn in one.targets]
+
+    @property
     def instances(self) -> list[str]:
         """Returns the ids of the instances that FIS may have stopped. An action that failed may have stopped some."""
         stops = (one for one in self.actions if one.action == STOP_INSTANCES)

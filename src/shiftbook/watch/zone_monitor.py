@@ -31,6 +31,7 @@ class ZoneMonitor:
         self._told: dict[str, datetime] = {}  # by zone, the onset of the trouble that this watcher told of
         self._unrecorded: dict[str, datetime] = {}  # the same, where Kubernetes could not be reached then
         self._shift: Shift | None = None
+        self._power_drills: dict[str, Journal] = {}
         # A workload can go down and come back between two checks, so the pods' events are followed too.
         self._pod_log = ReadinessLog()
         self._pods: Mirror[TimedPod] | None = None
@@ -65,7 +66,8 @@ class ZoneMonitor:
         """Returns the observations with this reading added, and the holds that are open."""
         watched, self._watched = self._watched, None
         self._clients.reach_kubernetes()
-        holds = read_journals(self._clients).holds
+        journals = read_journals(self._clients)
+        holds, self._power_drills = journals.holds, journals.power_drills
         pods, now = self._follow_pods(), clock.now()
         sees_all = bool(found.forecasts and pods)
         is_unbroken = sees_all and watched and now - watched[1] < longest_pause(self._clients.settings)
@@ -101,6 +103,9 @@ class ZoneMonitor:
         now = found.current_outage.headline(clock.now())
         lines = [now, f"{found.verdict.evidence_summary(zone)}.", f"For all the evidence: {suggest('status')}", advice]
         title = f"{zone} {found.current_outage.zones.get(zone, 'looks unhealthy')}, in cluster {clients.name}."
+        if drill := self._power_drills.get(zone):
+            title += " A drill has cut its power."
+            lines.insert(0, f"{drill.owner} started that drill, run {drill.run}. An incident would restore the power.")
         message = Message("warning", title, "\n".join(filter(None, lines)), zone_trouble(zone))
         self._notifier.send_once(_trouble_topic(zone, onset), message)
 
