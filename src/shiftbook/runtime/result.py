@@ -9,7 +9,8 @@ from msgspec import Struct, field
 from shiftbook import clock
 from shiftbook.changes.journal import Approval, Journal
 from shiftbook.errors import Exit
-from shiftbook.model.drill_report import DrillReport, Gap
+from shiftbook.model.audit_summary import AuditSummary
+from shiftbook.model.drill_report import Depth, DrillReport, Gap
 from shiftbook.model.incident import IncidentReport
 from shiftbook.text import listing, sentence
 
@@ -82,6 +83,13 @@ class Result(Struct, kw_only=True):
     gaps: list[Gap] = []
     not_tested: list[str] = []
     drill_headline: str = ""
+    depth: Depth | None = None  # that was asked for, so a drill that was skipped or died has it too
+    audit: AuditSummary | None = None  # from just before a drill
+
+    @property
+    def known_depth(self) -> Depth | None:
+        """Returns the drill's depth. An older record has it only if the drill was measured."""
+        return self.drill.depth if self.drill else self.depth
 
     def conclude(self, drill_verdict: str = "") -> None:
         """Sets the verdict, and who started the run and why."""

@@ -1,0 +1,23 @@
+"""What an audit left open. These are the keys under `audit` in a drill's JSON, and in its stored record."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from shiftbook.model.drill_report import OutageResult
+
+
+class OpenFinding(Struct):
+    rule: str
+    severity: str
+    subject: str
+    message: str
+    zones: list[str]  # empty if the finding is about every zone
+
+
+class AuditSummary(Struct):
+    at: datetime
+    counts: dict[str, int]  # how many findings are open in each zone that has nodes
+    findings: list[OpenFinding]  # the worst first. A record may have fewer than `counts` says
+    incomplete: str = ""  # why the audit may have missed some
+    worse_after: list[OutageResult] = []  # in the drilled zone, by the forecast that was made after the drill
