@@ -24,9 +24,9 @@ def test_the_demo_passes_its_drill_and_undoes_its_onboarding(tmp_path, prefect):
     assert "The sandbox is gone" in ran.err
 
 
-def small_cluster(folder):
+def small_cluster(folder, **pod_spec):
     """Writes a dump of three nodes, with one pod of `web` on each."""
-    pod, items = template("web"), []
+    pod, items = template("web", **pod_spec), []
     about = {"name": "web", "namespace": "default"}
     spec = {"replicas": 3, "selector": {"matchLabels": {"app": "web"}}, "template": pod}
     items.append({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": about, "spec": spec})
@@ -44,8 +44,8 @@ def small_cluster(folder):
     return path
 
 
-def on_a_copy(folder):
-    return Forked(folder, False, "demo", "--from", small_cluster(folder), "--yes", "--format", "json")
+def on_a_copy(folder, **pod_spec):
+    return Forked(folder, False, "demo", "--from", small_cluster(folder, **pod_spec), "--yes", "--format", "json")
 
 
 def hurried(command, *depths):
@@ -62,8 +62,10 @@ SHIFTED, MOVED = ("node cordoned",), "default/web: 3 of 3 Ready, 3 outside the z
 
 @pytest.mark.slow
 def test_a_copy_is_drilled_at_each_depth_and_then_has_an_incident(tmp_path, prefect):
-    ran = hurried(on_a_copy(tmp_path), SHIFTED, (MOVED, 1), (MOVED, 2))
+    command = on_a_copy(tmp_path, volumes=[{"name": "cache", "emptyDir": {}}])  # so no rebalance moves its pod back
+    ran = hurried(command, SHIFTED, (MOVED, 1), (MOVED, 2))
     assert ran.code == 0, ran.text
+    assert "makes a new copy" in ran.err
     drills = [result["drill"] for result in (ran.json, *ran.json["deeper_drills"])]
     assert [(one["depth"], one["verdict"]) for one in drills] == [(depth, "pass") for depth in get_args(Depth)]
     assert [one["alarms"] for one in drills] == [[], [], ["demo-stop-alarm"]]
@@ -79,6 +81,7 @@ def test_after_a_no_go_the_demo_says_why_and_still_shows_the_outage_and_the_inci
     assert ran.code == 3, ran.text
     assert [result["verdict"] for result in ran.json["deeper_drills"]] == ["passed", "skipped"]
     assert re.search(r"power\s+no-go\s+Without power in us-west-2a, default/web would take", ran.err), ran.err
+    assert "makes a new copy" not in ran.err
     for said in ("has failed:", "is shifted away from", "is over"):
         assert said in ran.err
 

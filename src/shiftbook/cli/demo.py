@@ -25,7 +25,7 @@ from shiftbook.runtime.interrupts import interruptible_once
 if TYPE_CHECKING:
     from shiftbook.model.drill_report import Depth
     from shiftbook.runtime.result import Result
-    from shiftbook.sandbox.handle import Sandbox
+    from shiftbook.sandbox.handle import Sandbox, SandboxSpec
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def demo(
         if paths and not dry_run:
             # Every sandbox has one name, so a drill would be compared with an earlier demo of some other cluster.
             os.environ["SHIFTBOOK_RECORDS"] = str(home() / "demos" / f"{clock.now():%Y%m%dT%H%M%SZ}")
-            code, drills = _Rehearsal(sandbox, lost, recovery, yes, as_json=format == "json").run()
+            code, drills = _Rehearsal(sandbox, spec, lost, recovery, yes, as_json=format == "json").run()
             reports = {f"{depth} drill": result.report for depth, result in drills.items() if result.drill}
         else:
             given = {"zone": lost, "keep": False, "hold": True, "dry_run": dry_run, "yes": yes}
@@ -86,10 +86,13 @@ def demo(
 class _Rehearsal:
     """Drills a copy at each depth, and then runs an incident. `recovery` is the user's own recovery time."""
 
-    def __init__(self, sandbox: Sandbox, zone: str, recovery: float, yes: bool, as_json: bool) -> None:
-        self._sandbox, self._zone, self._recovery, self._yes, self._as_json = sandbox, zone, recovery, yes, as_json
+    def __init__(
+        self, sandbox: Sandbox, spec: SandboxSpec, zone: str, recovery: float, yes: bool, as_json: bool
+    ) -> None:
+        self._sandbox, self._spec, self._zone = sandbox, spec, zone
+        self._recovery, self._yes, self._as_json = recovery, yes, as_json
         self._drills: dict[Depth, Result] = {}
-        self._later: list[Result] = []
+        self._results: list[Result] = []
 
     def run(self) -> tuple[Exit, dict[Depth, Result]]:
         """Returns the highest exit code, and the result of each depth that was tried."""
@@ -98,42 +101,54 @@ class _Rehearsal:
         try:
             with redirect_stdout(sys.stderr) if self._as_json else nullcontext():
                 self._climb_the_ladder()
-                if not any(map(_was_stopped, self._drills.values())):
+                if not self._is_stopped:
                     self._run_an_incident()
         finally:
             if self._as_json and self._drills:
                 first, *deeper = self._drills.values()
                 report(asdict(first) | {"deeper_drills": deeper}, [], as_json=True)
         show(describe_ladder(self._zone, self._drills))
-        return max(result.exit_code for result in (*self._drills.values(), *self._later)), self._drills
+        return max(result.exit_code for result in self._results), self._drills
 
     def _climb_the_ladder(self) -> None:
         """A drill that fails does not end the climb, since this is only a copy. A no-go does."""
         from shiftbook.sandbox.demo_power import allow_power
+        from shiftbook.sandbox.settling import ready_in
 
-        self._drills["shift"] = last = self._flow("lifecycle", zone=self._zone, keep=True, hold=True)
-        variables = {"SHIFTBOOK_OBJECTIVES__RECOVERY": f"{self._recovery}s"}  # the go depends on it
-        for depth in ("evacuate", "power"):
-            if not last.drill or _was_stopped(last):
-                return
-            log.info("Drilling %s again, at depth %s.", self._zone, depth)
-            if depth == "power":
-                log.info("For this sandbox only, the demo sets power.allow, a role, and an alarm that never fires.")
-                variables |= allow_power(self._sandbox)
-            with _environment(os.environ | variables):
-                last = self._flow("drill", zone=self._zone, depth=depth, hold=True)
-            self._drills[depth] = last
+        self._drills["shift"] = shift = self._flow("lifecycle", zone=self._zone, keep=True, hold=True)
+        if not shift.drill or self._is_stopped:
+            return
+        before = ready_in(self._sandbox, self._zone)
+        if not self._drill("evacuate", {}).drill or self._is_stopped:
+            return
+        if before - ready_in(self._sandbox, self._zone) and not self._copy_again():
+            return
+        log.info("For this sandbox only, the demo sets power.allow, a role, and an alarm that never fires.")
+        self._drill("power", allow_power(self._sandbox))
+
+    def _drill(self, depth: Depth, variables: dict[str, str]) -> Result:
+        log.info("Drilling %s again, at depth %s.", self._zone, depth)
+        recovery = {"SHIFTBOOK_OBJECTIVES__RECOVERY": f"{self._recovery}s"}  # the go depends on it
+        with _environment(os.environ | recovery | variables):
+            self._drills[depth] = self._flow("drill", zone=self._zone, depth=depth, hold=True)
+        return self._drills[depth]
+
+    def _copy_again(self) -> bool:
+        """Returns whether the new copy is onboarded. With pods missing from the zone, an outage would look harmless."""
+        log.info("Not every evicted pod is back in %s, so the demo makes a new copy of the cluster.", self._zone)
+        os.chdir(self._sandbox.folder.parent)
+        self._sandbox.stop()
+        start_sandbox(self._sandbox, self._spec)
+        os.environ["AWS_ENDPOINT_URL"] = self._sandbox.started.aws
+        os.chdir(self._sandbox.folder)
+        return self._flow("onboard").exit_code == Exit.FINE
 
     def _run_an_incident(self) -> None:
         from shiftbook.cli.sandbox_report import describe_failure
         from shiftbook.sandbox import settling
 
-        def flow(name: str, **parameters: Any) -> Exit:
-            self._later.append(result := self._flow(name, **parameters))
-            return result.exit_code
-
         # A drill that was refused has onboarded nothing, and a real outage would not ask.
-        if not self._drills["shift"].drill and flow("onboard") != Exit.FINE:
+        if not self._drills["shift"].drill and self._flow("onboard").exit_code != Exit.FINE:
             return
         if (power := self._drills.get("power")) and power.drill:
             log.info("Failing %s again, to rehearse the incident.", self._zone)
@@ -141,14 +156,19 @@ class _Rehearsal:
         else:
             log.info("No drill could cut the power of %s, so the sandbox now fails that zone by itself.", self._zone)
             show(describe_failure(settling.fail_zone(self._sandbox, self._zone)))
-        if flow("incident_start", zone=self._zone, reason="a rehearsal", now=True) == Exit.REFUSED:
+        if self._flow("incident_start", zone=self._zone, reason="a rehearsal", now=True).exit_code == Exit.REFUSED:
             return
         log.info("Bringing %s back.", self._zone)
         settling.heal(self._sandbox)
-        flow("incident_end", rebalance=True)
+        self._flow("incident_end", rebalance=True)
 
     def _flow(self, name: str, **parameters: Any) -> Result:
-        return flow_result(name, FROM_SETTINGS, "text", True, yes=self._yes, **parameters)
+        self._results.append(result := flow_result(name, FROM_SETTINGS, "text", True, yes=self._yes, **parameters))
+        return result
+
+    @property
+    def _is_stopped(self) -> bool:
+        return any(map(_was_stopped, self._results))
 
 
 def _was_stopped(result: Result) -> bool:

@@ -1,6 +1,7 @@
 """Waiting for the real controllers to finish, and counting what they made of a zone's failure."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from shiftbook.clients.kube import Kube
@@ -52,6 +53,11 @@ def heal(sandbox: Sandbox) -> str | None:
     if (failed := _failed(sandbox)) and sandbox.control("switches", gray_zone=None)["failed_zone"]:
         _switch(sandbox, None)
     return failed
+
+
+def ready_in(sandbox: Sandbox, zone: str) -> Counter[Ref]:
+    """Returns how many Ready pods each workload has in the zone."""
+    return Counter({ref: placement.ready.get(zone, 0) for ref, placement in _placements(sandbox.admin()).items()})
 
 
 def turn_gray(sandbox: Sandbox, name_or_id: str) -> Zone:
