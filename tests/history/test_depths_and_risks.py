@@ -22,7 +22,7 @@ from shiftbook.records.names import depth_in_name, time_in_name, with_depth
 from shiftbook.runtime.result import Result
 from support.bench import ZONE_B
 from support.commands import run_here
-from support.records import IDS, days_ago, keep, stored_drill
+from support.records import IDS, STORED, days_ago, keep, stored_drill
 
 A, B, C = IDS
 FAILED = {"outcome": "failed", "exit_code": 1}
@@ -74,7 +74,7 @@ def test_a_pass_shows_the_risks_that_its_own_forecast_has_in_every_format(histor
             f"Deepest pass: shift, {day(3)}",
             f"drill forecast of {day(3)}",
             "Open risks: unknown",
-            "The risks of 2 zones are unknown",
+            "2 have unknown risks",
             "shop/strict",
         ):
             assert said in shown
@@ -109,7 +109,7 @@ def test_an_old_deep_pass_has_its_date_and_a_newer_failure_stands_until_a_drill_
     shown = words(history("--zone", A, format="text"))
     assert f"Deepest pass: power, {day(300)}" in shown
     assert f"{failure['outcome'].upper()}: power, {day(40)}" in shown
-    assert f"An earlier, deeper drill failed in one {A}." in shown
+    assert "Of 1 zone of 1 cluster, 1 failed," in shown
     assert gauges(history(format="openmetrics"), A)["standing_failure_depth"] == 3
 
     drilled(A, 1, "power")
@@ -133,7 +133,7 @@ def test_a_deep_drill_is_found_behind_the_last_runs_and_no_older_shift_is_opened
         found = history("--last", "3").json
     assert [zone["deepest_passed"]["depth"] for zone in found["zones"]] == ["power", "evacuate", "evacuate"]
     assert len(found["drills"]) == 3
-    assert reads.call_count == 8  # the three listed, the one that ends the list, three evacuations and the power drill
+    assert reads.call_count == 25  # the three listed, the one that ends the list, 20 evacuations and the power drill
     assert history("--since", "30d").json["zones"][0]["deepest_passed"]["depth"] == "evacuate"
 
 
@@ -158,6 +158,101 @@ def test_a_shallower_drill_closes_no_gap_and_shares_no_trend(history):
     assert (trends.count(">evacuate<") > 0, trends.count(">shift<") > 0) == (True, True)
     drilled(A, 1, "power")
     assert history().json["zones"][0]["open_gaps"] == []
+
+
+def lost(workloads):
+    """The `workloads` of a drill's report, from each name's recovery. None is for a workload that lost no pod."""
+    fine = next(one for one in json.loads(STORED)["drill"]["workloads"] if one["state"] == "fine")
+    fine["namespace"] = "shop"
+    times = dict.fromkeys(["objective", "seconds", "down", "short", "overloaded", "wanted", "forecast_seconds"], 0)
+    return [
+        fine | {"name": name, "recovery": result and times | {"result": result, "detail": "", "recovered": False}}
+        for name, result in workloads.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("depth", "workloads", "is_closed"),
+    [
+        ("evacuate", {"web": None, "api": "pass"}, False),
+        ("power", {"web": None, "api": "pass"}, False),
+        ("shift", {"web": None}, False),
+        ("evacuate", {"web": "pass", "api": None}, True),
+        ("power", {"web": "pass"}, True),
+        ("evacuate", {"api": "pass"}, True),
+    ],
+)
+def test_a_failure_and_its_gap_stay_until_the_workload_is_tested_again_or_is_gone(history, depth, workloads, is_closed):
+    drilled(A, 30, "evacuate", result=FAILED, workloads=lost({"web": "fail", "api": "pass"}))
+    drilled(A, 20, "evacuate", workloads=lost({"web": None, "api": "pass"}))
+    for zone in IDS:
+        drilled(zone, 2, workloads=lost({"web": None}))
+    drilled(A, 1, depth, workloads=lost(workloads))
+    found = gauges(history("--last", "1", format="openmetrics"), A)  # so the failure is behind a pass, and not listed
+    assert [found[name] for name in ("open_gaps", "standing_failure_depth", "last_drill_failed")] == (
+        [0, 0, 0] if is_closed else [1, 2, 1]
+    )
+    shown = history("--zone", A, "--check", format="text")
+    assert (shown.code, "Not tested again: shop/web" in words(shown)) == (not is_closed, not is_closed)
+
+
+def test_a_drill_that_took_no_pod_from_a_workload_does_not_restart_the_age_of_its_gap(history):
+    for days, result in ((40, "pass"), (30, "gap"), (20, None), (10, "gap"), (1, None)):
+        drilled(A, days, "evacuate", workloads=lost({"web": result}))
+    assert [(gap["subject"], gap["days"]) for gap in history().json["zones"][0]["open_gaps"]] == [("shop/web", 30)]
+
+
+def audit_of(days, *findings, outage=(), **counts):
+    listed = [{"rule": "overloaded", "severity": "high", "subject": s, "message": "", "zones": z} for s, z in findings]
+    counted = {zone: sum(zone in zones or not zones for _, zones in findings) for zone in IDS} | counts
+    return {"audit": {"at": days_ago(days).isoformat(), "counts": counted, "findings": listed, "outage": outage}}
+
+
+def outage(workload, state, settled):
+    return {"workload": workload, "state": state, "ready": 6, "surviving": 4, "settled": settled, "why": ""}
+
+
+def risks_of(ran):
+    return {zone["zone"]: [one["subject"] for one in zone["risks"]["found"]] for zone in ran.json["zones"]}
+
+
+def test_every_zone_has_the_risks_of_the_newest_stored_audit_even_after_a_clean_evacuation(history):
+    drilled(B, 9, result=audit_of(9, ("shop/fixed", [])), outage=[])
+    newest = audit_of(3, ("shop/busy", [A, C]), ("arc", []), **{C: 250})
+    drilled(A, 3, "evacuate", result=newest, outage=[], looked_again=True)
+    assert risks_of(history()) == {A: ["shop/busy", "arc"], B: ["arc"], C: ["shop/busy", "arc"]}
+    assert [gauges(history(format="openmetrics"), zone)["open_risks"] for zone in IDS] == [2, 1, 250]
+    shown = words(history(format="text"))
+    for said in ("Passed, with open risks", f"(audit of {day(3)})", "counts 248 more risks", "history --audit"):
+        assert said in shown
+
+
+def test_a_workload_that_is_worse_than_at_the_audit_is_a_risk_and_an_accepted_one_is_not(history):
+    before = [outage(name, "short", 5) for name in ("shop/accepted", "shop/shorter", "shop/down")]
+    after = [
+        before[0],
+        outage("shop/shorter", "short", 4),
+        outage("shop/down", "down", 5),
+        outage("shop/new", "short", 5),
+    ]
+    drilled(A, 3, "evacuate", result=audit_of(3, outage=before), outage=after, looked_again=True)
+    drilled(B, 2, result={"flow": "watch"}, outage=[outage("shop/later", "down", 0)], looked_again=True)
+    assert risks_of(history()) == {A: ["shop/shorter", "shop/down", "shop/new"], B: ["shop/later"], C: []}
+
+
+def test_a_screen_has_a_headline_of_one_sentence_and_short_notes_and_the_page_has_the_whole_notes(history, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    problem = "shop/web was still short after 1m. " * 10 + "The last words."
+    drilled(A, 3, "evacuate", gaps=True, result=FAILED | {"problems": [problem], "worse": ["a", "b"]}, probes=[])
+    headline, *blocks = history(format="text").out.strip().split("\n\n")
+    assert " ".join(headline.split()) == (
+        "Of 3 zones of 1 cluster, 2 are overdue, 1 failed, 1 has gaps or risks, 2 have unknown risks "
+        "and 1 did not measure users."
+    )
+    (table,) = (block for block in blocks if "When (UTC)" in block)
+    assert len(table.splitlines()) <= 2 + 3
+    assert "2 worse." in " ".join(table.split())
+    assert "The last words." in history(format="html").out
 
 
 RATE = {"balancer": "web", "type": "ALB", "before": 0, "limit": 0.01, "minutes": 3}
@@ -204,19 +299,21 @@ def test_the_task_gives_what_the_command_prints_for_a_fleet(history):
             tasks.history.fn(**wrong)
 
 
-def test_a_real_pass_shows_what_the_audit_shows_and_the_audit_covers_the_other_zones(registered):
-    assert registered.do("drill", "--zone", ZONE_B).json["verdict"] == "passed"
-
+def test_a_real_pass_shows_what_the_audit_shows_in_every_zone(registered, monkeypatch):
     def risks(*flags):
         zones = registered.run("history", "--format", "json", *flags).json["zones"]
-        return {zone["zone"]: zone["risks"] and {one["subject"] for one in zone["risks"]["found"]} for zone in zones}
+        return {zone["zone"]: {(one["subject"], one["rule"]) for one in zone["risks"]["found"]} for zone in zones}
 
+    of_ledger = [rule for subject, rule in risks("--audit")[A] if subject == "shop/ledger"]
+    assert of_ledger
+    registered.configure(audit={"accept": [{"rule": one, "name": "shop/ledger", "reason": "ok"} for one in of_ledger]})
+    assert registered.do("drill", "--zone", ZONE_B).json["verdict"] == "passed"
     registered.forget_calls()
-    assert risks() == {A: None, B: {"shop/strict"}, C: None}
+    stored = risks()
     assert registered.calls("DescribeCluster") == []
-    live = risks("--audit")
-    assert [("shop/strict" in live[zone], "shop/ledger" in live[zone]) for zone in IDS] == [
-        (True, True),
-        (True, False),
-        (True, False),
-    ]
+    assert stored == risks("--audit")
+    assert [("shop/strict" in dict(stored[z]), "shop/ledger" in dict(stored[z])) for z in IDS] == [(True, False)] * 3
+
+    monkeypatch.setattr("shiftbook.drill.runbook._MOST_FINDINGS", 1)
+    kept = registered.do("drill", "--zone", ZONE_B, "--dry-run").json["audit"]
+    assert (len(kept["findings"]), kept["counts"]) == (1, {zone: len(found) for zone, found in stored.items()})

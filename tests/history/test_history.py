@@ -63,7 +63,7 @@ def test_the_check_fails_until_a_zone_whose_last_drill_failed_passes_one(history
     keep(*stored_drill("one", B, days_ago(5), outcome=outcome, exit_code=1))
     keep(*stored_drill("one", B, days_ago(4), outcome="stopped", exit_code=3))
     assert [history(*flags).code for flags in (["--check"], ["--check", "--zone", A], [])] == [1, 0, 0]
-    assert f"The last drill failed or was aborted in one {B}." in " ".join(history(format="text").out.split())
+    assert f"Failed or aborted: one {B}." in " ".join(history(format="text").out.split())
     assert f'last_drill_failed{{cluster="one",zone="{B}"}} 1' in history(format="openmetrics").out
     keep(*stored_drill("one", B, days_ago(3)))
     assert history("--check").code == 0

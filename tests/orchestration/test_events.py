@@ -113,7 +113,7 @@ def test_each_verdict_on_a_drill_is_one_event(registered):
     registered.expire_lock()
     assert waiting() == []
     assert registered.do("recover").code == 0
-    assert taken(*labels) == [("shiftbook.drill.stopped", ZONE_A, "stopped", "unknown", "drill")]
+    assert taken(*labels) == [("shiftbook.drill.stopped", ZONE_A, "stopped", "shift", "drill")]
     assert registered.do("recover").code == 0
     assert waiting() == []
 

@@ -40,11 +40,13 @@ def publish_audit(run: Run, found: Audit) -> None:
     )
 
 
-def show_audit(run: Run, snapshot: Snapshot) -> None:
+def show_audit(run: Run, snapshot: Snapshot) -> Audit | None:
     """Shows the worst findings before an approval. If the audit fails, the run says so and goes on."""
+    found = None
     try:
-        run.briefing = brief_audit(_audit_and_publish(run, snapshot))
+        run.briefing = brief_audit(found := _audit_and_publish(run, snapshot))
     except ShiftbookError as error:
         run.briefing = [Heading("Audit: it could not be made"), Styled(str(error), "yellow")]
     if run.terminal:
         run.terminal.show(run.briefing)
+    return found

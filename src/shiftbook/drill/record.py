@@ -11,7 +11,6 @@ import msgspec
 
 from shiftbook import clock
 from shiftbook.changes.journal import Journal
-from shiftbook.changes.shift import DrillShift
 from shiftbook.clients.store import Bucket, Folder
 from shiftbook.drill.migration import migrate
 from shiftbook.drill.record_report import (
@@ -23,6 +22,7 @@ from shiftbook.drill.record_report import (
     what_got_worse,
 )
 from shiftbook.errors import Exit, ShiftbookError
+from shiftbook.records.dead_drill import depth_of, moved_pods, zone_of
 from shiftbook.records.names import drill_names, with_depth
 from shiftbook.records.period import Period
 from shiftbook.records.reading import read_newest_first
@@ -47,10 +47,11 @@ def keep_record(run: Run, is_draft: bool) -> None:
 
 def record_of_dead_drill(run: Run, journal: Journal) -> Record:
     """Returns a record made from a dead drill's journal. A record that the drill saved itself is not replaced."""
-    zone = next((entry.change.zone.name for entry in journal.entries if isinstance(entry.change, DrillShift)), "")
-    result = Result(flow="drill", run=journal.run, cluster=run.result.cluster, started=journal.started, zone=zone)
+    result = Result(flow="drill", run=journal.run, cluster=run.result.cluster, started=journal.started)
+    result.zone, result.depth = zone_of(journal), depth_of(journal)
     result.approvals, result.changes = journal.approvals, changes_in(journal)
     result.note_problem(Exit.REFUSED, _DIED)
+    result.problems += filter(None, [moved_pods(journal)])
     result.conclude()
     record = _drill_record(run, result)
     record.unless_stored = f"-{journal.run[-12:]}.json"
@@ -58,7 +59,7 @@ def record_of_dead_drill(run: Run, journal: Journal) -> Record:
 
 
 def _drill_record(run: Run, result: Result) -> Record:
-    name = with_depth(record_name(result).rpartition("/")[2], result.drill.depth if result.drill else "shift")
+    name = with_depth(record_name(result).rpartition("/")[2], result.known_depth or "shift")
     result.report = store_of(run).address(f"{result.cluster}/{name}.html")
     files = {
         f"{name}.html": to_html(title_of(result), describe_record(result)),

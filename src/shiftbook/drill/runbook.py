@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from shiftbook import clock
 from shiftbook.audit.runbook import show_audit
+from shiftbook.audit.summary import summarise_audit
 from shiftbook.changes.last_ended import last_ended
 from shiftbook.changes.steps import unusable_programs
 from shiftbook.clients.conditions import credentials_end, read_conditions
@@ -34,6 +35,7 @@ from shiftbook.durations import format_duration
 from shiftbook.load.reading import add_cluster_peak
 from shiftbook.measure.error_rate import stops_on_errors
 from shiftbook.measure.runbook import refresh_outage_forecast, wait_for_workloads
+from shiftbook.measure.workload_results import worse_in_an_outage
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.reading import read_again
@@ -43,11 +45,16 @@ from shiftbook.zone_health.sources import signals_for_a_drill
 
 log = logging.getLogger(__name__)
 
+_MOST_FINDINGS = 200  # in the record
+
 
 def drill_zone(run: Run, snapshot: Snapshot, request: DrillRequest) -> None:
+    run.result.depth = request.depth
     shown = make_plan(run, snapshot, request)
     run.zone = shown.zone.name
-    show_audit(run, snapshot)
+    if found := show_audit(run, snapshot):
+        run.result.audit = summarise_audit(found, clock.now(), _MOST_FINDINGS)
+        run.result.audit.outage = worse_in_an_outage(shown.expected.goals, shown.expected.outage)
     if shown.passed_over and not run.dry_run:
         run.result.problems.append(shown.passed_over)
 

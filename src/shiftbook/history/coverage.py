@@ -12,12 +12,14 @@ from shiftbook.history.depths import (
     FAILED,
     PastDrill,
     deepest_passed,
-    not_replaced,
+    lost_pods,
     rank,
     standing_failure,
     users_measured_by,
+    was_tested_again,
 )
-from shiftbook.history.risks import Risks, risks_on_record
+from shiftbook.history.risks import Risks, risks_in_audit, risks_on_record
+from shiftbook.model.audit_summary import AuditSummary
 from shiftbook.model.drill_report import Depth
 from shiftbook.model.incident import WriteUp
 from shiftbook.records.period import Period
@@ -38,14 +40,16 @@ class Records(Struct):
     is_all: bool = True
     outside: list[Result] = []  # the newest of any time, if nothing else names the zones
     older: list[Result] = []  # drills deeper than a shift, from before `runs`
-    audited: dict[str, Risks] = {}  # by zone, from a live audit
+    live_audit: AuditSummary | None = None
     not_audited: str = ""  # why an audit that was asked for is missing
 
     @property
     def zone_names(self) -> list[str]:
-        """Returns the zones in the settings and in the audit, and the zones that had pods at the last drill."""
+        """Returns the zones in the settings and in the newest audit, and the zones that had pods at the last drill."""
         last = next((run.drill for run in (*self.runs, *self.outside) if run.drill), None)
-        return sorted({*self.zones, *self.audited, *((last.zone.name, *last.chart.ready) if last else ())})
+        audit = self.live_audit or next((run.audit for run in self.runs if run.audit), None)
+        drilled = (last.zone.name, *last.chart.ready) if last else ()
+        return sorted({*self.zones, *(audit.counts if audit else ()), *drilled})
 
     def results_of(self, zone: str) -> list[Result]:
         """Returns the zone's drills that ran to their end, or failed before it, with the older and deeper ones."""
@@ -85,11 +89,11 @@ class ZoneCoverage(Struct):
     incidents: int = 0
     open_gaps: list[OpenGap] = []
     due_within_days: int = 0
-    failed: bool = False  # its last drill failed, or was aborted because it did harm
+    failed: bool = False  # its last drill failed or was aborted, or a workload that failed was not tested again
     depth: Depth | None = None  # of its last drill, like the next key
     users_measured_by: list[str] = []
     deepest_passed: PastDrill | None = None
-    standing_failure: PastDrill | None = None  # no later drill was as deep
+    standing_failure: PastDrill | None = None  # no later drill has cleared it
     risks: Risks | None = None  # None if they are unknown
 
     @property
@@ -108,11 +112,12 @@ def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:
         found.due_within_days = records.overdue_days
         found.observed = sum(run.zone == zone and kind_of(run) != "drill" for run in records.runs)
         found.incidents = sum(incident.zone.name == zone for incident in records.incidents)
-        found.failed = records.last_drill_failed(zone)
         results = records.results_of(zone)
         whole = list(filter(is_a_whole_drill, results))
         found.deepest_passed, found.standing_failure = deepest_passed(whole), standing_failure(results)
-        found.risks = records.audited.get(zone) or risks_on_record(records.runs, zone)
+        untested = found.standing_failure.not_tested_again if found.standing_failure else []
+        found.failed = records.last_drill_failed(zone) or bool(untested)
+        found.risks = risks_in_audit(records.live_audit, zone) or risks_on_record(records.runs, zone)
         if drills and (last := drills[0]).drill:
             found.status = "drilled" if last.started >= due_since else "overdue"
             found.last_drill, found.verdict, found.run = last.started, last.verdict, last.run
@@ -123,14 +128,25 @@ def coverage_of(records: Records, period: Period) -> Iterator[ZoneCoverage]:
 
 
 def _open_gaps(drills: list[Result], now: datetime, is_all: bool) -> Iterator[OpenGap]:
-    """Yields the gaps of the last drill of each depth. A drill says nothing of a gap that a deeper one found."""
+    """Yields each gap that no later drill has tested again. The drills are newest first."""
     seen = set[str]()
-    for last in not_replaced(drills):
-        comparable = [run for run in drills[drills.index(last) :] if rank(run) >= rank(last)]
-        each = [{gap.subject: gap.detail for gap in run.gaps} for run in comparable]
-        for subject, detail in each[0].items():
-            if last.drill and subject not in seen:
-                in_a_row = sum(takewhile(bool, (subject in gaps for gaps in each)))
-                since, at_least = comparable[in_a_row - 1].started, in_a_row == len(comparable) and not is_all
-                yield OpenGap(subject, detail, since, max((now - since).days, 0), at_least, last.drill.depth)
-        seen.update(each[0])
+    for index, last in enumerate(drills):
+        for gap in last.gaps:
+            if last.drill and gap.subject not in seen and not was_tested_again(gap.subject, last, drills[:index]):
+                seen.add(gap.subject)
+                since, is_oldest = _first_in_a_row(gap.subject, drills[index:])
+                days = max((now - since).days, 0)
+                yield OpenGap(gap.subject, gap.detail, since, days, is_oldest and not is_all, last.drill.depth)
+
+
+def _first_in_a_row(subject: str, drills: list[Result]) -> tuple[datetime, bool]:
+    """Returns when the newest drill's gap began, and whether no drill that tested the subject is older than that."""
+
+    def has_gap(run: Result) -> bool:
+        return any(gap.subject == subject for gap in run.gaps)
+
+    comparable = [run for run in drills if rank(run) >= rank(drills[0])]
+    if subject in lost_pods(drills[0]):
+        comparable = [run for run in comparable if subject in lost_pods(run)]
+    in_a_row = list(takewhile(has_gap, comparable))
+    return in_a_row[-1].started, len(in_a_row) == len(comparable)

@@ -43,15 +43,15 @@ _METRICS = {
     "drill_overdue": "1 if the zone is overdue, or was never drilled.",
     "last_drill_timestamp_seconds": "When the zone's last drill started.",
     "last_drill_duration_seconds": "How long its shift lasted.",
-    "last_drill_failed": "1 if the zone's last drill failed or was aborted.",
-    "open_gaps": "How many workloads were down or short in a drill that no drill as deep has followed.",
+    "last_drill_failed": "1 if the zone's last drill failed or was aborted, or a failed workload awaits a new test.",
+    "open_gaps": "How many workloads were down or short in a drill, and have not been tested again.",
     "last_drill_users_measured": "1 if anything measured what users saw in the zone's last drill.",
     "deepest_passed_depth": "The deepest drill that passed: 0 for none, 1 for shift, 2 for evacuate, 3 for power.",
     "deepest_passed_timestamp_seconds": "When that drill started.",
-    "standing_failure_depth": "The deepest failed drill that no drill as deep has followed, or 0.",
+    "standing_failure_depth": "The deepest failed drill that no later drill has cleared, or 0.",
     "open_risks": "How many risks are open. It is absent if they are unknown.",
     "open_risks_timestamp_seconds": "When the risks were found.",
-    "open_risks_from_audit": "1 if the risks are from a live audit, and 0 if they are from a drill's forecast.",
+    "open_risks_from_audit": "1 if the risks are from an audit, and 0 if they are from an older drill's forecast.",
 }
 
 
@@ -68,11 +68,12 @@ def to_csv(history: History) -> str:
 def _zone_columns(zone: ZoneCoverage) -> dict[str, object]:
     passed, failure, risks = zone.deepest_passed, zone.standing_failure, zone.risks
     found = "; ".join(f"{risk.subject} ({risk.rule or risk.level})" for risk in risks.found) if risks else ""
+    found += f"; {risks.not_listed} not listed" if risks and risks.not_listed else ""
     return {
         "zone_deepest_passed": passed.depth if passed else "",
         "zone_deepest_passed_on": f"{passed.started.astimezone(UTC):%Y-%m-%d}" if passed else "",
         "zone_standing_failure": f"{failure.depth} on {failure.started.astimezone(UTC):%Y-%m-%d}" if failure else "",
-        "zone_open_risks": "unknown" if zone.open_risks is None else found or "none found",
+        "zone_open_risks": "unknown" if zone.open_risks is None else found.lstrip("; ") or "none found",
         "zone_risks_from": f"{source_of(risks)}. {risks.incomplete}".strip(" .") if risks else "",
     }
 
@@ -92,7 +93,7 @@ def _rows(history: History) -> Iterator[dict[str, object]]:
             "notes": " ".join([*run.problems, *run.limits]),
             "run": run.run,
             "report": run.report,
-            "depth": run.drill.depth if run.drill and kind_of(run) == "drill" else "",
+            "depth": (run.known_depth or "") if kind_of(run) == "drill" else "",
             "users_measured_by": (", ".join(users_measured_by(run.drill)) or "nothing") if run.drill else "",
         }
     for one in history.incidents:

@@ -9,8 +9,6 @@ from shiftbook.clients.store import Bucket, Folder
 from shiftbook.drill.record import read_drills
 from shiftbook.drill.record_report import is_a_whole_drill
 from shiftbook.history.coverage import Records
-from shiftbook.history.depths import DEPTHS, PASSED, rank
-from shiftbook.model.drill_report import Depth
 from shiftbook.model.incident import WriteUp
 from shiftbook.records.names import ENDINGS, depth_in_name, time_in_name, write_up_names
 from shiftbook.records.period import Period
@@ -50,21 +48,11 @@ def read_records(store: Folder | Bucket, records: Records, period: Period, least
 
 
 def _read_deeper_drills(store: Folder | Bucket, names: list[str], records: Records, period: Period) -> None:
-    """Reads older drills of each greater depth, until every zone has passed one that is at least as deep."""
+    """Reads every older drill that is deeper than a shift. Any of them may have a gap that was never tested again."""
     oldest = records.runs[-1].started.replace(microsecond=0)
     known = {run.run for run in records.runs}
-    for depth in DEPTHS[1:]:
-        of_depth = [name for name in names if depth_in_name(name) == depth and (time_in_name(name) or oldest) <= oldest]
-        runs = (run for run in read_drills(store, of_depth, period, records.unreadable) if run.run not in known)
-        due = set(records.zone_names) - {run.zone for run in records.runs if _has_passed(run, depth)}
-        while due and (run := next(runs, None)):
-            records.older.append(run)
-            due -= {run.zone} if _has_passed(run, depth) else set()
-    records.older.sort(key=lambda run: run.started, reverse=True)
-
-
-def _has_passed(run: Result, depth: Depth) -> bool:
-    return is_a_whole_drill(run) and run.verdict in PASSED and rank(run) > DEPTHS.index(depth)
+    deeper = [name for name in names if depth_in_name(name) != "shift" and (time_in_name(name) or oldest) <= oldest]
+    records.older = [run for run in read_drills(store, deeper, period, records.unreadable) if run.run not in known]
 
 
 def is_of_zone(run: Result, zone: str) -> bool:

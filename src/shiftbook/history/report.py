@@ -1,7 +1,8 @@
 """The history of drills, observed shifts and incidents: for a terminal, and as a page to hand over."""
 
+import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, timedelta
 from itertools import groupby
 from statistics import median
@@ -26,11 +27,20 @@ from shiftbook.text import listing, plural, sentence
 
 _VERDICT_STYLES = {"passed": "green", GAPS: "yellow", "stopped": "yellow", "skipped": "dim"}  # the rest are red
 _TIMES: dict[CheckKind, str] = {"endpoints": "Services left", "target": "Back at target", "return": "Zone back"}
+_LONGEST_NOTE = 70  # on a screen
 _COUNTED = "Only a drill that ran to its end counts, whatever its verdict. Others' shifts and incidents do not."
 _GAPS = (
     "A gap is a workload that was down or short in a drill. The gap stays open until a drill that is at least as deep "
-    "does not have it. Its age is from the first drill in a row."
+    "has tested that workload again. Its age is from the first drill in a row."
 )
+# What the headline counts, in its words for one zone and for several.
+_TROUBLES: dict[tuple[str, str], Callable[[ZoneCoverage], bool]] = {
+    ("is overdue", "are overdue"): lambda zone: zone.status != "drilled",
+    ("failed", "failed"): lambda zone: zone.failed or bool(zone.standing_failure),
+    ("has gaps or risks", "have gaps or risks"): lambda zone: bool(zone.open_gaps or zone.open_risks),
+    ("has unknown risks", "have unknown risks"): lambda zone: zone.open_risks is None,
+    ("did not measure users", "did not measure users"): lambda zone: bool(zone.verdict and not zone.users_measured_by),
+}
 
 
 class History(Struct, kw_only=True):
@@ -44,6 +54,7 @@ class History(Struct, kw_only=True):
     unreadable: list[str]
     has_more: bool = False  # `--last` has left older ones out
     not_audited: list[str] = []  # the clusters that `--audit` could not read, each with the reason
+    is_live: bool = False  # `--audit` read every cluster
 
     def exit_code_with(self, check: bool) -> Exit:
         if check and (self.overdue or self.failed or not self.zones):
@@ -60,19 +71,23 @@ class History(Struct, kw_only=True):
 
 
 def describe_history(history: History, most_rows: int | None = None) -> Document:
+    """Returns the history. `most_rows` is for a screen, which also gets shorter notes."""
     document = [*_verdict(history), _grid(history), Styled(_COUNTED, "dim"), *_open_gaps(history, most_rows)]
-    document += describe_risks(history.zones, most_rows)
+    document += describe_risks(history.zones, most_rows, history.is_live)
     groups: dict[tuple[str, str], Rows] = {}
     with_ids = {(run.cluster, run.drill.zone.name): str(run.drill.zone) for run in history.drills if run.drill}
     for run in history.drills:
-        was_shifted = run.drill or any(
-            made.change.startswith("Shift") for made in run.changes
-        )  # a dead drill has no report
-        zone = with_ids.get((run.cluster, run.zone), run.zone) if was_shifted else "with no shift"
-        groups.setdefault((run.cluster, zone), []).append(_run_row(run))
+        # A dead drill has no report.
+        left_the_zone = run.drill or any(made.change.startswith(("Shift", "Interrupt")) for made in run.changes)
+        zone = with_ids.get((run.cluster, run.zone), run.zone) if left_the_zone else "with no shift"
+        groups.setdefault((run.cluster, zone), []).append(_run_row(run, _brief_notes if most_rows else _notes))
+    # On a screen, headers of two lines leave more room for the notes.
+    times = ["\n".join(name.rsplit(" ", 1)) if most_rows else name for name in _TIMES.values()]
     for (cluster, zone), rows in sorted(groups.items()):
-        headers = ["When (UTC)", "What", "Depth", "Verdict", "Lasted", *_TIMES.values(), "Notes"]
+        headers = ["When (UTC)", "What", "Depth", "Verdict", "Lasted", *times, "Notes"]
         document += [Heading(f"{cluster}, {zone}"), Table(headers, rows)]
+    if most_rows and groups:
+        document.append(Styled("The notes are shortened. The whole notes are in --format html.", "dim"))
     if history.has_more:
         document.append(Styled(f"Only the last {len(history.drills)} are listed. See --last.", "dim"))
     return document + describe_incidents(history.incidents)
@@ -101,24 +116,7 @@ def describe_history_page(history: History) -> Document:
 
 
 def _verdict(history: History) -> Document:
-    period, overdue, zones = history.period, history.overdue, history.zones
-    where = f"{plural(len(zones), 'zone')} of {plural(len({zone.cluster for zone in zones}), 'cluster')}"
-    verdicts = Counter(zone.verdict for zone in zones if zone.verdict)
-    if overdue:
-        verb = "is" if len(overdue) == 1 else "are"
-        said, style = f"Of {where}, {len(overdue)} {verb} overdue: {_names(overdue)}.", "red"
-    elif zones:
-        is_clear = all(map(_is_clear, zones)) and not (history.unreadable or history.not_audited)
-        said, style = f"All {where} were drilled in time.", "green" if is_clear else "yellow"
-    else:
-        said, style = "No drill is on record, and the settings name no cluster.", "yellow"
-    if history.failed:
-        said, style = f"{said} The last drill failed or was aborted in {_names(history.failed)}.", "red"
-    if verdicts:
-        said += f" Last drills: {listing(f'{n} {verdict}' for verdict, n in sorted(verdicts.items()))}."
-    said = " ".join([said, *_reservations(zones)])
-    if history.unreadable:
-        said += f" {plural(len(history.unreadable), 'record')} could not be read."
+    period, zones = history.period, history.zones
     end = format_time(period.end - timedelta(seconds=1) if period.end == period.until else period.end)
     days = " or ".join(map(str, sorted({zone.due_within_days for zone in zones})))
     rule = f"Each zone is due within {days} days of its last drill (drill.overdue_days)." if days else ""
@@ -127,24 +125,30 @@ def _verdict(history: History) -> Document:
         if period.since
         else f"Up to {end}. {rule}"
     )
-    problems = (Styled(problem, "yellow") for problem in (*history.unreadable, *history.not_audited))
-    return [Heading(said, f"bold {style}"), Styled(span, "dim"), *problems]
+    named = {"Overdue": history.overdue, "Failed or aborted": history.failed}
+    details = [Styled(f"{what}: {_names(found)}.", "red") for what, found in named.items() if found]
+    if history.unreadable:
+        details.append(Styled(f"{plural(len(history.unreadable), 'record')} could not be read.", "yellow"))
+    details += [Styled(problem, "yellow") for problem in (*history.unreadable, *history.not_audited)]
+    return [_headline(history), *details, Styled(span, "dim")]
 
 
-def _reservations(zones: list[ZoneCoverage]) -> Iterator[str]:
-    """Yields what a reader of the last verdicts alone would miss."""
-    if failed := [zone for zone in zones if zone.standing_failure and not zone.failed]:
-        yield f"An earlier, deeper drill failed in {_names(failed)}."
-    if at_risk := sum(bool(zone.open_risks) for zone in zones):
-        yield f"{plural(at_risk, 'zone')} {'has' if at_risk == 1 else 'have'} open risks."
-    if unknown := sum(zone.open_risks is None for zone in zones):
-        yield f"The risks of {plural(unknown, 'zone')} are unknown."
-    if unmeasured := sum(bool(zone.last_drill) and not zone.users_measured_by for zone in zones):
-        yield f"Nothing measured what users saw in the last drill of {plural(unmeasured, 'zone')}."
+def _headline(history: History) -> Heading:
+    """Returns one sentence that counts the zones with each kind of trouble. The grid has the details."""
+    if not (zones := history.zones):
+        return Heading("No drill is on record, and the settings name no cluster.", "bold yellow")
+    where = f"{plural(len(zones), 'zone')} of {plural(len({zone.cluster for zone in zones}), 'cluster')}"
+    counts = {what: sum(map(applies, zones)) for what, applies in _TROUBLES.items()}
+    troubles = [f"{count} {what[count > 1]}" for what, count in counts.items() if count]
+    said = f"Of {where}, {listing(troubles)}." if troubles else f"All {where} passed a drill in time."
+    if history.unreadable:
+        said = f"{said[:-1]}, but not all records could be read."
+    is_clear = all(map(_is_clear, zones)) and not (history.unreadable or history.not_audited)
+    return Heading(said, f"bold {'red' if history.overdue or history.failed else 'green' if is_clear else 'yellow'}")
 
 
 def _is_clear(zone: ZoneCoverage) -> bool:
-    return zone.verdict == "passed" and not zone.open_gaps and not any(_reservations([zone]))
+    return zone.verdict == "passed" and not any(applies(zone) for applies in _TROUBLES.values())
 
 
 def _names(zones: list[ZoneCoverage]) -> str:
@@ -167,7 +171,8 @@ def _cell(zone: ZoneCoverage, period: Period) -> Styled:
         lasted = f"{zone.last_drill:%Y-%m-%d}, {zone.depth} for {format_duration(zone.seconds or 0)}"
         verdict = sentence(zone.verdict) + (", with open risks" if zone.verdict == "passed" and zone.open_risks else "")
         lines += [verdict, lasted, _users(zone.users_measured_by)]
-    if zone.failed and zone.verdict != "failed":
+    failure = zone.standing_failure
+    if zone.failed and zone.verdict != "failed" and not (failure and failure.not_tested_again):
         lines.append("The last drill FAILED before its end")
     lines += [*_depth_lines(zone), *risks_in_brief(zone.risks)]
     others = {"observed shift": zone.observed, "incident": zone.incidents}
@@ -191,6 +196,8 @@ def _depth_lines(zone: ZoneCoverage) -> Iterator[str]:
         yield "Deepest pass: none found"
     if (failure := zone.standing_failure) and failure.run != zone.run:
         yield f"{failure.verdict.upper()}: {failure.depth}, {failure.started.astimezone(UTC):%Y-%m-%d}"
+    if failure and failure.not_tested_again:
+        yield f"Not tested again: {listing(failure.not_tested_again, most=3)}"
 
 
 def _open_gaps(history: History, most: int | None) -> Document:
@@ -206,27 +213,37 @@ def _age(gap: OpenGap) -> str:
     return f"at least {days}" if gap.at_least else days
 
 
-def _run_row(run: Result) -> Row:
+def _run_row(run: Result, notes: Callable[[Result], str]) -> Row:
     verdict, is_ours = run.verdict, kind_of(run) == "drill"
     seconds = _seconds(run)
     times = [format_duration(seconds[kind]) if kind in seconds else "" for kind in _TIMES]
-    notes = [
-        *run.problems[:1],
-        name_gaps(run.drill, most=3) if run.drill else "",
-        *(f"Worse: {w}" for w in run.worse[:3]),
-    ]
     what = "drill" if is_ours else Styled(f"observed {run.drill.via if run.drill else 'shift'}", "cyan")
     lasted = format_duration(run.drill.seconds) if run.drill else ""
     styled = Styled(verdict, _VERDICT_STYLES.get(verdict, "red"))
     return [
         f"{run.started.astimezone(UTC):%Y-%m-%d %H:%M}",
         what,
-        run.drill.depth if run.drill and is_ours else "",
+        (run.known_depth or "") if is_ours else "",
         styled,
         lasted,
         *times,
-        " ".join(filter(None, notes)),
+        notes(run),
     ]
+
+
+def _notes(run: Result) -> str:
+    gaps = name_gaps(run.drill, most=3) if run.drill else ""
+    return " ".join(filter(None, [*run.problems[:1], gaps, *(f"Worse: {line}" for line in run.worse[:3])]))
+
+
+def _brief_notes(run: Result) -> str:
+    """Returns why the run did not pass, or else its gaps."""
+    if run.gaps and run.verdict == GAPS:
+        note = f"Gaps: {listing((gap.subject for gap in run.gaps), most=2)}."
+    else:
+        note = next(iter(run.problems), "")
+    worse = f" {len(run.worse)} worse." if run.worse else ""
+    return f"{textwrap.shorten(note, _LONGEST_NOTE, placeholder='…')}{worse}".strip()
 
 
 def _trends(history: History) -> Document:

@@ -1,17 +1,15 @@
-"""What would still break if a zone were lost, from a drill's record or from an audit. Pure."""
+"""What would still break if a zone were lost, by the newest audit. Pure."""
 
-from collections.abc import Iterable
-from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal
 
 from msgspec import Struct
 
 from shiftbook.drill.record_report import kind_of
+from shiftbook.model.audit_summary import AuditSummary
+from shiftbook.model.drill_report import OutageResult
 from shiftbook.runtime.result import Result
-from shiftbook.text import listing, plural
-
-if TYPE_CHECKING:
-    from shiftbook.audit.run_rules import Audit
 
 _MOVED_PODS = "The drill had moved pods out of the zone before this forecast, so the forecast may miss their risks."
 
@@ -30,44 +28,62 @@ class Risks(Struct):
     as_of: datetime
     found: list[Risk]
     incomplete: str = ""  # why there may be more
+    not_listed: int = 0  # the least serious, for which the record had no room
+    pods_moved_since: bool = False
 
     @property
     def count(self) -> int | None:
         """Returns how many there are, or None if an incomplete source found none."""
-        return None if self.incomplete and not self.found else len(self.found)
+        count = len(self.found) + self.not_listed
+        return None if self.incomplete and not count else count
 
 
-def risks_on_record(runs: Iterable[Result], zone: str) -> Risks | None:
-    """Returns the newest forecast of the zone's outage. The runs are newest first."""
-    for run in runs:
-        if not (drill := run.drill) or drill.zone.name != zone:
-            continue
-        # The first forecast of someone else's shift is of a cluster that had left the zone already.
-        if kind_of(run) == "drill" or drill.looked_again:
-            found = [
-                Risk(one.workload, one.state, f"Ready pods: {one.ready} → {one.surviving} → {one.settled}. {one.why}")
-                for one in drill.outage
-            ]
-            has_moved_pods = drill.looked_again and drill.depth != "shift"
-            return Risks("drill forecast", run.started, found, _MOVED_PODS if has_moved_pods else "")
+def risks_in_audit(audit: AuditSummary | None, zone: str) -> Risks | None:
+    if not audit or zone not in audit.counts:
+        return None
+    found = [Risk(one.subject, one.severity, one.message, one.rule) for one in audit.findings if one.is_in(zone)]
+    return Risks("audit", audit.at, found, audit.incomplete, audit.counts[zone] - len(found))
+
+
+def risks_on_record(runs: list[Result], zone: str) -> Risks | None:
+    """Returns the zone's risks in the newest stored audit, and what is worse since. The runs are newest first."""
+    for index, run in enumerate(runs):
+        if risks := risks_in_audit(run.audit, zone):
+            since = runs[: index + 1]
+            risks.found += _worse_since(run, risks, since, zone)
+            risks.pods_moved_since = any(one.recovery for r in since if r.drill for one in r.drill.workloads)
+            return risks
+    if (last := _last_with_a_forecast(runs, zone)) and (drill := last.drill):
+        doubt = _MOVED_PODS if drill.looked_again and drill.depth != "shift" else ""
+        return Risks("drill forecast", last.started, list(map(_risk, drill.outage)), doubt)
     return None
 
 
-def risks_in_audit(audit: "Audit", at: datetime) -> dict[str, Risks]:
-    """Returns the findings that are not accepted, for each zone with nodes. A finding with no zone is in every zone."""
-    unchecked = [one for one in audit.not_judged if not one.excuse]
-    doubts = [f"The audit could not read {listing(audit.unread, most=3)}."] if audit.unread else []
-    doubts += [f"The audit could not check {plural(len(unchecked), 'workload')}."] if unchecked else []
-    return {
-        zone: Risks(
-            "audit",
-            at,
-            [
-                Risk(str(one.subject), one.severity or "", one.message, one.rule)
-                for one in audit.findings
-                if zone in one.zones or not one.zones
-            ],
-            " ".join(doubts),
-        )
-        for zone in audit.forecasts.zones
-    }
+def _worse_since(audited: Result, risks: Risks, runs: list[Result], zone: str) -> Iterator[Risk]:
+    """Yields the workloads that do worse in the zone's newest forecast than they did at the audit."""
+    if not ((last := _last_with_a_forecast(runs, zone)) and last.drill and audited.audit):
+        return
+    if last is audited:
+        before = {one.workload: _harm(one) for one in audited.audit.outage}
+        worse = [one for one in last.drill.outage if one.workload not in before or _harm(one) > before[one.workload]]
+    else:  # a later run with no audit, such as an observed shift, has only the findings to compare with
+        listed = {risk.subject for risk in risks.found}
+        critical = {risk.subject for risk in risks.found if risk.level == "critical"}
+        worse = [one for one in last.drill.outage if one.workload not in (critical if one.state == "down" else listed)]
+    since = f"Worse since the audit, by the forecast of {last.started.astimezone(UTC):%Y-%m-%d}. "
+    yield from (_risk(one, since) for one in worse)
+
+
+def _last_with_a_forecast(runs: list[Result], zone: str) -> Result | None:
+    # The first forecast of someone else's shift is of a cluster that had left the zone already.
+    usable = (run for run in runs if run.drill and (kind_of(run) == "drill" or run.drill.looked_again))
+    return next((run for run in usable if run.zone == zone), None)
+
+
+def _harm(one: OutageResult) -> tuple[bool, int]:
+    return one.state == "down", one.ready - one.settled
+
+
+def _risk(one: OutageResult, preface: str = "") -> Risk:
+    pods = f"Ready pods: {one.ready} → {one.surviving} → {one.settled}."
+    return Risk(one.workload, one.state, f"{preface}{pods} {one.why}")

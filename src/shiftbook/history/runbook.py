@@ -63,6 +63,7 @@ def history_of(
         drills=runs[-(last or 0) :],
         incidents=sorted(incidents, key=lambda incident: incident.shifted)[-(last or 0) :],
         unreadable=[problem for one in clusters for problem in one.unreadable],
+        is_live=all(one.live_audit for one in clusters),
         not_audited=[one.not_audited for one in clusters if one.not_audited],
     )
     found.has_more = bool(last) and (len(runs) > len(found.drills) or not (period.since or period.until or all_read))
@@ -78,7 +79,7 @@ def _read(
     if audit:
         if not all(one.name for one in fleet):
             raise BadInput("--audit reads a live cluster, and the settings name none. Pass --cluster.")
-        from shiftbook.history.auditing import audited_risks  # slow to import
+        from shiftbook.history.auditing import audit_now  # slow to import
 
     # A session is not safe to share between threads.
     at_once = 1 if session else _AT_ONCE
@@ -91,7 +92,7 @@ def _read(
         records = Records(name, settings.zones, settings.drill.overdue_days)
         with suggesting_for(settings.fleet_name):
             try:
-                records.audited = audited_risks(settings, session) if audit else {}
+                records.live_audit = audit_now(settings, session) if audit else None
             except ShiftbookError as error:
                 records.not_audited = f"Cluster {name} could not be audited, so its risks are from its records. {error}"
             try:

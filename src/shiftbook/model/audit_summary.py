@@ -14,10 +14,13 @@ class OpenFinding(Struct):
     message: str
     zones: list[str]  # empty if the finding is about every zone
 
+    def is_in(self, zone: str) -> bool:
+        return zone in self.zones or not self.zones
+
 
 class AuditSummary(Struct):
     at: datetime
     counts: dict[str, int]  # how many findings are open in each zone that has nodes
     findings: list[OpenFinding]  # the worst first. A record may have fewer than `counts` says
     incomplete: str = ""  # why the audit may have missed some
-    worse_after: list[OutageResult] = []  # in the drilled zone, by the forecast that was made after the drill
+    outage: list[OutageResult] = []  # `drill.outage` as it was at this audit, to show what has become worse since

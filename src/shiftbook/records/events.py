@@ -19,7 +19,7 @@ def verdict_event(result: Result) -> Event:
     drill = result.drill
     labels = {
         "verdict": (verdict := result.verdict.replace(" ", "-")),
-        "depth": drill.depth if drill else UNKNOWN,
+        "depth": result.known_depth or UNKNOWN,
         "kind": "observed" if drill and drill.with_hold is None else "drill",
     }
     payload = summary_of(result) | {"started": result.started, "gaps": len(result.gaps), "report": result.report}

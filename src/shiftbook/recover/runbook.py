@@ -21,6 +21,7 @@ from shiftbook.durations import format_duration
 from shiftbook.errors import ApiError, Exit, Refused, TimedOut
 from shiftbook.model.aws import Shift
 from shiftbook.model.notices import NOT_RESTORED
+from shiftbook.records.dead_drill import moved_pods
 from shiftbook.records.unsaved import put_aside, save_unsaved_records
 from shiftbook.recover.plan import Recovery, plan_recovery
 from shiftbook.runtime.approval import authorize
@@ -130,6 +131,9 @@ def _undo(run: Run, plan: Recovery, abandon: bool) -> None:
         record_undone(run, plan.steps[engines.index(engine)].name, entries)
         if abandoned := [str(entry) for entry in entries if entry.state == "abandoned"]:
             run.result.steps.append(StepOutcome("Abandoned", "left-to-you", abandoned))
+        # No pod should be moved back into a zone that an incident has left.
+        if engine.journal.flow == "drill" and not engine.taken_over and (moved := moved_pods(engine.journal)):
+            run.result.steps.append(StepOutcome("Rebalance", "left-to-you", [moved]))
 
     try:
         for journal in plan.journals:
