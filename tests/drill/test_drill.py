@@ -276,7 +276,7 @@ def test_a_displaced_drill_touches_nothing(registered, taken):
     else:  # an incident in another zone says so in the comment, and then cancels it
         (shift,) = registered.shifts()
         registered.arc.update_zonal_shift(zonalShiftId=shift["zonalShiftId"], comment=f"{shift['comment']} displaced")
-    assert command.finish().code == (3 if taken == "shift" else 4)  # a shift that was taken is an incident, and is held
+    assert command.finish().code == (4 if taken == "lock" else 3)  # in the other cases, an incident has the changes
     assert [shift["awayFrom"] for shift in registered.shifts()] == [ID_A]
     assert registered.deployment("flexible")["spec"]["replicas"] == 8
 

@@ -70,9 +70,10 @@ def cleaning_up(run: Run) -> Iterator[None]:
             _correct_start(run)
             if not displaced and not (run.lock and run.lock.lost):
                 undo_unfinished(run, partial(_draft, run) if run.result.drill else None)
+            saw_incident = displaced and not (run.lock and run.lock.lost)  # so it was ARC that showed the takeover
             if run.lock:
                 run.lock.release()  # first, so that this run writes nothing after it has read the final state
-            note_leftovers(run, run.engines)
+            note_leftovers(run, run.engines, saw_incident=saw_incident)
 
 
 def _note_failure(run: Run, error: ShiftbookError) -> None:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
+from shiftbook.changes.comments import is_incident_of
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.journal import Journal, Journals, key_of
 from shiftbook.errors import Exit, ShiftbookError
@@ -12,7 +13,7 @@ from shiftbook.suggested_command import suggest
 from shiftbook.waiting import retrying
 
 
-def note_leftovers(run: Run, engines: list[Engine], advice: str = "") -> None:
+def note_leftovers(run: Run, engines: list[Engine], advice: str = "", saw_incident: bool = False) -> None:
     """Notes what is not put back. Call it after releasing the lock, which shows whether the lock was lost."""
     journals = [engine.journal for engine in reversed(engines)]
     for about_a_copy in (line for engine in engines for line in engine.copies):
@@ -24,9 +25,22 @@ def note_leftovers(run: Run, engines: list[Engine], advice: str = "") -> None:
                     _as_stored(run, engines, stored),
                     f"Another run may be doing that now. {_how_to_finish()}",
                 )
+    own = [one for one in journals if one.run == run.id and one.state == "running" and one.to_undo]
+    if any(one.flow == "drill" for one in own) and (saw_incident or _lost_lock_to_an_incident(run)):
+        # An incident shifts first, and inherits the journals only afterwards.
+        journals = [one for one in journals if one not in own]
+        said = f"The drill's changes now belong to the incident, and `{suggest('incident end')}` puts them back."
+        run.result.note_problem(Exit.REFUSED, said)
     if left := [str(entry) for journal in journals if journal.state == "running" for entry in journal.to_undo]:
         run.result.not_put_back += dict.fromkeys(left)
         run.result.note_problem(Exit.NOT_RESTORED, advice or _how_to_finish())
+
+
+def _lost_lock_to_an_incident(run: Run) -> bool:
+    if run.lock and run.lock.was_taken_by_another_run:
+        with suppress(ShiftbookError):
+            return any(is_incident_of(run.clients.name, s) for s in run.clients.arc.active_shifts(run.clients.arn))
+    return False
 
 
 def _stored_if_displaced(run: Run, engines: list[Engine]) -> Journals | None:
