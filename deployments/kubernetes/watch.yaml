@@ -44,7 +44,8 @@ spec:
             - {name: settings, mountPath: /etc/shiftbook}
       volumes:
         - {name: scratch, emptyDir: {}}
-        - {name: settings, configMap: {name: shiftbook-settings}}
+        # 365 is r-xr-xr-x, so that a step's program beside the settings can run.
+        - {name: settings, configMap: {name: shiftbook-settings, defaultMode: 365}}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
