@@ -3,6 +3,7 @@
 import logging
 import sys
 from itertools import islice
+from uuid import UUID
 
 import msgspec
 from prefect import get_client
@@ -17,7 +18,7 @@ from shiftbook.orchestration.buttons import run_name
 from shiftbook.orchestration.events import send_events
 from shiftbook.orchestration.flows import final_state
 from shiftbook.orchestration.server import configured_api, using
-from shiftbook.runtime.outbox import VERSION, OfflineRun, folder, waiting
+from shiftbook.runtime.outbox import VERSION, OfflineRun, Task, folder, waiting
 from shiftbook.settings import home
 
 log = logging.getLogger(__name__)
@@ -58,8 +59,16 @@ def _send(client: SyncPrefectClient, record: OfflineRun) -> None:
     run = client.request("POST", "/flow_runs/", json=wanted).json()
     if run["state_type"] not in ("SCHEDULED", "PENDING"):
         return  # the reply to an earlier delivery was lost
+    tasks = {task.name: _send_task(client, run["id"], task) for task in record.tasks}
     lines = (
-        LogCreate(name="shiftbook", level=line.level, message=line.message, timestamp=line.at, flow_run_id=run["id"])
+        LogCreate(
+            name="shiftbook",
+            level=line.level,
+            message=line.message,
+            timestamp=line.at,
+            flow_run_id=run["id"],
+            task_run_id=tasks.get(line.task),
+        )
         for line in record.log
     )
     while some := list(islice(lines, _LINES_AT_ONCE)):
@@ -74,6 +83,13 @@ def _send(client: SyncPrefectClient, record: OfflineRun) -> None:
     took = f", and took {format_duration((record.ended - record.started).total_seconds())}" if record.ended else ""
     message = f"{record.message} It began at {record.started:%Y-%m-%d %H:%M:%S} UTC{took}."
     client.set_flow_run_state(run["id"], final_state(record.exit_code, name, message), force=True)
+
+
+def _send_task(client: SyncPrefectClient, run: str, task: Task) -> UUID:
+    """Creates the task run. If an earlier delivery has done that, the server returns the one with the same keys."""
+    state = {"type": "FAILED" if task.has_failed else "COMPLETED", "message": task.message}
+    wanted = {"flow_run_id": run, "name": task.name, "task_key": task.name, "dynamic_key": "0", "state": state}
+    return UUID(client.request("POST", "/task_runs/", json=wanted).json()["id"])
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 
 POLL = 5  # seconds
+JOURNAL_DELAY = 2  # seconds. Shiftbook journals what a step has printed about once a second
+UNCHANGED = "(no failover)"  # no instance can have this name
 
 
 class Database:
@@ -53,22 +55,31 @@ def say(text: str) -> None:
     print(text, file=sys.stderr)  # stdout is for the undo
 
 
-def leave(database: Database, zone: str) -> None:
+def leave(database: Database, zone: str, recorded: str) -> None:
+    """`recorded` is what an earlier try printed. If this try changes nothing, the undo must still get that."""
     writer, *readers = database.members()
     if database.zone_and_status(writer)[0] != zone:
+        print(recorded or UNCHANGED)
         return say(f"The writer of {database.name} is not in {zone}, so nothing was changed.")
     for reader in readers:
         its_zone, status = database.zone_and_status(reader)
         if its_zone != zone and status == "available":
-            print(writer, flush=True)  # first, so that the undo gets it even if this step times out
+            print(writer, flush=True)  # first, so that the undo gets it even if Shiftbook is killed
+            time.sleep(JOURNAL_DELAY)
             return database.promote(reader)
+    print(recorded or UNCHANGED)
     sys.exit(f"{database.name} has no available reader outside {zone}.")
 
 
-def go_back(database: Database, former_writer: str) -> None:
+def go_back(database: Database, zone: str, former_writer: str) -> None:
     members = database.members()
-    if not former_writer:
-        say(f"No former writer of {database.name} was recorded, so its writer stays {members[0]}.")
+    if former_writer == UNCHANGED or (not former_writer and database.zone_and_status(members[0])[0] == zone):
+        say(f"The step did not fail {database.name} over, so its writer stays {members[0]}.")
+    elif not former_writer:
+        sys.exit(
+            f"No former writer of {database.name} was recorded, and its writer {members[0]} is outside {zone}. "
+            "Move the writer back by hand, or keep it with `shiftbook recover --abandon`."
+        )
     elif former_writer not in members:  # the text comes from the journal, so check it
         sys.exit(f"The recorded writer is not an instance of {database.name}.")
     elif former_writer != members[0]:
@@ -80,10 +91,8 @@ if __name__ == "__main__":
     parser.add_argument("action", choices=["leave", "return"])
     parser.add_argument("cluster")
     arguments = parser.parse_args()
+    act = leave if arguments.action == "leave" else go_back
     try:
-        if arguments.action == "leave":
-            leave(Database(arguments.cluster), os.environ["SHIFTBOOK_STEP_ZONE"])
-        else:
-            go_back(Database(arguments.cluster), os.environ["SHIFTBOOK_STEP_OUTPUT"])
+        act(Database(arguments.cluster), os.environ["SHIFTBOOK_STEP_ZONE"], os.environ["SHIFTBOOK_STEP_OUTPUT"])
     except (BotoCoreError, ClientError) as error:
         sys.exit(str(error))

@@ -69,14 +69,17 @@ def test_an_incident_with_both_examples(registered, writer, monkeypatch):
     assert writer() == "orders-2"
 
     region = {"AWS_DEFAULT_REGION": "us-west-2"}
-    again = by_hand(leave, **region)
-    assert (again.returncode, again.stdout) == (0, "")
-    assert by_hand(go_back, "", **region).returncode == 0
+    again = by_hand(leave, "orders-0", **region)
+    assert (again.returncode, again.stdout) == (0, "orders-0\n")
+    assert by_hand(go_back, by_hand(leave, **region).stdout.strip(), **region).returncode == 0
+    in_doubt = by_hand(go_back, "", **region)
+    assert (in_doubt.returncode, in_doubt.stderr[:16]) == (1, "No former writer")
     assert "not an instance of orders" in by_hand(go_back, "theirs", **region).stderr
     assert writer() == "orders-2"
 
     assert end(registered).code == 0
     assert by_hand(go_back, "orders-0", **region).returncode == 0
+    assert by_hand(go_back, "", **region).returncode == 0
     assert writer() == "orders-0"
     posted = [(post["action"], post["key"], post["reason"]) for post in map(json.loads, site.posts)]
     assert posted == [(action, f"sandbox/{ID_A}/real", "packet loss") for action in ("open", "close")]

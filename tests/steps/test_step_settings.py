@@ -96,7 +96,9 @@ def test_only_the_file_can_have_steps(source, monkeypatch):
         Path(".env").write_text(f"SHIFTBOOK_STEPS='{json.dumps(AS_DATA)}'")
     with pytest.raises(BadInput, match="only the settings file"):
         resolve_settings(given)
-    assert [step.name for step in load_usable_settings(**given)[0].steps] == ["page"]
+    settings, problems = load_usable_settings(**given)
+    assert [step.name for step in settings.steps] == ["page"]
+    assert [is_about_steps(problem) for problem in problems] == [False]  # no step was left out
 
 
 def test_settings_that_are_built_from_a_flows_parameters_cannot_have_steps():

@@ -7,12 +7,16 @@ from pathlib import Path
 
 import pytest
 import tomli_w
+import yaml
 
+from shiftbook.cli.servers import send_outbox
+from shiftbook.runtime import outbox
 from shiftbook.sandbox import CLUSTER_ARN
 from support.account import instance_states, power_settings
-from support.bench import ID_A, RECORDS, ZONE_A, ZONE_B
+from support.bench import ID_A, ID_B, RECORDS, ROOT, ZONE_A, ZONE_B
 from support.holds import FLOOR, STARTING, end, practice_run, replicas, start
 from support.roles import become, refused
+from support.servers import Site
 from support.steps import Steps, is_alive
 from support.waiting import eventually
 
@@ -30,6 +34,20 @@ def output(name, zone=ZONE_A):
     return f"<b>{name}</b> left {zone}"
 
 
+def wait_until_journalled(bench, name):
+    eventually(lambda: output(name) in json.dumps(bench.journals()))
+
+
+def cordoned_zones(bench):
+    nodes = (node for node in bench.items("/api/v1/nodes") if node["spec"].get("unschedulable"))
+    return {node["metadata"]["labels"]["topology.kubernetes.io/zone"] for node in nodes}
+
+
+def as_a_fleet():
+    own = tomllib.loads((path := Path(os.environ["SHIFTBOOK_CONFIG"])).read_text())
+    path.write_text(tomli_w.dumps({"clusters": {"one": own}}))
+
+
 def test_a_drill_does_not_start_a_step_that_it_could_not_undo(registered, steps):
     registered.configure(steps=[steps.entry("database", "drill", undo=["./gone"])])
     ran = registered.do(*DRILL)
@@ -45,6 +63,7 @@ def test_recover_undoes_the_steps_of_a_drill_that_was_killed(registered, steps):
     steps.make_it("block run page")
     command = registered.start(*DRILL, "--duration", "10m", "--yes", "--reason", "game day")
     running = steps.wait_for("run page")
+    wait_until_journalled(registered, "page")
     command.kill()
     eventually(lambda: not is_alive(running["pid"]))
     registered.expire_lock()
@@ -53,6 +72,7 @@ def test_recover_undoes_the_steps_of_a_drill_that_was_killed(registered, steps):
     assert registered.run("recover", "--dry-run").code == 0
 
     registered.configure(steps=both[1:])
+    assert 'have no step "database"' in registered.run("recover", "--dry-run").text
     registered.switch(uncordon_delay=2)
     recovering = registered.start("recover", "--yes", "--format", "json")
     steps.wait_for("undo page")
@@ -64,7 +84,8 @@ def test_recover_undoes_the_steps_of_a_drill_that_was_killed(registered, steps):
     registered.configure(steps=both)
     assert registered.do("recover").code == 0
     told = [(call["what"], call["output"]) for call in steps.calls]
-    assert told == [("run database", ""), ("run page", ""), ("undo page", ""), ("undo database", output("database"))]
+    assert told[:2] == [("run database", ""), ("run page", "")]
+    assert told[2:] == [("undo page", output("page")), ("undo database", output("database"))]
     keys = ("cluster", "zone", "zone_id", "reason", "during", "rehearsal", "run")
     for call in steps.calls:
         assert [call[key] for key in keys] == ["sandbox", ZONE_A, ID_A, "game day", "drill", "true", running["run"]]
@@ -157,14 +178,17 @@ def test_an_incident_carries_on_beside_its_steps_and_undoes_them_at_its_end(held
 
 
 def test_a_step_runs_for_each_zone_and_does_not_wait_for_the_cordon(held, steps):
-    held.configure(hold=FLOOR, steps=[steps.entry("db", "incident", timeout="10m")], timing={"cordon_lag": "5m"})
+    both = [steps.entry("db", "incident", timeout="10m"), steps.entry("later", "incident")]
+    held.configure(hold=FLOOR, steps=both, timing={"cordon_lag": "5m"})
     held.switch(cordon_delay=600)
     steps.make_it("block run db")
-    command = held.start(*STARTING, "--yes")
+    command = held.start(*STARTING, "--yes", "--format", "json")
     running = steps.wait_for("run db")
     assert held.cordoned() == []
     command.send(signal.SIGINT)
-    assert command.finish().code == 3
+    assert (ran := command.finish()).code == 3
+    assert 'The step "db" was stopped, and may be half done. These steps were not run: "later".' in ran.problems
+    assert f"run `shiftbook incident start --zone {ZONE_A}` again" in ran.problems
     assert not is_alive(running["pid"])
 
     (steps.folder / "block run db").unlink()
@@ -172,10 +196,111 @@ def test_a_step_runs_for_each_zone_and_does_not_wait_for_the_cordon(held, steps)
     held.configure(steps=[steps.entry("db", "incident")])
     for zone in (ZONE_B, ZONE_A):
         start(held, "--replace", "--now", zone=zone)
+        eventually(lambda zone=zone: cordoned_zones(held) == {zone})  # or a late cordon could come during the end
     assert end(held).code == 0
     zones = [ZONE_A, ZONE_B, ZONE_A]
     assert [call["zone"] for call in steps.calls] == zones * 2
     assert [call["output"] for call in steps.calls[3:]] == [output("db", zone) for zone in zones]
+
+
+@pytest.mark.fault
+def test_an_end_during_a_step_undoes_it_only_once_it_has_stopped(registered, steps):
+    registered.configure(steps=[steps.entry("db", "incident", timeout="10m")], timing={"lease": "10m"})
+    steps.make_it("block run db")
+    command = registered.start(*STARTING, "--yes")
+    wait_until_journalled(registered, "db")
+    assert end(registered).code == 0
+    assert [(call["what"], call["output"], call["beside"]) for call in steps.calls[1:]] == [
+        ("undo db", output("db"), [])
+    ]
+    assert command.finish().code == 3
+
+
+@pytest.mark.parametrize(("flags", "fails"), [((), False), ((), True), (("--all",), False), (("--all",), True)])
+def test_the_team_hears_of_an_incident_during_a_step_and_again_only_if_it_fails(registered, steps, flags, fails):
+    site = registered.enter_context(Site())
+    registered.configure(
+        steps=[steps.entry("db", "incident", timeout="10m")], notify={"urls": [f"json://{site.address}"]}
+    )
+    if flags:
+        as_a_fleet()
+    unblock = steps.make_it("block run db")
+    command = registered.start(*STARTING, *flags, "--yes")
+    (first,) = eventually(lambda: site.posts)
+    assert "is shifted away" in first
+    assert "steps are still running" in first
+    assert "incident.started" in outbox.waiting_events()[0].read_text()
+    if fails:
+        steps.make_it("fail run db")
+    unblock()
+    assert command.finish().code == (3 if fails else 0)
+    assert ["no luck" in post for post in site.posts] == [False, True][: 1 + fails]
+
+
+def test_a_machine_that_lacks_an_undo_leaves_it_open_and_says_so(registered, steps):
+    site, entry = registered.enter_context(Site()), steps.entry("db", "incident")
+    registered.configure(steps=[entry])
+    repair = steps.make_it("fail run db")
+    assert start(registered).code == 3
+    repair()
+    del entry["undo"]
+    registered.configure(steps=[entry], notify={"urls": [f"json://{site.address}"]})
+    assert start(registered).code == 0
+    assert steps.calls[1]["output"] == output("db")
+    assert 'give the step "db" no undo' in registered.run("incident", "end", "--dry-run").text
+    assert end(registered).code == 4
+    assert 'Still to do: Undo the step "db"' in json.loads(site.posts[-1])["message"]
+
+
+@pytest.mark.fault
+def test_a_drill_is_only_stopped_by_an_incident_that_does_not_have_the_lock_yet(registered, steps):
+    registered.configure(steps=[steps.entry("db", "drill", timeout="10m")])
+    steps.make_it("block run db")
+    drill = registered.start(*DRILL, "--duration", "10m", "--yes", "--format", "json")
+    wait_until_journalled(registered, "db")
+    incident = registered.start_and_sleep(*STARTING, before="/leases")
+    ran = drill.finish()
+    assert (ran.code, ran.json["verdict"], ran.json["not_put_back"]) == (3, "stopped", [])
+    assert "recover" not in ran.problems
+    incident.wake()
+    incident.finish()
+    assert end(registered).code == 0
+    assert (steps.order[-1], steps.calls[-1]["output"], registered.journals()) == ("undo db", output("db"), [])
+
+
+def test_watch_follows_a_shift_that_moves_during_a_step(registered, steps):
+    registered.configure(steps=[steps.entry("db", "watch", timeout="10m")])
+    unblock, shift = steps.make_it("block run db"), registered.shift(ID_A)
+    command = registered.start("watch")
+    steps.wait_for("run db")
+    registered.arc.cancel_zonal_shift(zonalShiftId=shift)
+    shift = registered.shift(ID_B)
+    eventually(lambda: len(steps.calls) > 1 and steps.calls[-1]["zone"] == ZONE_B)
+    assert steps.calls[-1]["beside"] == []
+    unblock()
+    command.said("Observing a shift")
+    registered.arc.cancel_zonal_shift(zonalShiftId=shift)
+    eventually(lambda: not registered.journals())
+    assert [call["zone"] for call in steps.calls if call["what"] == "undo db"] == [ZONE_B, ZONE_A]
+
+
+def test_a_commands_step_reaches_prefect_as_a_task(registered, prefect, steps):
+    registered.configure(steps=[steps.entry(name, "incident") for name in ("page", "db")])
+    steps.make_it("fail run db")
+    wanted = {"flow_runs": {"idempotency_key": {"any_": [start(registered).json["run"]]}}}
+    assert send_outbox()
+    (run,) = registered.prefect.post("/flow_runs/filter", json=wanted).json()
+    tasks = {task["name"]: task["state_type"] for task in registered.task_runs(run["id"])}
+    assert tasks == {"Step: page": "COMPLETED", "Step: db": "FAILED"}
+    assert logged_by(registered, run["id"], "Step: page", output("page"))
+
+
+def test_the_shipped_pods_can_run_a_program_that_is_beside_the_settings():
+    watch = next(yaml.safe_load_all((ROOT / "deployments/kubernetes/watch.yaml").read_text()))
+    job = json.loads((ROOT / "deployments/job-template.json").read_text())["job_configuration"]["job_manifest"]
+    for manifest in (watch, job):
+        (settings,) = (one for one in manifest["spec"]["template"]["spec"]["volumes"] if one["name"] == "settings")
+        assert settings["configMap"]["defaultMode"] == 0o555
 
 
 def test_an_incidents_step_is_a_task_of_its_flow(registered, prefect, steps):
@@ -199,8 +324,7 @@ def test_a_fleets_step_acts_as_the_runs_role_and_finds_the_same_cluster(register
     commands = {"caller": [sys.executable, "-c", caller], "status": ["sh", "-c", status]}
     entries = [steps.entry(name, "incident", run=command) for name, command in commands.items()]
     become(registered, "incident", steps=entries)
-    own = tomllib.loads((path := Path(os.environ["SHIFTBOOK_CONFIG"])).read_text())
-    path.write_text(tomli_w.dumps({"clusters": {"one": own}}))
+    as_a_fleet()
     registered.forget_calls()
     for command in (STARTING, ("incident", "end", "--now")):
         ran = registered.do(*command, "--all")

@@ -10,8 +10,10 @@ _PROGRAM = """
 import json, os, pathlib, sys, time
 told = {name[15:].lower(): value for name, value in os.environ.items() if name.startswith("SHIFTBOOK_STEP_")}
 what = f"{sys.argv[1]} {told['name']}"
+earlier = map(json.loads, open("calls.jsonl")) if os.path.exists("calls.jsonl") else ()
+beside = [call["what"] for call in earlier if os.path.exists(f"/proc/{call['pid']}/cwd")]
 with open("calls.jsonl", "a") as calls:
-    print(json.dumps(told | {"what": what, "pid": os.getpid()}), file=calls)
+    print(json.dumps(told | {"what": what, "pid": os.getpid(), "beside": beside}), file=calls)
 print(f"<b>{told['name']}</b> left {told['zone']}", flush=True)
 while pathlib.Path(f"block {what}").exists():
     time.sleep(0.05)

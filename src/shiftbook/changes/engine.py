@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+from shiftbook import clock
 from shiftbook.changes import marks
 from shiftbook.changes.descheduler import MarkedChange
 from shiftbook.changes.fields import FieldChange, Lookup
@@ -45,6 +47,8 @@ OnFailure = Literal["stop", "continue"]
 ApplyResult = bool | ShiftbookError  # False if someone else had made the change already
 
 _LOCK_IS_FRESH = 1  # seconds
+_STEP_CHECK = 1  # seconds between two checks of the lock, and two saves of the output, while a team's step runs
+_STEP_HANDOVER = 4  # seconds for a displaced run to make that check and kill its step, with some to spare
 _LOGGED_ONE_BY_ONE = 20
 _RETRIES_BEFORE_CONTINUING = 3  # few, since the other changes are waiting
 
@@ -183,7 +187,9 @@ class Engine:
                 if isinstance(change, FieldChange):
                     change.apply(self.clients, lookup)
                 elif isinstance(change, RunTeamStep):
-                    change.apply(self.clients, partial(unchecked.run, self._while_a_step_runs, meanwhile))
+                    check = partial(unchecked.run, self._while_a_step_runs, meanwhile)
+                    with self._guarding(change, check):
+                        change.apply(self.clients, check)
                 else:
                     change.apply(self.clients)
             except (Conflict, NoGo):
@@ -335,7 +341,34 @@ class Engine:
         except TimedOut as error:
             self._zones_not_back[change.zone.id] = error
             raise
-        change.undo(self.clients, self._while_a_step_runs)
+        with self._guarding(change, self._while_a_step_runs):
+            change.undo(self.clients, self._while_a_step_runs)
+
+    @contextmanager
+    def _guarding(self, step: RunTeamStep, check: Callable[[], None]) -> Iterator[None]:
+        """Keeps the step from running beside another run's, and journals its output in case this run cannot later.
+
+        The thread is not joined, since a Kubernetes that hangs must not delay a drill's cancel.
+        """
+        while clock.monotonic() < self.lock.forced_at + _STEP_HANDOVER:
+            check()
+            time.sleep(0.1)
+        is_over = threading.Event()
+
+        def guard(saved: str) -> None:
+            while not is_over.wait(_STEP_CHECK):
+                with suppress(ShiftbookError):  # a lost lock shows in `lock.lost`, and the rest is tried again
+                    self.lock.confirm()
+                    with self._saving:
+                        if (output := step.output) != saved and not is_over.is_set():  # or it may be closed by now
+                            self.journal.save(self.clients, self.lock.confirm)
+                            saved = output
+
+        threading.Thread(target=guard, args=(step.output,), name="a team's step", daemon=True).start()
+        try:
+            yield
+        finally:
+            is_over.set()
 
     def _while_a_step_runs(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         if self.lock.lost:  # the run that has the lock now may run the same step, or its undo

@@ -69,6 +69,7 @@ class Lock:
         self.run, self._clients, self._name, self._path = run, clients, name, f"{_LEASES}/{name}"
         self.acquired = False
         self.lost: Displaced | None = None
+        self.forced_at = -math.inf  # when this run took the lock from a run that was alive
         self._seconds = math.ceil(clients.timing.lease)
         self._renewed = -math.inf
         self._uid = ""  # of the Lease that this run last wrote
@@ -105,6 +106,8 @@ class Lock:
                     raise
                 raise Transient("Another run reached for the lock at the same moment.") from error
             self.acquired = True
+            if holder and holder.run != self.run:
+                self.forced_at = clock.monotonic()
         threading.Thread(target=self._keep_renewing, name="lock", daemon=True).start()
         return None
 

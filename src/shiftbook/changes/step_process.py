@@ -50,6 +50,11 @@ class Output:
         return as_variable(self._decoded(self._start), MOST_OUTPUT).rstrip("\r\n")
 
     @property
+    def whole_lines(self) -> str:
+        """Returns `text` without a line that is still being printed."""
+        return as_variable(self._decoded(self._start[: self._logged]), MOST_OUTPUT).rstrip("\r\n")
+
+    @property
     def last_line(self) -> str:
         return self._decoded(self._end).strip().rpartition("\n")[2][:_MOST_QUOTED]
 

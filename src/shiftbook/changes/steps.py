@@ -15,7 +15,7 @@ from shiftbook.changes.step_process import MOST_OUTPUT, Output, as_variable, run
 from shiftbook.changes.zone import still_away, wait_for_late_cordon
 from shiftbook.errors import NoGo, Refused, ShiftbookError
 from shiftbook.model.aws import Zone
-from shiftbook.settings.schema import During, StepSettings
+from shiftbook.settings.schema import During, Settings, StepSettings
 from shiftbook.settings.sources import STEP_PREFIX, home
 from shiftbook.waiting import check_may_write, wait_until
 
@@ -74,11 +74,15 @@ class RunTeamStep(Change, tag="run-team-step"):
             raise ShiftbookError(str(error)) from None
 
     def check_can_undo(self, clients: Clients) -> StepSettings:
-        step = clients.settings.step_named(self.name)
-        if not (step and step.undo):
-            lacks = f'give the step "{self.name}" no undo' if step else f'have no step "{self.name}"'
-            raise ShiftbookError(f"This machine's settings {lacks}. Use a machine whose settings have that undo.")
-        return step
+        if why := self.why_no_undo(clients.settings):
+            raise ShiftbookError(f"{why} Use a machine whose settings have that undo.")
+        return self._in_settings(clients)
+
+    def why_no_undo(self, settings: Settings) -> str:
+        if (step := settings.step_named(self.name)) and step.undo:
+            return ""
+        lacks = f'give the step "{self.name}" no undo' if step else f'have no step "{self.name}"'
+        return f"This machine's settings {lacks}."
 
     def wait_for_zone(self, clients: Clients) -> None:
         """Waits until the zone is back. Raises Refused during a real shift, which may last for days."""
@@ -100,20 +104,26 @@ class RunTeamStep(Change, tag="run-team-step"):
         return step
 
     def _execute(self, clients: Clients, step: StepSettings, meanwhile: Callable[[], None], is_undo: bool) -> None:
-        variables = self._variables(clients, step, self.output if is_undo else "")
+        variables = self._variables(clients, step)
         keys = (variables.get(name, "") for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
         secrets = [key for key in keys if len(key) >= _SHORTEST_SECRET]
         label = f'The undo of "{step.name}"' if is_undo else f'The step "{step.name}"'
         stdout, stderr = Output(label, secrets), Output(f"{label} (stderr)", secrets)
         command = step.undo if is_undo and step.undo else step.run
+
+        def note_output() -> None:
+            if not is_undo:
+                self.output = stdout.whole_lines or self.output
+            meanwhile()
+
         check_may_write(label)
         try:
-            run_program(command, step.file.parent, variables, step.timeout, stdout, stderr, meanwhile)
+            run_program(command, step.file.parent, variables, step.timeout, stdout, stderr, note_output)
         finally:
             if not is_undo:  # a second try may find its work done, and print nothing
                 self.output = stdout.text or self.output
 
-    def _variables(self, clients: Clients, step: StepSettings, output: str) -> dict[str, str]:
+    def _variables(self, clients: Clients, step: StepSettings) -> dict[str, str]:
         """Returns the step's environment. The journal's text is only ever the value of a documented variable."""
         zone, settings = clients.zone(self.zone.id), clients.settings
         told = {
@@ -125,7 +135,7 @@ class RunTeamStep(Change, tag="run-team-step"):
             "ZONE_ID": zone.id,
             "RUN": as_variable(self.run, _MOST_TEXT),
             "REASON": as_variable(self.reason, _MOST_TEXT),
-            "OUTPUT": as_variable(output, MOST_OUTPUT),
+            "OUTPUT": as_variable(self.output, MOST_OUTPUT),
             "ROLE_ARN": settings.role_arn or "",
         }
         return {

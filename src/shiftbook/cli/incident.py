@@ -174,6 +174,7 @@ def _offline(
 
     cluster_name(settings)
     run = Run(flow, settings, terminal=Terminal(format), wrong_settings=wrong, **options)
+    run.report_early = send_outbox
     with run_offline(run, **parameters, yes=run.yes, reason=run.reason):
         yield run
     with suppress(KeyboardInterrupt):

@@ -78,23 +78,48 @@ def run_on_fleet(
     timeout = min(one.timing.approval_timeout for one in settings.values())
     question = command.question.format(clusters="{}", zone=zone_id)
     ask = partial(ask_once, list(members.values()), Terminal(format), question, patience, timeout)
-    run_on_each(list(members.values()), work, None if yes or dry_run else ask)
+    notices = _Notices(command, zone_id)
+
+    def report_early() -> None:
+        notices.send(list(members.values()), [member.run for member in members.values() if member.run])
+        send_outbox()
+
+    run_on_each(list(members.values()), work, None if yes or dry_run else ask, report_early)
 
     involved = [member for member in members.values() if member.run or member.note or member.error]
     if not involved:
         raise BadInput(f"No cluster of the fleet is in the Region of {zone_id}.")
     if not any(member.run or member.error for member in involved):
         raise NoGo(" ".join(["Nothing was changed.", *(f"{member.name}: {member.note}" for member in involved)]))
-    return _close(command, involved, zone_id, dry_run, as_json=format == "json")
+    return _close(notices, involved, dry_run, as_json=format == "json")
 
 
-def _close(command: FleetCommand, members: list[FleetMember], zone_id: str, dry_run: bool, as_json: bool) -> Exit:
+class _Notices:
+    """The fleet's notification. After an early one, the end sends another only if a cluster has news."""
+
+    def __init__(self, command: FleetCommand, zone_id: str) -> None:
+        self._command, self._zone_id = command, zone_id
+        self._told: object = None
+        self.warnings: list[str] = []
+
+    def headline(self, members: list[FleetMember], runs: list[Run]) -> str:
+        succeeded, tried = sum(map(self._command.has_succeeded, runs)), sum(bool(m.run or m.error) for m in members)
+        return self._command.headline.format(clusters=f"{succeeded} of {plural(tried, 'cluster')}", zone=self._zone_id)
+
+    def send(self, members: list[FleetMember], runs: list[Run]) -> None:
+        failures = [f"[{member.name}] WARNING: {member.error}" for member in members if member.error]
+        news = failures, [(run.result.headline, len(run.result.problems)) for run in runs]
+        if news != self._told:
+            self._told = news
+            self.warnings += notify_fleet(runs, self.headline(members, runs), failures)
+
+
+def _close(notices: _Notices, members: list[FleetMember], dry_run: bool, as_json: bool) -> Exit:
     """Sends one notification, and shows one table."""
     runs = [member.run for member in members if member.run and member.finished.is_set()]
-    succeeded, tried = sum(command.has_succeeded(run) for run in runs), sum(not m.note for m in members)
-    headline = command.headline.format(clusters=f"{succeeded} of {plural(tried, 'cluster')}", zone=zone_id)
-    failures = [f"[{member.name}] WARNING: {member.error}" for member in members if member.error]
-    warnings = [] if dry_run else notify_fleet(runs, headline, failures)
+    if not dry_run:
+        notices.send(members, runs)
+    headline, warnings = notices.headline(members, runs), notices.warnings
     answers = {member.name: _answer_of(member) for member in members}
     results = {run.result.cluster: run.result for run in runs}
     shown = "This was a dry run, so nothing was changed." if dry_run else headline

@@ -146,10 +146,10 @@ def hold_cluster(
     # After --replace, today's replicas include the pods that the first hold added.
     earlier = Journals([engine.journal for engine in reversed(run.engines)], []).replicas_before
     hold.replicas_before = {ref.key: count for ref, count in plan.replicas_now.items()} | earlier
+    hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
     before_finishing()
     begun = (entry.change for entry in own.journal.entries if entry.state == "begun")
     hold.applied = all(isinstance(change, RegisterLoadBalancer | RunTeamStep) for change in begun)  # not the hold's
-    hold.had_nodes = hold.had_nodes or hold.zone.name in objects.zone_of_node.values()
     save_as_held(run, own)
     return plan
 

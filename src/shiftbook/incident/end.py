@@ -47,6 +47,7 @@ from shiftbook.runtime.approval import authorize
 from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
+from shiftbook.runtime.team_steps import warn_of_missing_undos
 from shiftbook.suggested_command import suggest
 from shiftbook.text import listing
 from shiftbook.waiting import wait_until
@@ -149,7 +150,9 @@ def _put_draft_aside(run: Run, plan: EndPlan, report: IncidentReport) -> None:
 def _plan(run: Run, force: bool) -> EndPlan:
     found = add_zone_health(run, find_shifts(run))
     if found.zone:
-        return plan_end(found, found.zone, force)
+        plan = plan_end(found, found.zone, force)
+        plan.notes = [*plan.notes, *warn_of_missing_undos(run.settings, plan.changes)]
+        return plan
     if found.journals is None:
         raise NoGo(found.concerns[0])
     if (journals := read_journals_and_marks(run.clients)).unreadable:

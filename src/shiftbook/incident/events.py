@@ -1,5 +1,7 @@
 """`incident start` and `incident end` as the commands, flows and tasks run them: each leaves its event for Prefect."""
 
+from functools import cache
+
 from shiftbook import clock
 from shiftbook.clients.connection import Clients
 from shiftbook.errors import Exit
@@ -12,10 +14,11 @@ from shiftbook.runtime.run import Run
 
 
 def start_with_event(run: Run, shifter: Shifter) -> None:
+    note_once = cache(lambda: _note_start(run, shifter))
     try:
-        start_incident(run, shifter)
+        start_incident(run, shifter, before_waiting=note_once)
     finally:
-        _note_start(run, shifter)
+        note_once()
 
 
 def end_with_event(run: Run, force: bool, now: bool, rebalance: bool, clients: Clients | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from functools import partial
@@ -23,7 +23,7 @@ from shiftbook.hold.runbook import (
     read_objects,
     save_as_held,
 )
-from shiftbook.hold.team_steps import running_team_steps
+from shiftbook.hold.team_steps import RunningSteps, running_team_steps
 from shiftbook.incident.briefing import NO_REASON, brief_after_the_shift, default_reason
 from shiftbook.incident.final_check import check_start
 from shiftbook.incident.other_resources import OtherResources
@@ -38,6 +38,7 @@ from shiftbook.runtime.applying import continue_on_error
 from shiftbook.runtime.approval import in_advance
 from shiftbook.runtime.ending import cleaning_up
 from shiftbook.runtime.interrupts import outliving_the_terminal
+from shiftbook.runtime.notifications import notify_early
 from shiftbook.runtime.run import Run, step
 from shiftbook.settings.sources import is_about_steps
 from shiftbook.suggested_command import suggest
@@ -49,10 +50,14 @@ from shiftbook.zone_health.usage_reading import UsageReading
 log = logging.getLogger(__name__)
 
 _KEDA_TIMEOUT = 30  # seconds. An HPA syncs every 15
+_STEPS_STILL_RUN = "Your own steps are still running. If one of them fails, another message follows."
 
 
-def start_incident(run: Run, shifter: Shifter) -> None:
-    """Asks, shifts, holds the cluster, and checks the result. With --yes, the command has usually shifted already."""
+def start_incident(run: Run, shifter: Shifter, before_waiting: Callable[[], None]) -> None:
+    """Asks, shifts, holds the cluster, and checks the result. With --yes, the command has usually shifted already.
+
+    `before_waiting` is called if the rest is done while the team's steps still run.
+    """
     report, decision = open_incident(run, shifter), None
     if run.dry_run or not run.yes:
         with reporting_the_shift(run, shifter, report):
@@ -64,7 +69,7 @@ def start_incident(run: Run, shifter: Shifter) -> None:
         with cleaning_up(run), outliving_the_terminal():
             with reporting_the_shift(run, shifter, report):
                 run.step("Shift", partial(_shift, run, shifter, decision), retry=False)
-            _after_the_shift(run, shifter, report)
+            _after_the_shift(run, shifter, report, before_waiting)
     finally:
         check_start(run, report)
 
@@ -76,7 +81,7 @@ def _shift(run: Run, shifter: Shifter, approved: ShiftDecision | None) -> None:
         shift_away(shifter, approved or shifter.decide_for_cluster(), during_countdown=stop_any_drill)
 
 
-def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None:
+def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport, before_waiting: Callable[[], None]) -> None:
     """Shifts what is left, holds the cluster, and says what is down. A part that fails does not stop the next."""
     if run.yes:  # only now, since it asks STS who the caller is
         run.result.approvals.append(in_advance(run, f"Shift cluster {run.clients.name} away from {shifter.zone}"))
@@ -94,7 +99,7 @@ def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None
 
     with continue_on_error(run, "shift every load balancer"):
         others.shift(journal, has_kubernetes)
-    with _team_steps(run, shifter, journal):
+    with _team_steps(run, shifter, journal) as steps:
         if has_kubernetes:
             with continue_on_error(run, "finish the hold. Run this again when you can"):
                 objects = read_objects(run)
@@ -111,14 +116,26 @@ def _after_the_shift(run: Run, shifter: Shifter, report: IncidentReport) -> None
         _check_expiry(run, shifter, after=run.settings.timing.poll)
         with continue_on_error(run, "forecast"):
             brief_after_the_shift(run, health, objects, usage, report, journal, planned)
-    _record_the_reason(run, shifter, health, report, journal)
-    with continue_on_error(run, "finish the journal"):
-        _warn_if_unwatched(run, shifter, report, has_kubernetes)
-        if journal and not journal.lock.lost:
-            _journal_shifts(run, journal, shifter, report.timeline)
+        _record_the_reason(run, shifter, health, report, journal)
+        with continue_on_error(run, "finish the journal"):
+            _warn_if_unwatched(run, shifter, report, has_kubernetes)
+            if journal and not journal.lock.lost:
+                _journal_shifts(run, journal, shifter, report.timeline)
+        if steps and not steps.future.done():
+            before_waiting()
+            _notify_and_wait(run, report, steps)
 
 
-def _team_steps(run: Run, shifter: Shifter, journal: Engine | None) -> AbstractContextManager[object]:
+def _notify_and_wait(run: Run, report: IncidentReport, steps: RunningSteps) -> None:
+    report.notes.append(_STEPS_STILL_RUN)
+    try:
+        notify_early(run)
+        steps.wait()
+    finally:
+        report.notes.remove(_STEPS_STILL_RUN)
+
+
+def _team_steps(run: Run, shifter: Shifter, journal: Engine | None) -> AbstractContextManager[RunningSteps | None]:
     """Returns a block beside which the team's steps run. A step that cannot be journalled is not run."""
     if any(map(is_about_steps, run.wrong_settings)):
         wrong = "A step with a wrong setting was left out, and did not run. Correct the setting, and run this again."

@@ -29,6 +29,7 @@ from shiftbook.runtime.leftovers import note_leftovers
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run, step
 from shiftbook.runtime.takeover import convert_drill_to_incident
+from shiftbook.runtime.team_steps import warn_of_missing_undos
 from shiftbook.runtime.undoing import record_undone, undo_or_keep
 from shiftbook.suggested_command import suggest
 from shiftbook.waiting import retrying
@@ -108,7 +109,9 @@ def _plan(clients: Clients, made_up: list[Journal], stored: Journals | str) -> R
         for journal in made_up + running
         if (why := taken_over(clients, [entry.change for entry in journal.to_undo]))
     }
-    return plan_recovery(clients.name, made_up, stored, taken)
+    plan = plan_recovery(clients.name, made_up, stored, taken)
+    plan.notes += warn_of_missing_undos(clients.settings, plan.changes)
+    return plan
 
 
 def _cancel_shifts(run: Run, plan: Recovery) -> list[Engine]:

@@ -35,12 +35,17 @@ class FleetMember:
         self.documents: Document = []  # not shown yet
         self.answer: tuple[bool, str] | str = _LATE  # or why there is none
         self.answered, self.finished = threading.Event(), threading.Event()
+        self.has_a_result = threading.Event()  # it has finished, or waits only for the team's steps
 
 
 @dataclass(kw_only=True)
 class FleetRun(Run):
     member: FleetMember
     is_one_of_many: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.report_early = self.member.has_a_result.set
 
     def show(self, key: str, title: str, document: Document) -> None:
         self.member.documents += document
@@ -56,9 +61,15 @@ class FleetRun(Run):
 
 
 def run_on_each(
-    members: Sequence[FleetMember], work: Callable[[FleetMember], None], question: Callable[[], None] | None
+    members: Sequence[FleetMember],
+    work: Callable[[FleetMember], None],
+    question: Callable[[], None] | None,
+    report_early: Callable[[], None] = lambda: None,
 ) -> None:
-    """Runs the work for each cluster, and waits for all. `question` is None if nobody is to be asked."""
+    """Runs the work for each cluster, and waits for all. `question` is None if nobody is to be asked.
+
+    `report_early` is called if only the team's steps are left to wait for.
+    """
 
     def attempt(member: FleetMember) -> None:
         console.cluster_at_work.set(member.name)
@@ -72,6 +83,7 @@ def run_on_each(
             if said := member.error or (member.run.result.headline if member.run else member.note):
                 log.info("%s", said)  # a slow cluster delays only the table
             member.finished.set()
+            member.has_a_result.set()
 
     with interruptible_once():
         try:
@@ -80,6 +92,10 @@ def run_on_each(
             if question:
                 question()
             with outliving_the_terminal():
+                for member in members:
+                    member.has_a_result.wait()
+                if not all(member.finished.is_set() for member in members):
+                    report_early()
                 for member in members:
                     member.finished.wait()
         except Interrupted as interrupted:

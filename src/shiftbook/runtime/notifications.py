@@ -11,6 +11,8 @@ from shiftbook.runtime.result import GAPS
 from shiftbook.runtime.run import Run
 from shiftbook.settings.schema import Event
 
+_MOST_LEFT = 10  # changes that a message lists as not put back
+
 
 def notifier_of(run: Run) -> Notifier:
     return Notifier(run.clients if run.lock else None, run.settings)
@@ -20,13 +22,25 @@ def notify_result(run: Run) -> None:
     if run.dry_run or run.is_one_of_many:  # a fleet's command sends one message for all its runs
         return
     result, message = run.result, message_of(run)
-    if message and run.notified != result.headline:
+    if message and _has_news(run):
         run.notified, notifier = result.headline, notifier_of(run)
         if run.notifies == "sweep" and result.problems:  # the same trouble is sent once in an hour
             notifier.send_once(f"sweep {clock.now():%F %H} {result.problems} {result.not_put_back}", message)
         elif (failed := notifier.send(message)) and result.incident:
             result.incident.warnings += not_delivered(failed)
     resolve_pages(run)
+
+
+def _has_news(run: Run) -> bool:
+    return run.notified != run.result.headline or len(run.result.problems) > run.problems_notified
+
+
+def notify_early(run: Run) -> None:
+    """Notifies of the result so far. The run's end notifies again only of a new headline or a new problem."""
+    problems = len(run.result.problems)  # first, since a step may fail meanwhile
+    notify_result(run)
+    run.notified, run.problems_notified = run.result.headline, problems
+    run.report_early()
 
 
 def notify_fleet(runs: Sequence[Run], headline: str, failures: Sequence[str]) -> list[str]:
@@ -74,7 +88,10 @@ def message_of(run: Run) -> Message | None:
     result, trouble = run.result, run.trouble
     if result.exit_code == Exit.NOT_RESTORED and run.notifies in ("outcome", "sweep"):
         trouble = NOT_RESTORED
-    lines = [*run.reporter.notification_lines(result), result.report, result.url]
+    left = result.not_put_back if result.exit_code == Exit.NOT_RESTORED else []  # a draft lists what is under way
+    to_do = [f"Still to do: {line}" for line in left[:_MOST_LEFT]]
+    more = f"Still to do: {len(left) - _MOST_LEFT} more." if left[_MOST_LEFT:] else ""
+    lines = [*run.reporter.notification_lines(result), *to_do, more, result.report, result.url]
     return Message(event, result.headline, "\n".join(filter(None, lines)), trouble, result.verdict == GAPS)
 
 

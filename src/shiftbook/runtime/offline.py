@@ -9,9 +9,10 @@ from shiftbook import clock
 from shiftbook.render.markdown import to_markdown
 from shiftbook.runtime import console, outbox
 from shiftbook.runtime.ending import run_with_cleanup
-from shiftbook.runtime.outbox import Artifact, LogLine, OfflineRun
+from shiftbook.runtime.outbox import Artifact, LogLine, OfflineRun, Task
 from shiftbook.runtime.result import state_name
 from shiftbook.runtime.run import Run
+from shiftbook.runtime.team_step_task import step_at_work
 
 _MOST_LINES = 2000
 
@@ -24,7 +25,7 @@ class _LogBuffer(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if console.cluster_at_work.get() == self._cluster:
-            self.lines.append(LogLine(clock.now(), record.levelno, record.getMessage()))
+            self.lines.append(LogLine(clock.now(), record.levelno, record.getMessage(), step_at_work.get()))
 
 
 @contextmanager
@@ -36,6 +37,7 @@ def run_offline(run: Run, **parameters: object) -> Iterator[None]:
             yield
     finally:
         logger.removeHandler(buffer)
+        logged = {line.task for line in buffer.lines}
         record = OfflineRun(
             flow=result.flow,
             run=result.run,
@@ -49,6 +51,7 @@ def run_offline(run: Run, **parameters: object) -> Iterator[None]:
             ended=clock.now(),
             parameters={"cluster": result.cluster, **parameters},
             log=list(buffer.lines),
+            tasks=[Task(s.step, s.status == "failed", " ".join(s.details)) for s in result.steps if s.step in logged],
             artifacts=[Artifact(key, title, to_markdown(document)) for key, title, document in run.artifacts],
         )
         if not run.dry_run:

@@ -23,6 +23,15 @@ class LogLine(Struct):
     at: datetime
     level: int
     message: str
+    task: str = ""
+
+
+class Task(Struct):
+    """One of the team's own steps."""
+
+    name: str
+    has_failed: bool
+    message: str
 
 
 class Artifact(Struct):
@@ -46,6 +55,7 @@ class OfflineRun(Struct, kw_only=True):
     zone: str = ""
     ended: datetime | None = None
     parameters: dict[str, object] = {}
+    tasks: list[Task] = []
 
 
 class Event(Struct, kw_only=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import threading
 import uuid
 from collections.abc import Callable, Sequence
@@ -57,6 +58,8 @@ class Run:
         self.reporter = Reporter()
         self.notifies: Literal["never", "outcome", "incident", "problems", "sweep"] = "never"  # when it ends
         self.notified = ""
+        self.problems_notified = math.inf  # by an early notification. One more is worth a second notification
+        self.report_early: Callable[[], object] = lambda: None  # passes on the result so far, before a long wait
         self.trouble = ""  # if its notification needs a person now, what that is about
         self.resolves: list[str] = []  # the troubles that are over when it ends
         self.interrupts = Interrupts()

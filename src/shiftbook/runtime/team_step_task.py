@@ -1,6 +1,7 @@
 """Runs one of a team's own steps, as one task of a run."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from shiftbook.changes.engine import Engine
 from shiftbook.changes.steps import RunTeamStep
@@ -8,6 +9,8 @@ from shiftbook.errors import ShiftbookError
 from shiftbook.runtime.applying import recording_failure
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
+
+step_at_work: ContextVar[str] = ContextVar("step_at_work", default="")  # so that its log lines can be told apart
 
 
 class StepFailed(ShiftbookError):
@@ -35,6 +38,10 @@ def run_team_step(run: Run, engine: Engine, name: str, change: RunTeamStep, mean
         if isinstance(result, ShiftbookError):
             raise StepFailed(f'The step "{change.name}" failed. {result}')
 
-    with recording_failure(run, name):
-        run.step(name, work, retry=False)
+    before = step_at_work.set(name)
+    try:
+        with recording_failure(run, name):
+            run.step(name, work, retry=False)
+    finally:
+        step_at_work.reset(before)
     run.result.steps.append(StepOutcome(name, "done", [f"{change.describe()}."]))

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from shiftbook.changes.journal import Entry, Journal
+from shiftbook.changes.journal import AnyChange, Entry, Journal
 from shiftbook.changes.steps import RunTeamStep
 from shiftbook.durations import format_duration
 from shiftbook.model.aws import Zone
 from shiftbook.runtime.plan import Step
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import During
+from shiftbook.suggested_command import suggest
 
 
 def plan_team_steps(
@@ -31,6 +32,12 @@ def plan_team_steps(
             note = f"The step runs {step.run[0]}, for at most {format_duration(step.timeout)}."
             planned.append(Step(name=name, changes=[change], notes=[note]))
     return planned
+
+
+def warn_of_missing_undos(settings: Settings, to_undo: Sequence[AnyChange]) -> list[str]:
+    missing = (change.why_no_undo(settings) for change in to_undo if isinstance(change, RunTeamStep))
+    stays = "The undo will stay open, until a machine whose settings have it runs"
+    return [f"WARNING: {why} {stays} `{suggest('recover')}`." for why in dict.fromkeys(missing) if why]
 
 
 def earlier_try(change: RunTeamStep, held: Sequence[Journal]) -> Entry | None:

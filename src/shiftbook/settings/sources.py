@@ -107,7 +107,7 @@ def load_usable_settings(**flags: Any) -> tuple[Settings, list[str]]:
 
 def is_about_steps(problem: str) -> bool:
     """Returns whether a problem from `load_usable_settings` has left a step out. `[[step]]` is a likely slip."""
-    return bool(re.match(r"Setting steps?\b", problem))
+    return bool(re.match(r"Setting steps?\b", problem)) and ONLY_IN_THE_FILE not in problem  # the file's steps stay
 
 
 def _validate(values: dict[str, Any]) -> Settings:

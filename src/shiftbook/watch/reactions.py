@@ -57,7 +57,7 @@ from shiftbook.zone_health.reading import read_zone_health
 log = logging.getLogger(__name__)
 
 
-def hold_for(run: Run, shift: Shift) -> None:
+def hold_for(run: Run, poller: ShiftPoller, shift: Shift) -> None:
     run.notifies, run.result.summary = "problems", f"Cluster {run.clients.name} is not held for {shift}."
     _lock_if_still_due(run, "hold", shift)
     run.zone = run.clients.zone(shift.zone_id).name
@@ -66,9 +66,10 @@ def hold_for(run: Run, shift: Shift) -> None:
     wanted = Hold(run.clients.zone(shift.zone_id), str(shift), whole, soak=not shift.is_rehearsal)
     journal = run.step("Take any journals", lambda: open_hold(run, "watch", wanted, shift.started, by_force=False))
     if whole:
-        with running_team_steps(run, journal, "watch", str(shift), shift.is_rehearsal) as wait_for_steps:
+        keep_polling = partial(_stop_steps_if_the_shift_is_gone, run, poller, shift)
+        with running_team_steps(run, journal, "watch", str(shift), shift.is_rehearsal, keep_polling) as steps:
             # A watcher that is killed during a step must find the hold incomplete, so that it runs the rest.
-            hold_cluster(run, journal, read_objects(run), reapply=False, before_finishing=wait_for_steps)
+            hold_cluster(run, journal, read_objects(run), reapply=False, before_finishing=steps.wait)
     else:
         hold_cluster(run, journal, read_objects(run), reapply=False)
     if any(engine.journal.changed_the_cluster for engine in run.engines):
@@ -78,6 +79,16 @@ def hold_for(run: Run, shift: Shift) -> None:
     run.result.summary = f"Cluster {run.clients.name} {state} for {shift}."
     run.release_lock()
     check_hold(run, shift)
+
+
+def _stop_steps_if_the_shift_is_gone(run: Run, poller: ShiftPoller, shift: Shift) -> None:
+    """Polls, which also sends the reminders. The hold for another zone must not wait for this zone's steps."""
+    state = poller.state()
+    has_asked_arc = not state.is_unknown and state.asked > -math.inf  # a watcher that is not on duty does not ask
+    if has_asked_arc and not (state.shift and state.shift.zone_id == shift.zone_id):
+        run.trouble = ""
+        run.result.summary = f"`watch` stopped the steps for {run.zone} on cluster {run.clients.name}."
+        raise Refused(f"The cluster now has {state.shift}." if state.shift else "The shift has ended.")
 
 
 def release_when_healthy(run: Run, poller: ShiftPoller, state: WatchState) -> None:

@@ -27,7 +27,7 @@ def watch_shifts(poller: ShiftPoller, terminal: Terminal, reacted: threading.Eve
         run.connect(poller.clients)
         with run_offline(run):
             if state.action == "hold" and state.shift:
-                hold_for(run, state.shift)
+                hold_for(run, poller, state.shift)
             elif state.action == "resume_release":
                 finish_release(run)
             else:
