@@ -304,12 +304,19 @@ def test_the_shipped_pods_can_run_a_program_that_is_beside_the_settings():
 
 
 def test_an_incidents_step_is_a_task_of_its_flow(registered, prefect, steps):
-    registered.configure(steps=[steps.entry("page", "incident"), steps.entry("wrong", "incident", undo="a string")])
+    registered.configure(
+        steps=[steps.entry("page", "incident", timeout="10m"), steps.entry("wrong", "incident", undo="a string")]
+    )
     Path("flow.py").write_text(
         "from shiftbook.flows.incident import incident_start\n"
         f"print(incident_start(zone={ZONE_A!r}, yes=True, return_state=True).state_details.flow_run_id)"
     )
-    ran = registered.start_python("flow.py").finish()
+    unblock = steps.make_it("block run page")
+    command = registered.start_python("flow.py")
+    events = outbox.folder() / "events"  # the tests' server stores no event, but this shows that it took one
+    eventually(lambda: events.exists() and not any(events.iterdir()))
+    unblock()
+    ran = command.finish()
     run = ran.out.split()[-1]
     assert registered.shifts()
     assert "A step with a wrong setting was left out" in registered.flow_run(run)["state"]["message"]

@@ -48,6 +48,7 @@ class PrefectRun(Run):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._drafts: dict[str, UUID] = {}
+        self.report_early = lambda: send_events_of(self.result.cluster)
 
     def step(self, name: str, work: Callable[[], T], retry: bool = True) -> T:
         retries, done = Retries(self.settings.timing.retry), list[T]()
