@@ -36,6 +36,7 @@ def drill(
     def runbook(run: Run) -> None:
         report_as_a_drill(run)
         request = drill_request(run.settings, zone, duration, via, observe, hold, depth)
+        run.result.depth = None if observe else request.depth  # for the record of a drill that is skipped
         if scheduled:
             keep_to_the_schedule(run)
         if observe:

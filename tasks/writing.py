@@ -52,6 +52,7 @@ def drill(
         check_choice("depth", "shift" if depth is None else depth, Depth)
         report_as_a_drill(run)
         request = drill_request(run.settings, zone, duration, via, hold=hold, depth=depth)
+        run.result.depth = request.depth  # for the record of a drill that is skipped
         drill_zone(run, preflight(run), request)
         if request.depth != "shift":
             offer_rebalance(run)

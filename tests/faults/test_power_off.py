@@ -48,8 +48,7 @@ def test_an_incident_restores_the_power_and_is_whole(registered, zone, zone_id, 
     wait_for_the_power(bench)
     if drill_is == "alive":
         ran = drill.finish()
-        # A drill that ends after the incident took the lock, and before it saved the journals, cannot know their fate.
-        assert ran.code == (4 if "Another run may be doing that now" in ran.problems else 3), ran.text
+        assert ran.code == 3, ran.text
 
     assert bench.do("recover").code == 0
     (shift,) = Clients(load_settings()).arc.active_shifts(CLUSTER_ARN)

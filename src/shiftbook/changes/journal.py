@@ -30,6 +30,7 @@ from shiftbook.changes.repair import ConfigureRepair
 from shiftbook.changes.shift import DrillShift, ShiftCluster, ShiftLoadBalancer, ShiftScalingGroup
 from shiftbook.changes.steps import RunTeamStep
 from shiftbook.changes.workloads import CordonNode, DeletePod, EvictPod, RaiseHpaMinimum, RestartWorkload, Scale
+from shiftbook.model.drill_report import Depth
 from shiftbook.model.incident import Hold, TimelineEvent
 
 if TYPE_CHECKING:
@@ -139,6 +140,7 @@ class Journal(Struct, kw_only=True):
     entries: list[Entry] = []
     hold: Hold | None = None  # not on a journal that an incident only inherited
     moments: list[TimelineEvent] = []
+    depth: Depth | None = None  # of a drill, whose changes cannot tell: it may die before its first eviction
     number: int = 1  # more if another journal had its name, as after Prefect's Retry, which keeps the run's id
 
     @property

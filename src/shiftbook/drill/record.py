@@ -22,7 +22,7 @@ from shiftbook.drill.record_report import (
     what_got_worse,
 )
 from shiftbook.errors import Exit, ShiftbookError
-from shiftbook.records.dead_drill import depth_of, moved_pods, zone_of
+from shiftbook.records.dead_drill import moved_pods, zone_of
 from shiftbook.records.names import drill_names, with_depth
 from shiftbook.records.period import Period
 from shiftbook.records.reading import read_newest_first
@@ -48,7 +48,7 @@ def keep_record(run: Run, is_draft: bool) -> None:
 def record_of_dead_drill(run: Run, journal: Journal) -> Record:
     """Returns a record made from a dead drill's journal. A record that the drill saved itself is not replaced."""
     result = Result(flow="drill", run=journal.run, cluster=run.result.cluster, started=journal.started)
-    result.zone, result.depth = zone_of(journal), depth_of(journal)
+    result.zone, result.depth = zone_of(journal), journal.depth
     result.approvals, result.changes = journal.approvals, changes_in(journal)
     result.note_problem(Exit.REFUSED, _DIED)
     result.problems += filter(None, [moved_pods(journal)])

@@ -6,7 +6,6 @@ from shiftbook.changes.journal import Journal
 from shiftbook.changes.power import InterruptPower
 from shiftbook.changes.shift import DrillShift
 from shiftbook.changes.workloads import EvictPod
-from shiftbook.model.drill_report import Depth
 from shiftbook.suggested_command import suggest
 from shiftbook.text import plural
 
@@ -14,19 +13,6 @@ from shiftbook.text import plural
 def zone_of(journal: Journal) -> str:
     changes = (entry.change for entry in journal.entries)
     return next((change.zone.name for change in changes if isinstance(change, DrillShift | InterruptPower)), "")
-
-
-def depth_of(journal: Journal) -> Depth | None:
-    """Returns the depth that was approved, or None for a drill that only its ARC comment shows.
-
-    The changes cannot tell: a drill may die before its first eviction, and a shift's exercises evict pods too.
-    """
-    for question in (approval.question for approval in journal.approvals):
-        if question.startswith("Cut the power of "):
-            return "power"
-        if question.startswith("Shift "):
-            return "evacuate" if ", and evict its pods" in question else "shift"
-    return None
 
 
 def moved_pods(journal: Journal) -> str:

@@ -97,6 +97,7 @@ class Run:
             owner=self.clients.caller,
             started=clock.now(),
             approvals=self.result.approvals,
+            depth=self.result.depth if flow == "drill" else None,
         )
         return self.adopt(journal)
 
