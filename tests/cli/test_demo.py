@@ -62,8 +62,8 @@ SHIFTED, MOVED = ("node cordoned",), "default/web: 3 of 3 Ready, 3 outside the z
 
 @pytest.mark.slow
 def test_a_copy_is_drilled_at_each_depth_and_then_has_an_incident(tmp_path, prefect):
-    command = on_a_copy(tmp_path, volumes=[{"name": "cache", "emptyDir": {}}])  # so no rebalance moves its pod back
-    ran = hurried(command, SHIFTED, (MOVED, 1), (MOVED, 2))
+    Path("shiftbook.toml").write_text("[rebalance]\nmax_evictions = 0\n")  # so no rebalance moves the pod back
+    ran = hurried(on_a_copy(tmp_path), SHIFTED, (MOVED, 1), (MOVED, 2))
     assert ran.code == 0, ran.text
     assert "makes a new copy" in ran.err
     drills = [result["drill"] for result in (ran.json, *ran.json["deeper_drills"])]

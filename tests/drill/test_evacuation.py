@@ -3,12 +3,14 @@
 import json
 import signal
 import threading
+from contextlib import suppress
 
 import pytest
 
 from shiftbook.clients.kube import Kube
-from support.bench import ALARM, ZONE_A
-from support.drills import deploy, put_alarm
+from shiftbook.errors import NotFound
+from support.bench import ALARM, ZONE_A, ZONE_B
+from support.drills import deploy, put_alarm, stop
 from support.waiting import eventually
 
 DRILL = ("drill", "--zone", ZONE_A, "--depth", "evacuate")
@@ -19,22 +21,30 @@ BUDGETS = "/apis/policy/v1/namespaces/shop/poddisruptionbudgets"
 def bench(bench):
     """Only a test's own workloads are evicted. Those of the demo could not be put back where they were."""
     bench.register()
-    for pod in bench.items("/api/v1/pods"):
-        path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
-        bench.patch(path, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
-        bench.callback(bench.patch, path, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": None}}})
+    keep_the_pods(bench)
     return bench
 
 
-def deploy_evenly(bench, name):
+def keep_the_pods(bench):
+    def annotate(path, value):
+        with suppress(NotFound):  # an onboarding restarts Karpenter
+            bench.patch(path, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": value}}})
+
+    for pod in bench.items("/api/v1/pods"):
+        path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+        annotate(path, "true")
+        bench.callback(annotate, path, None)
+
+
+def deploy_evenly(bench, name, replicas=6, otherwise="DoNotSchedule", **spec):
     spread = {
         "topologyKey": "topology.kubernetes.io/zone",
         "maxSkew": 1,
-        "whenUnsatisfiable": "DoNotSchedule",
+        "whenUnsatisfiable": otherwise,
         "nodeTaintsPolicy": "Honor",
         "labelSelector": {"matchLabels": {"app": name}},
     }
-    deploy(bench, name, 6, topologySpreadConstraints=[spread])
+    deploy(bench, name, replicas, topologySpreadConstraints=[spread], **spec)
 
 
 def close_budget(bench, name):
@@ -86,9 +96,52 @@ def test_a_no_to_the_rebalance_leaves_the_verdict_which_is_stored_before_the_que
     assert bench.spread("free") == [0, 3, 3, 0]
 
 
+def test_karpenter_launches_for_replacements_that_fit_on_no_node(bench):
+    assert bench.do("onboard").code == 0  # or Karpenter would launch in the shifted zone
+    keep_the_pods(bench)
+    containers = [{"name": "app", "image": "app", "resources": {"requests": {"cpu": "2500m"}}}]  # one for each node
+    on_karpenters_nodes = {"karpenter.sh/nodepool": "default"}
+    deploy_evenly(bench, "heavy", otherwise="ScheduleAnyway", containers=containers, nodeSelector=on_karpenters_nodes)
+    bench.configure(rebalance={"max_evictions": 0})
+    command = bench.start(*DRILL, "--duration", "5m", "--yes", "--format", "json")
+    command.said("shop/heavy: 6 of 6 Ready, 6 outside the zone")
+    ran = command.time_is_up()
+
+    assert (ran.code, ran.check("recovery")["result"], ran.check("launches")["result"]) == (0, "pass", "pass"), ran.text
+    assert (sum(ran.json["drill"]["new_nodes"].values()), ran.json["drill"]["has_karpenter"]) == (2, True)
+    assert not any("Karpenter" in line for line in ran.json["not_tested"])
+
+
+def test_a_workload_with_local_data_moves_back_or_the_drill_warns(bench):
+    two_zones = [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": [ZONE_A, ZONE_B]}]
+    required = {"nodeSelectorTerms": [{"matchExpressions": two_zones}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    for name in ("cache", "capped"):
+        deploy_evenly(bench, name, 2, affinity=affinity, volumes=[{"name": "scratch", "emptyDir": {}}])
+    bench.configure(rebalance={"max_evictions": 1})
+    command = bench.start(*DRILL, "--duration", "5m", "--yes", "--format", "json")
+    command.said("Every evicted pod has a Ready replacement")
+    ran = command.time_is_up()
+
+    assert [bench.spread(name) for name in ("cache", "capped")] == [[1, 1, 0, 0], [0, 2, 0, 0]], ran.text
+    assert (ran.code, ran.json["outcome"], ran.json["drill"]["verdict"]) == (3, "passed", "pass")
+    assert f"WARNING: the drill left 1 workload in only one zone: shop/capped (in {ZONE_B})." in ran.problems
+    (left,) = ran.json["drill"]["in_one_zone"]
+    bench.kubectl(*left["command"].split()[1:])
+    eventually(lambda: bench.spread("capped") == [1, 1, 0, 0])
+
+
+def test_after_ctrl_c_the_pods_that_are_left_are_not_blamed_on_their_pdb(bench):
+    deploy_evenly(bench, "free"), deploy_evenly(bench, "stuck"), close_budget(bench, "stuck")
+    command = bench.start(*DRILL, "--duration", "5m", "--yes", "--format", "json")
+    command.said("Evicted 1 of 4 pods")
+    left = {one["workload"]: one["why"] for one in stop(command).json["drill"]["left_in_zone"]}
+    assert left["shop/stuck"] == "the drill was stopped early"
+
+
 def test_a_replacement_that_a_quota_refuses_is_named_and_no_more_pods_are_evicted(bench):
     deploy_evenly(bench, "free")
-    bench.configure(timing={"rollout_timeout": "1s"})
+    bench.configure(timing={"rollout_timeout": "1s"}, drill={"also_evict": ["shop/free"]})
     quotas = "/api/v1/namespaces/shop/resourcequotas"
     bench.create(quotas, {"metadata": {"name": "full"}, "spec": {"hard": {"pods": "1"}}})
     eventually(lambda: bench.kube.find(f"{quotas}/full")["status"].get("used"))
@@ -118,4 +171,5 @@ def test_no_eviction_is_sent_once_a_stop_condition_is_broken(bench, monkeypatch)
     assert (ran.code, ran.json["outcome"]) == (1, "aborted"), ran.text
     assert tried
     assert evictions(bench) == []
+    assert [step["status"] for step in ran.json["steps"] if step["step"] == "Evict the zone's pods"] == ["failed"]
     assert {change["state"] for change in ran.json["changes"]} == {"undone"}

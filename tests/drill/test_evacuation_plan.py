@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from shiftbook.drill.evacuation_pace import Allowance, Readiness, next_evictions
+from shiftbook.drill.evacuation_pace import Allowance, Readiness, next_evictions, seconds_for_a_replacement
 from shiftbook.drill.evacuation_plan import plan_evacuation
 from shiftbook.forecast.cluster import Cluster
 from shiftbook.forecast.cluster_forecasts import ClusterForecasts
@@ -14,7 +14,7 @@ from shiftbook.model.drill_report import LeftInZone
 from shiftbook.model.kube import PodDisruptionBudget, Ref
 from shiftbook.model.labels import ZONE
 from support.builders import app, settings
-from support.clusters import budget, containers, deployment, load, mount, nodes, pods, ref, stateful_set, volume
+from support.clusters import budget, containers, deployment, load, mount, nodes, pods, ref, stateful_set, thing, volume
 
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
 
@@ -44,6 +44,10 @@ def on_fargate():
     return [*nodes("a-fargate", labels={"eks.amazonaws.com/compute-type": "fargate"}), *deployment("x", "a-fargate b")]
 
 
+def under_quota(most):
+    return [*deployment("x", "a b"), thing("ResourceQuota", "pods", spec={"hard": {"pods": most}})]
+
+
 # Each case has a workload shop/x with one pod in the zone, a word of its reason, and the weakest name that evicts it.
 STAYING = {
     "singleton": (deployment("x", "a"), "one replica", "*"),
@@ -52,6 +56,7 @@ STAYING = {
     "serves alone": (deployment("x", "a b!"), "too few Ready pods", "*"),
     "quorum": (stateful_set("x", "a b c!", annotations={"shiftbook/quorum": "2"}), "too few Ready pods", "*"),
     "voter's disk": (deployment("x", "a b c", annotations={"shiftbook/quorum": "2"}, **SCRATCH), "quorum", "name"),
+    "over its quota": (under_quota(1), "ResourceQuota pods has no pods left", "name"),
     "DaemonSet": (pods("DaemonSet", "x", "a b", {}, {}), "DaemonSet", "name"),
     "Job": (pods("Job", "x", "a", {}, {}), "Job", "name"),
     "operator": (pods("Cluster", "x", "a b", {}, {}), "cannot measure", "name"),
@@ -91,6 +96,12 @@ def test_the_plan_warns_of_lost_data_closed_pdbs_and_pods_that_cannot_move():
     warned = dict(note.rpartition(": ")[::2] for note in plan(*parts, also_evict=["shop/db"]).step.notes)
     expected = {"emptyDir": "shop/cache.", "allow no eviction": "shop/web.", "down until the drill ends": "shop/db."}
     assert {word: next(who for text, who in warned.items() if word in text) for word in expected} == expected
+
+
+def test_a_quota_that_is_only_full_admits_the_replacement_and_one_that_is_exceeded_is_a_gap():
+    full, exceeded = plan(under_quota(2)), plan(under_quota(1), deployment("alone", "a", "other"))
+    assert (evicted(full), [one.workload for one in exceeded.refused]) == (["x-h-0"], ["shop/x"])
+    assert "1 pod of 1 workload is evicted" in full.step.notes[0]
 
 
 def test_a_misspelt_name_blocks_the_drill_and_an_idle_pattern_only_warns():
@@ -136,6 +147,13 @@ def test_the_pace(kind, needs, ready, budgets, count, why):
     chosen, reason = next_evictions(ref("web", kind), needs, app("web", "aaaa")[1], ready, allowing(*budgets))
     assert (len(chosen), bool(reason)) == (count, bool(why))
     assert why in reason
+
+
+def test_no_pod_is_evicted_without_time_for_its_replacement():
+    allowance, waiting = allowing(1), app("web", "aa")[1]
+    chosen, why = next_evictions(ref("web"), goal(), waiting, Readiness(8, 8), allowance, has_time=False)
+    assert (chosen, "too little of the drill was left" in why, allowance.take(waiting[0])) == ([], True, "")
+    assert [seconds_for_a_replacement(*known) for known in ((0, 720), (0, 60), (10, 720))] == [120, 30, 15]
 
 
 def test_workloads_share_the_allowance_of_their_pdb():

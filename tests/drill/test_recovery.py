@@ -1,6 +1,7 @@
 """The go or no-go of the deeper drills, and their verdict against the recovery time."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
@@ -14,9 +15,11 @@ from shiftbook.measure.error_rate import error_log
 from shiftbook.measure.evacuation import EvacuationLog
 from shiftbook.measure.load_results import record_load
 from shiftbook.measure.measurements import measure
+from shiftbook.measure.one_zone import left_in_one_zone
 from shiftbook.measure.probing import ProbeLog
 from shiftbook.measure.timeline import NodeState, Timeline
-from shiftbook.model.conditions import AlarmState, Conditions
+from shiftbook.model.conditions import AlarmState, Conditions, Descheduler
+from shiftbook.model.drill_report import LeftInZone
 from shiftbook.model.kube import Ref
 from shiftbook.model.power import CUT_SUBNETS, STOP_INSTANCES, ActionResult, PowerResult
 from shiftbook.model.power_targets import PowerTargets
@@ -25,7 +28,7 @@ from shiftbook.model.snapshot import Placement
 from shiftbook.render.terminal import as_text
 from shiftbook.runtime.result import Result
 from support.builders import NOW, settings, snapshot
-from support.clusters import deployment, nodes, ref, spread, stateful_set
+from support.clusters import deployment, mount, node_class, nodes, pool, ref, spread, stateful_set, volume
 from support.loads import EVEN, hpa, measured, read, served
 
 WEB = deployment("web", EVEN)
@@ -66,13 +69,20 @@ class Drilled:
             timeline.shifted, timeline.power_restored = min(SHIFTED, self.end - 10), self.end
         else:
             timeline.shifted = CUT
-            timeline.evacuation = EvacuationLog([], {Ref("Pod", "shop", "gone"): self.ref})
+            left = ((at, was - now) for (_, (_, was)), (at, (_, now)) in pairwise(pods.items()))
+            times = [CUT + at for at, count in left for _ in range(count)]
+            evicted = {Ref("Pod", "shop", f"gone-{n}"): self.ref for n in range(len(times))}
+            timeline.evacuation = EvacuationLog([], evicted, evicted_at={self.ref: times})
         timeline.nodes.record(timeline.shifted + 5, {"c": timeline.nodes.latest["c"]._replace(cordoned=True)})
         timeline.cancelled, timeline.returned = self.end + 60 * (depth == "power"), self.end + 70
         timeline.workloads.record(self.end + 65, {self.ref: Placement(desired, {"a": desired}, 0)})
 
-    def result(self):
-        report = measure(self.timeline, self.expected, self.wanted, "shift", self.end + 80)
+    def left_on(self, places):
+        now = read(nodes(), deployment("web", places))
+        return left_in_one_zone(self.result().drill.workloads, now.pods, now.zone_of_node)
+
+    def result(self, **later):
+        report = replace(measure(self.timeline, self.expected, self.wanted, "shift", self.end + 80), **later)
         conclude_drill(result := Result(flow="drill", run="1", cluster="prod", drill=report), fail_on_gaps=False)
         return result
 
@@ -107,6 +117,11 @@ def test_an_evacuation_that_is_forecast_to_fail_does_no_harm_and_goes_ahead():
     planned = plan(STRICT, depth="evacuate")
     assert not planned.blockers
     assert planned.notes[0].startswith("WARNING: this drill is forecast to fail, because shop/web would not recover")
+
+
+def test_a_workload_that_tolerates_the_cordon_is_not_forecast_to_fail():
+    tolerant = deployment("web", EVEN, tolerations=[{"operator": "Exists"}], **spread())
+    assert not any("forecast to fail" in note for note in plan(tolerant, depth="evacuate").notes)
 
 
 def test_an_evacuation_forecasts_the_load_of_the_pods_that_it_evicts():
@@ -180,6 +195,102 @@ def test_the_verdict_is_against_the_recovery_time(workload, pods, how, verdict, 
     recovery = result.drill.workloads[0].recovery
     assert (result.verdict, (recovery.seconds, recovery.down, recovery.short)) == (verdict, times)
     assert ("shop/web" in result.headline) == (verdict != "passed")
+
+
+def test_overlapping_evictions_are_timed_one_by_one():
+    pods = {0: (24, 12), 1: (24, 11)} | {1 + 5 * n: (23 + n, 11 - n) for n in range(1, 12)} | {61: (35, 0), 66: (36, 0)}
+    result = Drilled(deployment("web", "a b c " * 12), pods, "evacuate", objectives={"recovery": "20s"}).result()
+    recovery = result.drill.workloads[0].recovery
+    assert (result.verdict, recovery.seconds, recovery.short) == ("passed", 10, 65)
+
+
+def test_a_pod_that_flaps_is_no_replacement():
+    result = Drilled(WEB, {0: (4, 2), 20: (4, 1), 30: (3, 1), 40: (4, 1)}, "evacuate").result()
+    assert (result.verdict, result.drill.workloads[0].recovery.recovered) == ("failed", False)
+
+
+@pytest.mark.parametrize(
+    ("later", "floor", "verdict"),
+    [
+        ({899: (5, 0)}, "pass", "passed"),  # a rollout
+        ({800: (3, 0)}, "fail", "failed"),
+        ({721: (3, 0), 890: (6, 0)}, "fail", "failed"),
+    ],
+)
+def test_a_dip_after_the_last_replacement_is_for_the_floor_check(later, floor, verdict):
+    result = Drilled(WEB, ONE_BY_ONE | later, "evacuate", objectives={"floor": "1m"}).result()
+    recovery = result.drill.workloads[0].recovery
+    assert (recovery.result, recovery.seconds) == ("pass", 30)
+    assert (check(result, "target").result, result.verdict) == (floor, verdict)
+
+
+def test_the_floor_check_does_not_count_the_wait_for_a_pdb():
+    pods = {0: (2, 4), 600: (2, 3), 610: (3, 3)}
+    result = Drilled(deployment("web", "a b c c c c"), pods, "evacuate", objectives={"floor": "1m"}).result()
+    assert (check(result, "target").result, result.verdict) == ("pass", "passed with gaps")
+
+
+@pytest.mark.parametrize(("later", "verdict"), [({}, "stopped"), ({40: (4, 1), 50: (5, 1)}, "passed with gaps")])
+def test_a_replacement_in_the_shifted_zone_is_no_recovery(later, verdict):
+    drilled = Drilled(WEB, {0: (4, 2), 20: (4, 1), 30: (4, 2)} | later, "evacuate")
+    drilled.timeline.evacuation.returned = [drilled.ref]
+    result = drilled.result()
+    assert (result.verdict, result.drill.workloads[0].recovery.recovered) == (verdict, False)
+
+
+@pytest.mark.parametrize(("depth", "pods"), [("power", LOST), ("evacuate", {0: (4, 2), 20: (4, 1)})])
+def test_only_a_zonal_volume_excuses_a_workload(depth, pods):
+    efs = volume("shared", modes=("ReadWriteMany",))
+    efs[0]["spec"]["csi"]["driver"] = "efs.csi.aws.com"
+    on_efs = [*deployment("web", EVEN, volumes=[mount("shared")], **spread()), *efs]
+    assert Drilled(on_efs, pods, depth).result().verdict == "failed"
+    on_ebs = stateful_set("web", EVEN, volumes=EVEN)
+    assert Drilled(on_ebs, pods, depth, drill={"also_evict": ["*"]}).result().verdict == "passed with gaps"
+
+
+@pytest.mark.parametrize(("depth", "pods"), [("power", LOST | {400: (6, 0)}), ("evacuate", ONE_BY_ONE)])
+def test_launches_are_not_tested_unless_there_was_one(depth, pods):
+    line = "Launches by Karpenter, since the replacements fitted on existing nodes."
+    assert line not in Drilled(WEB, pods, depth).result().not_tested
+    drilled = Drilled([*WEB, *pool(), *node_class()], pods, depth)
+    assert line in drilled.result().not_tested
+    drilled.timeline.nodes.record(CUT + 500, {**drilled.timeline.nodes.latest, "new": NodeState("a", False)})
+    assert line not in drilled.result().not_tested
+
+
+def test_skew_that_an_evacuation_made_is_no_gap_of_a_descheduler_that_is_suspended():
+    drilled = Drilled(deployment("web", EVEN, **spread(whenUnsatisfiable="ScheduleAnyway")), ONE_BY_ONE, "evacuate")
+    drilled.expected.conditions.deschedulers = [Descheduler(Ref("CronJob", "kube-system", "descheduler"), 0)]
+    drilled.timeline.nodes.record(drilled.end, {zone: NodeState(zone, zone == "c") for zone in "abc"})
+    found = check(drilled.result(), "descheduler")
+    assert (found.shown, "Skewed before any rebalance: shop/web." in found.detail) == ("pass", True)
+
+
+def test_a_workload_that_was_partly_evicted_has_its_count():
+    drilled = Drilled(WEB, {0: (4, 2), 20: (4, 1), 30: (5, 1)}, "evacuate")
+    drilled.timeline.evacuation.left = [LeftInZone("shop/web", "the drill ended first", 1)]
+    assert any("of 1 of the zone's 2 pods of shop/web." in line for line in drilled.result().not_tested)
+
+
+@pytest.mark.parametrize(("depth", "pods"), [("power", LOST | {400: (6, 0)}), ("evacuate", ONE_BY_ONE)])
+@pytest.mark.parametrize(("declined", "code"), [(False, 3), (True, 0)])
+def test_a_workload_that_is_left_in_one_zone_is_a_warning(depth, pods, declined, code):
+    drilled = Drilled(WEB, pods, depth)
+    result = drilled.result(in_one_zone=drilled.left_on("b b b b b b"), rebalance_declined=declined)
+    (warning,) = result.warnings
+    move = "kubectl -n shop delete pod web-h-0"
+    assert (result.verdict, result.exit_code, next_step(result.drill, result.outcome)[1]) == ("passed", code, move)
+    assert warning.startswith("WARNING: the drill left 1 workload in only one zone: shop/web (in b).")
+    assert move in warning
+    assert warning in " ".join(as_text(describe_record(result)).split())
+
+
+def test_one_zone_is_named_only_if_it_is_new_and_the_last_ready_pod_must_wait():
+    drilled = Drilled(WEB, ONE_BY_ONE, "evacuate")
+    assert drilled.left_on("a b b b b b") == []
+    assert "not Ready" in drilled.left_on("b a!")[0].obstacle
+    was_in_one = Drilled(WEB, {0: (0, 6), 400: (6, 0)})
+    assert was_in_one.left_on("b b b b b b") == []
 
 
 def test_the_headline_tells_a_late_recovery_from_one_that_the_drill_did_not_wait_for():

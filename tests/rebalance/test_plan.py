@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shiftbook.model.drill_report import InOneZone
 from shiftbook.model.labels import HOST, ZONE
+from shiftbook.rebalance.offer import advise
 from shiftbook.rebalance.plan import plan_rebalance
 from support.builders import SOFT_SPREAD, app, node, settings, snapshot
 from support.clusters import PREFERRED, containers, deployment, load, node_class, nodes, pool, ref, spread, terms
@@ -32,6 +34,31 @@ def test_it_evicts_the_fewest_pods_that_even_the_spread(counts):
 def test_what_should_not_move_says_why(extra, why):
     (step,) = plan_rebalance(snapshot(app("web", "bbcc", **SOFT_SPREAD, **extra)), settings()).steps
     assert why in step.skipped
+
+
+SCRATCH = {"volumes": [{"emptyDir": {}}]}
+
+
+@pytest.mark.parametrize(
+    ("extra", "moves"),
+    [
+        (SCRATCH, 1),
+        ({"priority": 2_000_000_000}, 1),
+        ({"annotations": {"karpenter.sh/do-not-disrupt": "true"}}, 0),
+    ],
+)
+def test_a_drill_moves_back_only_the_workloads_whose_pods_it_took(extra, moves):
+    cluster = snapshot(*(app(name, "bb", **SOFT_SPREAD, **extra) for name in ("taken", "untouched")))
+    plan = plan_rebalance(cluster, settings(), displaced={ref("taken")})
+    assert [len(step.changes) for step in plan.steps] == [moves, 0]
+
+
+def test_rebalance_is_advised_only_for_what_it_would_move():
+    apps = {"plain": {}, "cache": SCRATCH, "pinned": {"nodeSelector": {ZONE: "b"}}}
+    cluster = snapshot(*(app(name, "bb", **SOFT_SPREAD, **extra) for name, extra in apps.items()))
+    advise(found := [InOneZone(f"shop/{name}", "b", "") for name in apps], cluster, settings())
+    assert [one.command[:32] for one in found] == ["shiftbook rebalance", "kubectl -n shop delete pod cache", ""]
+    assert [bool(one.obstacle) for one in found] == [False, False, True]
 
 
 def test_a_zone_that_cannot_take_a_pod_is_not_counted():

@@ -1,11 +1,11 @@
 """Puts a drill's verdict into words: its headline, what was not tested, and the next step. Pure."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from shiftbook.drill.verdict import Verdict, gaps_of, verdict_of
 from shiftbook.errors import Exit
-from shiftbook.model.drill_report import CheckKind, DrillReport
+from shiftbook.model.drill_report import CheckKind, DrillReport, InOneZone
 from shiftbook.model.power import PowerResult
 from shiftbook.runtime.result import GAPS, Result
 from shiftbook.suggested_command import suggest
@@ -29,7 +29,28 @@ def conclude_drill(result: Result, fail_on_gaps: bool) -> None:
         at = len(result.problems) if result.exit_code == Exit.FAILED and verdict.result != "fail" else 0
         result.problems = [*result.problems[:at], *verdict.problems, *result.problems[at:]]
         result.worsen_to(verdict.exit_code)
+    if drill.in_one_zone:  # the cluster is less safe than before, which exit code 0 would hide on a schedule
+        note = result.problems.append if drill.rebalance_declined else result.note_side_problem
+        note(_one_zone_warning(drill.in_one_zone))
     state_verdict(result, drill, verdict)
+
+
+def _one_zone_warning(found: list[InOneZone]) -> str:
+    names = listing((f"{one.workload} (in {one.zone})" for one in found), len(found))
+    sentences = [
+        f"WARNING: the drill left {plural(len(found), 'workload')} in only one zone: {names}.",
+        "If that zone fails, the workload goes down." if len(found) == 1 else "Each goes down if its zone fails.",
+    ]
+    by_fix = defaultdict(list)
+    for one in found:
+        by_fix[one.command, one.obstacle].append(one.workload)
+    for (command, obstacle), workloads in list(by_fix.items())[:_MOST_NAMED]:
+        which = listing(workloads, _MOST_NAMED)
+        how = f"{which} cannot be spread yet: {obstacle}. Then run" if obstacle else f"To spread {which}, run"
+        sentences.append(f"{how} `{command}`.")
+    if len(by_fix) > _MOST_NAMED:
+        sentences.append("The JSON record has the other commands, under drill.in_one_zone.")
+    return " ".join(sentences)
 
 
 def state_verdict(result: Result, drill: DrillReport, verdict: Verdict) -> None:
@@ -95,16 +116,28 @@ def _not_tested(drill: DrillReport) -> Iterator[str]:
         rehearse = suggest("drill", "--hold")
         yield f"The incident's hold, which adds pods and pauses GitOps. To rehearse it, run `{rehearse}`."
     yield from _left_in_the_zone(drill)
+    yield from _no_launch(drill)
     yield from (f"Part of the outage. {why}" for why in drill.kept_power)
     yield from _not_interrupted(drill.power) if drill.power else [_real_outage(drill)]
 
 
 def _left_in_the_zone(drill: DrillReport) -> Iterator[str]:
-    by_reason = defaultdict(list)
+    by_reason, stayed = defaultdict(list), Counter[str]()
     for left in drill.left_in_zone:
-        by_reason[left.why].append(left.workload)
+        stayed[left.workload] += left.pods
+    for left in drill.left_in_zone:
+        some = f"{left.pods} of the zone's {left.evicted + stayed[left.workload]} pods of " if left.evicted else ""
+        by_reason[left.why].append(some + left.workload)
     for why, workloads in by_reason.items():
         yield f"The replacement of {listing(workloads, _MOST_NAMED)}. Not evicted, because {why}."
+
+
+def _no_launch(drill: DrillReport) -> Iterator[str]:
+    lost_pods = [one for one in drill.workloads if one.recovery]
+    if drill.has_karpenter and drill.depth != "shift" and not drill.new_nodes.keys() - {drill.zone.name}:
+        fitted = lost_pods and not any(one.pending or one.missed_recovery for one in lost_pods)
+        why = "the replacements fitted on existing nodes" if fitted else "no node was launched outside the zone"
+        yield f"Launches by Karpenter, since {why}."
 
 
 def _not_interrupted(power: PowerResult) -> Iterator[str]:
@@ -150,6 +183,10 @@ def next_step(drill: DrillReport, outcome: str) -> tuple[str, str]:
     """Returns what to do next, and the command that does it."""
     failed = {check.kind for check in drill.checks if check.result == "fail"}
     again = suggest("drill", "--zone", drill.zone.name, *(["--depth", drill.depth] if drill.depth != "shift" else []))
+    if drill.in_one_zone and not (failed or drill.cut_short):
+        first = drill.in_one_zone[0]
+        clear = "Do what the warning says, and then spread" if first.obstacle else "Spread"
+        return f"{first.workload} is only in {first.zone}. {clear} the workload over the zones again.", first.command
     if drill.cut_short and any(workload.recovery for workload in drill.workloads):
         moved = (
             f"Pods that have left {drill.zone.name} do not move back by themselves, so workloads may be in fewer zones."

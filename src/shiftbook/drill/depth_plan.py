@@ -89,6 +89,8 @@ def _failing(expected: Expectations, settings: Settings, lost: set[Ref]) -> dict
         )
         if not goal.can_fail_drill or waits_for_the_zone(ref, goal, expected):
             continue
+        if expected.depth == "evacuate" and {reason.cause for reason in outlook.reasons} == {"lands-there"}:
+            continue  # a replacement that tolerates the cordon is a gap
         if (took := forecast_recovery(outlook, goal)) is None:
             pods = f"{outlook.with_launches} of {plural(outlook.desired, 'pod')}"
             found[ref] = f"{ref} would not recover, and would have {pods}. {' '.join(outlook.explanation[:3])}".strip()

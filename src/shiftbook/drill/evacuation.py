@@ -7,10 +7,11 @@ import socket
 from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
+from typing import Literal
 
 from shiftbook import clock
 from shiftbook.changes.workloads import EvictPod
-from shiftbook.drill.evacuation_pace import Allowance, Readiness, next_evictions
+from shiftbook.drill.evacuation_pace import Allowance, Readiness, next_evictions, seconds_for_a_replacement
 from shiftbook.drill.evacuation_plan import (
     ARRIVED_LATER,
     ASKS_TO_STAY,
@@ -22,16 +23,14 @@ from shiftbook.drill.evacuation_plan import (
     owner_of,
 )
 from shiftbook.drill.shift import ActiveDrill
-from shiftbook.errors import ApiError
-from shiftbook.measure.evacuation import EvacuationLog
+from shiftbook.errors import ApiError, ShiftbookError
+from shiftbook.measure.evacuation import EvacuationLog, Replacements
 from shiftbook.measure.timeline import ClusterEvent, should_leave
 from shiftbook.measure.workload_results import below_minimum
 from shiftbook.model.kube import Event, Pod, PodDisruptionBudget, Ref
 from shiftbook.model.snapshot import pods_by_workload
-from shiftbook.runtime.applying import recording_failure
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
-from shiftbook.suggested_command import suggest
 from shiftbook.text import plural
 from shiftbook.waiting import checking_writes
 
@@ -41,6 +40,7 @@ _MOST_IN_A_ROUND = 250  # a round costs two writes of the journal, and there is 
 _POLLS_AFTER_A_REFUSAL = 3
 _POLLS_BETWEEN_EVENTS = 3  # a list of events is slow, since the API server does not cache them
 _NO_TIME = "the drill ended first"
+_STOPPED = "the drill was stopped early"
 _LONGEST_MESSAGE = 300
 
 
@@ -53,20 +53,26 @@ def evacuate(run: Run, drill: ActiveDrill) -> None:
         run.result.steps.append(StepOutcome(name, "skipped", [plan.step.skipped]))
         return
     try:
-        with recording_failure(run, name):
-            run.step(name, evacuator.empty_the_zone, retry=False)
-    finally:
-        evacuator.close()
-        if evicted := len(evacuator.record.evicted):
-            done = f"Evicted {plural(evicted, 'pod')}. Pods move back only with `{suggest('rebalance')}`."
-            run.result.steps.append(StepOutcome(name, "done", [done]))
-    if not evicted:
-        run.result.steps.append(StepOutcome(name, "skipped", ["No pod was evicted."]))
+        run.step(name, evacuator.empty_the_zone, retry=False)
+    except BaseException as error:
+        evacuator.close(_STOPPED)
+        why = str(error) if isinstance(error, ShiftbookError) else "The drill was stopped early."
+        run.result.steps.append(StepOutcome(name, "failed", [why, _evicted(evacuator.record)]))
+        raise
+    evacuator.close()
+    status: Literal["done", "skipped"] = "done" if evacuator.record.evicted else "skipped"
+    run.result.steps.append(StepOutcome(name, status, [_evicted(evacuator.record)]))
+
+
+def _evicted(record: EvacuationLog) -> str:
+    if not record.evicted:
+        return "No pod was evicted."
+    return f"Evicted {plural(len(record.evicted), 'pod')}. Pods do not move back by themselves."
 
 
 class _Evacuator:
     def __init__(self, run: Run, drill: ActiveDrill, plan: Evacuation) -> None:
-        self.record = EvacuationLog(list(plan.left))
+        self.record = EvacuationLog(list(plan.left), unfinished=plan.refused)
         self._run, self._drill, self._plan, self._zone = run, drill, plan, drill.plan.zone.name
         self._poll = run.settings.timing.poll
         self._planned = {change.uid for change in plan.step.changes if isinstance(change, EvictPod)}
@@ -79,7 +85,8 @@ class _Evacuator:
         self._why_waiting: dict[Ref, str] = {}
         self._refused_until: dict[Ref, float] = {}
         self._first_eviction: float | None = None
-        self._round_began = clock.monotonic()
+        self._sent: dict[str, float] = {}  # by uid, when its eviction was last tried
+        self._replacements = defaultdict[Ref, Replacements](Replacements)
         self._events_read, self._began = -math.inf, clock.now()
 
     def empty_the_zone(self) -> None:
@@ -98,17 +105,18 @@ class _Evacuator:
         while not drill.over:
             owned = self._look()
             if not self._waiting and all(ready.now >= ready.usual for ready in self._readiness(owned).values()):
-                log.info("Every evicted pod has a Ready replacement.")
+                if not self.record.returned:
+                    log.info("Every evicted pod has a Ready replacement.")
                 return
             if self._waiting and not self._is_in_grace():
                 self._evict(self._choose(owned))
             drill.keep_shifted(seconds=self._poll)
         self._look()
 
-    def close(self) -> None:
-        """Notes the pods that are still in the zone, however the evacuation has ended."""
+    def close(self, why: str = "") -> None:
+        """Notes the pods that are still in the zone. Without `why`, each has the reason for which it last waited."""
         there = [pod for pod in self._pods() if pod.metadata.uid in self._waiting]
-        self._give_up(there, "")
+        self._give_up(there, why)
         never_left = {pod.metadata.uid for pod in there}
         for change in self._evictions("begun"):
             if change.uid in never_left:
@@ -156,7 +164,10 @@ class _Evacuator:
 
         new_there = {owner_of(p) for p in ours if self._is_in_zone(p) and p.metadata.uid not in self._were_there}
         self.record.returned = sorted(new_there.intersection(self.record.evicted.values()))
-        self._explain_missing({ref for ref, ready in self._readiness(owned).items() if len(owned[ref]) < ready.usual})
+        readiness = self._readiness(owned)
+        for ref, ready in readiness.items():
+            self._replacements[ref].note_missing(clock.monotonic(), ready.usual - ready.now)
+        self._explain_missing({ref for ref, ready in readiness.items() if len(owned[ref]) < ready.usual})
         return owned
 
     def _readiness(self, owned: dict[Ref, list[Pod]]) -> dict[Ref, Readiness]:
@@ -191,9 +202,15 @@ class _Evacuator:
         for ref in sorted(waiting, key=lambda ref: (self._refused_until.get(ref, 0), ref)):
             if self._refused_until.get(ref, 0) <= clock.monotonic():
                 goal = self._drill.expected.goals.get(ref)
-                pods, self._why_waiting[ref] = next_evictions(ref, goal, waiting[ref], readiness[ref], allowance)
+                pods, self._why_waiting[ref] = next_evictions(
+                    ref, goal, waiting[ref], readiness[ref], allowance, self._has_time(ref)
+                )
                 chosen += pods
         return chosen[:_MOST_IN_A_ROUND]
+
+    def _has_time(self, ref: Ref) -> bool:
+        needed = seconds_for_a_replacement(self._replacements[ref].slowest, self._drill.plan.request.seconds)
+        return self._drill.ends - clock.monotonic() >= needed
 
     def _evict(self, pods: list[Pod]) -> None:
         drill, refusal = self._drill, None
@@ -201,7 +218,7 @@ class _Evacuator:
         if not pods or drill.over:
             return
         changes = [EvictPod(pod.ref, pod.metadata.uid, self._zone) for pod in pods]
-        self._round_began = clock.monotonic()
+        self._sent |= dict.fromkeys((change.uid for change in changes), clock.monotonic())
         try:
             # The evictions are sent from several threads, and each looks for a broken stop condition just before.
             with checking_writes(drill.stop_conditions.raise_trouble):
@@ -230,8 +247,10 @@ class _Evacuator:
             return
         for change in made:
             self._evicted.add(change.uid)
-            self.record.evicted[change.pod] = owner_of(self._waiting.pop(change.uid))
-        self._first_eviction = self._first_eviction or self._round_began
+            ref = self.record.evicted[change.pod] = owner_of(self._waiting.pop(change.uid))
+            self.record.evicted_at.setdefault(ref, []).append(sent := self._sent[change.uid])
+            self._replacements[ref].waiting.append(sent)
+        self._first_eviction = self._first_eviction or sent
         self.record.seconds = clock.monotonic() - self._first_eviction
         log.info("Evicted %s of %s pods.", len(self._evicted), len(self._evicted) + len(self._waiting))
 

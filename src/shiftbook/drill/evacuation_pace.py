@@ -8,6 +8,8 @@ from shiftbook.measure.goals import Goal
 from shiftbook.model.kube import Pod, PodDisruptionBudget, Ref
 
 _AT_ONCE = 0.25  # of a workload's pods, as in a Deployment's default rollout
+_FIRST_REPLACEMENT = 120  # seconds: enough for a launch and a start
+_MARGIN = 1.5  # the next replacement may be slower than those so far
 
 
 class Allowance:
@@ -22,7 +24,7 @@ class Allowance:
         for budget in budgets:
             self._budgets.setdefault(budget.namespace, []).append(budget)
 
-    def take(self, pod: Pod) -> str:
+    def take(self, pod: Pod, only_ask: bool = False) -> str:
         """Takes one eviction for the pod, or returns why there is none."""
         budgets = [one for one in self._budgets.get(pod.namespace, ()) if one.covers(pod.namespace, pod.labels)]
         if len(budgets) > 1:
@@ -30,7 +32,7 @@ class Allowance:
         for budget in budgets if pod.ready else ():
             if self._used[budget.ref] >= budget.status.disruptions_allowed:
                 return f"its PDB, {budget.name}, allowed no more evictions"
-            self._used[budget.ref] += 1
+            self._used[budget.ref] += not only_ask
         return ""
 
 
@@ -42,8 +44,18 @@ class Readiness(NamedTuple):
     may_stop: bool = False  # the settings name it, and it has one replica, which cannot leave without going down
 
 
+def seconds_for_a_replacement(slowest: float, duration: float) -> float:
+    """Returns the time that must be left for an eviction. `slowest` is 0 until a replacement has been timed."""
+    return slowest * _MARGIN if slowest else min(_FIRST_REPLACEMENT, duration / 2)
+
+
 def next_evictions(
-    workload: Ref, goal: Goal | None, waiting: Sequence[Pod], ready: Readiness, allowance: Allowance
+    workload: Ref,
+    goal: Goal | None,
+    waiting: Sequence[Pod],
+    ready: Readiness,
+    allowance: Allowance,
+    has_time: bool = True,
 ) -> tuple[list[Pod], str]:
     """Returns the waiting pods to evict now, and why the others must wait.
 
@@ -58,8 +70,10 @@ def next_evictions(
             return chosen, "the replacements of its other pods were not Ready"
         if pod.ready and left <= minimum:
             return chosen, f"it would have fallen below its minimum of {minimum}"
-        if why := allowance.take(pod):
+        if why := allowance.take(pod, only_ask=not has_time):
             return chosen, why
+        if not has_time:  # last, since a longer drill does not help a pod that has another reason to stay
+            return chosen, "too little of the drill was left for a replacement to become Ready"
         chosen.append(pod)
         left -= pod.ready
     return chosen, ""

@@ -24,6 +24,7 @@ ASKS_TO_STAY = "its pods ask not to be evicted"
 RUNS_THE_DRILL = "it is a part of Shiftbook or Prefect, which run this drill"
 ARRIVED_LATER = "it came to the zone after the plan was shown"
 
+_REFUSED = "its replacements would be refused"
 _STEP = "Evict the zone's pods"
 _OURS = re.compile("shiftbook|prefect")
 _MOST_PODS = 10_000  # the journal lists each one, and must fit in a ConfigMap
@@ -48,6 +49,11 @@ class Evacuation(Struct):
     step: Step  # with an EvictPod for each pod
     left: list[LeftInZone]
     workloads: frozenset[Ref] = frozenset()  # the only ones whose pods may be evicted
+
+    @property
+    def refused(self) -> list[LeftInZone]:
+        """Returns what stays because its replacements would be refused. An outage would find that, so it is a gap."""
+        return [one for one in self.left if one.why.startswith(_REFUSED)]
 
 
 def naming(patterns: Iterable[str], workload: Ref) -> Naming:
@@ -138,6 +144,17 @@ class _Planner:
             yield Stay("its pods may run only in this zone", Naming.BROADLY)
         if self._depends_on_the_zone(ref):
             yield Stay("it has too few Ready pods outside the zone to work without them", Naming.BROADLY)
+        if why := self._refusal(pod):
+            yield Stay(f"{_REFUSED} ({why})", Naming.BY_NAME)
+
+    def _refusal(self, pod: Pod) -> str:
+        """Returns why the pod's replacement would not be admitted, even once the pod has freed its share of a quota."""
+        if not (cohort := self._cohort(pod)) or owner_of(pod) not in self.goals:
+            return ""
+        successor = self.cluster.groups[owner_of(pod)].successors[0]
+        quotas = self.cluster.quotas.get(pod.namespace, ())
+        refusals = (quota.refuses(successor, quota.used - Counter(quota.charge(cohort))) for quota in quotas)
+        return next(filter(None, refusals), "")
 
     def _cohort(self, pod: Pod) -> Cohort | None:
         return self._cohorts.get((pod.namespace, pod.name))
@@ -181,7 +198,11 @@ class _Planner:
             "WARNING: these need their pods in the zone, and may stop until the replacements are Ready": lambda pod: (
                 self._depends_on_the_zone(owner_of(pod))
             ),
-            "These lose what their pods keep on the node's disk, as in an emptyDir": _has_local_data,
+            "WARNING: a quota would refuse the replacements of these, so they stay short even after the drill": (
+                lambda pod: bool(self._refusal(pod))
+            ),
+            "These lose what their pods keep on the node's disk, as in an emptyDir. So do the pods that the rebalance "
+            "moves back": _has_local_data,
             "The PDBs of these allow no eviction now. If that lasts, they stay and are not tested": is_blocked,
         }
         for text, applies in tests.items():
@@ -204,10 +225,11 @@ def _what_leaves(leaving: dict[Ref, list[Pod]], zone: Zone) -> Iterator[str]:
     """Yields a summary, and then a line for each namespace. Every workload is named, since the approval covers it."""
     if not leaving:
         return
-    pods = plural(sum(map(len, leaving.values())), "pod")
+    count = sum(map(len, leaving.values()))
+    pods = f"{plural(count, 'pod')} of {plural(len(leaving), 'workload')} {'is' if count == 1 else 'are'}"
     yield (
-        f"Once Services have left {zone.name}, {pods} of {plural(len(leaving), 'workload')} are evicted, a few of "
-        "each at a time, within their PDBs and minimums. Evictions cannot be undone, and the pods do not move back."
+        f"Once Services have left {zone.name}, {pods} evicted, a few of each workload "
+        "at a time, within PDBs and minimums. Evictions cannot be undone, and only a rebalance moves pods back."
     )
     by_namespace = defaultdict(list)
     for ref, own in leaving.items():

@@ -9,8 +9,9 @@ from shiftbook.measure.runbook import refresh_outage_forecast
 from shiftbook.model.drill_report import DrillReport
 from shiftbook.model.kube import Node, Pod, Ref
 from shiftbook.model.snapshot import pods_by_workload
-from shiftbook.rebalance.offer import offer
+from shiftbook.rebalance.offer import advise, offer
 from shiftbook.runtime.interrupts import Interrupted
+from shiftbook.runtime.reading import read_again
 from shiftbook.runtime.reporter import describe_approval
 from shiftbook.runtime.result import StepOutcome
 from shiftbook.runtime.run import Run
@@ -37,9 +38,14 @@ def offer_rebalance(run: Run) -> None:
         run.result.problems.append(f"The rebalance was stopped. To finish it, run `{suggest('rebalance')}`.")
         return
     if not run.result.approvals[-1].approved:  # as the run's last answer, a no would read as the drill's own
-        run.result.steps.append(StepOutcome("Rebalance", "rejected", [describe_approval(run.result.approvals.pop())]))
-    if offered.was_taken:
+        answer = run.result.approvals.pop()
+        run.result.steps.append(StepOutcome("Rebalance", "rejected", [describe_approval(answer)]))
+        drill.rebalance_declined = answer.identity != "none"
+    if offered.was_taken or (offered.warning and drill.in_one_zone):  # one that failed may have moved some pods
         refresh_outage_forecast(run)
+    if drill.in_one_zone:
+        with suppress(ShiftbookError):
+            advise(drill.in_one_zone, read_again(run), run.settings)
     if not offered.warning and (uneven := listing(run.result.still_uneven)):
         run.result.problems.append(f"Left uneven over the zones: {uneven}. To see why, run `{suggest('rebalance')}`.")
     run.result.problems += filter(None, [offered.warning, _still_away(run, drill.zone.name, set(moved))])
@@ -48,7 +54,7 @@ def offer_rebalance(run: Run) -> None:
 def _were_in_the_zone(drill: DrillReport) -> dict[Ref, int]:
     """Returns about how many Ready pods each workload had in the zone, if it had any."""
     there = (one for one in drill.workloads if one.lowest < one.before)
-    return {Ref(one.kind, one.namespace, one.name): one.before - one.lowest for one in there}
+    return {one.ref: one.before - one.lowest for one in there}
 
 
 def _store_verdict(run: Run) -> None:

@@ -20,7 +20,7 @@ _DEEPER_TERMS = "Only Ready pods outside the zone count. A workload that lost po
 _RECOVERY_TERMS = (
     "Down: fewer pods than its minimum. Short: fewer than before the drill. Overloaded: past its CPU limit or tested "
     "maximum, by the forecast until the load was measured. Recovered: its time in any of these states. In an "
-    "evacuation, which takes a few pods at a time, that is the longest stretch."
+    "evacuation, which takes a few pods at a time, that is its slowest replacement or its longest overload."
 )
 _PROTECTED = (
     "Protected: it has two or more replicas, or the settings list it. Expected: the settings say that it falls short. "

@@ -38,6 +38,7 @@ class Expectations(Struct):
     depth: Depth = "shift"
     stop_alarms: list[str] = []  # of a power interruption
     kept_power: list[str] = []  # as in the report
+    has_karpenter: bool = False
 
 
 def expect(
@@ -63,9 +64,8 @@ def expect(
     loads = {ref: load for ref, load in known if load.after and load.shared.surviving < load.shared.ready}
     unknown = [ref for ref in today.load.unknown if ref in there and ref in goals and drilled.workloads[ref].surviving]
     size = day_size(snapshot, today.load.demands.services, bool(settings.prometheus.url))
-    return Expectations(
-        zone, goals, drilled, outage, conditions, bool(there), unmeasured, loads, unknown, size, depth=depth
-    )
+    expected = Expectations(zone, goals, drilled, outage, conditions, bool(there), unmeasured, loads, unknown, size)
+    return replace(expected, depth=depth, has_karpenter=bool(snapshot.karpenter or today.cluster.pools))
 
 
 def _forecast_drill(

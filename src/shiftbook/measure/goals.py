@@ -23,6 +23,7 @@ class Goal(Struct):
     placeholder: bool = False  # its pods only reserve room, so losing them is no outage
     preemptible: bool = False  # its priority is negative
     has_volumes: bool = False
+    has_volume_in_zone: bool = False  # a zonal one, so not EFS
     max_skew: int = 0  # of its zone spread, if it has one
 
     def target_for(self, replicas: int) -> int:
@@ -57,6 +58,7 @@ def goals_for(forecasts: ClusterForecasts, zone: str, zones: int) -> dict[Ref, G
             placeholder=preemptible and is_placeholder(cohort),
             preemptible=preemptible,
             has_volumes=bool(cohort.spec.claims),
+            has_volume_in_zone=zone in forecasts.pinned_claims.get(ref, {}),
             max_skew=cohort.spec.zone_max_skew or 0,
         )
     return goals

@@ -59,7 +59,7 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         "detection": detection_check(timeline, shift.zone, shift.end),
         "cordon": [shift.cordon()],
         "endpoints": [shift.endpoints()],
-        "evacuation": evacuation_check(timeline.evacuation),
+        "evacuation": evacuation_check(timeline.evacuation, shift.any_moved_out()),
         "recovery": recovery_check(shift.workloads, settings),
         "users": users_check(signals, settings.objectives.recovery),
         "target": shift.targets(),
@@ -92,7 +92,8 @@ def measure(timeline: Timeline, expected: Expectations, settings: Settings, via:
         kept_power=expected.kept_power,
         signals=signals,
         depth=expected.depth,
-        left_in_zone=timeline.evacuation.left if timeline.evacuation else [],
+        left_in_zone=timeline.evacuation.left_with_counts() if timeline.evacuation else [],
+        has_karpenter=expected.has_karpenter,
         seconds=round(shift.end - shift.start, 1),
         checks=checks,
         workloads=shift.workloads,
@@ -212,9 +213,17 @@ class _Shift:
         check.evidence = evidence
         return check
 
+    def any_moved_out(self) -> bool:
+        evicted = (self.during[one.ref] for one in self.workloads if one.recovery)
+        return any(now.outside(self.zone) > past[0][1].outside(self.zone) for past in evicted for _, now in past)
+
     def targets(self) -> Iterator[DrillCheck]:
-        """Yields the check of the protected workloads, without those whose recovery is measured instead."""
-        if protected := [workload for workload in self.workloads if workload.protected and not workload.recovery]:
+        """Yields the check of the protected workloads. An evacuated one is covered from its recovery on."""
+        covered = [one for one in self.workloads if not one.recovery]
+        for one in self.workloads if not self.cuts_power else ():
+            if one.recovery and one.recovery.recovered:  # its pods that were not evicted count towards its target
+                covered.append(one if one.seconds_to_floor is None else replace(one, state="fine"))
+        if protected := [workload for workload in covered if workload.protected]:
             yield self._targets(protected)
         elif not any(workload.recovery for workload in self.workloads):
             yield DrillCheck("floor", "not-applicable", "No workload is protected.")
@@ -377,10 +386,13 @@ class _Shift:
         harmed = [event.what for event in evicted if event.should_stay]
         workloads = [str(ref) for ref in newly_skewed(timeline, self.goals)]
         skewed = listing(workloads)
+        # A drill that takes pods skews workloads on purpose. Its own rebalance follows, and says what stays uneven.
+        left = f"{'Skewed before any rebalance' if self.takes_pods else 'Left skewed'}: {skewed}."
+        is_gap = bool(skewed) and not self.takes_pods
         result: CheckResult = "fail"
         if not self.conditions.deschedulers:
             result = "not-applicable"
-            detail = "There is no descheduler." + (f" Left skewed: {skewed}." if skewed else "")
+            detail = "There is no descheduler." + (f" {left}" if skewed else "")
         elif running:
             detail = f"It was not paused for the whole shift: {listing(sorted(map(str, running)))}."
         elif harmed:
@@ -388,18 +400,18 @@ class _Shift:
         elif not skewed:
             result, detail = "pass", "It stayed paused, and the spread is as it was."
         elif not any(found.replicas for found in self.conditions.deschedulers):
-            result, detail = "pass", f"It stayed paused, and is suspended still. Left skewed: {skewed}."
+            result, detail = "pass", f"It stayed paused, and is suspended still. {left}"
         elif timeline.resumed is None:
             result, detail = "unknown", "It stayed paused. The drill ended before it could restore the spread."
         elif not has_run(timeline, self.conditions):
             due = next_run(self.conditions)
             when = f" Its CronJob is scheduled for {format_time(due)}." if due else ""
-            result, detail = "pass", f"The descheduler has not run since the shift.{when} Left skewed: {skewed}."
+            result, detail = "pass", f"The descheduler has not run since the shift.{when} {left}"
         else:
             detail = f"It stayed paused, but has not restored the spread of {skewed}."
         evidence = [f"{found.what} was evicted after {self._since(found.at)}." for found in evicted]
         objective = f"paused, then the spread restored {_within(most)}"
-        return DrillCheck("descheduler", result, detail, None, objective, evidence, bool(skewed), workloads=workloads)
+        return DrillCheck("descheduler", result, detail, None, objective, evidence, is_gap, workloads=workloads)
 
     def drain(self) -> Iterator[DrillCheck]:
         if self.timeline.drain:

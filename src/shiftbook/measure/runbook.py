@@ -18,10 +18,16 @@ from shiftbook.measure.descheduler import seconds_to_wait
 from shiftbook.measure.expectations import Expectations, expect
 from shiftbook.measure.goals import goals_for
 from shiftbook.measure.measurements import measure
+from shiftbook.measure.one_zone import left_in_one_zone
 from shiftbook.measure.progress import ProgressReporter
 from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.uneven import skew, uneven_workloads
-from shiftbook.measure.workload_results import newly_skewed, not_recovered, still_scaling_down, worse_in_an_outage
+from shiftbook.measure.workload_results import (
+    newly_skewed,
+    not_recovered,
+    still_scaling_down,
+    worse_in_an_outage,
+)
 from shiftbook.model.aws import Shift, find_zone
 from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
@@ -96,6 +102,8 @@ def measuring(run: Run, expected: Expectations, via: str, with_hold: bool | None
         if recorder.timeline.began is not None:
             run.result.drill = measure(recorder.timeline, expected, run.settings, via, clock.monotonic())
             run.result.drill.cut_short, run.result.drill.with_hold = cut_short, with_hold
+            zone_of_node = {name: node.zone for name, node in recorder.timeline.nodes.latest.items()}
+            run.result.drill.in_one_zone = left_in_one_zone(run.result.drill.workloads, recorder.pods, zone_of_node)
 
 
 def refresh_outage_forecast(run: Run) -> None:
@@ -122,6 +130,7 @@ def refresh_outage_forecast(run: Run) -> None:
             for one in uneven_workloads(forecasts)
             if skew(one.counts) > 1 and not goals[one.workload].has_volumes
         ]
+        drill.in_one_zone = left_in_one_zone(drill.workloads, objects.pods, objects.zone_of_node)
         drill.looked_again = True
 
 

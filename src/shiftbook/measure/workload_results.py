@@ -1,7 +1,7 @@
 """What became of each workload, from the timeline, beside what the forecast said. Pure."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from shiftbook.durations import rough_duration
 from shiftbook.forecast.outlook import Forecast, Outlook
@@ -103,13 +103,7 @@ def _result(
     desired = [placement.desired for at, placement in history if at <= recent]
     planned = max(outlook.desired if outlook else before.desired, desired[-1] if desired else 0)
     outside, target = ending.outside(zone), goal.target_for(min(ending.desired, planned))
-    fell: float | None = None
-    longest = 0.0
-    for at, placement in history:
-        if placement.outside(zone) < goal.target_for(placement.desired):
-            fell = at if fell is None else fell
-        elif fell is not None:
-            longest, fell = max(longest, at - fell), None
+    longest = longest_dip((at, now.outside(zone) < goal.target_for(now.desired)) for at, now in history)
     return WorkloadResult(
         *ref,
         state="down" if outside < min(goal.minimum, ending.desired) else "short" if outside < target else "fine",
@@ -125,12 +119,25 @@ def _result(
         pending=ending.pending,
         why_pending=ending.why_pending,
         after=end.total if end else 0,
-        seconds_to_floor=None if outside < target else round(longest, 1),
+        seconds_to_floor=None if outside < target else longest,
         forecast=_predicted(outlook) if outlook else None,
         # An observer joins late, so what it finds missing may be the shift's doing, or an outage's.
         already_short=not (created or timeline.observed_only) and _was_already_short(history, zone, target),
         created=created,
+        zones_before=sum(map(bool, before.ready.values())),
     )
+
+
+def longest_dip(is_below: Iterable[tuple[float, bool]]) -> float:
+    """Returns the seconds of the longest time below the target, among those that have ended."""
+    fell: float | None = None
+    longest = 0.0
+    for at, below in is_below:
+        if below:
+            fell = at if fell is None else fell
+        elif fell is not None:
+            longest, fell = max(longest, at - fell), None
+    return round(longest, 1)
 
 
 def _was_already_short(history: WorkloadHistory, zone: str, target: int) -> bool:

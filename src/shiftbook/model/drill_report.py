@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from shiftbook.durations import format_time
 from shiftbook.model.aws import Zone
+from shiftbook.model.kube import Ref
 from shiftbook.model.load import LoadSource
 from shiftbook.model.power import PowerResult
 
@@ -115,7 +116,7 @@ class Recovery(Struct, kw_only=True):
     result: Literal["pass", "gap", "fail", "unknown"]
     detail: str
     objective: float
-    seconds: float  # down, short or overloaded: in all, or the longest stretch in an evacuation
+    seconds: float  # down, short or overloaded: in all. In an evacuation, its slowest replacement or longest overload
     recovered: bool  # if false, it was still in one of those states when the drill ended
     down: float  # this time and the next two are totals. A workload that is down is not also short
     short: float
@@ -160,6 +161,11 @@ class WorkloadResult(Struct):
     created: bool = False  # after the drill was planned, so it is not protected
     load: LoadResult | None = None  # None if it is unknown, or the shift does not add to it
     recovery: Recovery | None = None  # None if the drill took no pod from it
+    zones_before: int = 0  # how many zones had a Ready pod of it. Older records do not say
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.namespace, self.name)
 
     @property
     def label(self) -> str:
@@ -244,6 +250,16 @@ class LeftInZone(Struct):
     workload: str  # as NAMESPACE/NAME
     why: str  # completes "Not evicted, because ...", such as "it has only one replica"
     pods: int
+    evicted: int = 0  # the workload's other pods in the zone, which the drill did evict
+
+
+class InOneZone(Struct):
+    """A workload that was in several zones, lost pods in the drill, and was left in one zone."""
+
+    workload: str  # as NAMESPACE/NAME
+    zone: str
+    command: str  # that spreads it again
+    obstacle: str = ""  # what to clear before the command can work, if that is known
 
 
 class DrillReport(Struct, kw_only=True):
@@ -272,6 +288,9 @@ class DrillReport(Struct, kw_only=True):
     power: PowerResult | None = None
     kept_power: list[str] = []  # a sentence for each thing that a real outage would hit, and the interruption did not
     signals: list[SignalRecovery] = []
+    has_karpenter: bool = False
+    in_one_zone: list[InOneZone] = []
+    rebalance_declined: bool = False  # by a person
 
 
 class Gap(Struct):

@@ -1,6 +1,6 @@
 """The plan of a rebalance: the pods to move so that workloads are spread as they ask to be, and as a drill needs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 from shiftbook.audit.rules.descheduler import unsafe_settings_in
@@ -27,12 +27,14 @@ _ADD_A_SPREAD = "Give it a zone spread that is ScheduleAnyway"
 
 class Skewed(Uneven):
     step: Step
+    obstacle: str = ""  # why no pod is moved, and the fix
 
 
 class Rebalance(Plan, kw_only=True):
     method: Method
     skewed: list[Skewed]
     moved: Mapping[Ref, int] | None = None
+    displaced: Collection[Ref] = ()
 
 
 def unevenness(counts: Mapping[str, int]) -> int:
@@ -50,8 +52,13 @@ def plan_rebalance(
     method: Method = "evict",
     run: str = "",
     moved: Mapping[Ref, int] | None = None,
+    displaced: Collection[Ref] = (),
 ) -> Rebalance:
-    """Plans a rebalance. After a drill, `moved` has the pods that each workload had in the zone, and no other moves."""
+    """Plans a rebalance. After a drill, `moved` has the pods that each workload had in the zone, and no other moves.
+
+    `displaced` are the workloads whose pods that drill took. Neither local data nor priority keeps those from moving
+    back, since the drill's approval has accepted their eviction.
+    """
     forecasts = ClusterForecasts(cluster := Cluster(snapshot), settings)
     owned, wanted = pods_by_workload(snapshot.pods), settings.rebalance
     mover, budget, skewed = Mover(cluster), wanted.max_evictions, []
@@ -63,7 +70,8 @@ def plan_rebalance(
         ready = [member for member in cluster.groups[ref].members if member.ready]
         cap = budget if wanted.max_per_workload is None else min(budget, wanted.max_per_workload)
         most = cap if method == "evict" else len(ready)
-        why = _why_not(snapshot, forecasts.workloads[ref], owned[ref], settings, method)
+        moves_back = ref in displaced and ref not in forecasts.pinned_claims and ref not in forecasts.quorums
+        why = _why_not(snapshot, forecasts.workloads[ref], owned[ref], settings, method, moves_back)
         if method != "evict" and not uneven.breaks_its_spread(counts):
             why = why or f"--method {method} follows only a workload's own zone spread. Use --method evict"
         moves, after, stopped = ([], counts, why) if why else _moves(cluster, mover, ready, uneven, most)
@@ -80,9 +88,11 @@ def plan_rebalance(
             evictions = [EvictPod(Ref("Pod", ref.namespace, pod.name), uids[pod.name], pod.zone) for pod in moves]
             notes = [f"Expected: {format_change(counts, after)}."]
             notes += [f"Karpenter would launch a node in {zone}." for zone in mover.launched_for(ref)]
+            if any(map(_has_local_data, owned[ref])):
+                notes.append("An evicted pod loses what it keeps on the node's disk, as in an emptyDir.")
             notes += [f"Then no more: {stopped}."] if stopped else []
             step = Step(name=name, changes=list(evictions), notes=notes)
-        skewed.append(Skewed(ref, counts, uneven.max_skew, uneven.needs, step))
+        skewed.append(Skewed(ref, counts, uneven.max_skew, uneven.needs, step, "" if moves else stopped))
 
     even = "Every workload is within its maxSkew, and none has more pods in one zone than a drill accepts."
     steps = [one.step for one in skewed] or [Step(name="Rebalance", skipped=even)]
@@ -96,6 +106,7 @@ def plan_rebalance(
         method=method,
         skewed=skewed,
         moved=moved,
+        displaced=displaced,
     )
 
 
@@ -150,7 +161,13 @@ def _why_no_better(cluster: Cluster, mover: Mover, pod: Member, counts: dict[str
     return f"{why}. Add a node there"
 
 
-def _why_not(snapshot: Snapshot, workload: Workload, pods: list[Pod], settings: Settings, method: Method) -> str:
+def _has_local_data(pod: Pod) -> bool:
+    return any(volume.empty_dir or volume.host_path or volume.ephemeral for volume in pod.spec.volumes)
+
+
+def _why_not(
+    snapshot: Snapshot, workload: Workload, pods: list[Pod], settings: Settings, method: Method, moves_back: bool
+) -> str:
     """Returns why the workload's pods must not be moved, and the fix. It is empty if they may be."""
     if workload.unsettled:
         return f"only {workload.unsettled}. Run this again once it has settled"
@@ -161,14 +178,15 @@ def _why_not(snapshot: Snapshot, workload: Workload, pods: list[Pod], settings: 
     for pod in pods:
         annotations, priority = pod.metadata.annotations, pod.spec.priority or 0
         budgets = [budget for budget in snapshot.all(PodDisruptionBudget) if budget.covers(pod.namespace, pod.labels)]
-        reasons = {
+        cautions = {
             "its pods are bound to volumes. Rebuild a member on a new volume in another zone": pod.spec.claims,
-            f"its pods have local storage. {yourself}": any(
-                v.empty_dir or v.host_path or v.ephemeral for v in pod.spec.volumes
-            ),
+            f"its pods have local storage. {yourself}": _has_local_data(pod),
             f"its pods are system-critical. {yourself}": priority >= _SYSTEM_CRITICAL,
             f"its pods' priority, {priority}, reaches rebalance.priority_threshold. {yourself}": priority
             >= settings.rebalance.priority_threshold,
+        }
+        reasons = {
+            **({} if moves_back else cautions),
             f"its pods are marked do-not-disrupt. {yourself}": annotations.get("karpenter.sh/do-not-disrupt", "false")
             != "false",
             f"its pods are marked prefer-no-eviction. {yourself}": "descheduler.alpha.kubernetes.io/prefer-no-eviction"

@@ -1,6 +1,7 @@
 """The rebalance runbook."""
 
 from shiftbook.errors import Rejected
+from shiftbook.model.kube import Ref
 from shiftbook.model.snapshot import Snapshot
 from shiftbook.rebalance.methods import evict_one_by_one, restart_a_few_at_a_time, run_the_descheduler
 from shiftbook.rebalance.plan import Method, Rebalance, plan_rebalance
@@ -15,7 +16,7 @@ _METHODS = {"evict": evict_one_by_one, "restart": restart_a_few_at_a_time, "desc
 
 def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> bool:
     """Plans a rebalance, asks, and applies it. Returns whether it was applied."""
-    plan = plan_rebalance(snapshot, run.settings, method, run.id)
+    plan = plan_rebalance(snapshot, run.settings, method, run.id, displaced=displaced_by(run))
     try:
         return apply_rebalance(run, plan)
     except Rejected:
@@ -23,9 +24,15 @@ def rebalance_zones(run: Run, snapshot: Snapshot, method: Method = "evict") -> b
         return False
 
 
+def displaced_by(run: Run) -> set[Ref]:
+    """Returns the workloads whose pods this run's drill took from the zone."""
+    workloads = run.result.drill.workloads if run.result.drill else []
+    return {one.ref for one in workloads if one.recovery and one.lowest < one.before}
+
+
 def apply_rebalance(run: Run, plan: Rebalance) -> bool:
     def plan_again() -> Rebalance:
-        return plan_rebalance(read_again(run), run.settings, plan.method, run.id, plan.moved)
+        return plan_rebalance(read_again(run), run.settings, plan.method, run.id, plan.moved, plan.displaced)
 
     if fresh := authorize(run, plan, plan_again):
         engine = run.journal("rebalance")
