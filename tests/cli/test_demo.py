@@ -68,7 +68,11 @@ def test_a_copy_is_drilled_at_each_depth_and_then_has_an_incident(tmp_path, pref
     assert "makes a new copy" in ran.err
     drills = [result["drill"] for result in (ran.json, *ran.json["deeper_drills"])]
     assert [(one["depth"], one["verdict"]) for one in drills] == [(depth, "pass") for depth in get_args(Depth)]
-    assert [one["alarms"] for one in drills] == [[], [], ["demo-stop-alarm"]]
+    assert ["demo-stop-alarm" in json.dumps(one["changes"]) for one in (ran.json, *ran.json["deeper_drills"])] == [
+        False,
+        False,
+        True,
+    ]
     assert re.search(r"power\s+passed\s+1 of 1 workload recovered. The forecast was 1", ran.err), ran.err
     for said in ("is shifted away from", "is over", "The sandbox is gone"):
         assert said in ran.err

@@ -180,6 +180,8 @@ def state_name(result: Result) -> str:
         return "PassedWithGaps" if result.verdict == GAPS else _what_a_sweep_did(result) or "Completed"
     if result.approvals and not result.approvals[-1].approved:
         return {"passed": "DrillPassed", GAPS: "DrillPassedWithGaps"}.get(result.verdict, "Rejected")
+    if result.outcome == "passed" and result.drill and result.drill.in_one_zone:
+        return "LeftInOneZone"
     return "RecordNotSaved" if result.outcome == "passed" else result.outcome.title()
 
 

@@ -483,7 +483,9 @@ class AuditSettings(Section):
 class RebalanceSettings(Section):
     max_evictions: int = Field(20, ge=0, description="The most pods that one run evicts.")
     max_per_workload: int | None = Field(None, ge=0, description="And the most of one workload. Default: any.")
-    priority_threshold: int = Field(10000, description="Pods with this priority, or a higher one, are never moved.")
+    priority_threshold: int = Field(
+        10000, description="Pods with this priority, or a higher one, are not moved, except back after a drill."
+    )
     restarts_at_once: int = Field(3, ge=1, description="How many workloads `--method restart` rolls together.")
 
 
