@@ -37,7 +37,7 @@ def lifecycle(
 
     def runbook(run: Run) -> None:
         report_as_a_drill(run)
-        request = drill_request(run.settings, zone, duration, hold=hold)
+        request = drill_request(run.settings, zone, duration, hold=hold, depth="shift")
         snapshot = preflight(run)
         preview = make_plan(run, snapshot, request, once_onboarded=True)
         if preview.blockers:

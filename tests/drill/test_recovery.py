@@ -129,6 +129,17 @@ def test_an_evacuation_forecasts_the_load_of_the_pods_that_it_evicts():
     assert (load.now, load.after, load.own.recovered) == (pytest.approx(0.8), pytest.approx(1.2), 6)
 
 
+def test_the_plan_says_which_signals_get_the_recovery_time():
+    alarms = [AlarmState(name, "outcome", "OK") for name in ("severe", "mild")]
+    conditions = Conditions(now=NOW, alarms=alarms, power_targets=PowerTargets())
+    wanted = settings(power={"stop_alarms": ["severe"]}, probes=[{"name": "home", "url": "http://127.0.0.1:9"}])
+    notes = plan_drill(snapshot(), conditions, wanted, "run", DrillRequest("c", 600, "shift", depth="power")).notes
+    assert notes[-2:] == [
+        "It ends early for alarm severe and a protected workload below its minimum.",
+        "These end the drill only from 10m after the power is cut: alarm mild and probe home.",
+    ]
+
+
 def test_the_second_question_names_what_goes_down_and_the_approval_covers_no_more():
     approved, later = plan(WEB, deployment("cron", "c")), plan(WEB, deployment("cron", "c"), deployment("new", "c"))
     assert power_question("prod", approved.power, approved.expected).title.endswith("taking down shop/cron")

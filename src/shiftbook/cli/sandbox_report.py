@@ -72,9 +72,10 @@ def describe_ladder(zone: str, drills: Mapping[Depth, Result]) -> Document:
 
 def _beside_forecast(drill: DrillReport) -> str:
     if drill.depth == "shift":
-        judged = [one for one in drill.workloads if one.forecast]
-        differing = [one.label for one in judged if not one.as_forecast]
-        said = f"{len(judged) - len(differing)} of {plural(len(judged), 'workload')} had the pods that were forecast."
+        compared = [one for one in drill.workloads if one.forecast]
+        differing = [one.label for one in compared if not one.as_forecast]
+        matched = len(compared) - len(differing)
+        said = f"{matched} of {plural(len(compared), 'workload')} had the pods that were forecast."
     else:
         lost = {one.label: one.recovery for one in drill.workloads if one.recovery}
         if not lost:

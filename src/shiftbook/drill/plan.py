@@ -1,6 +1,7 @@
 """A drill: which zone, how to leave it, and what the forecast expects."""
 
 import math
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -21,7 +22,8 @@ from shiftbook.drill.depth_plan import (
 )
 from shiftbook.drill.evacuation_plan import Evacuation, plan_evacuation
 from shiftbook.drill.exercise_plan import plan_drain, plan_exercises
-from shiftbook.drill.load_plan import load_forbids, load_notes
+from shiftbook.drill.load_plan import load_forbids
+from shiftbook.drill.plan_notes import forecast_notes, stop_notes
 from shiftbook.drill.power_plan import plan_power, stop_alarms
 from shiftbook.drill.preconditions import (
     calendar_forbids,
@@ -47,7 +49,7 @@ from shiftbook.runtime.plan import Plan, Step, brief_shift_warning
 from shiftbook.runtime.team_steps import plan_team_steps
 from shiftbook.settings import Settings
 from shiftbook.settings.schema import Via as Via
-from shiftbook.text import listing, plural, sentence
+from shiftbook.text import plural, sentence
 
 _TO_START_THE_SHIFTS = 60  # seconds. FIS must not restore the power before the drill has ended
 
@@ -130,9 +132,7 @@ def drill_request(
         raise BadInput(f"A practice run lasts at most {PRACTICE_MINUTES}m.")
     if via == "fis" and not settings.drill.fis_role_arn:
         raise BadInput("An FIS experiment needs a role to run as. Set drill.fis_role_arn.")
-    return DrillRequest(
-        zone or settings.drill.zone, seconds, via, hold or settings.drill.hold, depth=depth or settings.drill.depth
-    )
+    return DrillRequest(zone or settings.drill.zone, seconds, via, hold or settings.drill.hold, depth=depth)
 
 
 def plan_drill(
@@ -247,22 +247,6 @@ class _Planner(Struct):
         lost = losing_pods(expected) & evacuation.workloads if evacuation else losing_pods(expected)
         return list(recovery_notes(expected, self.settings, lost, self._head_start + self.request.seconds))
 
-    def _stop_notes(self, errors: ErrorLog | None) -> list[str]:
-        at_once = [f"alarm {alarm.name}" for alarm in self.conditions.alarms]
-        signals = [f"probe {probe.name}" for probe in self.settings.probes]
-        signals += [f"guard {guard.name}" for guard in self.settings.guards]
-        signals += [errors.stop_condition] if errors and errors.stop_condition else []
-        later = []
-        if self.request.depth == "power":
-            stops = stop_alarms(self.conditions, self.settings)
-            others = [f"alarm {a.name}" for a in self.conditions.alarms if a.role == "outcome" and a.name not in stops]
-            at_once, later, signals = [name for name in at_once if name not in others], others + signals, []
-        notes = [f"It ends early for {listing([*at_once, *signals, 'a protected workload below its minimum'])}."]
-        if later:
-            allowed = format_duration(self.settings.objectives.recovery)
-            notes.append(f"These end the drill only from {allowed} after the power is cut: {listing(later)}.")
-        return notes
-
     def _shift_balancers(self, zone: Zone) -> Step:
         name, minutes = "Shift load balancers", int(self.settings.timing.shift_expiry // 60)
         ready = (other for other in self.snapshot.shiftables if other.registered or self.once_onboarded)
@@ -304,33 +288,13 @@ class _Planner(Struct):
         note = f"If this run dies, the shift ends within {plural(minutes, 'minute')}."
         return Step(name=name, changes=changes, notes=[note])
 
-    def _notes(self, expected: Expectations, errors: ErrorLog | None) -> list[str]:
-        stranded, below_target, launching = [], [], []
-        for ref, goal in sorted(expected.goals.items()):
-            outlook = expected.forecast.workloads[ref]
-            if not outlook.surviving and not goal.placeholder:
-                stranded.append(str(ref))
-            target = max(goal.target_for(outlook.desired), goal.quorum)
-            if goal.protected and outlook.with_launches < target:
-                below_target.append(f"{ref} ({outlook.with_launches} of {target})")
-            elif goal.protected and outlook.settled < target:
-                launching.append(f"{ref}{'' if outlook.launches_certain else ' (not certain)'}")
-        notes = [f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}."] if stranded else []
-        notes += (
-            [f"The forecast has these below their target or quorum: {listing(below_target)}."] if below_target else []
-        )
-        if launching:
-            notes.append(f"These reach their target only if Karpenter launches nodes: {listing(launching)}.")
-        notes += load_notes(expected)
-        if not expected.has_pods:
-            notes.append(f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing.")
-        notes += [f"WARNING: {why}" for why in expected.not_shifted.values()]
-        notes += brief_shift_warning(self.request.seconds, self.settings)
-        notes += errors.notes() if errors else []
-        notes += self._stop_notes(errors)
+    def _notes(self, expected: Expectations, errors: ErrorLog | None) -> Iterator[str]:
+        yield from forecast_notes(expected)
+        yield from (f"WARNING: {why}" for why in expected.not_shifted.values())
+        yield from brief_shift_warning(self.request.seconds, self.settings)
+        yield from stop_notes(expected, self.settings, errors)
         if self.snapshot.karpenter and self.snapshot.karpenter.setting == "off" and not self.once_onboarded:
-            notes.append("Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone.")
-        return notes
+            yield "Karpenter's zonal shift setting is off, so it may launch nodes in the shifted zone."
 
 
 def spacing_left(past: list[Shift], last_cancel: datetime | None, spacing: float, now: datetime) -> float:

@@ -1,0 +1,50 @@
+"""What a drill's plan tells its approver of the forecast, and of what would end the drill early. Pure."""
+
+from collections.abc import Iterator
+
+from shiftbook.drill.load_plan import load_notes
+from shiftbook.durations import format_duration
+from shiftbook.measure.error_rate import ErrorLog
+from shiftbook.measure.expectations import Expectations
+from shiftbook.settings import Settings
+from shiftbook.text import listing
+
+
+def forecast_notes(expected: Expectations) -> Iterator[str]:
+    stranded, below_target, launching = [], [], []
+    for ref, goal in sorted(expected.goals.items()):
+        outlook = expected.forecast.workloads[ref]
+        if not outlook.surviving and not goal.placeholder:
+            stranded.append(str(ref))
+        target = max(goal.target_for(outlook.desired), goal.quorum)
+        if goal.protected and outlook.with_launches < target:
+            below_target.append(f"{ref} ({outlook.with_launches} of {target})")
+        elif goal.protected and outlook.settled < target:
+            launching.append(f"{ref}{'' if outlook.launches_certain else ' (not certain)'}")
+    if stranded:
+        yield f"No Ready pod outside {expected.zone.name}: {listing(stranded, most=30)}."
+    if below_target:
+        yield f"The forecast has these below their target or quorum: {listing(below_target)}."
+    if launching:
+        yield f"These reach their target only if Karpenter launches nodes: {listing(launching)}."
+    yield from load_notes(expected)
+    if not expected.has_pods:
+        yield f"WARNING: no workload has a pod in {expected.zone.name}, so this drill will test nothing."
+
+
+def stop_notes(expected: Expectations, settings: Settings, errors: ErrorLog | None) -> Iterator[str]:
+    """Yields the stop conditions. A power interruption gives the users' signals their recovery time first."""
+    at_once, later = list[str](), list[str]()
+    signals = later if expected.depth == "power" else at_once
+    for alarm in expected.conditions.alarms:
+        is_a_signal = alarm.role == "outcome" and alarm.name not in expected.stop_alarms
+        (signals if is_a_signal else at_once).append(f"alarm {alarm.name}")
+    signals += [f"probe {probe.name}" for probe in settings.probes]
+    signals += [f"guard {guard.name}" for guard in settings.guards]
+    if errors:
+        yield from errors.notes()
+        signals += filter(None, [errors.stop_condition])
+    yield f"It ends early for {listing([*at_once, 'a protected workload below its minimum'])}."
+    if later:
+        allowed = format_duration(settings.objectives.recovery)
+        yield f"These end the drill only from {allowed} after the power is cut: {listing(later)}."
