@@ -25,7 +25,9 @@ def cut_the_power(bench, is_shifted):
     drill.said("FIS is stopping the instances")
     if is_shifted:
         eventually(lambda: re.search(r": (\d+) of \1 nodes cordoned", drill.said("nodes cordoned")))
-    eventually(lambda: len(bench.unreachable()) == 3)
+    eventually(
+        lambda: len(bench.unreachable()) == 3 and bench.deployment("flexible")["status"].get("readyReplicas") == 4
+    )
     assert (len(power_faults(bench)), len(bench.shifts())) == (1 + 3, is_shifted)
     return drill, before
 
@@ -42,9 +44,13 @@ def test_an_incident_restores_the_power_and_is_whole(registered, zone, zone_id, 
     if drill_is == "dead":
         drill.kill()
 
+    bench.switch(experiment_stop_delay=600)  # as on AWS, the command ends before the instances have started
     started = start(bench, zone=zone)
     assert started.code == 0, started.text
-    assert [one["state"]["status"] in ("stopping", "stopped") for one in bench.experiments()] == [True]
+    assert [one["state"]["status"] for one in bench.experiments()] == ["stopping"]
+    if drill_is == "dead":  # one that is alive may have ended first
+        assert f"WARNING: A drill had cut the power of {ZONE_A}" in started.text
+    bench.switch(experiment_stop_delay=0)
     wait_for_the_power(bench)
     if drill_is == "alive":
         ran = drill.finish()

@@ -60,8 +60,12 @@ def _keep(run: Run, journal: Journal) -> None:
     assert run.lock
     Engine(run.clients, run.lock, journal).keep()
     said = f"The {journal.flow} run {journal.run} had not finished. What it did is kept. Run it again afterwards."
-    log.warning("%s", said)
     run.result.steps.append(StepOutcome(f"Keep the {journal.flow} run", "done", [said]))
+    _warn(run, said)
+
+
+def _warn(run: Run, said: str) -> None:
+    log.warning("%s", said)
     if run.result.incident:
         run.result.incident.warnings.append(said)
 
@@ -85,6 +89,12 @@ def open_hold(run: Run, flow: str, wanted: Hold, shifted: datetime, by_force: bo
         own.journal.hold = wanted
     displaced = [engine for engine in engines if engine is not own and engine.journal.state == "running"]
     own.journal.moments += [TimelineEvent(f"Displaced {e.journal.flow} run {e.journal.run}.") for e in displaced]
+    for interruption in (found for engine in displaced for found in engine.interruptions):
+        _warn(
+            run,
+            f"A drill had cut the power of {interruption.zone}, and is now stopped. "
+            "That zone looks unhealthy until its instances have started again, which takes some minutes.",
+        )
     own.save_as_held()
     for engine in displaced:
         engine.save_as_held()
