@@ -4,6 +4,7 @@ import json
 import runpy
 import signal
 import time
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from unittest.mock import patch
 
@@ -11,6 +12,8 @@ import httpx
 import msgspec
 import pytest
 from prefect import flow
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
 
 from shiftbook import clock, tasks
@@ -144,6 +147,17 @@ def test_a_run_soon_gives_up_on_a_broken_prefect_and_keeps_its_event(trouble, ca
     assert "stay in the outbox" in caplog.text
 
 
+@contextmanager
+def with_its_own_workers():
+    """Prefect has one worker for a process's events, whatever the server. Left behind, it would lose later tests'."""
+    EventsWorker.drain_all()
+    try:
+        yield
+    finally:
+        EventsWorker.drain_all()
+        APILogWorker.drain_all()
+
+
 @pytest.mark.slow
 def test_events_reach_a_real_server_once_and_fire_an_automation(registered):
     """The tests' shared server neither stores events nor runs automations, so this test starts its own."""
@@ -156,7 +170,7 @@ def test_events_reach_a_real_server_once_and_fire_an_automation(registered):
     assert start(registered).code == 0  # with no server
     (started,) = waiting()
     copy = outbox.waiting_events()[0].read_bytes()
-    with server.in_use(), using(server.wait(), is_local=True):
+    with server.in_use(), using(server.wait(), is_local=True), with_its_own_workers():
         auth = tuple(read_password(home()).split(":"))
         api = registered.enter_context(httpx.Client(base_url=server.api, auth=auth, timeout=60))
         drill = {"name": "weekly", "flow_id": api.post("/flows/", json={"name": "drill"}).json()["id"]}
