@@ -236,7 +236,7 @@ class _Recovering:
         if is_only_short and (why := waits_for_the_zone(self.ref, self.goal, self.expected)):
             return "gap", f"{said} {why}"
         if self.cuts_power and ending.ready.get(self.zone) and ending.total >= self._wanted(ending):
-            there = f"It had Ready pods in {self.zone}, on nodes that had power, so its recovery was not tested."
+            there = f"{self.ref} had Ready pods on nodes with power in {self.zone}, so its recovery was not tested."
             return self._excused("unknown", f"{said} {there} {_KEEP_LAUNCHES_OUT}")
         if longest > objective:
             return self._excused("fail", f"{said} {allowed}")
