@@ -36,7 +36,8 @@ def outage_forbids(expected: Expectations, settings: Settings) -> Iterator[str]:
     if expected.depth != "power":
         return
     fix, without = f"For the fix, run `{suggest('audit')}`.", f"Without power in {expected.zone.name},"
-    for ref, seconds in going_down(expected).items():
+    down = going_down(expected)
+    for ref, seconds in down.items():
         goal, objective = expected.goals[ref], recovery_objective(settings, ref)
         if not (goal.protected or goal.expected) and (seconds is None or seconds > objective):
             yield (
@@ -44,7 +45,7 @@ def outage_forbids(expected: Expectations, settings: Settings) -> Iterator[str]:
                 f'{format_duration(objective)}. {fix} To accept that, set expected = true under [workloads."{ref}"].'
             )
     for ref, why in _failing(expected, settings, losing_pods(expected)).items():
-        if ref not in going_down(expected):  # a protected workload below its minimum is refused at every depth
+        if ref not in down:  # a protected workload below its minimum is refused at every depth
             accept = f'To accept that, set floor, recovery or expected under [workloads."{ref}"].'
             yield f"{without} {why} {fix} {accept}"
 

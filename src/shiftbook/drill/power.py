@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from shiftbook import clock
 from shiftbook.drill.depth_plan import power_question
 from shiftbook.drill.plan import DrillPlan
-from shiftbook.drill.shift import ActiveDrill
+from shiftbook.drill.shift import ActiveDrill, moment_of
 from shiftbook.durations import format_duration
 from shiftbook.errors import Exit, ShiftbookError, TimedOut
 from shiftbook.measure.runbook import TICK
@@ -46,7 +46,7 @@ def cut_power(run: Run, drill: ActiveDrill) -> None:
         timeline.power_cut = None  # nothing is known to have been tested
         raise
     if cut_at := timeline.power.cut_at:
-        timeline.power_cut = max(asked, clock.monotonic() - max((clock.now() - cut_at).total_seconds(), 0))
+        timeline.power_cut = moment_of(cut_at, asked)
     log.info("FIS is stopping the instances in %s. The shift follows in %s.", drill.plan.zone, format_duration(delay))
     left = timeline.power_cut + delay - clock.monotonic()
     run.step("Wait before the shift", lambda: drill.keep_shifted(seconds=left), retry=False)

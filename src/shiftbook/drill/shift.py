@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 
 from shiftbook import clock
 from shiftbook.changes.engine import Engine
@@ -138,6 +139,11 @@ def prepare(run: Run, drill: ActiveDrill) -> None:
         raise NoGo(f"Just before the shift: {error}") from None
 
 
+def moment_of(started: datetime, asked: float) -> float:
+    """Returns AWS's start time on the timeline's clock, no earlier than our request and no later than now."""
+    return max(asked, clock.monotonic() - max((clock.now() - started).total_seconds(), 0))
+
+
 def start_shift(run: Run, drill: ActiveDrill) -> None:
     if errors := drill.timeline.errors:
         errors.note_start(clock.now())
@@ -150,8 +156,7 @@ def start_shift(run: Run, drill: ActiveDrill) -> None:
     # Retries and FIS take their time, so ARC's start time is used, as far as our own clock allows it.
     with suppress(ApiError):
         for found in run.clients.arc.active_shifts(run.clients.arn):
-            age = max((clock.now() - found.started).total_seconds(), 0)
-            drill.timeline.shifted = max(asked, clock.monotonic() - age)
+            drill.timeline.shifted = moment_of(found.started, asked)
     drill.ends = clock.monotonic() + run.settings.timing.cordon_lag + drill.plan.request.seconds  # as was planned
     if drill.plan.request.via == "practice-run":
         drill.ends = min(drill.ends, drill.timeline.shifted + PRACTICE_MINUTES * 60)

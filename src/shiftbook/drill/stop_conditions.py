@@ -15,6 +15,7 @@ from shiftbook.measure.recorder import Recorder
 from shiftbook.measure.supervised_thread import PATIENCE, SupervisedThread
 from shiftbook.measure.user_signals import bad_signals
 from shiftbook.measure.workload_results import below_minimum
+from shiftbook.model.experiments import UNFINISHED
 from shiftbook.model.signals import NODES
 from shiftbook.settings import Settings
 from shiftbook.text import plural, sentence
@@ -211,7 +212,7 @@ class StopConditions:
         timeline.power = power = self._engine.interruptions[0].read(clients)
         if power.status == "completed" and timeline.shifted is not None:
             timeline.power_restored = self._last_seen
-        elif power.status not in ("pending", "initiating", "running"):
+        elif power.status not in UNFINISHED:
             ending = Aborted if "stop condition" in power.reason.lower() else Refused
             said = f"FIS has ended the power interruption early, and its experiment is {power.status}. {power.reason}"
             raise ending(said.strip())
